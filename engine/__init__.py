@@ -1,0 +1,1 @@
+"""Glassrun: an inference runtime that you can see through."""

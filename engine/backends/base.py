@@ -1,0 +1,133 @@
+"""What every backend provides: answers for the planner, and memory and kernels for the runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter_ns
+
+from engine.ir import Array, Layout, Node, Operand, OperandIndex, Unit
+from engine.progress import Progress
+
+DEFAULT = "numpy"  # the backend that holds the model's inputs and outputs, and runs the Permutes
+HOST_CORES = "host"
+
+# Tells when a launch began and ended, on the clock of `now_us`, once its backend has been waited for.
+Stopwatch = Callable[[], tuple[float, float]]
+
+
+def now_us() -> float:
+    return perf_counter_ns() / 1000
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a backend cannot run an operation."""
+
+    reason: str
+    # True if it has no kernel for the type at all; False if only this dtype, rank or attribute is the trouble.
+    whole_type: bool = False
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A backend's rough speed, from which times are estimated until they are measured."""
+
+    gflops: float
+    memory_gbps: float
+    launch_us: float
+    link_gbps: float  # copies to and from host memory
+    link_us: float  # what one such copy costs before its first byte
+
+
+class Tensor(ABC):
+    """An operand's bytes during a run. Arrays go in and out in the model's shape, whatever the stored layout."""
+
+    @abstractmethod
+    def read(self) -> Array:
+        """The value, after all kernels launched so far. It may be a view that later kernels overwrite."""
+
+    @abstractmethod
+    def write(self, value: Array) -> None:
+        """Copy the value in. The caller may reuse `value` as soon as this returns."""
+
+    def copy_to(self, destination: "Tensor") -> None:
+        """The work of a Permute."""
+        destination.write(self.read())
+
+
+class Block(ABC):
+    """The memory of one arena."""
+
+    @abstractmethod
+    def tensor(self, operand: Operand, offset: int) -> Tensor:
+        """The operand at a byte offset, stored in the backend's layout."""
+
+    @abstractmethod
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        """Overwrite a range, after all kernels launched so far."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A unit and its tensors, by the unit's own operand indices. Constants are read from their operands."""
+
+    unit: Unit
+    tensors: Mapping[OperandIndex, Tensor]
+
+
+@dataclass
+class Kernel:
+    """A unit ready to run. On a device `launch` only enqueues it; the queue keeps launches in order."""
+
+    launch: Callable[[], object]
+    scratch_bytes: int = 0  # the most that it takes outside the arena while it runs
+
+    def launch_timed(self) -> Stopwatch:
+        start = now_us()
+        self.launch()
+        end = now_us()
+        return lambda: (start, end)
+
+
+class Backend(ABC):
+    """A place where operations run. It holds no state of any one plan."""
+
+    name: str
+    rates: Rates
+    layout: Layout | None = None  # how it stores images; None for the model's own layout
+    memory: str = DEFAULT  # the backend whose arena holds its tensors: itself, if it has memory of its own
+    resource: str = HOST_CORES  # backends that compute on the same cores cannot overlap
+    alignment: int = 64
+    capacity: int | None = None  # the most bytes that its arena may take
+    # True if it stands for hardware that is not here: host kernels give its outputs, and nothing can time it.
+    emulated: bool = False
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """The device and the kernels' version. Measurements hold for one identity only."""
+
+    @abstractmethod
+    def refusal(self, node: Node) -> Refusal | None:
+        """None if it can run the operation, alone or as a member of any unit. Needs no weights and no device."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Block: ...
+
+    @abstractmethod
+    def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
+        """A kernel for each call. All of a plan's calls come at once, so that they can share a program."""
+
+    def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
+        """The inputs whose bytes the unit's kernel could safely use for its one output."""
+        return ()
+
+    def source(self, unit: Unit) -> str | None:
+        """The generated source of the unit's kernel, if it has any."""
+        return None
+
+    def wait(self) -> None:  # noqa: B027
+        """Return once every launched kernel has finished. Host kernels have finished when `launch` returns."""
+
+    def __repr__(self) -> str:
+        return f"<Backend {self.name}>"

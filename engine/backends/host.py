@@ -1,0 +1,64 @@
+"""Arenas and tensors in host memory."""
+
+from typing import Any
+
+import numpy as np
+
+from engine.backends.base import Block, Tensor
+from engine.errors import RunError
+from engine.ir import Array, Layout, Operand
+
+PAGE = 4096
+
+
+class HostTensor(Tensor):
+    """A tensor of fixed shape. `array` has the model's shape; it is C-contiguous if stored in the model's layout."""
+
+    def __init__(self, operand: Operand, array: Array) -> None:
+        self.operand = operand
+        self.array = array
+
+    def read(self) -> Array:
+        return self.array
+
+    def write(self, value: Array) -> None:
+        if np.shape(value) != self.array.shape:
+            raise RunError(f"{self.operand} was planned as {self.operand.type_text} but came as {np.shape(value)}.")
+        np.copyto(self.array, value, casting="same_kind")
+
+
+class DynamicTensor(Tensor):
+    """A tensor outside the arenas, which takes the shape of whatever is written to it."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+
+    def read(self) -> Array:
+        return self.value
+
+    def write(self, value: Array) -> None:
+        self.value = detached(value)
+
+
+class HostBlock(Block):
+    def __init__(self, nbytes: int, layout: Layout | None = None) -> None:
+        padded = np.zeros(nbytes + PAGE, np.uint8)
+        start = -padded.ctypes.data % PAGE
+        self.bytes = padded[start : start + nbytes]
+        self.layout = layout
+
+    def tensor(self, operand: Operand, offset: int) -> HostTensor:
+        axes = operand.axes(self.layout)
+        stored = self.bytes[offset : offset + operand.nbytes].view(operand.dtype)
+        in_stored_order = stored.reshape([operand.shape[axis] for axis in axes])
+        return HostTensor(operand, in_stored_order.transpose(np.argsort(axes).tolist()))
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        self.bytes[offset : offset + size] = byte
+
+
+def detached(value: Any) -> Any:
+    """A copy that no arena backs, of a tensor, a sequence of them or an empty optional."""
+    if isinstance(value, list):
+        return [detached(item) for item in value]
+    return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value

@@ -1,0 +1,106 @@
+"""Operands: the tensors of a graph."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+UNKNOWN = -1  # a dimension that only a run can tell
+UNRANKED: Shape = (-2,)  # the shape of an operand whose very rank only a run can tell
+
+
+class OperandIndex(int):
+    """An operand's identity, written %7."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"%{int(self)}"
+
+
+class Layout(StrEnum):
+    """The order of an image's four axes. Any other tensor is PLAIN, and row-major on every backend."""
+
+    PLAIN = "plain"
+    NCHW = "NCHW"
+    NHWC = "NHWC"
+
+
+class Role(StrEnum):
+    TENSOR = "tensor"  # a model input, or what an operation defines
+    CONSTANT = "constant"
+    STATE = "state"  # outlives a run: operations list it as an input and update it in place
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one for each index along `axis`."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor. `shape` and `layout` are always the model's, however a backend stores it.
+
+    Strings, sequences and values of unknown type have the dtype `object`.
+    """
+
+    index: OperandIndex
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    role: Role = Role.TENSOR
+    layout: Layout = Layout.PLAIN
+    quantization: Quantization | None = None
+    # A constant's value (None if its weights are missing), or a state's first value.
+    data: Array | None = field(default=None, repr=False)
+    # A model input's dimensions as declared, where some are symbolic: ("batch", 3, 224, 224).
+    signature: tuple[int | str, ...] | None = None
+
+    @property
+    def constant(self) -> bool:
+        return self.role is Role.CONSTANT
+
+    @cached_property
+    def dynamic(self) -> bool:
+        """Whether only a run can tell its size, so that it lives outside the arenas."""
+        return self.dtype.hasobject or any(extent < 0 for extent in self.shape)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of elements; 0 if dynamic."""
+        return 0 if self.dynamic else math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def type_text(self) -> str:
+        """Such as `float32[1,?,128]`."""
+        extents = "..." if self.shape == UNRANKED else ",".join("?" if n < 0 else str(n) for n in self.shape)
+        return f"{self.dtype.name}[{extents}]"
+
+    def axes(self, stored_as: Layout | None) -> tuple[int, ...]:
+        """Its axes from outermost to innermost in memory, on a backend that stores images as `stored_as`."""
+        if stored_as in (None, Layout.PLAIN) or self.layout is Layout.PLAIN:
+            return tuple(range(len(self.shape)))
+        return tuple(self.layout.index(letter) for letter in str(stored_as))
+
+    def relaid(self, stored_as: Layout | None) -> bool:
+        """Whether `stored_as` orders its elements differently from the model."""
+        long_axes = [axis for axis in self.axes(stored_as) if self.shape[axis] != 1]
+        return long_axes != sorted(long_axes)
+
+    def __str__(self) -> str:
+        return f"{self.index} {self.name!r}" if self.name else str(self.index)

@@ -1,0 +1,111 @@
+"""Operations, in one vocabulary with ONNX's meanings (docs/architecture.md lists the additions)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from engine.errors import GraphError
+from engine.ir.operand import Operand, OperandIndex
+
+PERMUTE = "Permute"
+
+
+class OperationIndex(int):
+    """An operation's identity, written @3."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"@{int(self)}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An operation as the model's file has it."""
+
+    index: int
+    type: str
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One step of a graph. None stands for an omitted optional input or output.
+
+    An attribute is a number, a string, an array, a Graph (a body), or a tuple of those.
+    """
+
+    index: OperationIndex
+    type: str
+    inputs: tuple[OperandIndex | None, ...]
+    outputs: tuple[OperandIndex | None, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    # What it stands for in the file: its own operation first, then any that were folded into it.
+    origins: tuple[Origin, ...] = ()
+    # The ONNX opset that gives it its meaning, where that is not the newest.
+    opset: int | None = None
+
+    @property
+    def reads(self) -> tuple[OperandIndex, ...]:
+        """The inputs that are present, each once."""
+        return tuple(dict.fromkeys(index for index in self.inputs if index is not None))
+
+    @property
+    def writes(self) -> tuple[OperandIndex, ...]:
+        return tuple(index for index in self.outputs if index is not None)
+
+    def __str__(self) -> str:
+        return f"{self.index} {self.type}" + (f" {self.name!r}" if self.name else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An operation together with its operands: all that a backend needs to know of it."""
+
+    operation: Operation
+    inputs: tuple[Operand | None, ...]
+    outputs: tuple[Operand | None, ...]
+
+    @property
+    def index(self) -> OperationIndex:
+        return self.operation.index
+
+    @property
+    def type(self) -> str:
+        return self.operation.type
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return self.operation.attributes
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """The inputs and outputs that are present."""
+        return tuple(operand for operand in (*self.inputs, *self.outputs) if operand is not None)
+
+    @property
+    def quantized(self) -> bool:
+        return any(operand.quantization for operand in self.operands)
+
+    @property
+    def dynamic(self) -> bool:
+        return any(operand.dynamic for operand in self.operands)
+
+    def optional_input(self, position: int) -> Operand | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int = 0) -> Operand:
+        return self._required(self.inputs, position, "input")
+
+    def output(self, position: int = 0) -> Operand:
+        return self._required(self.outputs, position, "output")
+
+    def _required(self, operands: tuple[Operand | None, ...], position: int, kind: str) -> Operand:
+        operand = operands[position] if position < len(operands) else None
+        if operand is None:
+            raise GraphError(f"{self} lacks its {kind} {position}, which is not optional. Export the model again.")
+        return operand
+
+    def __str__(self) -> str:
+        return str(self.operation)

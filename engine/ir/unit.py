@@ -1,0 +1,68 @@
+"""Units: the groups of operations that are timed, placed and pinned as one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from engine.ir.operand import Operand
+from engine.ir.operation import Node, Operation, OperationIndex
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """Operations that one backend runs together, as one kernel or in turn.
+
+    Members are in running order, and only the last one's outputs are used outside the unit.
+    """
+
+    members: tuple[Node, ...]
+    # The member that does most of the work. It lends the unit its index and type.
+    lead: Node
+    # The fusion pattern that made it.
+    pattern: str = "single"
+
+    @classmethod
+    def single(cls, node: Node) -> "Unit":
+        return cls((node,), node)
+
+    @property
+    def index(self) -> OperationIndex:
+        return self.lead.index
+
+    @cached_property
+    def label(self) -> str:
+        """Such as `Conv+Add+Relu`."""
+        return "+".join(member.type for member in self.members)
+
+    @cached_property
+    def inputs(self) -> tuple[Operand | None, ...]:
+        """What the members read from outside the unit, in order, constants included."""
+        inside = {index for member in self.members for index in member.operation.writes}
+        return tuple(
+            operand
+            for member in self.members
+            for operand in member.inputs
+            if operand is None or operand.index not in inside
+        )
+
+    @property
+    def outputs(self) -> tuple[Operand | None, ...]:
+        return self.members[-1].outputs
+
+    @cached_property
+    def operation(self) -> Operation:
+        """The unit seen from outside, as one operation."""
+        lead = self.lead.operation
+        return Operation(
+            lead.index,
+            lead.type,
+            tuple(operand and operand.index for operand in self.inputs),
+            self.members[-1].operation.outputs,
+            lead.attributes,
+            lead.name,
+            tuple(origin for member in self.members for origin in member.operation.origins),
+            lead.opset,
+        )
+
+    def __str__(self) -> str:
+        name = self.lead.operation.name
+        return f"{self.index} {self.label}" + (f" {name!r}" if name else "")

@@ -1,0 +1,21 @@
+"""How much a model may ask for. Each limit is checked before anything is allocated for it."""
+
+from engine.errors import LimitError
+
+GIB = 1 << 30
+
+FILE_BYTES = 4 * GIB
+OPERATIONS = 200_000
+NESTING = 32
+RANK = 32
+TENSOR_BYTES = 8 * GIB
+FOLDED_BYTES = 4 * GIB
+ARENA_BYTES = 16 * GIB
+
+
+def check_limit(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise LimitError(
+            f"{what} is {amount:,}, over the limit of {limit:,}. "
+            "If the model is not damaged, use smaller input shapes or a part of it."
+        )
