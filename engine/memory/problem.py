@@ -1,6 +1,7 @@
 """The allocation problem, and its answer. Nothing here knows about neural networks."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,8 +14,45 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Allocation:
+    """Where buffers go. Each takes its size rounded up to the alignment, in `size` and `lower_bound` alike."""
+
     planner: str
     offsets: tuple[int, ...]  # one a buffer, in the order given
     size: int
-    lower_bound: int
-    optimal: bool  # proven so
+    lower_bound: int  # the most bytes alive at once
+    optimal: bool  # proven so: it meets the bound, or a complete search found nothing smaller
+    alignment: int = 1
+
+    @property
+    def excess(self) -> float:
+        """Its distance from the lower bound: 0.25 is a quarter more."""
+        return self.size / self.lower_bound - 1 if self.lower_bound else 0.0
+
+
+def round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def padded(buffers: Sequence[Buffer], alignment: int) -> list[Buffer]:
+    """The buffers with their sizes rounded up. Stack them in any way, and every offset is aligned."""
+    return [
+        replace(buffer, size=round_up(buffer.size, alignment)) if buffer.size % alignment else buffer
+        for buffer in buffers
+    ]
+
+
+def height(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
+    """The size of the arena that holds the buffers at these offsets."""
+    return max((offset + buffer.size for buffer, offset in zip(buffers, offsets, strict=True)), default=0)
+
+
+def flaw(buffer: Buffer) -> str | None:
+    """What keeps a buffer from being planned, if anything does."""
+    if buffer.size < 0:
+        return f"its size, {buffer.size}, is negative"
+    if buffer.upper <= buffer.lower:
+        return (
+            f"upper ({buffer.upper}) must be more than lower ({buffer.lower}), "
+            "since a buffer lives from step lower up to, but not including, step upper"
+        )
+    return None

@@ -1,0 +1,23 @@
+"""Static memory planning: buffers with known lifetimes go into the smallest arena that can be found."""
+
+from engine.memory.lifespan import Lifespan
+from engine.memory.liveness import Peak, live_bytes, lower_bound, peak
+from engine.memory.planners import PLANNERS, allocate
+from engine.memory.pool import PoolError, TensorPool
+from engine.memory.problem import Allocation, Buffer
+from engine.memory.validate import violations
+
+__all__ = [
+    "PLANNERS",
+    "Allocation",
+    "Buffer",
+    "Lifespan",
+    "Peak",
+    "PoolError",
+    "TensorPool",
+    "allocate",
+    "live_bytes",
+    "lower_bound",
+    "peak",
+    "violations",
+]
