@@ -1,23 +1,30 @@
 """Static memory planning: buffers with known lifetimes go into the smallest arena that can be found."""
 
+from engine.memory.buffer_csv import buffers_csv, read_buffers
 from engine.memory.lifespan import Lifespan
 from engine.memory.liveness import Peak, live_bytes, lower_bound, peak
 from engine.memory.planners import PLANNERS, allocate
 from engine.memory.pool import PoolError, TensorPool
 from engine.memory.problem import Allocation, Buffer
+from engine.memory.reordering import Job, Reordering, reorder
 from engine.memory.validate import violations
 
 __all__ = [
     "PLANNERS",
     "Allocation",
     "Buffer",
+    "Job",
     "Lifespan",
     "Peak",
     "PoolError",
+    "Reordering",
     "TensorPool",
     "allocate",
+    "buffers_csv",
     "live_bytes",
     "lower_bound",
     "peak",
+    "read_buffers",
+    "reorder",
     "violations",
 ]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+LARGEST = 2**63 - 1  # of sizes and steps
+
 
 @dataclass(frozen=True)
 class Buffer:
