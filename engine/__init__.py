@@ -1,1 +1,82 @@
-"""Glassrun: an inference runtime that you can see through."""
+"""Glassrun: an inference runtime that you can see through.
+
+The names in `__all__` are the public interface, described in docs/python.md. What lies below them may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from engine.errors import GlassrunError
+
+if TYPE_CHECKING:
+    from engine import onnx_backend
+    from engine.backends.fake import register
+    from engine.builder import GraphBuilder
+    from engine.examples import example
+    from engine.inputs import random_inputs
+    from engine.ir import Graph
+    from engine.loading import load
+    from engine.memory import Lifespan, TensorPool
+    from engine.partition import Partition, partitions
+    from engine.runtime.compiler import compile
+    from engine.runtime.plan import Plan
+    from engine.runtime.profiler import profile
+    from engine.runtime.saving import open_plan
+    from engine.runtime.trace import Trace
+    from engine.runtime.verify import verify
+    from engine.timing import ExecTime
+
+__all__ = [
+    "ExecTime",
+    "GlassrunError",
+    "Graph",
+    "GraphBuilder",
+    "Lifespan",
+    "Partition",
+    "Plan",
+    "TensorPool",
+    "Trace",
+    "compile",
+    "example",
+    "load",
+    "onnx_backend",
+    "open_plan",
+    "partitions",
+    "profile",
+    "random_inputs",
+    "register",
+    "verify",
+]
+
+# Each is imported on first use: child processes and small commands need little of the engine, and start at once.
+_MODULES = {
+    "ExecTime": "timing",
+    "Graph": "ir",
+    "GraphBuilder": "builder",
+    "Lifespan": "memory",
+    "Partition": "partition",
+    "Plan": "runtime.plan",
+    "TensorPool": "memory",
+    "Trace": "runtime.trace",
+    "compile": "runtime.compiler",
+    "example": "examples",
+    "load": "loading",
+    "open_plan": "runtime.saving",
+    "partitions": "partition",
+    "profile": "runtime.profiler",
+    "random_inputs": "inputs",
+    "register": "backends.fake",
+    "verify": "runtime.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":
+        return import_module("engine.onnx_backend")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'engine' has no attribute {name!r}")
+    return getattr(import_module(f"engine.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

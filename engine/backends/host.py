@@ -62,3 +62,11 @@ def detached(value: Any) -> Any:
     if isinstance(value, list):
         return [detached(item) for item in value]
     return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
+
+
+def state_tensor(operand: Operand) -> Tensor:
+    """A state at its first value, outside the arenas."""
+    tensor = DynamicTensor() if operand.dynamic else HostTensor(operand, np.zeros(operand.shape, operand.dtype))
+    if operand.data is not None:
+        tensor.write(operand.data)
+    return tensor

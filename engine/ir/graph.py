@@ -78,6 +78,11 @@ class Graph:
         states = (index for index, operand in self.operands.items() if operand.role is Role.STATE)
         return tuple(pair for state in states for pair in pairwise(sorted(self.uses[state])))
 
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        """A place for costly values that follow from this graph alone, so that they last just as long as it does."""
+        return {}
+
     def node(self, index: OperationIndex) -> Node:
         operation = self.operations[index]
         return Node(operation, self._lookup(operation.inputs), self._lookup(operation.outputs))
@@ -86,8 +91,7 @@ class Graph:
         return map(self.node, self.operations)
 
     def bodies(self, index: OperationIndex) -> dict[str, "Graph"]:
-        """The graphs inside a control-flow operation, by attribute name."""
-        return {name: value for name, value in self.operations[index].attributes.items() if isinstance(value, Graph)}
+        return self.operations[index].bodies
 
     def require(self, *phases: Phase, to: str) -> None:
         if self.phase not in phases:

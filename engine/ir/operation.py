@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engine.errors import GraphError
 from engine.ir.operand import Operand, OperandIndex
+
+if TYPE_CHECKING:
+    from engine.ir.graph import Graph
 
 PERMUTE = "Permute"
 
@@ -54,6 +57,13 @@ class Operation:
     @property
     def writes(self) -> tuple[OperandIndex, ...]:
         return tuple(index for index in self.outputs if index is not None)
+
+    @property
+    def bodies(self) -> dict[str, "Graph"]:
+        """The graphs inside a control-flow operation, by attribute name."""
+        from engine.ir.graph import Graph
+
+        return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
 
     def __str__(self) -> str:
         return f"{self.index} {self.type}" + (f" {self.name!r}" if self.name else "")

@@ -1,0 +1,92 @@
+"""Backends by name. Each is imported on first use, so a missing driver costs nothing."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from engine.backends.base import DEFAULT, Backend
+from engine.errors import BackendError, OptionError
+
+BackendChoice = str | Path | Backend  # a name, a description's file, or the backend itself
+
+REAL = (DEFAULT, "opencl")
+# What takes an operation that none of the chosen backends can run, in this order.
+FALLBACKS = (DEFAULT, "reference", "fake")
+
+
+@dataclass(frozen=True)
+class Availability:
+    name: str
+    usable: bool
+    detail: str  # what it is, or why it cannot be used and what to do about it
+
+
+def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None) -> Backend:
+    """`imported` holds the backends that are known only from a table of times."""
+    if isinstance(choice, Backend):
+        return choice
+    name = str(choice)
+    if name in FALLBACKS:
+        return _host_backend(name)
+    if name == "opencl":
+        from engine.backends.opencl import open_backend
+
+        return open_backend()
+    if imported and name in imported:
+        return imported[name]
+
+    from engine.backends.described import EXAMPLES, read_description
+
+    if name in EXAMPLES:
+        return read_description(EXAMPLES[name])
+    if isinstance(choice, Path) or name.lower().endswith(".toml"):
+        return read_description(Path(name))
+    known = ", ".join([*REAL, *EXAMPLES, *(imported or ())])
+    raise OptionError(f"There is no backend {name!r}. Choose from {known}, or give a description's .toml file.")
+
+
+def resolve_all(
+    choices: Iterable[BackendChoice] | str | None, imported: Mapping[str, Backend] | None = None
+) -> tuple[Backend, ...]:
+    """The chosen backends, each once. None chooses every real backend that this machine can use."""
+    if choices is None:
+        choices = [found.name for found in map(_try, REAL) if found.usable]
+    elif isinstance(choices, str):
+        choices = [name.strip() for name in choices.split(",") if name.strip()]
+    backends: dict[str, Backend] = {}
+    for backend in (resolve(choice, imported) for choice in dict.fromkeys(choices)):
+        if backends.setdefault(backend.name, backend) is not backend:
+            raise OptionError(f"Two backends are called {backend.name!r}. Rename one of them.")
+    if not backends:
+        raise OptionError(f"No backend was chosen. Name at least one, such as {DEFAULT}.")
+    return tuple(backends.values())
+
+
+def availability() -> list[Availability]:
+    """Every backend that has a name here, and whether it can be used."""
+    from engine.backends.described import EXAMPLES
+
+    return [
+        *map(_try, REAL),
+        Availability("reference", True, "onnx.reference, for the ONNX operators that no other backend runs"),
+        Availability("fake", True, "holds the operations that nobody runs, until a function is registered for them"),
+        *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
+    ]
+
+
+def _try(name: str) -> Availability:
+    try:
+        return Availability(name, True, resolve(name).identity)
+    except BackendError as error:
+        return Availability(name, False, str(error))
+
+
+@cache
+def _host_backend(name: str) -> Backend:
+    from engine.backends.fake import FakeBackend
+    from engine.backends.numpy import NumpyBackend
+    from engine.backends.reference import ReferenceBackend
+
+    kinds: dict[str, type[Backend]] = {DEFAULT: NumpyBackend, "reference": ReferenceBackend, "fake": FakeBackend}
+    return kinds[name]()

@@ -1,0 +1,22 @@
+"""Who can run what, fusion into units, and partitions with their ports."""
+
+from collections.abc import Iterable
+
+from engine.backends import DEFAULT, BackendChoice, resolve_all
+from engine.ir import Graph
+from engine.partition.partition import Partition
+from engine.partition.units import find_units
+
+__all__ = ["Partition", "partitions"]
+
+
+def partitions(
+    graph: Graph, backends: Iterable[BackendChoice] | None = None, policy: str = "fusion"
+) -> tuple[Partition, ...]:
+    """Split a graph by support alone, in a running order. `Plan.partitions` is the split that also weighs cost.
+
+    Backends claim operations in the order given, the default one last; the fake backend takes what is left.
+    """
+    by_priority = sorted(resolve_all(backends), key=lambda backend: backend.name == DEFAULT)
+    units = find_units(graph, by_priority, policy)
+    return units.partitions({index: units.support[index].able[0] for index in units.by_index})

@@ -1,0 +1,47 @@
+"""Who can run what."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from engine.backends import DEFAULT, Backend, Refusal, resolve
+from engine.backends.choose import FALLBACKS
+from engine.ir import Node, Role
+
+# A second opinion, for a backend that says yes: a table of times may know that it is not implemented there.
+Veto = Callable[[Node, Backend], Refusal | None]
+
+
+@dataclass(frozen=True)
+class Support:
+    """The backends that may take an operation, and why the others that were asked may not."""
+
+    able: tuple[Backend, ...]
+    refusals: Mapping[str, Refusal]
+
+
+def support(node: Node, chosen: Sequence[Backend], veto: Veto | None = None) -> Support:
+    """The chosen backends that can run it; if there are none, the first fallback that can."""
+    refusals: dict[str, Refusal] = {}
+
+    def accepts(backend: Backend) -> bool:
+        refusal = _storage_refusal(node, backend) or backend.refusal(node) or (veto and veto(node, backend))
+        if refusal:
+            refusals[backend.name] = refusal
+        return not refusal
+
+    # Listing `reference` or `fake` does not make them compete: they only ever take what is left.
+    able = tuple(backend for backend in chosen if backend.name not in FALLBACKS[1:] and accepts(backend))
+    if not able:
+        able = (next(filter(accepts, map(resolve, FALLBACKS))),)
+    return Support(able, refusals)
+
+
+def _storage_refusal(node: Node, backend: Backend) -> Refusal | None:
+    if backend.memory == DEFAULT:
+        return None
+    for operand in node.operands:
+        if operand.dynamic:
+            return Refusal(f"the size of {operand.index} is known only at run time, so it lives on the host")
+        if operand.role is Role.STATE and not backend.emulated:
+            return Refusal(f"{operand.index} is a state, which lives on the host")
+    return None

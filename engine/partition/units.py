@@ -1,0 +1,80 @@
+"""A graph as units, each with the backends that can run it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from engine.backends import Backend
+from engine.errors import OptionError
+from engine.ir import Graph, OperationIndex, Phase, Unit
+from engine.partition.fusion import fuse
+from engine.partition.grouping import backend_runs
+from engine.partition.partition import Partition
+from engine.partition.support import Support, Veto, support
+
+POLICIES = ("fusion", "debug")
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    source: Graph  # the graph whose operations are the members
+    graph: Graph  # one operation a unit
+    by_index: Mapping[OperationIndex, Unit]
+    support: Mapping[OperationIndex, Support]  # of every member; a unit's members have the same able backends
+    policy: str
+
+    def parted(self, pins: Mapping[OperationIndex, str]) -> "Units":
+        """These units, split where a member is pinned otherwise than its lead. Unpinned members follow the lead."""
+        wishes = {
+            member.index: (unit.index, pins.get(member.index, pins.get(unit.index)))
+            for unit in self.by_index.values()
+            for member in unit.members
+        }
+        if len(set(wishes.values())) == len(self.by_index):
+            return self
+        return _units(self.source, fuse(self.source, wishes.__getitem__), self.support, self.policy)
+
+    def partitions(self, placement: Mapping[OperationIndex, Backend]) -> tuple[Partition, ...]:
+        """The longest runs on one backend. A unit stands alone under the debug policy, and on the fake backend."""
+        groups: list[list[OperationIndex]] = []
+        for run in backend_runs(self.graph, placement):
+            alone = self.policy == "debug" or placement[run[0]].name == "fake"
+            groups += [[index] for index in run] if alone else [run]
+        model_outputs = set(self.graph.outputs)
+
+        def partition(id: int, group: list[OperationIndex]) -> Partition:
+            backend, inside = placement[group[0]], set(group)
+            units = tuple(self.by_index[index] for index in group)
+            ports = tuple(
+                operand
+                for unit in units
+                for operand in filter(None, unit.outputs)
+                if operand.index in model_outputs or not inside.issuperset(self.graph.uses[operand.index] or [None])
+            )
+            return Partition(id, backend, units, ports, self.why_unclaimed(group[0]) if backend.name == "fake" else "")
+
+        return tuple(partition(id, group) for id, group in enumerate(groups))
+
+    def why_unclaimed(self, index: OperationIndex) -> str:
+        refusals = "; ".join(f"{name}: {refusal.reason}" for name, refusal in self.support[index].refusals.items())
+        return f"no backend runs {self.by_index[index]} ({refusals})"
+
+
+def find_units(graph: Graph, backends: Sequence[Backend], policy: str, veto: Veto | None = None) -> Units:
+    """Operations fuse only if the very same backends can run them, so no unit is partly supported."""
+    graph.require(Phase.MODEL, to="partition")
+    if policy not in POLICIES:
+        raise OptionError(f"There is no policy {policy!r}. Choose from {', '.join(POLICIES)}.")
+    supported = {node.index: support(node, backends, veto) for node in graph.nodes()}
+    if policy == "debug":
+        return _units(graph, list(map(Unit.single, graph.nodes())), supported, policy)
+
+    def kind(index: OperationIndex) -> object:
+        able = supported[index].able
+        return index if able[0].name == "fake" else able
+
+    return _units(graph, fuse(graph, kind), supported, policy)
+
+
+def _units(source: Graph, units: list[Unit], supported: Mapping[OperationIndex, Support], policy: str) -> Units:
+    graph = source.with_operations(unit.operation for unit in units)
+    return Units(source, graph, {unit.index: unit for unit in units}, supported, policy)

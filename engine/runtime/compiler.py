@@ -1,0 +1,80 @@
+"""The way through: from a graph and some choices to a Plan."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from engine.backends import DEFAULT, BackendChoice, resolve, resolve_all
+from engine.errors import OptionError
+from engine.ir import Graph
+from engine.runtime.arenas import lowest_peak_order, plan_memory
+from engine.runtime.candidates import Candidates, find_candidates
+from engine.runtime.lowering import lower
+from engine.runtime.options import VIEWS, Options
+from engine.runtime.ordering import execution_order
+from engine.runtime.pins import normalized
+from engine.runtime.placement import place
+from engine.runtime.plan import Plan
+from engine.runtime.simulation import operation_times, simulate
+from engine.timing import ExecTime, imported_backends, stored_times
+
+
+def compile(
+    graph: Graph,
+    backends: Iterable[BackendChoice] | None = None,
+    times: ExecTime | None = None,
+    scheduler: str = "best",
+    executor: str = "linear",
+    planner: str = "best",
+    *,
+    pins: Mapping[int | str, str] | None = None,
+    policy: str = "fusion",
+    views: bool | Iterable[str] = True,
+    reorder: bool = False,
+    budgets: Mapping[str, int] | None = None,
+    time_limit: float = 10.0,
+) -> Plan:
+    """Place, lower, order and allocate a graph. docs/python.md describes each argument.
+
+    By default every real backend that works here is used, with the times stored for it and estimates for the rest.
+    """
+    if not isinstance(graph, Graph):
+        raise OptionError(f"compile takes a Graph, not {type(graph).__name__}. Call engine.load or finish the builder.")
+    chosen = resolve_all(backends, imported_backends(times) if times is not None else None)
+    if times is None:
+        times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen])))
+    options = Options(chosen, times, scheduler, executor, planner, policy=policy, time_limit=time_limit)
+    return make_plan(graph, changed_options(options, dict(pins=pins, views=views, reorder=reorder, budgets=budgets)))  # noqa: C408
+
+
+def changed_options(options: Options, changes: Mapping[str, Any]) -> Options:
+    """`changes` are arguments of `compile`, in any form that it takes."""
+    names = [field.name for field in fields(Options)]
+    for name in changes:
+        if name not in names:
+            raise OptionError(f"A plan has no option {name!r}. Choose from {', '.join(names)}.")
+    new = dict(changes)
+    if "backends" in new:
+        known = imported_backends(new.get("times", options.times)) | {b.name: b for b in options.backends}
+        new["backends"] = resolve_all(new["backends"], known)
+    if "pins" in new:
+        new["pins"] = normalized(new["pins"] or {})
+    if "views" in new:
+        new["views"] = VIEWS if new["views"] is True else tuple(new["views"] or ())
+    if "budgets" in new:
+        new["budgets"] = dict(new["budgets"] or {})
+    return replace(options, **new)
+
+
+def make_plan(model: Graph, options: Options, earlier: Candidates | None = None) -> Plan:
+    candidates = find_candidates(model, options, earlier)
+    placement = place(candidates)
+    lowered = lower(candidates.units, placement.backends, candidates.backends, model)
+    times = operation_times(lowered, candidates)
+    if options.reorder:
+        order = lowest_peak_order(lowered, options)
+    else:
+        order = execution_order(lowered, candidates.units.graph, placement, times, options.executor)
+    linearized = lowered.linearized(order)
+    timeline = simulate(linearized, times, options.executor)
+    return Plan(model, candidates, placement, linearized, timeline, plan_memory(linearized, options))

@@ -1,0 +1,175 @@
+"""A plan made real: its arenas allocated and its kernels compiled."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from threading import Lock
+
+from engine import limits
+from engine.backends import Backend
+from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
+from engine.backends.fake import require_functions
+from engine.backends.host import DynamicTensor, HostTensor, detached, state_tensor
+from engine.errors import ModelError
+from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
+from engine.progress import Progress, portion
+from engine.runtime.arenas import MemoryPlan
+from engine.runtime.executors import EXECUTE, Step, linear
+from engine.runtime.lowering import Lowered
+from engine.runtime.trace import Event, Trace
+
+POISON = 0xFF  # a NaN in every float type
+
+# Shown each tensor right after the operation that defines it, before its bytes are reused.
+Observer = Callable[[Operand, Array], None]
+
+
+class Executable:
+    """It has one set of arenas, so runs take turns."""
+
+    def __init__(self, lowered: Lowered, memory: MemoryPlan, executor: str, progress: Progress) -> None:
+        _require_runnable(lowered, memory)
+        self._lowered, self._memory, self._execute = lowered, memory, EXECUTE[executor]
+        self._turn = Lock()
+        self._blocks = {arena.backend: arena.backend.allocate(arena.nbytes) for arena in memory.arenas}
+        self._tensors = {index: self._tensor(operand) for index, operand in lowered.graph.operands.items()}
+        self._backends = set(lowered.backends.values())
+        self._kernels = self._compile(progress)
+        self._steps = [self._step(index) for index in lowered.order]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that any one kernel declares beside the arenas."""
+        return max((kernel.scratch_bytes for kernel in self._kernels.values()), default=0)
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._turn:
+            self._write(inputs)
+            self._finish(self._execute, self._steps)
+            return self._read()
+
+    def trace(self, inputs: Mapping[str, Array]) -> Trace:
+        lowered = self._lowered
+        stopwatches: dict[OperationIndex, Stopwatch] = {}
+
+        def launch_timed(index: OperationIndex) -> None:
+            if index not in lowered.units:  # waiting for the producer is not the Permute's own time
+                for end in lowered.ends(index)[1:]:
+                    end.wait()
+            stopwatches[index] = self._kernels[index].launch_timed()
+
+        steps = [replace(s, launch=partial(launch_timed, i)) for i, s in zip(lowered.order, self._steps, strict=True)]
+        with self._turn:
+            self._write(inputs)
+            origin = now_us()
+            self._finish(self._execute, steps)
+            total = now_us() - origin
+            events = tuple(self._event(index, stopwatches[index], origin) for index in lowered.order)
+            return Trace(events, total, self._read())
+
+    def inspect(self, inputs: Mapping[str, Array], observer: Observer | None, poison: bool) -> dict[str, Array]:
+        """Run one step at a time. With `poison`, every byte that the plan calls dead is overwritten at once."""
+        graph = self._lowered.graph
+        dying = defaultdict(list)
+        with self._turn:
+            for arena in self._memory.arenas if poison else ():
+                block = self._blocks[arena.backend]
+                block.fill(0, arena.nbytes, POISON)
+                for buffer in arena.buffers:
+                    dying[buffer.upper].append(partial(block.fill, buffer.offset, buffer.size, POISON))
+            self._write(inputs)
+            for position, (index, step) in enumerate(zip(self._lowered.order, self._steps, strict=True)):
+                for overwrite in dying[position]:
+                    overwrite()
+                self._finish(linear, [step])
+                for written in graph.operations[index].writes if observer else ():
+                    assert observer
+                    observer(graph.operands[written], detached(self._tensors[written].read()))
+            return self._read()
+
+    def reset(self) -> None:
+        with self._turn:
+            for index, operand in self._lowered.graph.operands.items():
+                if operand.role is Role.STATE:
+                    self._tensors[index].write(state_tensor(operand).read())
+
+    def _finish(self, execute: Callable[[Sequence[Step]], None], steps: Sequence[Step]) -> None:
+        try:
+            execute(steps)
+        finally:
+            for backend in self._backends:
+                backend.wait()
+
+    def _write(self, inputs: Mapping[str, Array]) -> None:
+        graph = self._lowered.graph
+        for index in graph.inputs:
+            self._tensors[index].write(inputs[graph.operands[index].name])
+
+    def _read(self) -> dict[str, Array]:
+        graph = self._lowered.graph
+        outputs = zip(graph.output_names, graph.outputs, strict=True)
+        return {name: detached(self._tensors[index].read()) for name, index in outputs}
+
+    def _tensor(self, operand: Operand) -> Tensor:
+        if operand.constant:
+            assert operand.data is not None
+            return HostTensor(operand, operand.data)
+        if operand.role is Role.STATE:
+            return state_tensor(operand)
+        if operand.dynamic:
+            return DynamicTensor()
+        return self._blocks[self._lowered.homes[operand.index]].tensor(operand, self._memory.offsets[operand.index])
+
+    def _compile(self, progress: Progress) -> dict[OperationIndex, Kernel]:
+        lowered = self._lowered
+        kernels: dict[OperationIndex, Kernel] = {}
+        work: dict[Backend, list[OperationIndex]] = defaultdict(list)
+        for index, operation in lowered.graph.operations.items():
+            if index in self._memory.elided:
+                kernels[index] = Kernel(lambda: None)
+            elif index in lowered.units:
+                work[lowered.backends[index]].append(index)
+            else:
+                source, destination = self._tensors[operation.reads[0]], self._tensors[operation.writes[0]]
+                kernels[index] = Kernel(partial(source.copy_to, destination))
+        total = len(lowered.order)
+        for backend, indices in work.items():
+            share = portion(progress, len(kernels) / total, (len(kernels) + len(indices)) / total)
+            kernels.update(zip(indices, backend.compile(list(map(self._call, indices)), share), strict=True))
+        return kernels
+
+    def _call(self, index: OperationIndex) -> Call:
+        """Lowering may have rewired the unit's inputs to copies; they still match position by position."""
+        unit, operation = self._lowered.units[index], self._lowered.graph.operations[index]
+        tensors: dict[OperandIndex, Tensor] = {}
+        for own, wired in zip(unit.inputs + unit.outputs, operation.inputs + operation.outputs, strict=True):
+            if own and wired is not None and not own.constant:
+                tensors[own.index] = self._tensors[wired]
+        return Call(unit, tensors)
+
+    def _step(self, index: OperationIndex) -> Step:
+        lowered = self._lowered
+        name = str(lowered.units.get(index) or lowered.graph.operations[index])
+        after = tuple(lowered.positions[earlier] for earlier in lowered.graph.predecessors[index])
+        return Step(name, lowered.backends[index], self._kernels[index].launch, after)
+
+    def _event(self, index: OperationIndex, stopwatch: Stopwatch, origin: float) -> Event:
+        lowered = self._lowered
+        backend = lowered.backends[index]
+        involved = (backend,) if index in lowered.units else lowered.ends(index)[1:]
+        start, end = stopwatch()
+        emulated = any(backend.emulated for backend in involved)
+        return Event(index, lowered.label(index), backend.name, start - origin, end - origin, emulated)
+
+
+def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:
+    missing = [operand for operand in lowered.graph.operands.values() if operand.constant and operand.data is None]
+    if missing:
+        raise ModelError(
+            f"The model can be planned but not run: the weights of {len(missing)} constants are missing, {missing[0]} "
+            "among them. Put its external data files beside it and load it again."
+        )
+    require_functions(unit.lead for index, unit in lowered.units.items() if lowered.backends[index].name == "fake")
+    for arena in memory.arenas:
+        limits.check_limit(f"The size of the {arena.backend.name} arena", arena.nbytes, limits.ARENA_BYTES)

@@ -1,0 +1,148 @@
+"""Lowering: every operation and operand gets its place, and a Permute stands wherever a tensor changes memory."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from engine.backends import DEFAULT, Backend
+from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
+from engine.partition.units import Units
+
+
+class Factor(NamedTuple):
+    """Where something is computed or kept."""
+
+    backend: str
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """A graph of units and Permutes, with the place of each operation and operand."""
+
+    graph: Graph
+    units: Mapping[OperationIndex, Unit]  # every operation but the Permutes
+    backends: Mapping[OperationIndex, Backend]  # Permutes run on the default backend
+    homes: Mapping[OperandIndex, Backend]  # the backend whose memory holds each operand
+    default: Backend
+
+    @cached_property
+    def order(self) -> tuple[OperationIndex, ...]:
+        self.graph.require(Phase.LINEARIZED, to="take the execution order of")
+        return tuple(self.graph.operations)
+
+    @cached_property
+    def positions(self) -> Mapping[OperationIndex, int]:
+        return {index: position for position, index in enumerate(self.order)}
+
+    @cached_property
+    def permutes(self) -> tuple[OperationIndex, ...]:
+        return tuple(index for index in self.graph.operations if index not in self.units)
+
+    def label(self, index: OperationIndex) -> str:
+        return self.units[index].label if index in self.units else PERMUTE
+
+    def ends(self, permute: OperationIndex) -> tuple[Operand, Backend, Backend]:
+        """What a Permute moves, from where and to where."""
+        node = self.graph.node(permute)
+        return node.input(), self.homes[node.input().index], self.homes[node.output().index]
+
+    def operation_factor(self, index: OperationIndex) -> Factor:
+        operands = self.graph.node(index).operands
+        image = next((operand for operand in operands if operand.layout is not Layout.PLAIN), None)
+        backend = self.backends[index]
+        return Factor(backend.name, stored_layout(image, backend) if image else Layout.PLAIN)
+
+    def def_factor(self, index: OperandIndex) -> Factor:
+        home = self.homes[index]
+        return Factor(home.name, stored_layout(self.graph.operands[index], home))
+
+    def use_factors(self, index: OperandIndex) -> frozenset[Factor]:
+        """A Permute reads its input where that is, and a model output is used on the default backend."""
+        users = [self.backends[user] if user in self.units else self.homes[index] for user in self.graph.uses[index]]
+        if index in self.graph.outputs:
+            users.append(self.default)
+        return frozenset(Factor(user.name, stored_layout(self.graph.operands[index], user)) for user in users)
+
+    def linearized(self, order: Iterable[OperationIndex]) -> "Lowered":
+        self.graph.require(Phase.LOWERED, to="linearize")
+        operations = {index: self.graph.operations[index] for index in order}
+        assert len(operations) == len(self.graph.operations)
+        return replace(self, graph=self.graph.replace(operations=operations, phase=Phase.LINEARIZED))
+
+
+def stored_layout(operand: Operand, backend: Backend) -> Layout:
+    return operand.layout if operand.layout is Layout.PLAIN else backend.layout or operand.layout
+
+
+def lower(
+    units: Units, placement: Mapping[OperationIndex, Backend], backends: Mapping[str, Backend], model: Graph
+) -> Lowered:
+    """`backends` holds the owner of every memory. New indices start after all that `model` and the passes used."""
+    units.graph.require(Phase.MODEL, to="lower")
+    graph, default = units.graph, backends[DEFAULT]
+    earlier = (model, units.source)
+    copies = _Copies(graph, _fresh([g.operands for g in earlier]), _fresh([g.operations for g in earlier]))
+    for index, operand in graph.operands.items():
+        if index in graph.defs:
+            copies.homes[index] = backends[placement[graph.defs[index]].memory]
+        elif operand.role is Role.TENSOR:
+            copies.homes[index] = default
+
+    for index, operation in graph.operations.items():
+        memory = backends[placement[index].memory]
+        inputs = tuple(None if operand is None else copies.on(memory, operand) for operand in operation.inputs)
+        copies.operations.append(operation if inputs == operation.inputs else replace(operation, inputs=inputs))
+    outputs = tuple(copies.on(default, operand) for operand in graph.outputs)
+
+    lowered = graph.with_operations(copies.operations, copies.operands, outputs=outputs, phase=Phase.LOWERED)
+    runs_on = {index: placement.get(index, default) for index in lowered.operations}
+    return Lowered(lowered, units.by_index, runs_on, copies.homes, default)
+
+
+def _fresh(taken: Sequence[Iterable[int]]) -> Iterator[int]:
+    return count(max(max(indices, default=-1) for indices in taken) + 1)
+
+
+class _Copies:
+    """Hands out each operand in the memory that asks for it, making at most one copy a memory."""
+
+    def __init__(self, graph: Graph, operand_indices: Iterator[int], operation_indices: Iterator[int]) -> None:
+        self.homes: dict[OperandIndex, Backend] = {}
+        self.operands: list[Operand] = []
+        self.operations: list[Operation] = []
+        self._graph = graph
+        self._operand_indices = operand_indices
+        self._operation_indices = operation_indices
+        self._made: dict[tuple[OperandIndex, str], OperandIndex] = {}
+
+    def on(self, memory: Backend, index: OperandIndex) -> OperandIndex:
+        # Constants and states have no def: they belong to their first user.
+        home = self.homes.setdefault(index, memory)
+        operand = self._graph.operands[index]
+        if home is memory or operand.role is Role.STATE:
+            return index
+        if (index, memory.name) not in self._made:
+            self._made[index, memory.name] = self._copy(operand, home, memory)
+        return self._made[index, memory.name]
+
+    def _copy(self, operand: Operand, source: Backend, destination: Backend) -> OperandIndex:
+        copy = replace(operand, index=OperandIndex(next(self._operand_indices)))
+        self.operands.append(copy)
+        self.homes[copy.index] = destination
+        if not operand.constant:  # a backend loads its constants once, in its own layout
+            before, after = stored_layout(operand, source), stored_layout(operand, destination)
+            relays = operand.relaid(before) != operand.relaid(after)
+            self.operations.append(
+                Operation(
+                    OperationIndex(next(self._operation_indices)),
+                    PERMUTE,
+                    (operand.index,),
+                    (copy.index,),
+                    {"kind": f"{before}→{after}" if relays else "copy"},
+                    f"{source.name}→{destination.name}",
+                )
+            )
+        return copy.index
