@@ -1,8 +1,9 @@
 """The one scheduling problem, and its answer. Nothing here knows about neural networks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Transfers(StrEnum):
@@ -22,6 +23,7 @@ class Task:
     id: str
     costs: Mapping[str, float]  # by processor; one that is absent cannot run the task
     type: str = ""
+    unmeasured: frozenset[str] = frozenset()  # the processors whose cost is only a guess
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Value:
     nbytes: int = 0
 
 
+# (source processor, destination processor, size) -> the time on record, or None.
+PermuteLookup = Callable[[str, str, int], float | None]
+
+
 @dataclass(frozen=True)
 class Problem:
     processors: tuple[Processor, ...]  # the default one first
@@ -43,21 +49,62 @@ class Problem:
     values: tuple[Value, ...]
     transfers: Transfers = Transfers.DELAY
     pins: Mapping[int, str] = field(default_factory=dict)  # task position -> processor
+    # The last two are read by `onert` alone, which has a cost model of its own.
     executor: str = "parallel"
+    permute_lookup: PermuteLookup | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     task: int
     processor: str
     start: float
     end: float
 
 
+class Transfer(NamedTuple):
+    """A value, by its position in `Problem.values`, on its way from one memory to another."""
+
+    value: int
+    source: str
+    destination: str
+    start: float
+    end: float
+
+
+class Candidate(NamedTuple):
+    """Where a task could have gone, given the decisions before it."""
+
+    processor: str
+    start: float
+    finish: float
+    score: float  # what the scheduler compares; the finish time, for most
+
+
+class Step(NamedTuple):
+    """One decision of a scheduler."""
+
+    task: int
+    rank: float
+    candidates: tuple[Candidate, ...]
+    choice: str
+    note: str = ""  # why, when it is not simply the lowest score
+
+
 @dataclass(frozen=True)
 class Schedule:
     scheduler: str
-    slots: tuple[Slot, ...]  # one a task, in a topological order by start time
+    events: tuple[Slot | Transfer, ...]  # topological, and each resource works through its own in this order
     makespan: float
     lower_bound: float
     optimal: bool  # proven so
+    steps: tuple[Step, ...] = ()  # in the order in which they were decided
+    found_by: str = ""  # the method whose answer this is: `best` and `optimal` have several
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        """One a task, in a topological order."""
+        return tuple(event for event in self.events if isinstance(event, Slot))
+
+    @property
+    def transfers(self) -> tuple[Transfer, ...]:
+        return tuple(event for event in self.events if isinstance(event, Transfer))

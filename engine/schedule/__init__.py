@@ -1,0 +1,30 @@
+"""Schedulers: pure functions from tasks and costs to who runs what, and when."""
+
+from engine.schedule.problem import (
+    Candidate,
+    Problem,
+    Processor,
+    Schedule,
+    Slot,
+    Step,
+    Task,
+    Transfer,
+    Transfers,
+    Value,
+)
+from engine.schedule.registry import SCHEDULERS, schedule
+
+__all__ = [
+    "SCHEDULERS",
+    "Candidate",
+    "Problem",
+    "Processor",
+    "Schedule",
+    "Slot",
+    "Step",
+    "Task",
+    "Transfer",
+    "Transfers",
+    "Value",
+    "schedule",
+]

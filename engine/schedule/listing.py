@@ -1,0 +1,66 @@
+"""List scheduling: take the tasks by rank, try each on every processor, and keep one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from engine.schedule.board import Board
+from engine.schedule.instance import Assignment, Instance, Solution
+from engine.schedule.problem import Candidate, Step
+from engine.schedule.ranks import by_falling_rank, upward_ranks
+from engine.schedule.simulate import with_transfers
+
+
+def finish_time(task: int, processor: int, finish: float) -> float:
+    return finish
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What sets one list scheduler apart from another."""
+
+    name: str
+    ranks: Sequence[float]
+    order: Sequence[int]
+    score: Callable[[int, int, float], float] = finish_time  # the lowest wins; the earlier processor on a tie
+    fixed: Mapping[int, int] = field(default_factory=dict)  # the tasks whose processor is decided beforehand
+    notes: Mapping[int, str] = field(default_factory=dict)
+
+
+def list_schedule(instance: Instance, rule: Rule) -> Solution:
+    board = Board(instance)
+    for task in rule.order:
+        processors = (rule.fixed[task],) if task in rule.fixed else instance.costs[task]
+        trials = {processor: board.trial(task, processor) for processor in processors}
+        _, choice = min([(rule.score(task, option, trial.finish), option) for option, trial in trials.items()])
+        board.place(task, choice, trials[choice])
+    return Solution(rule.name, board.assignment, board.finish(), lambda: list(replay(instance, rule, board.assignment)))
+
+
+def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[Step]:
+    """Go through the decisions again, this time noting every candidate."""
+    board = Board(instance)
+    for task in rule.order:
+        trials = {processor: board.trial(task, processor) for processor in instance.costs[task]}
+        candidates = tuple(
+            Candidate(instance.names[processor], trial.start, trial.finish, rule.score(task, processor, trial.finish))
+            for processor, trial in trials.items()
+        )
+        choice = assignment[task]
+        note = "pinned" if task in instance.problem.pins else rule.notes.get(task, "")
+        yield Step(task, rule.ranks[task], candidates, instance.names[choice], note)
+        board.place(task, choice, trials[choice])
+
+
+def arrange(instance: Instance, name: str, assignment: Assignment, notes: Mapping[int, str]) -> Solution:
+    """Find an order for tasks whose processors are already decided."""
+
+    def rule() -> Rule:
+        ranks = upward_ranks(instance)
+        # Where order makes no difference to time, the one given stays: it is often kind to memory.
+        order = instance.tasks if instance.serial else by_falling_rank(instance, ranks)
+        return Rule(name, ranks, order, fixed=dict(enumerate(assignment)), notes=notes)
+
+    if not instance.serial:
+        return list_schedule(instance, rule())
+    order = with_transfers(instance, assignment, instance.tasks)
+    return Solution(name, assignment, order, lambda: list(replay(instance, rule(), assignment)))

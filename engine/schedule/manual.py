@@ -1,0 +1,65 @@
+"""The user decides: one processor for all, then by type, then by task. The narrowest wish that can be met wins."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from engine.errors import OptionError
+from engine.schedule.instance import HOME, Instance, Solution
+from engine.schedule.listing import arrange
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Unlike a pin, a wish gives way where its processor cannot run the task."""
+
+    everything: int = HOME
+    by_type: Mapping[str, int] = field(default_factory=dict)
+    by_task: Mapping[int, int] = field(default_factory=dict)
+
+
+def manual(instance: Instance, text: str = "") -> Solution:
+    return _grant(instance, "manual", _parse_wishes(instance, text))
+
+
+def single(instance: Instance, processor: int) -> Solution:
+    """All that it can on one processor, and the rest on the first one that can run it."""
+    return _grant(instance, instance.names[processor], Wishes(processor))
+
+
+def _grant(instance: Instance, name: str, wishes: Wishes) -> Solution:
+    assignment, notes = [], {}
+    for position, (task, costs) in enumerate(zip(instance.problem.tasks, instance.costs, strict=True)):
+        by_type = wishes.by_type.get(task.type, wishes.everything)
+        wanted = wishes.by_task.get(position, by_type)
+        if wanted in costs:
+            assignment.append(wanted)
+            notes[position] = "asked for"
+        else:
+            assignment.append(next(option for option in (by_type, wishes.everything, *costs) if option in costs))
+            notes[position] = f"fell back, because {instance.names[wanted]} cannot run it"
+    return arrange(instance, name, assignment, notes)
+
+
+def _parse_wishes(instance: Instance, text: str) -> Wishes:
+    """Read `npu;Conv=gpu;3=cpu`. onert's OP_BACKEND_MAP is the same, with tasks only."""
+    positions = {task.id.removeprefix("@"): position for position, task in enumerate(instance.problem.tasks)}
+    types = {task.type for task in instance.problem.tasks}
+    everything, by_type, by_task = HOME, {}, {}
+    for wish in filter(str.strip, re.split("[;,]", text)):
+        target, equals, name = (part.strip() for part in wish.rpartition("="))
+        if name not in instance.names:
+            raise OptionError(f"The wish {wish!r} names no backend in use. Choose from {', '.join(instance.names)}.")
+        processor = instance.names.index(name)
+        if not equals:
+            everything = processor
+        elif target.removeprefix("@") in positions:
+            by_task[positions[target.removeprefix("@")]] = processor
+        elif target in types:
+            by_type[target] = processor
+        else:
+            raise OptionError(
+                f"The wish {wish!r} names no task or type that is placed here. "
+                "Fused operations go by the index and type of the one that leads them."
+            )
+    return Wishes(everything, by_type, by_task)

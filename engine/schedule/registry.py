@@ -1,0 +1,63 @@
+"""The schedulers by name, and the one way from a Problem to a Schedule."""
+
+from collections.abc import Callable
+
+from engine.errors import OptionError
+from engine.schedule.best import best
+from engine.schedule.bounds import lower_bound
+from engine.schedule.cpop import cpop
+from engine.schedule.delegate import delegate
+from engine.schedule.fastest import fastest
+from engine.schedule.heft import heft
+from engine.schedule.instance import Instance, Solution, is_less
+from engine.schedule.manual import manual, single
+from engine.schedule.peft import peft
+from engine.schedule.problem import Problem, Schedule
+from engine.schedule.simulate import events, simulate
+
+DEFAULT_TIME_LIMIT = 10.0
+
+_SCHEDULERS: dict[str, tuple[Callable[[Instance], Solution], str]] = {
+    "best": (best, "The best of the quick schedulers and of every single-backend plan."),
+    "heft": (heft, "By upward rank, each task where it finishes first."),
+    "cpop": (cpop, "The critical path on one backend, the rest where it finishes first."),
+    "peft": (peft, "HEFT with an optimistic look at all that follows."),
+    "fastest": (fastest, "Each task on its fastest backend, blind to transfers."),
+    "delegate": (delegate, "The accelerator takes all that it can, as in TFLite."),
+    "manual": (manual, "As you wish, falling back where need be: manual:npu;Conv=gpu;3=numpy."),
+}
+
+SCHEDULERS = {name: description for name, (_, description) in _SCHEDULERS.items()}
+
+
+def schedule(problem: Problem, scheduler: str = "best", time_limit: float = DEFAULT_TIME_LIMIT) -> Schedule:
+    """Schedule with one of `SCHEDULERS`, or with all on a named processor. Only `optimal` heeds the seconds given."""
+    instance = Instance(problem)
+    solution = _solve(instance, scheduler, time_limit)
+    timing = simulate(instance, solution.assignment, solution.order)
+    bound = solution.lower_bound
+    if is_less(bound, timing.makespan):
+        bound = max(bound, lower_bound(instance))
+    proven = not is_less(bound, timing.makespan)
+    return Schedule(
+        scheduler,
+        tuple(events(instance, solution, timing)),
+        timing.makespan,
+        timing.makespan if proven else bound,
+        proven,
+        tuple(solution.steps()),
+        solution.found_by,
+    )
+
+
+def _solve(instance: Instance, scheduler: str, time_limit: float) -> Solution:
+    if scheduler in instance.names:
+        return single(instance, instance.names.index(scheduler))
+    if scheduler in _SCHEDULERS:
+        return _SCHEDULERS[scheduler][0](instance)
+    if isinstance(scheduler, str) and scheduler.startswith("manual:"):
+        return manual(instance, scheduler.removeprefix("manual:"))
+    raise OptionError(
+        f"There is no scheduler {scheduler!r}. Choose from {', '.join(SCHEDULERS)}, "
+        f"or name one of the backends in use: {', '.join(instance.names)}."
+    )

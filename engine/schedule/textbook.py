@@ -1,0 +1,49 @@
+"""The textbooks' form of the problem: named tasks in any order, and edges that delay."""
+
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from itertools import permutations
+
+from engine.errors import OptionError
+from engine.schedule.problem import Problem, Processor, Task, Value
+
+Edge = tuple[str, str, float]  # from, to, and the delay if they run on different processors
+
+
+def textbook_problem(
+    processors: Sequence[str], costs: Mapping[str, Mapping[str, float]], edges: Sequence[Edge]
+) -> Problem:
+    """Each processor works on its own, with a memory of its own."""
+    position = {task: index for index, task in enumerate(_sorted_tasks(list(costs), edges))}
+    pairs = list(permutations(processors, 2))
+    return Problem(
+        tuple(Processor(name, resource=name, memory=name) for name in processors),
+        tuple(Task(task, costs[task]) for task in position),
+        tuple(
+            Value(f"{source} → {target}", position[source], (position[target],), dict.fromkeys(pairs, cost))
+            for source, target, cost in edges
+        ),
+    )
+
+
+def _sorted_tasks(tasks: list[str], edges: Sequence[Edge]) -> list[str]:
+    """The order given, changed only where an edge demands it."""
+    given = {task: index for index, task in enumerate(tasks)}
+    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(given.values(), ()))
+    for source, target, _ in edges:
+        sorter.add(given[target], given[source])
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = " → ".join(tasks[index] for index in error.args[1])
+        raise OptionError(f"The edges form a cycle: {cycle}. Remove one of them.") from None
+    order: list[str] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heappush(ready, index)
+        index = heappop(ready)
+        order.append(tasks[index])
+        sorter.done(index)
+    return order
