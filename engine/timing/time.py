@@ -1,10 +1,12 @@
-"""A duration that says where it came from."""
+"""A duration that says where it came from, and the two answers that are not durations."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Source(StrEnum):
+    """From the surest to the least sure."""
+
     MEASURED = "measured"
     INTERPOLATED = "interpolated"
     IMPORTED = "imported"
@@ -16,3 +18,16 @@ class Source(StrEnum):
 class Time:
     us: float
     source: Source
+
+    def __add__(self, other: "Time") -> "Time":
+        """A sum is only as sure as its least sure part."""
+        return Time(self.us + other.us, max(self.source, other.source, key=list(Source).index))
+
+
+class NoTime(StrEnum):
+    NOT_IMPLEMENTED = "not implemented"  # the backend has no kernel for it, at any size
+    NEVER_MEASURED = "never measured"  # nothing is known either way
+
+
+NOT_IMPLEMENTED = NoTime.NOT_IMPLEMENTED
+NEVER_MEASURED = NoTime.NEVER_MEASURED

@@ -1,0 +1,83 @@
+"""A backend that is only a description."""
+
+import dataclasses
+import hashlib
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from engine.backends.base import Rates, Refusal
+from engine.backends.described import toml
+from engine.backends.described.description import Description
+from engine.backends.described.emulated import EmulatedBackend
+from engine.errors import FileFormatError
+from engine.ir import Node
+from engine.text import decode_text, read_file
+
+EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
+
+
+class DescribedBackend(EmulatedBackend):
+    """An immutable value: each change gives a new one, and two with the same description are equal."""
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self.name = self.memory = self.resource = description.name
+        self.layout = description.layout
+        self.capacity = description.memory_bytes
+        self.rates = Rates(**{field.name: getattr(description, field.name) for field in dataclasses.fields(Rates)})
+
+    @cached_property
+    def identity(self) -> str:
+        return f"described {self.name}, {hashlib.sha256(self.to_toml().encode()).hexdigest()[:12]}"
+
+    def refusal(self, node: Node) -> Refusal | None:
+        return self.description.refusal(node) or self.emulation_refusal(node)
+
+    def rates_for(self, node: Node) -> Rates:
+        support = self.description.operations.get(node.type)
+        return dataclasses.replace(self.rates, gflops=support.gflops) if support and support.gflops else self.rates
+
+    def missing_for(self, node: Node) -> str:
+        """What it would have to learn in order to run the operation, such as `reflect Pad`."""
+        return self.description.missing_for(node)
+
+    def supporting(self, *nodes: Node) -> "DescribedBackend":
+        """With the least change that lets it run these operations, if their shapes are static."""
+        description = self.description
+        for node in nodes:
+            description = description.supporting(node)
+        return DescribedBackend(description)
+
+    def without(self, *types: str) -> "DescribedBackend":
+        kept = {type: support for type, support in self.description.operations.items() if type not in types}
+        return DescribedBackend(dataclasses.replace(self.description, operations=kept))
+
+    def replace(self, **changes: Any) -> "DescribedBackend":
+        """With other values for keys of its file, checked as there: `npu.replace(link_gbps=8)`. None drops a key."""
+        return DescribedBackend(toml.from_dict({**self.to_dict(), **changes}))
+
+    def to_dict(self) -> dict[str, Any]:
+        return toml.to_dict(self.description)
+
+    def to_toml(self) -> str:
+        return toml.to_toml(self.description)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DescribedBackend) and self.description == other.description
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.rates))
+
+
+def read_description(path: str | PathLike[str]) -> DescribedBackend:
+    return parse_description(read_file(path), Path(path).name)
+
+
+def parse_description(text: str | bytes, name: str = "The description") -> DescribedBackend:
+    """`name` is what messages call the text."""
+    try:
+        return DescribedBackend(toml.from_toml(decode_text(text) if isinstance(text, bytes) else text))
+    except FileFormatError as error:
+        raise FileFormatError(f"{name} cannot be used. {error}") from None

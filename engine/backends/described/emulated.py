@@ -1,0 +1,41 @@
+"""Hardware that is not here: host kernels give its outputs, in an arena laid out as its own would be."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from engine.backends.base import DEFAULT, Backend, Call, Kernel, Refusal
+from engine.backends.host import HostBlock
+from engine.ir import Node, Role
+from engine.progress import Progress
+
+
+class EmulatedBackend(Backend):
+    emulated = True
+
+    def emulation_refusal(self, node: Node) -> Refusal | None:
+        if self.memory != DEFAULT and node.dynamic:
+            return Refusal(f"{self.name} needs shapes that are known before the run")
+        return None
+
+    def allocate(self, nbytes: int) -> HostBlock:
+        return HostBlock(nbytes, self.layout)
+
+    def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
+        return [Kernel(partial(_run_on_host, call)) for call in calls]
+
+
+def _run_on_host(call: Call) -> None:
+    from engine.backends.numpy import evaluate_unit
+
+    arrays = {}
+    for operand in call.unit.inputs:
+        if operand is not None and not operand.constant:
+            value = call.tensors[operand.index].read()
+            # A state is updated in place, so the kernel must get the very array.
+            keep = operand.role is Role.STATE or operand.dynamic
+            arrays[operand.index] = value if keep else np.asarray(value, order="C")
+    for operand, result in zip(call.unit.outputs, evaluate_unit(call.unit, arrays), strict=False):
+        if operand is not None:
+            call.tensors[operand.index].write(result)

@@ -1,0 +1,67 @@
+"""Backends that are known only from a table of their times."""
+
+from engine.backends.base import DEFAULT, HOST_CORES, Rates, Refusal
+from engine.backends.described.emulated import EmulatedBackend
+from engine.ir import Node
+from engine.timing.names import FOLDED_ACTIVATIONS, ONERT_BACKENDS, onert_name
+from engine.timing.series import Series
+from engine.timing.signature import operation_name
+from engine.timing.table import ExecTime
+from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime
+
+# Those that compute on the CPU, in plain host memory. Any other is taken to have memory and cores of its own.
+HOST_BACKENDS = ("cpu", "builtin", "controlflow", "ruy", "xnnpack", "ggml", "onnxruntime", "litert", "tflite-micro")
+OWN_BACKENDS = (DEFAULT, "opencl", "reference", "fake")
+
+
+class ImportedBackend(EmulatedBackend):
+    """It runs what its table has a time for. As in onert, what was never measured counts as not supported."""
+
+    # The link is onert's guess for a Permute that it never timed: 400 bytes, read and written, a microsecond.
+    rates = Rates(gflops=10, memory_gbps=10, launch_us=1, link_gbps=0.2, link_us=0)
+
+    def __init__(self, name: str, times: ExecTime) -> None:
+        self.name = name
+        self.times = times
+        self.memory = DEFAULT if name in HOST_BACKENDS else name
+        self.resource = HOST_CORES if name in (*HOST_BACKENDS, "acl_neon") else name
+
+    @property
+    def identity(self) -> str:
+        return f"imported {self.name}"
+
+    def refusal(self, node: Node) -> Refusal | None:
+        series = member_series(self.times, self.name, node)
+        if series is NEVER_MEASURED and node.type in FOLDED_ACTIVATIONS:
+            return self.emulation_refusal(node)
+        if isinstance(series, NoTime):
+            return table_refusal(self.name, node, series)
+        return self.emulation_refusal(node)
+
+
+def imported_backends(times: ExecTime) -> dict[str, ImportedBackend]:
+    """A backend to plan for, with no device at hand, for each one in the table that is not Glassrun's own."""
+    snapshot = times.merged()
+    operating = dict.fromkeys(record.backend for record in snapshot if record.destination is None)
+    names = [name for name in operating if name not in (*OWN_BACKENDS, "builtin", "controlflow")]
+    return {name: ImportedBackend(name, snapshot) for name in sorted(names, key=lambda name: name != "cpu")}
+
+
+def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
+    """The series of one operation, under our name for it or under onert's."""
+    quantized = node.quantized
+    series = times.series(backend, operation_name(node), quantized=quantized)
+    if series is NEVER_MEASURED:
+        series = times.series(backend, onert_name(node), quantized=quantized)
+    if series is NEVER_MEASURED and quantized and backend in ONERT_BACKENDS and not _has_uint8_input(node):
+        series = times.series(backend, onert_name(node))  # onert files int8 operations with the float ones
+    return series
+
+
+def table_refusal(backend: str, node: Node, answer: NoTime) -> Refusal:
+    kind = "quantised " * node.quantized + operation_name(node)
+    return Refusal(f"{kind}: {answer}, says the ExecTime table of {backend}", whole_type=answer is NOT_IMPLEMENTED)
+
+
+def _has_uint8_input(node: Node) -> bool:
+    return any(operand.dtype == "uint8" for operand in node.inputs if operand)

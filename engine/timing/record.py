@@ -1,0 +1,62 @@
+"""One line of an ExecTime table."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from engine.errors import OptionError
+from engine.timing.time import Source
+
+PERMUTE_TO = "Permute to "
+MAX_SIZE = 1 << 62
+MAX_US = 1e15
+
+
+class SeriesKey(NamedTuple):
+    backend: str
+    operation: str
+    quantized: bool
+
+
+@dataclass(frozen=True)
+class Record:
+    """A Permute is filed under its source backend, as the operation `Permute to <destination>`."""
+
+    backend: str
+    operation: str
+    size: int  # the bytes of all inputs, weights included, and all outputs
+    us: float | None  # None for "not implemented"
+    quantized: bool = False
+    source: Source = Source.IMPORTED
+    signature: str = ""  # the exact unit that was timed; empty if only its size is known
+    spread_us: float = 0.0  # the interquartile range of the samples
+    samples: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("backend", "operation"):
+            if not isinstance(getattr(self, name), str) or not getattr(self, name):
+                raise OptionError(f"{name} must be a name, not {getattr(self, name)!r}")
+        _check_range("size", self.size, MAX_SIZE, whole=True)
+        _check_range("samples", self.samples, MAX_SIZE, whole=True)
+        _check_range("spread_us", self.spread_us, MAX_US)
+        if self.us is not None:
+            _check_range("us", self.us, MAX_US)
+        if not isinstance(self.quantized, bool):
+            raise OptionError(f"quantized must be true or false, not {self.quantized!r}")
+        if not isinstance(self.signature, str):
+            raise OptionError(f"signature must be text, not {self.signature!r}")
+
+    @property
+    def key(self) -> SeriesKey:
+        return SeriesKey(self.backend, self.operation, self.quantized)
+
+    @property
+    def destination(self) -> str | None:
+        """Where a Permute goes; None for any other operation."""
+        return self.operation.removeprefix(PERMUTE_TO) if self.operation.startswith(PERMUTE_TO) else None
+
+
+def _check_range(name: str, value: Any, limit: float, whole: bool = False) -> None:
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if not is_number or not 0 <= value <= limit or math.isnan(value):
+        raise OptionError(f"{name} must be a {'whole ' * whole}number from 0 to {limit:.0e}, not {value!r}")

@@ -1,0 +1,127 @@
+"""Measurements on disk: one file for each backend identity, so that old results never speak for a new kernel."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock
+
+from engine.backends.base import DEFAULT, Backend
+from engine.errors import FileFormatError
+from engine.home import home
+from engine.timing.record import Record
+from engine.timing.table import ExecTime, NewerFormatError
+
+SET_ASIDE = ".damaged-"
+
+
+def stored_times(backends: Iterable[Backend]) -> ExecTime:
+    """All that was measured on these backends. Its `notes` tell of any file that could not be used."""
+    paths = [store_path(backend) for backend in backends if not backend.emulated]
+    times = _read_all(tuple((path, _stamp(path)) for path in paths)).merged()
+    times.notes += tuple(note for path in paths for note in _set_aside_notes(path))
+    return times
+
+
+def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]:
+    """Add the backends' records to what is stored. Returns a note for each backend whose records could not be."""
+    notes = []
+    for backend in backends:
+        records = [record for record in times if _owner(record) == backend.name]
+        if not records or backend.emulated:
+            continue
+        try:
+            _add(store_path(backend), backend.identity, ExecTime(records))
+        except (OSError, NewerFormatError) as error:
+            notes.append(f"The times of {backend.name} were measured but not stored in {store_path(backend)}: {error}")
+    return tuple(notes)
+
+
+def store_path(backend: Backend) -> Path:
+    digest = hashlib.sha256(f"{backend.name}\n{backend.identity}".encode()).hexdigest()[:16]
+    return home() / "exec-time" / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write beside the file and then rename, so that a kill leaves either the old content or the new."""
+    partial = path.with_name(path.name + ".partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _owner(record: Record) -> str:
+    """A Permute's time holds for the device at its far end."""
+    return (record.destination or DEFAULT) if record.backend == DEFAULT else record.backend
+
+
+def _add(path: Path, identity: str, new: ExecTime) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _lock(path):
+        content = {"identity": identity, **_read_or_set_aside(path).merged(new).to_dict()}
+        replace_file(path, json.dumps(content).encode())
+
+
+@lru_cache(maxsize=8)
+def _read_all(stamped: tuple[tuple[Path, object], ...]) -> ExecTime:
+    """The stamps are only there to tell the cache when a file has changed."""
+    return ExecTime().merged(*(_read(path) for path, _ in stamped))
+
+
+def _read(path: Path) -> ExecTime:
+    try:
+        try:
+            return _parse(path)
+        except (ValueError, RecursionError, FileFormatError):
+            # Again under the lock: a writer may have put a good file in its place by now.
+            with _lock(path):
+                return _read_or_set_aside(path)
+    except (OSError, NewerFormatError) as error:
+        unusable = ExecTime()
+        unusable.notes = (f"The measurements in {path} were left alone and not used: {error}",)
+        return unusable
+
+
+def _read_or_set_aside(path: Path) -> ExecTime:
+    try:
+        return _parse(path)
+    except NewerFormatError:
+        raise
+    except (ValueError, RecursionError, FileFormatError):
+        names = (path.with_name(f"{path.name}{SET_ASIDE}{number}") for number in count(1))
+        path.rename(next(name for name in names if not name.exists()))
+        return ExecTime()
+
+
+def _parse(path: Path) -> ExecTime:
+    try:
+        return ExecTime.from_dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        return ExecTime()
+
+
+def _set_aside_notes(path: Path) -> list[str]:
+    return [
+        f"Some stored measurements were damaged, and were set aside as {damaged}. "
+        "Profile again to replace them, and delete that file to dismiss this note."
+        for damaged in sorted(path.parent.glob(f"{path.name}{SET_ASIDE}*"))
+    ]
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_name(path.name + ".lock"))

@@ -1,0 +1,187 @@
+"""ExecTime: what each operation costs on each backend."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from itertools import count
+from os import PathLike
+from typing import Any
+
+from engine.errors import FileFormatError, OptionError
+from engine.timing.record import PERMUTE_TO, Record, SeriesKey
+from engine.timing.series import Series
+from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime, Source, Time
+
+FORMAT = "glassrun-exec-time"
+VERSION = 1
+
+_revisions = count(1)
+
+
+class NewerFormatError(FileFormatError):
+    """A table was written by a later Glassrun."""
+
+
+class ExecTime:
+    """backend -> operation -> quantised -> size -> microseconds, with exact records beside the sizes.
+
+    "Not implemented" is a value of its own: it clears its series, answers for every size, and is never undone.
+    """
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._records: dict[SeriesKey, dict[str | int, Record]] = {}  # by signature, or else by size
+        self._not_implemented: dict[SeriesKey, Record] = {}
+        self._series: dict[SeriesKey, Series] = {}  # worked out when first asked for
+        self._backends: set[str] = set()
+        # Changes with every change. Two tables with one revision hold the same records.
+        self.revision = 0
+        # What a user should know about how it was read: a damaged store, rows that matched no operation.
+        self.notes: tuple[str, ...] = ()
+        for record in records:
+            self.add(record)
+
+    def record(self, backend: str, operation: str, size: int, us: float, *, quantized: bool = False) -> None:
+        """Enter a time from elsewhere. A repeat at a known size keeps the mean of the old and the new."""
+        new = Record(backend, operation, size, us, quantized)
+        old = self._records.get(new.key, {}).get(size)
+        if old is not None and old.us is not None:
+            new = dataclasses.replace(new, us=(old.us + us) / 2, samples=old.samples + 1)
+        self.add(new)
+
+    def record_permute(self, source: str, destination: str, nbytes: int, us: float, *, quantized: bool = False) -> None:
+        """Enter the time that a tensor of `nbytes` takes from one backend to another."""
+        self.record(source, PERMUTE_TO + destination, 2 * nbytes, us, quantized=quantized)
+
+    def record_not_implemented(self, backend: str, operation: str, *, quantized: bool = False) -> None:
+        self.add(Record(backend, operation, 0, None, quantized))
+
+    def add(self, record: Record) -> None:
+        """Enter a record as it is, in place of any of the same signature, or of the same size if it has none."""
+        key = record.key
+        if key in self._not_implemented:
+            return
+        if record.us is None:
+            self._not_implemented[key] = record
+            self._records.pop(key, None)
+        else:
+            self._records.setdefault(key, {})[record.signature or record.size] = record
+        self._series.pop(key, None)
+        self._backends.add(record.backend)
+        self.revision = next(_revisions)
+
+    def lookup(self, backend: str, operation: str, size: int, *, quantized: bool = False) -> Time | NoTime:
+        series = self.series(backend, operation, quantized=quantized)
+        return series if isinstance(series, NoTime) else series.at(size)
+
+    def lookup_permute(self, source: str, destination: str, nbytes: int, *, quantized: bool = False) -> Time | NoTime:
+        return self.lookup(source, PERMUTE_TO + destination, 2 * nbytes, quantized=quantized)
+
+    def series(self, backend: str, operation: str, *, quantized: bool = False) -> Series | NoTime:
+        key = SeriesKey(backend, operation, quantized)
+        if key not in self._records:
+            return NOT_IMPLEMENTED if key in self._not_implemented else NEVER_MEASURED
+        if key not in self._series:
+            self._series[key] = Series.of(self._records[key].values())
+        return self._series[key]
+
+    def exact(self, backend: str, operation: str, signature: str, *, quantized: bool = False) -> Record | None:
+        return self._records.get(SeriesKey(backend, operation, quantized), {}).get(signature)
+
+    @property
+    def keys(self) -> list[SeriesKey]:
+        """Every (backend, operation, quantised) that has an answer."""
+        return sorted([*self._records, *self._not_implemented])
+
+    @property
+    def backends(self) -> list[str]:
+        return sorted(self._backends)
+
+    def knows(self, backend: str) -> bool:
+        return backend in self._backends
+
+    def merged(self, *others: "ExecTime") -> "ExecTime":
+        """A new table with the records of all. Later ones win, except against "not implemented"."""
+        result = ExecTime()
+        result._records = {key: dict(records) for key, records in self._records.items()}
+        result._not_implemented = dict(self._not_implemented)
+        result._series = dict(self._series)
+        result._backends = set(self._backends)
+        result.revision = self.revision
+        result.notes = tuple(dict.fromkeys(note for table in (self, *others) for note in table.notes))
+        for other in others:
+            for record in other:
+                result.add(record)
+        return result
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A dict for each record, for tables. `us` is a number or the words "not implemented"."""
+        return [
+            {
+                **vars(record),
+                "us": str(NOT_IMPLEMENTED) if record.us is None else record.us,
+                "source": str(record.source),
+            }
+            for record in self
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "version": VERSION, "records": self.rows()}
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "ExecTime":
+        if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
+            raise FileFormatError(f'An ExecTime table has "format": "{FORMAT}" and a whole "version"; this has not.')
+        if data["version"] > VERSION:
+            raise NewerFormatError(
+                f"The table has version {data['version']}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun."
+            )
+        if not isinstance(data.get("records"), list):
+            raise FileFormatError('The table lacks its list of "records".')
+        return cls(_record_from_row(row, position) for position, row in enumerate(data["records"]))
+
+    def save(self, path: str | PathLike[str], format: str | None = None) -> None:
+        """Write it as "json" (our own), "csv" or "onert". By default the file's name decides."""
+        from engine.timing.formats import save_times
+
+        save_times(self, path, format)
+
+    @classmethod
+    def load(cls, source: str | PathLike[str] | bytes, **options: Any) -> "ExecTime":
+        """Read a table or a profile of any known kind. `engine.timing.read_times` lists the options."""
+        from engine.timing.formats import read_times
+
+        return read_times(source, **options)
+
+    def __iter__(self) -> Iterator[Record]:
+        for key in self.keys:
+            if key in self._not_implemented:
+                yield self._not_implemented[key]
+            else:
+                yield from sorted(self._records[key].values(), key=lambda record: (record.size, record.signature))
+
+    def __len__(self) -> int:
+        return len(self._not_implemented) + sum(map(len, self._records.values()))
+
+    def __bool__(self) -> bool:
+        """An empty table is still a table: `times or stored_times(...)` must not replace it."""
+        return True
+
+    def __repr__(self) -> str:
+        return f"<ExecTime: {len(self)} records on {', '.join(self.backends) or 'no backend'}>"
+
+
+def _record_from_row(row: Any, position: int) -> Record:
+    place = f"records[{position}]"
+    fields = [field.name for field in dataclasses.fields(Record)]
+    if not isinstance(row, dict):
+        raise FileFormatError(f"{place} must be an object with the keys {', '.join(fields)}.")
+    if unknown := [key for key in row if key not in fields]:
+        raise FileFormatError(f"{place} has the unknown key {unknown[0]!r}. The keys are {', '.join(fields)}.")
+    if missing := [key for key in ("backend", "operation", "size", "us") if row.get(key) is None]:
+        raise FileFormatError(f"{place} lacks the key {missing[0]!r}.")
+    source = row.get("source", Source.IMPORTED)
+    if source not in (Source.MEASURED, Source.IMPORTED):
+        raise FileFormatError(f'{place}: source must be "measured" or "imported", not {source!r}.')
+    try:
+        return Record(**{**row, "source": Source(source), "us": None if row["us"] == NOT_IMPLEMENTED else row["us"]})
+    except OptionError as error:
+        raise FileFormatError(f"{place}: {error}.") from None
