@@ -1,13 +1,40 @@
 """How a numpy function becomes the kernel of an operator."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar, get_args
 
 from engine.ir import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[Node], str | None]  # gives the reason why a kernel cannot take an operation, or None
+Scratch = Callable[[Node], int]  # gives the most bytes that a kernel takes beside `out`, a returned array included
+
+ANY_OPERATION = "*"  # in QUANTIZED, the kernel for the types that have none of their own
+SUPPLIED = frozenset({"node", "out"})
+
+
+def copies(count: float) -> Scratch:
+    """For a kernel that holds at most `count` arrays as long as its longest operand, in float32 or wider."""
+
+    def scratch(node: Node) -> int:
+        return int(count * max((operand.size * max(operand.dtype.itemsize, 4) for operand in node.operands), default=0))
+
+    return scratch
+
+
+def one_of(**choices: tuple[Any, ...]) -> Check:
+    """A check that each of these attributes, if it is given, has one of the listed values."""
+
+    def check(node: Node) -> str | None:
+        for name, known in choices.items():
+            if name in node.attributes and node.attributes[name] not in known:
+                return f"{name}={node.attributes[name]!r} is not one of {', '.join(map(str, known))}"
+        return None
+
+    return check
 
 
 @dataclass(frozen=True)
@@ -26,24 +53,63 @@ class Operator:
     function: Callable[..., Any]
     prepares: bool
     check: Check | None
+    scratch: Scratch
+    in_place: bool
+    any_type: bool
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @cached_property
+    def named(self) -> frozenset[str]:
+        """Its keyword-only parameters, and the keys of the TypedDict that its `**` parameter unpacks."""
+        names = {parameter.name for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY}
+        return frozenset(names.union(*(keys.__annotations__ for keys in self._unpacked or ())))
+
+    @cached_property
+    def required(self) -> frozenset[str]:
+        keywords = (parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY)
+        return frozenset(keyword.name for keyword in keywords if keyword.default is keyword.empty) - SUPPLIED
+
+    @cached_property
+    def _unpacked(self) -> tuple[Any, ...] | None:
+        rest = [parameter for parameter in self._parameters if parameter.kind is parameter.VAR_KEYWORD]
+        return get_args(rest[0].annotation) if rest else None
+
+    def understands(self, attribute: str) -> bool:
+        takes_anything = self._unpacked == ()
+        return takes_anything or (attribute in self.named and attribute not in SUPPLIED)
 
 
 PLAIN: dict[str, Operator] = {}
 QUANTIZED: dict[str, Operator] = {}  # for operations whose operands carry a Quantization
 
+_USUAL_SCRATCH = copies(4)
+
 
 def operator(
-    *types: str, prepares: bool = False, quantized: bool = False, check: Check | None = None
+    *types: str,
+    prepares: bool = False,
+    quantized: bool = False,
+    check: Check | None = None,
+    scratch: Scratch = _USUAL_SCRATCH,
+    in_place: bool = False,
+    any_type: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel. Its keyword-only parameters are the attributes that it understands; any other is refused.
 
     An ordinary kernel is `f(*inputs, **attributes)`, with None for an omitted input. It is given `out` and `node`
-    too if it names them. One that `prepares` is `f(node, **attributes)`, is called once, and returns a `Prepared`.
+    too if it names them. One that `prepares` is `f(node, **attributes)`, is called once, and returns a `Prepared`,
+    which states its own scratch.
+
+    `in_place` promises that `out` may be any input of the same shape and type. A kernel for `any_type` gets its
+    inputs as they are; any other gets 16-bit floats as float32, and is refused types that numpy cannot compute with.
     """
 
     def register(function: Function) -> Function:
         for type in types:
-            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, prepares, check)
+            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, prepares, check, scratch, in_place, any_type)
         return function
 
     return register

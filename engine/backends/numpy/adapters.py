@@ -1,0 +1,84 @@
+"""What the dispatcher wraps around a kernel, so that no kernel has to do it: layouts, activations and 16-bit floats."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from engine.backends.numpy.dtypes import FLOAT32, HALF_FLOATS, widened
+from engine.backends.numpy.packing import packed
+from engine.backends.numpy.registry import Prepared
+from engine.ir import Array, Node, Operand, Role
+
+ACTIVATIONS: dict[str, Callable[[Array, Array | None], Array]] = {
+    "Relu": lambda x, out: x.clip(0, np.inf if x.dtype.kind == "f" else None, out),
+    "Relu6": lambda x, out: x.clip(0, 6, out),
+    "ReluN1To1": lambda x, out: x.clip(-1, 1, out),
+    "Tanh": lambda x, out: np.tanh(x, out),
+}
+
+
+def with_activation(kernel: Prepared, name: str) -> Prepared:
+    run, activate = kernel.run, ACTIVATIONS[name]
+
+    def run_and_activate(*inputs: Any, out: Array | None = None) -> tuple[Any, ...]:
+        first, *others = _as_tuple(run(*inputs, out=out))
+        # Any other result may be a view of an input, which must stay as it is.
+        return activate(np.asarray(first), out), *others
+
+    return Prepared(run_and_activate, kernel.scratch_bytes)
+
+
+def in_float32(kernel: Prepared, node: Node) -> Prepared:
+    """Give the kernel float32 for 16-bit floats, and round its results once."""
+    run = kernel.run
+
+    def run_widened(*inputs: Any, out: Array | None = None) -> Any:
+        half = next((x.dtype for x in inputs if isinstance(x, np.ndarray) and x.dtype in HALF_FLOATS), None)
+        if half is None:
+            return run(*inputs, out=out)
+        results = _as_tuple(run(*map(_widened_input, node.inputs, inputs), out=None))
+        # Where the output's type is known, the dispatcher casts to it.
+        return tuple(
+            result.astype(half) if output and output.dtype.hasobject and result.dtype == FLOAT32 else result
+            for result, output in zip(results, node.outputs, strict=False)
+        )
+
+    copied = sum(operand.size for operand in node.operands if not operand.constant)
+    rounded = sum(output.nbytes for output in node.outputs if output)
+    return Prepared(run_widened, kernel.scratch_bytes + copied * FLOAT32.itemsize + rounded)
+
+
+def _widened_input(operand: Operand | None, value: Any) -> Any:
+    if operand is None or operand.role is Role.STATE or not isinstance(value, np.ndarray):
+        return value
+    return packed(operand, value, widened)
+
+
+def channels_first_node(node: Node) -> Node:
+    """The operation as `through_channels_first` shows it to a kernel."""
+    rank = len(node.input().shape)
+
+    def moved(operand: Operand | None) -> Operand | None:
+        if operand is None or len(operand.shape) != rank or rank < 3:
+            return operand
+        first, *spatial, channels = operand.shape
+        return dataclasses.replace(operand, shape=(first, channels, *spatial))
+
+    return Node(node.operation, (moved(node.input()), *node.inputs[1:]), tuple(map(moved, node.outputs)))
+
+
+def through_channels_first(kernel: Prepared, node: Node) -> Prepared:
+    """Run a kernel for N,C,... on N,...,C, by views of its first input and of its outputs of that rank."""
+    run = kernel.run
+
+    def run_transposed(x: Array, *others: Any, out: Array | None = None) -> tuple[Any, ...]:
+        results = _as_tuple(run(np.moveaxis(x, -1, 1), *others, out=None))
+        return tuple(np.moveaxis(result, 1, -1) if np.ndim(result) == x.ndim else result for result in results)
+
+    return Prepared(run_transposed, kernel.scratch_bytes + node.input().nbytes + node.output().nbytes)
+
+
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)

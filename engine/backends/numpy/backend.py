@@ -1,0 +1,51 @@
+"""The default backend: host memory, the model's own layout, and BLAS."""
+
+import os
+import platform
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.backends.base import DEFAULT, Backend, Call, Kernel, Rates, Refusal
+from engine.backends.host import HostBlock
+from engine.backends.numpy import dispatch, units
+from engine.ir import Node, OperandIndex, Unit
+from engine.progress import Progress
+
+KERNELS_VERSION = 1  # raise it when a kernel is added or changes its speed, so that old measurements lapse
+
+
+def host_processor() -> str:
+    """Such as `AMD EPYC, 2 cores`."""
+    name = platform.machine()
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as lines:
+            name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), name)
+    except OSError:  # not Linux
+        name = platform.processor() or name
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}, {cores} cores"
+
+
+class NumpyBackend(Backend):
+    name = DEFAULT
+    rates = Rates(gflops=100, memory_gbps=15, launch_us=8, link_gbps=10, link_us=2)
+
+    def __init__(self) -> None:
+        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {KERNELS_VERSION}"
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    def refusal(self, node: Node) -> Refusal | None:
+        return dispatch.refusal(node)
+
+    def allocate(self, nbytes: int) -> HostBlock:
+        return HostBlock(nbytes)
+
+    def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
+        return [units.host_kernel(call) for call in calls]
+
+    def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
+        return units.overwritable(unit)

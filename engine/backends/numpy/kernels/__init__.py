@@ -1,0 +1,19 @@
+"""The kernels of ONNX's operators, one family a file. Importing a family registers it."""
+
+from engine.backends.numpy.kernels import (  # noqa: F401
+    activations,
+    arithmetic,
+    casting,
+    control_flow,
+    convolution,
+    generators,
+    indexing,
+    matmul,
+    normalization,
+    pooling,
+    reduction,
+    resize,
+    sequences,
+    shapes,
+    transposed_convolution,
+)

@@ -1,0 +1,167 @@
+"""Activation functions."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.backends.numpy.registry import copies, one_of, operator
+from engine.ir import Array, Node
+
+# A function of many passes takes this many elements through all of them at a time, so that they stay in the cache.
+CHUNK = 1 << 15
+
+# erf(x) = tanh(x * P(x²)) within 2e-7, which is float32's own resolution. P is a minimax fit on |x| <= 4, highest
+# power first. It keeps growing beyond that, where erf rounds to 1.
+ERF_SERIES = (1.53329787e-7, -5.87799974e-6, 8.89745391e-5, -6.23455621e-4, -1.87551764e-4, 0.102767303, 1.1283794)
+GELU_SERIES = tuple(term / math.sqrt(2) ** (2 * power + 1) for power, term in enumerate(ERF_SERIES[::-1]))[::-1]
+GELU_TANH_SERIES = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
+
+KNOWN_APPROXIMATION = one_of(approximate=("none", "tanh"))
+
+_erf_in_float64 = np.vectorize(math.erf, otypes=[np.float64])
+
+
+def _in_chunks(function: Callable[[Array, Array], object], x: Array, out: Array | None) -> Array:
+    if out is None:
+        out = np.empty(x.shape, x.dtype)
+    source, target = x.reshape(-1), out.reshape(-1)
+    for start in range(0, x.size, CHUNK):
+        function(source[start : start + CHUNK], target[start : start + CHUNK])
+    return out
+
+
+def _chunk_scratch(node: Node) -> int:
+    return 3 * CHUNK * 8 if node.input().dtype.itemsize <= 4 else copies(12)(node)
+
+
+def _odd_polynomial(x: Array, series: tuple[float, ...]) -> Array:
+    square = x * x
+    total = square * series[0]
+    for term in series[1:-1]:
+        total += term
+        total *= square
+    total += series[-1]
+    total *= x
+    return total
+
+
+@operator("Erf", scratch=_chunk_scratch, in_place=True)
+def erf(x: Array, *, out: Array | None = None) -> Array:
+    if x.dtype != np.float32:
+        return _erf_in_float64(x).astype(x.dtype)
+    return _in_chunks(lambda part, place: np.tanh(_odd_polynomial(part, ERF_SERIES), out=place), x, out)
+
+
+@operator("Gelu", check=KNOWN_APPROXIMATION, scratch=_chunk_scratch, in_place=True)
+def gelu(x: Array, *, out: Array | None = None, approximate: str = "none") -> Array:
+    if approximate == "none" and x.dtype != np.float32:
+        return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+    series = GELU_TANH_SERIES if approximate == "tanh" else GELU_SERIES
+
+    def of_chunk(part: Array, place: Array) -> None:
+        gate = _odd_polynomial(part, series)
+        np.tanh(gate, out=gate)
+        gate += 1
+        gate *= 0.5
+        np.multiply(gate, part, out=place)
+
+    return _in_chunks(of_chunk, x, out)
+
+
+@operator("Relu", scratch=copies(0), in_place=True)
+def relu(x: Array, *, out: Array | None = None) -> Array:
+    # With a scalar, numpy's clip is vectorised and its maximum is not.
+    return x.clip(0, np.inf if x.dtype.kind == "f" else None, out)
+
+
+@operator("Sigmoid", scratch=copies(0), in_place=True)
+def sigmoid(x: Array, *, out: Array | None = None) -> Array:
+    out = np.asarray(np.negative(x, out=out))
+    np.exp(out, out=out)
+    out += 1
+    return np.divide(1, out, out=out)
+
+
+@operator("HardSigmoid", scratch=copies(0), in_place=True)
+def hard_sigmoid(x: Array, *, out: Array | None = None, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    out = np.asarray(np.multiply(x, alpha, out=out))
+    out += beta
+    return out.clip(0, 1, out)
+
+
+@operator("HardSwish", scratch=copies(1), in_place=True)
+def hard_swish(x: Array, *, out: Array | None = None) -> Array:
+    return np.multiply(x, hard_sigmoid(x, alpha=1 / 6), out=out)
+
+
+@operator("Swish", scratch=copies(1), in_place=True)
+def swish(x: Array, *, out: Array | None = None, alpha: float = 1.0) -> Array:
+    gate = np.asarray(x * alpha)
+    return np.multiply(x, sigmoid(gate, out=gate), out=out)
+
+
+@operator("SwiGLU", scratch=copies(2), in_place=True)
+def swiglu(gate: Array, value: Array, *, out: Array | None = None, alpha: float = 1.0) -> Array:
+    return np.multiply(swish(gate, alpha=alpha), value, out=out)
+
+
+@operator("GeGLU", check=KNOWN_APPROXIMATION, scratch=lambda node: _chunk_scratch(node) + copies(1)(node))
+def geglu(gate: Array, value: Array, *, out: Array | None = None, approximate: str = "none") -> Array:
+    return np.multiply(gelu(gate, approximate=approximate), value, out=out)
+
+
+@operator("PRelu", scratch=copies(2), in_place=True)
+def prelu(x: Array, slope: Array, *, out: Array | None = None) -> Array:
+    # Both halves and a sum are several times quicker than a choice for each element.
+    negative = x.clip(-np.inf if x.dtype.kind == "f" else None, 0) * slope
+    return np.add(relu(x, out=out), negative, out=out)
+
+
+@operator("LeakyRelu", scratch=copies(2), in_place=True)
+def leaky_relu(x: Array, *, out: Array | None = None, alpha: float = 0.01) -> Array:
+    if 0 < alpha <= 1:
+        return np.maximum(x, x * alpha, out=out)
+    return prelu(x, np.asarray(alpha, x.dtype), out=out)
+
+
+@operator("Elu", in_place=True)
+def elu(x: Array, *, out: Array | None = None, alpha: float = 1.0) -> Array:
+    return np.add(relu(x), alpha * np.expm1(x.clip(-np.inf, 0)), out=out)
+
+
+@operator("Selu", in_place=True)
+def selu(
+    x: Array, *, out: Array | None = None, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Array:
+    return np.multiply(elu(x, alpha=alpha), gamma, out=out)
+
+
+@operator("Celu", scratch=copies(5))
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return relu(x) + np.minimum(alpha * np.expm1(x / alpha), 0)
+
+
+@operator("Softplus", in_place=True)
+def softplus(x: Array, *, out: Array | None = None) -> Array:
+    return np.add(relu(x), np.log1p(np.exp(-np.abs(x))), out=out)
+
+
+@operator("Softsign", scratch=copies(2), in_place=True)
+def softsign(x: Array, *, out: Array | None = None) -> Array:
+    return np.divide(x, 1 + np.abs(x), out=out)
+
+
+@operator("Mish", in_place=True)
+def mish(x: Array, *, out: Array | None = None) -> Array:
+    return np.multiply(x, np.tanh(softplus(x)), out=out)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x > alpha, x, 0)
+
+
+@operator("Shrink", scratch=copies(10))
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)

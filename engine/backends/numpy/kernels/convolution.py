@@ -1,0 +1,144 @@
+"""Convolution as matrix products. The windows are copied into columns a tile at a time, which bounds the scratch."""
+
+import math
+from typing import Any, Unpack
+
+import numpy as np
+
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, window_of
+from engine.backends.numpy.packing import packed
+from engine.backends.numpy.registry import operator
+from engine.ir import Array, Node, Shape
+
+TILE_ELEMENTS = 1 << 19  # large enough for BLAS to reach its pace
+DEPTHWISE_TILE_ELEMENTS = 1 << 16  # a single filter is bound by memory, so its columns should stay in the cache
+
+
+def pack_filters(filters: Array, group: int, channels_last: bool) -> Array:
+    """[M, C/group, *kernel] as a matrix for each group: [M/group, K], or [K, M/group] if channels are last."""
+    count, depth = len(filters) // group, math.prod(filters.shape[1:])
+    if not channels_last:
+        return np.ascontiguousarray(filters).reshape(group, count, depth)
+    matrices = np.ascontiguousarray(np.moveaxis(filters, 1, -1)).reshape(group, count, depth)
+    return matrices.transpose(0, 2, 1)
+
+
+def convolve(x: Array, filters: Array, window: Window, out: Array | None = None) -> Array:
+    """Convolve with the result of `pack_filters`, in the type of `x`, padding with zeros."""
+    groups = len(filters)
+    depth, count = filters.shape[1:] if window.channels_last else filters.shape[:0:-1]
+    channels = x.shape[-1 if window.channels_last else 1]
+    if channels * math.prod(window.kernel) != groups * depth:
+        raise ValueError(f"its filters, in {groups} groups, do not fit {channels} channels")
+    if out is None:
+        out = np.empty(window.shape(len(x), groups * count, window.output), x.dtype)
+    if not (out.size and x.size):
+        out.fill(0)
+        return out
+
+    if not window.channels_last:
+        multiply = _channels_first
+    elif groups == channels and groups > 1:
+        multiply = _depthwise_channels_last
+    else:
+        multiply = _channels_last
+    for image in range(len(x)):
+        multiply(window.slide(window.padded(x[image : image + 1]))[0], filters, out[image])
+    return out
+
+
+def _channels_first(windows: Array, filters: Array, out: Array) -> None:
+    """`windows` is [C, *kernel, *output]."""
+    groups, count, depth = filters.shape
+    rows, row = out.shape[1], math.prod(out.shape[2:])
+    windows = windows.reshape(groups, -1, *windows.shape[1:])
+    kernel_axes = (slice(None),) * out.ndim
+    products = out.reshape(groups, count, rows * row)
+
+    budget = DEPTHWISE_TILE_ELEMENTS if count == 1 else TILE_ELEMENTS
+    # The columns of a pointwise convolution are its input as it lies.
+    tile_rows = rows if windows.flags.c_contiguous else _even_tile(rows, budget // (depth * row))
+    tile_groups = _even_tile(groups, budget // (depth * row * tile_rows))
+    for group in range(0, groups, tile_groups):
+        some = slice(group, group + tile_groups)
+        for top in range(0, rows, tile_rows):
+            tile = np.ascontiguousarray(windows[(some, *kernel_axes, slice(top, top + tile_rows))])
+            place = products[some, :, top * row : (top + tile_rows) * row]
+            np.matmul(filters[some], tile.reshape(len(tile), depth, -1), out=place)
+            del tile
+
+
+def _channels_last(windows: Array, filters: Array, out: Array) -> None:
+    """`windows` is [*output, *kernel, C]."""
+    groups, depth, count = filters.shape
+    rows, row = len(out), math.prod(out.shape[1:-1])
+    windows = np.moveaxis(windows.reshape(*windows.shape[:-1], groups, -1), -2, 0)
+    products = out.reshape(rows * row, groups, count).transpose(1, 0, 2)
+
+    tile_rows = rows if windows.flags.c_contiguous else _even_tile(rows, TILE_ELEMENTS // (groups * depth * row))
+    for top in range(0, rows, tile_rows):
+        tile = np.ascontiguousarray(windows[:, top : top + tile_rows])
+        np.matmul(tile.reshape(groups, -1, depth), filters, out=products[:, top * row : (top + tile_rows) * row])
+        del tile
+
+
+def _depthwise_channels_last(windows: Array, filters: Array, out: Array) -> None:
+    """BLAS has nothing to add up across channels, so the taps are summed along them instead."""
+    channels, _, multiplier = filters.shape
+    rank = out.ndim - 1
+    taps = np.ascontiguousarray(filters.transpose(2, 1, 0)).reshape(multiplier, *windows.shape[rank:])
+    places = out.reshape(*out.shape[:-1], channels, multiplier)
+    output, kernel, channel, copy = range(rank), range(rank, 2 * rank), 2 * rank, 2 * rank + 1
+    np.einsum(
+        windows, [*output, *kernel, channel], taps, [copy, *kernel, channel], [*output, channel, copy], out=places
+    )
+
+
+def _even_tile(total: int, most: int) -> int:
+    """The size of the fewest equal tiles that cover `total`, so that the last is not a sliver."""
+    tiles = -(-total // max(most, 1))
+    return -(-total // tiles)
+
+
+def per_channel(values: Array, rank: int, channels_last: Any = False) -> Array:
+    """A vector shaped to broadcast along the channels of a tensor."""
+    return values if channels_last else values.reshape(-1, *(1,) * (rank - 2))
+
+
+def convolution_scratch(shape: Shape, filters: Shape, attributes: Any, itemsize: int = 4) -> int:
+    """What `convolve` takes: one padded image, and a tile that holds at least a row of columns."""
+    geometry = {name: value for name, value in attributes.items() if name in WindowAttributes.__annotations__}
+    window = window_of(shape, filters[2:], **geometry)
+    channels = shape[-1 if window.channels_last else 1]
+    padded = 0 if window.padded_extents == window.input else channels * math.prod(window.padded_extents)
+    if not padded and math.prod(window.kernel + window.strides) == 1 and attributes.get("group", 1) == 1:
+        return 0
+    row = channels * math.prod(window.kernel + window.output[1:])
+    return (
+        padded + min(max(TILE_ELEMENTS, row), row * window.output[0]) + math.prod(filters[2:]) * filters[0]
+    ) * itemsize
+
+
+def _scratch(node: Node) -> int:
+    x, filters = node.input(0), node.input(1)
+    itemsize = max(x.dtype.itemsize, 4)
+    repacked = 0 if filters.constant else filters.size * itemsize
+    return convolution_scratch(x.shape, filters.shape, node.attributes, itemsize) + repacked
+
+
+@operator("Conv", check=KNOWN_PADDING, scratch=_scratch)
+def conv(
+    x: Array,
+    filters: Array,
+    bias: Array | None = None,
+    *,
+    node: Node,
+    out: Array | None = None,
+    group: int = 1,
+    **geometry: Unpack[WindowAttributes],
+) -> Array:
+    window = window_of(x.shape, filters.shape[2:], **geometry)
+    out = convolve(x, packed(node.input(1), filters, pack_filters, group, window.channels_last), window, out)
+    if bias is not None:
+        out += per_channel(bias, out.ndim, window.channels_last)
+    return out

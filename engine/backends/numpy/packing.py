@@ -1,0 +1,28 @@
+"""Weights rearranged for a kernel once, and shared by all plans for as long as their operand lives."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from engine.ir import Array, Operand
+
+Packed = TypeVar("Packed")
+
+_PACKED: WeakKeyDictionary[Operand, dict[Hashable, Any]] = WeakKeyDictionary()
+# What was packed can be packed further, as when float16 filters are widened and then reordered.
+_Key = tuple[int, Callable[..., Any], tuple[Hashable, ...]]
+
+
+def packed(operand: Operand | None, array: Array, pack: Callable[..., Packed], *arguments: Hashable) -> Packed:
+    """`pack(array, *arguments)`, remembered if `array` is the value of a constant. Nobody may write to the result."""
+    if operand is None or not operand.constant:
+        return pack(array, *arguments)
+    forms = _PACKED.setdefault(operand, {})
+    key: _Key = (id(array), pack, arguments)
+    if key in forms:
+        return forms[key]
+    result = pack(array, *arguments)
+    # An id means something only while its array lives, which the operand and `forms` see to.
+    if array is operand.data or any(array is form for form in list(forms.values())):
+        forms[key] = result
+    return result

@@ -1,0 +1,117 @@
+"""A unit's members run in turn, over arrays or over the tensors of a plan."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from engine.backends.base import Call, Kernel, Tensor
+from engine.backends.host import HostTensor, detached
+from engine.backends.numpy import dispatch
+from engine.backends.numpy.body import Prepare
+from engine.errors import RunError, UnimplementedError
+from engine.ir import Array, Node, Operand, OperandIndex, Unit
+
+# numpy's own buffers for casts and strided operands, index lists and the like.
+BOOKKEEPING_BYTES = 256 << 10
+
+
+class Program:
+    """A unit as a function. Overflow and invalid values give infinities and NaNs quietly, as on any device."""
+
+    def __init__(self, unit: Unit, prepare: Prepare = dispatch.prepare) -> None:
+        self._constants = _constants(unit)
+        in_output = members_in_output(unit)
+        self._steps = [(member.operation, prepare(member), member in in_output) for member in unit.members]
+        between = sum(y.nbytes for node in unit.members[:-1] if node not in in_output for y in node.outputs if y)
+        self.scratch_bytes = BOOKKEEPING_BYTES + between + max(kernel.scratch_bytes for _, kernel, _ in self._steps)
+
+    @np.errstate(all="ignore")
+    def run(self, inputs: Mapping[OperandIndex, Any], out: Array | None = None) -> Sequence[Any]:
+        """The last member's results. They may be `out`, or views of inputs."""
+        values = {**self._constants, **inputs}
+        results: Sequence[Any] = ()
+        for operation, kernel, in_output in self._steps:
+            arguments = [None if index is None else values[index] for index in operation.inputs]
+            results = kernel.run(*arguments, out=out if in_output else None)
+            values.update(zip(operation.outputs, results, strict=False))
+        return results
+
+
+def _constants(unit: Unit) -> dict[Any, Any]:
+    return {operand.index: operand.data for operand in unit.inputs if operand and operand.constant}
+
+
+def members_in_output(unit: Unit) -> list[Node]:
+    """The members that write straight to the unit's output, each over the result of the one before. Last first."""
+    chain = [unit.members[-1]]
+    readers = Counter(index for member in unit.members for index in member.operation.reads)
+    for member in reversed(unit.members[:-1]):
+        result, reader = member.outputs[0], chain[-1]
+        read_there_alone = result is not None and result in reader.inputs and readers[result.index] == 1
+        if read_there_alone and _may_overwrite(reader, result):
+            chain.append(member)
+    return chain
+
+
+def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
+    """Inputs that only the first member reads, if it starts the chain of those that write to the output."""
+    first, *others = unit.members
+    if len(unit.outputs) != 1 or members_in_output(unit)[-1] is not first:
+        return ()
+    read_later = {index for member in others for index in member.operation.reads}
+    candidates = {x.index: x for x in first.inputs if x and not x.constant and x.index not in read_later}
+    return tuple(index for index, operand in candidates.items() if _may_overwrite(first, operand))
+
+
+def _may_overwrite(node: Node, operand: Operand | None) -> bool:
+    output = node.outputs[0]
+    if operand is None or output is None or len(node.outputs) != 1:
+        return False
+    return dispatch.works_in_place(node) and (operand.shape, operand.dtype) == (output.shape, output.dtype)
+
+
+def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
+    """A kernel that reads and writes a call's tensors, and computes in the output's own bytes where it can."""
+    unit = call.unit
+    program = Program(unit, prepare)
+    sources = {x.index: call.tensors[x.index] for x in unit.inputs if x and not x.constant}
+    targets = [call.tensors.get(output.index) if output else None for output in unit.outputs]
+    out = _writable(targets[0]) if targets else None
+
+    def launch() -> None:
+        results = program.run({index: tensor.read() for index, tensor in sources.items()}, out)
+        for target, result in zip(targets, results, strict=False):
+            if target is not None and (out is None or result is not out):
+                target.write(result)
+
+    return Kernel(launch, program.scratch_bytes)
+
+
+def _writable(tensor: Tensor | None) -> Array | None:
+    return tensor.array if isinstance(tensor, HostTensor) and tensor.array.flags.c_contiguous else None
+
+
+def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
+    """The outputs of one operation, given its inputs by position."""
+    if len(arrays) != len(node.inputs):
+        raise RunError(f"{node} takes {len(node.inputs)} inputs but is given {len(arrays)}.")
+    given = {operand.index: array for operand, array in zip(node.inputs, arrays, strict=True) if operand}
+    return evaluate_unit(Unit.single(node), given)
+
+
+def evaluate_unit(unit: Unit, arrays: Mapping[OperandIndex, Any]) -> list[Any]:
+    """The outputs of a unit, given all its inputs but the constants. They are dense, and views of constants at most."""
+    for member in unit.members:
+        if refused := dispatch.refusal(member):
+            raise UnimplementedError(f"numpy cannot run {member}: {refused.reason}.")
+    variables = [arrays[x.index] for x in unit.inputs if x and not x.constant]
+    return [_own(result, variables) for result in Program(unit).run(arrays)]
+
+
+def _own(result: Any, inputs: list[Any]) -> Any:
+    if not isinstance(result, np.ndarray):
+        return detached(result)
+    shared = any(isinstance(x, list) or np.may_share_memory(result, x) for x in inputs)
+    return detached(result) if shared else np.asarray(result, order="C")
