@@ -1,0 +1,83 @@
+"""Models that need no file: teaching graphs, an int8 TFLite model, and full-size architectures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from engine.errors import OptionError
+from engine.examples import teaching
+from engine.examples.architectures import architecture, architecture_model
+from engine.examples.teaching import transformer
+from engine.ir import Graph
+from engine.loading import load
+
+__all__ = ["DEFAULT", "EXAMPLES", "Example", "architecture", "architecture_model", "example", "transformer"]
+
+DEFAULT = "branching_cnn"
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    description: str
+    build: Callable[[], Graph]
+    # The model as a file, for the exports that write a copy of one.
+    file: Callable[[], bytes] | None = None
+
+
+def _mobilenet_file() -> bytes:
+    from engine.examples.tflite_mobilenet import model_bytes
+
+    return model_bytes()
+
+
+def _mobilenet() -> Graph:
+    graph = load(_mobilenet_file())
+    return graph.replace(name="mobilenet_int8", notes=(*teaching.NOTES, *graph.notes))
+
+
+def _full_size(name: str, title: str, description: str) -> Example:
+    return Example(f"{title} (random weights)", description, partial(architecture, name))
+
+
+EXAMPLES = {
+    "branching_cnn": Example(
+        "Branching CNN",
+        "Two branches of convolutions and a light tail: work for two backends, with Permutes between them.",
+        teaching.branching_cnn,
+    ),
+    "diamond": Example("Diamond", "Four operations, and one operand with two uses.", teaching.diamond),
+    "residual_block": Example(
+        "Residual block",
+        "Batch-norm folds into the convolutions, and the skip keeps the input alive throughout.",
+        teaching.residual_block,
+    ),
+    "reflect_padding": Example(
+        "Reflect padding",
+        "One attribute that an accelerator lacks cuts a chain of convolutions into pieces.",
+        teaching.reflect_padding,
+    ),
+    "small_unet": Example("Small U-Net", "Long skips, whose lifespans decide the arena.", teaching.small_unet),
+    "transformer": Example("Small transformer", "Two attention layers that share one mask.", transformer),
+    "mobilenet_int8": Example(
+        "int8 MobileNet (TFLite)",
+        "A quantised model with an operation that a small NPU refuses, and a greedy arena that is not the smallest.",
+        _mobilenet,
+        _mobilenet_file,
+    ),
+    "squeezenet": _full_size("squeezenet", "SqueezeNet", "Fire modules: a squeeze, two expansions and a Concat."),
+    "shufflenet": _full_size("shufflenet", "ShuffleNet", "Grouped and depthwise convolutions with channel shuffles."),
+    "resnet50": _full_size("resnet50", "ResNet-50", "53 convolutions in bottleneck blocks with residual sums."),
+    "inception_v1": _full_size("inception_v1", "Inception v1", "Nine modules of four parallel branches."),
+    "inception_v2": _full_size("inception_v2", "Inception v2", "Parallel branches with batch normalisation."),
+    "densenet121": _full_size("densenet121", "DenseNet-121", "Each layer reads all those before it in its block."),
+    "alexnet": _full_size("alexnet", "AlexNet", "Five convolutions and three large dense layers; 244 MB."),
+    "zfnet512": _full_size("zfnet512", "ZFNet-512", "AlexNet's successor, with wider convolutions; 349 MB."),
+    "vgg19": _full_size("vgg19", "VGG-19", "One chain of 3×3 convolutions and dense layers; 575 MB."),
+}
+
+
+def example(name: str) -> Graph:
+    if name not in EXAMPLES:
+        raise OptionError(f"There is no example called {name!r}. Choose from {', '.join(EXAMPLES)}.")
+    return EXAMPLES[name].build()

@@ -1,0 +1,63 @@
+"""ONNX files, as exporters write them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from engine.errors import ModelError
+from engine.formats.onnx.reader import Context, GraphReader, qualified, read_opsets
+from engine.formats.onnx.schema import NEWEST
+from engine.formats.onnx.tensors import Buffer, TensorReader, text
+from engine.ir import Graph
+
+__all__ = ["read"]
+
+
+def read(data: bytes, path: Path | None = None, external: Mapping[str, Buffer] | None = None) -> Graph:
+    """External weights are looked for in `external`, by file name, and then beside `path`."""
+    model = _parse(data)
+    tensors = TensorReader(path, external)
+    # The first version of the format had no opsets.
+    opsets = {"": 1 if 0 < model.ir_version < 3 else NEWEST} | read_opsets(model.opset_import)
+    functions = {(qualified(found.domain, found.name), found.overload): found for found in model.functions}
+    reader = GraphReader()
+    reader.read(model.graph, Context(tensors, opsets, functions))
+    reader.outputs = list(dict.fromkeys(reader.outputs))
+
+    notes = []
+    if opsets[""] > NEWEST:
+        notes.append(
+            f"The model uses opset {opsets['']}. It is read as opset {NEWEST}, the newest that onnx knows here."
+        )
+    if tensors.missing:
+        notes.append(_missing_weights(tensors.missing))
+    return reader.finish(text(model.graph.name) or "graph", notes=tuple(notes))
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        if data.startswith(b"\x08"):  # the field that every exporter writes first
+            raise ModelError("This ONNX file is truncated or damaged. Download or export it again.") from error
+        model = onnx.ModelProto()
+    if not model.HasField("graph"):
+        raise ModelError(
+            "This is not an ONNX, TFLite or Circle model, or it is cut off before its graph. "
+            "Export the model in one of those formats."
+        )
+    if not model.opset_import and model.ir_version >= 3:
+        raise ModelError("This ONNX file names no opset, so it is probably truncated. Download or export it again.")
+    if not model.graph.output:
+        raise ModelError("This ONNX model has no outputs, so it computes nothing. Export it again.")
+    return model
+
+
+def _missing_weights(files: list[str]) -> str:
+    listed = ", ".join(map(repr, files[:3])) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    return (
+        f"Weights are missing: the model keeps them in {listed}. It can be planned, but not run. "
+        "Put them beside the model, or upload them with it."
+    )

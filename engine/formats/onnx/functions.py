@@ -1,0 +1,52 @@
+"""Operators that ONNX's schemas define in terms of others."""
+
+from typing import Any
+
+import onnx
+
+from engine.formats.onnx.reader import Context, GraphReader
+from engine.formats.onnx.schema import NEWEST, find_schema, node_proto, type_proto
+from engine.formats.onnx.tensors import TensorReader
+from engine.ir import Graph, Node, Origin
+
+
+def definition(node: Node) -> Graph | None:
+    """A graph that does what the node does, or None. It takes the node's present inputs and gives its outputs."""
+    schema = find_schema(node.operation)
+    if schema is None or any(operand and operand.dtype.hasobject for operand in node.inputs):
+        return None
+    # With quantisation, a fused activation or a body, an operation means more than the definition says.
+    if node.quantized or not node.attributes.keys() <= schema.attributes.keys():
+        return None
+    proto = node_proto(node.operation, schema)
+    function = _function(schema, proto, node)
+    if function is None:
+        return None
+
+    reader = GraphReader()
+    arguments = [operand and reader.operands.add(operand.name, operand.shape, operand.dtype) for operand in node.inputs]
+    results = [operand and reader.operands.add(operand.name) for operand in node.outputs]
+    reader.inputs = [index for index in arguments if index is not None]
+    reader.outputs = [index for index in results if index is not None]
+    defaults = {name: found.default_value for name, found in schema.attributes.items() if found.default_value.type}
+    given = {attribute.name: attribute for attribute in proto.attribute}
+    context = Context(TensorReader(), {"": NEWEST}).calling(function, defaults | given)
+    reader.scope.prefix = f"{node.operation.name or node.type}/"
+    # The first operation takes the origin's index, -1, and the others count up from 0.
+    reader.call(function, arguments, results, reader.scope, context, Origin(-1, node.type))
+    return reader.finish(node.type)
+
+
+def _function(schema: Any, proto: onnx.NodeProto, node: Node) -> onnx.FunctionProto | None:
+    if schema.has_function:
+        return schema.function_body
+    if not schema.has_context_dependent_function:
+        return None
+    types = [type_proto(operand.shape, operand.dtype) if operand else onnx.TypeProto() for operand in node.inputs]
+    try:
+        body = schema.get_context_dependent_function(
+            proto.SerializeToString(), [type.SerializeToString() for type in types]
+        )
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return None
+    return onnx.FunctionProto.FromString(body) if body else None

@@ -1,0 +1,184 @@
+"""Older forms of ONNX's operators, rewritten as the newest.
+
+Where that takes the inputs' types or ranks, the operation keeps its `opset` until `engine.passes.upgrade` knows them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from engine.formats.onnx.schema import schema_of
+from engine.ir import Array
+
+
+@dataclass
+class Draft:
+    """An operation while it is rewritten. An input is a name, a new constant's value, or "" if it is omitted."""
+
+    type: str
+    inputs: list[str | Array]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    constant: Callable[[str], Array | None]  # the value behind a name, if the file gives one
+    opset: int | None = None
+
+    def set_input(self, position: int, value: str | Array) -> None:
+        self.inputs += [""] * (position + 1 - len(self.inputs))
+        self.inputs[position] = value
+
+    def value(self, position: int) -> Array | None:
+        found = self.inputs[position] if position < len(self.inputs) else ""
+        return self.constant(found) if isinstance(found, str) else found
+
+
+REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+
+# type -> the opset from which these attributes are inputs, and their positions.
+BECAME_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
+    "DFT": (20, {"axis": 2}),
+    "Reshape": (5, {"shape": 1}),
+    "ReduceSum": (13, {"axes": 1}),
+    "Slice": (10, {"starts": 1, "ends": 2, "axes": 3}),
+    "Split": (13, {"split": 1}),
+    "Squeeze": (13, {"axes": 1}),
+    "TopK": (10, {"k": 1}),
+    "Unsqueeze": (13, {"axes": 1}),
+    **{f"Reduce{name}": (18, {"axes": 1}) for name in REDUCTIONS},
+}
+
+# type -> the opset that changed a default, and the defaults before it.
+OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
+    "Concat": (4, {"axis": 1}),
+    "DFT": (20, {"axis": 1}),
+    "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
+}
+
+# type -> the opset that gave it today's meaning, for those that are left to `engine.passes.upgrade` or run as they are.
+REDEFINED = {
+    "Clip": 11,
+    "GroupNormalization": 21,
+    "Hardmax": 13,
+    "LogSoftmax": 13,
+    "Pad": 11,
+    "PRelu": 7,
+    "Scan": 9,
+    "Softmax": 13,
+    "Tile": 6,
+}
+
+MODES = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+
+def modernize(draft: Draft, opset: int) -> None:
+    """Rewrite an operation of the given opset of its domain."""
+    if "." in draft.type:
+        old, new = schema_of(draft.type, opset), schema_of(draft.type)
+        if old and new and (old.since_version != new.since_version):
+            draft.opset = opset
+        return
+
+    for retired in ("consumed_inputs", "is_test", "output_sequence"):
+        draft.attributes.pop(retired, None)
+    changed, defaults = OLD_DEFAULTS.get(draft.type, (0, {}))
+    if opset < changed:
+        draft.attributes = defaults | draft.attributes
+    changed, positions = BECAME_INPUTS.get(draft.type, (0, {}))
+    if opset < changed:
+        _move_to_inputs(draft, positions)
+    if opset < REDEFINED.get(draft.type, 0):
+        draft.opset = opset
+    if opset < 7:
+        _explicit_broadcast(draft, opset)
+    if draft.type in REWRITES:
+        REWRITES[draft.type](draft, opset)
+
+
+def _move_to_inputs(draft: Draft, positions: dict[str, int]) -> None:
+    for name, position in positions.items():
+        if name in draft.attributes:
+            value = np.array(draft.attributes.pop(name), np.int64)
+            draft.set_input(position, value if draft.type == "DFT" else value.reshape(-1))
+
+
+def _explicit_broadcast(draft: Draft, opset: int) -> None:
+    if "broadcast" not in draft.attributes:
+        return
+    # Without an axis the operands were aligned at their ends, as they are today.
+    if draft.attributes["broadcast"] and "axis" in draft.attributes:
+        draft.opset = opset
+    else:
+        del draft.attributes["broadcast"]
+        draft.attributes.pop("axis", None)
+
+
+def _batch_normalization(draft: Draft, opset: int) -> None:
+    if draft.attributes.get("spatial", 1) == 0 and (scale := draft.value(1)) is not None and scale.ndim > 1:
+        draft.opset = opset
+    else:
+        draft.attributes.pop("spatial", None)
+    if opset < 14 and len(draft.outputs) > 1:  # several outputs meant training
+        draft.opset = opset
+
+
+def _cast(draft: Draft, opset: int) -> None:
+    if isinstance(draft.attributes.get("to"), str):
+        draft.attributes["to"] = onnx.TensorProto.DataType.Value(draft.attributes["to"].upper())
+
+
+def _dropout(draft: Draft, opset: int) -> None:
+    draft.attributes.pop("ratio", None)
+
+
+def _grid_sample(draft: Draft, opset: int) -> None:
+    if draft.attributes.get("mode") in MODES:
+        draft.attributes["mode"] = MODES[draft.attributes["mode"]]
+
+
+def _resize(draft: Draft, opset: int) -> None:
+    if draft.type == "Upsample" or opset < 11:
+        _resize_by_scales(draft)
+    # Before opset 13 an empty tensor stood for an omitted input.
+    for position in (1, 2, 3):
+        value = draft.value(position)
+        if value is not None and value.size == 0:
+            draft.set_input(position, "")
+
+
+def _resize_by_scales(draft: Draft) -> None:
+    attributes = draft.attributes
+    if "height_scale" in attributes:
+        attributes["scales"] = (1, 1, attributes["height_scale"], attributes["width_scale"])
+    scales = np.array(attributes["scales"], np.float32) if "scales" in attributes else draft.inputs[1]
+    draft.type, draft.inputs = "Resize", [draft.inputs[0], "", scales]
+    known = draft.value(2)
+    shrinks = known is not None and known.max(initial=1) <= 1
+    mode = attributes.get("mode", "nearest").lower()
+    draft.attributes = {
+        "mode": MODES.get(mode, mode),
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "ceil" if shrinks else "floor",
+    }
+
+
+def _scatter(draft: Draft, opset: int) -> None:
+    draft.type = "ScatterElements"
+
+
+def _split(draft: Draft, opset: int) -> None:
+    if len(draft.inputs) < 2:
+        draft.attributes.setdefault("num_outputs", len(draft.outputs))
+
+
+REWRITES: dict[str, Callable[[Draft, int], None]] = {
+    "BatchNormalization": _batch_normalization,
+    "Cast": _cast,
+    "Dropout": _dropout,
+    "GridSample": _grid_sample,
+    "Resize": _resize,
+    "Scatter": _scatter,
+    "Split": _split,
+    "Upsample": _resize,
+}

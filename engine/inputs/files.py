@@ -1,0 +1,168 @@
+"""Inputs from .npy, .npz and ONNX .pb files and from pictures, told apart by their content."""
+
+import io
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.lib import format as npy
+
+from engine import limits
+from engine.errors import InputError
+from engine.formats.onnx.tensors import TensorReader, text
+from engine.inputs.checking import check_inputs, expected, model_inputs
+from engine.inputs.images import image_layout, is_image, read_image
+from engine.inputs.synthetic import random_inputs
+from engine.ir import Array, Graph, Operand
+
+# A path, or an upload's name and content.
+File = str | os.PathLike[str] | tuple[str, bytes]
+
+UNREADABLE = (
+    ValueError,
+    TypeError,
+    OSError,
+    EOFError,
+    SyntaxError,
+    RuntimeError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A run's inputs by name, and for each a line that says where it came from."""
+
+    arrays: dict[str, Array]
+    notes: tuple[str, ...]
+
+
+def read_inputs(
+    graph: Graph, files: File | Iterable[File] | Mapping[str, File], scaling: str | None = None, fill: bool = False
+) -> Inputs:
+    """Read and check a model's inputs.
+
+    `files` may say which input each is for. Otherwise a tensor goes to the input that it or its file is named after,
+    and one without a name to the next input that is free. `scaling` is for pictures: see `SCALINGS`.
+    With `fill`, inputs that no file gives are seeded random data.
+    """
+    operands = {operand.name: operand for operand in model_inputs(graph)}
+    tensors = [tensor for target, file in _listed(files) for tensor in _tensors(target, *_content(file), operands)]
+    arrays: dict[str, Array] = {}
+    notes = []
+    for target, source, content in sorted(tensors, key=lambda tensor: tensor[0] is None):
+        operand = _operand_for(graph, target, source, content, taken=arrays)
+        if isinstance(content, bytes):
+            content, how = read_image(content, source, operand, scaling)
+            source = f"{source}: {how}"
+        arrays[operand.name] = content
+        notes.append(f"{operand.name!r} is from {source}.")
+    if fill and operands.keys() - arrays.keys():
+        notes += [f"{name!r} is seeded random data." for name in operands if name not in arrays]
+        arrays = random_inputs(graph) | arrays
+    return Inputs(check_inputs(graph, arrays), tuple(notes))
+
+
+def _listed(files: File | Iterable[File] | Mapping[str, File]) -> list[tuple[str | None, File]]:
+    if isinstance(files, Mapping):
+        return list(files.items())
+    if isinstance(files, str | os.PathLike) or (isinstance(files, tuple) and isinstance(files[-1], bytes)):
+        return [(None, files)]
+    return [(None, file) for file in files]
+
+
+def _content(file: File) -> tuple[str, bytes]:
+    if isinstance(file, tuple):
+        return file
+    path = Path(os.path.expanduser(file))
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a folder or a device. Give the input files themselves.")
+        limits.check_limit(f"The size in bytes of {path.name}", path.stat().st_size, limits.FILE_BYTES)
+        return path.name, path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+
+
+def _tensors(
+    target: str | None, name: str, data: bytes, operands: Mapping[str, Operand]
+) -> list[tuple[str | None, str, Array | bytes]]:
+    """What a file holds: the input that each part is meant for, its source, and an array or a picture's bytes."""
+    if target is None and Path(name).stem in operands:
+        by_file_name: str | None = Path(name).stem
+    else:
+        by_file_name = target
+    try:
+        if data.startswith(npy.MAGIC_PREFIX):
+            return [(by_file_name, name, _read_npy(io.BytesIO(data), name))]
+        if data.startswith(b"PK"):
+            arrays = _read_npz(data, name)
+            if target is not None and len(arrays) == 1:
+                return [(target, name, *arrays.values())]
+            # np.savez calls an array that was given no name arr_0, arr_1...
+            unnamed = {f"arr_{position}" for position in range(len(arrays))} - operands.keys()
+            return [(None if key in unnamed else key, name, array) for key, array in arrays.items()]
+    except UNREADABLE as error:
+        raise InputError(f"{name} cannot be read as numpy arrays: {error}. Save it again with np.savez.") from error
+    if is_image(data):
+        return [(by_file_name, name, data)]
+    own_name, array = _read_tensor_proto(data, name)
+    return [(target or (own_name if own_name in operands else by_file_name), name, array)]
+
+
+def _read_npy(stream: IO[bytes], name: str) -> Array:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise InputError(f"{name} holds pickled Python objects, which are never opened here. Save plain arrays.")
+    limits.check_limit(
+        f"The size in bytes of an array in {name}", math.prod(shape) * dtype.itemsize, limits.TENSOR_BYTES
+    )
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+def _read_npz(data: bytes, name: str) -> dict[str, Array]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = archive.infolist()
+        limits.check_limit(
+            f"The unpacked size in bytes of {name}", sum(m.file_size for m in members), limits.TENSOR_BYTES
+        )
+        return {member.filename.removesuffix(".npy"): _read_npy(archive.open(member), name) for member in members}
+
+
+def _read_tensor_proto(data: bytes, name: str) -> tuple[str, Array]:
+    try:
+        tensor = onnx.TensorProto.FromString(data)
+    except DecodeError:
+        tensor = onnx.TensorProto()
+    array = TensorReader().dense(tensor) if tensor.data_type else None
+    if array is None:
+        raise InputError(f"{name} is not a .npy, .npz or ONNX .pb file, or a picture. Save the inputs with np.savez.")
+    return text(tensor.name), array
+
+
+def _operand_for(
+    graph: Graph, target: str | None, source: str, content: Array | bytes, taken: Mapping[str, Array]
+) -> Operand:
+    if target in taken:
+        raise InputError(f"{target!r} is given twice, the second time by {source}. Leave one out.")
+    free = [operand for operand in model_inputs(graph) if operand.name not in taken]
+    if target is not None:
+        free = [operand for operand in free if operand.name == target]
+    elif isinstance(content, bytes):
+        free.sort(key=lambda operand: image_layout(operand) is None)
+    if not free:
+        what = "more tensors than there are inputs" if target is None else f"{target!r}, which is not an input"
+        raise InputError(f"{source} gives {what}. {expected(graph)}")
+    return free[0]

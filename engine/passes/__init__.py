@@ -1,0 +1,64 @@
+"""From the file's own graph to the one that is planned. Each pass is a function from a graph to a graph."""
+
+from dataclasses import dataclass
+
+from engine.ir import Graph, Phase
+from engine.passes.editing import Pass, with_bodies
+from engine.passes.expand_functions import expand_functions
+from engine.passes.fold_constants import fold_constants
+from engine.passes.fold_padding import fold_padding
+from engine.passes.fold_scaling import fold_scaling
+from engine.passes.inference import infer_shapes
+from engine.passes.inline_branches import inline_branches
+from engine.passes.label_layouts import label_layouts
+from engine.passes.remove_dead_code import remove_dead_code
+from engine.passes.remove_identities import remove_identities
+from engine.passes.sum_to_add import sum_to_add
+from engine.passes.upgrade import upgrade
+
+__all__ = ["Stage", "infer_shapes", "simplify"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A graph as the pass of this name left it."""
+
+    name: str
+    graph: Graph
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Pass
+    # Whether it merges, splits or removes operations that the file has for run time.
+    folds_operations: bool = False
+
+
+PASSES = (
+    Step("upgrade old opsets", upgrade),
+    Step("expand functions", expand_functions, folds_operations=True),
+    Step("fold constants", fold_constants),
+    Step("inline known branches", inline_branches, folds_operations=True),
+    Step("remove dead code", remove_dead_code),
+    Step("remove identities", remove_identities, folds_operations=True),
+    Step("write Sum as Add", sum_to_add, folds_operations=True),
+    Step("fold padding", fold_padding, folds_operations=True),
+    Step("fold batch-norm and bias", fold_scaling, folds_operations=True),
+    Step("label layouts", label_layouts),
+)
+
+
+def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
+    """The graph as it was given, and after each pass that changed it. The last stage is the result.
+
+    The result holds for the input shapes that the graph has now. For others, start again from `infer_shapes`.
+    """
+    graph.require(Phase.MODEL, to="simplify")
+    stages = [Stage("as loaded", graph)]
+    for step in PASSES:
+        if fold_operations or not step.folds_operations:
+            result = with_bodies(step.run, stages[-1].graph)
+            if result is not stages[-1].graph:
+                stages.append(Stage(step.name, result))
+    return tuple(stages)

@@ -1,0 +1,55 @@
+"""Running one operation while planning, on values that the model fixes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.ir import Array, Graph, Node, Role
+
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it, or an operation inside it, touches a state."""
+    if any(operand.role is Role.STATE for operand in node.operands):
+        return True
+    bodies = (value for value in node.attributes.values() if isinstance(value, Graph))
+    return any(has_effect(inner) for body in bodies for inner in body.nodes())
+
+
+def is_pure(node: Node) -> bool:
+    """Whether its outputs follow from its inputs, in one step."""
+    if (
+        node.type in RANDOM
+        or node.type.startswith("tflite.Random")
+        or (node.type == "Dropout" and len(node.inputs) > 2)
+    ):
+        return False
+    return not any(isinstance(value, Graph) for value in node.attributes.values()) and not has_effect(node)
+
+
+def has_kernel(node: Node) -> bool:
+    from engine.backends.numpy.dispatch import refusal
+
+    return refusal(node) is None
+
+
+def try_evaluate(node: Node, values: Sequence[Array | None]) -> list[Array | None] | None:
+    """Its outputs by position, or None if they cannot be had now. The run then reports whatever is wrong."""
+    from engine.backends.numpy import evaluate
+
+    try:
+        with np.errstate(all="ignore"):
+            results = evaluate(node, values)
+    except Exception:  # a kernel may fail in any way on a damaged model, or in a branch that is never taken
+        return None
+    if len(results) < len(node.outputs):
+        return None
+    arrays: list[Array | None] = []
+    for operand, result in zip(node.outputs, results, strict=False):
+        if operand is not None and not isinstance(result, np.ndarray | np.generic):
+            return None
+        arrays.append(
+            None if operand is None else np.asarray(result, None if operand.dtype.hasobject else operand.dtype)
+        )
+    return arrays

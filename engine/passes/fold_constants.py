@@ -1,0 +1,61 @@
+"""Compute now what does not depend on the inputs' values: shape arithmetic, and weights that are only converted."""
+
+import math
+
+import numpy as np
+
+from engine import limits
+from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node
+from engine.passes.editing import Edit, as_constant
+from engine.passes.evaluation import has_kernel, is_pure, try_evaluate
+
+OF_SHAPE = ("Shape", "Size", "tflite.Shape")
+# These can take far longer than it takes to write their outputs, so only small ones are folded.
+HEAVY = ("Conv", "MatMul", "Gemm", "Einsum", "Pool", "Attention", "LSTM", "GRU", "RNN", "DFT", "STFT", "Resize", "Det")
+HEAVY_ELEMENTS = 1 << 20
+
+
+def fold_constants(graph: Graph) -> Graph:
+    edit = Edit(graph)
+    operands = dict(graph.operands)
+    budget = limits.FOLDED_BYTES
+    for operation in graph.operations.values():
+        of_shape = operation.type in OF_SHAPE
+        if not operation.writes or not (of_shape or all(operands[index].constant for index in operation.reads)):
+            continue
+        inputs = tuple(None if index is None else operands[index] for index in operation.inputs)
+        node = Node(operation, inputs, graph.node(operation.index).outputs)
+        nbytes = sum(operand.nbytes for operand in node.outputs if operand)
+        if nbytes > budget or any(operand and operand.dynamic for operand in node.outputs):
+            continue
+        values = _from_shape(node) if of_shape else _from_values(node)
+        if values is None:
+            continue
+        budget -= nbytes
+        edit.replace(operation.index)
+        for operand, value in zip(node.outputs, values, strict=True):
+            if operand is not None:
+                operands[operand.index] = edit.operands[operand.index] = as_constant(operand, value)
+    return edit.apply()
+
+
+def _from_shape(node: Node) -> list[Array | None] | None:
+    shape = node.input().shape
+    extents = shape[node.attributes.get("start", 0) : node.attributes.get("end")]
+    if shape == UNRANKED or UNKNOWN in extents or len(node.outputs) != 1:
+        return None
+    return [np.array(math.prod(extents) if node.type == "Size" else extents).astype(node.output().dtype)]
+
+
+def _from_values(node: Node) -> list[Array | None] | None:
+    heavy = any(name in node.type for name in HEAVY) and sum(x.size for x in node.operands) > HEAVY_ELEMENTS
+    if heavy or not is_pure(node):
+        return None
+    if any(operand and operand.data is None for operand in node.inputs):
+        # With its weights missing a model is still planned as it would be with them.
+        return [None] * len(node.outputs) if has_kernel(node) else None
+    values = try_evaluate(node, [operand and operand.data for operand in node.inputs])
+    if values is None:
+        return None
+    as_planned = all(x is None or np.shape(value) == x.shape for x, value in zip(node.outputs, values, strict=True))
+    return values if as_planned else None

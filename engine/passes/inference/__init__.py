@@ -1,0 +1,58 @@
+"""Shape inference on the IR, for a graph of any format."""
+
+from collections.abc import Mapping
+
+from engine.errors import GraphError, LimitError
+from engine.ir import UNKNOWN, Graph, OperandIndex, Shape
+from engine.passes.inference import rules
+from engine.passes.inference.binding import Shapes, Symbols, given_shapes, with_defaults
+from engine.passes.inference.facts import Fact, shape_rule
+from engine.passes.inference.propagate import Propagation
+
+__all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "rules", "shape_rule"]
+
+DEFAULT_NOTE = "Planned with a default shape: "
+
+
+def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
+    """Bind the inputs' free dimensions and give every operand its shape and dtype.
+
+    A dimension that `shapes` leaves out keeps the size it had, or else gets a default, which the notes state.
+    """
+    bound, symbols = given_shapes(graph, shapes or {})
+    changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
+    named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
+    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named}
+    notes = tuple(note for note in graph.notes if note not in outdated)
+
+    free = [index for index, shape in bound.items() if UNKNOWN in shape]
+    for smallest in (False, True) if free else ():
+        guess, guessed_symbols = with_defaults(graph, bound, symbols, smallest)
+        stated = tuple(_note(graph, index, guess[index]) for index in free)
+        try:
+            return _infer(graph, guess, guessed_symbols, notes + stated)
+        except (GraphError, LimitError):
+            continue  # the guess was ours, so the fault may be too
+    if free:
+        notes += ("No default size fits the model's free dimensions, so they are unknown. Give the input shapes.",)
+    return _infer(graph, bound, symbols, notes)
+
+
+def propagate(graph: Graph) -> Graph:
+    """Infer again from the inputs as they are, after a pass has learnt more."""
+    return Propagation(graph.format, {}).through(graph, [Fact.of(graph.operands[index]) for index in graph.inputs])[0]
+
+
+def _infer(graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols, notes: tuple[str, ...]) -> Graph:
+    inputs = [Fact(bound[index], graph.operands[index].dtype) for index in graph.inputs]
+    inferred, _ = Propagation(graph.format, symbols).through(graph, inputs, strict=True)
+    return inferred if notes == graph.notes else inferred.replace(notes=notes)
+
+
+def _note(graph: Graph, index: OperandIndex, shape: Shape) -> str:
+    operand = graph.operands[index]
+    declared = ",".join(map(str, operand.signature or ["?"] * len(shape)))
+    return (
+        f"{DEFAULT_NOTE}{operand.name!r} is [{declared}], taken as [{','.join(map(str, shape))}]. "
+        "Give its shape to plan for another."
+    )

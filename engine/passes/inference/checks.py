@@ -1,0 +1,52 @@
+"""Mistakes that the schemas' rules let through, and that would otherwise surface in a kernel or an arena."""
+
+from collections.abc import Callable
+from typing import Any
+
+from engine.ir import UNKNOWN, Node
+from engine.passes.inference.facts import Fact
+
+POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs")
+
+
+def check_attributes(node: Node) -> None:
+    """Some rules divide by these without looking."""
+    for name in POSITIVE:
+        value = node.attributes.get(name, 1)
+        if min(value if isinstance(value, tuple) else (value,), default=1) < 1:
+            raise ValueError(f"{name} is {value}, but must be positive")
+
+
+def _reshape(node: Node, inputs: Any, output: Fact) -> None:
+    if inputs[0].static and output.static and inputs[0].size != output.size:
+        raise ValueError(f"{inputs[0].size:,} elements cannot take the shape {list(output.shape)}")
+
+
+def _window(node: Node, inputs: Any, output: Fact) -> None:
+    if output.static and inputs[0].static and inputs[0].size and not output.size:
+        raise ValueError("its window is larger than its input")
+
+
+def _convolution(node: Node, inputs: Any, output: Fact) -> None:
+    _window(node, inputs, output)
+    image, weights = inputs[0], inputs[3 if node.type == "QLinearConv" else 1]
+    if len(image.shape) < 3 or not weights.static:
+        return
+    channels = image.shape[-1 if node.attributes.get("channels_last") else 1]
+    group = node.attributes.get("group", 1)
+    wanted = weights.shape[0] if node.type == "ConvTranspose" else weights.shape[1] * group
+    if channels not in (UNKNOWN, wanted):
+        raise ValueError(f"its weights are for {wanted} input channels, not {channels}")
+    if node.attributes.get("kernel_shape", weights.shape[2:]) != weights.shape[2:]:
+        raise ValueError(f"its kernel_shape {list(node.attributes['kernel_shape'])} is not that of its weights")
+
+
+CHECKS: dict[str, Callable[[Node, Any, Fact], None]] = {
+    "AveragePool": _window,
+    "Conv": _convolution,
+    "ConvInteger": _convolution,
+    "ConvTranspose": _convolution,
+    "MaxPool": _window,
+    "QLinearConv": _convolution,
+    "Reshape": _reshape,
+}

@@ -1,0 +1,57 @@
+"""What inference knows of a value, and the registry of our own shape rules."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from engine.ir import UNRANKED, Array, Node, Operand, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    shape: Shape
+    dtype: np.dtype[Any]
+    value: Array | None = None
+    # The type of a sequence or an optional, in ONNX's encoding.
+    container: bytes | None = None
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Fact":
+        return cls(operand.shape, operand.dtype, operand.data if operand.constant else None)
+
+    @property
+    def static(self) -> bool:
+        return min(self.shape, default=0) >= 0
+
+    @property
+    def untyped(self) -> bool:
+        return self.shape == UNRANKED and self.dtype.hasobject and self.container is None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+NOTHING_KNOWN = Fact(UNRANKED, np.dtype(object))
+
+Facts = list[Fact | None]  # by input position, with None for an omitted input
+Rule = Callable[[Node, Any], Sequence[Shape | Fact]]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+
+
+def shape_rule(*types: str) -> Callable[[AnyRule], AnyRule]:
+    """Register `rule(node, facts)`, which gives each output's Fact, or only its shape if it keeps its declared dtype.
+
+    It is called when the ranks of all inputs are known, and raises ValueError if they do not fit.
+    """
+
+    def register(rule: AnyRule) -> AnyRule:
+        RULES.update(dict.fromkeys(types, rule))
+        return rule
+
+    return register
