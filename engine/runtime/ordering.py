@@ -7,6 +7,7 @@ from engine.ir.order import topological_order
 from engine.partition.grouping import backend_runs
 from engine.runtime.lowering import Lowered
 from engine.runtime.placement import Placement
+from engine.schedule import Slot
 from engine.timing import Time
 
 
@@ -15,9 +16,21 @@ def execution_order(
 ) -> list[OperationIndex]:
     if executor == "dataflow":
         return _by_rank(lowered, times)
-    if executor == "parallel":
-        return _with_permutes(lowered, ([index] for index in placement.backends))
+    if executor == "parallel" and len({backend.resource for backend in lowered.backends.values()}) > 1:
+        return _as_scheduled(lowered, placement)
     return _with_permutes(lowered, backend_runs(units, placement.backends))
+
+
+def _as_scheduled(lowered: Lowered, placement: Placement) -> list[OperationIndex]:
+    """Where work overlaps the order decides the time, so it is the scheduler's, Permutes included."""
+    ends = {index: lowered.ends(index) for index in lowered.permutes}
+    permutes = {(operand.index, destination.name): index for index, (operand, _, destination) in ends.items()}
+    return [
+        placement.units[event.task]
+        if isinstance(event, Slot)
+        else permutes[placement.operands[event.value], event.destination]
+        for event in placement.schedule.events
+    ]
 
 
 def _with_permutes(lowered: Lowered, runs: Iterable[list[OperationIndex]]) -> list[OperationIndex]:

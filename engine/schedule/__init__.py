@@ -13,6 +13,8 @@ from engine.schedule.problem import (
     Value,
 )
 from engine.schedule.registry import SCHEDULERS, schedule
+from engine.schedule.task_file import read_tasks, schedule_dict
+from engine.schedule.validator import violations
 
 __all__ = [
     "SCHEDULERS",
@@ -26,5 +28,8 @@ __all__ = [
     "Transfer",
     "Transfers",
     "Value",
+    "read_tasks",
     "schedule",
+    "schedule_dict",
+    "violations",
 ]

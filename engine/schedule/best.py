@@ -2,57 +2,109 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, cycle, islice
+from typing import NamedTuple
 
 from engine.schedule.cpop import cpop
 from engine.schedule.cut import split
 from engine.schedule.delegate import delegate
 from engine.schedule.fastest import fastest
 from engine.schedule.heft import heft
-from engine.schedule.instance import HOME, Instance, Solution
-from engine.schedule.listing import arrange
+from engine.schedule.instance import HOME, Assignment, Instance, Solution
+from engine.schedule.listing import arrange, searched
 from engine.schedule.manual import single
+from engine.schedule.onert import onert
 from engine.schedule.peft import peft
-from engine.schedule.simulate import simulate
+from engine.schedule.simulate import Timing, adapted, simulate
 
 CUT = "minimum cut"
+# Up to this many tasks it also tries the schedulers that seldom win.
+THOROUGH_TASKS = 300
+# How many tasks, all trials together, are simulated in search of single moves that help.
+MOVING_WORK = 6_000
+CUT_ROUNDS = 3
+
+
+class Judged(NamedTuple):
+    solution: Solution
+    timing: Timing
 
 
 def best(instance: Instance) -> Solution:
     if instance.serial and len(instance.usable_memories) <= 2:
-        return exact_cut(instance)
-    return pick(instance, _candidates(instance))
+        return _exact_cut(instance)
+    singles = [single(instance, processor) for processor in instance.usable or [HOME]]
+    heuristics = [heft, peft] + ([cpop, onert, fastest, delegate] if len(instance.tasks) <= THOROUGH_TASKS else [])
+    winner = _pick(instance, [*singles, *(heuristic(instance) for heuristic in heuristics), *_cuts(instance, singles)])
+    return _recut(instance, winner) if instance.serial else _move_tasks(instance, winner)
 
 
-def exact_cut(instance: Instance) -> Solution:
+def _exact_cut(instance: Instance) -> Solution:
     """The optimum, where nothing overlaps and there are at most two memories."""
-    assignment = [min(costs, key=costs.__getitem__) for costs in instance.costs]
+    assignment = instance.fastest_assignment()
     for far in instance.usable_memories[1:]:
         assignment = split(instance, assignment, HOME, far)
-    solution = _cut_solution(instance, assignment)
-    return replace(solution, lower_bound=simulate(instance, assignment, solution.order).makespan)
+    solution, timing = _judge(instance, _cut_solution(instance, assignment))
+    return replace(solution, lower_bound=timing.makespan)
 
 
-def pick(instance: Instance, solutions: Iterable[Solution]) -> Solution:
+def _cuts(instance: Instance, singles: list[Solution]) -> Iterator[Solution]:
+    """For each other memory, the least total work with that one and the default one."""
+    starts = {instance.memory_of[processor]: start for processor, start in zip(instance.usable, singles, strict=False)}
+    for far, start in starts.items():
+        if far != HOME:
+            yield _cut_solution(instance, split(instance, start.assignment, HOME, far))
+
+
+def _recut(instance: Instance, winner: Judged) -> Solution:
+    """Cut afresh between one pair of memories after another, until no pair has anything to gain."""
+    pairs = list(combinations(instance.usable_memories, 2))
+    fruitless = 0
+    for near, far in islice(cycle(pairs), CUT_ROUNDS * len(pairs)):
+        rival = _judge(instance, _cut_solution(instance, split(instance, winner.solution.assignment, near, far)))
+        if rival.timing.beats(winner.timing):
+            winner, fruitless = rival, 0
+        fruitless += 1
+        if fruitless == len(pairs):
+            break
+    return winner.solution
+
+
+def _move_tasks(instance: Instance, winner: Judged) -> Solution:
+    """Move one task at a time to another processor, for as long as that helps and the budget lasts."""
+    moves = [(task, processor) for task, costs in enumerate(instance.costs) for processor in costs if len(costs) > 1]
+    if not moves or len(instance.tasks) > THOROUGH_TASKS:
+        return winner.solution
+    name = f"{winner.solution.found_by}, then single moves"
+    trials, fruitless = MOVING_WORK // len(instance.tasks), 0
+    for task, processor in cycle(moves):
+        fruitless += 1
+        if not trials or fruitless > len(moves):
+            break
+        if winner.solution.assignment[task] == processor:
+            continue
+        trials -= 1
+        assignment = list(winner.solution.assignment)
+        assignment[task] = processor
+        order = adapted(instance, assignment, winner.solution.order)
+        rival = _judge(instance, searched(instance, name, assignment, order, "the best of the placements tried"))
+        if rival.timing.beats(winner.timing):
+            winner, fruitless = rival, 0
+    return winner.solution
+
+
+def _pick(instance: Instance, solutions: Iterable[Solution]) -> Judged:
     """The fastest; on a tie the one with fewer transfers, and then the earlier."""
-    timed = ((solution, simulate(instance, solution.assignment, solution.order)) for solution in solutions)
-    winner, record = next(timed)
-    for solution, timing in timed:
-        if timing.beats(record):
-            winner, record = solution, timing
+    winner, *rivals = (_judge(instance, solution) for solution in solutions)
+    for rival in rivals:
+        if rival.timing.beats(winner.timing):
+            winner = rival
     return winner
 
 
-def _candidates(instance: Instance) -> Iterator[Solution]:
-    for processor in instance.usable or [HOME]:
-        yield single(instance, processor)
-    for scheduler in (heft, peft, cpop, fastest, delegate):
-        yield scheduler(instance)
-    assignment = [min(costs, key=costs.__getitem__) for costs in instance.costs]
-    for near, far in combinations(instance.usable_memories, 2):
-        assignment = split(instance, assignment, near, far)
-    yield _cut_solution(instance, assignment)
+def _judge(instance: Instance, solution: Solution) -> Judged:
+    return Judged(solution, simulate(instance, solution.assignment, solution.order))
 
 
-def _cut_solution(instance: Instance, assignment: list[int]) -> Solution:
+def _cut_solution(instance: Instance, assignment: Assignment) -> Solution:
     return arrange(instance, CUT, assignment, dict.fromkeys(instance.tasks, "on this side of the minimum cut"))

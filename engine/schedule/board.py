@@ -78,7 +78,9 @@ class Board:
         self._timelines[self.instance.resource_of[processor]].book(trial.start, trial.finish)
         self._booked.append((trial.start, trial.finish, task))
         for value in self.instance.writes[task]:
-            self._arrival[memory][value] = trial.finish
+            everywhere = self.instance.values[value].order_only
+            for arrival in self._arrival if everywhere else [self._arrival[memory]]:
+                arrival[value] = trial.finish
 
     def finish(self) -> list[Job]:
         """Bring the outputs home, and return all jobs by start time."""

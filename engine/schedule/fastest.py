@@ -5,5 +5,5 @@ from engine.schedule.listing import arrange
 
 
 def fastest(instance: Instance) -> Solution:
-    assignment = [min(costs, key=costs.__getitem__) for costs in instance.costs]
-    return arrange(instance, "fastest", assignment, dict.fromkeys(instance.tasks, "its own time is least there"))
+    notes = dict.fromkeys(instance.tasks, "its own time is least there")
+    return arrange(instance, "fastest", instance.fastest_assignment(), notes)

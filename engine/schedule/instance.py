@@ -93,6 +93,9 @@ class Instance:
         producer = self.values[value].producer
         return HOME if producer is None else self.memory_of[assignment[producer]]
 
+    def fastest_assignment(self) -> list[int]:
+        return [min(costs, key=costs.__getitem__) for costs in self.costs]
+
 
 def is_less(time: float, other: float) -> bool:
     """Less by more than rounding."""

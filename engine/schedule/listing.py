@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from engine.schedule.board import Board
-from engine.schedule.instance import Assignment, Instance, Solution
+from engine.schedule.instance import Assignment, Instance, Job, Solution
 from engine.schedule.problem import Candidate, Step
 from engine.schedule.ranks import by_falling_rank, upward_ranks
 from engine.schedule.simulate import with_transfers
@@ -49,6 +49,17 @@ def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[S
         note = "pinned" if task in instance.problem.pins else rule.notes.get(task, "")
         yield Step(task, rule.ranks[task], candidates, instance.names[choice], note)
         board.place(task, choice, trials[choice])
+
+
+def searched(instance: Instance, name: str, assignment: Assignment, order: Sequence[Job], note: str) -> Solution:
+    """A search decides everything at once. Its steps go through the tasks in their running order."""
+
+    def steps() -> list[Step]:
+        tasks = [job for job in order if isinstance(job, int)]
+        rule = Rule(name, upward_ranks(instance), tasks, notes=dict.fromkeys(tasks, note))
+        return list(replay(instance, rule, assignment))
+
+    return Solution(name, assignment, order, steps)
 
 
 def arrange(instance: Instance, name: str, assignment: Assignment, notes: Mapping[int, str]) -> Solution:

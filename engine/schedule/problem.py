@@ -36,6 +36,7 @@ class Value:
     costs: Mapping[tuple[str, str], float]  # by (source, destination) memory; an absent pair is free
     is_output: bool = False  # it must end in the first processor's memory
     nbytes: int = 0
+    order_only: bool = False  # it holds no data and never moves: its consumers only wait for its producer
 
 
 # (source processor, destination processor, size) -> the time on record, or None.

@@ -22,7 +22,8 @@ class Timing(NamedTuple):
 def simulate(instance: Instance, assignment: Assignment, order: Sequence[Job]) -> Timing:
     """Each job starts once its inputs are at hand and the jobs before it on its resource have ended."""
     free = [0.0] * len(instance.resources)
-    arrival = [[0.0] * len(instance.values) for _ in instance.memories]
+    made = [0.0] * len(instance.values)
+    arrival: list[dict[int, float]] = [{} for _ in instance.memories]  # of the values that were moved there
     spans = []
     for job in order:
         if isinstance(job, int):
@@ -30,15 +31,16 @@ def simulate(instance: Instance, assignment: Assignment, order: Sequence[Job]) -
             resource, here = instance.resource_of[processor], arrival[instance.memory_of[processor]]
             start = free[resource]
             for value in instance.reads[job]:
-                if here[value] > start:
-                    start = here[value]
+                ready = here.get(value, made[value])
+                if ready > start:
+                    start = ready
             end = free[resource] = start + instance.costs[job][processor]
             for value in instance.writes[job]:
-                here[value] = end
+                made[value] = end
         else:
             value, destination = job
             source = instance.source(value, assignment)
-            start = max(arrival[source][value], free[HOME] if instance.transfers_occupy else 0.0)
+            start = max(made[value], free[HOME] if instance.transfers_occupy else 0.0)
             end = arrival[destination][value] = start + instance.links[value][source][destination]
             if instance.transfers_occupy:
                 free[HOME] = end
@@ -52,13 +54,26 @@ def with_transfers(instance: Instance, assignment: Assignment, tasks: Iterable[i
     for task in tasks:
         memory = instance.memory_of[assignment[task]]
         for value in instance.reads[task]:
-            if instance.source(value, assignment) != memory:
+            if instance.source(value, assignment) != memory and not instance.values[value].order_only:
                 order.setdefault((value, memory))
         order[task] = None
     for value in instance.results:
         if instance.source(value, assignment) != HOME:
             order.setdefault((value, HOME))
     return list(order)
+
+
+def adapted(instance: Instance, assignment: Assignment, order: Sequence[Job]) -> list[Job]:
+    """An order made for another assignment, less the transfers that this one does not need and with those it does."""
+    needed = with_transfers(instance, assignment, (job for job in order if isinstance(job, int)))
+    upcoming, remaining = iter(needed), set(needed)
+    result: dict[Job, None] = {}
+    for job in order:
+        if isinstance(job, int):
+            result.update(dict.fromkeys(iter(upcoming.__next__, job)))  # its transfers, unless they have been already
+        if job in remaining:
+            result.setdefault(job)
+    return list(result | dict.fromkeys(upcoming))
 
 
 def events(instance: Instance, solution: Solution, timing: Timing) -> Iterator[Slot | Transfer]:
