@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from engine import limits
 from engine.errors import GlassrunError
 from engine.memory.lifespan import Lifespan
-from engine.memory.planners import allocate
+from engine.memory.planners import TIME_LIMIT, allocate
 from engine.memory.problem import Allocation, Buffer
 
 
@@ -171,12 +171,17 @@ class TensorPool:
         return tuple(found)
 
     def finalize(
-        self, planner: str = "best", first: int = 0, last: int | None = None, alignment: int = 64
+        self,
+        planner: str = "best",
+        first: int = 0,
+        last: int | None = None,
+        alignment: int = 64,
+        time_limit: float = TIME_LIMIT,
     ) -> Allocation:
         """Plan `buffers(first, last)`. Any later request discards the plan."""
         self._check_unallocated()
         buffers = self.buffers(first, last)
-        self._allocation = allocate(buffers, planner, alignment)
+        self._allocation = allocate(buffers, planner, alignment, time_limit=time_limit)
         self._offsets = {buffer.id: offset for buffer, offset in zip(buffers, self._allocation.offsets, strict=True)}
         return self._allocation
 

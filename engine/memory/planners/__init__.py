@@ -1,10 +1,14 @@
 """One way in to every planner."""
 
 from collections.abc import Sequence
+from math import inf
+from numbers import Integral
 
 from engine.errors import OptionError
 from engine.memory.liveness import lower_bound
+from engine.memory.planners.best import best, by_rule
 from engine.memory.planners.greedy import RULES
+from engine.memory.planners.optimal import optimal
 from engine.memory.problem import Allocation, Buffer, flaw, height, padded
 
 TIME_LIMIT = 10.0
@@ -23,16 +27,31 @@ def allocate(
     capacity: int | None = None,
     time_limit: float = TIME_LIMIT,
 ) -> Allocation:
+    """Give each buffer an offset, a multiple of `alignment`, so that no two share a byte while both are alive.
+
+    Only `optimal` heeds the last two arguments. It stops once the buffers fit `capacity`, or after `time_limit`
+    seconds; either way it returns its best plan, so compare that plan's size with the capacity.
+    """
+    _check(buffers, planner, alignment, capacity, time_limit)
+    solid = padded([buffer for buffer in buffers if buffer.size], alignment)
+    if planner == "optimal":
+        known = optimal(solid, capacity or 0, time_limit)
+    else:
+        known = best(solid) if planner == "best" else by_rule(solid, planner)
+    placed = iter(known.offsets)
+    offsets = tuple(next(placed) if buffer.size else 0 for buffer in buffers)
+    return Allocation(planner, offsets, known.size, lower_bound(solid), known.settled(0), alignment)
+
+
+def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: int | None, time_limit: float) -> None:
     if planner not in PLANNERS:
-        raise OptionError(f"There is no planner called {planner!r}. Choose from: {', '.join(PLANNERS)}.")
+        raise OptionError(f"There is no planner {planner!r}. Choose from {', '.join(PLANNERS)}.")
+    if not isinstance(alignment, Integral) or alignment < 1:
+        raise OptionError(f"The alignment is {alignment!r}. Give a whole number of bytes, 1 or more.")
+    if capacity is not None and (not isinstance(capacity, Integral) or capacity < 0):
+        raise OptionError(f"The capacity is {capacity!r}. Give a whole number of bytes.")
+    if not 0 < time_limit < inf:
+        raise OptionError(f"The time limit is {time_limit}. Give a positive number of seconds.")
     for buffer in buffers:
         if reason := flaw(buffer):
             raise OptionError(f"Buffer {buffer.id!r} cannot be planned: {reason}.")
-    solid = padded([buffer for buffer in buffers if buffer.size], alignment)
-    bound = lower_bound(solid)
-    rules = [RULES[planner]] if planner in RULES else RULES.values()
-    found = min((rule.place(solid) for rule in rules), key=lambda offsets: height(solid, offsets))
-    size = height(solid, found)
-    rest = iter(found)
-    offsets = tuple(next(rest) if buffer.size else 0 for buffer in buffers)
-    return Allocation(planner, offsets, size, bound, size == bound, alignment)

@@ -1,0 +1,105 @@
+"""From "do they fit?" to the smallest arena: many short attempts, each with its own capacity and tastes.
+
+One unlucky early choice can hold up a depth-first search for hours, where the next attempt takes a millisecond.
+Attempts get longer without end, so the search as a whole is still complete.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from engine.memory.liveness import sections
+from engine.memory.problem import Buffer, height
+from engine.memory.search import packing
+from engine.memory.search.state import State, entries, new_state
+
+Attempt = Callable[[State, int, int, int], int]
+
+CONFLICTS = 100  # that the shortest attempts may meet
+NOISE = 0.5  # in the logarithm of a buffer's priority
+# How much a section's floor, slack and position count in its urgency.
+TASTES = (
+    (0.0, 1e3, 0.0),  # the tightest section first
+    (1e9, 1e3, 0.0),  # the lowest first
+)
+
+
+@dataclass
+class Known:
+    """What is known of a problem."""
+
+    offsets: list[int]  # the smallest plan so far
+    size: int
+    floor: int  # no plan is smaller
+
+    def settled(self, enough: int) -> bool:
+        return self.size <= max(self.floor, enough)
+
+    def absorb(self, other: "Known") -> None:
+        if other.size < self.size:
+            self.offsets, self.size = other.offsets, other.size
+        self.floor = max(self.floor, other.floor)
+
+
+def setup_work(buffers: Sequence[Buffer]) -> int:
+    """The work that a Search costs before its first step."""
+    return entries(sections(buffers))
+
+
+class Search:
+    """Improves `known` in place. Its course depends on its arguments alone."""
+
+    def __init__(
+        self, buffers: Sequence[Buffer], known: Known, enough: int, compiled: Attempt | None = None, seed: int = 0
+    ) -> None:
+        self._buffers, self._known, self._enough, self._compiled = buffers, known, enough, compiled
+        self._unit = math.gcd(*(buffer.size for buffer in buffers))  # some optimum has only multiples of it
+        self._intervals = sections(buffers)
+        self._sizes = [buffer.size // self._unit for buffer in buffers]
+        self._room = (1 << 21 if compiled else 1 << 14) + 8 * len(buffers)
+        self._state = new_state(self._intervals, self._sizes, self._room, arrays=bool(compiled))
+        self._random = random.Random(seed)
+        self._attempts = 0
+        self.work = 0
+
+    def step(self, most_work: int) -> None:
+        """Make one attempt, cut short after about `most_work`."""
+        self._attempts += 1
+        capacity, state = self._capacity(), self._state
+        self._change_tastes()
+        state.work[0] = 0
+        outcome = (self._compiled or packing.attempt)(state, capacity, CONFLICTS * _luby(self._attempts), most_work)
+        self.work += int(state.work[0])
+        if outcome == packing.FITS:
+            offsets = [int(low) * self._unit for low in state.low]
+            self._known.absorb(Known(offsets, height(self._buffers, offsets), 0))
+        elif outcome == packing.IMPOSSIBLE:
+            self._known.floor = (capacity + 1) * self._unit
+        elif outcome == packing.OUT_OF_ROOM:
+            self._room *= 4
+            self._state = new_state(self._intervals, self._sizes, self._room, arrays=bool(self._compiled))
+
+    def _capacity(self) -> int:
+        """Most attempts go straight for the goal. The others go a little under the best plan, to improve or prove it."""
+        goal = max(self._known.floor, self._enough) // self._unit
+        highest = self._known.size // self._unit - 1
+        if self._attempts % 3:
+            return goal
+        return highest - int((highest - goal) * self._random.random() ** 2)
+
+    def _change_tastes(self) -> None:
+        """Long-lived buffers belong at the bottom, where they split no space. How much size counts varies."""
+        self._state.weights[:] = TASTES[(self._attempts - 1) % len(TASTES)]
+        size_weight = self._random.choice((0.01, 1.0))
+        self._state.priority[:] = [
+            math.log(upper - lower) + size_weight * math.log(size) + NOISE * self._random.random()
+            for (lower, upper), size in zip(self._intervals, self._sizes, strict=True)
+        ]
+
+
+def _luby(count: int) -> int:
+    """1, 1, 2, 1, 1, 2, 4, 1...: the lengths that lose least when nothing is known of the right one."""
+    while count & (count + 1):
+        count -= (1 << (count.bit_length() - 1)) - 1
+    return (count + 1) // 2

@@ -1,0 +1,40 @@
+"""The compiled search, as a child process: a problem comes in on stdin, and each advance goes out as a line of JSON."""
+
+import inspect
+import json
+import sys
+import time
+from dataclasses import replace
+
+import numba
+from numba.extending import register_jitable
+
+from engine.memory.problem import Buffer
+from engine.memory.search import packing
+from engine.memory.search.restarts import Attempt, Known, Search
+
+ATTEMPT_WORK = 1 << 32  # some seconds; it bounds how long a child outlives a parent that was killed
+
+
+def compiled_attempt() -> Attempt:
+    for name, function in inspect.getmembers(packing, inspect.isfunction):
+        if name.startswith("_"):
+            register_jitable(function)
+    return numba.njit(cache=True)(packing.attempt)
+
+
+def main() -> None:
+    task = json.load(sys.stdin)
+    deadline = time.monotonic() + task["seconds"]
+    known = Known(**task["known"])
+    buffers = [Buffer("", *numbers) for numbers in task["buffers"]]
+    search = Search(buffers, known, task["enough"], compiled_attempt(), seed=1)
+    while not known.settled(task["enough"]) and time.monotonic() < deadline:
+        before = replace(known)
+        search.step(ATTEMPT_WORK)
+        if known != before:
+            print(json.dumps(vars(known)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
