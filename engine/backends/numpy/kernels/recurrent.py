@@ -1,0 +1,210 @@
+"""RNN, GRU and LSTM. The inputs' share of every step is one matrix product; only the recurrence is a loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from engine.backends.numpy.kernels import activations
+from engine.backends.numpy.registry import one_of, operator
+from engine.ir import Array, Node
+
+Activation = Callable[[Array], Array]
+# Given a step's share of the gates and the states (hidden first), gives the next states.
+Step = Callable[[Array, Sequence[Array]], Sequence[Array]]
+# Given a direction's number and its activations, gives the bias of the inputs' share, and the step.
+Cell = Callable[[int, list[Activation]], tuple[Array | int, Step]]
+
+# Each function with the parameters that it takes from `activation_alpha` and `activation_beta`.
+ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
+    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "elu": (activations.elu, ("alpha",)),
+    "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+    "leakyrelu": (activations.leaky_relu, ("alpha",)),
+    "relu": (activations.relu, ()),
+    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
+    "sigmoid": (activations.sigmoid, ()),
+    "softplus": (activations.softplus, ()),
+    "softsign": (activations.softsign, ()),
+    "tanh": (np.tanh, ()),
+    "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
+}
+
+
+class RecurrentAttributes(TypedDict, total=False):
+    activation_alpha: tuple[float, ...]
+    activation_beta: tuple[float, ...]
+    activations: tuple[str, ...]
+    clip: float
+    direction: str
+    hidden_size: int
+    layout: int
+
+
+def _check(node: Node) -> str | None:
+    for name in node.attributes.get("activations", ()):
+        if name.lower() not in ACTIVATIONS:
+            return f"its kernel does not know the activation {name}"
+    return one_of(direction=("forward", "reverse", "bidirectional"))(node)
+
+
+def _scratch(node: Node) -> int:
+    """The gates of every step, and the hidden states gathered and reordered."""
+    steps_and_batch = node.input(0).size // max(node.input(0).shape[-1], 1)
+    gates = node.input(1).size // max(node.input(1).shape[-1], 1)
+    return 8 * (5 * steps_and_batch * gates + node.input(0).size)
+
+
+def _activations(attributes: RecurrentAttributes, defaults: tuple[str, ...]) -> Iterator[Activation]:
+    supplies = {
+        "alpha": list(attributes.get("activation_alpha", ())),
+        "beta": list(attributes.get("activation_beta", ())),
+    }
+    for name in attributes.get("activations") or defaults * 2:
+        function, parameters = ACTIVATIONS[name.lower()]
+        yield partial(function, **{key: supplies[key].pop(0) for key in parameters if supplies[key]})
+
+
+def _clipped(gates: Array, attributes: RecurrentAttributes) -> Array:
+    return gates.clip(-attributes["clip"], attributes["clip"]) if "clip" in attributes else gates
+
+
+def _recur(
+    x: Array,
+    weights: Array,
+    hidden_size: int,
+    lengths: Array | None,
+    initial: Sequence[Array | None],
+    cell: Cell,
+    defaults: tuple[str, ...],
+    attributes: RecurrentAttributes,
+) -> tuple[Array, ...]:
+    """Every step's hidden state, then the last of each state."""
+    batch_first = attributes.get("layout", 0)
+    if batch_first:
+        x, initial = x.swapaxes(0, 1), [None if state is None else state.swapaxes(0, 1) for state in initial]
+    steps, batch, width = x.shape
+    sequence = np.zeros((steps, len(weights), batch, hidden_size), x.dtype)
+    last = np.zeros((len(initial), *sequence.shape[1:]), x.dtype)
+    functions = _activations(attributes, defaults)
+    for way in range(len(weights)):
+        bias, step = cell(way, [next(functions) for _ in defaults])
+        shares = (x.reshape(steps * batch, width) @ weights[way].T + bias).reshape(steps, batch, len(weights[way]))
+        backwards = way == 1 or attributes.get("direction") == "reverse"
+        states = [zero if state is None else state[way] for zero, state in zip(last[:, way], initial, strict=True)]
+        order = slice(None, None, -1 if backwards else 1)
+        running = None if lengths is None else np.arange(steps)[order, None, None] < lengths[:, None]
+        last[:, way] = _sweep(step, shares[order], states, running, sequence[order, way])
+    if batch_first:
+        return sequence.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)
+    return sequence, *last
+
+
+def _sweep(step: Step, shares: Array, states: Sequence[Array], running: Array | None, out: Array) -> Sequence[Array]:
+    """Beyond its own length, a sequence keeps its states and gives zeros."""
+    if running is not None and running.all():
+        running = None
+    for time, share in enumerate(shares):
+        following = step(share, states)
+        if running is None:
+            states, out[time] = following, following[0]
+        else:
+            states = [np.where(running[time], new, old) for new, old in zip(following, states, strict=True)]
+            np.copyto(out[time], states[0], where=running[time])
+    return states
+
+
+def _both_biases(biases: Array | None, way: int) -> Array | int:
+    return 0 if biases is None else biases[way].reshape(2, -1).sum(axis=0)
+
+
+@operator("RNN", check=_check, scratch=_scratch)
+def rnn(
+    x: Array,
+    weights: Array,
+    recurrence: Array,
+    biases: Array | None = None,
+    lengths: Array | None = None,
+    initial_hidden: Array | None = None,
+    **attributes: Unpack[RecurrentAttributes],
+) -> tuple[Array, ...]:
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+        def step(share: Array, states: Sequence[Array]) -> list[Array]:
+            return [functions[0](_clipped(share + states[0] @ recurrence[way].T, attributes))]
+
+        return _both_biases(biases, way), step
+
+    return _recur(x, weights, recurrence.shape[2], lengths, [initial_hidden], cell, ("Tanh",), attributes)
+
+
+@operator("GRU", check=_check, scratch=_scratch)
+def gru(
+    x: Array,
+    weights: Array,
+    recurrence: Array,
+    biases: Array | None = None,
+    lengths: Array | None = None,
+    initial_hidden: Array | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Unpack[RecurrentAttributes],
+) -> tuple[Array, ...]:
+    size = recurrence.shape[2]
+
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+        gate, squash = functions
+        of_gates, of_candidate = recurrence[way, : 2 * size].T, recurrence[way, 2 * size :].T
+        input_bias, hidden_bias = np.zeros((2, 3 * size), x.dtype) if biases is None else biases[way].reshape(2, -1)
+
+        def step(share: Array, states: Sequence[Array]) -> list[Array]:
+            (hidden,) = states
+            gates = gate(_clipped(share[:, : 2 * size] + hidden @ of_gates + hidden_bias[: 2 * size], attributes))
+            update, reset = gates[:, :size], gates[:, size:]
+            if linear_before_reset:
+                remembered = reset * (hidden @ of_candidate + hidden_bias[2 * size :])
+            else:
+                remembered = (reset * hidden) @ of_candidate + hidden_bias[2 * size :]
+            candidate = squash(_clipped(share[:, 2 * size :] + remembered, attributes))
+            return [(1 - update) * candidate + update * hidden]
+
+        return input_bias, step
+
+    return _recur(x, weights, size, lengths, [initial_hidden], cell, ("Sigmoid", "Tanh"), attributes)
+
+
+@operator("LSTM", check=_check, scratch=_scratch)
+def lstm(
+    x: Array,
+    weights: Array,
+    recurrence: Array,
+    biases: Array | None = None,
+    lengths: Array | None = None,
+    initial_hidden: Array | None = None,
+    initial_cell: Array | None = None,
+    peepholes: Array | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Unpack[RecurrentAttributes],
+) -> tuple[Array, ...]:
+    size = recurrence.shape[2]
+
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+        def gate(number: int, gates: Array, memory: Array) -> Array:
+            """0 is the input gate, 1 the output gate and 2 the forget gate."""
+            part = slice(number * size, (number + 1) * size)
+            total = gates[:, part] if peepholes is None else gates[:, part] + peepholes[way, part] * memory
+            return functions[0](_clipped(total, attributes))
+
+        def step(share: Array, states: Sequence[Array]) -> list[Array]:
+            hidden, memory = states
+            gates = share + hidden @ recurrence[way].T
+            admit = gate(0, gates, memory)
+            keep = 1 - admit if input_forget else gate(2, gates, memory)
+            memory = keep * memory + admit * functions[1](_clipped(gates[:, 3 * size :], attributes))
+            return [gate(1, gates, memory) * functions[2](memory), memory]
+
+        return _both_biases(biases, way), step
+
+    initial = [initial_hidden, initial_cell]
+    return _recur(x, weights, size, lengths, initial, cell, ("Sigmoid", "Tanh", "Tanh"), attributes)
