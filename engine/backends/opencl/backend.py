@@ -1,0 +1,170 @@
+"""The backend: generated kernels, bound to a plan's tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from engine.backends.base import HOST_CORES, Backend, Call, Kernel, Rates, Refusal, Stopwatch, Tensor, now_us
+from engine.backends.opencl import kernels
+from engine.backends.opencl.codegen.index import ceil_div
+from engine.backends.opencl.codegen.launch import Alarm, Launch, Table, program_source
+from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import LAYOUT
+from engine.backends.opencl.devices import Device
+from engine.backends.opencl.disk import digest
+from engine.backends.opencl.driver import Driver, driver_errors
+from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
+from engine.backends.opencl.tables import Tables
+from engine.ir import Node, OperandIndex, Unit
+from engine.progress import Progress, portion
+
+NAME = "opencl"
+
+
+@dataclass
+class DeviceKernel(Kernel):
+    """`enqueues` start the unit's kernels, and `blocks` are the memory that they point to."""
+
+    enqueues: Sequence[Callable[[], Any]] = ()
+    blocks: Sequence[DeviceBlock] = ()
+
+    def launch_timed(self) -> Stopwatch:
+        if not self.enqueues:
+            return super().launch_timed()
+        before = now_us()
+        with driver_errors("launching a kernel"):
+            events = [enqueue() for enqueue in self.enqueues]
+        return partial(self.blocks[0].driver.host_times, events[0], events[-1], before, now_us())
+
+
+class OpenCLBackend(Backend):
+    name = memory = NAME
+    layout = LAYOUT
+
+    def __init__(self, device: Device, target: Target | None = None) -> None:
+        """`target` overrides the shapes of work that the device's kind would get."""
+        self.device = device
+        self.target = target or _target(device)
+        self.resource = HOST_CORES if device.kind == "cpu" else NAME
+        self.capacity = device.handle.max_mem_alloc_size
+        self.rates = _rates(device)
+
+    @cached_property
+    def driver(self) -> Driver:
+        return Driver(self.device)
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return Tables(self.driver)
+
+    @property
+    def identity(self) -> str:
+        device, shapes = self.device, "CPU" if self.target.cpu else "GPU"
+        return f"{device.name}, {self.target.threads} units, {device.driver}, {shapes} kernels {_kernels_version()}"
+
+    def refusal(self, node: Node) -> Refusal | None:
+        return kernels.refusal(node)
+
+    def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
+        return kernels.overwritable(unit)
+
+    def source(self, unit: Unit) -> str | None:
+        if any(map(self.refusal, unit.members)):
+            return None
+        return program_source(kernels.generate(unit, self.target).launches)
+
+    def allocate(self, nbytes: int) -> DeviceBlock:
+        return DeviceBlock(self.driver, nbytes)
+
+    def wait(self) -> None:
+        self.driver.finish()
+
+    def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
+        recipes = []
+        for done, call in enumerate(calls):
+            progress(0.1 * done / len(calls), "Writing OpenCL kernels")
+            recipes.append(kernels.generate(call.unit, self.target))
+        self.driver.build([launch for recipe in recipes for launch in recipe.launches], portion(progress, 0.1, 0.3))
+        # The queue runs kernels one after another, so all can use the same scratch memory.
+        scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
+        compiled: list[Kernel] = []
+        for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
+            progress(0.3 + 0.7 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
+            between = {operand.index: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
+            blocks = [scratch]
+            with driver_errors(f"preparing {call.unit}"):
+                enqueues = [self._bind(launch, call, {**call.tensors, **between}, blocks) for launch in recipe.launches]
+            compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
+        return compiled
+
+    def _bind(
+        self, launch: Launch, call: Call, tensors: Mapping[OperandIndex, Tensor], blocks: list[DeviceBlock]
+    ) -> Callable[[], Any]:
+        """A function that enqueues the launch. The memory that it needs is added to `blocks`."""
+        values: list[Any] = []
+        for argument in launch.arguments:
+            if isinstance(argument, Table):
+                blocks.append(self._tables.block(argument))
+                values.append(blocks[-1].buffer)
+            elif isinstance(argument, Alarm):
+                blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
+                arena = _on_device(tensors[call.unit.members[-1].output().index]).block
+                arena.alarms[blocks[-1]] = f"{call.unit} failed: {argument.message}"
+                values.append(blocks[-1].buffer)
+            else:
+                tensor = _on_device(tensors[argument.index])
+                blocks.append(tensor.block)
+                values += [tensor.block.buffer, np.uint64(tensor.offset // argument.dtype.itemsize)]
+        kernel = self.driver.kernel(launch)
+        for position, value in enumerate(values):
+            kernel.set_arg(position, value)
+        largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+        group = min(self.target.group, largest)
+        size = ceil_div(launch.items, group) * group
+        enqueue = partial(cl.enqueue_nd_range_kernel, self.driver.queue, kernel, (size,), (group,))
+        # Some drivers compile at the first launch. An empty one makes them do it here, where progress is shown.
+        kernel.set_arg(len(values), np.int32(0))
+        enqueue().wait()
+        kernel.set_arg(len(values), np.int32(launch.items))
+        return enqueue
+
+
+def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:
+    try:
+        for enqueue in enqueues:
+            enqueue()
+    except cl.Error:
+        with driver_errors("launching a kernel"):
+            raise
+
+
+def _on_device(tensor: Tensor) -> DeviceTensor:
+    assert isinstance(tensor, DeviceTensor), "lowering puts a Permute before every tensor from elsewhere"
+    return tensor
+
+
+def _target(device: Device) -> Target:
+    handle = device.handle
+    if device.kind == "cpu":
+        return Target.for_cpu(handle.max_compute_units)
+    return Target.for_gpu(handle.max_compute_units, handle.max_work_group_size)
+
+
+def _rates(device: Device) -> Rates:
+    units = device.handle.max_compute_units
+    if device.kind == "cpu":
+        return Rates(gflops=70.0 * units, memory_gbps=30.0, launch_us=12.0, link_gbps=6.0, link_us=25.0)
+    return Rates(gflops=40.0 * units, memory_gbps=50.0, launch_us=15.0, link_gbps=5.0, link_us=60.0)
+
+
+@cache
+def _kernels_version() -> str:
+    """A digest of the generator, so that no change to a kernel can leave old measurements in force."""
+    here = Path(__file__).parent
+    paths = sorted(path for pattern in ("codegen/*.*", "kernels/*.*") for path in here.glob(pattern))
+    return digest(*(path.read_bytes() for path in paths))[:8]

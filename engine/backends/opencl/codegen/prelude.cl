@@ -1,0 +1,19 @@
+// Some CPU drivers call built-in functions where they should inline them, which costs a kernel its registers.
+// So the smallest ones are macros, written in clang's own terms where it compiles for a CPU.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define unaligned(vector) struct __attribute__((packed, may_alias)) { vector value; }
+#define load(type, n, at) (((__global const unaligned(type##n) *)(at))->value)
+#define store(type, n, at, x) (((__global unaligned(type##n) *)(at))->value = (x))
+#define convert(vector, x) __builtin_convertvector(x, vector)
+#define expect(at) __builtin_prefetch(at, 0, 2)
+#define INLINE __attribute__((always_inline)) static
+#else
+#define load(type, n, at) vload##n(0, at)
+#define store(type, n, at, x) vstore##n(x, 0, at)
+#define convert(vector, x) convert_##vector(x)
+#define expect(at)
+#define INLINE
+#endif
+// Both keep a NaN that is their first argument.
+#define least(a, b) ((a) > (b) ? (b) : (a))
+#define greatest(a, b) ((a) < (b) ? (b) : (a))

@@ -1,0 +1,208 @@
+"""Writes one kernel, line by line."""
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, unravel
+from engine.backends.opencl.codegen.language import c_type, vector
+from engine.backends.opencl.codegen.launch import Alarm, Argument, Launch, Table
+from engine.backends.opencl.codegen.target import Target
+from engine.ir import Array, Layout, Operand
+
+LAYOUT = Layout.NHWC
+ITEMS_PER_THREAD = 16  # on a CPU: enough for the threads to finish together, few enough to cost nothing
+
+
+def address(operand: Operand, point: Point) -> Index:
+    """An element's position among the operand's stored elements."""
+    axes = operand.axes(LAYOUT)
+    return ravel([point[axis] for axis in axes], [operand.shape[axis] for axis in axes])
+
+
+def stride(operand: Operand, axis: int) -> int:
+    axes = operand.axes(LAYOUT)
+    return math.prod(operand.shape[inner] for inner in axes[axes.index(axis) + 1 :])
+
+
+def stored(value: Array, axes: tuple[int, ...]) -> Array:
+    return value.transpose(axes)
+
+
+class Writer:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.gathers = 0  # vectors so far that were read lane by lane
+        # What has been computed already, and is in scope at the current line.
+        self.known: ChainMap[Hashable, str] = ChainMap()
+        self._lines: list[str] = []
+        self._names: Counter[str] = Counter()
+        self._pointers: dict[Argument, str] = {}
+        self._parameters: list[str] = []
+        self._offsets: list[str] = []
+        self._functions: dict[str, None] = {}
+        self._items = 0
+
+    def finish(self, kind: str, comment: str) -> Launch:
+        body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
+        parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
+        return Launch(kind, comment, parameters, body, functions, arguments, self._items)
+
+    # Statements
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * (len(self.known.maps) - 1) + text)
+
+    def name(self, stem: str) -> str:
+        """A name that the kernel has not used yet."""
+        self._names[stem] += 1
+        return stem if self._names[stem] == 1 else f"{stem}_{self._names[stem]}"
+
+    def let(self, type: str, stem: str, value: str) -> str:
+        name = self.name(stem)
+        self.line(f"const {type} {name} = {value};")
+        return name
+
+    def variable(self, type: str, stem: str, value: str) -> str:
+        name = self.name(stem)
+        self.line(f"{type} {name} = {value};")
+        return name
+
+    def index(self, stem: str, value: Index) -> Index:
+        """Give an index a name. Its parts are hidden from later simplification."""
+        return self.bounded(stem, str(value), value.low, value.high)
+
+    def bounded(self, stem: str, value: str, low: int, high: int) -> Index:
+        return Index(constant=low) if low == high else Index.of(self.let("int", stem, value), low, high)
+
+    def function(self, source: str) -> None:
+        self._functions[source] = None
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header} {{")
+        self.known = self.known.new_child()
+        yield
+        self.known = self.known.parents
+        self.line("}")
+
+    @contextmanager
+    def when(self, conditions: Sequence[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            if conditions:
+                stack.enter_context(self.block(f"if ({' && '.join(conditions)})"))
+            yield
+
+    @contextmanager
+    def loop(self, stem: str, count: int, unroll: int = 1) -> Iterator[Index]:
+        if count == 1:
+            yield ZERO
+            return
+        name = self.name(stem)
+        pragma = "unroll" if unroll >= count else f"unroll {unroll}"
+        with self.block(f'_Pragma("{pragma}") for (int {name} = 0; {name} < {count}; {name}++)'):
+            yield Index.of(name, 0, count - 1)
+
+    def unrolled(self, stem: str, count: int) -> AbstractContextManager[Index]:
+        return self.loop(stem, count, unroll=count)
+
+    @contextmanager
+    def grid(self, *dimensions: tuple[str, int]) -> Iterator[Point]:
+        """Independent pieces of work, one for each combination of the named counts, spread over work items.
+
+        On a CPU only the outer dimensions are spread, and a work item loops over the rest.
+        A kernel may have several grids; each gets work items of its own.
+        """
+        counts = [count for _, count in dimensions]
+        wanted = ITEMS_PER_THREAD * self.target.threads
+        spread = len(counts)
+        while self.target.cpu and spread > 1 and math.prod(counts[: spread - 1]) >= wanted:
+            spread -= 1
+        pieces = math.prod(counts[:spread])
+        with ExitStack() as stack:
+            piece = stack.enter_context(self._pieces(pieces, max(pieces // wanted, 1) if self.target.cpu else 1))
+            outer = unravel(piece, counts[:spread])
+            point = [self.index(stem, value) for (stem, _), value in zip(dimensions, outer, strict=False)]
+            point += [stack.enter_context(self.loop(stem, count)) for stem, count in dimensions[spread:]]
+            yield tuple(point)
+
+    @contextmanager
+    def _pieces(self, pieces: int, each: int) -> Iterator[Index]:
+        """The numbers of the pieces that this work item does, `each` in a row."""
+        items = ceil_div(pieces, each)
+        item = self.let("int", "item", "get_global_id(0)" + (f" - {self._items}" if self._items else ""))
+        conditions = [f"{item} >= 0"] * bool(self._items) + [f"{item} < {items}"]
+        self._items += items
+        with self.when(conditions):
+            if each == 1:
+                yield Index.of(item, 0, pieces - 1)
+                return
+            piece, end = self.name("piece"), self.let("int", "end", f"least({each} * {item} + {each}, {pieces})")
+            with self.block(f'_Pragma("unroll 1") for (int {piece} = {each} * {item}; {piece} < {end}; {piece}++)'):
+                yield Index.of(piece, 0, pieces - 1)
+
+    # Memory
+
+    def pointer(self, operand: Operand, written: bool = False) -> str:
+        """The name of the pointer to an operand's first element."""
+        type = c_type(operand.dtype)
+        if operand.constant:
+            return self.table("fixed", type, stored, operand, operand.axes(LAYOUT))
+        if operand not in self._pointers:
+            name = self._pointers[operand] = self.name("out" if written else "in")
+            self._parameters.append(f"__global {'' if written else 'const '}{type} *{name}, const ulong {name}_offset")
+            self._offsets.append(f"{name} += {name}_offset;")
+        return self._pointers[operand]
+
+    def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
+        return self._buffer(Table(make, arguments), stem, f"const {type} *restrict ")
+
+    def alarm(self, message: str) -> str:
+        return self._buffer(Alarm(message), "alarm", "int *")
+
+    def _buffer(self, argument: Argument, stem: str, type: str) -> str:
+        if argument not in self._pointers:
+            self._pointers[argument] = self.name(stem)
+            self._parameters.append(f"__global {type}{self._pointers[argument]}")
+        return self._pointers[argument]
+
+    def read(self, type: str, pointer: str, positions: Sequence[Index]) -> str:
+        """The expression for a vector of elements: one load if they lie side by side."""
+        first, width = positions[0], len(positions)
+        if width == 1:
+            return f"{pointer}[{first}]"
+        if all(position == first for position in positions):
+            return f"({type}{width})({pointer}[{first}])"
+        if _adjacent(positions):
+            return f"load({type}, {width}, {pointer} + {first.grouped})"
+        self.gathers += 1
+        return f"({type}{width})({', '.join(f'{pointer}[{position}]' for position in self._shortened(positions))})"
+
+    def load(self, operand: Operand, lanes: Lanes) -> str:
+        return self.read(c_type(operand.dtype), self.pointer(operand), [address(operand, point) for point in lanes])
+
+    def store(self, operand: Operand, lanes: Lanes, value: str) -> None:
+        type, width, pointer = c_type(operand.dtype), len(lanes), self.pointer(operand, written=True)
+        positions = [address(operand, point) for point in lanes]
+        if width == 1:
+            self.line(f"{pointer}[{positions[0]}] = {value};")
+        elif _adjacent(positions):
+            self.line(f"store({type}, {width}, {pointer} + {positions[0].grouped}, {value});")
+        else:
+            self.gathers += 1
+            scattered = self.let(vector(type, width), "scattered", value)
+            for lane, position in enumerate(self._shortened(positions)):
+                self.line(f"{pointer}[{position}] = {scattered}.s{lane:x};")
+
+    def _shortened(self, positions: Sequence[Index]) -> Sequence[Index]:
+        """The same positions, with a name for what they have in common."""
+        common = tuple(term for term in positions[0].terms if all(term in other.terms for other in positions))
+        if len(common) < 2:
+            return positions
+        base = self.index("at", Index(common))
+        return [position - Index(common) + base for position in positions]
+
+
+def _adjacent(positions: Sequence[Index]) -> bool:
+    return all(position == positions[0] + lane for lane, position in enumerate(positions))

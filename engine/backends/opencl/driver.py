@@ -1,0 +1,109 @@
+"""An open device: its context, its one queue, and the kernels built for it."""
+
+import re
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyopencl as cl
+
+from engine.backends.opencl.codegen.launch import Launch, program_source
+from engine.backends.opencl.devices import Device
+from engine.backends.opencl.disk import digest, folder, recall, remember
+from engine.errors import BackendError
+from engine.progress import Progress
+
+KERNELS_PER_PROGRAM = 32  # a program costs as much as several kernels, but nothing can report progress inside one
+
+
+@contextmanager
+def driver_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise BackendError(
+            f"The OpenCL driver failed while {doing}: {str(error)[:2000]}\n"
+            "Choose another device with GLASSRUN_DEVICE, or leave opencl out of the backends."
+        ) from error
+
+
+class Driver:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        with driver_errors("opening the device"):
+            self.context = cl.Context([device.handle])
+            self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._options = ["-cl-std=CL1.2", "-w"]
+        if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._programs: dict[str, Any] = {}  # by the name of each kernel in them
+        self._building = threading.Lock()
+        self._clock_offset_us = 0.0
+
+    def finish(self) -> None:
+        try:
+            self.queue.finish()
+        except cl.Error:
+            with driver_errors("running kernels"):
+                raise
+
+    def kernel(self, launch: Launch) -> Any:
+        """A new handle, with arguments of its own, on a kernel that `build` has been given."""
+        return cl.Kernel(self._programs[launch.name], launch.name)
+
+    def build(self, launches: Sequence[Launch], progress: Progress) -> None:
+        """Build the kernels that this process lacks.
+
+        Drivers cache whole programs, so a kernel seen before is taken from the very program that it was in then.
+        """
+        distinct = {launch.name: launch for launch in launches}
+        with self._building, driver_errors("building kernels"):
+            new = []
+            for done, launch in enumerate(distinct.values()):
+                if launch.name in self._programs:
+                    continue
+                if source := _earlier_program(launch):
+                    progress(done / len(distinct) / 2, "Loading OpenCL programs")
+                    self._build(source)
+                else:
+                    new.append(launch)
+            for start in range(0, len(new), KERNELS_PER_PROGRAM):
+                progress((1 + start / len(new)) / 2, f"Building {len(new)} OpenCL kernels")
+                batch = new[start : start + KERNELS_PER_PROGRAM]
+                source = program_source(batch)
+                self._build(source)
+                _remember_program(source, batch)
+
+    def _build(self, source: str) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = cl.Program(self.context, source).build(self._options, cache_dir=str(folder() / "binaries"))
+        self._programs.update(dict.fromkeys(re.findall(r"^__kernel void (\w+)", source, re.MULTILINE), program))
+
+    def host_times(self, first: Any, last: Any, before_us: float, after_us: float) -> tuple[float, float]:
+        """When events began and ended on the host's clock, given that `first` was enqueued between two host times.
+
+        The offset between the clocks moves only when it must, so that one run's events keep their order.
+        """
+        with driver_errors("timing a kernel"):
+            last.wait()
+            queued, start, end = first.profile.queued / 1000, first.profile.start / 1000, last.profile.end / 1000
+        offset = self._clock_offset_us
+        if not before_us <= queued + offset <= after_us:
+            offset = self._clock_offset_us = before_us - queued
+        return start + offset, end + offset
+
+
+def _earlier_program(launch: Launch) -> str | None:
+    key = recall(f"kernels/{launch.name}")
+    source = recall(f"programs/{key}.cl") if key and key.isalnum() else None
+    return source if source and digest(source) == key and launch.source in source else None
+
+
+def _remember_program(source: str, launches: Sequence[Launch]) -> None:
+    key = digest(source)
+    remember(f"programs/{key}.cl", source)
+    for launch in launches:
+        remember(f"kernels/{launch.name}", key)

@@ -1,0 +1,7 @@
+"""The kernel generator. Importing a module of operators registers them."""
+
+from engine.backends.opencl.kernels import convolution, elementwise, matmul, resize  # noqa: F401
+from engine.backends.opencl.kernels.registry import PLAIN, QUANTIZED, refusal
+from engine.backends.opencl.kernels.units import generate, overwritable
+
+__all__ = ["PLAIN", "QUANTIZED", "generate", "overwritable", "refusal"]

@@ -1,0 +1,167 @@
+"""Elementwise operators, with broadcasting."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from engine.backends.opencl.codegen.index import Lanes
+from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
+from engine.backends.opencl.kernels.functions import erf, exp
+from engine.backends.opencl.kernels.registry import ANY, FLOAT, NUMBERS, Form, known_values, listed, one_of, operator
+from engine.backends.opencl.kernels.values import Values
+from engine.ir import Node
+
+elementwise = partial(operator, form=Form.ELEMENTWISE)
+BOOL = frozenset({"bool"})
+SIGNED = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+
+def _formula(type: str, text: str, dtypes: frozenset[str] = FLOAT, **defaults: float) -> None:
+    """An operator that is one expression of its inputs {0} and {1}, its attributes, and its own C type {T}."""
+
+    @elementwise(type, dtypes=dtypes, attributes=defaults)
+    def write(values: Values, node: Node, lanes: Lanes) -> str:
+        fields = {name: literal(float(node.attributes.get(name, default))) for name, default in defaults.items()}
+        return text.format(*_inputs(values, node, lanes), T=_type(node, lanes), **fields)
+
+
+_formula("Add", "{0} + {1}", NUMBERS)
+_formula("Sub", "{0} - {1}", NUMBERS)
+_formula("Mul", "{0} * {1}", NUMBERS)
+_formula("Div", "{0} / {1}")
+_formula("Neg", "-{0}", NUMBERS)
+_formula("Abs", "{0} <= 0 ? 0 - {0} : {0}", NUMBERS)
+_formula("Sign", "{0} > 0 ? ({T})(1) : {0} < 0 ? ({T})(-1) : {0}", NUMBERS)
+_formula("Reciprocal", "1.0f / {0}")
+_formula("Relu", "greatest({0}, ({T})(0))", NUMBERS)
+_formula("LeakyRelu", "{0} < 0 ? {0} * {alpha} : {0}", alpha=0.01)
+_formula("PRelu", "{0} < 0 ? {0} * {1} : {0}")
+_formula("ThresholdedRelu", "{0} > {alpha} ? {0} : ({T})(0)", alpha=1.0)
+_formula("Elu", "{0} < 0 ? {alpha} * expm1({0}) : {0}", alpha=1.0)
+_formula("Selu", "{gamma} * ({0} < 0 ? {alpha} * expm1({0}) : {0})", alpha=1.67326319, gamma=1.05070102)
+_formula("HardSigmoid", "least(greatest({alpha} * {0} + {beta}, ({T})(0)), ({T})(1))", alpha=0.2, beta=0.5)
+_formula("HardSwish", "{0} * least(greatest({0} * (1.0f / 6) + 0.5f, ({T})(0)), ({T})(1))")
+_formula("Softsign", "{0} / (1.0f + fabs({0}))")
+_formula("Softplus", "greatest({0}, ({T})(0)) + log1p(exp(-fabs({0})))")
+_formula("Mish", "{0} * tanh(log1p(exp({0})))")
+_formula("Round", "rint({0})")
+for _name in ("Sqrt", "Log", "Tanh", "Sin", "Cos", "Floor", "Ceil"):
+    _formula(_name, _name.lower() + "({0})")
+_formula("And", "{0} & {1}", BOOL)
+_formula("Or", "{0} | {1}", BOOL)
+_formula("Xor", "{0} ^ {1}", BOOL)
+_formula("Not", "{0} ^ ({T})(1)", BOOL)
+
+COMPARISONS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+FOLDS: Mapping[str, str] = {
+    "Sum": "{0} + {1}",
+    "Mean": "{0} + {1}",
+    "Max": "{1} != {1} ? {1} : greatest({0}, {1})",
+    "Min": "{1} != {1} ? {1} : least({0}, {1})",
+}
+
+
+@elementwise(*COMPARISONS, dtypes=ANY)
+def compare(values: Values, node: Node, lanes: Lanes) -> str:
+    left, right = _inputs(values, node, lanes)
+    return _truth(f"{left} {COMPARISONS[node.type]} {right}", len(lanes))
+
+
+@elementwise("Sum", "Max", "Min", dtypes=NUMBERS)
+@elementwise("Mean")
+def fold(values: Values, node: Node, lanes: Lanes) -> str:
+    result, *others = _inputs(values, node, lanes)
+    for other in others:
+        result = values.let(node.output(), lanes, FOLDS[node.type].format(result, other))
+    return f"{result} / {len(others) + 1}.0f" if node.type == "Mean" else result
+
+
+@elementwise("Where", dtypes=BOOL)
+def where(values: Values, node: Node, lanes: Lanes) -> str:
+    condition, chosen, other = _inputs(values, node, lanes)
+    return f"{convert(condition, SIGNED[node.output().dtype.itemsize], len(lanes))} != (char)0 ? {chosen} : {other}"
+
+
+@elementwise("Cast", dtypes=ANY, attributes=("to", "saturate", "round_mode"))
+def cast(values: Values, node: Node, lanes: Lanes) -> str:
+    value = values.at(node.input(), lanes)
+    if node.output().dtype.kind == "b":
+        return _truth(f"{value} != ({c_type(node.input().dtype)})0", len(lanes))
+    return convert(value, c_type(node.output().dtype), len(lanes))
+
+
+@elementwise("Identity", dtypes=ANY)
+def identity(values: Values, node: Node, lanes: Lanes) -> str:
+    return values.at(node.input(), lanes)
+
+
+@elementwise("Clip", dtypes=NUMBERS)
+def clip(values: Values, node: Node, lanes: Lanes) -> str:
+    result = values.at(node.input(), lanes)
+    for position, function in ((1, "greatest"), (2, "least")):
+        bound = node.optional_input(position)
+        if bound is not None and bound.size:
+            result = values.let(node.output(), lanes, f"{function}({result}, {values.broadcast(bound, lanes)})")
+    return result
+
+
+@elementwise("Pow")
+def power(values: Values, node: Node, lanes: Lanes) -> str:
+    base = values.broadcast(node.input(), lanes)
+    if node.input(1).size == 1 and not known_values(node, 1) and (exponent := listed(node, 1)[0]) in (1, 2, 3):
+        return " * ".join([base] * int(exponent))
+    return f"pow({base}, {convert(values.broadcast(node.input(1), lanes), 'float', len(lanes))})"
+
+
+@elementwise("Exp")
+def exponential(values: Values, node: Node, lanes: Lanes) -> str:
+    return exp(values.writer, values.at(node.input(), lanes), len(lanes))
+
+
+@elementwise("Erf")
+def error_function(values: Values, node: Node, lanes: Lanes) -> str:
+    return erf(values.writer, values.at(node.input(), lanes), len(lanes))
+
+
+@elementwise("Sigmoid")
+def sigmoid(values: Values, node: Node, lanes: Lanes) -> str:
+    return f"1.0f / (1.0f + {exp(values.writer, '-' + values.at(node.input(), lanes), len(lanes))})"
+
+
+@elementwise("Gelu", attributes=("approximate",), check=lambda node: one_of(node, "approximate", "none", "tanh"))
+def gelu(values: Values, node: Node, lanes: Lanes) -> str:
+    x, writer = values.at(node.input(), lanes), values.writer
+    if node.attributes.get("approximate") == "tanh":  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+        return f"{x} / (1.0f + {exp(writer, f'-1.5957691216f * {x} * (1.0f + 0.044715f * {x} * {x})', len(lanes))})"
+    return f"0.5f * {x} * (1.0f + {erf(writer, f'{x} * M_SQRT1_2_F', len(lanes))})"
+
+
+def _check_batch_norm(node: Node) -> str | None:
+    if other := next((operand.dtype.name for operand in node.operands if operand.dtype.name not in FLOAT), None):
+        return f"dtype {other}"
+    return f"rank {len(node.input().shape)}" if len(node.input().shape) < 2 else one_of(node, "training_mode", 0)
+
+
+@operator(
+    "BatchNormalization",
+    form=Form.MOVEMENT,  # its statistics do not broadcast by the usual rule
+    attributes=("epsilon", "momentum", "training_mode"),
+    check=_check_batch_norm,
+)
+def batch_norm(values: Values, node: Node, lanes: Lanes) -> str:
+    channels = tuple(point[1:2] for point in lanes)
+    scale, bias, mean, variance = (values.at(node.input(position), channels) for position in range(1, 5))
+    epsilon = literal(float(node.attributes.get("epsilon", 1e-5)))
+    return f"({values.at(node.input(), lanes)} - {mean}) * {scale} / sqrt({variance} + {epsilon}) + {bias}"
+
+
+def _inputs(values: Values, node: Node, lanes: Lanes) -> list[str]:
+    return [values.broadcast(operand, lanes) for operand in node.inputs if operand is not None]
+
+
+def _type(node: Node, lanes: Lanes) -> str:
+    return vector(c_type(node.output().dtype), len(lanes))
+
+
+def _truth(comparison: str, width: int) -> str:
+    """Vectors compare to -1 and scalars to 1; a bool is stored as 1."""
+    return f"{convert(comparison, 'uchar', width)} & (uchar)1"

@@ -1,0 +1,49 @@
+"""Mathematical functions that CPU drivers compute slowly or lane by lane, written for whole vectors."""
+
+from string import Template
+
+from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.writer import Writer
+
+_EXP = Template("""\
+// exp(x) = 2^n exp(r), with r = x - n ln 2 small enough for a short Taylor series. Relative error under 3e-7.
+INLINE $float exp_$float($float x)
+{
+    const $float bounded = greatest(least(x, ($float)(89.0f)), ($float)(-87.0f));
+    const $float shifted = bounded * M_LOG2E_F + 12582912.0f;  // 1.5 * 2^23: leaves n in the lowest bits
+    const $float n = shifted - 12582912.0f;
+    const $float r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
+    const $float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
+    const $float twice = 2.0f + r * (2.0f + r * (1.0f + r * (1.0f / 3 + 2.0f * r * tail)));
+    const $float half_power = as_$float((as_$uint(shifted) + 126) << 23);  // 2^n itself may not fit
+    return x < -87.0f ? ($float)(0.0f) : twice * half_power;
+}
+""")
+
+_ERF = Template("""\
+// Abramowitz and Stegun's formula 7.1.26, with an error under 5e-7; near 0, the Taylor series.
+INLINE $float erf_$float($float x)
+{
+    const $float size = as_$float(as_$uint(x) & 0x7fffffffu), square = x * x;
+    const $float t = 1.0f / (1.0f + 0.3275911f * size);
+    const $float sum = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    const $float far = 1.0f - t * sum * exp_$float(-square);
+    const $float near = M_2_SQRTPI_F * x * (1.0f + square * (-1.0f / 3 + square * 0.1f));
+    return size < 0.125f ? near : as_$float(as_$uint(far) | (as_$uint(x) & 0x80000000u));
+}
+""")
+
+
+def exp(writer: Writer, argument: str, width: int) -> str:
+    _include(writer, _EXP, width)
+    return f"exp_{vector('float', width)}({argument})"
+
+
+def erf(writer: Writer, argument: str, width: int) -> str:
+    _include(writer, _EXP, width)
+    _include(writer, _ERF, width)
+    return f"erf_{vector('float', width)}({argument})"
+
+
+def _include(writer: Writer, function: Template, width: int) -> None:
+    writer.function(function.substitute(float=vector("float", width), uint=vector("uint", width)))

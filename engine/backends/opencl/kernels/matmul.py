@@ -1,0 +1,106 @@
+"""Matrix products: Gemm, MatMul and TFLite's fully-connected layer."""
+
+import math
+from dataclasses import dataclass
+
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, unravel
+from engine.backends.opencl.codegen.language import literal
+from engine.backends.opencl.kernels.registry import FLOAT, Form, operator
+from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.values import Values
+from engine.ir import Array, Node
+
+FULLY_CONNECTED = "tflite.FullyConnected"
+PRODUCTS = ("Gemm", "MatMul", "tflite.BatchMatMul", FULLY_CONNECTED)
+PRODUCT_ATTRIBUTES = ("alpha", "beta", "transA", "transB", "adj_x", "adj_y", "keep_dims")
+
+
+@dataclass(frozen=True)
+class Product:
+    """An operation as `batches` products of [rows, depth] and [depth, columns], and where their elements are."""
+
+    node: Node
+    batches: tuple[int, ...]
+    rows: tuple[int, ...]  # with one right-hand matrix for all, the left's batches are just more rows
+    depth: int
+    columns: int
+    flip_left: bool
+    flip_right: bool
+
+    @classmethod
+    def of(cls, node: Node) -> "Product":
+        left, right, result = node.input().shape, node.input(1).shape, node.output().shape
+        flip_left = bool(node.attributes.get("transA") or node.attributes.get("adj_x"))
+        flip_right = bool(node.attributes.get("transB") or node.attributes.get("adj_y")) or node.type == FULLY_CONNECTED
+        depth, columns = (right[0], 1) if len(right) == 1 else right[:-3:-1] if flip_right else right[-2:]
+        leading = result if len(right) == 1 else result[:-1]
+        split = 0 if len(right) <= 2 else len(leading) - (len(left) > 1)
+        return cls(node, leading[:split], leading[split:], depth, columns, flip_left, flip_right)
+
+    def left(self, batch: Index, row: Index, k: Index) -> Point:
+        shape = self.node.input().shape
+        if self.node.type == FULLY_CONNECTED:
+            return unravel(row * self.depth + k, shape)
+        point = (*self._leading(batch, row), k)
+        return broadcast(_flipped(point) if self.flip_left else point, shape)
+
+    def right(self, batch: Index, k: Index, column: Index) -> Point:
+        shape = self.node.input(1).shape
+        point = (*unravel(batch, self.batches), k, column)
+        return (k,) if len(shape) == 1 else broadcast(_flipped(point) if self.flip_right else point, shape)
+
+    def result(self, batch: Index, row: Index, column: Index, width: int) -> Lanes:
+        if len(self.node.input(1).shape) == 1:
+            return (self._leading(batch, row),)
+        return tuple((*self._leading(batch, row), column + lane) for lane in range(width))
+
+    def _leading(self, batch: Index, row: Index) -> Point:
+        return (*unravel(batch, self.batches), *unravel(row, self.rows))
+
+
+def _flipped(point: Point) -> Point:
+    return (*point[:-2], point[-1], point[-2])
+
+
+def _check(node: Node) -> str | None:
+    return next((f"dtype {operand.dtype.name}" for operand in node.operands if operand.dtype.name not in FLOAT), None)
+
+
+@operator(*PRODUCTS, form=Form.SWEEP, attributes=PRODUCT_ATTRIBUTES, check=_check)
+def matrix_product(values: Values, node: Node) -> None:
+    writer, product, right = values.writer, Product.of(node), node.input(1)
+    rows, depth = math.prod(product.rows), product.depth
+    height, columns = choose_tile(writer.target, rows, product.columns)
+    width, batches = columns.width, math.prod(product.batches)
+    with tile_grid(writer, rows, height, columns.blocks, 4 * depth, 4 * depth * columns.count, batches) as piece:
+        batch, first_row, block = piece
+
+        def weights(j: Index) -> str:
+            if not right.constant or len(right.shape) != 2:
+                first = columns.first(block, j)
+                return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
+            table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
+            first = (block * depth + k) * columns.per_block + j * width
+            return writer.read("float", table, [first + lane for lane in range(width)])
+
+        tile = Tile(writer, height, columns)
+        with writer.loop("k", depth, unroll=4) as k:
+            tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
+        with tile.each() as (i, j, total):
+            lanes = product.result(batch, first_row + i, columns.first(block, j), width)
+            values.finish(node, lanes, _scaled_with_bias(values, node, lanes, total))
+
+
+def _scaled_with_bias(values: Values, node: Node, lanes: Lanes, total: str) -> str:
+    def scaled(value: str, attribute: str) -> str:
+        factor = float(node.attributes.get(attribute, 1))
+        return value if factor == 1 else f"{literal(factor)} * {value}"
+
+    bias = node.optional_input(2)
+    if bias is None or not bias.size or node.attributes.get("beta") == 0:
+        return scaled(total, "alpha")
+    return f"{scaled(total, 'alpha')} + {scaled(values.broadcast(bias, lanes), 'beta')}"
+
+
+def _packed(weights: Array, flip: bool, columns: Columns) -> Array:
+    return columns.pack(weights.T if flip else weights)

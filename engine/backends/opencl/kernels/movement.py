@@ -1,0 +1,206 @@
+"""Operators that move elements: each says where an element of its output comes from."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+import numpy as np
+
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, unravel
+from engine.backends.opencl.codegen.language import c_type, literal, vector
+from engine.backends.opencl.kernels.registry import ANY, Check, Form, known_values, listed, one_of, operator
+from engine.backends.opencl.kernels.values import DESTINATIONS, Values
+from engine.ir import Array, Node
+
+Mapper = Callable[[Node, Point], Point]
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def mover(
+    *types: str, form: Form = Form.MOVEMENT, attributes: Collection[str] = (), check: Check = lambda node: None
+) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    """Register an operator that copies elements of any type, and quantised ones if they keep their scale."""
+
+    def check_quantized(node: Node) -> str | None:
+        scales = {operand.quantization for operand in node.operands if operand.dtype == node.output().dtype}
+        if len(scales) > 1 or "activation" in node.attributes:
+            return "a change of scale or zero point"
+        return check(node)
+
+    register = partial(operator, *types, form=form, attributes=attributes, dtypes=ANY)
+    return lambda function: register(check=check)(register(check=check_quantized, quantized=True)(function))
+
+
+def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = None, **options: object) -> None:
+    @mover(*types, **options)  # type: ignore[arg-type]
+    def write(values: Values, node: Node, lanes: Lanes) -> str:
+        return values.at(node.input(), tuple(source(node, point) for point in lanes))
+
+    if destination:
+        DESTINATIONS.update(dict.fromkeys(types, destination))
+
+
+def _before_reshape(node: Node, point: Point) -> Point:
+    return unravel(ravel(point, node.output().shape), node.input().shape)
+
+
+def _after_reshape(node: Node, point: Point) -> Point:
+    return unravel(ravel(point, node.input().shape), node.output().shape)
+
+
+def _permutation(node: Node) -> list[int]:
+    rank = len(node.input().shape)
+    return [axis % rank for axis in node.attributes.get("perm") or reversed(range(rank))]
+
+
+def _before_transpose(node: Node, point: Point) -> Point:
+    return replaced(point, _permutation(node), point)
+
+
+def _after_transpose(node: Node, point: Point) -> Point:
+    return tuple(point[axis] for axis in _permutation(node))
+
+
+def _image_axes(node: Node) -> tuple[int, int, int]:
+    """Where the channels, rows and columns are."""
+    return (3, 1, 2) if node.attributes.get("channels_last") else (1, 2, 3)
+
+
+def _in_depth(node: Node, point: Point) -> Point:
+    """An element of the wide, shallow tensor of DepthToSpace or SpaceToDepth, as one of the deep one."""
+    block, axes = node.attributes["blocksize"], _image_axes(node)
+    depth = min(node.input().shape[axes[0]], node.output().shape[axes[0]])
+    (y, down), (x, across) = divmod(point[axes[1]], block), divmod(point[axes[2]], block)
+    place, channel = down * block + across, point[axes[0]]
+    deep = channel * block**2 + place if node.attributes.get("mode") == "CRD" else place * depth + channel
+    return replaced(point, axes, (deep, y, x))
+
+
+def _in_space(node: Node, point: Point) -> Point:
+    """The inverse of `_in_depth`."""
+    block, axes = node.attributes["blocksize"], _image_axes(node)
+    if node.attributes.get("mode") == "CRD":
+        channel, place = divmod(point[axes[0]], block**2)
+    else:
+        place, channel = divmod(point[axes[0]], min(node.input().shape[axes[0]], node.output().shape[axes[0]]))
+    down, across = divmod(place, block)
+    return replaced(point, axes, (channel, point[axes[1]] * block + down, point[axes[2]] * block + across))
+
+
+def _before_slice(node: Node, point: Point) -> Point:
+    starts, shape = listed(node, 1), node.input().shape
+    axes = [axis % len(shape) for axis in listed(node, 3) or range(len(starts))]
+    coordinates = []
+    for axis, start, step in zip(axes, starts, listed(node, 4) or [1] * len(starts), strict=True):
+        first = min(max(start + shape[axis] if start < 0 else start, 0), shape[axis] - 1)
+        coordinates.append(point[axis] * step + first)
+    return replaced(point, axes, coordinates)
+
+
+def _before_tile(node: Node, point: Point) -> Point:
+    return tuple(coordinate % extent for coordinate, extent in zip(point, node.input().shape, strict=True))
+
+
+def _before_expand(node: Node, point: Point) -> Point:
+    return broadcast(point, node.input().shape)
+
+
+_BLOCKS = {
+    "attributes": ("blocksize", "mode", "channels_last"),
+    "check": lambda node: one_of(node, "mode", "DCR", "CRD"),
+}
+_mapping(
+    RESHAPES, _before_reshape, _after_reshape, attributes=("allowzero", "axis"), check=lambda n: known_values(n, 1)
+)
+_mapping(["Transpose"], _before_transpose, _after_transpose, attributes=("perm",))
+_mapping(["DepthToSpace"], _in_depth, _in_space, **_BLOCKS)
+_mapping(["SpaceToDepth"], _in_space, _in_depth, **_BLOCKS)
+_mapping(["Slice"], _before_slice, check=lambda node: known_values(node, 1, 2, 3, 4))
+_mapping(["Tile"], _before_tile, check=lambda node: known_values(node, 1))
+_mapping(["Expand"], _before_expand, check=lambda node: known_values(node, 1))
+
+
+@mover("Gather", attributes=("axis",))
+def gather(values: Values, node: Node, lanes: Lanes) -> str:
+    data, indices, writer = node.input(), node.input(1), values.writer
+    axis = node.attributes.get("axis", 0) % len(data.shape)
+    extent, after = data.shape[axis], axis + len(indices.shape)
+    positions: dict[Point, Index] = {}
+    for place in dict.fromkeys(point[axis:after] for point in lanes):
+        index = values.at(indices, (place,))
+        valid = writer.let("bool", "valid", f"{index} >= {-extent} && {index} < {extent}")
+        writer.line(f"if (!{valid}) *{writer.alarm(f'an index is outside an axis of {extent} elements.')} = 1;")
+        position = f"!{valid} ? 0 : {index} < 0 ? {index} + {extent} : {index}"
+        positions[place] = writer.bounded("position", position, 0, extent - 1)
+    return values.at(data, tuple((*point[:axis], positions[point[axis:after]], *point[after:]) for point in lanes))
+
+
+def looked_up(values: Values, lanes: Lanes, axis: int, table: str, extent: int) -> Lanes:
+    """The lanes with their coordinate along an axis replaced by its entry in a table."""
+    coordinates = dict.fromkeys(point[axis] for point in lanes)
+    entries = {old: values.writer.bounded("position", f"{table}[{old}]", 0, extent - 1) for old in coordinates}
+    return tuple(replaced(point, [axis], [entries[point[axis]]]) for point in lanes)
+
+
+def _padded_positions(extent: int, before: int, after: int, mode: str) -> Array:
+    return np.pad(np.arange(extent, dtype=np.int32), (before, after), mode)  # type: ignore[call-overload]
+
+
+def _check_pad(node: Node) -> str | None:
+    reason = known_values(node, 1, 2, 3) or one_of(node, "mode", "constant", "reflect", "symmetric", "edge", "wrap")
+    if not reason and node.attributes.get("mode", "constant") != "constant" and min(listed(node, 1), default=0) < 0:
+        return f"negative pads with mode={node.attributes['mode']}"
+    return reason
+
+
+@mover("Pad", attributes=("mode",), check=_check_pad)
+def pad(values: Values, node: Node, lanes: Lanes) -> str:
+    data, pads, mode = node.input(), listed(node, 1), node.attributes.get("mode", "constant")
+    axes = [axis % len(data.shape) for axis in listed(node, 3) or range(len(data.shape))]
+    if mode == "constant":
+        shifted = [[point[axis] - before for axis, before in zip(axes, pads, strict=False)] for point in lanes]
+        zero = data.quantization.zero_point if data.quantization else [0]
+        sources = tuple(replaced(point, axes, moved) for point, moved in zip(lanes, shifted, strict=True))
+        return _inside_or(values, node, sources, literal((listed(node, 2) or zero)[0]))
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        if before or after:
+            table = values.writer.table("positions", "int", _padded_positions, data.shape[axis], before, after, mode)
+            lanes = looked_up(values, lanes, axis, table, data.shape[axis])
+    return values.at(data, lanes)
+
+
+def _inside_or(values: Values, node: Node, lanes: Lanes, outside: str) -> str:
+    """Elements of the node's first input, with `outside` for those beyond its edges."""
+    data, writer = node.input(), values.writer
+    type = c_type(data.dtype)
+    tests = [
+        [test for at, extent in zip(point, data.shape, strict=True) for test in at.within(extent)] for point in lanes
+    ]
+    result = writer.variable(vector(type, len(lanes)), "padded", f"({type})({outside})")
+    with writer.when(list(dict.fromkeys(test for lane in tests for test in lane))):
+        writer.line(f"{result} = {values.at(data, lanes)};")
+    if any(lane != tests[0] for lane in tests):
+        with writer.block("else"):
+            for lane, point in enumerate(lanes):
+                with writer.when(tests[lane]):
+                    writer.line(f"{result}.s{lane:x} = {values.at(data, (point,))};")
+    return result
+
+
+def _neighbours(node: Node) -> range:
+    size = node.attributes["size"]
+    return range(-((size - 1) // 2), size // 2 + 1)
+
+
+@operator(
+    "LRN",
+    form=Form.MOVEMENT,
+    attributes=("size", "alpha", "beta", "bias"),
+    check=lambda node: f"size={node.attributes['size']}" if node.attributes["size"] > 15 else None,
+)
+def local_response(values: Values, node: Node, lanes: Lanes) -> str:
+    shifted = [tuple(replaced(point, [1], [point[1] + step]) for point in lanes) for step in _neighbours(node)]
+    squares = " + ".join("{0} * {0}".format(_inside_or(values, node, others, "0")) for others in shifted)
+    alpha = literal(node.attributes.get("alpha", 1e-4) / node.attributes["size"])
+    beta, bias = literal(float(node.attributes.get("beta", 0.75))), literal(float(node.attributes.get("bias", 1)))
+    divisor = f"pow({bias} + {alpha} * ({squares}), ({vector('float', len(lanes))})({beta}))"
+    return f"{values.at(node.input(), lanes)} / {divisor}"

@@ -1,0 +1,156 @@
+"""Pooling and depthwise convolution: each channel's window is folded on its own, a vector of channels at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.backends.opencl.codegen.index import Index, Lanes, ceil_div
+from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.kernels.registry import Form, operator
+from engine.backends.opencl.kernels.values import Values
+from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Window, check_window, window_of
+from engine.ir import Array, Node
+
+MOST_UNROLLED_TAPS = 7
+POOL_ATTRIBUTES = (*ATTRIBUTES, "ceil_mode", "count_include_pad", "storage_order")
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """How a window is folded. Padding is skipped, so it must be what leaves a total as it is."""
+
+    type: str  # of the totals
+    empty: str
+    # The new total, from the old one, an element, the tap's number and the vector's first channel.
+    fold: Callable[[str, str, Index, Index], str]
+    element: Callable[[str], str] = str  # what becomes of a loaded vector before it is folded
+
+
+@dataclass(frozen=True)
+class Folded:
+    lanes: Lanes
+    total: str
+    y: Index
+    x: Index
+    channel: Index
+
+
+@contextmanager
+def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
+    """Fold every window. A piece of work is a few neighbouring pixels, which share the columns that they load."""
+    writer, window = values.writer, window_of(node)
+    width = writer.target.width(window.channels_out)
+    pixels = _pixels_together(window.x, writer.target.accumulators * 2 // 3)
+    counts = window.batch, window.y.outputs, ceil_div(window.x.outputs, pixels), ceil_div(window.channels_out, width)
+    with writer.grid(*zip(("image", "y", "tile", "vector"), counts, strict=True)) as (image, y, tile, block):
+        x = writer.index("x", (tile * pixels).at_most(window.x.outputs - pixels))
+        channel = block * width
+        if window.channels_out % width:
+            channel = writer.index("channel", channel.at_most(window.channels_out - width))
+        totals = writer.name("totals")
+        writer.line(f"{vector(stencil.type, width)} {totals}[{pixels}] = {{{', '.join([stencil.empty] * pixels)}}};")
+
+        def fold_column(row: Index, column: Index, uses: list[tuple[int, Index]]) -> None:
+            multiplier = window.channels_out // window.channels_in
+            lanes = tuple(window.point(image, row, column, (channel + lane) // multiplier) for lane in range(width))
+            with writer.when(column.within(window.x.inputs)):
+                element = stencil.element(values.at(node.input(), lanes))
+                for pixel, tap in uses:
+                    writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, channel)};")
+
+        with writer.loop("ky", window.y.taps) as ky:
+            row = writer.index("row", window.y.source(y, ky))
+            with writer.when(row.within(window.y.inputs)):
+                if window.x.taps > MOST_UNROLLED_TAPS:
+                    with writer.loop("kx", window.x.taps) as kx:
+                        fold_column(row, window.x.source(x, kx), [(0, ky * window.x.taps + kx)])
+                else:
+                    for offset, uses in _columns(window.x, pixels).items():
+                        taps = [(pixel, ky * window.x.taps + kx) for pixel, kx in uses]
+                        fold_column(row, window.x.source(x) + offset, taps)
+        with writer.unrolled("i", pixels) as i:
+            lanes = tuple(window.point(image, y, x + i, channel + lane) for lane in range(width))
+            yield Folded(lanes, f"{totals}[{i}]", y, x + i, channel)
+
+
+def _pixels_together(axis: Axis, most: int) -> int:
+    if axis.taps > MOST_UNROLLED_TAPS:
+        return 1
+
+    def loads(pixels: int) -> int:
+        return ceil_div(axis.outputs, pixels) * (len(_columns(axis, pixels)) + axis.taps + pixels * axis.taps)
+
+    return min(range(1, min(most, axis.outputs) + 1), key=loads)
+
+
+def _columns(axis: Axis, pixels: int) -> dict[int, list[tuple[int, int]]]:
+    """For each column that neighbouring pixels read, the pixels and taps that read it."""
+    columns: dict[int, list[tuple[int, int]]] = {}
+    for pixel in range(pixels):
+        for tap in range(axis.taps):
+            columns.setdefault(pixel * axis.stride + tap * axis.dilation, []).append((pixel, tap))
+    return dict(sorted(columns.items()))
+
+
+def is_depthwise(node: Node) -> bool:
+    return node.type == "Conv" and node.input(1).shape[1] == 1 and node.attributes.get("group", 1) > 1
+
+
+def depthwise(values: Values, node: Node) -> None:
+    writer, channels = values.writer, node.input(1).shape[0]
+    weights, width = writer.table("weights", "float", by_tap, node.input(1)), writer.target.width(channels)
+
+    def fold(total: str, element: str, tap: Index, channel: Index) -> str:
+        first = tap * channels + channel
+        return f"{total} + {element} * {writer.read('float', weights, [first + lane for lane in range(width)])}"
+
+    with folded(values, node, Stencil("float", "0", fold)) as result:
+        values.finish(node, result.lanes, with_bias(values, node, result.total, result.channel, width))
+
+
+def by_tap(weights: Array) -> Array:
+    """Depthwise weights as [tap, channel]."""
+    return weights.reshape(len(weights), -1).T
+
+
+def with_bias(values: Values, node: Node, total: str, channel: Index, width: int) -> str:
+    bias = node.optional_input(2)
+    if bias is None or not bias.size:
+        return total
+    return f"{total} + {values.at(bias, tuple((channel + lane,) for lane in range(width)))}"
+
+
+def check_pool(node: Node) -> str | None:
+    return "the output of indices" if any(node.outputs[1:]) else check_window(node)
+
+
+@operator("MaxPool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, check=check_pool)
+def max_pool(values: Values, node: Node) -> None:
+    stencil = Stencil("float", "-INFINITY", lambda total, element, *_: f"greatest({element}, {total})")
+    with folded(values, node, stencil) as result:
+        values.finish(node, result.lanes, result.total)
+
+
+@operator("AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, check=check_pool)
+def average_pool(values: Values, node: Node) -> None:
+    with folded(values, node, Stencil("float", "0", lambda total, element, *_: f"{total} + {element}")) as result:
+        values.finish(node, result.lanes, f"{result.total} * (1.0f / {window_size(values, node, result)})")
+
+
+def window_size(values: Values, node: Node, at: Folded) -> str:
+    """The number of elements that an average is over."""
+    window: Window = window_of(node)
+    with_padding = bool(node.attributes.get("count_include_pad"))
+    factors = []
+    for axis, position in ((window.y, at.y), (window.x, at.x)):
+        table = values.writer.table("counts", "int", _counts, axis, with_padding) if axis.padded else None
+        factors.append(f"{table}[{position}]" if table else str(axis.taps))
+    return f"({' * '.join(factors)})"
+
+
+def _counts(axis: Axis, with_padding: bool) -> Array:
+    sources = np.arange(axis.outputs)[:, None] * axis.stride + np.arange(axis.taps) * axis.dilation - axis.before
+    low, high = (-axis.before, axis.inputs + axis.after) if with_padding else (0, axis.inputs)
+    return ((sources >= low) & (sources < high)).sum(axis=1).clip(min=1).astype(np.int32)

@@ -1,0 +1,67 @@
+"""Kernels that visit each element once: elementwise work, movement, Concat and Split."""
+
+import math
+from collections.abc import Callable
+
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, replaced, unravel
+from engine.backends.opencl.codegen.writer import LAYOUT, Writer
+from engine.backends.opencl.kernels.movement import mover
+from engine.backends.opencl.kernels.registry import Form, known_values
+from engine.backends.opencl.kernels.values import Values
+from engine.ir import Node, Operand
+
+
+def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, visit: Callable[[Lanes], None], flat: bool) -> None:
+    """Visit every element of `shape`, a vector at a time, in the order in which `like` is stored.
+
+    If `flat`, vectors run on from one row into the next. That wastes no lanes, but suits only dense tensors.
+    """
+    axes = [axis for axis in like.axes(LAYOUT) if shape[axis] > 1]
+    extents = [shape[axis] for axis in axes]
+    runs = [extents] if flat or not axes else [[extent] for extent in extents]
+    *outer, length = [math.prod(run) for run in runs]
+
+    def point(rows: Point, position: Index) -> Point:
+        return replaced((ZERO,) * len(shape), axes, (*rows, *unravel(position, runs[-1])))
+
+    start = 0
+    while start < length:  # whole vectors, then what is left in narrower ones
+        width = writer.target.width(length - start)
+        count = (length - start) // width
+        with writer.grid(*[("i", extent) for extent in outer], ("vector", count)) as (*rows, vector):
+            visit(tuple(point(tuple(rows), vector * width + start + lane) for lane in range(width)))
+        start += count * width
+
+
+@mover("Concat", form=Form.SWEEP, attributes=("axis",))
+def concat(values: Values, node: Node) -> None:
+    output = node.output()
+    axis, start = node.attributes["axis"] % len(output.shape), 0
+
+    def copy(lanes: Lanes) -> None:
+        values.finish(node, _shifted(lanes, axis, start), values.at(part, lanes))
+
+    for part in filter(None, node.inputs):
+        sweep(values.writer, part.shape, output, copy, flat=False)
+        start += part.shape[axis]
+
+
+def _check_split(node: Node) -> str | None:
+    return known_values(node, 1) or ("an omitted output" if None in node.outputs else None)
+
+
+@mover("Split", form=Form.SWEEP, attributes=("axis", "num_outputs"), check=_check_split)
+def split(values: Values, node: Node) -> None:
+    whole = node.input()
+    axis, start = node.attributes.get("axis", 0) % len(whole.shape), 0
+
+    def copy(lanes: Lanes) -> None:
+        values.writer.store(part, lanes, values.at(whole, _shifted(lanes, axis, start)))
+
+    for part in filter(None, node.outputs):
+        sweep(values.writer, part.shape, part, copy, flat=False)
+        start += part.shape[axis]
+
+
+def _shifted(lanes: Lanes, axis: int, amount: int) -> Lanes:
+    return tuple(replaced(point, [axis], [point[axis] + amount]) for point in lanes)

@@ -1,0 +1,111 @@
+"""The register tile that convolutions and matrix products share.
+
+A piece of work keeps `rows` x `vectors` vectors of sums in registers. At each step of the depth it loads one vector
+of weights for each column and one input element for each row, and multiplies every pair. Where the matrix does not
+divide into tiles, the last tile moves back to overlap its neighbour, so no tile is ever partly outside.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.backends.opencl.codegen.index import Index, ceil_div
+from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import Writer
+from engine.ir import Array
+
+MOST_ROWS = 8  # each row's address takes a register
+CACHED_BYTES = 160 * 1024  # what can stay in a core's second-level cache while other data streams through it
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How `count` columns are dealt into blocks of `vectors` vectors of `width` lanes."""
+
+    count: int
+    width: int
+    vectors: int
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.count, self.width * self.vectors)
+
+    @property
+    def per_block(self) -> int:
+        return self.width * self.vectors
+
+    def first(self, block: Index, vector: Index) -> Index:
+        return ((block * self.vectors + vector) * self.width).at_most(self.count - self.width)
+
+    def pack(self, matrices: Array) -> Array:
+        """[..., depth, count] as [..., blocks, depth, per_block]: the order in which a tile reads it."""
+        firsts = np.minimum(np.arange(self.blocks * self.vectors) * self.width, self.count - self.width)
+        if self.blocks * self.per_block != self.count:
+            matrices = matrices[..., (firsts[:, None] + np.arange(self.width)).reshape(-1)]
+        return matrices.reshape(*matrices.shape[:-1], self.blocks, self.per_block).swapaxes(-2, -3)
+
+
+def choose_tile(target: Target, rows: int, columns: int) -> tuple[int, Columns]:
+    """The tile's rows and columns that take the fewest cycles over the whole matrix."""
+    width = target.width(columns)
+
+    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
+        height, vectors = shape
+        # Two multiplications and two loads a cycle; a sum must wait four cycles for the one before.
+        step = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + 2 * vectors) / 16
+        return ceil_div(rows, height) * ceil_div(columns, width * vectors) * step, height * vectors
+
+    shapes = [
+        (height, vectors)
+        for height in range(1, min(rows, MOST_ROWS) + 1)
+        for vectors in range(1, target.accumulators // height + 1)
+        if height * vectors + min(height, vectors) <= target.accumulators + 3
+    ]
+    height, vectors = min(shapes, key=cycles)
+    return height, Columns(columns, width, vectors)
+
+
+class Tile:
+    def __init__(self, writer: Writer, height: int, columns: Columns, type: str = "float") -> None:
+        self.writer, self.height, self.columns = writer, height, columns
+        self.type = vector(type, columns.width)
+        self.sums = writer.name("sums")
+        writer.line(f"{self.type} {self.sums}[{height}][{columns.vectors}];")
+        with self.each() as (_, _, total):
+            writer.line(f"{total} = 0;")
+
+    @contextmanager
+    def each(self) -> Iterator[tuple[Index, Index, str]]:
+        """Loops over the tile, with the row, the vector and its sum."""
+        with self.writer.unrolled("i", self.height) as i, self.writer.unrolled("j", self.columns.vectors) as j:
+            yield i, j, f"{self.sums}[{i}][{j}]"
+
+    def step(self, element: Callable[[Index], str], weights: Callable[[Index], str], product: str = "{} * {}") -> None:
+        """One step of the depth, from the expressions for a row's element and a column's weights."""
+        with self.each() as (i, j, total):
+            self.writer.line(f"{total} += {product.format(element(i), weights(j))};")
+
+
+@contextmanager
+def tile_grid(
+    writer: Writer, rows: int, height: int, blocks: int, row_bytes: int, weight_bytes: int, batches: int = 1
+) -> Iterator[tuple[Index, Index, Index]]:
+    """Spread the tiles over work items, giving each its batch, first row and block of columns.
+
+    Small weights stay cached, so a row of tiles goes through all of them. Large ones are read once for each band of
+    as many rows as stay cached.
+    """
+    tiles = ceil_div(rows, height)
+    if not writer.target.cpu or weight_bytes <= CACHED_BYTES:
+        bands = tiles
+    else:
+        bands = min(ceil_div(rows * row_bytes, CACHED_BYTES), tiles)
+    per_band = ceil_div(tiles, bands)
+    counts = ("batch", batches), ("band", ceil_div(tiles, per_band)), ("block", blocks), ("tile", per_band)
+    with writer.grid(*counts) as (batch, band, block, tile):
+        number = band * per_band + tile
+        with writer.when(number.within(tiles)):
+            yield batch, writer.index("first_row", (number * height).at_most(rows - height)), block

@@ -1,0 +1,156 @@
+"""From a unit to its kernels: one if its members fit together, else one for each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from engine.backends.opencl.codegen.index import ceil_div
+from engine.backends.opencl.codegen.launch import Launch
+from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import LAYOUT, Writer
+from engine.backends.opencl.kernels.registry import MOST_OPERANDS, Form, form_of, operator_of
+from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
+from engine.backends.opencl.kernels.sweep import sweep
+from engine.backends.opencl.kernels.values import DESTINATIONS, Values
+from engine.ir import Node, Operand, OperandIndex, Unit
+
+ALIGNMENT = 64
+INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
+
+Members = Sequence[Node]
+Layout = Callable[[Members, Target], Writer]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    launches: Sequence[Launch]
+    scratch: Mapping[Operand, int]  # the offset of each tensor that passes from one launch to another
+    scratch_bytes: int
+
+
+def generate(unit: Unit, target: Target) -> Recipe:
+    if _layout(unit.members):
+        return Recipe([_launch(unit.members, unit.lead, target)], {}, 0)
+    scratch, size = {}, 0
+    for member in unit.members[:-1]:
+        for operand in filter(None, member.outputs):
+            scratch[operand] = size
+            size += ceil_div(operand.nbytes, ALIGNMENT) * ALIGNMENT
+    return Recipe([_launch([member], member, target) for member in unit.members], scratch, size)
+
+
+def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
+    """Elementwise work reads each element just before it writes the same one, and only then."""
+    if any(form_of(member) is not Form.ELEMENTWISE for member in unit.members):
+        return ()
+    output = unit.members[-1].output()
+
+    def storage(operand: Operand) -> object:
+        return operand.shape, operand.dtype.itemsize, operand.axes(LAYOUT)
+
+    inputs = dict.fromkeys(operand for operand in unit.inputs if operand and not operand.constant)
+    return tuple(operand.index for operand in inputs if storage(operand) == storage(output))
+
+
+def _launch(members: Members, lead: Node, target: Target) -> Launch:
+    layout = _layout(members)
+    assert layout, "a single operation always has a layout"
+    # Types are those of the registry, and never text from the model.
+    comment = "\n".join(
+        f"{member.type}({', '.join(operand.type_text for operand in member.inputs if operand)})"
+        f" -> {', '.join(operand.type_text for operand in member.outputs if operand)}"
+        for member in members
+    )
+    return layout(members, target).finish(lead.type.rpartition(".")[2].lower(), comment)
+
+
+def _layout(members: Members) -> Layout | None:
+    """The way to write these members as one kernel, if there is one."""
+    leaders = [member for member in members if form_of(member) not in INLINE]
+    if len(members) > 1:
+        operands = {operand.index for member in members for operand in member.operands}
+        if len(operands) - len(members) >= MOST_OPERANDS or any(len(member.outputs) > 1 for member in members[:-1]):
+            return None
+    if not leaders:
+        return _inline
+    if len(leaders) == 1 and _leads(leaders[0], members):
+        return _led
+    return _in_rows if _share_rows(leaders, members) else None
+
+
+def _leads(leader: Node, members: Members) -> bool:
+    """Whether each element of the leader's output becomes exactly one element of the last member's."""
+    form = form_of(leader)
+    if form is Form.ROW and leader.type not in REDUCTIONS:
+        return False
+    defined = {member.output().index for member in members}
+    if form is Form.PRODUCT and defined.intersection(leader.operation.reads):
+        return False
+    arrangement = {leader.output().index: leader}  # the member that last moved the elements of each later value
+    for member in members:
+        sources = [operand for operand in member.inputs if operand and operand.index in arrangement]
+        if not sources:
+            continue
+        if form_of(member) is Form.MOVEMENT:
+            if member.type not in DESTINATIONS:
+                return False
+            arrangement[member.output().index] = member
+            continue
+        movers = {arrangement[operand.index] for operand in sources}
+        if len(movers) > 1 or any(operand.shape != member.output().shape for operand in sources):
+            return False
+        arrangement[member.output().index] = movers.pop()
+    return members[-1].output().index in arrangement
+
+
+def _share_rows(leaders: Members, members: Members) -> bool:
+    """Whether all leaders fold the same rows, and nothing after them looks outside its own row."""
+    if any(form_of(leader) is not Form.ROW for leader in leaders):
+        return False
+    shape, axes = leaders[0].input().shape, row_axes(leaders[0])
+    if any((leader.input().shape, row_axes(leader)) != (shape, axes) for leader in leaders):
+        return False
+    shapes = (shape, tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)))
+    later: set[OperandIndex] = set()
+    for member in members:
+        if member in leaders and later.intersection(member.operation.inputs[1:]):
+            return False
+        if member in leaders or later.intersection(member.operation.reads):
+            if form_of(member) is Form.MOVEMENT or member.output().shape not in shapes:
+                return False
+            later.add(member.output().index)
+    return members[-1].output().index in later
+
+
+def _inline(members: Members, target: Target) -> Writer:
+    def written(flat: bool) -> Writer:
+        values = Values(Writer(target), members)
+        sweep(values.writer, values.output.shape, values.output, values.store, flat)
+        return values.writer
+
+    writer = written(flat=True)
+    return written(flat=False) if writer.gathers else writer
+
+
+def _led(members: Members, target: Target) -> Writer:
+    values = Values(Writer(target), members)
+    leader = next(member for member in members if form_of(member) not in INLINE)
+    write = operator_of(leader).function
+    if form_of(leader) is Form.ROW:
+        with rows_of(values.writer, leader) as row:
+            values.finish(leader, reduced_lanes(leader, row), write(values, leader, row))
+    else:
+        write(values, leader)
+    return values.writer
+
+
+def _in_rows(members: Members, target: Target) -> Writer:
+    values = Values(Writer(target), members)
+    leaders = [member for member in members if form_of(member) is Form.ROW]
+    with rows_of(values.writer, leaders[0]) as row:
+        for leader in leaders:
+            operator_of(leader).function(values, leader, row)
+        if values.output.shape == leaders[0].input().shape:
+            row.each(values.store)
+        else:
+            values.store(row.starts)
+    return values.writer

@@ -1,0 +1,85 @@
+"""The values of a kernel's tensors, computed where they are asked for.
+
+A kernel asks for some elements of an operand. If an elementwise or movement member defines it, that member's
+expression is written in place; otherwise the elements are loaded. This is all that fusion is.
+"""
+
+from collections.abc import Callable, Sequence
+
+from engine.backends.opencl.codegen.index import Lanes, Point, broadcast
+from engine.backends.opencl.codegen.language import c_type, literal, vector
+from engine.backends.opencl.codegen.writer import Writer
+from engine.backends.opencl.kernels.registry import Form, form_of, operator_of
+from engine.ir import Node, Operand, OperandIndex
+
+# For the movements that only rearrange: where an element of the input goes.
+DESTINATIONS: dict[str, Callable[[Node, Point], Point]] = {}
+
+CLAMPS = {"Relu": (0, None), "Relu6": (0, 6), "ReluN1To1": (-1, 1)}
+
+
+class Values:
+    def __init__(self, writer: Writer, members: Sequence[Node]) -> None:
+        self.writer = writer
+        self.members = members
+        self.output = members[-1].output()
+        self._definitions: dict[OperandIndex, Callable[[Lanes], str]] = {}
+        for node in members:
+            if form_of(node) in (Form.ELEMENTWISE, Form.MOVEMENT):
+                self.define(node, lambda lanes, node=node: operator_of(node).function(self, node, lanes))  # type: ignore[misc]
+
+    def define(self, node: Node, expression: Callable[[Lanes], str]) -> None:
+        """Say how to compute any elements of a member's output, before its fused activation."""
+        self._definitions[node.output().index] = lambda lanes: self._activated(node, expression(lanes), len(lanes))
+
+    def at(self, operand: Operand, lanes: Lanes) -> str:
+        """The name of a variable that holds these elements."""
+        key, known = (operand.index, lanes), self.writer.known
+        if key not in known:
+            known[key] = self.let(operand, lanes, self._expression(operand, lanes))
+        return known[key]
+
+    def broadcast(self, operand: Operand, lanes: Lanes) -> str:
+        """The same, for the elements of `operand` that broadcast to `lanes`."""
+        return self.at(operand, tuple(broadcast(point, operand.shape) for point in lanes))
+
+    def let(self, operand: Operand, lanes: Lanes, expression: str) -> str:
+        if expression.isidentifier():
+            return expression
+        return self.writer.let(vector(c_type(operand.dtype), len(lanes)), "v", expression)
+
+    def finish(self, node: Node, lanes: Lanes, result: str) -> None:
+        """Take some elements of the leading member's output through the members after it, and store them."""
+        result = self.let(node.output(), lanes, result)
+        self.define(node, lambda _: result)
+        reached = {node.output().index: lanes}
+        for member in self.members:
+            source = next((reached[index] for index in member.operation.reads if index in reached), None)
+            if source is not None:
+                moves = form_of(member) is Form.MOVEMENT
+                moved = tuple(DESTINATIONS[member.type](member, point) for point in source) if moves else source
+                reached[member.output().index] = moved
+        self.store(reached[self.output.index])
+
+    def store(self, lanes: Lanes) -> None:
+        self.writer.store(self.output, lanes, self.at(self.output, lanes))
+
+    def _expression(self, operand: Operand, lanes: Lanes) -> str:
+        if operand.index in self._definitions:
+            return self._definitions[operand.index](lanes)
+        if operand.constant and operand.size == 1 and operand.data is not None:
+            type = c_type(operand.dtype)
+            scalar = f"({type})({literal(operand.data.item())})"
+            return scalar if len(lanes) == 1 else f"({type}{len(lanes)})({scalar})"
+        return self.writer.load(operand, lanes)
+
+    def _activated(self, node: Node, expression: str, width: int) -> str:
+        activation = node.attributes.get("activation")
+        if activation is None or node.quantized:  # a quantised kernel clamps as it rounds
+            return expression
+        if activation == "Tanh":
+            return f"tanh({expression})"
+        type = vector(c_type(node.output().dtype), width)
+        low, high = CLAMPS[activation]
+        value = f"greatest({self.writer.let(type, 'v', expression)}, ({type})({low}))"
+        return value if high is None else f"least({self.writer.let(type, 'v', value)}, ({type})({high}))"

@@ -1,0 +1,115 @@
+"""Arenas and tensors in device memory."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from engine.backends.base import Block, Tensor
+from engine.backends.host import HostBlock
+from engine.backends.opencl.codegen.writer import LAYOUT
+from engine.backends.opencl.driver import Driver, driver_errors
+from engine.errors import BackendError, RunError
+from engine.ir import Array, Operand
+
+FEW_CHANNELS = 4
+
+
+class DeviceBlock(Block):
+    """One buffer. Where the device computes in host memory, `host` is that memory and no copy needs the driver."""
+
+    def __init__(self, driver: Driver, nbytes: int) -> None:
+        limit = driver.device.handle.max_mem_alloc_size
+        if nbytes > limit:
+            raise BackendError(
+                f"{driver.device.name} allows buffers of {limit:,} bytes, and this plan needs one of {nbytes:,}. "
+                "Use smaller input shapes, or leave opencl out of the backends."
+            )
+        self.driver = driver
+        self.host: Array | None = None
+        # Flags that kernels raise on bad input, each with its message. They are looked at when a result is read.
+        self.alarms: weakref.WeakKeyDictionary[DeviceBlock, str] = weakref.WeakKeyDictionary()
+        size, flags = max(nbytes, 1), cl.mem_flags.READ_WRITE
+        with driver_errors(f"allocating {nbytes:,} bytes"):
+            if driver.device.shares_host_memory:
+                self.host = HostBlock(size).bytes
+                self.buffer = cl.Buffer(driver.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=self.host)
+                weakref.finalize(self, _release, driver, self.host)
+            else:
+                self.buffer = cl.Buffer(driver.context, flags, size)
+
+    @classmethod
+    def holding(cls, driver: Driver, value: Array) -> "DeviceBlock":
+        block = cls(driver, value.nbytes)
+        block.put(0, value)
+        return block
+
+    def tensor(self, operand: Operand, offset: int) -> "DeviceTensor":
+        return DeviceTensor(self, operand, offset)
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        if size:
+            with driver_errors("filling a buffer"):
+                cl.enqueue_fill_buffer(self.driver.queue, self.buffer, np.uint8(byte), offset, size)
+
+    def get(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if self.host is not None:
+            self.driver.finish()
+            return np.ndarray(shape, dtype, self.host, offset)
+        value = np.empty(shape, dtype)
+        if value.size:
+            with driver_errors("reading a tensor"):
+                cl.enqueue_copy(self.driver.queue, value.reshape(-1), self.buffer, src_offset=offset)
+        return value
+
+    def put(self, offset: int, value: Array) -> None:
+        """Store the value's elements in row-major order."""
+        if self.host is not None:
+            _copy(self.get(offset, value.shape, value.dtype), value)
+        elif value.size:
+            with driver_errors("writing a tensor"):
+                dense = np.ascontiguousarray(value).reshape(-1)
+                cl.enqueue_copy(self.driver.queue, self.buffer, dense, dst_offset=offset)
+
+    def raise_alarms(self) -> None:
+        for flag, message in list(self.alarms.items()):
+            if flag.get(0, (), np.dtype(np.int32)):
+                flag.put(0, np.zeros((), np.int32))
+                raise RunError(message)
+
+
+class DeviceTensor(Tensor):
+    def __init__(self, block: DeviceBlock, operand: Operand, offset: int) -> None:
+        self.block = block
+        self.operand = operand
+        self.offset = offset
+        self._axes = operand.axes(LAYOUT)
+        self._model_axes = tuple(self._axes.index(axis) for axis in range(len(self._axes)))
+        self._stored_shape = tuple(operand.shape[axis] for axis in self._axes)
+
+    def read(self) -> Array:
+        value = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
+        if self.block.alarms:
+            self.block.raise_alarms()
+        return value.transpose(self._model_axes)
+
+    def write(self, value: Array) -> None:
+        if np.shape(value) != self.operand.shape:
+            raise RunError(f"{self.operand} was planned as {self.operand.type_text} but came as {np.shape(value)}.")
+        typed = np.asarray(value).astype(self.operand.dtype, casting="same_kind", copy=False)
+        self.block.put(self.offset, typed.transpose(self._axes))
+
+
+def _copy(destination: Array, source: Array) -> None:
+    """numpy runs its inner loop along the destination's last axis, which is slow if that is an image's few channels."""
+    if source.ndim > 1 and source.shape[-1] <= FEW_CHANNELS and not source.flags.c_contiguous:
+        for channel in range(source.shape[-1]):
+            destination[..., channel] = source[..., channel]
+    else:
+        np.copyto(destination, source)
+
+
+def _release(driver: Driver, memory: Array) -> None:
+    """Holds on to a dropped block's memory until no queued kernel can be using it."""
+    driver.finish()
