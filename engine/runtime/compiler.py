@@ -7,7 +7,8 @@ from typing import Any
 from engine.backends import DEFAULT, BackendChoice, resolve, resolve_all
 from engine.errors import OptionError
 from engine.ir import Graph
-from engine.runtime.arenas import lowest_peak_order, plan_memory
+from engine.runtime.arenas import plan_memory
+from engine.runtime.budgets import check_budgets
 from engine.runtime.candidates import Candidates, find_candidates
 from engine.runtime.lowering import lower
 from engine.runtime.options import VIEWS, Options
@@ -15,6 +16,7 @@ from engine.runtime.ordering import execution_order
 from engine.runtime.pins import normalized
 from engine.runtime.placement import place
 from engine.runtime.plan import Plan
+from engine.runtime.reordering import leanest_order
 from engine.runtime.simulation import operation_times, simulate
 from engine.timing import ExecTime, imported_backends, stored_times
 
@@ -71,10 +73,11 @@ def make_plan(model: Graph, options: Options, earlier: Candidates | None = None)
     placement = place(candidates)
     lowered = lower(candidates.units, placement.backends, candidates.backends, model)
     times = operation_times(lowered, candidates)
+    order = execution_order(lowered, candidates.units.graph, placement, times, options.executor)
     if options.reorder:
-        order = lowest_peak_order(lowered, options)
+        linearized, memory = leanest_order(lowered, order, options)
     else:
-        order = execution_order(lowered, candidates.units.graph, placement, times, options.executor)
-    linearized = lowered.linearized(order)
-    timeline = simulate(linearized, times, options.executor)
-    return Plan(model, candidates, placement, linearized, timeline, plan_memory(linearized, options))
+        linearized = lowered.linearized(order)
+        memory = plan_memory(linearized, options)
+    check_budgets(linearized, memory, options)
+    return Plan(model, candidates, placement, linearized, simulate(linearized, times, options.executor), memory)

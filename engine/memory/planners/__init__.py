@@ -9,7 +9,7 @@ from engine.memory.liveness import lower_bound
 from engine.memory.planners.best import best, by_rule
 from engine.memory.planners.greedy import RULES
 from engine.memory.planners.optimal import optimal
-from engine.memory.problem import Allocation, Buffer, flaw, height, padded
+from engine.memory.problem import Allocation, Buffer, flaw, padded
 
 TIME_LIMIT = 10.0
 

@@ -81,7 +81,7 @@ class Search:
             self._state = new_state(self._intervals, self._sizes, self._room, arrays=bool(self._compiled))
 
     def _capacity(self) -> int:
-        """Most attempts go straight for the goal. The others go a little under the best plan, to improve or prove it."""
+        """Most attempts go straight for the goal; the rest a little under the best plan, to improve or prove it."""
         goal = max(self._known.floor, self._enough) // self._unit
         highest = self._known.size // self._unit - 1
         if self._attempts % 3:
