@@ -45,11 +45,10 @@ def permute_time(times: ExecTime, operand: Operand, source: Backend, destination
     for backend in (source, destination):
         if isinstance(backend, ImportedBackend) and not times.knows(backend.name):
             times = backend.times
-    for source_name in _names_in_table(source, destination):
+    for source_name in filter(times.knows, _names_in_table(source, destination)):
         for destination_name in _names_in_table(destination, source):
-            if times.knows(source_name):
-                if found := _filed_time(times, source_name, permute_filing(operand, destination_name)):
-                    return found
+            if found := _filed_time(times, source_name, permute_filing(operand, destination_name)):
+                return found
     return Time(_link_us(operand, source, destination), Source.ESTIMATED)
 
 

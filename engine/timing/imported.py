@@ -53,6 +53,8 @@ def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     series = times.series(backend, operation_name(node), quantized=quantized)
     if series is NEVER_MEASURED:
         series = times.series(backend, onert_name(node), quantized=quantized)
+        if series is NOT_IMPLEMENTED and backend in OWN_BACKENDS:
+            return NEVER_MEASURED  # that was said of another of our types, such as Reshape when Flatten is asked for
     if series is NEVER_MEASURED and quantized and backend in ONERT_BACKENDS and not _has_uint8_input(node):
         series = times.series(backend, onert_name(node))  # onert files int8 operations with the float ones
     return series

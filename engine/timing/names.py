@@ -42,7 +42,7 @@ def onert_name(node: Node) -> str:
 
 
 def onert_series_name(operation: str) -> str:
-    """For one of our series. `Conv+Relu` is one operation there; other fusions keep a name that onert never asks for."""
+    """For one of our series. `Conv+Relu` is one operation there; other fusions get a name that onert ignores."""
     first, *rest = operation.split("+")
     members = [first] if all(member in FOLDED_ACTIVATIONS for member in rest) else [first, *rest]
     return "+".join(_ONERT_NAMES.get(member, member.removeprefix("tflite.")) for member in members)

@@ -1,7 +1,8 @@
 """One line of an ExecTime table."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median, quantiles
 from typing import Any, NamedTuple
 
 from engine.errors import OptionError
@@ -9,7 +10,7 @@ from engine.timing.time import Source
 
 PERMUTE_TO = "Permute to "
 MAX_SIZE = 1 << 62
-MAX_US = 1e15
+MAX_US = 1e18
 
 
 class SeriesKey(NamedTuple):
@@ -46,6 +47,12 @@ class Record:
         if not isinstance(self.signature, str):
             raise OptionError(f"signature must be text, not {self.signature!r}")
 
+    def timed(self, samples_us: Sequence[float]) -> "Record":
+        """With the median and the spread of these samples."""
+        first, _, third = quantiles(samples_us, method="inclusive") if len(samples_us) > 1 else (0, 0, 0)
+        us, spread_us = round(median(samples_us), 3), round(third - first, 3)
+        return replace(self, us=us, spread_us=spread_us, samples=len(samples_us))
+
     @property
     def key(self) -> SeriesKey:
         return SeriesKey(self.backend, self.operation, self.quantized)
@@ -58,5 +65,5 @@ class Record:
 
 def _check_range(name: str, value: Any, limit: float, whole: bool = False) -> None:
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
-    if not is_number or not 0 <= value <= limit or math.isnan(value):
+    if not is_number or not 0 <= value <= limit:
         raise OptionError(f"{name} must be a {'whole ' * whole}number from 0 to {limit:.0e}, not {value!r}")

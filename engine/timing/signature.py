@@ -1,6 +1,6 @@
 """What a unit is filed under: an operation name and a size for the series, and a signature for exact records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,6 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from engine.ir import Graph, Layout, Node, Operand, OperandIndex, Unit
+from engine.timing.record import Record
+from engine.timing.time import Source
 
 SHORT_CONSTANT = 8  # integer constants up to this long are axes, pads and the like, and decide the work
 
@@ -18,6 +20,9 @@ class Filing:
     quantized: bool
     size: int
     signature: str
+
+    def record(self, backend: str, samples_us: Sequence[float], source: Source) -> Record:
+        return Record(backend, self.operation, self.size, 0, self.quantized, source, self.signature).timed(samples_us)
 
 
 _filings: WeakKeyDictionary[Unit, Filing] = WeakKeyDictionary()
@@ -44,9 +49,9 @@ def operation_name(node: Node) -> str:
 
 
 def operand_signature(operand: Operand) -> str:
-    if operand.constant and operand.dtype.kind == "i" and not operand.quantization:
-        if operand.data is not None and operand.size <= SHORT_CONSTANT:
-            return str(operand.data.tolist())
+    is_parameter = operand.constant and operand.dtype.kind == "i" and not operand.quantization
+    if is_parameter and operand.data is not None and operand.size <= SHORT_CONSTANT:
+        return str(operand.data.tolist())
     shape = ",".join(map(str, operand.shape))
     layout = "" if operand.layout is Layout.PLAIN else f" {operand.layout}"
     # `dtype.name` is slow enough to show when planning a large graph.

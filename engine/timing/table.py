@@ -130,23 +130,26 @@ class ExecTime:
     def from_dict(cls, data: Any) -> "ExecTime":
         if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
             raise FileFormatError(f'An ExecTime table has "format": "{FORMAT}" and a whole "version"; this has not.')
-        if data["version"] > VERSION:
-            raise NewerFormatError(
-                f"The table has version {data['version']}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun."
-            )
+        check_version(data["version"])
         if not isinstance(data.get("records"), list):
             raise FileFormatError('The table lacks its list of "records".')
         return cls(_record_from_row(row, position) for position, row in enumerate(data["records"]))
 
+    def to_text(self, format: str = "json") -> str:
+        """As "json" (our own), "csv" or "onert"."""
+        from engine.timing.formats import times_text
+
+        return times_text(self, format)
+
     def save(self, path: str | PathLike[str], format: str | None = None) -> None:
-        """Write it as "json" (our own), "csv" or "onert". By default the file's name decides."""
+        """By default a `.csv` is CSV, `exec_time.json` is onert's, and any other file is our own JSON."""
         from engine.timing.formats import save_times
 
         save_times(self, path, format)
 
     @classmethod
     def load(cls, source: str | PathLike[str] | bytes, **options: Any) -> "ExecTime":
-        """Read a table or a profile of any known kind. `engine.timing.read_times` lists the options."""
+        """Read a table or a profile of any known kind. `engine.timing.formats.read_times` lists the options."""
         from engine.timing.formats import read_times
 
         return read_times(source, **options)
@@ -167,6 +170,11 @@ class ExecTime:
 
     def __repr__(self) -> str:
         return f"<ExecTime: {len(self)} records on {', '.join(self.backends) or 'no backend'}>"
+
+
+def check_version(version: int) -> None:
+    if version > VERSION:
+        raise NewerFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
 
 
 def _record_from_row(row: Any, position: int) -> Record:

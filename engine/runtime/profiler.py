@@ -1,0 +1,150 @@
+"""The profiler: it times units inside real runs, where caches are as cold and queues as full as they will be."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from statistics import fmean, median
+
+from engine.backends import DEFAULT, Backend, BackendChoice, resolve
+from engine.inputs import check_inputs, random_inputs
+from engine.ir import Array, Graph, OperationIndex
+from engine.progress import Progress, portion, silent
+from engine.runtime.compiler import compile
+from engine.runtime.measuring import measure_copies, measure_plan, profiling_turn
+from engine.runtime.plan import Plan
+from engine.runtime.runnable import runnable_part
+from engine.timing import ExecTime, Record, Source, stored_times
+from engine.timing.costs import permute_filing
+from engine.timing.signature import Filing, filing, operation_name
+from engine.timing.store import store_times
+
+SWITCH_ROUNDS = 5
+CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted is put down to noise
+
+
+def profile(
+    graph: Graph,
+    backends: Iterable[BackendChoice] | None = None,
+    progress: Progress = silent,
+    *,
+    inputs: Mapping[str, Array] | None = None,
+) -> ExecTime:
+    """Time every unit on every real backend that can run it, and the Permutes between them. Store the times.
+
+    Returns all that is stored for these backends. Described and imported ones are never timed, but decide which
+    operations fuse, as they will in `compile`. `inputs` are for models that cannot run on random ones.
+    """
+    whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit")
+    given = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
+    whole = whole.fitting(given)
+    real = [backend for backend in whole.options.backends if not backend.emulated] or [resolve(DEFAULT)]
+    times = ExecTime(_not_implemented(whole, real))
+    part, given, notes = runnable_part(whole, given)
+    if part is not None:
+        with profiling_turn(progress):
+            times = times.merged(_measure(part, real, given, progress))
+
+    owners = list(dict.fromkeys([resolve(DEFAULT), *real, resolve("reference")]))
+    notes += store_times(times, owners)
+    result = stored_times(owners).merged(times)
+    result.notes += notes
+    progress(1.0, "Measured")
+    return result
+
+
+def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
+    """A refusal of one dtype, rank or attribute is that operation's answer alone, and is not recorded."""
+    units = plan.candidates.units
+    for node in units.source.nodes():
+        for backend in backends:
+            refusal = units.support[node.index].refusals.get(backend.name)
+            if refusal and refusal.whole_type:
+                yield Record(backend.name, operation_name(node), 0, None, node.quantized, Source.MEASURED)
+
+
+def _measure(plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], progress: Progress) -> ExecTime:
+    devices = [backend for backend in backends if backend.memory != DEFAULT]
+    share = (0.7 if devices else 1.0) / len(backends)
+    times = ExecTime()
+    # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
+    for done, backend in enumerate(sorted(backends, key=lambda backend: backend.name == DEFAULT)):
+        alone = plan.replan(scheduler=backend.name)
+        doing = portion(progress, done * share, (done + 1) * share)
+        times = times.merged(_records(alone, measure_plan(alone, inputs, f"Timing {backend.name}", doing)))
+    if not devices:
+        return times
+    copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.8)))
+    if any(backend.emulated for backend in plan.options.backends):
+        plan = plan.replan(backends=backends)
+    return _with_switches(plan, times, copies, inputs, portion(progress, 0.8, 1.0))
+
+
+def _records(plan: Plan, samples: Mapping[OperationIndex, list[float]]) -> ExecTime:
+    """Operations with one signature share a record: their mean in each run is one sample."""
+    lowered = plan.lowered
+    alike: dict[tuple[str, Filing], list[list[float]]] = defaultdict(list)
+    for index, taken in samples.items():
+        if index in lowered.units:
+            involved, filed = [lowered.backends[index]], filing(lowered.units[index])
+        else:
+            operand, *involved = lowered.ends(index)
+            filed = permute_filing(operand, involved[1].name)
+        if not any(backend.emulated or backend.name == "fake" for backend in involved):
+            alike[involved[0].name, filed].append(taken)
+    return ExecTime(
+        filed.record(backend, list(map(fmean, zip(*taken, strict=True))), Source.MEASURED)
+        for (backend, filed), taken in alike.items()
+    )
+
+
+def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[Record]:
+    """The bare Permute, both ways, of every kind of tensor that could cross to a device."""
+    host, units = resolve(DEFAULT), plan.candidates.units
+    for device in devices:
+        crossing = {
+            permute_filing(operand, device.name): operand
+            for index, unit in units.by_index.items()
+            if device in units.support[index].able
+            for operand in (*unit.inputs, *unit.outputs)
+            if operand and not operand.constant and operand.nbytes
+        }
+        for done, operand in enumerate(crossing.values()):
+            progress(done / len(crossing), f"Timing Permutes to and from {device.name}")
+            there, back = measure_copies(operand, host, device)
+            yield permute_filing(operand, device.name).record(host.name, there, Source.MEASURED)
+            yield permute_filing(operand, host.name).record(device.name, back, Source.MEASURED)
+
+
+def _with_switches(
+    plan: Plan, times: ExecTime, copies: ExecTime, inputs: Mapping[str, Array], progress: Progress
+) -> ExecTime:
+    """Add to the bare Permutes what a switch of backend costs besides the copy.
+
+    The queue drains, caches go cold, and one backend's idle threads spin while the other's work. Only a mixed plan
+    shows that, so the best plan is run, and what it takes beyond its prediction is charged to the Permutes. Those
+    in `times` were measured in place, and have paid already.
+    """
+    switch_us = 0.0
+    result = copies.merged(times)
+    for done in range(SWITCH_ROUNDS):
+        best = plan.replan(times=result, scheduler="best")
+        switches = sum(not _has_permute(times, best, index) for index in best.lowered.permutes)
+        if not switches:
+            break
+        doing = portion(progress, done / SWITCH_ROUNDS, (done + 1) / SWITCH_ROUNDS)
+        excess_us = _latency(measure_plan(best, inputs, "Timing a mixed plan", doing)) - best.predicted_us
+        if excess_us < CLOSE_ENOUGH * best.predicted_us:
+            break
+        switch_us += excess_us / switches
+        result = ExecTime(replace(copy, us=round((copy.us or 0) + switch_us, 3)) for copy in copies).merged(times)
+    return result
+
+
+def _has_permute(times: ExecTime, plan: Plan, index: OperationIndex) -> bool:
+    operand, source, destination = plan.lowered.ends(index)
+    filed = permute_filing(operand, destination.name)
+    return times.exact(source.name, filed.operation, filed.signature, quantized=filed.quantized) is not None
+
+
+def _latency(samples: Mapping[OperationIndex, list[float]]) -> float:
+    return sum(map(median, samples.values()))

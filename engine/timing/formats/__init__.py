@@ -1,0 +1,98 @@
+"""ExecTime tables in and out. A file is known by its content, whatever it is called."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from engine.errors import FileFormatError, OptionError
+from engine.ir import Graph
+from engine.text import decode_text, read_file
+from engine.timing.formats import onert, onnxruntime, own_csv, tflite
+from engine.timing.formats.sheet import find_sheet
+from engine.timing.table import ExecTime
+
+WRITERS = {
+    "json": lambda times: json.dumps(times.to_dict(), indent=1),
+    "csv": own_csv.write,
+    "onert": onert.write_table,
+}
+
+
+def read_times(
+    source: str | PathLike[str] | bytes,
+    *,
+    graph: Graph | None = None,
+    backend: str | None = None,
+    ticks_per_second: float | None = None,
+) -> ExecTime:
+    """Read our JSON or CSV, onert's table or trace, or a profile from ONNX Runtime, LiteRT or TFLite Micro.
+
+    `graph` is the model that a trace or profile was taken from, `backend` names the device of a profile that does not
+    say, and `ticks_per_second` is the rate of TFLite Micro's timer.
+    """
+    data = source if isinstance(source, bytes) else read_file(source)
+    try:
+        text = decode_text(data)
+        if text.lstrip().startswith(("{", "[")) and not find_sheet(text, *tflite.LITERT_COLUMNS):
+            return _from_json(_parse_json(text), graph, backend)
+        return _from_sheet(text, graph, backend, ticks_per_second)
+    except FileFormatError as error:
+        name = "The table" if isinstance(source, bytes) else Path(source).name
+        raise type(error)(f"{name} cannot be imported. {error}") from None
+
+
+def times_text(times: ExecTime, format: str) -> str:
+    if format not in WRITERS:
+        raise OptionError(f"There is no ExecTime format {format!r}. Choose from {', '.join(WRITERS)}.")
+    return WRITERS[format](times)
+
+
+def save_times(times: ExecTime, path: str | PathLike[str], format: str | None = None) -> None:
+    name = Path(path).name.lower()
+    by_name = "csv" if name.endswith(".csv") else "onert" if name == "exec_time.json" else "json"
+    text = times_text(times, format or by_name)
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise FileFormatError(f"{path} cannot be written: {error.strerror}. Check the path.") from None
+
+
+def _from_json(data: Any, graph: Graph | None, backend: str | None) -> ExecTime:
+    if isinstance(data, list):
+        return onnxruntime.read_profile(data, graph, backend)
+    if "traceEvents" in data:
+        return onert.read_trace(data["traceEvents"], graph)
+    if "format" in data or "records" in data:
+        return ExecTime.from_dict(data)
+    return onert.read_table(data)
+
+
+def _from_sheet(text: str, graph: Graph | None, backend: str | None, ticks_per_second: float | None) -> ExecTime:
+    if sheet := find_sheet(text, *tflite.LITERT_COLUMNS):
+        return tflite.read_litert(sheet, graph, backend or "litert")
+    if sheet := find_sheet(text, *tflite.MICRO_COLUMNS):
+        return tflite.read_micro(sheet, graph, backend or "tflite-micro", ticks_per_second)
+    if sheet := find_sheet(text, "backend", "operation"):
+        return own_csv.read(sheet)
+    raise FileFormatError(
+        "It is neither JSON nor a CSV with a known header. Give onert's exec_time.json or trace, a profile from "
+        "ONNX Runtime, benchmark_model or TFLite Micro, or a CSV with the columns backend, operation, size and us."
+    )
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise FileFormatError(f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}.") from None
+    except (RecursionError, ValueError):
+        raise FileFormatError("Its JSON is nested too deeply, or holds an absurdly long number.") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) is not value:
+            raise FileFormatError(f"The key {key!r} is given twice. Merge the two.")
+    return found

@@ -1,0 +1,96 @@
+"""onert's `exec_time.json`, in and out, and its Chrome trace."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from engine.errors import FileFormatError, OptionError
+from engine.ir import Graph
+from engine.timing.formats.samples import Sample, checked_us, matched_table, require_model
+from engine.timing.names import ONERT_BACKENDS, onert_name, onert_series_name
+from engine.timing.record import PERMUTE_TO, Record, SeriesKey
+from engine.timing.series import Series
+from engine.timing.table import ExecTime
+
+MAX = 2**31 - 1  # how onert writes "not implemented"
+FLAGS = {"0": False, "1": True, "false": False, "true": True}
+
+
+def read_table(data: dict[str, Any]) -> ExecTime:
+    """backend -> operation, or destination of a Permute -> "0" or "1" for quantised -> [size, µs] pairs."""
+    times = ExecTime()
+    for backend, operations in data.items():
+        for name, by_flag in _object(operations, backend).items():
+            operation = PERMUTE_TO + name if name in data or name in ONERT_BACKENDS else name
+            for flag, pairs in _object(by_flag, f"{backend}.{name}").items():
+                place = f"{backend}.{name}.{flag}"
+                if flag.lower() not in FLAGS:
+                    raise FileFormatError(f'The key {place} must be "0" for float or "1" for quantised.')
+                for record in _records(SeriesKey(backend, operation, FLAGS[flag.lower()]), pairs, place):
+                    times.add(record)
+    return times
+
+
+def write_table(times: ExecTime) -> str:
+    renamed: dict[SeriesKey, list[Record]] = defaultdict(list)
+    for record in times:
+        name = record.destination or onert_series_name(record.operation)
+        renamed[record.key._replace(operation=name)].append(record)
+    table: dict[str, dict[str, dict[str, list[list[int]]]]] = defaultdict(lambda: defaultdict(dict))
+    for key, records in renamed.items():
+        table[key.backend][key.operation][str(int(key.quantized))] = _pairs(records)
+    return json.dumps(table)
+
+
+def read_trace(events: Any, graph: Graph | None) -> ExecTime:
+    """Begin and end events named like `@3 Add`, on lanes named like `$0 sess, $0 subg, cpu`."""
+    begun: dict[tuple[str, str], float] = {}
+    samples = []
+    for position, event in enumerate(events if isinstance(events, list) else ()):
+        place = f"traceEvents[{position}]"
+        name = re.match(r"@(\d{1,9}) (\w+)", str(_object(event, place).get("name")))
+        lane = re.search(r"\$0 subg, (\w+)$", str(event.get("tid")))
+        if name and lane and event.get("ph") in ("B", "E"):
+            at = checked_us(event.get("ts"), f"{place}.ts")
+            if event["ph"] == "B":
+                begun[name[0], lane[1]] = at
+            elif (name[0], lane[1]) in begun and name[2] != "Permute":
+                us = checked_us(at - begun.pop((name[0], lane[1])), f"The length of {place}")
+                samples.append(Sample(lane[1], int(name[1]), name[2], us))
+    if not samples:
+        raise FileFormatError("It is a Chrome trace, but holds none of onert's operations. Set TRACING_MODE=1 there.")
+    return matched_table(require_model(graph, "onert's trace"), samples, onert_name)
+
+
+def _records(key: SeriesKey, pairs: Any, place: str) -> Iterator[Record]:
+    if not isinstance(pairs, list):
+        raise FileFormatError(f"{place} must be a list of [size, microseconds] pairs, not {pairs!r:.60}.")
+    sizes = set()
+    for position, pair in enumerate(pairs):
+        if not isinstance(pair, list) or len(pair) != 2 or None in pair:
+            raise FileFormatError(f"{place}[{position}] must be a pair [size, microseconds], not {pair!r:.60}.")
+        size = int(pair[0]) if isinstance(pair[0], float) and pair[0].is_integer() else pair[0]
+        try:
+            yield Record(key.backend, key.operation, size, None if pair[1] == MAX else pair[1], key.quantized)
+        except OptionError as error:
+            raise FileFormatError(f"{place}[{position}]: {error}.") from None
+        if size in sizes:
+            raise FileFormatError(f"{place} has the size {size} twice. Keep one.")
+        sizes.add(size)
+
+
+def _pairs(records: list[Record]) -> list[list[int]]:
+    """Several of our types can be one of onert's, which is implemented if any of them is."""
+    timed = [record for record in records if record.us is not None]
+    if not timed:
+        return [[records[0].size, MAX]]
+    series = Series.of(timed)
+    return [[size, min(round(us), MAX - 1)] for size, us in zip(series.sizes, series.times_us, strict=True)]
+
+
+def _object(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise FileFormatError(f"{place} must be an object in braces, not {value!r:.60}.")
+    return value
