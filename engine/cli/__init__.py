@@ -1,0 +1,38 @@
+"""The `glassrun` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from engine.cli import exercises, export, launch, models
+from engine.errors import GlassrunError
+
+commands = typer.Typer(
+    help="An inference runtime that you can see through.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    launch.app,
+    launch.devices,
+    models.plan,
+    models.profile,
+    models.run,
+    models.verify,
+    exercises.schedule,
+    exercises.alloc,
+    export.export,
+):
+    commands.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        commands(arguments, prog_name="glassrun")
+    except GlassrunError as error:
+        from engine.cli.console import printable
+
+        print(f"glassrun: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

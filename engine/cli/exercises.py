@@ -1,0 +1,58 @@
+"""`schedule` and `alloc`: the schedulers and planners on their own, with no model."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from engine.cli.console import say, table
+from engine.files import write_file
+
+
+def schedule(
+    tasks: Annotated[Path, Argument(metavar="TASKS.json", help="Processors, tasks with their costs, and edges.")],
+    scheduler: Annotated[str, Option(help="best, optimal, heft, cpop, peft, ...")] = "best",
+    time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0,
+    as_json: Annotated[bool, Option("--json", help="Print the schedule as JSON.")] = False,
+) -> None:
+    """Schedule a task graph."""
+    from engine import schedule as scheduling
+
+    problem = scheduling.read_tasks(tasks)
+    found = scheduling.schedule_dict(problem, scheduling.schedule(problem, scheduler, time_limit))
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    columns = ["id", "processor", "start", "end"]
+    table(columns, ([task[column] for column in columns] for task in found["tasks"]))
+    bound = "proven optimal" if found["optimal"] else f"the lower bound is {found['lower_bound']:g}"
+    say(f"\nMakespan {found['makespan']:g}: {bound}.")
+
+
+def alloc(
+    buffers: Annotated[Path, Argument(metavar="BUFFERS.csv", help="Columns id, lower, upper and size.")],
+    output: Annotated[Path, Option(help="The same rows, with an offset column.")],
+    capacity: Annotated[int | None, Option(min=0, help="Stop once they fit; exit 1 if they do not.")] = None,
+    time_limit: Annotated[float | None, Option(help="Seconds to search. Default: 10 with a capacity.")] = None,
+    planner: Annotated[str | None, Option(help="Default: optimal with a capacity or time limit, else best.")] = None,
+    alignment: Annotated[int, Option(min=1, help="Every offset is a multiple of this.")] = 1,
+) -> None:
+    """Give buffers offsets in the smallest arena that can be found."""
+    from engine.cli.files import require_new
+    from engine.memory import allocate, buffers_csv, read_buffers
+    from engine.memory.planners import TIME_LIMIT
+
+    require_new(output, [buffers])
+    given = read_buffers(buffers)
+    planner = planner or ("best" if capacity is None and time_limit is None else "optimal")
+    found = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)
+    write_file(output, buffers_csv(given, found.offsets))
+    bound = "proven optimal" if found.optimal else f"{found.excess:.1%} over the lower bound of {found.lower_bound:,}"
+    say(f"{len(given):,} buffers take {found.size:,} bytes: {bound}.")
+    if capacity is not None and found.size > capacity:
+        hopeless = found.optimal or found.lower_bound > capacity
+        remedy = "No plan can fit it." if hopeless else "A longer --time-limit may find a plan that fits."
+        print(f"glassrun: That is {found.size - capacity:,} over the capacity of {capacity:,}. {remedy}", file=sys.stderr)
+        raise Exit(1)

@@ -1,0 +1,122 @@
+"""`export`: a plan, in the formats that other tools read."""
+
+import json
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import engine
+from engine.cli.console import note, say
+from engine.cli.files import require_new
+from engine.cli.options import EXAMPLE_PREFIX, PlanOptions, flattened
+from engine.errors import ModelError, OptionError, UnimplementedError
+from engine.files import write_file
+
+
+class Format(StrEnum):
+    DOT = "dot"
+    SVG = "svg"
+    HTML = "html"
+    TRACE = "trace"
+    BUFFERS = "buffers"
+    EXEC_TIME = "exec-time"
+    ONERT_MAP = "onert-map"
+    TFLITE_MICRO = "tflite-micro"
+    PLAN = "plan"
+
+
+@flattened
+def export(
+    options: PlanOptions,
+    format: Annotated[Format, Option(help="docs/command-line.md describes each.")],
+    output: Annotated[Path, Option(help="The file to write.")],
+    arena: Annotated[str | None, Option(help="For buffers: whose arena. Default: the largest.")] = None,
+) -> None:
+    """Write a model's plan for another tool, or for a device."""
+    require_new(output, [options.model, options.saved, *(options.times or ())])
+    if format is Format.BUFFERS:
+        content: str | bytes = _buffers(options, arena)
+    elif format is Format.EXEC_TIME:
+        content = _exec_time(options, output)
+    else:
+        content = _WRITERS[format](options)
+    write_file(output, content)
+    say(f"Wrote {output}.")
+
+
+def _dot(options: PlanOptions) -> str:
+    from engine.views.dot import to_dot
+
+    return to_dot(options.compile())
+
+
+def _svg(options: PlanOptions) -> str:
+    from engine.views.dot import to_svg
+
+    return to_svg(options.compile())
+
+
+def _html(options: PlanOptions) -> str:
+    from engine.views.report import html_report
+
+    return html_report(options.compile())
+
+
+def _trace(options: PlanOptions) -> str:
+    from engine.runtime.chrome_trace import chrome_trace
+
+    plan = options.compile()
+    try:
+        plan.prepare()
+    except (ModelError, UnimplementedError) as error:
+        note([f"The trace holds the predicted times alone. {error}"])
+        return json.dumps(chrome_trace(plan))
+    inputs = engine.random_inputs(plan.model)
+    plan.run(inputs)  # the first run is cold
+    return json.dumps(chrome_trace(plan, plan.trace(inputs)))
+
+
+def _buffers(options: PlanOptions, name: str | None) -> str:
+    from engine.memory import buffers_csv
+    from engine.views.charts import arena_buffers
+
+    arenas = {arena.backend.name: arena for arena in options.compile().memory.arenas}
+    if name is None:
+        name = max(arenas, key=lambda name: arenas[name].nbytes)
+        if len(arenas) > 1:
+            note([f"These are the buffers of {name}. The plan's arenas are {', '.join(arenas)}: choose with --arena."])
+    if name not in arenas:
+        raise OptionError(f"The plan has no arena {name!r}. Choose from {', '.join(arenas)}.")
+    return buffers_csv(arena_buffers(arenas[name]), [buffer.offset for buffer in arenas[name].buffers])
+
+
+def _exec_time(options: PlanOptions, output: Path) -> str:
+    raise NotImplementedError
+
+
+def _onert_map(options: PlanOptions) -> str:
+    raise NotImplementedError
+
+
+def _tflite_micro(options: PlanOptions) -> bytes:
+    raise NotImplementedError(EXAMPLE_PREFIX)
+
+
+def _plan(options: PlanOptions) -> str:
+    from engine.runtime.saving import plan_text
+
+    return plan_text(options.compile())
+
+
+_WRITERS: dict[Format, Callable[[PlanOptions], str | bytes]] = {
+    Format.DOT: _dot,
+    Format.SVG: _svg,
+    Format.HTML: _html,
+    Format.TRACE: _trace,
+    Format.ONERT_MAP: _onert_map,
+    Format.TFLITE_MICRO: _tflite_micro,
+    Format.PLAN: _plan,
+}

@@ -1,0 +1,91 @@
+"""`plan`, `profile`, `run` and `verify`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import engine
+from engine.cli.console import note, progress_bar, say, table
+from engine.cli.files import npz_bytes, require_new, tensors_in
+from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
+from engine.files import write_file
+
+
+@flattened
+def plan(
+    options: PlanOptions,
+    as_json: Annotated[bool, Option("--json", help="Print the whole plan as JSON.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Give each operation's reason, and advice.")] = False,
+) -> None:
+    """Plan a model and print a summary."""
+    made = options.compile()
+    if as_json:
+        print(json.dumps(made.to_dict(), indent=1))
+        return
+    from engine.cli.summary import print_explanation, print_summary
+
+    print_summary(made)
+    if explain:
+        print_explanation(made)
+
+
+@flattened
+def profile(options: ModelOptions) -> None:
+    """Measure a model's operations and Permutes on each backend, and store the times."""
+    from engine.cli.summary import print_summary
+    from engine.home import home
+
+    graph = options.load()
+    with progress_bar() as progress:
+        times = engine.profile(graph, options.backends, progress=progress)
+    note(times.notes)
+    counts = ", ".join(f"{count} for {name}" for name, count in Counter(record.backend for record in times).items())
+    say(f"The store in {home()} now holds these records: {counts or 'none'}.\n")
+    print_summary(engine.compile(graph, options.backends, times))
+
+
+@flattened
+def run(
+    options: PlanOptions,
+    inputs: InputOptions,
+    outputs: Annotated[Path | None, Option(help="Write the outputs to this .npz file.")] = None,
+) -> None:
+    """Run a model."""
+    from engine.views.text import duration
+
+    if outputs:
+        require_new(outputs, [options.model, *(inputs.inputs or ())])
+    made = options.compile()
+    arrays = inputs.read(made.model)
+    made = made.fitting(arrays)
+    with progress_bar() as progress:
+        made.prepare(progress)
+    trace = made.trace(arrays)
+    if outputs:
+        write_file(outputs, npz_bytes(trace.outputs))
+    rows = ((name, x.dtype.name, list(x.shape), *_range(x)) for name, x in tensors_in(trace.outputs))
+    table(["output", "dtype", "shape", "min", "max"], rows)
+    used = Counter(made.lowered.backends[index] for index in made.lowered.units)
+    where = ", ".join(f"{n} on {backend.name}" + " (emulated on the host)" * backend.emulated for backend, n in used.items())
+    say(f"\nOperations: {where or 'none'}. This first, cold run took {duration(trace.total_us)}.")
+
+
+@flattened
+def verify(options: ModelOptions, inputs: InputOptions) -> None:
+    """Compare the backends tensor by tensor. Exit 1 if one diverges or makes a NaN."""
+    graph = options.load()
+    arrays = inputs.read(graph)
+    with progress_bar() as progress:
+        result = engine.verify(graph, arrays, options.backends, progress)
+    say(str(result))
+    if result.first_problem:
+        raise Exit(1)
+
+
+def _range(array: Any) -> tuple[str, str]:
+    if not array.size or array.dtype.kind not in "fiub":
+        return "", ""
+    return f"{float(array.min()):.6g}", f"{float(array.max()):.6g}"

@@ -1,0 +1,143 @@
+"""The options that several commands share, and what they turn into."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+
+from typer import Argument, Option
+
+import engine
+from engine.cli.console import note
+from engine.errors import OptionError
+
+if TYPE_CHECKING:
+    from engine import ExecTime, Graph, Plan
+    from engine.ir import Array
+
+EXAMPLE_PREFIX = "example:"
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[str, Argument(metavar="MODEL", help="An ONNX, TFLite or Circle file, or example:NAME.")]
+    shape: Annotated[list[str] | None, Option(metavar="NAME=1,3,224,224", help="Bind an input or a symbol.")] = None
+    backends: Annotated[
+        str | None, Option(metavar="A,B", help="Names or .toml descriptions. Default: numpy, and opencl if it works.")
+    ] = None
+
+    def load(self) -> "Graph":
+        shapes = {name: _extents(name, text) for name, text in _pairs("--shape", self.shape)}
+        if self.model.startswith(EXAMPLE_PREFIX):
+            from engine.passes import infer_shapes
+
+            graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
+            graph = infer_shapes(graph, shapes) if shapes else graph
+        else:
+            graph = engine.load(self.model, shapes=shapes or None)
+        note(graph.notes)
+        return graph
+
+
+@dataclass(frozen=True)
+class PlanOptions(ModelOptions):
+    scheduler: Annotated[str, Option(help="best, optimal, heft, ..., or a backend's name.")] = "best"
+    executor: Annotated[str, Option(help="linear, dataflow or parallel.")] = "linear"
+    planner: Annotated[str, Option(help="best, optimal, best-fit, tflite-micro, ...")] = "best"
+    pin: Annotated[list[str] | None, Option(metavar="WHAT=BACKEND", help="Pin an index or a type.")] = None
+    policy: Annotated[str, Option(help="fusion, or debug for the file's operations one by one.")] = "fusion"
+    times: Annotated[list[Path] | None, Option(help="Plan with this table or profile too.")] = None
+    views: Annotated[bool, Option(help="Let reshapes, elementwise operations and concats share bytes.")] = True
+    reorder: Annotated[bool, Option("--reorder", help="Order the operations for the lowest peak of memory.")] = False
+    budget: Annotated[list[str] | None, Option(metavar="BACKEND=BYTES", help="Limit a backend's arena.")] = None
+    time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0
+    saved: Annotated[Path | None, Option(help="Reopen this saved plan, in place of the options above.")] = None
+
+    def compile(self) -> "Plan":
+        graph = self.load()
+        if self.saved:
+            plan = engine.open_plan(self.saved, graph)
+            note(text for text in plan.model.notes if text not in graph.notes)
+            return plan
+        plan = engine.compile(
+            graph,
+            self.backends,
+            self._times(graph),
+            self.scheduler,
+            self.executor,
+            self.planner,
+            pins=dict(_pairs("--pin", self.pin)),
+            policy=self.policy,
+            views=self.views,
+            reorder=self.reorder,
+            budgets={name: _number("--budget", text) for name, text in _pairs("--budget", self.budget)},
+            time_limit=self.time_limit,
+        )
+        note(plan.options.times.notes)
+        return plan
+
+    def _times(self, graph: "Graph") -> "ExecTime | None":
+        from engine.backends import resolve_all
+        from engine.timing import stored_times
+
+        if not self.times:
+            return None
+        return stored_times(resolve_all(None)).merged(*(engine.ExecTime.load(path, graph=graph) for path in self.times))
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    inputs: Annotated[
+        list[Path] | None, Option(help="A .npz, .npy, .pb or image file. Default: seeded random inputs.")
+    ] = None
+    scaling: Annotated[str | None, Option(help="How an image's pixels are scaled.")] = None
+    seed: Annotated[int, Option(min=0, help="The seed of the random inputs.")] = 0
+
+    def read(self, graph: "Graph") -> dict[str, "Array"]:
+        from engine.inputs import read_inputs
+
+        if not self.inputs:
+            note([f"The inputs are random, from seed {self.seed}."])
+            return engine.random_inputs(graph, self.seed)
+        given = read_inputs(graph, self.inputs, self.scaling)
+        note(given.notes)
+        return given.arrays
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each group of options that a command takes, and hand the command the groups."""
+    own = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)}
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        filled = {name: group(**{f.name: given.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
+        command(**filled, **given)
+
+    parameters = [parameter for name, parameter in own.items() if name not in groups]
+    parameters += [parameter for group in groups.values() for parameter in inspect.signature(group).parameters.values()]
+    vars(call)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    for group in groups.values():
+        call.__annotations__ = call.__annotations__ | get_type_hints(group, include_extras=True)
+    return call
+
+
+def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
+    for text in texts or ():
+        name, equals, value = text.rpartition("=")  # a tensor's name may hold "="
+        if not equals or not name:
+            raise OptionError(f"{flag} takes NAME=VALUE, not {text!r}. See --help.")
+        yield name, value.strip()
+
+
+def _extents(name: str, text: str) -> tuple[int, ...]:
+    return tuple(_number(f"--shape {name}", part) for part in re.split(r"[,x×\s]+", text.strip("[]()")) if part)
+
+
+def _number(flag: str, text: str) -> int:
+    if not text.isdecimal():
+        raise OptionError(f"{flag} takes whole numbers, and {text!r} is not one.")
+    return int(text)
