@@ -5,6 +5,7 @@ from typing import Any
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
 from engine.runtime.arenas import Arena
 from engine.runtime.plan import Plan
+from engine.runtime.reasons import placement_reasons
 
 VERSION = 1
 
@@ -26,10 +27,6 @@ def plan_dict(plan: Plan) -> dict[str, Any]:
         "operands": [_operand(plan, operand) for operand in graph.operands.values()],
         "arenas": [_arena(arena) for arena in plan.memory.arenas],
     }
-
-
-def placement_reasons(plan: Plan) -> dict[OperationIndex, str]:
-    return dict.fromkeys(plan.graph.operations, "placed by the scheduler")  # helper schedule replaces this
 
 
 def _operation(plan: Plan, index: OperationIndex, reason: str) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from engine.errors import FileFormatError, OptionError
 from engine.schedule.problem import Problem, Schedule
 from engine.schedule.textbook import Edge, textbook_problem
+from engine.text import decode_text, read_file
 
 VERSION = 1
 MOST_PROCESSORS = 64  # each edge has a cost for every pair of them
@@ -19,10 +19,9 @@ LARGEST_COST = 1e15
 
 
 def read_tasks(path: str | PathLike[str]) -> Problem:
+    data = read_file(path)
     try:
-        return _problem(_parse(Path(path).read_bytes()))
-    except OSError as error:
-        raise FileFormatError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        return _problem(_parse(data))
     except (FileFormatError, OptionError) as error:
         raise FileFormatError(f"{path}: {error}") from None
 
@@ -53,15 +52,16 @@ def _plain(time: float) -> float:
 
 
 def _parse(data: bytes) -> Any:
-    import charset_normalizer
-
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"]).best()
-    if match is None:
-        raise FileFormatError("This is not text. A task file is JSON.")
+    text = decode_text(data)
+    if not text.strip():
+        raise FileFormatError("The file is empty.")
     try:
-        return json.loads(str(match), object_pairs_hook=_unique_keys)
+        return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
-        raise FileFormatError(f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}.") from None
+        raise FileFormatError(
+            f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}, at {text[error.pos :][:20]!r}. "
+            "JSON has no comments, and no comma after a last item."
+        ) from None
     except (RecursionError, ValueError):
         raise FileFormatError("It is nested too deeply, or holds a number that is too long.") from None
 
