@@ -4,8 +4,11 @@ from functools import cache
 
 from engine.backends.base import Backend
 from engine.backends.opencl.devices import Device, choose_device, list_devices
+from engine.backends.opencl.kernels import PLAIN, QUANTIZED
 
-__all__ = ["Device", "list_devices", "open_backend"]
+OPERATORS = frozenset({*PLAIN, *QUANTIZED})  # the types that have a kernel
+
+__all__ = ["OPERATORS", "Device", "list_devices", "open_backend"]
 
 
 def open_backend(device: str | int | None = None) -> Backend:

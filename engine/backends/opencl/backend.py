@@ -11,7 +11,6 @@ import pyopencl as cl
 
 from engine.backends.base import HOST_CORES, Backend, Call, Kernel, Rates, Refusal, Stopwatch, Tensor, now_us
 from engine.backends.opencl import kernels
-from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Alarm, Launch, Table, program_source
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
@@ -97,8 +96,7 @@ class OpenCLBackend(Backend):
             progress(0.3 + 0.7 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
             between = {operand.index: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
             blocks = [scratch]
-            with driver_errors(f"preparing {call.unit}"):
-                enqueues = [self._bind(launch, call, {**call.tensors, **between}, blocks) for launch in recipe.launches]
+            enqueues = [self._bind(launch, call, {**call.tensors, **between}, blocks) for launch in recipe.launches]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
 
@@ -120,18 +118,7 @@ class OpenCLBackend(Backend):
                 tensor = _on_device(tensors[argument.index])
                 blocks.append(tensor.block)
                 values += [tensor.block.buffer, np.uint64(tensor.offset // argument.dtype.itemsize)]
-        kernel = self.driver.kernel(launch)
-        for position, value in enumerate(values):
-            kernel.set_arg(position, value)
-        largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
-        group = min(self.target.group, largest)
-        size = ceil_div(launch.items, group) * group
-        enqueue = partial(cl.enqueue_nd_range_kernel, self.driver.queue, kernel, (size,), (group,))
-        # Some drivers compile at the first launch. An empty one makes them do it here, where progress is shown.
-        kernel.set_arg(len(values), np.int32(0))
-        enqueue().wait()
-        kernel.set_arg(len(values), np.int32(launch.items))
-        return enqueue
+        return self.driver.bind(launch, values, self.target.group)
 
 
 def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:

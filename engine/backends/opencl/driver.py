@@ -3,12 +3,15 @@
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
+from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, program_source
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import digest, folder, recall, remember
@@ -49,9 +52,22 @@ class Driver:
             with driver_errors("running kernels"):
                 raise
 
-    def kernel(self, launch: Launch) -> Any:
-        """A new handle, with arguments of its own, on a kernel that `build` has been given."""
-        return cl.Kernel(self._programs[launch.name], launch.name)
+    def bind(self, launch: Launch, arguments: Sequence[Any], group: int) -> Callable[[], Any]:
+        """A function that enqueues a built kernel with these arguments, which the caller must keep alive."""
+        with driver_errors(f"preparing the kernel {launch.name}"):
+            kernel = cl.Kernel(self._programs[launch.name], launch.name)
+            for position, argument in enumerate(arguments):
+                kernel.set_arg(position, argument)
+            group = min(
+                group, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+            )
+            size = ceil_div(launch.items, group) * group
+            enqueue = partial(cl.enqueue_nd_range_kernel, self.queue, kernel, (size,), (group,))
+            # Some drivers compile at the first launch. An empty one makes them do it now, while progress is shown.
+            kernel.set_arg(len(arguments), np.int32(0))
+            enqueue().wait()
+            kernel.set_arg(len(arguments), np.int32(launch.items))
+        return enqueue
 
     def build(self, launches: Sequence[Launch], progress: Progress) -> None:
         """Build the kernels that this process lacks.

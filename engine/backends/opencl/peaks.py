@@ -1,0 +1,62 @@
+"""Kernels that do nothing but arithmetic, or nothing but copy: the most that a device can do."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.backends.opencl.backend import OpenCLBackend
+from engine.backends.opencl.codegen.index import ZERO
+from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.writer import Writer
+from engine.ir import Operand, OperandIndex
+from engine.progress import silent
+
+ROUNDS = 4096
+
+
+def arithmetic(backend: OpenCLBackend) -> tuple[Callable[[], object], int]:
+    """A function that runs independent chains of multiply-adds, and how many operations it does."""
+    target = backend.target
+    writer, type = Writer(target), vector("float", target.lanes)
+    pieces = target.threads * (512 if target.cpu else 4096)
+    data = _floats(pieces, target.lanes)
+    writer.pointer(data, written=True)
+    with writer.grid(("piece", pieces)) as (piece,):
+        lanes = tuple((piece, ZERO + lane) for lane in range(target.lanes))
+        seed = writer.let(type, "seed", writer.load(data, lanes))
+        sums = [writer.variable(type, "sum", f"{seed} + {number}") for number in range(target.accumulators)]
+        with writer.loop("round", ROUNDS, unroll=4):
+            for total in sums:
+                writer.line(f"{total} = {total} * {seed} + {seed};")
+        writer.store(data, lanes, " + ".join(sums))
+    return _runner(backend, writer, data), 2 * data.size * ROUNDS * target.accumulators
+
+
+def copying(backend: OpenCLBackend, nbytes: int) -> Callable[[], object]:
+    """A function that reads one half of `nbytes` and writes the other."""
+    writer, width = Writer(backend.target), backend.target.lanes
+    half = nbytes // 8
+    data = _floats(2 * half)
+    writer.pointer(data, written=True)
+    with writer.grid(("piece", half // width)) as (piece,):
+        value = writer.load(data, tuple((piece * width + lane,) for lane in range(width)))
+        writer.store(data, tuple((piece * width + half + lane,) for lane in range(width)), f"{value} + 1")
+    return _runner(backend, writer, data)
+
+
+def _floats(*shape: int) -> Operand:
+    return Operand(OperandIndex(0), "", shape, np.dtype(np.float32))
+
+
+def _runner(backend: OpenCLBackend, writer: Writer, data: Operand) -> Callable[[], object]:
+    launch = writer.finish("peak", "A measure of the device")
+    backend.driver.build([launch], silent)
+    block = backend.allocate(data.nbytes)
+    block.fill(0, data.nbytes, 0)
+    enqueue = backend.driver.bind(launch, [block.buffer, np.uint64(0)], backend.target.group)
+
+    def run() -> None:
+        enqueue()
+        block.driver.finish()
+
+    return run
