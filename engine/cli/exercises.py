@@ -54,5 +54,7 @@ def alloc(
     if capacity is not None and found.size > capacity:
         hopeless = found.optimal or found.lower_bound > capacity
         remedy = "No plan can fit it." if hopeless else "A longer --time-limit may find a plan that fits."
-        print(f"glassrun: That is {found.size - capacity:,} over the capacity of {capacity:,}. {remedy}", file=sys.stderr)
+        print(
+            f"glassrun: That is {found.size - capacity:,} over the capacity of {capacity:,}. {remedy}", file=sys.stderr
+        )
         raise Exit(1)

@@ -27,7 +27,9 @@ def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
         for name, array in tensors_in(arrays):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 # The format has no way to name bfloat16 and its kin, or to hold strings as objects.
-                plain = array.astype(str if array.dtype.hasobject else np.float32) if array.dtype.kind in "OV" else array
+                plain = (
+                    array.astype(str if array.dtype.hasobject else np.float32) if array.dtype.kind in "OV" else array
+                )
                 np.save(member, plain, allow_pickle=False)
     return stream.getvalue()
 

@@ -69,7 +69,9 @@ def run(
     rows = ((name, x.dtype.name, list(x.shape), *_range(x)) for name, x in tensors_in(trace.outputs))
     table(["output", "dtype", "shape", "min", "max"], rows)
     used = Counter(made.lowered.backends[index] for index in made.lowered.units)
-    where = ", ".join(f"{n} on {backend.name}" + " (emulated on the host)" * backend.emulated for backend, n in used.items())
+    where = ", ".join(
+        f"{n} on {backend.name}" + " (emulated on the host)" * backend.emulated for backend, n in used.items()
+    )
     say(f"\nOperations: {where or 'none'}. This first, cold run took {duration(trace.total_us)}.")
 
 

@@ -110,7 +110,9 @@ class InputOptions:
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each group of options that a command takes, and hand the command the groups."""
     own = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)}
+    groups = {
+        name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)
+    }
 
     @wraps(command)
     def call(**given: Any) -> None:

@@ -17,7 +17,9 @@ def print_summary(plan: Plan) -> None:
         f" in {counted(len(plan.partitions), 'partition')}, with {counted(len(lowered.permutes), 'Permute')}"
     )
     bound = "optimal for these times" if schedule.optimal else f"the lower bound is {duration(schedule.lower_bound)}"
-    say(f"Predicted {duration(plan.predicted_us)} (scheduler {options.scheduler}, {options.executor} executor): {bound}\n")
+    say(
+        f"Predicted {duration(plan.predicted_us)} (scheduler {options.scheduler}, {options.executor} executor): {bound}\n"
+    )
 
     spans: dict[str, list[Span]] = defaultdict(list)
     for index, span in plan.timeline.items():
@@ -41,7 +43,13 @@ def print_explanation(plan: Plan) -> None:
     table(
         ["", "operation", "backend", "time", "reason"],
         (
-            (f"@{step['id']}", step["label"], step["backend"], duration(step["end_us"] - step["start_us"]), step["reason"])
+            (
+                f"@{step['id']}",
+                step["label"],
+                step["backend"],
+                duration(step["end_us"] - step["start_us"]),
+                step["reason"],
+            )
             for step in plan.to_dict()["operations"]
         ),
     )

@@ -42,11 +42,17 @@ def compile(
     """
     if not isinstance(graph, Graph):
         raise OptionError(f"compile takes a Graph, not {type(graph).__name__}. Call engine.load or finish the builder.")
+    if not isinstance(times, ExecTime | None):
+        raise OptionError(
+            f"times must be an ExecTime, not {type(times).__name__}. Use engine.profile or ExecTime.load."
+        )
     chosen = resolve_all(backends, imported_backends(times) if times is not None else None)
     if times is None:
         times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen])))
-    options = Options(chosen, times, scheduler, executor, planner, policy=policy, time_limit=time_limit)
-    return make_plan(graph, changed_options(options, dict(pins=pins, views=views, reorder=reorder, budgets=budgets)))  # noqa: C408
+    options = Options(
+        chosen, times, scheduler, executor, planner, policy=policy, reorder=reorder, time_limit=time_limit
+    )
+    return make_plan(graph, changed_options(options, {"pins": pins, "views": views, "budgets": budgets}))
 
 
 def changed_options(options: Options, changes: Mapping[str, Any]) -> Options:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from threading import Event, Thread
 
 from engine.backends import Backend
-from engine.errors import RunError, UnimplementedError
+from engine.errors import RunError
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,11 @@ class Step:
     launch: Callable[[], object]
     after: tuple[int, ...]  # the positions of the steps that must finish first
 
-    def failure(self, error: Exception) -> Exception:
-        if isinstance(error, UnimplementedError):
-            return error
-        return RunError(f"{self.name} failed on {self.backend.name}: {str(error) or type(error).__name__}")
+    def failure(self, error: Exception) -> RunError:
+        cause = str(error) or type(error).__name__
+        if isinstance(error, RunError) and cause.startswith("@"):  # the kernel has named its operation
+            return RunError(f"On {self.backend.name}, {cause}")
+        return RunError(f"{self.name} failed on {self.backend.name}: {cause}")
 
 
 def linear(steps: Sequence[Step]) -> None:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from engine.backends import DEFAULT, Backend
+from engine.errors import GraphError
 from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
 from engine.partition.units import Units
 
@@ -69,8 +70,10 @@ class Lowered:
     def linearized(self, order: Iterable[OperationIndex]) -> "Lowered":
         self.graph.require(Phase.LOWERED, to="linearize")
         operations = {index: self.graph.operations[index] for index in order}
-        assert len(operations) == len(self.graph.operations)
-        return replace(self, graph=self.graph.replace(operations=operations, phase=Phase.LINEARIZED))
+        graph = self.graph.replace(operations=operations, phase=Phase.LINEARIZED)
+        if len(operations) != len(self.graph.operations) or list(operations) != list(graph.operations):
+            raise GraphError("An execution order must list every operation after those that it depends on.")
+        return replace(self, graph=graph)
 
 
 def stored_layout(operand: Operand, backend: Backend) -> Layout:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from engine.files import write_file
 from engine.inputs import check_inputs
 from engine.ir import Array, Graph, OperationIndex, Shape
 from engine.partition import Partition
@@ -120,6 +122,12 @@ class Plan:
         from engine.runtime.plan_dict import plan_dict
 
         return plan_dict(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the set-up and its decisions, for `engine.open_plan`."""
+        from engine.runtime.saving import plan_text
+
+        write_file(path, plan_text(self))
 
     def __repr__(self) -> str:
         counts = f"{len(self.lowered.units)} units, {len(self.lowered.permutes)} Permutes"

@@ -45,6 +45,7 @@ def _operation(plan: Plan, index: OperationIndex, reason: str) -> dict[str, Any]
         "start_us": span.start_us,
         "end_us": span.end_us,
         "time_source": str(span.source),
+        "view": index in plan.memory.elided,
         "reason": reason,
     }
 
