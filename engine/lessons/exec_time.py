@@ -1,0 +1,46 @@
+"""Lesson: what an ExecTime table answers."""
+
+from collections.abc import Iterable
+
+from engine.lessons.lesson import Lesson, Question
+from engine.quantities import duration
+from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, NoTime
+
+BACKEND, OPERATION = "npu", "Conv"
+
+# A size in bytes and its time; no time stands for "not implemented".
+Entry = tuple[int, float | None]
+FIRST_ENTRIES: tuple[Entry, ...] = ((10_000, 1000), (20_000, 3000))
+
+
+def table(entries: Iterable[Entry]) -> ExecTime:
+    times = ExecTime()
+    for size, us in entries:
+        if us is None:
+            times.record_not_implemented(BACKEND, OPERATION)
+        else:
+            times.record(BACKEND, OPERATION, size, us)
+    return times
+
+
+def look_up(entries: Iterable[Entry], size: int) -> str:
+    found = table(entries).lookup(BACKEND, OPERATION, size)
+    return str(found) if isinstance(found, NoTime) else duration(found.us)
+
+
+LESSON = Lesson(
+    "exec-time",
+    "ExecTime and “not implemented”",
+    "A scheduler needs to know what each operation costs on each backend. **ExecTime** keeps times by backend, "
+    "operation and size, and interpolates between the sizes that it has.\n\n"
+    "Say that Conv on an NPU took 1 ms at 10,000 bytes and 3 ms at 20,000. Then the driver reports Conv as "
+    "*not implemented*. After that, somebody records 0.5 ms at 15,000 bytes.",
+    Question(
+        "What does the table now answer for 15,000 bytes?",
+        ("500 µs", "2 ms", str(NOT_IMPLEMENTED), str(NEVER_MEASURED)),
+        lambda: look_up([*FIRST_ENTRIES, (0, None), (15_000, 500)], 15_000),
+        "*Not implemented* is a value of its own: it clears the series, answers for every size, and no later time "
+        "undoes it. *Never measured* is a different answer: a scheduler may still estimate that backend and try it.",
+    ),
+    "Record times, and look up sizes between and beyond them. Then record “not implemented” and try to undo it.",
+)

@@ -1,0 +1,93 @@
+"""Lesson: HEFT, one decision at a time, on the example of its paper."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from engine.lessons.lesson import Lesson, Question
+from engine.schedule import Schedule, Step, schedule
+from engine.schedule.examples import HEFT_PAPER_CREDIT, heft_paper
+
+PROBLEM = heft_paper()
+PROCESSORS = tuple(processor.name for processor in PROBLEM.processors)
+
+
+@cache
+def solved(scheduler: str = "heft") -> Schedule:
+    return schedule(PROBLEM, scheduler)
+
+
+@dataclass(frozen=True)
+class Walk:
+    """HEFT's schedule after its first `done` decisions."""
+
+    done: int = 0
+
+    @property
+    def taken(self) -> tuple[Step, ...]:
+        return solved().steps[: self.done]
+
+    @property
+    def next_step(self) -> Step | None:
+        return next(iter(solved().steps[self.done :]), None)
+
+    @property
+    def makespan(self) -> float:
+        return max((end for _, _, _, end in self.slots), default=0)
+
+    @property
+    def slots(self) -> list[tuple[str, str, float, float]]:
+        """Task, processor, start and end."""
+        placed = {step.task for step in self.taken}
+        return [(PROBLEM.tasks[s.task].id, s.processor, s.start, s.end) for s in solved().slots if s.task in placed]
+
+    def situation(self) -> str:
+        """All that is needed to work out the next decision."""
+        step = self.next_step
+        assert step
+        task, slots = PROBLEM.tasks[step.task], {slot.task: slot for slot in solved().slots}
+        costs = ", ".join(f"{cost:g} on {name}" for name, cost in task.costs.items())
+        lines = [f"**Task {task.id}** has the highest rank left, {step.rank:.4g}. It takes {costs}."]
+        for edge in PROBLEM.values:
+            if step.task in edge.consumers and edge.producer is not None:
+                maker = slots[edge.producer]
+                lines.append(
+                    f"- Task {PROBLEM.tasks[edge.producer].id}'s result is ready at {maker.end:g} on "
+                    f"{maker.processor}, and takes {max(edge.costs.values()):g} more to reach another processor."
+                )
+        return "\n".join(lines)
+
+    def after(self, guess: str) -> tuple["Walk", str]:
+        """One step further if the guess is HEFT's choice; and what to tell the student either way."""
+        step = self.next_step
+        assert step
+        task = PROBLEM.tasks[step.task].id
+        finishes = {candidate.processor: candidate.finish for candidate in step.candidates}
+        if guess != step.choice:
+            return self, f"On {guess}, task {task} would finish at {finishes[guess]:g}. Another processor does better."
+        options = ", ".join(f"{finish:g} on {name}" for name, finish in finishes.items())
+        return Walk(self.done + 1), f"Yes: task {task} would finish at {options}."
+
+
+def _first_placed() -> str:
+    return next(
+        f"task {id}" for id in (PROBLEM.tasks[step.task].id for step in solved().steps) if id in ("2", "3", "6")
+    )
+
+
+LESSON = Lesson(
+    "heft",
+    "HEFT, step by step",
+    "**HEFT** ranks each task by the longest path from it to the end, counting mean costs and transfers. "
+    "It then takes the tasks by falling rank, and puts each on the processor where it would *finish* first. "
+    "A transfer costs nothing if both tasks run on one processor."
+    f"\n\nThe ten tasks are those of {HEFT_PAPER_CREDIT}.",
+    Question(
+        "Tasks 2, 3 and 6 are all ready after task 1. Their mean costs are 16.7, 14.3 and 12.7, and the longest paths "
+        "that follow them are 60.3, 65.7 and 50.7. Which does HEFT place first?",
+        ("task 2", "task 3", "task 6"),
+        _first_placed,
+        "A rank is a task's own mean cost *plus* the longest path after it: 77, 80 and 63.3. "
+        "The costliest task is not always the most urgent.",
+    ),
+    "Be the scheduler: for each task, choose the processor where it finishes first.",
+)

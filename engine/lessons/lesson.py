@@ -1,0 +1,21 @@
+"""What a lesson is made of. All its text is our own Markdown."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Question:
+    prompt: str
+    choices: tuple[str, ...]
+    answer: Callable[[], str]  # one of the choices, found by running the engine
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Lesson:
+    name: str
+    title: str
+    introduction: str
+    question: Question
+    task: str  # what to try next

@@ -1,0 +1,48 @@
+"""Lesson: why Permutes appear."""
+
+from collections.abc import Collection
+
+from engine.formats.text import parse
+from engine.lessons.lesson import Lesson, Question
+from engine.runtime.compiler import compile
+from engine.runtime.plan import Plan
+from engine.timing import ExecTime
+
+GRAPH = """\
+input image: float32[1,32,64,64]
+pool = MaxPool(image, kernel_shape=[2,2], strides=[2,2])
+left = Conv(pool, random[64,32,3,3], pads=[1,1,1,1])
+right = Conv(pool, random[64,32,5,5], pads=[2,2,2,2])
+total = Add(left, right)
+output total
+"""
+OPERATIONS = ("pool", "left", "right", "total")
+ON_GPU = ("left", "right", "total")
+
+
+def placed(on_gpu: Collection[str]) -> Plan:
+    """With the named operations on the fictional GPU, and the rest on numpy."""
+    pins: dict[int | str, str] = {index: "gpu" if name in on_gpu else "numpy" for index, name in enumerate(OPERATIONS)}
+    return compile(parse(GRAPH), ["numpy", "gpu"], ExecTime(), pins=pins, policy="debug")
+
+
+def fastest() -> Plan:
+    return placed(()).replan(pins={})
+
+
+LESSON = Lesson(
+    "permutes",
+    "Why Permutes appear",
+    "A GPU has its own memory, and keeps images channels-last (NHWC). Wherever a tensor is made in one memory and "
+    "used in another, lowering inserts a **Permute** that copies and re-lays it. "
+    "The model's inputs and outputs always live on the host."
+    f"\n\n```text\n{GRAPH}```",
+    Question(
+        "`pool` runs on the host; `left`, `right` and `total` run on the GPU. How many Permutes does the plan need?",
+        ("1", "2", "3", "5"),
+        lambda: str(len(placed(ON_GPU).lowered.permutes)),
+        "`left` and `right` *share* one Permute of `pool`, and one more brings `total` home. "
+        "Weights need none: they are loaded once, in the layout of the backend that uses them.",
+    ),
+    "Move operations to the GPU and back. Which placement needs the most Permutes, and which is the fastest?",
+)
