@@ -19,7 +19,7 @@ from engine.backends.opencl.disk import digest
 from engine.backends.opencl.driver import Driver, driver_errors
 from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
-from engine.ir import Node, OperandIndex, Unit
+from engine.ir import Node, Operand, OperandIndex, Unit
 from engine.progress import Progress, portion
 
 NAME = "opencl"
@@ -94,14 +94,17 @@ class OpenCLBackend(Backend):
         compiled: list[Kernel] = []
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
             progress(0.3 + 0.7 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
-            between = {operand.index: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
+            tensors = {operand: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
+            for operand in (*call.unit.inputs, *call.unit.outputs):
+                if operand and not operand.constant:
+                    tensors[operand] = _on_device(call.tensors[operand.index])
             blocks = [scratch]
-            enqueues = [self._bind(launch, call, {**call.tensors, **between}, blocks) for launch in recipe.launches]
+            enqueues = [self._bind(launch, call.unit, tensors, blocks) for launch in recipe.launches]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
 
     def _bind(
-        self, launch: Launch, call: Call, tensors: Mapping[OperandIndex, Tensor], blocks: list[DeviceBlock]
+        self, launch: Launch, unit: Unit, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
     ) -> Callable[[], Any]:
         """A function that enqueues the launch. The memory that it needs is added to `blocks`."""
         values: list[Any] = []
@@ -111,11 +114,11 @@ class OpenCLBackend(Backend):
                 values.append(blocks[-1].buffer)
             elif isinstance(argument, Alarm):
                 blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
-                arena = _on_device(tensors[call.unit.members[-1].output().index]).block
-                arena.alarms[blocks[-1]] = f"{call.unit} failed: {argument.message}"
+                arena = tensors[unit.members[-1].output()].block
+                arena.alarms[blocks[-1]] = f"{unit} failed: {argument.message}"
                 values.append(blocks[-1].buffer)
             else:
-                tensor = _on_device(tensors[argument.index])
+                tensor = tensors[argument]
                 blocks.append(tensor.block)
                 values += [tensor.block.buffer, np.uint64(tensor.offset // argument.dtype.itemsize)]
         return self.driver.bind(launch, values, self.target.group)

@@ -41,6 +41,7 @@ class Launch:
     functions: tuple[str, ...]  # the source of each helper that it calls
     arguments: tuple[Argument, ...]
     items: int
+    workspace: Operand | None = None  # the argument, if any, that is scratch memory
 
     @cached_property
     def name(self) -> str:

@@ -5,13 +5,16 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+import numpy as np
+
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, unravel
 from engine.backends.opencl.codegen.language import c_type, vector
 from engine.backends.opencl.codegen.launch import Alarm, Argument, Launch, Table
 from engine.backends.opencl.codegen.target import Target
-from engine.ir import Array, Layout, Operand
+from engine.ir import Array, Layout, Operand, OperandIndex
 
 LAYOUT = Layout.NHWC
+WORKSPACE = OperandIndex(-1)
 ITEMS_PER_THREAD = 16  # on a CPU: enough for the threads to finish together, few enough to cost nothing
 
 
@@ -43,11 +46,12 @@ class Writer:
         self._offsets: list[str] = []
         self._functions: dict[str, None] = {}
         self._items = 0
+        self._workspace: Operand | None = None
 
     def finish(self, kind: str, comment: str) -> Launch:
         body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
         parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
-        return Launch(kind, comment, parameters, body, functions, arguments, self._items)
+        return Launch(kind, comment, parameters, body, functions, arguments, self._items, self._workspace)
 
     # Statements
 
@@ -81,7 +85,7 @@ class Writer:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
-        self.line(f"{header} {{")
+        self.line(f"{header} {{".lstrip())
         self.known = self.known.new_child()
         yield
         self.known = self.known.parents
@@ -142,6 +146,16 @@ class Writer:
             with self.block(f'_Pragma("unroll 1") for (int {piece} = {each} * {item}; {piece} < {end}; {piece}++)'):
                 yield Index.of(piece, 0, pieces - 1)
 
+    @contextmanager
+    def pieces_with_workspace(self, pieces: int, floats: int) -> Iterator[tuple[Index, str]]:
+        """Like a grid, with a pointer to memory that is the piece's own. Each thread reuses one such stretch."""
+        each = ceil_div(pieces, self.target.threads)
+        floats = ceil_div(floats, 16) * 16
+        self._workspace = Operand(WORKSPACE, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
+        shared = self.pointer(self._workspace, written=True)
+        with self._pieces(pieces, each) as piece:
+            yield piece, self.variable("__global float *", "own", f"{shared} + {(piece // each * floats).grouped}")
+
     # Memory
 
     def pointer(self, operand: Operand, written: bool = False) -> str:
@@ -150,7 +164,9 @@ class Writer:
         if operand.constant:
             return self.table("fixed", type, stored, operand, operand.axes(LAYOUT))
         if operand not in self._pointers:
-            name = self._pointers[operand] = self.name("out" if written else "in")
+            name = self._pointers[operand] = self.name(
+                "work" if operand.index == WORKSPACE else "out" if written else "in"
+            )
             self._parameters.append(f"__global {'' if written else 'const '}{type} *{name}, const ulong {name}_offset")
             self._offsets.append(f"{name} += {name}_offset;")
         return self._pointers[operand]

@@ -14,6 +14,7 @@ from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, window_of
+from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
 from engine.ir import Array, Node
 
 CONV_ATTRIBUTES = (*ATTRIBUTES, "group")
@@ -40,6 +41,8 @@ def _check_transposed(node: Node) -> str | None:
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):
         depthwise(values, node)
+    elif scheme := choose_scheme(values.writer.target, node):
+        Winograd(values, node, scheme).write()
     else:
         _Direct(values, node).write()
 
@@ -61,7 +64,7 @@ class _Direct:
         row_bytes = 4 * window.channels_in * min(self.taps, window.x.stride * window.y.stride)
         blocks = self.groups * columns.blocks
         with tile_grid(writer, self.pixels, self.height, blocks, row_bytes, self.node.input(1).nbytes) as piece:
-            _, first_pixel, block = piece
+            self.piece, first_pixel, block = piece, piece.first_row, piece.block
             group, own_block = divmod(block, columns.blocks)
             tile = Tile(writer, self.height, columns)
             self._accumulate(tile, first_pixel, block, group)
@@ -131,10 +134,11 @@ class _Direct:
         writer, columns = self.writer, self.columns
         weights = writer.table("weights", "float", _packed, self.node.input(1), self.groups, self.transposed, columns)
         with writer.loop("k", self.depth, unroll=4) as k:
-            first = ((block * self.taps + tap) * self.depth + k) * columns.per_block
+            step, steps = tap * self.depth + k, self.taps * self.depth
+            if self.piece.turns > 1:
+                tile.expect(weights, (block + 1) * steps, steps, step, self.piece.turn, self.piece.turns)
             tile.step(
-                lambda i: f"{rows}[{i}][{offset + k * self.channel_step}]",
-                lambda j: writer.read("float", weights, [first + j * columns.width + n for n in range(columns.width)]),
+                lambda i: f"{rows}[{i}][{offset + k * self.channel_step}]", tile.packed(weights, block * steps + step)
             )
 
     def _source(self, axis: Axis, output: Index, tap: Index) -> tuple[Index, list[str]]:

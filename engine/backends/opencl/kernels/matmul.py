@@ -1,6 +1,7 @@
 """Matrix products: Gemm, MatMul and TFLite's fully-connected layer."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, unravel
@@ -73,18 +74,20 @@ def matrix_product(values: Values, node: Node) -> None:
     height, columns = choose_tile(writer.target, rows, product.columns)
     width, batches = columns.width, math.prod(product.batches)
     with tile_grid(writer, rows, height, columns.blocks, 4 * depth, 4 * depth * columns.count, batches) as piece:
-        batch, first_row, block = piece
+        batch, first_row, block = piece.batch, piece.first_row, piece.block
 
-        def weights(j: Index) -> str:
-            if not right.constant or len(right.shape) != 2:
-                first = columns.first(block, j)
-                return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
-            table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
-            first = (block * depth + k) * columns.per_block + j * width
-            return writer.read("float", table, [first + lane for lane in range(width)])
+        def unpacked(j: Index) -> str:
+            first = columns.first(block, j)
+            return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
 
         tile = Tile(writer, height, columns)
         with writer.loop("k", depth, unroll=4) as k:
+            weights: Callable[[Index], str] = unpacked
+            if right.constant and len(right.shape) == 2:
+                table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
+                weights = tile.packed(table, block * depth + k)
+                if piece.turns > 1:
+                    tile.expect(table, (block + 1) * depth, depth, k, piece.turn, piece.turns)
             tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
         with tile.each() as (i, j, total):
             lanes = product.result(batch, first_row + i, columns.first(block, j), width)

@@ -8,6 +8,7 @@ divide into tiles, the last tile moves back to overlap its neighbour, so no tile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,24 +49,23 @@ class Columns:
         return matrices.reshape(*matrices.shape[:-1], self.blocks, self.per_block).swapaxes(-2, -3)
 
 
+def tile_cycles(rows: int, height: int, columns: Columns) -> float:
+    """Roughly what one step of the depth costs, over the whole matrix."""
+    # Two multiplications and two loads a cycle; a sum must wait four cycles for the one before.
+    step = max(height * columns.vectors / 2, (height + columns.vectors) / 2, 4) + (height + 2 * columns.vectors) / 16
+    return ceil_div(rows, height) * columns.blocks * step
+
+
+@lru_cache(4096)
 def choose_tile(target: Target, rows: int, columns: int) -> tuple[int, Columns]:
-    """The tile's rows and columns that take the fewest cycles over the whole matrix."""
-    width = target.width(columns)
-
-    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
-        height, vectors = shape
-        # Two multiplications and two loads a cycle; a sum must wait four cycles for the one before.
-        step = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + 2 * vectors) / 16
-        return ceil_div(rows, height) * ceil_div(columns, width * vectors) * step, height * vectors
-
-    shapes = [
-        (height, vectors)
+    """The height and the columns of the tile that takes the fewest cycles."""
+    tiles = [
+        (height, Columns(columns, target.width(columns), vectors))
         for height in range(1, min(rows, MOST_ROWS) + 1)
         for vectors in range(1, target.accumulators // height + 1)
         if height * vectors + min(height, vectors) <= target.accumulators + 3
     ]
-    height, vectors = min(shapes, key=cycles)
-    return height, Columns(columns, width, vectors)
+    return min(tiles, key=lambda tile: (tile_cycles(rows, *tile), tile[0] * tile[1].vectors))
 
 
 class Tile:
@@ -88,24 +88,47 @@ class Tile:
         with self.each() as (i, j, total):
             self.writer.line(f"{total} += {product.format(element(i), weights(j))};")
 
+    def packed(self, weights: str, step: Index) -> Callable[[Index], str]:
+        """The weights for `step`, counted through all the blocks of a packed table."""
+        first, width = step * self.columns.per_block, self.columns.width
+        return lambda j: self.writer.read("float", weights, [first + j * width + lane for lane in range(width)])
+
+    def expect(self, weights: str, start: Index, depth: int, step: Index, turn: Index, turns: int) -> None:
+        """Ask for the block that begins at step `start`, a little at a time over the `turns` tiles before its own."""
+        pace = ceil_div(self.columns.per_block, turns)
+        ahead = start * self.columns.per_block + (turn * depth + step) * pace
+        for line in range(0, pace, 16):
+            self.writer.line(f"expect({weights} + {(ahead + line).grouped});")
+
+
+@dataclass(frozen=True)
+class Piece:
+    batch: Index
+    first_row: Index
+    block: Index
+    turn: Index  # its place among the tiles that use this block of weights one after another
+    turns: int
+
 
 @contextmanager
 def tile_grid(
     writer: Writer, rows: int, height: int, blocks: int, row_bytes: int, weight_bytes: int, batches: int = 1
-) -> Iterator[tuple[Index, Index, Index]]:
-    """Spread the tiles over work items, giving each its batch, first row and block of columns.
+) -> Iterator[Piece]:
+    """Spread the tiles over work items.
 
-    Small weights stay cached, so a row of tiles goes through all of them. Large ones are read once for each band of
-    as many rows as stay cached.
+    Small weights stay cached, so a row of tiles goes through all of them. Larger ones are read once for each band of
+    as many rows as stay cached; and only once in all if they dwarf the rows.
     """
     tiles = ceil_div(rows, height)
     if not writer.target.cpu or weight_bytes <= CACHED_BYTES:
         bands = tiles
+    elif weight_bytes > 3 * rows * row_bytes:
+        bands = 1
     else:
         bands = min(ceil_div(rows * row_bytes, CACHED_BYTES), tiles)
-    per_band = ceil_div(tiles, bands)
-    counts = ("batch", batches), ("band", ceil_div(tiles, per_band)), ("block", blocks), ("tile", per_band)
-    with writer.grid(*counts) as (batch, band, block, tile):
-        number = band * per_band + tile
+    turns = ceil_div(tiles, bands)
+    counts = ("batch", batches), ("band", ceil_div(tiles, turns)), ("block", blocks), ("turn", turns)
+    with writer.grid(*counts) as (batch, band, block, turn):
+        number = band * turns + turn
         with writer.when(number.within(tiles)):
-            yield batch, writer.index("first_row", (number * height).at_most(rows - height)), block
+            yield Piece(batch, writer.index("first_row", (number * height).at_most(rows - height)), block, turn, turns)

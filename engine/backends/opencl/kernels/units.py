@@ -23,19 +23,21 @@ Layout = Callable[[Members, Target], Writer]
 @dataclass(frozen=True)
 class Recipe:
     launches: Sequence[Launch]
-    scratch: Mapping[Operand, int]  # the offset of each tensor that passes from one launch to another
+    scratch: Mapping[Operand, int]  # the offset of each workspace, and of each tensor that passes between launches
     scratch_bytes: int
 
 
 def generate(unit: Unit, target: Target) -> Recipe:
     if _layout(unit.members):
-        return Recipe([_launch(unit.members, unit.lead, target)], {}, 0)
+        launches, between = [_launch(unit.members, unit.lead, target)], []
+    else:
+        launches = [_launch([member], member, target) for member in unit.members]
+        between = [operand for member in unit.members[:-1] for operand in member.outputs if operand]
     scratch, size = {}, 0
-    for member in unit.members[:-1]:
-        for operand in filter(None, member.outputs):
-            scratch[operand] = size
-            size += ceil_div(operand.nbytes, ALIGNMENT) * ALIGNMENT
-    return Recipe([_launch([member], member, target) for member in unit.members], scratch, size)
+    for operand in (*between, *(launch.workspace for launch in launches if launch.workspace)):
+        scratch[operand] = size
+        size += ceil_div(operand.nbytes, ALIGNMENT) * ALIGNMENT
+    return Recipe(launches, scratch, size)
 
 
 def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
