@@ -19,7 +19,19 @@ from onnx.backend.test.runner import Runner
 from engine import GlassrunError, onnx_backend
 
 # The cases that run without complaint and give another answer than the suite's: a pattern of their names, and why.
-KNOWN_DIFFERENCES: dict[str, str] = {}
+KNOWN_DIFFERENCES = {
+    r"test_bernoulli.*": "The outputs are random. The case holds one draw of a generator whose state it does not give.",
+    r"test_attention_4d_causal_fp16(_expanded)?": (
+        "Two of 192 values are two float16 steps away: we round once for each operation, from float32."
+    ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The case counts the cells that `ceil_mode` adds beyond the padding. Like onnxruntime, we do not."
+    ),
+    r"test_logsoftmax_small_log_probability_.*_expanded.*": (
+        "The expanded graph takes Log(1 + tiny), which is 0 in its type. The LogSoftmax operator itself passes."
+    ),
+    r"test_loop16_seq_none": "The values are right, but the suite's comparison cannot take a scalar inside a sequence.",
+}
 
 
 class Verdict(StrEnum):

@@ -35,6 +35,11 @@ def _chunk_scratch(node: Node) -> int:
     return 3 * CHUNK * 8 if node.input().dtype.itemsize <= 4 else copies(12)(node)
 
 
+def gated_scratch(node: Node) -> int:
+    """For a GELU with one more operation before or after it."""
+    return _chunk_scratch(node) + copies(1)(node)
+
+
 def _odd_polynomial(x: Array, series: tuple[float, ...]) -> Array:
     square = x * x
     total = square * series[0]
@@ -106,7 +111,7 @@ def swiglu(gate: Array, value: Array, *, out: Array | None = None, alpha: float 
     return np.multiply(swish(gate, alpha=alpha), value, out=out)
 
 
-@operator("GeGLU", check=KNOWN_APPROXIMATION, scratch=lambda node: _chunk_scratch(node) + copies(1)(node))
+@operator("GeGLU", check=KNOWN_APPROXIMATION, scratch=gated_scratch)
 def geglu(gate: Array, value: Array, *, out: Array | None = None, approximate: str = "none") -> Array:
     return np.multiply(gelu(gate, approximate=approximate), value, out=out)
 

@@ -27,7 +27,7 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if not is_storage_only(dtype):
         return x.astype(dtype)
     if is_integer(dtype):
-        return x.astype(np.int64).astype(dtype)
+        return x.astype(np.int64 if x.dtype.kind in "biu" else np.float32).astype(dtype)
     limit = float(ml_dtypes.finfo(dtype).max)
     real = x if x.dtype == np.float64 else x.astype(np.float32)
     return np.asarray(real.clip(-limit, limit) if saturate else real).astype(dtype)

@@ -119,14 +119,14 @@ def convolution_scratch(shape: Shape, filters: Shape, attributes: Any, itemsize:
     ) * itemsize
 
 
-def _scratch(node: Node) -> int:
+def float_convolution_scratch(node: Node) -> int:
     x, filters = node.input(0), node.input(1)
     itemsize = max(x.dtype.itemsize, 4)
     repacked = 0 if filters.constant else filters.size * itemsize
     return convolution_scratch(x.shape, filters.shape, node.attributes, itemsize) + repacked
 
 
-@operator("Conv", check=KNOWN_PADDING, scratch=_scratch)
+@operator("Conv", check=KNOWN_PADDING, scratch=float_convolution_scratch)
 def conv(
     x: Array,
     filters: Array,

@@ -36,7 +36,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    product = np.matmul(a.T if transA else a, b.T if transB else b, out=out)
+    product = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b, out=out)
     if alpha != 1:
         np.multiply(product, alpha, out=product, casting="unsafe")
     if c is not None and beta:

@@ -30,10 +30,14 @@ def softmax(x: Array, *, out: Array | None = None, axis: int = -1) -> Array:
     return out
 
 
-@operator("LogSoftmax", scratch=copies(3), in_place=True)
+@operator("LogSoftmax", scratch=copies(4), in_place=True)
 def log_softmax(x: Array, *, out: Array | None = None, axis: int = -1) -> Array:
     out = np.subtract(x, _reduce_along(np.maximum, x, axis), out=out)
-    out -= np.log(_reduce_along(np.add, np.exp(out), axis))
+    # The largest term is exactly 1. Leaving it out of the sum keeps the digits of a probability close to 1.
+    terms = np.exp(out)
+    if terms.size:
+        np.put_along_axis(terms, out.argmax(axis, keepdims=True), 0, axis)
+    out -= np.log1p(_reduce_along(np.add, terms, axis))
     return out
 
 

@@ -7,6 +7,7 @@ from typing import Unpack
 import numpy as np
 
 from engine.backends.numpy.dtypes import extremes
+from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, window_of
 from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node, Shape
@@ -139,8 +140,6 @@ def max_unpool(
     rank = x.ndim - 2
     trimmed = np.reshape(pads or (0,) * (2 * rank), (2, rank)).sum(axis=0)
     extents = (np.array(x.shape[2:]) - 1) * (strides or 1) + kernel_shape - trimmed
-    spread = np.zeros((*x.shape[:2], *extents), x.dtype)
+    spread = np.zeros(check_size((*x.shape[:2], *extents) if output_shape is None else output_shape, x.dtype), x.dtype)
     spread.reshape(-1)[indices] = x
-    if output_shape is None:
-        return spread
-    return np.pad(spread, [(0, int(missing)) for missing in output_shape - spread.shape])
+    return spread

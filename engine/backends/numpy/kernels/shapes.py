@@ -111,10 +111,10 @@ def pad(
     along = range(x.ndim) if axes is None else integers(axes)
     for axis, before, after in zip(along, *pads.reshape(2, len(along)).tolist(), strict=True):
         widths[axis] = (before, after)
+    padded_shape = check_size([n + a + b for n, (a, b) in zip(x.shape, widths, strict=True)], x.dtype)
     # A negative width crops.
     x = x[(*[slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, widths, strict=True)], ...)]
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]
-    padded_shape = check_size([n + a + b for n, (a, b) in zip(x.shape, widths, strict=True)], x.dtype)
     if mode != "constant" and x.ndim:
         return np.pad(x, widths, mode)  # type: ignore[call-overload]
     if out is None:

@@ -10,8 +10,7 @@ from engine.ir import Array
 
 
 def _numbers(x: Array) -> Array:
-    values = x.astype(np.float64)
-    return values[..., 0] if x.shape[-1] == 1 else values[..., 0] + 1j * values[..., 1]
+    return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
 
 
 def _forward(signal: Array, length: int, axis: int, onesided: int) -> Array:

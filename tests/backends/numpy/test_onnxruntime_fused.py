@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from tests.backends.numpy.oracle import Constant, assert_agrees, normal, whole
+
+MASKS = {
+    "none": None,
+    "ends": np.array([5, 3], np.int32),
+    "raw": np.array([[1, 1, 1, 1, 0], [0, 1, 1, 0, 0]], np.int32),
+    "for each query": np.tri(5, dtype=np.int32)[None].repeat(2, axis=0),
+}
+
+
+def weights(*shape, seed=0):
+    return Constant(normal(*shape, seed=seed))
+
+
+@pytest.mark.parametrize(
+    ("activation", "parameters"),
+    [("Relu", None), ("Clip", [0.0, 6.0]), ("LeakyRelu", [0.1]), ("HardSigmoid", [0.2, 0.4])],
+)
+def test_fused_conv(activation, parameters):
+    inputs = normal(1, 3, 6, 6), weights(4, 3, 3, 3), weights(4), normal(1, 4, 4, 4)
+    assert_agrees("com.microsoft.FusedConv", *inputs, activation=activation, activation_params=parameters)
+
+
+def test_fused_gemm():
+    inputs = normal(3, 5), weights(4, 5), weights(4)
+    assert_agrees("com.microsoft.FusedGemm", *inputs, transB=1, activation="LeakyRelu", activation_alpha=0.3)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"alpha": 0.5}, {"transB": 1}, {"transA": 1, "transBatchA": 1, "transBatchB": 1}]
+)
+def test_fused_matmul(attributes):
+    assert_agrees("com.microsoft.FusedMatMul", normal(3, 3, 3), normal(3, 3, 3, seed=1), **attributes)
+
+
+@pytest.mark.parametrize(
+    ("type", "biased"), [("Gelu", 0), ("BiasGelu", 1), ("FastGelu", 0), ("FastGelu", 1), ("QuickGelu", 0)]
+)
+def test_gelus(type, biased):
+    assert_agrees(f"com.microsoft.{type}", normal(2, 3, 8) * 3, *[weights(8)] * biased)
+
+
+def test_normalizations_with_a_skip():
+    x, skip, results = normal(2, 3, 8), normal(2, 3, 8, seed=1), ["y", "", "", "total"]
+    scale, shift, bias = (weights(8, seed=seed) for seed in range(3))
+    assert_agrees("com.microsoft.SkipLayerNormalization", x, skip, scale, shift, bias, outputs=results)
+    assert_agrees("com.microsoft.SkipSimplifiedLayerNormalization", x, skip, scale, bias, outputs=results)
+    assert_agrees("SimplifiedLayerNormalization", x, scale, epsilon=1e-6)
+
+
+def test_embed_layer_normalization():
+    tokens, segments = whole(2, 5, dtype=np.int32, low=0, high=20), whole(2, 5, dtype=np.int32, low=0, high=2)
+    tables = weights(20, 8), weights(9, 8), weights(2, 8), weights(8), weights(8, seed=1)
+    assert_agrees("com.microsoft.EmbedLayerNormalization", tokens, segments, *tables, MASKS["raw"], outputs=3)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_attention(mask):
+    inputs = normal(2, 5, 8), weights(8, 28), weights(28), MASKS[mask], None, normal(2, 2, 5, 5)
+    assert_agrees("com.microsoft.Attention", *inputs, num_heads=2, qkv_hidden_sizes=(8, 8, 12))
+
+
+def test_causal_attention_with_a_past():
+    inputs = normal(2, 3, 8), weights(8, 24), weights(24), None, normal(2, 2, 2, 4, 4)
+    assert_agrees("com.microsoft.Attention", *inputs, outputs=2, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_multi_head_attention(mask):
+    inputs = *(normal(2, 5, 8, seed=seed) for seed in range(3)), weights(24), MASKS[mask]
+    assert_agrees("com.microsoft.MultiHeadAttention", *inputs, num_heads=2, scale=0.3)
+
+
+def test_multi_head_attention_with_a_past():
+    current = (normal(2, 3, 8, seed=seed) for seed in range(3))
+    inputs = *current, None, None, None, normal(2, 2, 4, 4), normal(2, 2, 4, 4, seed=1)
+    assert_agrees("com.microsoft.MultiHeadAttention", *inputs, outputs=3, num_heads=2, unidirectional=1)
