@@ -6,26 +6,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from os import PathLike
-from pathlib import Path
 
-import charset_normalizer
-
-from engine import limits
 from engine.errors import FileFormatError
 from engine.memory.problem import LARGEST, Buffer, flaw
+from engine.text import as_cell, decode_text, from_cell, read_file
 
 COLUMNS = ("id", "lower", "upper", "size")
 DELIMITERS = ",;\t| "
 HEADER_WITHIN = 100  # lines
 
-_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'’_\s])\d{3}(?P<more>(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]0+)?")  # noqa: RUF001
 _DECIMAL = re.compile(r"[+-]?\d{1,30}([.,]\d{0,30})?([eE][+-]?\d{1,2})?")
 
 
 def buffers_csv(buffers: Sequence[Buffer], offsets: Sequence[int] | None = None) -> str:
     """An id that a spreadsheet would take for a formula gets an apostrophe, which `read_buffers` takes off."""
-    rows = [[_as_text(buffer.id), buffer.lower, buffer.upper, buffer.size] for buffer in buffers]
+    rows = [[as_cell(buffer.id), buffer.lower, buffer.upper, buffer.size] for buffer in buffers]
     if offsets is not None:
         rows = [[*row, offset] for row, offset in zip(rows, offsets, strict=True)]
     text = io.StringIO()
@@ -36,28 +32,15 @@ def buffers_csv(buffers: Sequence[Buffer], offsets: Sequence[int] | None = None)
 def read_buffers(source: str | PathLike[str] | bytes) -> list[Buffer]:
     """The buffers in a file, or in its bytes. Any offsets in it are left out, to be planned afresh."""
     name = "The buffers' CSV" if isinstance(source, bytes) else str(source)
+    data = source if isinstance(source, bytes) else read_file(source)
     try:
-        return list(_buffers(_decoded(source if isinstance(source, bytes) else _contents(Path(source)))))
-    except OSError as error:
-        raise FileFormatError(f"{name} cannot be read: {error.strerror}. Check the path.") from error
-    except (ValueError, csv.Error) as error:
-        raise FileFormatError(f"{name}: {error}.") from None
-
-
-def _contents(path: Path) -> bytes:
-    limits.check_limit(f"The size of {path} in bytes", path.stat().st_size, limits.FILE_BYTES)
-    return path.read_bytes()
-
-
-def _decoded(data: bytes) -> str:
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"]).best()
-    if match is None:
-        raise ValueError("it is not text. Save it as CSV, in UTF-8")
-    return str(match)
+        return _without_totals(list(_buffers(decode_text(data))))
+    except (ValueError, csv.Error, FileFormatError) as error:
+        raise FileFormatError(f"{name}: {str(error).rstrip('.')}.") from None
 
 
 def _buffers(text: str) -> Iterator[Buffer]:
-    lines = io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     header_line, delimiter, header = _header(lines)
     rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
     lines_of: dict[str, int] = {}
@@ -75,6 +58,14 @@ def _buffers(text: str) -> Iterator[Buffer]:
             raise ValueError(f"line {line} ({delimiter.join(row)[:80]!r}): {error}") from None
         lines_of[buffer.id] = line
         yield buffer
+
+
+def _without_totals(buffers: list[Buffer]) -> list[Buffer]:
+    """A spreadsheet may end in a row of sums, which says so and adds up."""
+    above = buffers[:-1]
+    sums = [sum(getattr(buffer, column) for buffer in above) for column in COLUMNS[1:]]
+    adds_up = len(above) > 1 and sums == [getattr(buffers[-1], column) for column in COLUMNS[1:]]
+    return above if adds_up and re.search("total|sum", buffers[-1].id, re.IGNORECASE) else buffers
 
 
 def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -98,7 +89,7 @@ def _names(cells: Sequence[str]) -> list[str]:
 
 def _holds_no_buffer(cells: Sequence[str], header: list[str]) -> bool:
     """A blank row, a comment, or the header again where two files were joined."""
-    comment = bool(cells) and cells[0].startswith("#") and not any(map(str.isdigit, cells[1:]))
+    comment = bool(cells) and cells[0].startswith(("#", "```")) and not any(map(str.isdigit, cells[1:]))
     return not any(cells) or comment or _names(cells) == header
 
 
@@ -109,8 +100,7 @@ def _buffer(cells: Mapping[str, str], delimiter: str) -> Buffer:
     if cells.get("alignment") and _whole_number("alignment", cells["alignment"], delimiter) != 1:
         raise ValueError("a buffer cannot have an alignment of its own. Delete the column, and give one for them all")
     lower, upper, size = (_whole_number(column, cells[column], delimiter) for column in COLUMNS[1:])
-    name = cells["id"]
-    buffer = Buffer(name[1:] if name.startswith("'") and _FORMULA.match(name) else name, size, lower, upper)
+    buffer = Buffer(from_cell(cells["id"]), size, lower, upper)
     if reason := flaw(buffer):
         raise ValueError(reason)
     return buffer
@@ -128,7 +118,3 @@ def _whole_number(column: str, text: str, delimiter: str) -> int:
     if abs(value) > LARGEST:
         raise ValueError(f"{column} is {text}, but the largest that can be planned is {LARGEST}")
     return int(value)
-
-
-def _as_text(name: str) -> str:
-    return "'" + name if _FORMULA.match(name) else name

@@ -1,16 +1,24 @@
 """Which bytes are taken when: what the greedy planners ask as they place one buffer after another."""
 
+from array import array
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from math import inf
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from engine.memory.liveness import sections
-from engine.memory.problem import Buffer
+from engine.memory.problem import LARGEST, Buffer
 
 # Disjoint byte ranges as one rising list: start, end, start, end...
-Ranges = list[int]
+Ranges = array
+Offsets = NDArray[np.int64]
 # Picks an offset for a size, clear of all the ranges.
 Fit = Callable[[Sequence[Ranges], int], int]
+
+_GROUND, _SKY = array("q", [0, 0]), array("q", [LARGEST - 1, LARGEST - 1])
 
 
 class Occupancy:
@@ -19,8 +27,8 @@ class Occupancy:
     def __init__(self, steps: int) -> None:
         self._leaves = 1 << steps.bit_length()
         # By node: the bytes taken throughout its steps, and those taken by buffers filed at or under it.
-        self._throughout: dict[int, Ranges] = {}
-        self._within: dict[int, Ranges] = {}
+        self._throughout: dict[int, Ranges] = defaultdict(partial(array, "q"))
+        self._within: dict[int, Ranges] = defaultdict(partial(array, "q"))
 
     def taken(self, lower: int, upper: int) -> list[Ranges]:
         """The bytes in use at any of the steps [lower, upper)."""
@@ -36,8 +44,8 @@ class Occupancy:
 
     def take(self, lower: int, upper: int, start: int, end: int) -> None:
         for node in self._nodes(lower, upper):
-            _add(self._throughout.setdefault(node, []), start, end)
-            while node and _add(self._within.setdefault(node, []), start, end):
+            _add(self._throughout[node], start, end)
+            while node and _add(self._within[node], start, end):
                 node >>= 1
 
     def _nodes(self, lower: int, upper: int) -> list[int]:
@@ -55,34 +63,29 @@ class Occupancy:
 
 def _add(ranges: Ranges, start: int, end: int) -> bool:
     """Merge [start, end) in; False if it was all there already."""
-    first, last = bisect_left(ranges, start), bisect_right(ranges, end)
-    edges = ([] if first & 1 else [start]) + ([] if last & 1 else [end])
-    if ranges[first:last] == edges:
+    first = bisect_right(ranges, start)
+    if first & 1 and ranges[first] >= end:
         return False
-    ranges[first:last] = edges
+    first, last = bisect_left(ranges, start, 0, first), bisect_right(ranges, end, first)
+    ranges[first:last] = array("q", ([] if first & 1 else [start]) + ([] if last & 1 else [end]))
     return True
 
 
+def _gaps(taken: Sequence[Ranges]) -> tuple[Offsets, Offsets]:
+    """Where each gap starts, rising, and its width. Where ranges overlap the width is negative; the last is endless."""
+    edges = np.frombuffer(b"".join([_GROUND, *taken, _SKY]), np.int64).reshape(-1, 2).T.copy()
+    edges.sort()  # starts and ends apart: there is a gap wherever as many ranges have ended as have started
+    return edges[1, :-1], edges[0, 1:] - edges[1, :-1]
+
+
 def lowest_gap(taken: Sequence[Ranges], size: int) -> int:
-    offset, settled = 0, False
-    while not settled:
-        settled = True
-        for ranges in taken:
-            edge = bisect_right(ranges, offset) & ~1
-            while edge < len(ranges) and ranges[edge] < offset + size:
-                offset, settled = ranges[edge + 1], False
-                edge += 2
-    return offset
+    starts, widths = _gaps(taken)
+    return int(starts[(widths >= size).argmax()])
 
 
 def tightest_gap(taken: Sequence[Ranges], size: int) -> int:
-    """The smallest gap that is large enough, or the top."""
-    top, tightest, room = 0, None, inf
-    for start, end in sorted(pair for ranges in taken for pair in zip(ranges[::2], ranges[1::2], strict=True)):
-        if size <= start - top < room:
-            tightest, room = top, start - top
-        top = max(top, end)
-    return top if tightest is None else tightest
+    starts, widths = _gaps(taken)
+    return int(starts[np.where(widths >= size, widths, LARGEST).argmin()])
 
 
 def place_in_order(buffers: Sequence[Buffer], order: Iterable[int], fit: Fit = lowest_gap) -> list[int]:

@@ -285,5 +285,5 @@ def _steps_alive(source: _Source, first: int, last: int) -> range:
         return range(0)
     if source.lifespan.long_term:
         return range(first, last + 1)
-    inside = [order for order in source.orders if first <= order <= last]
-    return range(min(inside), max(inside) + 1) if inside else range(0)
+    # Its value must survive the steps between two uses, even if one of those uses is outside the window.
+    return range(max(min(source.orders), first), min(max(source.orders), last) + 1)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 LARGEST = 2**63 - 1  # of sizes and steps
 
 
@@ -50,6 +52,8 @@ def height(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
 
 def flaw(buffer: Buffer) -> str | None:
     """What keeps a buffer from being planned, if anything does."""
+    if not all(isinstance(number, int | np.integer) for number in (buffer.size, buffer.lower, buffer.upper)):
+        return "its size, lower and upper must be whole numbers"
     if buffer.size < 0:
         return f"its size, {buffer.size}, is negative"
     if buffer.upper <= buffer.lower:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from engine.backends import Backend
 from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
@@ -11,6 +11,7 @@ from engine.runtime.lowering import Lowered
 
 RESHAPE, IN_PLACE, CONCAT = "reshape", "in-place", "concat"
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+RELABELLINGS = RESHAPES | {"Identity", "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,25 @@ class View:
 
 def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | None:
     """The operation's input, if its output is the very same bytes under another shape."""
-    node = _copying_node(lowered, index, {*RESHAPES, "Identity", "Transpose"})
-    if node is None or not _same_elements(node.input(), node.output()):
+    members = _copying_members(lowered, index, RELABELLINGS)
+    if not members or any(later.input().index != earlier.output().index for earlier, later in pairwise(members)):
         return None
-    source, result, home = node.input(), node.output(), lowered.homes[node.output().index]
+    operation = lowered.graph.operations[index]
+    home = lowered.homes[operation.writes[0]]
+    return operation.inputs[0] if all(_keeps_bytes(member, home) for member in members) else None
+
+
+def _keeps_bytes(node: Node, home: Backend) -> bool:
+    source, result = node.input(), node.output()
+    if not _same_elements(source, result):
+        return False
     before, after = _stored_axes(source, home), _stored_axes(result, home)
     if node.type in RESHAPES:
-        same = before == sorted(before) and after == sorted(after)
-    elif node.type == "Transpose":
+        return before == sorted(before) and after == sorted(after)
+    if node.type == "Transpose":
         permutation = node.attributes.get("perm") or range(len(source.shape))[::-1]
-        same = before == [permutation[axis] for axis in after]
-    else:
-        same = before == after
-    return source.index if same else None
+        return before == [permutation[axis] for axis in after]
+    return before == after
 
 
 def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[OperandIndex]:
@@ -56,8 +63,10 @@ def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[Operand
 
 def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, int]]:
     """Each input and its offset in the output, if the output is simply one aligned input after another."""
-    node = _copying_node(lowered, index, {"Concat"})
-    if node is None or not all(_same_elements(part, node.output()) for part in node.inputs):
+    if len(_copying_members(lowered, index, {"Concat"})) != 1:
+        return []
+    node = lowered.graph.node(index)
+    if not all(_same_elements(part, node.output()) for part in node.inputs):
         return []
     whole, parts = node.output(), [part for part in node.inputs if part]
     home = lowered.homes[whole.index]
@@ -70,12 +79,12 @@ def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Op
     return list(zip(parts, offsets, strict=True)) if fits else []
 
 
-def _copying_node(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> Node | None:
-    """The operation, if it is one of `types` and does nothing besides."""
-    unit = lowered.units.get(index)
-    if unit is None or len(unit.members) > 1 or unit.lead.type not in types or unit.lead.attributes.get("activation"):
-        return None
-    return None if lowered.backends[index].name == "fake" else lowered.graph.node(index)
+def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
+    """The unit's members, if all are of these types and do nothing besides. A user's own function always runs."""
+    if index not in lowered.units or lowered.backends[index].name == "fake":
+        return ()
+    members = lowered.units[index].members
+    return members if all(node.type in types and not node.attributes.get("activation") for node in members) else ()
 
 
 def _in_arena(operand: Operand | None) -> bool:

@@ -8,6 +8,14 @@ from engine.runtime.arenas import Arena, plan_memory
 from engine.runtime.lowering import Lowered
 from engine.runtime.options import VIEWS, Options
 
+# An arena's size is tensors only. It is not the arena size to configure on a device.
+LEFT_OUT = (
+    "Weights and other constants, which a backend keeps apart and may repack.",
+    "The scratch that a kernel takes while it runs.",
+    "Tensors whose shape depends on data, states that outlive a run, and the tensors inside loops and branches.",
+    "A runtime's own bookkeeping, such as the tail section of TFLite Micro's arena.",
+)
+
 
 @dataclass(frozen=True)
 class Held:

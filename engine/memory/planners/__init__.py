@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from math import inf
 from numbers import Integral
 
+from engine import limits
 from engine.errors import OptionError
 from engine.memory.liveness import lower_bound
-from engine.memory.planners.best import best, by_rule
+from engine.memory.planners.best import best_plan, by_rule
 from engine.memory.planners.greedy import RULES
-from engine.memory.planners.optimal import optimal
-from engine.memory.problem import Allocation, Buffer, flaw, padded
+from engine.memory.planners.optimal import optimal_plan
+from engine.memory.problem import LARGEST, Allocation, Buffer, flaw, padded
 
 TIME_LIMIT = 10.0
 
@@ -34,10 +35,11 @@ def allocate(
     """
     _check(buffers, planner, alignment, capacity, time_limit)
     solid = padded([buffer for buffer in buffers if buffer.size], alignment)
+    limits.check_limit("The sum of the buffers' sizes", sum(buffer.size for buffer in solid), LARGEST // 2)
     if planner == "optimal":
-        known = optimal(solid, capacity or 0, time_limit)
+        known = optimal_plan(solid, capacity or 0, time_limit)
     else:
-        known = best(solid) if planner == "best" else by_rule(solid, planner)
+        known = best_plan(solid) if planner == "best" else by_rule(solid, planner)
     placed = iter(known.offsets)
     offsets = tuple(next(placed) if buffer.size else 0 for buffer in buffers)
     return Allocation(planner, offsets, known.size, lower_bound(solid), known.settled(0), alignment)

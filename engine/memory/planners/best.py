@@ -1,4 +1,4 @@
-"""The best of the rules, then a search with a fixed budget of work: quick, and the same on every machine."""
+"""The best of the rules and of a search with a fixed budget of work: quick, and the same on every machine."""
 
 from collections.abc import Sequence
 
@@ -8,26 +8,24 @@ from engine.memory.problem import Buffer, height
 from engine.memory.search.restarts import Known, Search, setup_work
 
 WORK = 3_000_000  # about half a second
-FIRST_RULE = "wic"  # it often meets the bound, and then the others need not run
+FIRST_RULE = "wic"  # it often meets the bound, and then nothing else need run
 
 
-def best(buffers: Sequence[Buffer]) -> Known:
-    known = best_rule(buffers)
-    if known.settled(0) or setup_work(buffers) > WORK // 4:
-        return known
-    search = Search(buffers, known, 0)
-    while not known.settled(0) and search.work < WORK:
-        search.step(WORK - search.work)
-    return known
-
-
-def best_rule(buffers: Sequence[Buffer]) -> Known:
+def best_plan(buffers: Sequence[Buffer]) -> Known:
     known = by_rule(buffers, FIRST_RULE)
-    for name in RULES:
-        if name != FIRST_RULE and not known.settled(0):
-            offsets = RULES[name].place(buffers)
-            known.absorb(Known(offsets, height(buffers, offsets), 0))
+    if not known.settled(0) and setup_work(buffers) < WORK // 4:
+        search = Search(buffers, known, 0)
+        while not known.settled(0) and search.work < WORK:
+            search.step(WORK - search.work)
+    try_other_rules(buffers, known)
     return known
+
+
+def try_other_rules(buffers: Sequence[Buffer], known: Known) -> None:
+    for name, rule in RULES.items():
+        if name != FIRST_RULE and not known.settled(0):
+            offsets = rule.place(buffers)
+            known.absorb(Known(offsets, height(buffers, offsets), 0))
 
 
 def by_rule(buffers: Sequence[Buffer], name: str) -> Known:

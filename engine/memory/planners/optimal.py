@@ -18,8 +18,8 @@ from threading import Thread
 
 import engine
 from engine.home import home
-from engine.memory.planners.best import WORK, best_rule
-from engine.memory.problem import LARGEST, Buffer
+from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
+from engine.memory.problem import Buffer
 from engine.memory.search.restarts import Known, Search, setup_work
 
 WORKER = "engine.memory.search.worker"
@@ -28,10 +28,11 @@ SLOWEST_WORK_A_SECOND = 500_000  # of plain Python on a busy machine; an attempt
 HEAD_START = 500_000  # the work done before a child is started: most models need less
 
 
-def optimal(buffers: Sequence[Buffer], enough: int, time_limit: float) -> Known:
+def optimal_plan(buffers: Sequence[Buffer], enough: int, time_limit: float) -> Known:
     """It stops early at a plan of `enough` bytes or fewer."""
     deadline = time.monotonic() + time_limit
-    known = best_rule(buffers)
+    known = by_rule(buffers, FIRST_RULE)
+    try_other_rules(buffers, known)
 
     def work_left() -> int:
         return 0 if known.settled(enough) else int((deadline - time.monotonic()) * SLOWEST_WORK_A_SECOND)
@@ -41,7 +42,7 @@ def optimal(buffers: Sequence[Buffer], enough: int, time_limit: float) -> Known:
     search = Search(buffers, known, enough)
     while search.work < HEAD_START and work_left() > 0:
         search.step(min(work_left(), WORK))
-    if work_left() > 0 and sum(buffer.size for buffer in buffers) < LARGEST // 2:
+    if work_left() > 0:
         with _compiled_search(buffers, known, enough, deadline - time.monotonic()) as advances:
             while work_left() > 0:
                 search.step(min(work_left(), WORK))
