@@ -10,9 +10,9 @@ from engine.schedule.cut import split
 from engine.schedule.delegate import delegate
 from engine.schedule.fastest import fastest
 from engine.schedule.heft import heft
-from engine.schedule.instance import HOME, Assignment, Instance, Solution
+from engine.schedule.instance import HOME, Assignment, Instance, Solution, is_less
 from engine.schedule.listing import arrange, searched
-from engine.schedule.manual import single
+from engine.schedule.manual import all_on
 from engine.schedule.onert import onert
 from engine.schedule.peft import peft
 from engine.schedule.simulate import Timing, adapted, simulate
@@ -33,9 +33,12 @@ class Judged(NamedTuple):
 def best(instance: Instance) -> Solution:
     if instance.serial and len(instance.usable_memories) <= 2:
         return _exact_cut(instance)
-    singles = [single(instance, processor) for processor in instance.usable or [HOME]]
-    heuristics = [heft, peft] + ([cpop, onert, fastest, delegate] if len(instance.tasks) <= THOROUGH_TASKS else [])
-    winner = _pick(instance, [*singles, *(heuristic(instance) for heuristic in heuristics), *_cuts(instance, singles)])
+    seldom = [cpop, onert, fastest, delegate] if len(instance.tasks) <= THOROUGH_TASKS else []
+    winner = _pick(_judge(instance, heuristic(instance)) for heuristic in (heft, peft, *seldom))
+    for name, assignment in _placements(instance):
+        # Finding an order takes far longer than seeing that none could win.
+        if not is_less(winner.timing.makespan, _busiest_load(instance, assignment)):
+            winner = _pick([_judge(instance, _arranged(instance, name, assignment)), winner])
     return _recut(instance, winner) if instance.serial else _move_tasks(instance, winner)
 
 
@@ -44,16 +47,25 @@ def _exact_cut(instance: Instance) -> Solution:
     assignment = instance.fastest_assignment()
     for far in instance.usable_memories[1:]:
         assignment = split(instance, assignment, HOME, far)
-    solution, timing = _judge(instance, _cut_solution(instance, assignment))
+    solution, timing = _judge(instance, _arranged(instance, CUT, assignment))
     return replace(solution, lower_bound=timing.makespan)
 
 
-def _cuts(instance: Instance, singles: list[Solution]) -> Iterator[Solution]:
-    """For each other memory, the least total work with that one and the default one."""
-    starts = {instance.memory_of[processor]: start for processor, start in zip(instance.usable, singles, strict=False)}
-    for far, start in starts.items():
+def _placements(instance: Instance) -> Iterator[tuple[str, Assignment]]:
+    """For each other memory, the least total work with that one and the default one. Then each processor alone."""
+    alone = {processor: all_on(instance, processor) for processor in instance.usable}
+    for far, start in {instance.memory_of[processor]: start for processor, start in alone.items()}.items():
         if far != HOME:
-            yield _cut_solution(instance, split(instance, start.assignment, HOME, far))
+            yield CUT, split(instance, start, HOME, far)
+    for processor in reversed(alone):  # the later of two equals wins, and that should be the default one
+        yield instance.names[processor], alone[processor]
+
+
+def _busiest_load(instance: Instance, assignment: Assignment) -> float:
+    loads = [0.0] * len(instance.resources)
+    for costs, processor in zip(instance.costs, assignment, strict=True):
+        loads[instance.resource_of[processor]] += costs[processor]
+    return max(loads)
 
 
 def _recut(instance: Instance, winner: Judged) -> Solution:
@@ -61,7 +73,7 @@ def _recut(instance: Instance, winner: Judged) -> Solution:
     pairs = list(combinations(instance.usable_memories, 2))
     fruitless = 0
     for near, far in islice(cycle(pairs), CUT_ROUNDS * len(pairs)):
-        rival = _judge(instance, _cut_solution(instance, split(instance, winner.solution.assignment, near, far)))
+        rival = _judge(instance, _arranged(instance, CUT, split(instance, winner.solution.assignment, near, far)))
         if rival.timing.beats(winner.timing):
             winner, fruitless = rival, 0
         fruitless += 1
@@ -93,9 +105,9 @@ def _move_tasks(instance: Instance, winner: Judged) -> Solution:
     return winner.solution
 
 
-def _pick(instance: Instance, solutions: Iterable[Solution]) -> Judged:
+def _pick(contest: Iterable[Judged]) -> Judged:
     """The fastest; on a tie the one with fewer transfers, and then the earlier."""
-    winner, *rivals = (_judge(instance, solution) for solution in solutions)
+    winner, *rivals = contest
     for rival in rivals:
         if rival.timing.beats(winner.timing):
             winner = rival
@@ -106,5 +118,6 @@ def _judge(instance: Instance, solution: Solution) -> Judged:
     return Judged(solution, simulate(instance, solution.assignment, solution.order))
 
 
-def _cut_solution(instance: Instance, assignment: Assignment) -> Solution:
-    return arrange(instance, CUT, assignment, dict.fromkeys(instance.tasks, "on this side of the minimum cut"))
+def _arranged(instance: Instance, name: str, assignment: Assignment) -> Solution:
+    note = "on this side of the minimum cut" if name == CUT else f"all that can go to {name} does"
+    return arrange(instance, name, assignment, dict.fromkeys(instance.tasks, note))

@@ -19,6 +19,8 @@ class Timeline:
 
     def earliest(self, ready: float, duration: float) -> float:
         last = len(self._ends) - 1
+        if not last or self._ends[last - 1] < ready + duration:  # the usual case: no earlier gap lasts long enough
+            return ready if ready > self._starts[last] else self._starts[last]
         first = bisect_left(self._ends, ready + duration)
         for gap in range(first, min(first + GAPS_TRIED, last)):
             start = max(ready, self._starts[gap])
@@ -28,9 +30,14 @@ class Timeline:
 
     def book(self, start: float, end: float) -> None:
         gap = bisect_left(self._ends, end)
-        pieces = [(a, b) for a, b in ((self._starts[gap], start), (end, self._ends[gap])) if a < b]
-        self._starts[gap : gap + 1] = [a for a, _ in pieces]
-        self._ends[gap : gap + 1] = [b for _, b in pieces]
+        opened = self._starts[gap]
+        if end < self._ends[gap]:
+            self._starts[gap] = end
+        else:
+            del self._starts[gap], self._ends[gap]
+        if opened < start:
+            self._starts.insert(gap, opened)
+            self._ends.insert(gap, start)
 
 
 class Trial(NamedTuple):
@@ -66,14 +73,16 @@ class Board:
                 ready = here[value]
         transfers = self._fetch(missing, memory) if missing else []
         for _, _, end in transfers:
-            ready = max(ready, end)
+            if end > ready:
+                ready = end
         cost = instance.costs[task][processor]
         start = self._timelines[instance.resource_of[processor]].earliest(ready, cost)
         return Trial(start, start + cost, transfers)
 
     def place(self, task: int, processor: int, trial: Trial) -> None:
         memory = self.instance.memory_of[processor]
-        self._book_transfers(trial.transfers, memory)
+        if trial.transfers:
+            self._book_transfers(trial.transfers, memory)
         self.assignment[task] = processor
         self._timelines[self.instance.resource_of[processor]].book(trial.start, trial.finish)
         self._booked.append((trial.start, trial.finish, task))

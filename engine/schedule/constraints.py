@@ -1,10 +1,13 @@
 """The scheduling problem as a CP-SAT model."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
+from itertools import chain
 from math import floor
+from typing import NamedTuple
 
 from ortools.sat.python import cp_model
+from ortools.sat.python.cp_model import IntVar
 
 from engine.schedule.instance import HOME, Instance, Job, Solution
 from engine.schedule.listing import searched
@@ -15,22 +18,37 @@ TICKS = 10**9
 WORKERS = 4  # each follows a strategy of its own, which pays even on fewer cores
 
 
+class Booking(NamedTuple):
+    job: Job
+    ticks: int
+    happens: IntVar
+
+
+class Reader(NamedTuple):
+    is_there: IntVar
+    start: IntVar
+
+
 class Search:
-    """A search for a schedule at least as good as a known one."""
+    """A search for a better schedule than a known one, which every variable is given as its hint.
+
+    Where nothing overlaps the times are left free, and the sum of the one resource's bookings is the whole model.
+    """
 
     def __init__(self, instance: Instance, known: Solution, timing: Timing) -> None:
         self._instance = instance
+        self._known = known.assignment
+        self._known_starts = {job: start for job, (start, _) in zip(known.order, timing.spans, strict=True)}
         self._scale = 1.0 if timing.makespan <= TICKS and _all_whole(instance) else TICKS / timing.makespan
         self._horizon = floor(timing.makespan * self._scale) + 1
-        self._model = model = cp_model.CpModel()
-        self._makespan = model.new_int_var(0, self._horizon, "")
-        self._runs_on = [{processor: model.new_bool_var("") for processor in costs} for costs in instance.costs]
-        self._starts: dict[Job, cp_model.IntVar] = {}
-        self._ends: dict[int, cp_model.IntVar] = {}
-        # By resource: (the job, how long it takes, whether it happens there).
-        self._bookings: dict[int, list[tuple[Job, int, cp_model.IntVar]]] = defaultdict(list)
-        self._in_memory = [self._memory_literals(task) for task in instance.tasks]
-        self._at_home = {HOME: model.new_constant(1)}
+        self._model = cp_model.CpModel()
+        self._makespan = self._new_time(self._horizon)
+        self._at_home = {HOME: self._model.new_constant(1)}
+        self._runs_on: list[dict[int, IntVar]] = []  # task -> processor
+        self._is_in: list[dict[int, IntVar]] = []  # task -> memory
+        self._starts: dict[Job, IntVar] = {}
+        self._ends: dict[int | None, IntVar] = {None: self._model.new_constant(0)}  # inputs are there at once
+        self._bookings: dict[int, list[Booking]] = defaultdict(list)  # by resource
 
         for task in instance.tasks:
             self._add_task(task)
@@ -38,16 +56,16 @@ class Search:
             self._add_value(value)
         for bookings in self._bookings.values():
             self._add_resource(bookings)
-        for task, choices in enumerate(self._runs_on):
-            for processor, chosen in choices.items():
-                model.add_hint(chosen, processor == known.assignment[task])
-        model.minimize(self._makespan)
+        self._model.minimize(self._makespan)
 
     def run(self, seconds: float) -> tuple[Solution | None, float]:
         """The best schedule found, if any, and a lower bound."""
         solver = cp_model.CpSolver()
         solver.parameters.max_time_in_seconds = max(seconds, 0.0)
         solver.parameters.num_workers = WORKERS
+        if self._instance.serial:  # the linear relaxation of a plain sum is nearly exact, so let it do the work
+            solver.parameters.num_workers = 1
+            solver.parameters.linearization_level = 2
         status = solver.solve(self._model)
         assert status not in (cp_model.INFEASIBLE, cp_model.MODEL_INVALID), "the known schedule is a solution"
         if status == cp_model.UNKNOWN:
@@ -61,63 +79,74 @@ class Search:
         """Rounded down, so that a bound in ticks holds for the real times too."""
         return floor(min(time * self._scale, self._horizon + 1))
 
-    def _new_time(self) -> cp_model.IntVar:
-        return self._model.new_int_var(0, self._horizon, "")
+    def _new_time(self, hint: int) -> IntVar:
+        variable = self._model.new_int_var(0, self._horizon, "")
+        self._model.add_hint(variable, hint)
+        return variable
 
-    def _memory_literals(self, task: int) -> dict[int, cp_model.IntVar]:
-        choices = defaultdict(list)
-        for processor, chosen in self._runs_on[task].items():
-            choices[self._instance.memory_of[processor]].append(chosen)
-        literals = {memory: self._model.new_bool_var("") for memory in choices}
-        for memory, literal in literals.items():
-            self._model.add(literal == sum(choices[memory]))
-        return literals
+    def _new_flag(self, hint: bool) -> IntVar:
+        variable = self._model.new_bool_var("")
+        self._model.add_hint(variable, hint)
+        return variable
 
     def _add_task(self, task: int) -> None:
-        choices = self._runs_on[task]
-        ticks = {processor: self._ticks(cost) for processor, cost in self._instance.costs[task].items()}
-        self._model.add_exactly_one(choices.values())
-        for processor, chosen in choices.items():
-            self._bookings[self._instance.resource_of[processor]].append((task, ticks[processor], chosen))
-        if not self._instance.serial:
-            start, end = self._starts[task], self._ends[task] = self._new_time(), self._new_time()
-            self._model.add(end == start + sum(ticks[processor] * chosen for processor, chosen in choices.items()))
-            self._model.add(end <= self._makespan)
+        instance, model, known = self._instance, self._model, self._known[task]
+        ticks = {processor: self._ticks(cost) for processor, cost in instance.costs[task].items()}
+        runs_on = {processor: self._new_flag(processor == known) for processor in ticks}
+        is_in = {
+            memory: self._new_flag(memory == instance.memory_of[known]) for memory in instance.fastest_by_memory[task]
+        }
+        self._runs_on.append(runs_on)
+        self._is_in.append(is_in)
+        model.add_exactly_one(runs_on.values())
+        for memory, flag in is_in.items():
+            model.add(flag == sum(runs_on[option] for option in runs_on if instance.memory_of[option] == memory))
+        for processor, flag in runs_on.items():
+            self._bookings[instance.resource_of[processor]].append(Booking(task, ticks[processor], flag))
+
+        known_start = self._ticks(self._known_starts[task])
+        start = self._starts[task] = self._new_time(known_start)
+        end = self._ends[task] = self._new_time(known_start + ticks[known])
+        if not instance.serial:
+            model.add(end == start + sum(ticks[processor] * flag for processor, flag in runs_on.items()))
+            model.add(end <= self._makespan)
 
     def _add_value(self, position: int) -> None:
-        instance, model = self._instance, self._model
-        value = instance.values[position]
-        sources = self._at_home if value.producer is None else self._in_memory[value.producer]
-        readers = [(self._in_memory[task], self._starts.get(task)) for task in value.consumers]
-        if value.is_output:
-            readers.append((self._at_home, self._makespan))
-        made = 0 if value.producer is None else self._ends.get(value.producer, 0)
-        if not instance.serial:
-            for _, start in readers:
-                model.add(start >= made)
+        value = self._instance.values[position]
+        users = [(self._is_in[task], self._starts[task]) for task in value.consumers]
+        users += [(self._at_home, self._makespan)] * value.is_output
+        if not self._instance.serial:
+            for _, start in users:
+                self._model.add(start >= self._ends[value.producer])
         if value.order_only:
             return
-        for destination in instance.usable_memories:
-            wanting = [(memories[destination], start) for memories, start in readers if destination in memories]
-            elsewhere = {source: literal for source, literal in sources.items() if source != destination}
-            if not (wanting and elsewhere):
-                continue
-            job = position, destination
-            leaves = made
-            if instance.transfers_occupy and not instance.serial:
-                leaves = self._starts[job] = self._new_time()
-                model.add(leaves >= made)
-            for source, is_source in elsewhere.items():
-                ticks, happens = self._ticks(instance.links[position][source][destination]), model.new_bool_var("")
-                for wants, start in wanting:
-                    model.add_bool_or(happens).only_enforce_if(is_source, wants)
-                    if not instance.serial:
-                        model.add(start >= leaves + ticks).only_enforce_if(is_source, wants)
-                if instance.transfers_occupy:
-                    self._bookings[HOME].append((job, ticks, happens))
+        sources = self._at_home if value.producer is None else self._is_in[value.producer]
+        for memory in self._instance.usable_memories:
+            readers = [Reader(is_in[memory], start) for is_in, start in users if memory in is_in]
+            if readers and sources.keys() - {memory}:
+                self._add_transfer(position, sources, memory, readers)
 
-    def _add_resource(self, bookings: list[tuple[Job, int, cp_model.IntVar]]) -> None:
-        # Where nothing overlaps this is the whole model. Elsewhere it is implied, but tightens the solver's bound.
+    def _add_transfer(self, value: int, sources: Mapping[int, IntVar], memory: int, readers: list[Reader]) -> None:
+        instance, model, job = self._instance, self._model, (value, memory)
+        known_source = instance.source(value, self._known) if job in self._known_starts else None
+        comes_from = {source: self._new_flag(source == known_source) for source in sources if source != memory}
+        for reader in readers:
+            model.add(sum(comes_from.values()) + sources.get(memory, 0) >= reader.is_there)
+
+        leaves = made = self._ends[instance.values[value].producer]
+        if instance.transfers_occupy and not instance.serial:
+            known_start = self._ticks(self._known_starts[job]) if job in self._known_starts else self._horizon
+            leaves = self._starts[job] = self._new_time(known_start)
+            model.add(leaves >= made)
+        for source, happens in comes_from.items():
+            ticks = self._ticks(instance.links[value][source][memory])
+            model.add_implication(happens, sources[source])
+            if instance.transfers_occupy:
+                self._bookings[HOME].append(Booking(job, ticks, happens))
+            for reader in readers if not instance.serial else ():
+                model.add(reader.start >= leaves + ticks).only_enforce_if(happens, reader.is_there)
+
+    def _add_resource(self, bookings: list[Booking]) -> None:
         self._model.add(sum(ticks * happens for _, ticks, happens in bookings) <= self._makespan)
         if not self._instance.serial:
             self._model.add_no_overlap(
@@ -127,15 +156,13 @@ class Search:
 
     def _solution(self, solver: cp_model.CpSolver) -> Solution:
         instance = self._instance
-        assignment = [max(choices, key=lambda option: solver.value(choices[option])) for choices in self._runs_on]
+        assignment = [next(option for option in flags if solver.value(flags[option])) for flags in self._runs_on]
 
         def span(job: Job) -> tuple[int, int]:
             if isinstance(job, int):
                 return solver.value(self._starts[job]), solver.value(self._ends[job])
             value, destination = job
-            producer = instance.values[value].producer
-            made = 0 if producer is None else self._ends[producer]
-            start = solver.value(self._starts.get(job, made))
+            start = solver.value(self._starts.get(job, self._ends[instance.values[value].producer]))
             return start, start + self._ticks(instance.links[value][instance.source(value, assignment)][destination])
 
         order = with_transfers(instance, assignment, instance.tasks)
@@ -145,10 +172,5 @@ class Search:
 
 
 def _all_whole(instance: Instance) -> bool:
-    def times() -> Iterator[float]:
-        for costs in instance.costs:
-            yield from costs.values()
-        for value in instance.values:
-            yield from value.costs.values()
-
-    return all(time == floor(time) for time in times())
+    tables = chain(instance.costs, (value.costs for value in instance.values))
+    return all(time == floor(time) for table in tables for time in table.values())

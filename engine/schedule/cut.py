@@ -4,7 +4,7 @@ When nothing overlaps, the makespan is the sum of the tasks' costs and the trans
 the capacity of a cut through a network with a node for each task, so a maximum flow finds the least sum exactly.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from math import frexp, inf, ldexp
 
 import numpy as np
@@ -23,12 +23,13 @@ class Network:
 
     def __init__(self) -> None:
         self._nodes = 2
-        self._arcs: list[tuple[int, int, float, bool]] = []  # tail, head, paid if tail is near and head far, transfer
+        # Four numbers an arc: tail, head, the cost if the tail is near and the head far, and whether it is a transfer.
+        self._arcs: list[float] = [NEAR, FAR, 0, 0]
 
     def choice(self, near_cost: float, far_cost: float) -> int:
         """A new node, with what it costs on either side."""
         node = self._new_node()
-        self._arcs += [(node, FAR, near_cost, False), (NEAR, node, far_cost, False)]
+        self._arcs += (node, FAR, near_cost, 0, NEAR, node, far_cost, 0)
         return node
 
     def transfer(self, source: int, users: Collection[int], side: int, cost: float) -> None:
@@ -36,17 +37,18 @@ class Network:
         if source == side or not users:
             return
         if len(users) == 1:
-            arcs = [(source, next(iter(users)), cost, True)]
+            (copy,) = users
         else:
             copy = self._new_node()  # any user on that side drags it along
-            arcs = [(source, copy, cost, True), *((copy, user, inf, False) for user in users)]
-        self._arcs += arcs if side == FAR else [(head, tail, *rest) for tail, head, *rest in arcs]  # type: ignore[misc]
+            for user in users:
+                self._arcs += (copy, user, inf, 0) if side == FAR else (user, copy, inf, 0)
+        self._arcs += (source, copy, cost, 1) if side == FAR else (copy, source, cost, 1)
 
     def solve(self) -> tuple[float, set[int]]:
         """The least total cost, and the nodes on the far side: as few as there can be."""
         from ortools.graph.python import max_flow
 
-        arcs = np.array([(NEAR, FAR, 0.0, False), *self._arcs])
+        arcs = np.array(self._arcs, float).reshape(-1, 4)
         tails, heads, costs = arcs[:, 0].astype(np.int32), arcs[:, 1].astype(np.int32), arcs[:, 2]
         finite = np.isfinite(costs)
         exponent = PRECISION_BITS - frexp(costs[finite].sum())[1]
@@ -64,21 +66,10 @@ class Network:
         return self._nodes - 1
 
 
-def best_by_memory(instance: Instance) -> list[dict[int, int]]:
-    """For each task, the fastest processor of each memory that can run it. In a plain sum no other is of use."""
-    table = []
-    for costs in instance.costs:
-        row: dict[int, int] = {}
-        for processor in sorted(costs, key=costs.__getitem__):
-            row.setdefault(instance.memory_of[processor], processor)
-        table.append(row)
-    return table
-
-
 def split(instance: Instance, assignment: Assignment, near: int, far: int) -> list[int]:
     """Share out the tasks now in two memories between those two, for the least sum. All other tasks stay."""
     network = Network()
-    options = best_by_memory(instance)
+    options = instance.fastest_by_memory
     sides = {near: NEAR, far: FAR}
     nodes: dict[int | None, int] = {None: sides[HOME]} if HOME in sides else {}  # None stands for the model's user
     for task, processor in enumerate(assignment):
@@ -115,8 +106,7 @@ def _add_value(
     node = nodes[value.producer]
     network.transfer(node, users, FAR, link[near][far])
     network.transfer(node, users, NEAR, link[far][near])
-    outsiders = (reader for reader in readers if reader not in nodes)
-    for memory in {HOME if reader is None else instance.memory_of[assignment[reader]] for reader in outsiders}:
+    for memory in {HOME if r is None else instance.memory_of[assignment[r]] for r in readers if r not in nodes}:
         network.transfer(node, [FAR], FAR, link[near][memory])
         network.transfer(node, [NEAR], NEAR, link[far][memory])
 
@@ -127,8 +117,9 @@ def relaxed_sum(instance: Instance, lone: int) -> float:
     network = Network()
     forced = 0.0
     nodes = []
-    for costs in instance.costs:
-        near, far = _cheapest(instance, costs, [lone]), _cheapest(instance, costs, others)
+    for costs, row in zip(instance.costs, instance.fastest_by_memory, strict=True):
+        near = costs[row[lone]] if lone in row else inf
+        far = next((costs[processor] for memory, processor in row.items() if memory != lone), inf)
         if inf in (near, far):
             forced += min(near, far)
             nodes.append(NEAR if far == inf else FAR)
@@ -141,7 +132,3 @@ def relaxed_sum(instance: Instance, lone: int) -> float:
         network.transfer(source, users, FAR, min([link[lone][other] for other in others]))
         network.transfer(source, users, NEAR, min([link[other][lone] for other in others]))
     return forced + network.solve()[0]
-
-
-def _cheapest(instance: Instance, costs: Mapping[int, float], memories: Sequence[int]) -> float:
-    return min([cost for processor, cost in costs.items() if instance.memory_of[processor] in memories], default=inf)

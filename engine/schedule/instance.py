@@ -1,6 +1,6 @@
 """A Problem as the schedulers work on it: checked, with pins applied and names turned into list positions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +21,7 @@ class Solution:
     found_by: str
     assignment: Assignment
     order: Sequence[Job]
-    steps: Callable[[], Sequence[Step]]  # put off, because most of the solutions that `best` sees are thrown away
+    steps: Callable[[], Iterable[Step]]
     lower_bound: float = 0.0  # what the search proved on its way
 
 
@@ -87,6 +87,17 @@ class Instance:
             list(dict.fromkeys(consumer for value in written for consumer in self.values[value].consumers))
             for written in self.writes
         ]
+
+    @cached_property
+    def fastest_by_memory(self) -> list[dict[int, int]]:
+        """For each task, each memory's fastest processor, the fastest first. In a plain sum no other is of use."""
+        table = []
+        for costs in self.costs:
+            row: dict[int, int] = {}
+            for processor in sorted(costs, key=costs.__getitem__):
+                row.setdefault(self.memory_of[processor], processor)
+            table.append(row)
+        return table
 
     def source(self, value: int, assignment: Assignment) -> int:
         """The memory in which a value first appears."""

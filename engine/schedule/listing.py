@@ -29,11 +29,14 @@ class Rule:
 def list_schedule(instance: Instance, rule: Rule) -> Solution:
     board = Board(instance)
     for task in rule.order:
-        processors = (rule.fixed[task],) if task in rule.fixed else instance.costs[task]
-        trials = {processor: board.trial(task, processor) for processor in processors}
+        if task in rule.fixed:
+            board.place(task, rule.fixed[task], board.trial(task, rule.fixed[task]))
+            continue
+        trials = {processor: board.trial(task, processor) for processor in instance.costs[task]}
         _, choice = min([(rule.score(task, option, trial.finish), option) for option, trial in trials.items()])
         board.place(task, choice, trials[choice])
-    return Solution(rule.name, board.assignment, board.finish(), lambda: list(replay(instance, rule, board.assignment)))
+    assignment = board.assignment
+    return Solution(rule.name, assignment, board.finish(), lambda: replay(instance, rule, assignment))
 
 
 def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[Step]:
@@ -54,10 +57,10 @@ def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[S
 def searched(instance: Instance, name: str, assignment: Assignment, order: Sequence[Job], note: str) -> Solution:
     """A search decides everything at once. Its steps go through the tasks in their running order."""
 
-    def steps() -> list[Step]:
+    def steps() -> Iterator[Step]:
         tasks = [job for job in order if isinstance(job, int)]
         rule = Rule(name, upward_ranks(instance), tasks, notes=dict.fromkeys(tasks, note))
-        return list(replay(instance, rule, assignment))
+        return replay(instance, rule, assignment)
 
     return Solution(name, assignment, order, steps)
 
@@ -74,4 +77,4 @@ def arrange(instance: Instance, name: str, assignment: Assignment, notes: Mappin
     if not instance.serial:
         return list_schedule(instance, rule())
     order = with_transfers(instance, assignment, instance.tasks)
-    return Solution(name, assignment, order, lambda: list(replay(instance, rule(), assignment)))
+    return Solution(name, assignment, order, lambda: replay(instance, rule(), assignment))

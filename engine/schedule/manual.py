@@ -27,17 +27,20 @@ def single(instance: Instance, processor: int) -> Solution:
     return _grant(instance, instance.names[processor], Wishes(processor))
 
 
+def all_on(instance: Instance, processor: int) -> list[int]:
+    """The assignment of `single`."""
+    return [processor if processor in costs else next(iter(costs)) for costs in instance.costs]
+
+
 def _grant(instance: Instance, name: str, wishes: Wishes) -> Solution:
-    assignment, notes = [], {}
+    assignment, notes = all_on(instance, wishes.everything), {}
     for position, (task, costs) in enumerate(zip(instance.problem.tasks, instance.costs, strict=True)):
         by_type = wishes.by_type.get(task.type, wishes.everything)
         wanted = wishes.by_task.get(position, by_type)
-        if wanted in costs:
-            assignment.append(wanted)
-            notes[position] = "asked for"
-        else:
-            assignment.append(next(option for option in (by_type, wishes.everything, *costs) if option in costs))
-            notes[position] = f"fell back, because {instance.names[wanted]} cannot run it"
+        assignment[position] = next(option for option in (wanted, by_type, assignment[position]) if option in costs)
+        notes[position] = (
+            "asked for" if wanted in costs else f"fell back, because {instance.names[wanted]} cannot run it"
+        )
     return arrange(instance, name, assignment, notes)
 
 

@@ -1,8 +1,9 @@
 """The one scheduling problem, and its answer. Nothing here knows about neural networks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -98,8 +99,13 @@ class Schedule:
     makespan: float
     lower_bound: float
     optimal: bool  # proven so
-    steps: tuple[Step, ...] = ()  # in the order in which they were decided
     found_by: str = ""  # the method whose answer this is: `best` and `optimal` have several
+    replay: Callable[[], Iterable[Step]] = field(default=tuple, compare=False, repr=False)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """In the order in which they were decided. Few plans are ever asked, so they are written down only then."""
+        return tuple(self.replay())
 
     @property
     def slots(self) -> tuple[Slot, ...]:

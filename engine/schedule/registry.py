@@ -53,8 +53,8 @@ def schedule(problem: Problem, scheduler: str = "best", time_limit: float = DEFA
         timing.makespan,
         timing.makespan if proven else bound,
         proven,
-        tuple(solution.steps()),
         solution.found_by,
+        solution.steps,
     )
 
 
