@@ -1,6 +1,6 @@
 """Whole-model latency beside onnxruntime (ONNX) and LiteRT's default path (TFLite), on the same threads.
 
-python benchmarks/speed.py [MODEL ...] [--backend opencl|numpy] [--data FOLDER]
+python -m benchmarks.speed [MODEL ...] [--backend opencl|numpy] [--data FOLDER]
 """
 
 import argparse

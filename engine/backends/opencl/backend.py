@@ -52,6 +52,7 @@ class OpenCLBackend(Backend):
         self.resource = HOST_CORES if device.kind == "cpu" else NAME
         self.capacity = device.handle.max_mem_alloc_size
         self.rates = _rates(device)
+        self._has_doubles = "cl_khr_fp64" in device.handle.extensions
 
     @cached_property
     def driver(self) -> Driver:
@@ -67,6 +68,8 @@ class OpenCLBackend(Backend):
         return f"{device.name}, {self.target.threads} units, {device.driver}, {shapes} kernels {_kernels_version()}"
 
     def refusal(self, node: Node) -> Refusal | None:
+        if kernels.needs_doubles(node) and not self._has_doubles:
+            return Refusal("rounding=float, since the device has no double precision")
         return kernels.refusal(node)
 
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:

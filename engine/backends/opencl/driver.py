@@ -38,7 +38,8 @@ class Driver:
         with driver_errors("opening the device"):
             self.context = cl.Context([device.handle])
             self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._options = ["-cl-std=CL1.2", "-w"]
+        # Trained weights often decay to numbers below 1e-38, which a CPU multiplies slowly unless it may take them as 0.
+        self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero"]
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._programs: dict[str, Any] = {}  # by the name of each kernel in them

@@ -4,12 +4,14 @@
 #define unaligned(vector) struct __attribute__((packed, may_alias)) { vector value; }
 #define load(type, n, at) (((__global const unaligned(type##n) *)(at))->value)
 #define store(type, n, at, x) (((__global unaligned(type##n) *)(at))->value = (x))
+#define store_private(type, n, at, x) (((unaligned(type##n) *)(at))->value = (x))
 #define convert(vector, x) __builtin_convertvector(x, vector)
 #define expect(at) __builtin_prefetch(at, 0, 2)
 #define INLINE __attribute__((always_inline)) static
 #else
 #define load(type, n, at) vload##n(0, at)
 #define store(type, n, at, x) vstore##n(x, 0, at)
+#define store_private store
 #define convert(vector, x) convert_##vector(x)
 #define expect(at)
 #define INLINE

@@ -29,6 +29,15 @@ def stride(operand: Operand, axis: int) -> int:
     return math.prod(operand.shape[inner] for inner in axes[axes.index(axis) + 1 :])
 
 
+def plus(pointer: str, position: Index) -> str:
+    """Terms are added to the pointer one by one, so that constant ones can become an instruction's displacement."""
+    return pointer if position == ZERO else f"{pointer} + {position}".replace("+ -", "- ")
+
+
+def element(pointer: str, position: Index) -> str:
+    return f"{pointer}[{position}]" if len(position.terms) < 2 else f"*({plus(pointer, position)})"
+
+
 def stored(value: Array, axes: tuple[int, ...]) -> Array:
     return value.transpose(axes)
 
@@ -112,16 +121,18 @@ class Writer:
         return self.loop(stem, count, unroll=count)
 
     @contextmanager
-    def grid(self, *dimensions: tuple[str, int]) -> Iterator[Point]:
+    def grid(self, *dimensions: tuple[str, int], light: bool = False) -> Iterator[Point]:
         """Independent pieces of work, one for each combination of the named counts, spread over work items.
 
-        On a CPU only the outer dimensions are spread, and a work item loops over the rest.
+        On a CPU only the outer dimensions are spread, and a work item loops over the rest; all the more
+        if the pieces are `light`, so that finding their coordinates would show.
         A kernel may have several grids; each gets work items of its own.
         """
         counts = [count for _, count in dimensions]
         wanted = ITEMS_PER_THREAD * self.target.threads
+        enough = wanted // 4 if light else wanted
         spread = len(counts)
-        while self.target.cpu and spread > 1 and math.prod(counts[: spread - 1]) >= wanted:
+        while self.target.cpu and spread > 1 and math.prod(counts[: spread - 1]) >= enough:
             spread -= 1
         pieces = math.prod(counts[:spread])
         with ExitStack() as stack:
@@ -187,13 +198,13 @@ class Writer:
         """The expression for a vector of elements: one load if they lie side by side."""
         first, width = positions[0], len(positions)
         if width == 1:
-            return f"{pointer}[{first}]"
+            return element(pointer, first)
         if all(position == first for position in positions):
-            return f"({type}{width})({pointer}[{first}])"
+            return f"({type}{width})({element(pointer, first)})"
         if _adjacent(positions):
-            return f"load({type}, {width}, {pointer} + {first.grouped})"
+            return f"load({type}, {width}, {plus(pointer, first)})"
         self.gathers += 1
-        return f"({type}{width})({', '.join(f'{pointer}[{position}]' for position in self._shortened(positions))})"
+        return f"({type}{width})({', '.join(element(pointer, position) for position in positions)})"
 
     def load(self, operand: Operand, lanes: Lanes) -> str:
         return self.read(c_type(operand.dtype), self.pointer(operand), [address(operand, point) for point in lanes])
@@ -202,22 +213,14 @@ class Writer:
         type, width, pointer = c_type(operand.dtype), len(lanes), self.pointer(operand, written=True)
         positions = [address(operand, point) for point in lanes]
         if width == 1:
-            self.line(f"{pointer}[{positions[0]}] = {value};")
+            self.line(f"{element(pointer, positions[0])} = {value};")
         elif _adjacent(positions):
-            self.line(f"store({type}, {width}, {pointer} + {positions[0].grouped}, {value});")
+            self.line(f"store({type}, {width}, {plus(pointer, positions[0])}, {value});")
         else:
             self.gathers += 1
             scattered = self.let(vector(type, width), "scattered", value)
-            for lane, position in enumerate(self._shortened(positions)):
-                self.line(f"{pointer}[{position}] = {scattered}.s{lane:x};")
-
-    def _shortened(self, positions: Sequence[Index]) -> Sequence[Index]:
-        """The same positions, with a name for what they have in common."""
-        common = tuple(term for term in positions[0].terms if all(term in other.terms for other in positions))
-        if len(common) < 2:
-            return positions
-        base = self.index("at", Index(common))
-        return [position - Index(common) + base for position in positions]
+            for lane, position in enumerate(positions):
+                self.line(f"{element(pointer, position)} = {scattered}.s{lane:x};")
 
 
 def _adjacent(positions: Sequence[Index]) -> bool:

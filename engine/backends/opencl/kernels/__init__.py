@@ -1,7 +1,8 @@
 """The kernel generator. Importing a module of operators registers them."""
 
-from engine.backends.opencl.kernels import convolution, elementwise, matmul, resize  # noqa: F401
+from engine.backends.opencl.kernels import convolution, elementwise, matmul, quantized, quantized_products, resize  # noqa: F401
 from engine.backends.opencl.kernels.registry import PLAIN, QUANTIZED, refusal
+from engine.backends.opencl.kernels.rescaling import needs_doubles
 from engine.backends.opencl.kernels.units import generate, overwritable
 
-__all__ = ["PLAIN", "QUANTIZED", "generate", "overwritable", "refusal"]
+__all__ = ["PLAIN", "QUANTIZED", "generate", "needs_doubles", "overwritable", "refusal"]

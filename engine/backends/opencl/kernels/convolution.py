@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from engine.backends.opencl.codegen.index import ZERO, Index, unravel
-from engine.backends.opencl.codegen.writer import address, stride
+from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, one_of, operator
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
@@ -123,7 +123,7 @@ class _Direct:
         with writer.unrolled("i", self.height) as i:
             image, y, x = unravel(first_pixel + i, window.pixels)
             corner = window.point(image, window.y.source(y), window.x.source(x), group * self.depth)
-            writer.line(f"{rows}[{i}] = {writer.pointer(source)} + {address(source, corner).grouped};")
+            writer.line(f"{rows}[{i}] = {plus(writer.pointer(source), address(source, corner))};")
         unroll = window.x.taps if self.depth * window.x.taps <= 9 else 1
         with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps, unroll) as kx:
             offset = address(source, window.point(ZERO, ky * window.y.dilation, kx * window.x.dilation, ZERO))
@@ -138,7 +138,8 @@ class _Direct:
             if self.piece.turns > 1:
                 tile.expect(weights, (block + 1) * steps, steps, step, self.piece.turn, self.piece.turns)
             tile.step(
-                lambda i: f"{rows}[{i}][{offset + k * self.channel_step}]", tile.packed(weights, block * steps + step)
+                lambda i: element(f"{rows}[{i}]", offset + k * self.channel_step),
+                tile.packed(weights, block * steps + step),
             )
 
     def _source(self, axis: Axis, output: Index, tap: Index) -> tuple[Index, list[str]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.index import Index, Lanes, ceil_div
 from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, operator
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Window, check_window, window_of
@@ -44,7 +45,12 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
     width = writer.target.width(window.channels_out)
     pixels = _pixels_together(window.x, writer.target.accumulators * 2 // 3)
     counts = window.batch, window.y.outputs, ceil_div(window.x.outputs, pixels), ceil_div(window.channels_out, width)
-    with writer.grid(*zip(("image", "y", "tile", "vector"), counts, strict=True)) as (image, y, tile, block):
+    with writer.grid(*zip(("image", "y", "tile", "vector"), counts, strict=True), light=True) as (
+        image,
+        y,
+        tile,
+        block,
+    ):
         x = writer.index("x", (tile * pixels).at_most(window.x.outputs - pixels))
         channel = block * width
         if window.channels_out % width:
@@ -102,12 +108,18 @@ def depthwise(values: Values, node: Node) -> None:
     writer, channels = values.writer, node.input(1).shape[0]
     weights, width = writer.table("weights", "float", by_tap, node.input(1)), writer.target.width(channels)
 
-    def fold(total: str, element: str, tap: Index, channel: Index) -> str:
-        first = tap * channels + channel
-        return f"{total} + {element} * {writer.read('float', weights, [first + lane for lane in range(width)])}"
-
-    with folded(values, node, Stencil("float", "0", fold)) as result:
+    with folded(values, node, Stencil("float", "0", weighted(writer, weights, channels))) as result:
         values.finish(node, result.lanes, with_bias(values, node, result.total, result.channel, width))
+
+
+def weighted(writer: Writer, weights: str, channels: int) -> Callable[[str, str, Index, Index], str]:
+    """The fold of a depthwise convolution, whose weights are a table of floats."""
+
+    def fold(total: str, element: str, tap: Index, channel: Index) -> str:
+        positions = [tap * channels + channel + lane for lane in range(writer.target.width(channels))]
+        return f"{total} + {element} * {writer.read('float', weights, positions)}"
+
+    return fold
 
 
 def by_tap(weights: Array) -> Array:

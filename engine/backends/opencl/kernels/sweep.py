@@ -28,7 +28,7 @@ def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, visit: Callable
     while start < length:  # whole vectors, then what is left in narrower ones
         width = writer.target.width(length - start)
         count = (length - start) // width
-        with writer.grid(*[("i", extent) for extent in outer], ("vector", count)) as (*rows, vector):
+        with writer.grid(*[("i", extent) for extent in outer], ("vector", count), light=True) as (*rows, vector):
             visit(tuple(point(tuple(rows), vector * width + start + lane) for lane in range(width)))
         start += count * width
 

@@ -15,7 +15,7 @@ import numpy as np
 from engine.backends.opencl.codegen.index import Index, ceil_div
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
-from engine.backends.opencl.codegen.writer import Writer
+from engine.backends.opencl.codegen.writer import Writer, plus
 from engine.ir import Array
 
 MOST_ROWS = 8  # each row's address takes a register
@@ -98,7 +98,7 @@ class Tile:
         pace = ceil_div(self.columns.per_block, turns)
         ahead = start * self.columns.per_block + (turn * depth + step) * pace
         for line in range(0, pace, 16):
-            self.writer.line(f"expect({weights} + {(ahead + line).grouped});")
+            self.writer.line(f"expect({plus(weights, ahead + line)});")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import numpy as np
 from engine.backends.opencl.codegen.index import Index, ceil_div, unravel
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import element, plus
 from engine.backends.opencl.kernels.stencil import with_bias
 from engine.backends.opencl.kernels.tiles import CACHED_BYTES, Columns, Tile, choose_tile, tile_cycles
 from engine.backends.opencl.kernels.values import Values
@@ -184,7 +185,7 @@ class Winograd:
 
             def keep(down: Index, across: int, value: str) -> None:
                 at = (down * size + across) * self.input_plane + slot * depth + channel
-                writer.line(f"store(float, {self.width}, {inputs} + {at.grouped}, {value});")
+                writer.line(f"store(float, {self.width}, {plus(inputs, at)}, {value});")
 
             self._both_ways(self.transform.inputs, pixel, keep)
 
@@ -206,12 +207,12 @@ class Winograd:
             with writer.loop("k", depth, unroll=4) as k:
                 if large:
                     tile.expect(weights, panel + depth, depth, k, number, scheme.tiles)
-                tile.step(lambda i: f"{rows}[{i * depth + k}]", tile.packed(weights, panel + k))
+                tile.step(lambda i: element(rows, i * depth + k), tile.packed(weights, panel + k))
             with tile.each() as (i, j, total):
                 at = (
                     point * self.output_plane + (first + i) * self.channels + (block * columns.vectors + j) * self.width
                 )
-                writer.line(f"store(float, {self.width}, {products} + {at.grouped}, {total});")
+                writer.line(f"store(float, {self.width}, {plus(products, at)}, {total});")
 
     def _gather(self, products: str, part: Index, slot: Index, corner: Sequence[Index]) -> None:
         """Transform a patch's products into its pixels."""
@@ -224,7 +225,7 @@ class Winograd:
 
                 def product(down: int, across: Index) -> str:
                     at = (across + down * size) * self.output_plane + slot * self.channels + own * self.width
-                    return writer.let(self.type, "product", f"load(float, {self.width}, {products} + {at.grouped})")
+                    return writer.let(self.type, "product", f"load(float, {self.width}, {plus(products, at)})")
 
                 def finish(down: Index, across: int, value: str) -> None:
                     row, column = y + down, x + across

@@ -1,0 +1,94 @@
+"""TFLite's integer rounding in OpenCL C. `engine.backends.fixed_point` says what each step means."""
+
+from string import Template
+
+import numpy as np
+
+from engine.backends.fixed_point import activation_range, multiplier_and_shift, product_factors, zero_of
+from engine.backends.opencl.codegen.index import Index
+from engine.backends.opencl.codegen.language import c_type, convert, vector
+from engine.backends.opencl.codegen.writer import Writer
+from engine.ir import Array, Node, Operand
+
+_RESCALE = Template("""\
+// x * multiplier / 2^(31 + shift), rounded twice: halves go up after the product, and away from zero after the shift.
+INLINE $int rescale_$int($int x, $int multiplier, $int shift)
+{
+$product
+    const $int nudge = as_$int(as_u$int((($int)(1) << shift) + (high >> 31)) >> 1);
+    return (high + nudge) >> shift;
+}
+""")
+_SCALAR_PRODUCT = "    const int high = ((long)x * multiplier + (1 << 30)) >> 31;"
+_VECTOR_PRODUCT = Template("""\
+    // The even and the odd lanes are multiplied where they lie, as the halves of 64-bit lanes.
+    const $long a = as_$long(x), b = as_$long(multiplier);
+    const u$long even = as_u$long((a << 32 >> 32) * (b << 32 >> 32) + (1 << 30));
+    const u$long odd = as_u$long((a >> 32) * (b >> 32) + (1 << 30));
+    const $int high = as_$int((even >> 31 & 0xffffffffUL) | (odd << 1 & 0xffffffff00000000UL));""")
+
+
+def rescale(writer: Writer, value: str, multiplier: str, right_shift: str, width: int) -> str:
+    type = vector("int", width)
+    product = _VECTOR_PRODUCT.substitute(int=type, long=vector("long", width // 2)) if width > 1 else _SCALAR_PRODUCT
+    writer.function(_RESCALE.substitute(int=type, product=product))
+    return writer.let(type, "rescaled", f"rescale_{type}({value}, {multiplier}, {right_shift})")
+
+
+def rescale_by(writer: Writer, value: str, factor: tuple[int, int], width: int) -> str:
+    """Rescale by one multiplier and shift for all lanes."""
+    (multiplier, shift), type = factor, vector("int", width)
+    raised = f"({value}) << {shift}" if shift > 0 else value
+    return rescale(writer, raised, f"({type})({multiplier})", f"({type})({max(-shift, 0)})", width)
+
+
+def centred(operand: Operand, value: str, width: int) -> str:
+    """Stored elements as ints, less their zero point."""
+    return f"({convert(value, 'int', width)} - ({zero_of(operand)}))"
+
+
+def saturated(writer: Writer, node: Node, steps: str, width: int) -> str:
+    """Stored elements of the node's output, from ints that lack its zero point and its activation."""
+    output, type = node.output(), vector("int", width)
+    low, high = activation_range(output, node.attributes.get("activation"))
+    shifted = writer.let(type, "shifted", f"{steps} + ({zero_of(output)})")
+    above = writer.let(type, "above", f"greatest({shifted}, ({type})({low}))")
+    return convert(f"least({above}, ({type})({high}))", c_type(output.dtype), width)
+
+
+def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: int) -> str:
+    """The output of a convolution or matrix product, from its integer sums for `width` channels."""
+    type, channels = vector("int", width), [channel + lane for lane in range(width)]
+    bias, factors = node.optional_input(2), tuple(product_factors(node).tolist())
+    if bias is not None and bias.size:
+        sums = f"{sums} + {writer.load(bias, tuple((at,) for at in channels))}"
+
+    def column(stem: str, element: str, make: object) -> str:
+        table = writer.table(stem, element, make, factors)  # type: ignore[arg-type]
+        return writer.read(element, table, channels if len(factors) > 1 else [Index()] * width)
+
+    if needs_doubles(node):
+        writer.function("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n")
+        real = f"round({convert(sums, 'double', width)} * {column('factors', 'double', np.array)})"
+        return saturated(writer, node, convert(f"clamp({real}, -1e6, 1e6)", "int", width), width)
+    total = writer.let(type, "total", sums)
+    if _left_shifts(factors).any():
+        total = f"{total} << {column('left_shifts', 'int', _left_shifts)}"
+    multipliers, shifts = column("multipliers", "int", _multipliers), column("shifts", "int", _right_shifts)
+    return saturated(writer, node, rescale(writer, total, multipliers, shifts, width), width)
+
+
+def needs_doubles(node: Node) -> bool:
+    return node.quantized and node.attributes.get("rounding") == "float"
+
+
+def _multipliers(factors: tuple[float, ...]) -> Array:
+    return multiplier_and_shift(factors)[0].astype(np.int32)
+
+
+def _left_shifts(factors: tuple[float, ...]) -> Array:
+    return multiplier_and_shift(factors)[1].clip(min=0).astype(np.int32)
+
+
+def _right_shifts(factors: tuple[float, ...]) -> Array:
+    return (-multiplier_and_shift(factors)[1]).clip(min=0).astype(np.int32)
