@@ -74,13 +74,19 @@ class GraphBuilder:
         name = name or f"constant_{len(self._builder.operands)}"
         return self._add(name, array.shape, array.dtype, role=Role.CONSTANT, data=array)
 
-    def weights(self, *shape: int, name: str = "") -> Operand:
-        """Seeded random float32 weights, scaled so that a layer keeps its input's magnitude."""
+    def weights(self, *shape: int, name: str = "", positive: bool = False) -> Operand:
+        """Seeded random float32 weights, scaled so that a layer keeps its input's magnitude.
+
+        `positive` ones lie around 1 instead, as scales and variances do.
+        """
         _check_extents(name or "weights", shape)
         self._weight_bytes += 4 * math.prod(shape)
         limits.check_limit("The size in bytes of the random weights", self._weight_bytes, limits.FOLDED_BYTES)
         fan_in = math.prod(shape[1:]) if len(shape) > 2 else math.prod(shape[:1])
-        values = self._random.standard_normal(shape, np.float32) * np.float32(math.sqrt(2 / max(fan_in, 1)))
+        if positive:
+            values = self._random.random(shape, np.float32) + np.float32(0.5)
+        else:
+            values = self._random.standard_normal(shape, np.float32) * np.float32(math.sqrt(2 / max(fan_in, 1)))
         return self.constant(values, name or f"weights_{len(self._builder.operands)}")
 
     def op(self, type: str, *inputs: Operand | ArrayLike | None, name: str = "", **attributes: Any) -> Operand:

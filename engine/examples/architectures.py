@@ -14,18 +14,11 @@ NOTE = (
     "The weights are seeded random numbers: times and memory are those of the trained model, the outputs mean nothing."
 )
 
-# Each layer's weights are scaled by this, found by trial, so that the logits end up near 1 whatever the depth.
-GAINS = {
-    "alexnet": 1.0,
-    "densenet121": 1.0,
-    "inception_v1": 1.0,
-    "inception_v2": 1.0,
-    "resnet50": 1.0,
-    "shufflenet": 1.0,
-    "squeezenet": 1.0,
-    "vgg19": 1.0,
-    "zfnet512": 1.0,
-}
+# How much of each filter's mean is taken out. With none, depth makes all inputs look alike and any kernel passes a
+# comparison; with all of it, rounding errors grow as fast as differences between inputs do.
+CENTRING = 0.6
+# Residual sums grow the activations. This brings the logits back to where Softmax does not saturate.
+CLASSIFIER_GAINS = {"resnet50": 0.1, "shufflenet": 0.03}
 
 
 def architecture_model(name: str, seed: int = 0, logits: bool = False) -> onnx.ModelProto:
@@ -65,7 +58,7 @@ def _skeleton(name: str, seed: int, logits: bool) -> tuple[onnx.ModelProto, dict
     if logits and nodes[-1].op_type == "Softmax":
         outputs[0].name = nodes.pop().input[0]
 
-    weights = _random_weights(nodes, shapes, GAINS[name], np.random.default_rng(seed))
+    weights = _random_weights(nodes, shapes, CLASSIFIER_GAINS.get(name, 1), np.random.default_rng(seed))
     read = {input for node in nodes for input in node.input}
     initializers = [tensor for key, tensor in given.items() if key in read and key not in weights]
     initializers += [_external(key, array.shape) for key, array in weights.items()]
@@ -91,7 +84,9 @@ def _random_weights(
         for position, input in enumerate(node.input):
             name = sources.get(input, input)
             if name in shapes and node.output[0] not in sources:
-                weights[name] = _weight(node.op_type, position, shapes[name], gain, random)
+                weights[name] = _weight(
+                    node.op_type, position, shapes[name], gain if node.op_type == "Gemm" else 1, random
+                )
     return weights
 
 
@@ -99,8 +94,7 @@ def _weight(type: str, position: int, shape: Shape, gain: float, random: np.rand
     values = random.random(shape, np.float32)
     if type in ("Conv", "Gemm") and position == 1:
         filters = values.reshape(next(extent for extent in shape if extent > 1), -1)
-        # Filters that sum to zero ignore what all inputs have in common, so the logits keep depending on the input.
-        filters -= filters.mean(axis=1, keepdims=True)
+        filters -= 0.5 + CENTRING * (filters.mean(axis=1, keepdims=True) - 0.5)
         filters *= gain * math.sqrt(12 * 2 / filters.shape[1])
     elif type == "Mul" or (type == "BatchNormalization" and position in (1, 4)):
         values *= 0.5

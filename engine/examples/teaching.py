@@ -1,7 +1,5 @@
 """Small graphs that each show one thing, and a transformer of any size."""
 
-import numpy as np
-
 from engine.builder import GraphBuilder
 from engine.ir import Graph, Operand
 
@@ -39,7 +37,7 @@ def residual_block() -> Graph:
     x = net.input("x", (1, 32, 56, 56))
 
     def normalised(features: Operand) -> Operand:
-        scale, variance = np.linspace(0.5, 1.5, 32, dtype=np.float32), np.linspace(2, 1, 32, dtype=np.float32)
+        scale, variance = net.weights(32, positive=True), net.weights(32, positive=True)
         return net.op("BatchNormalization", features, scale, net.weights(32), net.weights(32), variance)
 
     first = net.op("Relu", normalised(net.conv(x, 32, name="first")))
@@ -102,4 +100,4 @@ def _attention(net: GraphBuilder, hidden: Operand, mask: Operand, heads: int) ->
 
 def _normalised(net: GraphBuilder, hidden: Operand) -> Operand:
     width = hidden.shape[-1]
-    return net.op("LayerNormalization", hidden, np.ones(width, np.float32), net.weights(width))
+    return net.op("LayerNormalization", hidden, net.weights(width, positive=True), net.weights(width))

@@ -1,6 +1,7 @@
 """Model files, told apart by their content."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from engine.ir import Graph
 __all__ = ["read_bytes", "read_file"]
 
 FLATBUFFER_FORMATS = {b"TFL3": "tflite", b"CIR0": "circle"}
+TEXT_BYTES = 1 << 20
 
 # What people open by mistake, by its first bytes.
 FOREIGN = {
@@ -47,7 +49,11 @@ def read_bytes(
     limits.check_limit("The size in bytes of the model", len(data), limits.FILE_BYTES)
     _refuse_foreign(data, path.name if path else "The file")
     format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
-    if format == "onnx":
+    if format == "onnx" and (source := _text_form(data)):
+        from engine.formats import text
+
+        format, graph = "text", text.parse(source)
+    elif format == "onnx":
         from engine.formats import onnx
 
         graph = onnx.read(data, path, external)
@@ -66,3 +72,13 @@ def _refuse_foreign(data: bytes, name: str) -> None:
     for magic, what in FOREIGN.items():
         if start.startswith(magic) and data[4:8] not in FLATBUFFER_FORMATS:
             raise ModelError(f"{name} is {what}.")
+
+
+def _text_form(data: bytes) -> str | None:
+    """The file's text, if it declares an input as our text form does."""
+    if len(data) > TEXT_BYTES or data.startswith(b"\x08"):  # as an ONNX file does, whatever strings it holds
+        return None
+    from charset_normalizer import from_bytes
+
+    source = str(from_bytes(data).best() or "")
+    return source if re.search(r"\binput[^\S\n]+\w+[^\S\n]*:", source, re.IGNORECASE) else None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from engine.errors import GraphError
 from engine.ir import Graph, Phase
 from engine.passes.editing import Pass, with_bodies
 from engine.passes.expand_functions import expand_functions
@@ -9,6 +10,7 @@ from engine.passes.fold_constants import fold_constants
 from engine.passes.fold_padding import fold_padding
 from engine.passes.fold_scaling import fold_scaling
 from engine.passes.inference import infer_shapes
+from engine.passes.inference.facts import MISFITS
 from engine.passes.inline_branches import inline_branches
 from engine.passes.label_layouts import label_layouts
 from engine.passes.remove_dead_code import remove_dead_code
@@ -58,7 +60,17 @@ def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
     stages = [Stage("as loaded", graph)]
     for step in PASSES:
         if fold_operations or not step.folds_operations:
-            result = with_bodies(step.run, stages[-1].graph)
+            result = _run(step, stages[-1].graph)
             if result is not stages[-1].graph:
                 stages.append(Stage(step.name, result))
     return tuple(stages)
+
+
+def _run(step: Step, graph: Graph) -> Graph:
+    try:
+        return with_bodies(step.run, graph)
+    except MISFITS as error:
+        raise GraphError(
+            f"The pass {step.name!r} met an operation that it cannot make sense of ({error!r}). "
+            "Check the model with onnx.checker, or try the debug policy, which folds less."
+        ) from error

@@ -49,6 +49,8 @@ def _zero_widths(pad: Node) -> Array | None:
     widths, value, axes = (operand and operand.data for operand in map(pad.optional_input, (1, 2, 3)))
     if widths is None or (widths < 0).any() or (value is not None and value.any()):
         return None
+    if widths.size != 2 * (rank if axes is None else axes.size):
+        return None
     full = np.zeros((2, rank), np.int64)
     full[:, slice(None) if axes is None else axes] = widths.reshape(2, -1)
     return full

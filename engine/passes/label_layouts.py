@@ -9,19 +9,21 @@ from dataclasses import replace
 from engine.ir import Graph, Layout, OperandIndex, Operation
 
 SPATIAL = {
-    *["AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "DepthToSpace", "GlobalAveragePool"],
-    *["GlobalLpPool", "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LpPool", "LRN", "MaxPool", "QLinearConv"],
-    *["SpaceToDepth", "com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool"],
-}
+    "AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "DepthToSpace",
+    "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LpPool",
+    "LRN", "MaxPool", "QLinearConv", "SpaceToDepth", "com.microsoft.QLinearAveragePool",
+    "com.microsoft.QLinearGlobalAveragePool",
+}  # fmt: skip
 KEEP_AXES = {
-    *["Abs", "Add", "Cast", "Ceil", "Celu", "Clip", "Concat", "Cos", "DequantizeLinear", "Div", "Dropout", "DynamicQuantizeLinear", "Elu", "Erf", "Exp"],
-    *["Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Log", "LogSoftmax", "LpNormalization", "Max", "Mean", "Min", "Mish", "Mul"],
-    *["Neg", "Pad", "Pow", "PRelu", "QuantizeLinear", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Resize"],
-    *["Round", "Selu", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Softplus", "Softsign", "Split", "Sqrt", "Sub", "Sum", "Swish", "Tanh", "Where"],
-    *(f"com.microsoft.QLinear{name}" for name in ("Add", "Concat", "LeakyRelu", "Mul", "Sigmoid")),
-    "tflite.Dequantize",
+    "Abs", "Add", "Cast", "Ceil", "Celu", "Clip", "Concat", "Cos", "DequantizeLinear", "Div", "Dropout",
+    "DynamicQuantizeLinear", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity",
+    "LeakyRelu", "Log", "LogSoftmax", "LpNormalization", "Max", "Mean", "Min", "Mish", "Mul", "Neg", "Pad", "Pow",
+    "PRelu", "QuantizeLinear", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu",
+    "Resize", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Softplus", "Softsign", "Split", "Sqrt",
+    "Sub", "Sum", "Swish", "Tanh", "Where", "com.microsoft.QLinearAdd", "com.microsoft.QLinearConcat",
+    "com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearMul", "com.microsoft.QLinearSigmoid", "tflite.Dequantize",
     "tflite.Quantize",
-}
+}  # fmt: skip
 
 
 def label_layouts(graph: Graph) -> Graph:

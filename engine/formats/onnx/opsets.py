@@ -53,6 +53,7 @@ BECAME_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
 OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
     "Concat": (4, {"axis": 1}),
     "DFT": (20, {"axis": 1}),
+    "HammingWindow": (29, {"alpha": 25 / 46, "beta": 21 / 46}),
     "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
 }
 
@@ -167,6 +168,11 @@ def _scatter(draft: Draft, opset: int) -> None:
     draft.type = "ScatterElements"
 
 
+def _simplified_layer_normalization(draft: Draft, opset: int) -> None:
+    if len(draft.outputs) == 1:  # ONNX Runtime's name for what the standard took up later
+        draft.type = "RMSNormalization"
+
+
 def _split(draft: Draft, opset: int) -> None:
     if len(draft.inputs) < 2:
         draft.attributes.setdefault("num_outputs", len(draft.outputs))
@@ -179,6 +185,7 @@ REWRITES: dict[str, Callable[[Draft, int], None]] = {
     "GridSample": _grid_sample,
     "Resize": _resize,
     "Scatter": _scatter,
+    "SimplifiedLayerNormalization": _simplified_layer_normalization,
     "Split": _split,
     "Upsample": _resize,
 }

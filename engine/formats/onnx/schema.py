@@ -26,6 +26,10 @@ def schema_of(type: str, opset: int | None = None) -> defs.OpSchema | None:
         return None
 
 
+def operator_names() -> list[str]:
+    return [schema.name for schema in defs.get_all_schemas() if not schema.domain]
+
+
 def find_schema(operation: Operation) -> defs.OpSchema | None:
     return schema_of(operation.type, operation.opset)
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from engine.errors import GraphError, LimitError
+from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, Graph, OperandIndex, Shape
-from engine.passes.inference import rules
+from engine.passes.inference import onnxruntime_rules, rules  # noqa: F401 (they register themselves)
 from engine.passes.inference.binding import Shapes, Symbols, given_shapes, with_defaults
 from engine.passes.inference.facts import Fact, shape_rule
 from engine.passes.inference.propagate import Propagation
 
-__all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "rules", "shape_rule"]
+__all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 
-DEFAULT_NOTE = "Planned with a default shape: "
+NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. Give the input shapes."
 
 
 def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
@@ -19,10 +19,12 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
 
     A dimension that `shapes` leaves out keeps the size it had, or else gets a default, which the notes state.
     """
+    if not isinstance(shapes, Mapping | None):
+        raise OptionError(f"Give the shapes as a dict by input name, such as {{'x': (1, 3)}}, not as {shapes!r}.")
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
-    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named}
+    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_DEFAULT}
     notes = tuple(note for note in graph.notes if note not in outdated)
 
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
@@ -34,7 +36,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
         except (GraphError, LimitError):
             continue  # the guess was ours, so the fault may be too
     if free:
-        notes += ("No default size fits the model's free dimensions, so they are unknown. Give the input shapes.",)
+        notes += (NO_DEFAULT,)
     return _infer(graph, bound, symbols, notes)
 
 
@@ -53,6 +55,6 @@ def _note(graph: Graph, index: OperandIndex, shape: Shape) -> str:
     operand = graph.operands[index]
     declared = ",".join(map(str, operand.signature or ["?"] * len(shape)))
     return (
-        f"{DEFAULT_NOTE}{operand.name!r} is [{declared}], taken as [{','.join(map(str, shape))}]. "
+        f"Planned with a default shape: {operand.name!r} is [{declared}], taken as [{','.join(map(str, shape))}]. "
         "Give its shape to plan for another."
     )

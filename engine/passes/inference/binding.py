@@ -55,7 +55,7 @@ def given_shapes(graph: Graph, shapes: Shapes) -> tuple[dict[OperandIndex, Shape
             raise OptionError(f"A shape is given for {name!r}, but the model has no such input. Its inputs: {listed}.")
     for operand in inputs:
         if operand.index not in bound:
-            bound[operand.index] = substitute(operand, symbols)
+            bound[operand.index] = _substitute(operand, symbols)
         known = {name: n for name, n in _symbols(operand, bound[operand.index]).items() if n != UNKNOWN}
         symbols = known | symbols
     return bound, symbols
@@ -80,14 +80,17 @@ def with_defaults(
     return filled, symbols
 
 
-def substitute(operand: Operand, symbols: Symbols) -> Shape:
+def evaluate_signature(signature: tuple[int | str, ...], symbols: Symbols) -> Shape:
+    extents = (name if isinstance(name, int) else _evaluate(name, symbols) for name in signature)
+    return tuple(UNKNOWN if extent is None else extent for extent in extents)
+
+
+def _substitute(operand: Operand, symbols: Symbols) -> Shape:
     """Its shape, with the symbols that have a value replaced."""
-    if operand.signature in (None, ANY_RANK) or len(operand.signature or ()) != len(operand.shape):
+    if operand.signature is None or operand.signature == ANY_RANK:
         return operand.shape
-    return tuple(
-        extent if isinstance(name, int) or (found := _evaluate(name, symbols)) is None else found
-        for name, extent in zip(operand.signature or (), operand.shape, strict=True)
-    )
+    pairs = zip(operand.shape, evaluate_signature(operand.signature, symbols), strict=True)
+    return tuple(old if new == UNKNOWN else new for old, new in pairs)
 
 
 def _symbols(operand: Operand, shape: Shape) -> Symbols:

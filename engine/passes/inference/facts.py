@@ -41,6 +41,9 @@ Facts = list[Fact | None]  # by input position, with None for an omitted input
 Rule = Callable[[Node, Any], Sequence[Shape | Fact]]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
+# What code that takes an operation at its word raises when the operation is malformed.
+MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+
 RULES: dict[str, Rule] = {}
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from engine import limits
 from engine.errors import GraphError
 from engine.formats.onnx.schema import find_schema
-from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex
+from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex, Shape
 from engine.passes.evaluation import is_pure, try_evaluate
-from engine.passes.inference.binding import Symbols, substitute
+from engine.passes.inference.binding import Symbols, evaluate_signature
 from engine.passes.inference.checks import CHECKS, check_attributes
 from engine.passes.inference.control_flow import CONTROL_FLOW
-from engine.passes.inference.facts import NOTHING_KNOWN, RULES, Fact, Facts
+from engine.passes.inference.facts import MISFITS, NOTHING_KNOWN, RULES, Fact, Facts
 from engine.passes.inference.standard import StandardRules
 
 # Values of up to this many elements are worked out, since shapes may be computed from them.
@@ -21,8 +21,6 @@ SMALL = 1024
 BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
 # A loop's body is visited once for each time that its shapes widen, so nested loops multiply.
 MOST_VISITS = 10 * limits.OPERATIONS
-
-MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
 class Propagation:
@@ -53,8 +51,10 @@ class Propagation:
             limits.check_limit("The number of steps to infer shapes", self.visits, MOST_VISITS)
             node = Node(operation, _lookup(operands, operation.inputs), _lookup(operands, operation.outputs))
             given = [None if index is None else facts[index] for index in operation.inputs]
-            stale = not resized.isdisjoint(operation.inputs)
-            bodies, found = self.step(node, given, stale, strict)
+            # A body's declarations come from tracing one turn, so they are no stand-in for an untyped input's rule.
+            stale = not resized.isdisjoint(operation.inputs) or (not strict and any(x and x.untyped for x in given))
+            # Where shapes are left to the run, so is the verdict: schemas are stricter than exporters.
+            bodies, found = self.step(node, given, stale, strict and all(fact.static for fact in given if fact))
             if bodies:
                 operations[operation.index] = replace(operation, attributes={**operation.attributes, **bodies})
             for operand, fact in zip(node.outputs, found, strict=True):
@@ -95,9 +95,9 @@ class Propagation:
             ]
         schema = find_schema(node.operation)
         if schema is None:
-            return self._declared(node, stale or node.type in RULES)
+            return self._declared(node, stale)
         if any(fact.untyped for fact in present):
-            return self._declared(node, stale=True)
+            return self._declared(node, stale)
         check_attributes(node)
         found = self.standard.infer(node.operation, schema, inputs)
         if node.type in CHECKS:
@@ -106,10 +106,12 @@ class Propagation:
 
     def _declared(self, node: Node, stale: bool) -> list[Fact]:
         """Without a rule, the file's word holds for as long as the inputs are as the file has them."""
-        return [
-            Fact(UNRANKED if stale else substitute(operand, self.symbols), operand.dtype) if operand else NOTHING_KNOWN
-            for operand in node.outputs
-        ]
+        return [Fact(self._declared_shape(x, stale), x.dtype) if x else NOTHING_KNOWN for x in node.outputs]
+
+    def _declared_shape(self, operand: Operand, stale: bool) -> Shape:
+        if operand.signature and not self.symbols.keys().isdisjoint(operand.signature):
+            return evaluate_signature(operand.signature, self.symbols)
+        return UNRANKED if stale else operand.shape
 
     def _opaque(self, body: Graph) -> Graph:
         """The body of an operation without a rule, which may feed it anything."""
