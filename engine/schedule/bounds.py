@@ -7,6 +7,7 @@ from engine.schedule.instance import HOME, Instance
 from engine.schedule.ranks import optimistic_costs
 
 BALANCING_ROUNDS = 24
+AWAY_WEIGHTS = (0.05, 0.3, 1.0)
 
 
 def lower_bound(instance: Instance) -> float:
@@ -14,7 +15,7 @@ def lower_bound(instance: Instance) -> float:
         return 0.0
     if instance.serial:
         return sum_bound(instance)
-    return max(path_bound(instance), load_bound(instance))
+    return max(path_bound(instance), load_bound(instance), transfer_load_bound(instance))
 
 
 def sum_bound(instance: Instance) -> float:
@@ -64,3 +65,11 @@ def load_bound(instance: Instance) -> float:
             break
         weights *= np.exp(2 * loads / loads.max() / round_number**0.5)
     return bound
+
+
+def transfer_load_bound(instance: Instance) -> float:
+    """The load bound again, with the transfers in the default resource's load. Each set of weights takes a cut."""
+    if not instance.transfers_occupy or len(instance.usable_memories) == 1:
+        return 0.0
+    away = len({instance.resource_of[processor] for processor in instance.usable} - {HOME})
+    return max(relaxed_sum(instance, HOME, weight) / (1 + away * weight) for weight in AWAY_WEIGHTS)

@@ -172,5 +172,5 @@ class Search:
 
 
 def _all_whole(instance: Instance) -> bool:
-    tables = chain(instance.costs, (value.costs for value in instance.values))
-    return all(time == floor(time) for table in tables for time in table.values())
+    tables = [costs.values() for costs in instance.costs] + [value.costs.values() for value in instance.values]
+    return all(time == floor(time) for time in chain(*tables))

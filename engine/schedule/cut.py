@@ -111,15 +111,22 @@ def _add_value(
         network.transfer(node, [NEAR], NEAR, link[far][memory])
 
 
-def relaxed_sum(instance: Instance, lone: int) -> float:
-    """The least sum if all memories but `lone` were one, with the best times of any. Exact where there are two."""
+def relaxed_sum(instance: Instance, lone: int, away_weight: float = 1.0) -> float:
+    """The least sum if all memories but `lone` were one, with the best times of any. Exact where there are two.
+
+    Tasks on other resources than the default one count `away_weight` times.
+    """
+    weights = [1.0 if resource == HOME else away_weight for resource in instance.resource_of]
     others = [memory for memory in instance.usable_memories if memory != lone]
     network = Network()
     forced = 0.0
     nodes = []
-    for costs, row in zip(instance.costs, instance.fastest_by_memory, strict=True):
-        near = costs[row[lone]] if lone in row else inf
-        far = next((costs[processor] for memory, processor in row.items() if memory != lone), inf)
+    for costs in instance.costs:
+        least = [inf, inf]
+        for processor, cost in costs.items():
+            side = NEAR if instance.memory_of[processor] == lone else FAR
+            least[side] = min(least[side], cost * weights[processor])
+        near, far = least
         if inf in (near, far):
             forced += min(near, far)
             nodes.append(NEAR if far == inf else FAR)

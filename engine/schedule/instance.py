@@ -90,7 +90,7 @@ class Instance:
 
     @cached_property
     def fastest_by_memory(self) -> list[dict[int, int]]:
-        """For each task, each memory's fastest processor, the fastest first. In a plain sum no other is of use."""
+        """For each task, the fastest processor of each memory that can run it. In a plain sum no other is of use."""
         table = []
         for costs in self.costs:
             row: dict[int, int] = {}

@@ -41,7 +41,7 @@ def schedule(problem: Problem, scheduler: str = "best", time_limit: float = DEFA
     if not time_limit > 0:
         raise OptionError(f"The time limit is {time_limit}. Give a positive number of seconds.")
     instance = Instance(problem)
-    solution = _solve(instance, scheduler, time_limit)
+    solution = _solve(instance, str(scheduler), time_limit)
     timing = simulate(instance, solution.assignment, solution.order)
     bound = solution.lower_bound
     if is_less(bound, timing.makespan):
@@ -59,13 +59,13 @@ def schedule(problem: Problem, scheduler: str = "best", time_limit: float = DEFA
 
 
 def _solve(instance: Instance, scheduler: str, time_limit: float) -> Solution:
-    if scheduler in instance.names:
-        return single(instance, instance.names.index(scheduler))
     if scheduler == "optimal":
         return optimal(instance, time_limit)
     if scheduler in _SCHEDULERS:
         return _SCHEDULERS[scheduler][0](instance)
-    if isinstance(scheduler, str) and scheduler.startswith("manual:"):
+    if scheduler in instance.names:
+        return single(instance, instance.names.index(scheduler))
+    if scheduler.startswith("manual:"):
         return manual(instance, scheduler.removeprefix("manual:"))
     raise OptionError(
         f"There is no scheduler {scheduler!r}. Choose from {', '.join(SCHEDULERS)}, "

@@ -156,3 +156,21 @@ def test_the_onert_map_names_the_files_operations_even_those_folded_away():
     graph = engine.example("residual_block")  # its batch-norms are folded into the convolutions
     plan = engine.compile(graph, ["numpy", GPU.replace(name="acl_cl")], scheduler="numpy", pins={0: "acl_cl"})
     assert onert_map(plan) == "0=acl_cl;1=acl_cl;2=acl_cl;3=cpu;4=cpu;5=cpu;6=cpu"
+
+
+@pytest.mark.parametrize("executor", ["linear", "parallel"])
+def test_a_model_that_only_hands_its_input_back_has_reasons_too(executor):
+    net = engine.GraphBuilder()
+    plan = engine.compile(net.finish(net.input("x", (4,))), ["numpy", GPU], executor=executor)
+    assert summarize(plan).baseline_us == plan.predicted_us
+    assert (advise(plan), onert_map(plan)) == ((), "")
+    assert all(found.optimal for found in compare_schedulers(plan))
+
+
+def test_with_an_imported_table_the_baseline_is_the_devices_own_cpu():
+    times = engine.ExecTime()
+    for backend, us in (("cpu", 900), ("acl_cl", 10)):
+        for operation in ("Relu", "Sigmoid", "Tanh", "Mul"):
+            times.record(backend, operation, 2048, us)
+    summary = summarize(engine.compile(engine.example("diamond"), ["cpu", "acl_cl"], times, policy="debug"))
+    assert (summary.baseline, summary.baseline_us, summary.compute_us) == ("cpu", 3600, {"acl_cl": pytest.approx(40)})

@@ -72,7 +72,7 @@ def _unit_holding(plan: Plan, index: int) -> OperationIndex:
     if index in units:
         return OperationIndex(index)
     for unit in units.values():
-        if index in (part.index for part in (*unit.members, *unit.operation.origins)):
+        if index in [member.index for member in unit.members] + [origin.index for origin in unit.operation.origins]:
             return unit.index
     raise OptionError(f"The plan runs no operation @{index}. It may have been folded into a constant, or never used.")
 

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.backends import DEFAULT
 from engine.ir import OperationIndex
 from engine.quantities import counted, duration, percent, size
+from engine.runtime.candidates import find_candidates
+from engine.runtime.placement import place
 from engine.runtime.plan import Plan
-from engine.runtime.reasons.wording import NO_CHANGE_US, listed
+from engine.runtime.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
 from engine.timing import Source
 
@@ -62,8 +64,7 @@ def summarize(plan: Plan) -> Summary:
         compute_us[lowered.backends[index].name] += plan.timeline[index].us
     transfer_us = sum(plan.timeline[index].us for index in lowered.permutes)
     transfer_bytes = sum(lowered.ends(index)[0].nbytes for index in lowered.permutes)
-    used = {span.source for span in plan.timeline.values()}
-    sources = tuple(source for source in Source if source in used)
+    sources = sources_of(plan)
     baseline, baseline_us = _baseline(plan)
     path = critical_path(plan)
     critical_us = sum(plan.timeline[index].us for index in path)
@@ -150,8 +151,9 @@ def _baseline(plan: Plan) -> tuple[str, float]:
     cpu = on_host[0] if on_host else plan.lowered.default
     if plan.options.backends == (cpu,):
         return cpu.name, plan.predicted_us
-    alone = plan.replan(backends=[cpu], scheduler=cpu.name, pins={}, budgets={}, planner="bump", reorder=False)
-    return cpu.name, alone.predicted_us
+    # Only as far as the placement: whether its memory would fit is not the question here.
+    options = replace(plan.options, backends=(cpu,), scheduler=cpu.name, pins={})
+    return cpu.name, place(find_candidates(plan.model, options)).schedule.makespan
 
 
 def _division(plan: Plan, compute_us: Mapping[str, float], transfer_us: float, transfer_bytes: int) -> str:

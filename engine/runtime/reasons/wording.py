@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from engine.quantities import duration
-from engine.timing import Time
+from engine.runtime.plan import Plan
+from engine.timing import Source, Time
 
 MOST_LISTED = 3
 NO_CHANGE_US = 0.005  # it would be written as zero
@@ -11,6 +12,12 @@ NO_CHANGE_US = 0.005  # it would be written as zero
 
 def sourced(time: Time) -> str:
     return f"{duration(time.us)}, {time.source}"
+
+
+def sources_of(plan: Plan) -> tuple[Source, ...]:
+    """Where a plan's times came from, the surest first."""
+    used = {span.source for span in plan.timeline.values()}
+    return tuple(source for source in Source if source in used)
 
 
 def listed(items: Sequence[str]) -> str:
