@@ -1,6 +1,6 @@
 """ONNX's operator cases, run through `engine.onnx_backend` and judged by the suite's own comparison.
 
-python benchmarks/conformance.py [PATTERN] [--backends numpy,opencl] [--list]
+python -m benchmarks.conformance [PATTERN] [--backends numpy,opencl] [--list]
 """
 
 import argparse
@@ -54,7 +54,7 @@ def operator_cases() -> list[Any]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):  # the cases overflow and divide by zero on purpose
-        return list(collect_testcases(None))  # type: ignore[arg-type]
+        return list(collect_testcases(None))
 
 
 def judge(case: Any, backends: Sequence[str] = ("numpy",)) -> Outcome:

@@ -53,7 +53,7 @@ def _own_refusal(node: Node) -> Refusal | None:
     if node.operation.bodies:
         return dispatch.refusal(node, refusal)
     schema = schema_of(node.type, node.operation.opset)
-    if schema is None or not _implemented(node.type, node.operation.opset):
+    if schema is None or not implements(node.type, node.operation.opset):
         return Refusal(f"onnx.reference does not implement {node.type}", whole_type=node.operation.opset is None)
     if node.quantized:
         return Refusal("onnx.reference knows nothing of tensors that carry their own scale")
@@ -63,12 +63,14 @@ def _own_refusal(node: Node) -> Refusal | None:
 
 
 @cache
-def _implemented(type: str, opset: int | None) -> bool:
+def implements(type: str, opset: int | None = None) -> bool:
     from onnx.reference import ops
     from onnx.reference.op_run import RuntimeContextError
     from onnx.reference.ops import aionnx_preview_training, aionnxml
 
     schema: Any = schema_of(type, opset)
+    if schema is None:
+        return False
     if schema.has_function or schema.has_context_dependent_function:
         return True
     libraries: dict[str, Any] = {"": ops, "ai.onnx.ml": aionnxml, "ai.onnx.preview.training": aionnx_preview_training}

@@ -24,7 +24,8 @@ class Body:
                 f"The body {self.graph.name!r} takes {len(self.graph.inputs)} inputs but is given {len(inputs)}. "
                 "Export the model again."
             )
-        values = {**self._given, **dict(zip(self.graph.inputs, inputs, strict=True))}
+        values = self._given.copy()
+        values.update(zip(self.graph.inputs, inputs, strict=True))
         for node, kernel, last_read in self._steps:
             results = kernel.run(*[values[index] for index in node.operation.inputs])
             for index, result in zip(node.operation.outputs, results, strict=False):

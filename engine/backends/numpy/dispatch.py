@@ -12,7 +12,7 @@ from engine.backends.numpy import adapters
 from engine.backends.numpy.body import Body, Prepare
 from engine.backends.numpy.dtypes import HALF_FLOATS, is_storage_only
 from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED, Operator, Prepared
-from engine.errors import GlassrunError, RunError, UnimplementedError
+from engine.errors import GlassrunError, GraphError, RunError, UnimplementedError
 from engine.ir import Node, Operand
 
 Refuse = Callable[[Node], Refusal | None]
@@ -26,7 +26,10 @@ def refusal(node: Node, inner: Refuse | None = None) -> Refusal | None:
     if operator is None:
         kind = "quantised " if node.type in PLAIN else ""
         return Refusal(f"numpy has no kernel for {kind}{node.type}", whole_type=not kind)
-    reason = next(_objections(node, operator), None)
+    try:
+        reason = next(filter(None, _objections(node, operator)), None)
+    except (AttributeError, GraphError, TypeError, ValueError) as error:  # a check met a damaged operation
+        reason = f"its inputs or attributes make no sense: {error}"
     if reason:
         return Refusal(reason)
     for name, body in node.operation.bodies.items():
@@ -50,7 +53,10 @@ def prepare(node: Node, inner: Prepare | None = None) -> Prepared:
     transposes = not operator.understands("channels_last") and attributes.pop("channels_last", False)
 
     seen_as = adapters.channels_first_node(node) if transposes else node
-    kernel = _bind(operator, seen_as, attributes)
+    try:
+        kernel = _bind(operator, seen_as, attributes)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise _failure(node, (), error) from error
     if transposes:
         kernel = adapters.through_channels_first(kernel, node)
     if activation:

@@ -17,10 +17,11 @@ SUPPLIED = frozenset({"node", "out"})
 
 
 def copies(count: float) -> Scratch:
-    """For a kernel that holds at most `count` arrays as long as its longest operand, in float32 or wider."""
+    """For a kernel that holds at most `count` arrays like the largest of its tensors, in float32 or wider."""
 
     def scratch(node: Node) -> int:
-        return int(count * max((operand.size * max(operand.dtype.itemsize, 4) for operand in node.operands), default=0))
+        sizes = (operand.size * max(operand.dtype.itemsize, 4) for operand in node.operands if not operand.constant)
+        return int(count * max(sizes, default=0))
 
     return scratch
 

@@ -3,12 +3,10 @@
 import tracemalloc
 
 import numpy as np
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import engine
-
-OPSET = 21
+from tests.onnx_models import oracle
 
 
 class Constant:
@@ -29,18 +27,18 @@ def whole(*shape, dtype=np.uint8, low=None, high=None, seed=0):
     return np.random.default_rng([seed, *shape]).integers(*bounds, shape).astype(dtype)
 
 
-def model_of(nodes, feeds, outputs, constants=None, opset=OPSET):
+def model_of(nodes, feeds, outputs, constants, opset_version):
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
-    initializers = [numpy_helper.from_array(np.asarray(x), name) for name, x in (constants or {}).items()]
+    initializers = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
     graph = helper.make_graph(nodes, "case", inputs, map(helper.make_empty_tensor_value_info, outputs), initializers)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", opset_version), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def single(type, inputs, outputs=1, opset=OPSET, **attributes):
+def single(type, inputs, outputs=1, opset_version=21, **attributes):
     """A model of one operation, and its feeds. `outputs` is their number, or their names."""
     names = ["" if x is None else f"x{position}" for position, x in enumerate(inputs)]
     given = {name: x for name, x in zip(names, inputs, strict=True) if name}
@@ -49,15 +47,7 @@ def single(type, inputs, outputs=1, opset=OPSET, **attributes):
     results = [f"y{position}" for position in range(outputs)] if isinstance(outputs, int) else outputs
     domain, _, name = type.rpartition(".")
     node = helper.make_node(name, names, results, domain=domain, **attributes)
-    return model_of([node], feeds, filter(None, results), constants, opset), feeds
-
-
-def onnxruntime_session(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return model_of([node], feeds, filter(None, results), constants, opset_version), feeds
 
 
 def plan_of(model, **options):
@@ -85,7 +75,7 @@ def assert_model_agrees(model, feeds, steps=0):
     plan = plan_of(model)
     assert backends_of(plan) <= {"numpy"}
     outputs = plan.run(feeds, poison=True)
-    for ours, theirs in zip(outputs.values(), onnxruntime_session(model).run(None, feeds), strict=True):
+    for ours, theirs in zip(outputs.values(), oracle(model)(feeds).values(), strict=True):
         assert_close(ours, theirs, steps)
     return plan
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.backends.numpy.kernels.activations import CHUNK, erf, gelu
-from tests.backends.numpy.oracle import Constant, assert_agrees, normal, whole
+from tests.backends.numpy.oracle import Constant, assert_agrees, normal, plan_of, single, whole
 
 EXTREMES = np.array([-np.inf, -1e30, -100, -1e-30, 0, 1e-30, 100, 1e30, np.inf, np.nan], np.float32)
 ACTIVATIONS = ["Relu", "Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Selu", "Mish"]
@@ -23,7 +23,8 @@ def test_erf_is_as_exact_as_float32():
 def test_gelu_is_exact_in_its_tails_too():
     x = np.linspace(-50, 50, 20001, dtype=np.float32)
     exact = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
-    np.testing.assert_allclose(gelu(x), exact, rtol=3e-7, atol=4e-7)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(gelu(x), exact, rtol=3e-7, atol=4e-7)
 
 
 @pytest.mark.parametrize("type", [*ACTIVATIONS, "Softplus", "Softsign", "Celu"])
@@ -171,3 +172,33 @@ def test_roi_align_at_and_over_the_edges(mode, coordinates):
 def test_grid_sample(mode, padding_mode, align_corners):
     options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
     assert_agrees("GridSample", normal(2, 3, 5, 6), normal(2, 4, 7, 2) * 1.5, **options)
+
+
+@pytest.mark.parametrize(("group", "offset_group"), [(1, 1), (2, 1), (1, 2)])
+def test_deformable_conv(group, offset_group):
+    taps = offset_group * 6
+    inputs = (
+        normal(2, 4, 7, 6),
+        normal(6, 4 // group, 3, 2),
+        normal(2, 2 * taps, 4, 6) * 2,
+        normal(6),
+        normal(2, taps, 4, 6),
+    )
+    geometry = {"pads": (1, 1, 1, 1), "strides": (2, 1), "dilations": (1, 2)}
+    assert_agrees("DeformConv", *inputs, group=group, offset_group=offset_group, opset_version=22, **geometry)
+
+
+def test_max_roi_pool():
+    regions = np.float32([[0, 0, 0, 18, 14], [1, -9, -5, 7, 9], [1, 12, 9, 40, 22], [0, 3, 3, 3, 3]])
+    assert_agrees("MaxRoiPool", normal(2, 3, 8, 10), regions, pooled_shape=(3, 4), spatial_scale=0.5)
+
+
+def test_multinomial_draws_each_class_as_often_as_it_should():
+    chances = np.float32([[0.1, 0.6, 0.3], [0.5, 0.25, 0.25]])
+    model, feeds = single("Multinomial", [np.log(chances) + 3], sample_size=20000, seed=1.0)
+    draws = plan_of(model).run(feeds)["y0"]
+    np.testing.assert_allclose([np.bincount(row) / len(row) for row in draws], chances, atol=0.015)
+
+
+def test_stft_of_a_signal_without_its_last_axis():
+    assert_agrees("STFT", normal(2, 64), Constant(4), Constant(normal(16)), Constant(16))

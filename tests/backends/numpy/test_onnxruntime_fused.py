@@ -78,3 +78,31 @@ def test_multi_head_attention_with_a_past():
     current = (normal(2, 3, 8, seed=seed) for seed in range(3))
     inputs = *current, None, None, None, normal(2, 2, 4, 4), normal(2, 2, 4, 4, seed=1)
     assert_agrees("com.microsoft.MultiHeadAttention", *inputs, outputs=3, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 16), (2, 2, 3, 8)])
+@pytest.mark.parametrize("positions", [[4], [[0, 1, 2], [7, 3, 5]]])
+@pytest.mark.parametrize(
+    ("half", "attributes"), [(4, {"interleaved": 1}), (2, {"rotary_embedding_dim": 4, "num_heads": 2})]
+)
+def test_rotary_embedding(shape, positions, half, attributes):
+    angles = weights(9, half), weights(9, half, seed=1)
+    assert_agrees("com.microsoft.RotaryEmbedding", normal(*shape), np.array(positions), *angles, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("count", "held", "last", "total"),
+    [(5, 0, [4, 4], 5), (1, 5, [5, 5], 6), (1, 9, [5, 2], 6), (3, 4, [6], 7)],
+    ids=["prompt", "next token", "next token in a long cache", "second prompt"],
+)
+@pytest.mark.parametrize("attributes", [{}, {"do_rotary": 1, "softcap": 2.0}, {"local_window_size": 2, "scale": 0.1}])
+@pytest.mark.parametrize("packed", [False, True])
+def test_group_query_attention(count, held, last, total, attributes, packed):
+    batch = len(last)
+    current = [normal(batch, count, 16 * heads, seed=seed) for seed, heads in enumerate((4, 2, 2))]
+    if packed:
+        current = [np.concatenate(current, axis=2), None, None]
+    past = (normal(batch, 2, held, 16, seed=seed) for seed in range(2))
+    angles = [weights(12, 8, seed=seed) for seed in range(2) if "do_rotary" in attributes]
+    inputs = *current, *past, np.int32(last), np.int32(total), *angles
+    assert_agrees("com.microsoft.GroupQueryAttention", *inputs, outputs=3, num_heads=4, kv_num_heads=2, **attributes)

@@ -1,15 +1,12 @@
 """ONNX's quantised operators, and those of ONNX Runtime's quantiser."""
 
 import numpy as np
-import onnx
 import pytest
 
 from tests.backends.numpy.oracle import (
     Constant,
     assert_agrees,
-    assert_close,
     normal,
-    onnxruntime_session,
     plan_of,
     single,
     whole,
@@ -88,11 +85,8 @@ def test_qlinear_functions_of_one_tensor(type, attributes, dtype):
 
 @pytest.mark.parametrize("opset", [11, 13])
 def test_qlinear_softmax(opset):
-    model, feeds = single(
-        "com.microsoft.QLinearSoftmax", [*quantized(2, 3, 4), scale(1 / 256), Constant(0, np.uint8)], axis=1
-    )
-    model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", opset))
-    assert_close(plan_of(model).run(feeds)["y0"], onnxruntime_session(model).run(None, feeds)[0], steps=1)
+    inputs = *quantized(2, 3, 4), scale(1 / 256), Constant(0, np.uint8)
+    assert_agrees("com.microsoft.QLinearSoftmax", *inputs, axis=1, opset=opset, steps=1)
 
 
 @pytest.mark.parametrize("type", ["QLinearAdd", "QLinearMul"])
@@ -123,3 +117,11 @@ def test_products_that_give_floats():
 def test_matmul_n_bits(zero_points):
     stored = Constant(whole(6, 3, 8)), Constant(normal(6, 3)), zero_points
     assert_agrees("com.microsoft.MatMulNBits", normal(2, 3, 40), *stored, K=40, N=6, bits=4, block_size=16)
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 16)], ids=["each direction", "each column"])
+def test_dynamic_quantize_lstm(scales):
+    stored = [Constant(whole(2, rows, 16, dtype=np.int8, low=-64, high=64)) for rows in (6, 4)]
+    quantization = scale(np.abs(normal(*scales)) / 50), Constant(np.zeros(scales), np.int8)
+    inputs = normal(5, 1, 6), *stored, Constant(normal(2, 32)), None, normal(2, 1, 4), None, None, *quantization * 2
+    assert_agrees("com.microsoft.DynamicQuantizeLSTM", *inputs, outputs=3, hidden_size=4, direction="bidirectional")

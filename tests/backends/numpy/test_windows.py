@@ -16,10 +16,10 @@ from tests.backends.numpy.oracle import (
     assert_agrees,
     assert_close,
     normal,
-    onnxruntime_session,
     single,
     whole,
 )
+from tests.onnx_models import oracle
 
 
 @st.composite
@@ -47,7 +47,7 @@ CHANNELS = st.sampled_from([(1, 3, 4), (1, 1, 1), (2, 2, 3), (5, 1, 1), (3, 1, 2
 
 def assert_agrees_in_both_layouts(type, x, *constants, **attributes):
     model, feeds = single(type, [x, *map(Constant, constants)], **attributes)
-    (expected,) = onnxruntime_session(model).run(None, feeds)
+    expected = oracle(model)(feeds)["y0"]
     assert_close(evaluate(node_of(type, x, *constants, **attributes), [x, *constants])[0], expected)
 
     last = np.ascontiguousarray(np.moveaxis(x, 1, -1))

@@ -14,8 +14,9 @@ CHUNK = 1 << 15
 # erf(x) = tanh(x * P(x²)) within 2e-7, which is float32's own resolution. P is a minimax fit on |x| <= 4, highest
 # power first. It keeps growing beyond that, where erf rounds to 1.
 ERF_SERIES = (1.53329787e-7, -5.87799974e-6, 8.89745391e-5, -6.23455621e-4, -1.87551764e-4, 0.102767303, 1.1283794)
-GELU_SERIES = tuple(term / math.sqrt(2) ** (2 * power + 1) for power, term in enumerate(ERF_SERIES[::-1]))[::-1]
-GELU_TANH_SERIES = (0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi))
+# GELU is x * (1 + tanh(y)) / 2 with y an odd polynomial, or x / (1 + exp(-2y)), which is quicker. These give -2y.
+GELU_SERIES = tuple(-2 * term / math.sqrt(2) ** (2 * power + 1) for power, term in enumerate(ERF_SERIES[::-1]))[::-1]
+GELU_TANH_SERIES = (-2 * 0.044715 * math.sqrt(2 / math.pi), -2 * math.sqrt(2 / math.pi))
 
 KNOWN_APPROXIMATION = one_of(approximate=("none", "tanh"))
 
@@ -65,11 +66,10 @@ def gelu(x: Array, *, out: Array | None = None, approximate: str = "none") -> Ar
     series = GELU_TANH_SERIES if approximate == "tanh" else GELU_SERIES
 
     def of_chunk(part: Array, place: Array) -> None:
-        gate = _odd_polynomial(part, series)
-        np.tanh(gate, out=gate)
-        gate += 1
-        gate *= 0.5
-        np.multiply(gate, part, out=place)
+        divisor = _odd_polynomial(part, series)
+        np.exp(divisor, out=divisor)
+        divisor += 1
+        np.divide(part, divisor, out=place)
 
     return _in_chunks(of_chunk, x, out)
 

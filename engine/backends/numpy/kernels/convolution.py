@@ -88,10 +88,14 @@ def _depthwise_channels_last(windows: Array, filters: Array, out: Array) -> None
     rank = out.ndim - 1
     taps = np.ascontiguousarray(filters.transpose(2, 1, 0)).reshape(multiplier, *windows.shape[rank:])
     places = out.reshape(*out.shape[:-1], channels, multiplier)
-    output, kernel, channel, copy = range(rank), range(rank, 2 * rank), 2 * rank, 2 * rank + 1
-    np.einsum(
-        windows, [*output, *kernel, channel], taps, [copy, *kernel, channel], [*output, channel, copy], out=places
-    )
+    if windows.strides[rank - 1] == channels * windows.strides[-1]:
+        # At stride 1 a row's pixels lie end to end: as one long pixel, they make a far longer inner loop.
+        row = windows.shape[rank - 1]
+        windows = np.moveaxis(windows, rank - 1, -2)
+        windows = windows.reshape(*windows.shape[:-2], row * channels)
+        taps, places = np.tile(taps, row), places.reshape(*out.shape[:-2], row * channels, multiplier)
+    kernel, channel, copy = range(rank), rank, rank + 1
+    np.einsum(windows, [..., *kernel, channel], taps, [copy, *kernel, channel], [..., channel, copy], out=places)
 
 
 def _even_tile(total: int, most: int) -> int:
@@ -109,14 +113,14 @@ def convolution_scratch(shape: Shape, filters: Shape, attributes: Any, itemsize:
     """What `convolve` takes: one padded image, and a tile that holds at least a row of columns."""
     geometry = {name: value for name, value in attributes.items() if name in WindowAttributes.__annotations__}
     window = window_of(shape, filters[2:], **geometry)
-    channels = shape[-1 if window.channels_last else 1]
+    channels, groups = shape[-1 if window.channels_last else 1], attributes.get("group", 1)
     padded = 0 if window.padded_extents == window.input else channels * math.prod(window.padded_extents)
-    if not padded and math.prod(window.kernel + window.strides) == 1 and attributes.get("group", 1) == 1:
+    if window.channels_last and groups == channels > 1:
+        return (padded + math.prod(filters) * (2 + window.output[-1])) * itemsize
+    if not padded and math.prod(window.kernel + window.strides) == 1 and (groups == 1 or not window.channels_last):
         return 0
     row = channels * math.prod(window.kernel + window.output[1:])
-    return (
-        padded + min(max(TILE_ELEMENTS, row), row * window.output[0]) + math.prod(filters[2:]) * filters[0]
-    ) * itemsize
+    return (padded + min(max(TILE_ELEMENTS, row), row * window.output[0])) * itemsize
 
 
 def float_convolution_scratch(node: Node) -> int:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from engine.backends.numpy.registry import copies, one_of, operator
-from engine.ir import Array
+from engine.ir import Array, Shape
 
 
 @operator("NonMaxSuppression")
@@ -92,3 +92,22 @@ def _samples(start: float, length: float, bins: int, ratio: int, extent: int) ->
     return np.hstack([below, np.minimum(below + 1, extent - 1)]), np.hstack(
         [(1 - fraction) * inside, fraction * inside]
     )
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(x: Array, regions: Array, *, pooled_shape: Shape, spatial_scale: float = 1.0) -> Array:
+    pooled = np.empty((len(regions), x.shape[1], *pooled_shape), x.dtype)
+    corners = regions[:, 1:] * spatial_scale
+    corners = np.trunc(corners + np.copysign(0.5, corners)).astype(int)
+    for region, (left, top, right, bottom) in enumerate(corners):
+        rows = _bin_maxima(x[int(regions[region, 0])], 1, top, bottom, pooled_shape[0])
+        pooled[region] = _bin_maxima(rows, 2, left, right, pooled_shape[1])
+    return pooled
+
+
+def _bin_maxima(x: Array, axis: int, first: int, last: int, bins: int) -> Array:
+    """Neighbouring bins share the cell that their border crosses. A bin outside the image gives 0."""
+    borders = np.arange(bins + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / bins)
+    starts, ends = (np.clip(first + edge, 0, x.shape[axis]) for edge in (np.floor(borders[:-1]), np.ceil(borders[1:])))
+    parts = (x.take(range(int(start), int(end)), axis) for start, end in zip(starts, ends, strict=True))
+    return np.stack([part.max(axis, initial=-np.inf if part.size else 0) for part in parts], axis)

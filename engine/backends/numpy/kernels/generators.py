@@ -1,7 +1,7 @@
 """Operations that make a tensor from a few numbers, or at random."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from engine.ir import Array, Shape
 from engine.limits import TENSOR_BYTES, check_limit
 
 
-def check_size(shape: Sequence[int], dtype: DType) -> Shape:
+def check_size(shape: Iterable[int], dtype: DType) -> Shape:
     """A shape that came from data, once it is known not to be absurd."""
     extents = tuple(map(int, shape))
     check_limit(
@@ -103,3 +103,10 @@ def dropout(
     # The generator of ONNX's own examples, so that a seed drops the same elements here.
     kept = np.random.RandomState(seed).uniform(0, 1, x.shape) >= share
     return np.asarray(x * kept / (1 - share), x.dtype), kept
+
+
+@operator("Multinomial", scratch=lambda node: 24 * node.input().size * node.attributes.get("sample_size", 1))
+def multinomial(logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Array:
+    # With Gumbel noise added, each class is the largest as often as its softmax says.
+    noise = _generator(seed).gumbel(size=check_size((sample_size, *logits.shape), np.dtype(np.float64)))
+    return (logits + noise).argmax(axis=-1).T.astype(dtype_of(dtype))

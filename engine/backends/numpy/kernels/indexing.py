@@ -22,7 +22,7 @@ def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
     """`indices` along one axis, and each element's own position along the others."""
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 

@@ -102,11 +102,8 @@ def quick_gelu(x: Array, *, out: Array | None = None, alpha: float = 1.702) -> A
     return activations.swish(x, out=out, alpha=alpha)
 
 
-operator("SimplifiedLayerNormalization")(rms_normalization)
-
-
-def _total(*terms: Array | None) -> Array:
-    return sum((term for term in terms[1:] if term is not None), terms[0])
+def _total(first: Array, *others: Array | None) -> Array:
+    return sum((term for term in others if term is not None), first)
 
 
 @operator("com.microsoft.SkipLayerNormalization")

@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.backends.numpy.dtypes import extremes
 from engine.backends.numpy.kernels.generators import check_size
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, window_of
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, overlap, window_of
 from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node, Shape
 
@@ -32,13 +32,10 @@ def _pool_axis(x: Array, window: Window, position: int, combine: np.ufunc, out: 
         out = np.empty((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
     leading = (slice(None),) * axis
     out.fill(extremes(x.dtype)[0] if combine is np.maximum else 0)
-    for tap in range(taps):
-        offset = tap * dilation - window.before[position]
-        first, end = max(-(offset // stride), 0), min((extent - 1 - offset) // stride + 1, count)
-        if first < end:
-            place = out[(*leading, slice(first, end))]
-            source = slice(offset + first * stride, offset + (end - 1) * stride + 1, stride)
-            combine(place, x[(*leading, source)], out=place)
+    for tap in range(taps if out.size else 0):
+        windows, cells = overlap(count, extent, stride, tap * dilation - window.before[position])
+        place = out[*leading, windows]
+        combine(place, x[*leading, cells], out=place)
     return out
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
 from engine.backends.numpy.kernels import activations
+from engine.backends.numpy.kernels.quantization import centred, dequantize_linear, dynamic_quantize_linear
 from engine.backends.numpy.registry import one_of, operator
 from engine.ir import Array, Node
 
@@ -51,9 +52,13 @@ def _check(node: Node) -> str | None:
 
 def _scratch(node: Node) -> int:
     """The gates of every step, and the hidden states gathered and reordered."""
-    steps_and_batch = node.input(0).size // max(node.input(0).shape[-1], 1)
-    gates = node.input(1).size // max(node.input(1).shape[-1], 1)
-    return 8 * (5 * steps_and_batch * gates + node.input(0).size)
+    x, weights = node.input(0), node.input(1)
+    gates = x.size * weights.size // max(x.shape[-1], 1) ** 2
+    return 8 * (5 * gates + x.size)
+
+
+def _quantized_scratch(node: Node) -> int:
+    return _scratch(node) + 8 * (node.input(1).size + node.input(2).size)
 
 
 def _activations(attributes: RecurrentAttributes, defaults: tuple[str, ...]) -> Iterator[Activation]:
@@ -174,7 +179,29 @@ def gru(
 
 
 @operator("LSTM", check=_check, scratch=_scratch)
-def lstm(
+def lstm(*inputs: Any, input_forget: int = 0, **attributes: Unpack[RecurrentAttributes]) -> tuple[Array, ...]:
+    return _lstm(*inputs, coarsened=lambda x: x, input_forget=input_forget, attributes=attributes)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM", check=_check, scratch=_quantized_scratch)
+def dynamic_quantize_lstm(
+    x: Array, *inputs: Any, input_forget: int = 0, **attributes: Unpack[RecurrentAttributes]
+) -> tuple[Array, ...]:
+    """Its weights are bytes, transposed, and what they multiply is rounded to bytes first."""
+    weights, recurrence, *as_in_lstm, weights_scale, weights_zero, recurrence_scale, recurrence_zero = inputs
+
+    def real(stored: Array, scale: Array, zero_point: Array) -> Array:
+        by_column = (len(stored), 1, -1)
+        return (centred(stored, zero_point.reshape(by_column)) * scale.reshape(by_column)).mT
+
+    def coarsened(values: Array) -> Array:
+        return dequantize_linear(*dynamic_quantize_linear(values))
+
+    matrices = real(weights, weights_scale, weights_zero), real(recurrence, recurrence_scale, recurrence_zero)
+    return _lstm(x, *matrices, *as_in_lstm, coarsened=coarsened, input_forget=input_forget, attributes=attributes)
+
+
+def _lstm(
     x: Array,
     weights: Array,
     recurrence: Array,
@@ -184,8 +211,9 @@ def lstm(
     initial_cell: Array | None = None,
     peepholes: Array | None = None,
     *,
-    input_forget: int = 0,
-    **attributes: Unpack[RecurrentAttributes],
+    coarsened: Activation,
+    input_forget: int,
+    attributes: RecurrentAttributes,
 ) -> tuple[Array, ...]:
     size = recurrence.shape[2]
 
@@ -198,7 +226,7 @@ def lstm(
 
         def step(share: Array, states: Sequence[Array]) -> list[Array]:
             hidden, memory = states
-            gates = share + hidden @ recurrence[way].T
+            gates = share + coarsened(hidden) @ recurrence[way].T
             admit = gate(0, gates, memory)
             keep = 1 - admit if input_forget else gate(2, gates, memory)
             memory = keep * memory + admit * functions[1](_clipped(gates[:, 3 * size :], attributes))
@@ -207,4 +235,4 @@ def lstm(
         return _both_biases(biases, way), step
 
     initial = [initial_hidden, initial_cell]
-    return _recur(x, weights, size, lengths, initial, cell, ("Sigmoid", "Tanh", "Tanh"), attributes)
+    return _recur(coarsened(x), weights, size, lengths, initial, cell, ("Sigmoid", "Tanh", "Tanh"), attributes)

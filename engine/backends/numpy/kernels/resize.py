@@ -1,6 +1,7 @@
 """Resize. Every mode is separable: along each axis, an output element is a weighted sum of a few input elements."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Shape
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

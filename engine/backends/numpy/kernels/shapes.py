@@ -94,7 +94,7 @@ def slice_of(x: Array, starts: Array, ends: Array, axes: Array | None = None, st
     for axis, start, end, step in zip(along, integers(starts), integers(ends), strides, strict=True):
         # Unlike Python, ONNX starts a backward slice at the first element if it is asked to start before it.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[(*index, ...)]
+    return x[tuple(index)]
 
 
 @operator("Pad", any_type=True, check=one_of(mode=("constant", "reflect", "edge", "wrap", "symmetric")))
@@ -113,7 +113,7 @@ def pad(
         widths[axis] = (before, after)
     padded_shape = check_size([n + a + b for n, (a, b) in zip(x.shape, widths, strict=True)], x.dtype)
     # A negative width crops.
-    x = x[(*[slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, widths, strict=True)], ...)]
+    x = x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, widths, strict=True))]
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode != "constant" and x.ndim:
         return np.pad(x, widths, mode)  # type: ignore[call-overload]

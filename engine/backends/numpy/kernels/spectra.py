@@ -42,5 +42,6 @@ def stft(
     signal: Array, step: Array, window: Array | None = None, length: Array | None = None, *, onesided: int = 1
 ) -> Array:
     count = length.item() if length is not None else len(window) if window is not None else signal.shape[1]
-    frames = sliding_window_view(_numbers(signal), count, axis=1)[:, :: step.item()]
+    samples = signal if signal.ndim == 2 else _numbers(signal)  # PyTorch leaves the last axis out
+    frames = sliding_window_view(samples, count, axis=1)[:, :: step.item()]
     return _parts(_forward(frames if window is None else frames * window, count, 2, onesided), signal)

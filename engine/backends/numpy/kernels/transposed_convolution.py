@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from engine.backends.numpy.kernels.convolution import per_channel
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, split_padding
+from engine.backends.numpy.kernels.generators import check_size
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, overlap, split_padding, window_of
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node, Shape
@@ -52,18 +53,9 @@ def conv_transpose(
     out[...] = 0 if bias is None else per_channel(bias, x.ndim, channels_last)
     leading = (slice(None),) * (1 if channels_last else 2)
     for tap, matrices in zip(np.ndindex(kernel), packed(node.input(1), filters, _pack_taps, group), strict=True):
-        sources, targets = zip(*map(_overlap, spatial, extents, steps, gaps * tap - before), strict=True)
+        sources, targets = zip(*map(overlap, spatial, extents, steps, gaps * tap - before), strict=True)
         out[leading + targets] += _mix_channels(x, matrices, channels_last)[leading + sources]
     return out
-
-
-def _overlap(count: int, extent: int, stride: int, offset: int) -> tuple[slice, slice]:
-    """The inputs i whose place `offset + i * stride` lies inside the output, and those places."""
-    first = max(-(offset // stride), 0)
-    end = min((extent - 1 - offset) // stride + 1, count)
-    if end <= first:
-        return slice(0), slice(0)
-    return slice(first, end), slice(offset + first * stride, offset + (end - 1) * stride + 1, stride)
 
 
 def _mix_channels(x: Array, matrices: Array, channels_last: int) -> Array:
@@ -73,3 +65,18 @@ def _mix_channels(x: Array, matrices: Array, channels_last: int) -> Array:
         return products.transpose(1, 0, 2).reshape(*x.shape[:-1], groups * count)
     products = matrices.transpose(0, 2, 1) @ x.reshape(len(x), groups, depth, math.prod(x.shape[2:]))
     return products.reshape(len(x), groups * count, *x.shape[2:])
+
+
+@operator("Col2Im")
+def columns_to_image(
+    columns: Array, image: Array, block: Array, *, dilations: Shape = (), pads: Shape = (), strides: Shape = ()
+) -> Array:
+    shape = check_size([len(columns), columns.shape[1] // block.prod(), *image], columns.dtype)
+    window = window_of(shape, tuple(block.tolist()), dilations=dilations, pads=pads, strides=strides)
+    windows = columns.reshape(*shape[:2], *window.kernel, *window.output)
+    y = np.zeros(shape, columns.dtype)
+    for tap in np.ndindex(window.kernel):
+        offsets = np.multiply(window.dilations, tap) - window.before
+        sources, targets = zip(*map(overlap, window.output, window.input, window.strides, offsets), strict=True)
+        y[..., *targets] += windows[:, :, *tap, *sources]
+    return y

@@ -123,3 +123,12 @@ def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
     """An odd cell goes after the data for SAME_UPPER, and before it otherwise."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return before, total - before
+
+
+def overlap(count: int, extent: int, stride: int, offset: int) -> tuple[slice, slice]:
+    """Of `count` windows, those whose tap at `offset + window * stride` lies inside `extent`, and where it does."""
+    first = max(-(offset // stride), 0)
+    end = min((extent - 1 - offset) // stride + 1, count)
+    if end <= first:
+        return slice(0), slice(0)
+    return slice(first, end), slice(offset + first * stride, offset + (end - 1) * stride + 1, stride)
