@@ -15,7 +15,7 @@ from engine.backends.opencl.codegen.launch import Alarm, Launch, Table, program_
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest
+from engine.backends.opencl.disk import digest, recall
 from engine.backends.opencl.driver import Driver, driver_errors
 from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
@@ -78,7 +78,7 @@ class OpenCLBackend(Backend):
     def source(self, unit: Unit) -> str | None:
         if any(map(self.refusal, unit.members)):
             return None
-        return program_source(kernels.generate(unit, self.target).launches)
+        return program_source(self._recipe(unit).launches)
 
     def allocate(self, nbytes: int) -> DeviceBlock:
         return DeviceBlock(self.driver, nbytes)
@@ -90,13 +90,18 @@ class OpenCLBackend(Backend):
         recipes = []
         for done, call in enumerate(calls):
             progress(0.1 * done / len(calls), "Writing OpenCL kernels")
-            recipes.append(kernels.generate(call.unit, self.target))
-        self.driver.build([launch for recipe in recipes for launch in recipe.launches], portion(progress, 0.1, 0.3))
+            recipes.append(self._recipe(call.unit))
+        return self.compile_recipes(calls, recipes, portion(progress, 0.1, 1))
+
+    def compile_recipes(
+        self, calls: Sequence[Call], recipes: Sequence[kernels.Recipe], progress: Progress
+    ) -> list[Kernel]:
+        self.driver.build([launch for recipe in recipes for launch in recipe.launches], portion(progress, 0, 0.25))
         # The queue runs kernels one after another, so all can use the same scratch memory.
         scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
         compiled: list[Kernel] = []
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
-            progress(0.3 + 0.7 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
+            progress(0.25 + 0.75 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
             tensors = {operand: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
             for operand in (*call.unit.inputs, *call.unit.outputs):
                 if operand and not operand.constant:
@@ -105,6 +110,15 @@ class OpenCLBackend(Backend):
             enqueues = [self._bind(launch, call.unit, tensors, blocks) for launch in recipe.launches]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
+
+    def tuning_record(self, default: kernels.Recipe) -> str:
+        """The file that names the autotuner's choice for the units that have these kernels by default."""
+        return "tuned/" + digest(self.identity, *(launch.name for launch in default.launches))
+
+    def _recipe(self, unit: Unit) -> kernels.Recipe:
+        default = kernels.generate(unit, self.target)
+        choice = recall(self.tuning_record(default))
+        return kernels.generate(unit, self.target.variants().get(choice, self.target)) if choice else default
 
     def _bind(
         self, launch: Launch, unit: Unit, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
@@ -124,7 +138,7 @@ class OpenCLBackend(Backend):
                 tensor = tensors[argument]
                 blocks.append(tensor.block)
                 values += [tensor.block.buffer, np.uint64(tensor.offset // argument.dtype.itemsize)]
-        return self.driver.bind(launch, values, self.target.group)
+        return self.driver.bind(launch, values)
 
 
 def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:
@@ -145,7 +159,7 @@ def _target(device: Device) -> Target:
     handle = device.handle
     if device.kind == "cpu":
         return Target.for_cpu(handle.max_compute_units)
-    return Target.for_gpu(handle.max_compute_units, handle.max_work_group_size)
+    return Target.for_gpu(handle.max_compute_units)
 
 
 def _rates(device: Device) -> Rates:

@@ -14,6 +14,7 @@ from typing import Any
 from engine.backends.opencl.disk import digest, folder, recall, remember
 from engine.errors import BackendError
 
+TRIAL = Path(__file__).with_name("trial.py")
 TRIAL_SECONDS = 120
 KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
 REMEDY = (
@@ -120,7 +121,7 @@ def _tried(device: Device) -> Device:
 
 
 def _trial(device: Device) -> str:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("trial.py")), *map(str, device.place)]
+    command = [sys.executable, "-P", str(TRIAL), *map(str, device.place)]
     environment = {**os.environ, "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
     try:
         child = subprocess.run(

@@ -38,7 +38,7 @@ class Driver:
         with driver_errors("opening the device"):
             self.context = cl.Context([device.handle])
             self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        # Trained weights often decay to numbers below 1e-38, which a CPU multiplies slowly unless it may take them as 0.
+        # Trained weights often decay to numbers below 1e-38, which a CPU multiplies slowly unless they count as 0.
         self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero"]
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -53,15 +53,14 @@ class Driver:
             with driver_errors("running kernels"):
                 raise
 
-    def bind(self, launch: Launch, arguments: Sequence[Any], group: int) -> Callable[[], Any]:
+    def bind(self, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
         """A function that enqueues a built kernel with these arguments, which the caller must keep alive."""
         with driver_errors(f"preparing the kernel {launch.name}"):
             kernel = cl.Kernel(self._programs[launch.name], launch.name)
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
-            group = min(
-                group, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
-            )
+            largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+            group = min(launch.group, largest)
             size = ceil_div(launch.items, group) * group
             enqueue = partial(cl.enqueue_nd_range_kernel, self.queue, kernel, (size,), (group,))
             # Some drivers compile at the first launch. An empty one makes them do it now, while progress is shown.

@@ -51,7 +51,7 @@ class DeviceBlock(Block):
     def fill(self, offset: int, size: int, byte: int) -> None:
         if size:
             with driver_errors("filling a buffer"):
-                cl.enqueue_fill_buffer(self.driver.queue, self.buffer, np.uint8(byte), offset, size)
+                cl.enqueue_fill_buffer(self.driver.queue, self.buffer, np.full(1, byte, np.uint8), offset, size)
 
     def get(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         if self.host is not None:

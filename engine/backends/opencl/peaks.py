@@ -53,7 +53,7 @@ def _runner(backend: OpenCLBackend, writer: Writer, data: Operand) -> Callable[[
     backend.driver.build([launch], silent)
     block = backend.allocate(data.nbytes)
     block.fill(0, data.nbytes, 0)
-    enqueue = backend.driver.bind(launch, [block.buffer, np.uint64(0)], backend.target.group)
+    enqueue = backend.driver.bind(launch, [block.buffer, np.uint64(0)])
 
     def run() -> None:
         enqueue()

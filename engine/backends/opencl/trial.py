@@ -15,7 +15,7 @@ PAGE = 4096
 def shares_host_memory(device: cl.Device) -> bool:
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
-    kernel = cl.Kernel(cl.Program(context, SOURCE).build(cache_dir=False), "twice")
+    kernel = cl.Kernel(cl.Program(context, SOURCE).build(), "twice")
     padded = np.ones(2 * PAGE, np.float32)
     start = -padded.ctypes.data % PAGE // padded.itemsize
     values = padded[start : start + PAGE]

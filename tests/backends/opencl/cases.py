@@ -61,9 +61,9 @@ FLOAT, INT32, BOOL = TensorProto.FLOAT, TensorProto.INT32, TensorProto.BOOL
 
 
 def with_shapes(opencl, kind):
-    """The backend on the same device, with the kernels that a CPU or a GPU would get."""
-    target = Target.for_cpu(2) if kind == "cpu" else Target.for_gpu(2, 256)
-    return OpenCLBackend(opencl.device, target)
+    """The backend on the same device, with the kernels of a CPU, a GPU, or one of the autotuner's variants."""
+    cpu = Target.for_cpu(2)
+    return OpenCLBackend(opencl.device, {"cpu": cpu, "gpu": Target.for_gpu(2), **cpu.variants()}[kind])
 
 
 class Results:

@@ -1,5 +1,7 @@
 """Every float kernel against onnxruntime, at shapes that divide into neither vectors nor tiles."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -85,7 +87,9 @@ def batch_norm(n):
     return n.BatchNormalization(n.image(2, 5, 3, 4), *statistics)
 
 
-EXTREMES = np.array([-np.inf, -200, -87.5, -80, -1e-4, 0, 1e-4, 0.12, 0.13, 88.5, 89, np.inf, np.nan], np.float32)
+EXTREMES = np.float32(
+    [-np.inf, -200, -1e-9, 0, 1e-4, 0.124, 0.126, 88.7, 89, np.inf, np.nan, *np.arange(-86, 88, 0.07)]
+)
 
 # These exercise the tiles and work-group shapes, which differ between a CPU and a GPU.
 TILED = {
@@ -147,7 +151,9 @@ OTHERS = {
     "reductions": lambda n: [n.ReduceMax(n.image(2, 5, 3, 4), [0, 2], keepdims=0), n.ReduceL2(n.input(4, 9, 3), [1])],
     "activations": in_turn("Elu", "Selu", "HardSwish", "HardSigmoid", "LeakyRelu", "Softplus", "Gelu", "Mish", "Round"),
     "bounded functions": in_turn("Sigmoid", "Tanh", "Erf", "Sign", "Softsign", "Sin"),
-    "extremes": lambda n: [getattr(n, type)(n.input(value=EXTREMES)) for type in ("Exp", "Erf", "Relu")],
+    "exp": lambda n: n.Exp(n.input(value=EXTREMES)),
+    "erf": lambda n: n.Erf(n.input(value=EXTREMES)),
+    "relu": lambda n: n.Relu(n.input(value=EXTREMES)),
     "clip": lambda n: n.PRelu(n.Clip(n.input(3, 9), -0.5, n.input()), n.weights(9)),
     "logic": logic,
     "cast": lambda n: n.Cast(n.Mul(n.input(19), 9.0), to=INT32),
@@ -165,7 +171,13 @@ OTHERS = {
         (1, 3, 4, 5), sizes=[1, 3, 7, 3], mode="linear", coordinate_transformation_mode="align_corners"
     ),
 }
-CASES = {"cpu": TILED | OTHERS, "gpu": TILED}
+WINOGRAD = {
+    "ragged patches and channels": conv((2, 11, 13, 10), (19, 11, 3, 3), pads=(1, 1, 1, 1)),
+    "uneven pads": conv((1, 8, 6, 23), (8, 8, 3, 3), pads=(0, 2, 3, 0), bias=False),
+    "one patch, shared out by channels": conv((1, 9, 4, 4), (41, 9, 3, 3)),
+    "with an epilogue": lambda n: n.Add(n.Relu(conv((1, 8, 7, 7), (16, 8, 3, 3))(n)), n.input(1, 16, 5, 5)),
+}
+CASES = {"cpu": TILED | OTHERS, "gpu": TILED, "Winograd 2x2": WINOGRAD, "Winograd 4x4": WINOGRAD}
 
 
 @pytest.fixture(scope="module")
@@ -176,6 +188,14 @@ def results(opencl):
 @pytest.mark.parametrize(("kind", "case"), [(kind, case) for kind, cases in CASES.items() for case in cases])
 def test_matches_onnxruntime(results, kind, case):
     results[kind].check(case)
+
+
+@pytest.mark.parametrize(("case", "function"), [("exp", np.exp), ("erf", np.vectorize(math.erf))])
+def test_our_own_functions_are_accurate_over_their_whole_range(results, case, function):
+    (name,) = results["cpu"].names[case]
+    with np.errstate(all="ignore"):
+        expected = function(EXTREMES.astype(float)).astype(np.float32)
+    np.testing.assert_allclose(results["cpu"].actual[name], expected, rtol=5e-7 if case == "exp" else 4e-6)
 
 
 @pytest.mark.parametrize("kind", CASES)

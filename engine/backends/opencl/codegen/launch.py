@@ -4,11 +4,8 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.resources import files
 
 from engine.ir import Array, Operand
-
-PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -38,15 +35,16 @@ class Launch:
     comment: str
     parameters: tuple[str, ...]
     body: str
-    functions: tuple[str, ...]  # the source of each helper that it calls
+    functions: tuple[str, ...]  # the macros and the helpers that it needs
     arguments: tuple[Argument, ...]
     items: int
+    group: int  # the most work items to a group
     workspace: Operand | None = None  # the argument, if any, that is scratch memory
 
     @cached_property
     def name(self) -> str:
         """The same for all launches that can share a kernel."""
-        text = "\n".join((PRELUDE, *self.functions, self.comment, *self.parameters, self.body))
+        text = "\n".join((*self.functions, self.comment, *self.parameters, self.body))
         return f"{self.kind}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
     @property
@@ -61,4 +59,4 @@ def program_source(launches: Iterable[Launch]) -> str:
     """A whole program, with each kernel and each helper once."""
     distinct = {launch.name: launch for launch in launches}.values()
     functions = dict.fromkeys(function for launch in distinct for function in launch.functions)
-    return "\n".join((PRELUDE, *functions, *(launch.source for launch in distinct)))
+    return "\n".join((*functions, *(launch.source for launch in distinct)))

@@ -1,6 +1,6 @@
 // Some CPU drivers call built-in functions where they should inline them, which costs a kernel its registers.
 // So the smallest ones are macros, written in clang's own terms where it compiles for a CPU.
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#if defined(FOR_CPU) && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define unaligned(vector) struct __attribute__((packed, may_alias)) { vector value; }
 #define load(type, n, at) (((__global const unaligned(type##n) *)(at))->value)
 #define store(type, n, at, x) (((__global unaligned(type##n) *)(at))->value = (x))

@@ -1,6 +1,8 @@
 """The shapes of work that suit a kind of device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+DEFAULT = "default"
 
 
 @dataclass(frozen=True)
@@ -12,14 +14,25 @@ class Target:
     accumulators: int  # vectors that a work item can keep in registers
     group: int  # work items in a work group
     threads: int  # the device's compute units
+    # What the autotuner varies, besides the group.
+    tile: int = 0  # which register tile to take, in order of estimated speed
+    patch: int | None = None  # the side of Winograd's patches; 1 for direct convolution, None for the estimate's choice
 
     @classmethod
     def for_cpu(cls, threads: int) -> "Target":
         return cls(cpu=True, lanes=8, accumulators=12, group=1, threads=threads)
 
     @classmethod
-    def for_gpu(cls, threads: int, largest_group: int) -> "Target":
-        return cls(cpu=False, lanes=4, accumulators=8, group=min(64, largest_group), threads=threads)
+    def for_gpu(cls, threads: int) -> "Target":
+        return cls(cpu=False, lanes=4, accumulators=8, group=64, threads=threads)
+
+    def variants(self) -> dict[str, "Target"]:
+        """What the autotuner tries, by name."""
+        found = {DEFAULT: self, "second tile": replace(self, tile=1), "third tile": replace(self, tile=2)}
+        if self.cpu:
+            sides = {"direct": 1, "Winograd 2x2": 2, "Winograd 4x4": 4}
+            return found | {name: replace(self, patch=side) for name, side in sides.items()}
+        return found | {f"groups of {size}": replace(self, group=size) for size in (32, 128, 256)}
 
     def width(self, extent: int) -> int:
         """The widest vector that fits in `extent` elements."""

@@ -4,6 +4,7 @@ import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.resources import files
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from engine.backends.opencl.codegen.launch import Alarm, Argument, Launch, Table
 from engine.backends.opencl.codegen.target import Target
 from engine.ir import Array, Layout, Operand, OperandIndex
 
+PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 LAYOUT = Layout.NHWC
 WORKSPACE = OperandIndex(-1)
 ITEMS_PER_THREAD = 16  # on a CPU: enough for the threads to finish together, few enough to cost nothing
@@ -53,14 +55,16 @@ class Writer:
         self._pointers: dict[Argument, str] = {}
         self._parameters: list[str] = []
         self._offsets: list[str] = []
-        self._functions: dict[str, None] = {}
+        self._functions: dict[str, None] = {("#define FOR_CPU\n" if target.cpu else "") + PRELUDE: None}
         self._items = 0
         self._workspace: Operand | None = None
 
     def finish(self, kind: str, comment: str) -> Launch:
         body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
         parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
-        return Launch(kind, comment, parameters, body, functions, arguments, self._items, self._workspace)
+        return Launch(
+            kind, comment, parameters, body, functions, arguments, self._items, self.target.group, self._workspace
+        )
 
     # Statements
 

@@ -11,13 +11,14 @@ from engine.backends.opencl.codegen.index import ZERO, Index, unravel
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, one_of, operator
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
-from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, window_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
 from engine.ir import Array, Node
 
 CONV_ATTRIBUTES = (*ATTRIBUTES, "group")
+PLACES = ("images", "ys", "xs")
 SHALLOW = 8  # with fewer channels than this, a tap's bounds cost more than its arithmetic
 
 
@@ -55,92 +56,88 @@ class _Direct:
         self.groups = node.attributes.get("group", 1)
         self.depth = window.channels_in // self.groups
         self.taps = window.y.taps * window.x.taps
-        self.pixels = math.prod(window.pixels)
-        self.height, self.columns = choose_tile(self.writer.target, self.pixels, window.channels_out // self.groups)
         self.channel_step = stride(node.input(), len(node.input().shape) - 1 if window.channels_last else 1)
 
     def write(self) -> None:
-        writer, window, columns = self.writer, self.window, self.columns
+        writer, window, pixels = self.writer, self.window, math.prod(self.window.pixels)
+        height, columns = choose_tile(writer.target, pixels, window.channels_out // self.groups)
         row_bytes = 4 * window.channels_in * min(self.taps, window.x.stride * window.y.stride)
         blocks = self.groups * columns.blocks
-        with tile_grid(writer, self.pixels, self.height, blocks, row_bytes, self.node.input(1).nbytes) as piece:
-            self.piece, first_pixel, block = piece, piece.first_row, piece.block
-            group, own_block = divmod(block, columns.blocks)
-            tile = Tile(writer, self.height, columns)
-            self._accumulate(tile, first_pixel, block, group)
+        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes) as piece:
+            tile = Tile(writer, height, columns)
+            self._accumulate(tile, piece)
+            group, block = divmod(piece.block, columns.blocks)
             with tile.each() as (i, j, total):
-                channel = columns.first(own_block, j) + group * columns.count
-                image, y, x = unravel(first_pixel + i, window.pixels)
+                channel = columns.first(block, j) + group * columns.count
+                image, y, x = unravel(piece.first_row + i, window.pixels)
                 lanes = tuple(window.point(image, y, x, channel + lane) for lane in range(columns.width))
                 self.values.finish(self.node, lanes, with_bias(self.values, self.node, total, channel, columns.width))
 
-    def _accumulate(self, tile: Tile, first_pixel: Index, block: Index, group: Index) -> None:
-        writer, window, source = self.writer, self.window, self.node.input()
-        pointer, rows = writer.pointer(source), writer.name("pixels")
-        writer.line(f"__global const float *{rows}[{self.height}];")
+    def _accumulate(self, tile: Tile, piece: Piece) -> None:
+        writer, window = self.writer, self.window
+        writer.line(f"__global const float *pixels[{tile.height}];")
         if not (self.transposed or window.y.padded or window.x.padded):
-            self._unpadded(tile, rows, first_pixel, block, group)
+            self._unpadded(tile, piece)
             return
-        places = writer.name("places")
-        writer.line(f"int {places}[{self.height}][3];")
-        with writer.unrolled("i", self.height) as i:
-            for axis, coordinate in enumerate(unravel(first_pixel + i, window.pixels)):
-                writer.line(f"{places}[{i}][{axis}] = {coordinate};")
-
-        def place(i: Index) -> list[Index]:
-            return [Index.of(f"{places}[{i}][{axis}]", 0, extent - 1) for axis, extent in enumerate(window.pixels)]
-
-        def padded() -> None:
-            zeros = writer.table("zeros", "float", np.zeros, self.depth * self.channel_step, "float32")
-            with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
-                with writer.unrolled("i", self.height) as i:
-                    image, y, x = place(i)
-                    (row, row_tests), (column, column_tests) = (
-                        self._source(window.y, y, ky),
-                        self._source(window.x, x, kx),
-                    )
-                    at = address(source, window.point(image, row, column, group * self.depth))
-                    inside = " & ".join(f"({test})" for test in row_tests + column_tests) or "true"
-                    writer.line(f"{rows}[{i}] = {inside} ? {pointer} + {at.grouped} : {zeros};")
-                self._steps(tile, rows, ZERO, block, ky * window.x.taps + kx)
-
+        writer.line(f"int images[{tile.height}], ys[{tile.height}], xs[{tile.height}];")
+        with writer.unrolled("i", tile.height) as i:
+            for place, coordinate in zip(PLACES, unravel(piece.first_row + i, window.pixels), strict=True):
+                writer.line(f"{place}[{i}] = {coordinate};")
         if self.transposed or self.depth >= SHALLOW or not writer.target.cpu:
-            padded()
+            self._padded(tile, piece)
             return
         inside = writer.variable("bool", "inside", "true")
-        with writer.unrolled("i", self.height) as i:
-            for axis, position in zip((window.y, window.x), place(i)[1:], strict=True):
+        with writer.unrolled("i", tile.height) as i:
+            for axis, position in zip((window.y, window.x), self._place(i)[1:], strict=True):
                 for test in axis.source(position).within(axis.inputs - axis.reach + 1):
                     writer.line(f"{inside} &= {test};")
         with writer.block(f"if ({inside})"):
-            self._unpadded(tile, rows, first_pixel, block, group)
+            self._unpadded(tile, piece)
         with writer.block("else"):
-            padded()
+            self._padded(tile, piece)
 
-    def _unpadded(self, tile: Tile, rows: str, first_pixel: Index, block: Index, group: Index) -> None:
+    def _place(self, i: Index) -> list[Index]:
+        """The image, row and column of one of the tile's output pixels."""
+        extents = zip(PLACES, self.window.pixels, strict=True)
+        return [Index.of(f"{place}[{i}]", 0, extent - 1) for place, extent in extents]
+
+    def _padded(self, tile: Tile, piece: Piece) -> None:
+        writer, window, source = self.writer, self.window, self.node.input()
+        zeros = writer.table("zeros", "float", np.zeros, self.depth * self.channel_step, "float32")
+        channel = piece.block // tile.columns.blocks * self.depth
+        with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
+            with writer.unrolled("i", tile.height) as i:
+                image, y, x = self._place(i)
+                row, row_tests = self._source(window.y, y, ky)
+                column, column_tests = self._source(window.x, x, kx)
+                at = address(source, window.point(image, row, column, channel))
+                inside = " & ".join(f"({test})" for test in row_tests + column_tests) or "true"
+                writer.line(f"pixels[{i}] = {inside} ? {writer.pointer(source)} + {at.grouped} : {zeros};")
+            self._steps(tile, piece, ky * window.x.taps + kx, ZERO)
+
+    def _unpadded(self, tile: Tile, piece: Piece) -> None:
         """The sums of a tile whose windows all lie inside the image."""
         writer, window, source = self.writer, self.window, self.node.input()
-        with writer.unrolled("i", self.height) as i:
-            image, y, x = unravel(first_pixel + i, window.pixels)
-            corner = window.point(image, window.y.source(y), window.x.source(x), group * self.depth)
-            writer.line(f"{rows}[{i}] = {plus(writer.pointer(source), address(source, corner))};")
-        unroll = window.x.taps if self.depth * window.x.taps <= 9 else 1
+        channel = piece.block // tile.columns.blocks * self.depth
+        with writer.unrolled("i", tile.height) as i:
+            image, y, x = unravel(piece.first_row + i, window.pixels)
+            corner = window.point(image, window.y.source(y), window.x.source(x), channel)
+            writer.line(f"pixels[{i}] = {plus(writer.pointer(source), address(source, corner))};")
+        unroll = window.x.taps if self.depth * window.x.taps <= SHALLOW + 1 else 1
         with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps, unroll) as kx:
             offset = address(source, window.point(ZERO, ky * window.y.dilation, kx * window.x.dilation, ZERO))
-            self._steps(tile, rows, offset, block, ky * window.x.taps + kx)
+            self._steps(tile, piece, ky * window.x.taps + kx, offset)
 
-    def _steps(self, tile: Tile, rows: str, offset: Index, block: Index, tap: Index) -> None:
-        """One tap's part of the sums."""
-        writer, columns = self.writer, self.columns
-        weights = writer.table("weights", "float", _packed, self.node.input(1), self.groups, self.transposed, columns)
-        with writer.loop("k", self.depth, unroll=4) as k:
+    def _steps(self, tile: Tile, piece: Piece, tap: Index, offset: Index) -> None:
+        """One tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
+        packing = self.groups, self.transposed, tile.columns
+        weights = self.writer.table("weights", "float", _packed, self.node.input(1), *packing)
+        with self.writer.loop("k", self.depth, unroll=4) as k:
             step, steps = tap * self.depth + k, self.taps * self.depth
-            if self.piece.turns > 1:
-                tile.expect(weights, (block + 1) * steps, steps, step, self.piece.turn, self.piece.turns)
-            tile.step(
-                lambda i: element(f"{rows}[{i}]", offset + k * self.channel_step),
-                tile.packed(weights, block * steps + step),
-            )
+            if piece.turns > 1:
+                tile.expect(weights, (piece.block + 1) * steps, steps, step, piece.turn, piece.turns)
+            at = offset + k * self.channel_step
+            tile.step(lambda i: element(f"pixels[{i}]", at), tile.packed(weights, piece.block * steps + step))
 
     def _source(self, axis: Axis, output: Index, tap: Index) -> tuple[Index, list[str]]:
         """The input position that a tap reads, and the conditions for there being one."""

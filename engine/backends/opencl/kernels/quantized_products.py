@@ -31,7 +31,7 @@ _PAIRS = Template("""\
 // Each int holds two shorts. Multiplies them by the two in `pair`, and adds the products.
 INLINE $int pairs_$int(int pair, $int weights)
 {
-#if defined(__AVX2__) && $width == 8
+#if defined(FOR_CPU) && defined(__AVX2__) && $width == 8
     return __builtin_ia32_pmaddwd256(as_short16((int8)(pair)), as_short16(weights));
 #else
     return (pair << 16 >> 16) * (weights << 16 >> 16) + (pair >> 16) * (weights >> 16);

@@ -1,5 +1,7 @@
 """Resize, from tables of the source positions along each axis."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from engine.backends.opencl.codegen.index import Lanes
@@ -10,7 +12,7 @@ from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Node
 
 TRANSFORMATION = "coordinate_transformation_mode"
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

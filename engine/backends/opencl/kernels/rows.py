@@ -150,13 +150,15 @@ def softmax(values: Values, node: Node, row: Row) -> None:
     def power(lanes: Lanes) -> str:
         return exp(values.writer, f"{x(lanes)} - {top}", len(lanes))
 
-    total = row.fold("total", SUM, power)
     if node.type == "Softmax":
-        scale = _per_row(row, "scale", f"1.0f / {total}")
+        scale = _per_row(row, "scale", f"1.0f / {row.fold('total', SUM, power)}")
         values.define(node, lambda lanes: f"{power(lanes)} * {scale}")
-    else:
-        shift = _per_row(row, "shift", f"log({total})")
-        values.define(node, lambda lanes: f"{x(lanes)} - {top} - {shift}")
+        return
+    # The top's own 1 is kept out of the sum, or it would swallow the rest of a confident row.
+    rest = row.fold("rest", SUM, lambda lanes: f"{x(lanes)} == {top} ? 0.0f : {power(lanes)}")
+    ties = row.fold("ties", SUM, lambda lanes: f"{x(lanes)} == {top} ? 1.0f : 0.0f")
+    shift = _per_row(row, "shift", f"log1p({rest} + ({ties} - 1.0f))")
+    values.define(node, lambda lanes: f"{x(lanes)} - {top} - {shift}")
 
 
 @row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), check=_check)

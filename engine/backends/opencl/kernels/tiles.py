@@ -65,7 +65,8 @@ def choose_tile(target: Target, rows: int, columns: int) -> tuple[int, Columns]:
         for vectors in range(1, target.accumulators // height + 1)
         if height * vectors + min(height, vectors) <= target.accumulators + 3
     ]
-    return min(tiles, key=lambda tile: (tile_cycles(rows, *tile), tile[0] * tile[1].vectors))
+    tiles.sort(key=lambda tile: (tile_cycles(rows, *tile), tile[0] * tile[1].vectors))
+    return tiles[min(target.tile, len(tiles) - 1)]
 
 
 class Tile:

@@ -105,8 +105,12 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
     wide = min(window.channels_in, window.channels_out) >= target.lanes
     if not (target.cpu and plain and wide and node.type == "Conv" and node.attributes.get("group", 1) == 1):
         return None
+    if target.patch == 1:
+        return None
     schemes = []
     for transform in TRANSFORMS:
+        if target.patch not in (None, transform.side):
+            continue
         count = math.prod(_patch_counts(window, transform))
         for size in {ceil_div(count, ceil_div(count, most)) for most in range(4, MOST_PATCHES + 1)}:
             height, columns = choose_tile(target, size, window.channels_out)
@@ -117,7 +121,7 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
     best = min(schemes, key=lambda scheme: (_cycles(target, window, scheme), scheme.patches, scheme.parts))
     pixels = math.prod(window.pixels)
     direct = tile_cycles(pixels, *choose_tile(target, pixels, window.channels_out)) * 9 * window.channels_in
-    return best if _cycles(target, window, best) < 0.85 * direct / target.threads else None
+    return best if target.patch or _cycles(target, window, best) < 0.85 * direct / target.threads else None
 
 
 def _patch_counts(window: Window, transform: Transform) -> tuple[int, int, int]:

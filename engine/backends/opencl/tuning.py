@@ -1,0 +1,75 @@
+"""The autotuner: it times a few variants of a kernel on the device, and remembers which was quickest.
+
+It runs only when asked to, since each variant must be compiled. Until then a rough count of cycles chooses.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from engine.backends.base import Call, Kernel, now_us
+from engine.backends.opencl import kernels
+from engine.backends.opencl.backend import OpenCLBackend
+from engine.backends.opencl.codegen.index import ceil_div
+from engine.backends.opencl.codegen.target import DEFAULT, Target
+from engine.backends.opencl.disk import remember
+from engine.ir import Unit
+from engine.progress import Progress, silent
+
+ROUNDS = 15
+WORTHWHILE = 0.95  # a variant that wins by less may only have been lucky
+
+
+@dataclass(frozen=True)
+class Tuned:
+    unit: Unit
+    variant: str
+    default_us: float
+    best_us: float
+
+
+def tune(backend: OpenCLBackend, units: Sequence[Unit], seconds: float, progress: Progress) -> list[Tuned]:
+    """Tune the units in the order given until time is up. Plans that are compiled afterwards use the choices."""
+    deadline, results, seen = now_us() + 1e6 * seconds, [], set()
+    for done, unit in enumerate(units):
+        if now_us() > deadline:
+            break
+        progress(done / len(units), f"Tuning {unit.index} {unit.label}")
+        recipes = _distinct_recipes(unit, backend.target)
+        record = backend.tuning_record(recipes[DEFAULT])
+        if len(recipes) == 1 or record in seen:
+            continue
+        seen.add(record)
+        compiled = backend.compile_recipes([_trial_call(backend, unit)] * len(recipes), list(recipes.values()), silent)
+        times = dict(zip(recipes, _times(compiled), strict=True))
+        best = min(times, key=lambda name: times[name] * (WORTHWHILE if name == DEFAULT else 1))
+        remember(record, best)
+        results.append(Tuned(unit, best, times[DEFAULT], times[best]))
+    return results
+
+
+def _distinct_recipes(unit: Unit, target: Target) -> dict[str, kernels.Recipe]:
+    by_kernels: dict[object, tuple[str, kernels.Recipe]] = {}
+    for name, variant in target.variants().items():
+        recipe = kernels.generate(unit, variant)
+        by_kernels.setdefault(tuple((launch.name, launch.group) for launch in recipe.launches), (name, recipe))
+    return dict(by_kernels.values())
+
+
+def _trial_call(backend: OpenCLBackend, unit: Unit) -> Call:
+    """The unit with tensors of its own, all zeros."""
+    offsets, size = {}, 0
+    for operand in (*unit.inputs, *unit.outputs):
+        if operand and not operand.constant:
+            offsets[operand] = size
+            size += ceil_div(operand.nbytes, backend.alignment) * backend.alignment
+    block = backend.allocate(size)
+    block.fill(0, size, 0)
+    return Call(unit, {operand.index: block.tensor(operand, offset) for operand, offset in offsets.items()})
+
+
+def _times(compiled: Sequence[Kernel]) -> list[float]:
+    """The median of each, over launches that take turns so that all meet the same disturbances."""
+    rounds = [[kernel.launch_timed() for kernel in compiled] for _ in range(ROUNDS)]
+    spans = [[stopwatch() for stopwatch in column] for column in zip(*rounds, strict=True)]
+    return [statistics.median(end - start for start, end in column) for column in spans]

@@ -1,0 +1,37 @@
+"""`tune`."""
+
+from typing import TYPE_CHECKING, Annotated, cast
+
+from typer import Option
+
+import engine
+from engine.cli.console import note, progress_bar, say, table
+from engine.cli.options import ModelOptions, flattened
+from engine.progress import portion
+from engine.quantities import duration
+
+if TYPE_CHECKING:
+    from engine.backends.opencl.backend import OpenCLBackend
+
+
+@flattened
+def tune(
+    options: ModelOptions,
+    time_limit: Annotated[float, Option(min=0, help="Seconds after which no further operation is begun.")] = 120.0,
+) -> None:
+    """Find the quickest variant of each OpenCL kernel on this device, store the choices, and profile again."""
+    from engine.backends.opencl import open_backend
+
+    backend = cast("OpenCLBackend", open_backend())  # first, since it explains a missing driver
+    from engine.backends.opencl import tuning
+
+    graph = options.load()
+    plan = engine.compile(graph, ["numpy", backend], scheduler=backend.name)
+    placed = [index for index in plan.lowered.units if plan.lowered.backends[index] is backend]
+    placed.sort(key=lambda index: plan.timeline[index].start_us - plan.timeline[index].end_us)  # the slowest first
+    with progress_bar() as progress:
+        results = tuning.tune(backend, [plan.lowered.units[i] for i in placed], time_limit, portion(progress, 0, 0.8))
+        note(engine.profile(graph, options.backends, progress=portion(progress, 0.8, 1)).notes)
+    rows = ((str(tuned.unit), tuned.variant, duration(tuned.default_us), duration(tuned.best_us)) for tuned in results)
+    table(["operation", "choice", "default", "chosen"], rows)
+    say(f"\nTuned {len(results)} distinct kernels on {backend.device.name}.")

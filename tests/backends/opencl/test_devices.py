@@ -1,0 +1,86 @@
+"""Finding devices. Drivers load once in a process, so each machine that a test imagines is a child process."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from engine.backends.opencl import devices, list_devices, open_backend
+from engine.errors import BackendError
+
+WITHOUT_OPENCL = """
+import engine
+from engine.backends import availability
+print(next(found.detail for found in availability() if found.name == "opencl" and not found.usable))
+graph = engine.example("diamond")
+plan = engine.compile(graph)
+plan.run(engine.random_inputs(graph))
+print("ran on", *{backend.name for backend in plan.lowered.backends.values()})
+"""
+
+
+def child(code, **environment):
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_vanished_driver_is_noticed_though_its_trial_is_on_record(opencl, tmp_path):
+    output = child(WITHOUT_OPENCL, OCL_ICD_VENDORS=str(tmp_path / "none.icd"), PYOPENCL_HOME=str(tmp_path))
+    assert "No OpenCL driver is installed" in output
+    assert "pip install" in output
+    assert "ran on numpy\n" in output
+
+
+def test_everything_else_works_without_pyopencl():
+    output = child("import sys; sys.modules['pyopencl'] = None" + WITHOUT_OPENCL)
+    assert "pyopencl cannot be loaded" in output
+    assert "ran on numpy\n" in output
+
+
+@pytest.fixture
+def machine(opencl, empty_home, monkeypatch):
+    """A CPU and two GPUs, with a stand-in for the trial that aborts on the first GPU."""
+    kinds = [("Some CPU", "cpu"), ("Broken GPU", "gpu"), ("Sound GPU", "gpu")]
+    listed = [
+        replace(opencl.device, number=n, name=name, kind=kind, place=(n, 0)) for n, (name, kind) in enumerate(kinds)
+    ]
+    script = empty_home.with_name("trial.py")
+    script.write_text("import os, sys\nif sys.argv[1] == '1':\n    print('no linker', file=sys.stderr)\n    os.abort()")
+    monkeypatch.setattr(devices, "TRIAL", script)
+    monkeypatch.setattr(devices, "_listed", lambda: listed)
+    monkeypatch.delenv("GLASSRUN_DEVICE", raising=False)
+    yield script
+    devices._tried.cache_clear()
+
+
+def test_the_first_gpu_that_survives_its_trial_is_preferred(machine):
+    backend = open_backend()
+    assert (backend.device.name, backend.resource, backend.target.cpu) == ("Sound GPU", "opencl", False)
+    assert [bool(device.problem) for device in list_devices()] == [False, True, False]
+
+
+@pytest.mark.parametrize("choice", ["0", "CPU", " some cpu "])
+def test_the_user_chooses_by_number_kind_or_name(machine, monkeypatch, choice):
+    monkeypatch.setenv("GLASSRUN_DEVICE", choice)
+    assert (open_backend().device.name, open_backend().resource) == ("Some CPU", "host")
+    assert open_backend(2).identity != open_backend().identity
+
+
+def test_a_chosen_device_that_fails_is_not_replaced_by_another(machine):
+    with pytest.raises(BackendError, match=r"Broken GPU.*failed a trial launch: no linker \(exit status.*Install"):
+        open_backend("broken")
+
+
+def test_an_unknown_choice_lists_the_devices(machine):
+    with pytest.raises(BackendError, match=r"No OpenCL device matches 'tpu'.*0: Some CPU.*2: Sound GPU"):
+        open_backend("tpu")
+
+
+def test_only_a_successful_trial_is_remembered(machine):
+    list_devices()
+    machine.write_text("raise SystemExit('tried again')")
+    devices._tried.cache_clear()
+    assert [device.problem for device in list_devices()] == [None, "tried again (exit status 1)", None]
