@@ -22,7 +22,9 @@ def decode_text(data: bytes) -> str:
     import charset_normalizer
 
     # No threshold of "mess": tables of names and numbers do not look like prose.
-    match = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"]).best()
+    match = charset_normalizer.from_bytes(
+        data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    ).best()
     if match is None:
         raise FileFormatError("It is not text. Save it in UTF-8.")
     return str(match).rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

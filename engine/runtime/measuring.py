@@ -1,9 +1,10 @@
 """Taking samples of time: warm, repeated, and one profiling run at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import compress
+from dataclasses import dataclass, field
+from itertools import chain, compress
 from statistics import median
 from threading import Lock
 
@@ -17,10 +18,13 @@ from engine.progress import Progress, portion
 from engine.runtime.plan import Plan
 from engine.runtime.trace import Trace
 
-WARM_UP_US = 150_000  # long enough for the threads of the backend before to stop spinning
-SAMPLING_US = 400_000
-FEWEST_SAMPLES, MOST_SAMPLES = 7, 200
-PATIENCE_US = 8_000_000  # a plan this slow to sample makes do with fewer
+# A machine's speed drifts, so plans that will be compared take turns, in several short rounds.
+ROUNDS = 3
+BURST_US = 150_000
+FEWEST_SAMPLES, MOST_SAMPLES = 3, 50  # in one burst
+PATIENCE_US = 2_000_000  # a burst this long makes do with fewer
+# A BLAS's threads spin for about this long after their last work. A plan of a few microseconds never woke them.
+SETTLE_US, SETTLE_RUNS = 150_000, 300
 COPIES = 5
 POLL_S = 0.1
 
@@ -39,31 +43,39 @@ def profiling_turn(progress: Progress) -> Iterator[None]:
         yield
 
 
-def measure_plan(
-    plan: Plan, inputs: Mapping[str, Array], doing: str, progress: Progress
-) -> dict[OperationIndex, list[float]]:
-    """What each operation cost in each of several runs.
+@dataclass
+class Samples:
+    """Of one plan. Timing every operation slows a run down, so plain runs alternate with the traced ones."""
 
-    Timing every operation slows a run down, so plain runs alternate with the traced ones, and the samples are scaled
-    until their medians add up to the median plain run.
-    """
-    executable = plan.prepare(portion(progress, 0.0, 0.6))
-    executable.run(inputs)
-    start = now_us()
-    while now_us() - start < WARM_UP_US:
-        executable.run(inputs)
-    plain: list[float] = []
-    traced: list[list[float]] = []
-    start = now_us()
-    while (done := _fraction_sampled(len(plain), now_us() - start)) < 1:
-        progress(0.6 + 0.4 * done, doing)
-        traced.append(_costs(plan, executable.trace(inputs)))
-        before = now_us()
-        executable.run(inputs)
-        plain.append(now_us() - before)
-    by_operation = list(zip(*traced, strict=True))
-    scale = median(plain) / max(sum(map(median, by_operation)), 1e-9)
-    return {index: [us * scale for us in taken] for index, taken in zip(plan.lowered.order, by_operation, strict=True)}
+    plan: Plan
+    latencies: list[list[float]] = field(default_factory=list)  # of the plain runs, by round
+    traces: list[list[float]] = field(default_factory=list)  # each operation's cost, by run
+
+    @property
+    def latency_us(self) -> float:
+        return median(chain.from_iterable(self.latencies))
+
+    def by_operation(self) -> dict[OperationIndex, list[float]]:
+        """The costs, scaled so that their medians add up to the median plain run."""
+        costs = list(zip(*self.traces, strict=True))
+        scale = self.latency_us / max(sum(map(median, costs)), 1e-9)
+        return {i: [us * scale for us in taken] for i, taken in zip(self.plan.lowered.order, costs, strict=True)}
+
+
+def sample_plans(plans: Sequence[Plan], inputs: Mapping[str, Array], doing: str, progress: Progress) -> list[Samples]:
+    """Prepare the plans, warm them up, and time them in turns."""
+    for done, plan in enumerate(plans):
+        plan.prepare(portion(progress, 0.6 * done / len(plans), 0.6 * (done + 1) / len(plans)))
+    last_run_us = [_timed_run(plan, inputs) for plan in plans][-1]
+    results = [Samples(plan) for plan in plans]
+    for done, samples in enumerate(results * ROUNDS):
+        progress(0.6 + 0.4 * done / (ROUNDS * len(plans)), doing)
+        settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * last_run_us) if len(plans) > 1 else 0)
+        while now_us() < settled:
+            _timed_run(samples.plan, inputs)
+        _burst(samples, inputs)
+        last_run_us = median(samples.latencies[-1])
+    return results
 
 
 def measure_copies(operand: Operand, host: Backend, device: Backend) -> tuple[list[float], list[float]]:
@@ -108,9 +120,21 @@ def _costs(plan: Plan, trace: Trace) -> list[float]:
     return costs
 
 
-def _fraction_sampled(samples: int, spent_us: float) -> float:
-    enough = min(samples / FEWEST_SAMPLES, spent_us / SAMPLING_US)
-    return max(enough, samples / MOST_SAMPLES, min(samples / 3, spent_us / PATIENCE_US))
+def _burst(samples: Samples, inputs: Mapping[str, Array]) -> None:
+    plan, start = samples.plan, now_us()
+    latencies: list[float] = []
+    while len(latencies) < MOST_SAMPLES:
+        samples.traces.append(_costs(plan, plan.prepare().trace(inputs)))
+        latencies.append(_timed_run(plan, inputs))
+        if now_us() - start > (BURST_US if len(latencies) >= FEWEST_SAMPLES else PATIENCE_US):
+            break
+    samples.latencies.append(latencies)
+
+
+def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:
+    start = now_us()
+    plan.run(inputs)
+    return now_us() - start
 
 
 def _lock_home(held: ExitStack) -> bool:

@@ -10,7 +10,7 @@ from engine.inputs import check_inputs, random_inputs
 from engine.ir import Array, Graph, OperationIndex
 from engine.progress import Progress, portion, silent
 from engine.runtime.compiler import compile
-from engine.runtime.measuring import measure_copies, measure_plan, profiling_turn
+from engine.runtime.measuring import Samples, measure_copies, profiling_turn, sample_plans
 from engine.runtime.plan import Plan
 from engine.runtime.runnable import runnable_part
 from engine.timing import ExecTime, Record, Source, stored_times
@@ -18,7 +18,7 @@ from engine.timing.costs import permute_filing
 from engine.timing.signature import Filing, filing, operation_name
 from engine.timing.store import store_times
 
-SWITCH_ROUNDS = 5
+MOST_MIXED_PLANS = 6
 CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted is put down to noise
 
 
@@ -35,9 +35,11 @@ def profile(
     operations fuse, as they will in `compile`. `inputs` are for models that cannot run on random ones.
     """
     whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit")
-    given = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
+    given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
     whole = whole.fitting(given)
-    real = [backend for backend in whole.options.backends if not backend.emulated] or [resolve(DEFAULT)]
+    if all(backend.emulated for backend in whole.options.backends):  # then only what falls back can be timed
+        whole = whole.replan(backends=[DEFAULT, *whole.options.backends])
+    real = [backend for backend in whole.options.backends if not backend.emulated]
     times = ExecTime(_not_implemented(whole, real))
     part, given, notes = runnable_part(whole, given)
     if part is not None:
@@ -64,26 +66,23 @@ def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
 
 def _measure(plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], progress: Progress) -> ExecTime:
     devices = [backend for backend in backends if backend.memory != DEFAULT]
-    share = (0.7 if devices else 1.0) / len(backends)
-    times = ExecTime()
     # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
-    for done, backend in enumerate(sorted(backends, key=lambda backend: backend.name == DEFAULT)):
-        alone = plan.replan(scheduler=backend.name)
-        doing = portion(progress, done * share, (done + 1) * share)
-        times = times.merged(_records(alone, measure_plan(alone, inputs, f"Timing {backend.name}", doing)))
+    names = sorted((backend.name for backend in backends), key=DEFAULT.__eq__)
+    plans = [plan.replan(scheduler=name) for name in names]
+    singles = sample_plans(plans, inputs, f"Timing {' and '.join(names)}", portion(progress, 0, 0.7 if devices else 1))
+    times = ExecTime().merged(*map(_records, singles))
     if not devices:
         return times
-    copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.8)))
-    if any(backend.emulated for backend in plan.options.backends):
-        plan = plan.replan(backends=backends)
-    return _with_switches(plan, times, copies, inputs, portion(progress, 0.8, 1.0))
+    copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.75)))
+    fastest = min(singles, key=lambda samples: samples.latency_us).plan
+    return _with_switches(fastest, backends, times, copies, inputs, portion(progress, 0.75, 1.0))
 
 
-def _records(plan: Plan, samples: Mapping[OperationIndex, list[float]]) -> ExecTime:
+def _records(samples: Samples) -> ExecTime:
     """Operations with one signature share a record: their mean in each run is one sample."""
-    lowered = plan.lowered
+    lowered = samples.plan.lowered
     alike: dict[tuple[str, Filing], list[list[float]]] = defaultdict(list)
-    for index, taken in samples.items():
+    for index, taken in samples.by_operation().items():
         if index in lowered.units:
             involved, filed = [lowered.backends[index]], filing(lowered.units[index])
         else:
@@ -116,23 +115,29 @@ def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[
 
 
 def _with_switches(
-    plan: Plan, times: ExecTime, copies: ExecTime, inputs: Mapping[str, Array], progress: Progress
+    single: Plan,
+    backends: list[Backend],
+    times: ExecTime,
+    copies: ExecTime,
+    inputs: Mapping[str, Array],
+    progress: Progress,
 ) -> ExecTime:
     """Add to the bare Permutes what a switch of backend costs besides the copy.
 
     The queue drains, caches go cold, and one backend's idle threads spin while the other's work. Only a mixed plan
-    shows that, so the best plan is run, and what it takes beyond its prediction is charged to the Permutes. Those
-    in `times` were measured in place, and have paid already.
+    shows that. So the best plan runs in turns with the `single` backend's, and what it takes beyond its prediction is
+    charged to the Permutes, until the best plan keeps its promise. Those in `times` were timed in place and have paid.
     """
     switch_us = 0.0
     result = copies.merged(times)
-    for done in range(SWITCH_ROUNDS):
-        best = plan.replan(times=result, scheduler="best")
+    for done in range(MOST_MIXED_PLANS):
+        best = single.replan(backends=backends, times=result, scheduler="best")
         switches = sum(not _has_permute(times, best, index) for index in best.lowered.permutes)
         if not switches:
             break
-        doing = portion(progress, done / SWITCH_ROUNDS, (done + 1) / SWITCH_ROUNDS)
-        excess_us = _latency(measure_plan(best, inputs, "Timing a mixed plan", doing)) - best.predicted_us
+        doing = portion(progress, done / MOST_MIXED_PLANS, (done + 1) / MOST_MIXED_PLANS)
+        single_us = best.replan(scheduler=single.options.scheduler).predicted_us
+        excess_us = single_us * _worst_ratio(best, single, inputs, doing) - best.predicted_us
         if excess_us < CLOSE_ENOUGH * best.predicted_us:
             break
         switch_us += excess_us / switches
@@ -140,11 +145,13 @@ def _with_switches(
     return result
 
 
+def _worst_ratio(mixed: Plan, single: Plan, inputs: Mapping[str, Array], progress: Progress) -> float:
+    """Of their latencies, over the rounds: a gain that does not show in each may be luck."""
+    ours, theirs = sample_plans([mixed, single], inputs, "Timing a mixed plan", progress)
+    return max(median(a) / median(b) for a, b in zip(ours.latencies, theirs.latencies, strict=True))
+
+
 def _has_permute(times: ExecTime, plan: Plan, index: OperationIndex) -> bool:
     operand, source, destination = plan.lowered.ends(index)
     filed = permute_filing(operand, destination.name)
     return times.exact(source.name, filed.operation, filed.signature, quantized=filed.quantized) is not None
-
-
-def _latency(samples: Mapping[OperationIndex, list[float]]) -> float:
-    return sum(map(median, samples.values()))

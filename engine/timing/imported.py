@@ -4,6 +4,7 @@ from engine.backends.base import DEFAULT, HOST_CORES, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
 from engine.ir import Node
 from engine.timing.names import FOLDED_ACTIVATIONS, ONERT_BACKENDS, onert_name
+from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
 from engine.timing.signature import operation_name
 from engine.timing.table import ExecTime
@@ -23,8 +24,9 @@ class ImportedBackend(EmulatedBackend):
     def __init__(self, name: str, times: ExecTime) -> None:
         self.name = name
         self.times = times
-        self.memory = DEFAULT if name in HOST_BACKENDS else name
-        self.resource = HOST_CORES if name in (*HOST_BACKENDS, "acl_neon") else name
+        kind = name.partition("@")[0]
+        self.memory = DEFAULT if kind in HOST_BACKENDS else name
+        self.resource = HOST_CORES if kind in (*HOST_BACKENDS, "acl_neon") else name
 
     @property
     def identity(self) -> str:
@@ -41,9 +43,9 @@ class ImportedBackend(EmulatedBackend):
 
 def imported_backends(times: ExecTime) -> dict[str, ImportedBackend]:
     """A backend to plan for, with no device at hand, for each one in the table that is not Glassrun's own."""
-    snapshot = times.merged()
-    operating = dict.fromkeys(record.backend for record in snapshot if record.destination is None)
+    operating = dict.fromkeys(key.backend for key in times.keys if not key.operation.startswith(PERMUTE_TO))
     names = [name for name in operating if name not in (*OWN_BACKENDS, "builtin", "controlflow")]
+    snapshot = times.merged()
     return {name: ImportedBackend(name, snapshot) for name in sorted(names, key=lambda name: name != "cpu")}
 
 

@@ -19,7 +19,10 @@ _ONERT_NAMES = {
     "LpPool": "L2Pool2D", "MatMul": "BatchMatMul", "MaxPool": "MaxPool2D", "Not": "LogicalNot", "Or": "LogicalOr",
     "PRelu": "PReLU", "QuantizeLinear": "Quantize", "RMSNormalization": "RmsNorm", "ReduceSum": "ReduceSUM",
     "Relu": "ReLU", "Clip": "ReLU", "Resize": "ResizeBilinear", "Sigmoid": "Logistic", "TopK": "TopKV2",
-    "Unsqueeze": "ExpandDims", "Where": "Select", "tflite.UnidirectionalSequenceLSTM": "LSTM",
+    "Unsqueeze": "ExpandDims", "Where": "Select",
+    "tflite.BatchGather": "Gather", "tflite.BatchToSpace": "BatchToSpaceND", "tflite.L2Pool": "L2Pool2D",
+    "tflite.NotEqual": "Comparison", "tflite.ResizeNearest": "ResizeNearestNeighbor",
+    "tflite.SequenceLSTM": "LSTM", "tflite.SpaceToBatch": "SpaceToBatchND", "tflite.TopK": "TopKV2",
 }
 
 # Where several TFLite operators become one of ours, the file's own type tells which onert would have made.

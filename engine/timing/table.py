@@ -6,6 +6,7 @@ from itertools import count
 from os import PathLike
 from typing import Any
 
+from engine.display import Displayed
 from engine.errors import FileFormatError, OptionError
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
 from engine.timing.series import Series
@@ -21,7 +22,7 @@ class NewerFormatError(FileFormatError):
     """A table was written by a later Glassrun."""
 
 
-class ExecTime:
+class ExecTime(Displayed):
     """backend -> operation -> quantised -> size -> microseconds, with exact records beside the sizes.
 
     "Not implemented" is a value of its own: it clears its series, answers for every size, and is never undone.
@@ -41,6 +42,8 @@ class ExecTime:
 
     def record(self, backend: str, operation: str, size: int, us: float, *, quantized: bool = False) -> None:
         """Enter a time from elsewhere. A repeat at a known size keeps the mean of the old and the new."""
+        if us is None:
+            raise OptionError("us must be a number. For an operation that cannot run, call record_not_implemented.")
         new = Record(backend, operation, size, us, quantized)
         old = self._records.get(new.key, {}).get(size)
         if old is not None and old.us is not None:

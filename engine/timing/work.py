@@ -30,12 +30,12 @@ def work(unit: Unit) -> Work:
 
 
 # Operations that read only what they write, however large their input, and those that read nothing.
-_SELECTING = {"Gather", "GatherElements", "GatherND", "Slice", "Shape", "Size"}
+_SELECTING = {"Gather", "GatherElements", "GatherND", "Slice", "Shape", "Size", "StridedSlice", "EmbeddingLookup"}
 
 # fmt: off
 _MOVING = _SELECTING | {
     "Concat", "ConstantOfShape", "DepthToSpace", "Dropout", "Expand", "Flatten", "Identity", "Pad", "Permute",
-    "Reshape", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+    "Reshape", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Pack", "Unpack",
 }
 
 # Rough arithmetic an element, where it is more than one operation.
@@ -52,13 +52,13 @@ def _bytes(unit: Unit) -> int:
     written = sum(operand.nbytes for operand in unit.outputs if operand)
     read = {operand.index: operand.nbytes for operand in unit.inputs if operand}
     first = unit.members[0]
-    if first.type in _SELECTING and (table := first.optional_input(0)):
+    if first.type.removeprefix("tflite.") in _SELECTING and (table := first.optional_input(0)):
         read[table.index] = min(table.nbytes, sum(operand.nbytes for operand in first.outputs if operand))
     return written + sum(read.values())
 
 
 def _flops(node: Node) -> int:
-    if node.type in _MOVING:
+    if node.type.removeprefix("tflite.") in _MOVING:
         return 0
     if node.type in _PRODUCTS and not node.dynamic:
         weights_position, multiply_adds = _PRODUCTS[node.type]
@@ -93,6 +93,8 @@ def _dense_layer(node: Node, weights: Operand) -> int:
     return rows * sum(operand.size for operand in node.inputs[1:] if operand and len(operand.shape) > 1)
 
 
+_MICROSOFT_MATMULS = ("DynamicQuantizeMatMul", "FusedMatMul", "MatMulIntegerToFloat", "MatMulNBits")
+
 # By type: which input holds the weights, and how to count the multiply-adds.
 _PRODUCTS: dict[str, tuple[int, Callable[[Node, Operand], int]]] = {
     "Conv": (1, _convolution),
@@ -106,6 +108,15 @@ _PRODUCTS: dict[str, tuple[int, Callable[[Node, Operand], int]]] = {
     "GRU": (1, _dense_layer),
     "LSTM": (1, _dense_layer),
     "RNN": (1, _dense_layer),
+    "tflite.BatchMatMul": (1, _matmul),
+    "tflite.BidirectionalLSTM": (2, _dense_layer),
     "tflite.FullyConnected": (1, _dense_layer),
-    "tflite.UnidirectionalSequenceLSTM": (2, _dense_layer),
+    "tflite.LSTM": (2, _dense_layer),
+    "tflite.RNN": (1, _dense_layer),
+    "tflite.SequenceLSTM": (2, _dense_layer),
+    "tflite.SequenceRNN": (1, _dense_layer),
+    "com.microsoft.FusedConv": (1, _convolution),
+    "com.microsoft.FusedGemm": (1, _gemm),
+    "com.microsoft.QGemm": (3, _gemm),
+    **{f"com.microsoft.{type}": (1, _matmul) for type in _MICROSOFT_MATMULS},
 }

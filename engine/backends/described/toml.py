@@ -13,9 +13,11 @@ import tomli_w
 from engine.backends.described.description import Description, Scalar, Support
 from engine.errors import FileFormatError
 from engine.ir import Layout
+from engine.schedule import SCHEDULERS
 
 VERSION = 1
-RESERVED_NAMES = ("numpy", "opencl", "reference", "fake")
+RESERVED_NAMES = ("numpy", "opencl", "reference", "fake", *SCHEDULERS)  # a backend's name is a scheduler's too
+TFLITE_ATTRIBUTES = ("activation", "channels_last", "quantize_input", "rounding")
 DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
@@ -26,7 +28,7 @@ Reader = Callable[[Any, str], Any]  # checks and converts a value; it is given t
 
 def from_toml(text: str) -> Description:
     try:
-        return from_dict(tomllib.loads(text))
+        return from_dict(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " ")))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise FileFormatError(f"It is not valid TOML: {error}.") from None
 
@@ -90,7 +92,7 @@ def _text(value: Any, key: str) -> str:
 def _name(value: Any, key: str) -> str:
     name = _text(value, key)
     if not re.fullmatch(r"[^\W\d][\w-]{0,39}", name) or name in RESERVED_NAMES:
-        raise _mistake(key, f"one word of letters, digits, - and _, other than {', '.join(RESERVED_NAMES)}", value)
+        raise _mistake(key, "one word of letters, digits, - and _, that no backend or scheduler has", value)
     return name
 
 
@@ -138,6 +140,7 @@ def _operations(value: Any, key: str) -> dict[str, Support]:
         _check_type(type, f"{key}.{type}")
         if terms is not False:
             operations[type] = Support(**_fields({} if terms is True else terms, _SUPPORT_KEYS, f"{key}.{type}."))
+            _check_attributes(type, operations[type].attributes, f"{key}.{type}.attributes")
     return operations
 
 
@@ -156,6 +159,17 @@ def _check_type(type: str, key: str) -> None:
             f"{key} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
             'any other has a prefix and stands in quotes, like "tflite.Quantize".'
         )
+
+
+def _check_attributes(type: str, names: Collection[str], key: str) -> None:
+    """A rule for a misspelt attribute would let everything pass."""
+    from onnx.defs import get_schema
+
+    if "." not in type:
+        known = [*get_schema(type).attributes, *TFLITE_ATTRIBUTES]
+        for name in names:
+            if name not in known:
+                raise FileFormatError(f"{key}: {type} has no attribute {name}. {_suggestion(name, known)}")
 
 
 def _suggestion(word: str, known: Collection[str]) -> str:

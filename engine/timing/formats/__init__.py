@@ -1,17 +1,21 @@
 """ExecTime tables in and out. A file is known by its content, whatever it is called."""
 
 import json
+import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from engine.errors import FileFormatError, OptionError
+from engine.files import write_file
 from engine.ir import Graph
 from engine.text import decode_text, read_file
 from engine.timing.formats import onert, onnxruntime, own_csv, tflite
 from engine.timing.formats.sheet import find_sheet
 from engine.timing.table import ExecTime
 
+JSON_START = re.compile(r"\s*(\{|\[\s*[][{])")  # not every bracket: logs often begin with [a time]
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # as a serial console leaves them
 WRITERS = {
     "json": lambda times: json.dumps(times.to_dict(), indent=1),
     "csv": own_csv.write,
@@ -28,15 +32,16 @@ def read_times(
 ) -> ExecTime:
     """Read our JSON or CSV, onert's table or trace, or a profile from ONNX Runtime, LiteRT or TFLite Micro.
 
-    `graph` is the model that a trace or profile was taken from, `backend` names the device of a profile that does not
-    say, and `ticks_per_second` is the rate of TFLite Micro's timer.
+    `graph` is the model that a trace or profile was taken from, and `ticks_per_second` the rate of TFLite Micro's
+    timer. A profile's backend is named after its runtime; `backend` adds the device, as in `litert@phone`.
     """
+    device = "@" + re.sub(r"[^\w.-]+", "_", backend.strip()) if backend else ""
     data = source if isinstance(source, bytes) else read_file(source)
     try:
         text = decode_text(data)
-        if text.lstrip().startswith(("{", "[")) and not find_sheet(text, *tflite.LITERT_COLUMNS):
-            return _from_json(_parse_json(text), graph, backend)
-        return _from_sheet(text, graph, backend, ticks_per_second)
+        if JSON_START.match(text):
+            return _from_json(_parse_json(text), graph, device)
+        return _from_sheet(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
     except FileFormatError as error:
         name = "The table" if isinstance(source, bytes) else Path(source).name
         raise type(error)(f"{name} cannot be imported. {error}") from None
@@ -51,16 +56,12 @@ def times_text(times: ExecTime, format: str) -> str:
 def save_times(times: ExecTime, path: str | PathLike[str], format: str | None = None) -> None:
     name = Path(path).name.lower()
     by_name = "csv" if name.endswith(".csv") else "onert" if name == "exec_time.json" else "json"
-    text = times_text(times, format or by_name)
-    try:
-        Path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise FileFormatError(f"{path} cannot be written: {error.strerror}. Check the path.") from None
+    write_file(path, times_text(times, format or by_name))
 
 
-def _from_json(data: Any, graph: Graph | None, backend: str | None) -> ExecTime:
+def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:
     if isinstance(data, list):
-        return onnxruntime.read_profile(data, graph, backend)
+        return onnxruntime.read_profile(data, graph, device)
     if "traceEvents" in data:
         return onert.read_trace(data["traceEvents"], graph)
     if "format" in data or "records" in data:
@@ -68,11 +69,11 @@ def _from_json(data: Any, graph: Graph | None, backend: str | None) -> ExecTime:
     return onert.read_table(data)
 
 
-def _from_sheet(text: str, graph: Graph | None, backend: str | None, ticks_per_second: float | None) -> ExecTime:
+def _from_sheet(text: str, graph: Graph | None, device: str, ticks_per_second: float | None) -> ExecTime:
     if sheet := find_sheet(text, *tflite.LITERT_COLUMNS):
-        return tflite.read_litert(sheet, graph, backend or "litert")
+        return tflite.read_litert(sheet, graph, "litert" + device)
     if sheet := find_sheet(text, *tflite.MICRO_COLUMNS):
-        return tflite.read_micro(sheet, graph, backend or "tflite-micro", ticks_per_second)
+        return tflite.read_micro(sheet, graph, "tflite-micro" + device, ticks_per_second)
     if sheet := find_sheet(text, "backend", "operation"):
         return own_csv.read(sheet)
     raise FileFormatError(

@@ -14,7 +14,7 @@ KERNEL = "_kernel_time"
 OUR_TYPES = {"FusedConv": "Conv", "NhwcFusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}
 
 
-def read_profile(events: list[Any], graph: Graph | None, backend: str | None) -> ExecTime:
+def read_profile(events: list[Any], graph: Graph | None, device: str) -> ExecTime:
     """With the model, operations that kept their names get exact records. The rest are filed by the sizes given."""
     origins = (origin for operation in (graph.operations.values() if graph else ()) for origin in operation.origins)
     indices = {(origin.name, origin.type): origin.index for origin in origins}
@@ -25,7 +25,7 @@ def read_profile(events: list[Any], graph: Graph | None, backend: str | None) ->
             continue
         us = checked_us(event.get("dur"), f"The dur of event {position}")
         try:
-            blank = _blank_record(event["args"], backend)
+            blank = _blank_record(event["args"], device)
         except (AttributeError, LookupError, OptionError, OverflowError, TypeError, ValueError) as error:
             raise FileFormatError(f"Event {position} lacks the args that ONNX Runtime writes ({error}).") from None
         type = event["args"]["op_name"]
@@ -41,10 +41,10 @@ def read_profile(events: list[Any], graph: Graph | None, backend: str | None) ->
     return times
 
 
-def _blank_record(args: dict[str, Any], backend: str | None) -> Record:
+def _blank_record(args: dict[str, Any], device: str) -> Record:
     """Where the event belongs in the table, with no time yet."""
     provider = args["provider"].removesuffix("ExecutionProvider").lower()
-    backend = backend or "onnxruntime"
+    runtime = "onnxruntime" if provider == "cpu" else f"onnxruntime-{provider}"
     operation = OUR_TYPES.get(args["op_name"], args["op_name"])
     inputs, outputs = (_shapes(args.get(key, ())) for key in ("input_type_shape", "output_type_shape"))
     size = sum(int(args[key]) for key in ("activation_size", "parameter_size", "output_size"))
@@ -52,7 +52,7 @@ def _blank_record(args: dict[str, Any], backend: str | None) -> Record:
         operation = "DepthwiseConv"
     if operation in ("Gemm", "MatMul") and inputs and outputs:
         size += _packed_elements(inputs, outputs[0]) * int(args["output_size"]) // max(math.prod(outputs[0]), 1)
-    return Record(backend if provider == "cpu" else f"{backend}-{provider}", operation, size, 0)
+    return Record(runtime + device, operation, size, 0)
 
 
 def _packed_elements(inputs: list[list[int]], output: list[int]) -> int:

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import unicodedata
 
 from engine.errors import FileFormatError, OptionError
 from engine.text import as_cell
@@ -36,13 +37,27 @@ def read(sheet: Sheet) -> ExecTime:
             raise FileFormatError(f"Line {sheet.header_line}: the header needs one column called {column}.")
     times = ExecTime()
     lines: dict[object, tuple[int, Record]] = {}
+    spellings: dict[tuple[str, str], Row] = {}
     for row in dataclasses.replace(sheet, columns=columns).rows():
         record = _record(row)
+        if not row["version"]:  # typed by hand
+            _check_spelling(row, spellings)
         line, earlier = lines.setdefault((record.key, record.signature or record.size), (row.line, record))
         if earlier != record:
             raise FileFormatError(f"Line {row.line} gives another time for what line {line} has. Keep one of them.")
         times.add(record)
+    if not lines:
+        times.notes = ("The table has a header but no rows.",)
     return times
+
+
+def _check_spelling(row: Row, first_rows: dict[tuple[str, str], Row]) -> None:
+    """`NPU` among rows that say `npu` would quietly start a series of its own."""
+    for column in ("backend", "operation"):
+        plain = unicodedata.normalize("NFKC", row[column]).casefold().rstrip(".")
+        first = first_rows.setdefault((column, plain), row)
+        if first[column] != row[column]:
+            raise row.mistake(column, f"spelt {first[column]!r}, as on line {first.line}")
 
 
 def _record(row: Row) -> Record:

@@ -10,6 +10,7 @@ from engine.timing.table import ExecTime
 
 LITERT_COLUMNS = ("nodetype", "avgms", "name")
 MICRO_COLUMNS = ("event", "tag", "ticks")
+DELEGATED = re.compile(r"^\W*TfLite\w*Delegate|\bDelegate/")  # a delegate as a whole, or a step inside one
 
 
 def read_litert(sheet: Sheet, graph: Graph | None, backend: str) -> ExecTime:
@@ -18,12 +19,13 @@ def read_litert(sheet: Sheet, graph: Graph | None, backend: str) -> ExecTime:
     samples: dict[int, Sample] = {}
     delegated = False
     for row in sheet.rows():
-        if samples and "Subgraph (index" in "".join(row.cells.values()):
+        line = sheet.lines[row.line - 1]
+        if samples and "Subgraph (index" in line:
             break
         # Commas between several outputs' names are written as tabs, which end the name early in a console log.
         name = re.fullmatch(r"\[.*\]:(\d{1,9})", "".join([row["name"], *row.surplus]), re.DOTALL)
-        if "delegate" in (row["nodetype"] + row["name"].partition("/")[0]).lower():
-            delegated |= not row["nodetype"].startswith("ModifyGraph")
+        if DELEGATED.search(line):
+            delegated = True
         elif name:
             us = checked_us(row.number("avgms") * 1000, f"Line {row.line}: avg_ms")
             samples.setdefault(int(name[1]), Sample(backend, int(name[1]), row["nodetype"].partition("/")[0], us))
