@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine import formats
+from engine.collector import collector_paused
 from engine.errors import LimitError, OptionError
 from engine.ir import Graph
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 
+@collector_paused()
 def load(
     model: "str | os.PathLike[str] | bytes | ModelProto",
     shapes: "Shapes | None" = None,

@@ -37,7 +37,10 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         grid.add_row(*(printable(str(cell)) for cell in row))
     width = None if sys.stdout.isatty() else PIPED_WIDTH
-    Console(markup=False, emoji=False, highlight=False, width=width).print(grid)
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    with console.capture() as drawn:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 @contextmanager

@@ -94,11 +94,18 @@ def _buffers(options: PlanOptions, name: str | None) -> str:
 
 
 def _exec_time(options: PlanOptions, output: Path) -> str:
-    raise NotImplementedError
+    from engine.timing.formats import times_text
+
+    times = options.compile().options.times
+    if not len(times):
+        note(["Nothing has been measured yet, so the table is empty. Run `glassrun profile` first."])
+    return times_text(times, "csv" if output.suffix.lower() == ".csv" else "onert")
 
 
 def _onert_map(options: PlanOptions) -> str:
-    raise NotImplementedError
+    from engine.runtime.reasons import onert_map
+
+    return onert_map(options.compile()) + "\n"
 
 
 def _tflite_micro(options: PlanOptions) -> bytes:

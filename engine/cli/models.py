@@ -12,6 +12,7 @@ from engine.cli.console import note, progress_bar, say, table
 from engine.cli.files import npz_bytes, require_new, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
 from engine.files import write_file
+from engine.quantities import duration
 
 
 @flattened
@@ -54,8 +55,6 @@ def run(
     outputs: Annotated[Path | None, Option(help="Write the outputs to this .npz file.")] = None,
 ) -> None:
     """Run a model."""
-    from engine.views.text import duration
-
     if outputs:
         require_new(outputs, [options.model, *(inputs.inputs or ())])
     made = options.compile()

@@ -39,6 +39,10 @@ class ModelOptions:
         else:
             graph = engine.load(self.model, shapes=shapes or None)
         note(graph.notes)
+        if self.backends is None:
+            from engine.backends import availability
+
+            note(f"{found.name} cannot be used. {found.detail}" for found in availability() if not found.usable)
         return graph
 
 
@@ -50,6 +54,7 @@ class PlanOptions(ModelOptions):
     pin: Annotated[list[str] | None, Option(metavar="WHAT=BACKEND", help="Pin an index or a type.")] = None
     policy: Annotated[str, Option(help="fusion, or debug for the file's operations one by one.")] = "fusion"
     times: Annotated[list[Path] | None, Option(help="Plan with this table or profile too.")] = None
+    ticks_per_second: Annotated[float | None, Option(help="The timer's rate in a TFLite Micro profile.")] = None
     views: Annotated[bool, Option(help="Let reshapes, elementwise operations and concats share bytes.")] = True
     reorder: Annotated[bool, Option("--reorder", help="Order the operations for the lowest peak of memory.")] = False
     budget: Annotated[list[str] | None, Option(metavar="BACKEND=BYTES", help="Limit a backend's arena.")] = None
@@ -85,7 +90,10 @@ class PlanOptions(ModelOptions):
 
         if not self.times:
             return None
-        return stored_times(resolve_all(None)).merged(*(engine.ExecTime.load(path, graph=graph) for path in self.times))
+        tables = (
+            engine.ExecTime.load(path, graph=graph, ticks_per_second=self.ticks_per_second) for path in self.times
+        )
+        return stored_times(resolve_all(None)).merged(*tables)
 
 
 @dataclass(frozen=True)

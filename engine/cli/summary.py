@@ -2,24 +2,22 @@
 
 from collections import defaultdict
 
-from engine.cli.console import say, table
+from engine.cli.console import progress_bar, say, table
 from engine.ir import PERMUTE
+from engine.quantities import counted, duration
 from engine.runtime.plan import Plan
+from engine.runtime.reasons import advise, placement_reasons, summarize
 from engine.runtime.simulation import Span
 from engine.views.charts import verdict
-from engine.views.text import counted, duration, exact_size, sources
+from engine.views.text import exact_size, sources
 
 
 def print_summary(plan: Plan) -> None:
-    lowered, schedule, options = plan.lowered, plan.placement.schedule, plan.options
-    say(
-        f"{plan.model.name}: {counted(len(plan.model.operations), 'operation')} as {counted(len(lowered.units), 'unit')}"
-        f" in {counted(len(plan.partitions), 'partition')}, with {counted(len(lowered.permutes), 'Permute')}"
-    )
-    bound = "optimal for these times" if schedule.optimal else f"the lower bound is {duration(schedule.lower_bound)}"
-    say(
-        f"Predicted {duration(plan.predicted_us)} (scheduler {options.scheduler}, {options.executor} executor): {bound}\n"
-    )
+    lowered = plan.lowered
+    operations, units = counted(len(plan.model.operations), "operation"), counted(len(lowered.units), "unit")
+    partitions, permutes = counted(len(plan.partitions), "partition"), counted(len(lowered.permutes), "Permute")
+    say(f"{plan.model.name}: {operations} as {units} in {partitions}, with {permutes}.")
+    say("\n".join(summarize(plan).sentences) + "\n")
 
     spans: dict[str, list[Span]] = defaultdict(list)
     for index, span in plan.timeline.items():
@@ -40,16 +38,10 @@ def print_summary(plan: Plan) -> None:
 
 def print_explanation(plan: Plan) -> None:
     say()
-    table(
-        ["", "operation", "backend", "time", "reason"],
-        (
-            (
-                f"@{step['id']}",
-                step["label"],
-                step["backend"],
-                duration(step["end_us"] - step["start_us"]),
-                step["reason"],
-            )
-            for step in plan.to_dict()["operations"]
-        ),
-    )
+    reasons = placement_reasons(plan)
+    table(["", "operation", "reason"], ((index, plan.lowered.label(index), reasons[index]) for index in plan.timeline))
+    with progress_bar() as progress:
+        advice = advise(plan, progress)
+    say("\nWhat would make it faster:" if advice else "\nNo change that was tried makes it faster.")
+    for piece in advice:
+        say(f"- {piece.sentence}")

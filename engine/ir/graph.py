@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from engine.display import Displayed
 from engine.errors import PhaseError
 from engine.ir.operand import Operand, OperandIndex, Role
 from engine.ir.operation import Node, Operation, OperationIndex
@@ -29,7 +30,7 @@ class Phase(IntEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Displayed):
     """Operands and operations by index. Indices may have gaps: a pass keeps the identity of what it leaves.
 
     `operations` iterates in a valid running order: the given one, as far as it is valid.

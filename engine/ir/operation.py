@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import GraphError
@@ -49,12 +50,12 @@ class Operation:
     # The ONNX opset that gives it its meaning, where that is not the newest.
     opset: int | None = None
 
-    @property
+    @cached_property
     def reads(self) -> tuple[OperandIndex, ...]:
         """The inputs that are present, each once."""
         return tuple(dict.fromkeys(index for index in self.inputs if index is not None))
 
-    @property
+    @cached_property
     def writes(self) -> tuple[OperandIndex, ...]:
         return tuple(index for index in self.outputs if index is not None)
 
@@ -89,16 +90,16 @@ class Node:
     def attributes(self) -> Mapping[str, Any]:
         return self.operation.attributes
 
-    @property
+    @cached_property
     def operands(self) -> tuple[Operand, ...]:
         """The inputs and outputs that are present."""
         return tuple(operand for operand in (*self.inputs, *self.outputs) if operand is not None)
 
-    @property
+    @cached_property
     def quantized(self) -> bool:
         return any(operand.quantization for operand in self.operands)
 
-    @property
+    @cached_property
     def dynamic(self) -> bool:
         return any(operand.dynamic for operand in self.operands)
 

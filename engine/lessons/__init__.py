@@ -1,4 +1,4 @@
-"""Six lessons on the real engine. Each asks for a prediction, whose answer the engine works out, and then lets one try."""
+"""Six lessons on the real engine. Each has something to predict, which the engine works out, and then to try."""
 
 from engine.lessons import exec_time, greedy, heft, lifespans, permutes, use_def
 from engine.lessons.lesson import Lesson, Question

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from engine.backends import DEFAULT, BackendChoice, resolve, resolve_all
+from engine.collector import collector_paused
 from engine.errors import OptionError
 from engine.ir import Graph
 from engine.runtime.arenas import plan_memory
@@ -46,9 +47,10 @@ def compile(
         raise OptionError(
             f"times must be an ExecTime, not {type(times).__name__}. Use engine.profile or ExecTime.load."
         )
-    chosen = resolve_all(backends, imported_backends(times) if times is not None else None)
+    imported = imported_backends(times) if times else {}
+    chosen = resolve_all(list(imported) if imported and backends is None else backends, imported)
     if times is None:
-        times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen])))
+        times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen, resolve("reference")])))
     options = Options(
         chosen, times, scheduler, executor, planner, policy=policy, reorder=reorder, time_limit=time_limit
     )
@@ -74,6 +76,7 @@ def changed_options(options: Options, changes: Mapping[str, Any]) -> Options:
     return replace(options, **new)
 
 
+@collector_paused()
 def make_plan(model: Graph, options: Options, earlier: Candidates | None = None) -> Plan:
     candidates = find_candidates(model, options, earlier)
     placement = place(candidates)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.display import Displayed
 from engine.files import write_file
 from engine.inputs import check_inputs
 from engine.ir import Array, Graph, OperationIndex, Shape
@@ -27,7 +28,7 @@ MOST_RESHAPED_PLANS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class Plan(Displayed):
     """Made by `compile`. It touches no device and allocates nothing until it first runs."""
 
     model: Graph  # as it was loaded

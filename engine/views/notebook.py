@@ -1,0 +1,82 @@
+"""What a Graph, a Plan and an ExecTime give a notebook."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from html import escape
+from typing import Any, TypeVar
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from engine.errors import OptionError
+from engine.ir import Graph
+from engine.runtime.plan import Plan
+from engine.timing import ExecTime, Record
+from engine.views.colors import NEUTRAL, backend_color
+from engine.views.dot import to_svg
+from engine.views.figures import arena_figure, blank_figure, lifespan_figure, timeline_figure
+from engine.views.frames import operands_frame, operations_frame, times_frame
+from engine.views.text import for_plotly
+
+Made = TypeVar("Made")
+
+HEIGHT = 620
+MOST_ROWS = 30
+
+
+def frame(shown: object, table: str | None) -> pd.DataFrame:
+    if isinstance(shown, ExecTime):
+        return _chosen(shown, "table", table, {"records": times_frame})
+    return _chosen(shown, "table", table, {"operations": operations_frame, "operands": operands_frame})
+
+
+def figure(shown: object, chart: str | None) -> go.Figure:
+    if isinstance(shown, Plan):
+        charts = {"timeline": timeline_figure, "lifespans": lifespan_figure, "arena": arena_figure}
+        return _chosen(shown, "chart", chart, charts)
+    return _chosen(shown, "chart", chart, {"series": _series} if isinstance(shown, ExecTime) else {"bytes": _bytes})
+
+
+def html(shown: object) -> str:
+    if isinstance(shown, Plan):
+        from engine.views.report import html_report
+
+        size = f"width: 100%; height: {HEIGHT}px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{size}" srcdoc="{escape(html_report(shown))}"></iframe>'
+    title = f"<p>{escape(repr(shown))}</p>"
+    if isinstance(shown, Graph):
+        return f'{title}<div style="max-height: {HEIGHT}px; overflow: auto">{to_svg(shown)}</div>'
+    return title + frame(shown, None).to_html(index=False, max_rows=MOST_ROWS, na_rep="")
+
+
+def _chosen(shown: object, kind: str, name: str | None, makers: Mapping[str, Callable[[Any], Made]]) -> Made:
+    if name is not None and name not in makers:
+        raise OptionError(f"A {type(shown).__name__} has no {kind} {name!r}. Choose from {', '.join(makers)}.")
+    return makers[name or next(iter(makers))](shown)
+
+
+def _bytes(graph: Graph) -> go.Figure:
+    nodes = list(graph.nodes())
+    return blank_figure("operation, in running order", "bytes written").add_bar(
+        y=[sum(output.nbytes for output in node.outputs if output) for node in nodes],
+        hovertext=[for_plotly(str(node)) for node in nodes],
+        marker_color=NEUTRAL,
+    )
+
+
+def _series(times: ExecTime) -> go.Figure:
+    by_backend: dict[str, list[Record]] = defaultdict(list)
+    for record in times:
+        if record.us is not None:
+            by_backend[record.backend].append(record)
+    made = blank_figure("bytes read and written", "µs", showlegend=True)
+    for backend, records in by_backend.items():
+        made.add_scatter(
+            x=[record.size for record in records],
+            y=[record.us for record in records],
+            hovertext=[for_plotly(f"{record.operation}, {record.source}") for record in records],
+            mode="markers",
+            name=for_plotly(backend),
+            marker_color=backend_color(backend),
+        )
+    return made.update_xaxes(type="log").update_yaxes(type="log")
