@@ -1,0 +1,58 @@
+"""What a TFLite or Circle file holds, as plain records. `parse` makes them and `serialize` writes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from engine.ir import Array, Quantization, Shape
+
+OMITTED = -1  # in place of a tensor's index: an optional input that is not given
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    data: Array | None = field(default=None, repr=False)
+    quantization: Quantization | None = None
+    variable: bool = False
+    signature: Shape | None = None  # the shape with -1 for each dimension that may change, if there is one
+    unreadable: str = ""  # the encoding of its values, where it is one that we do not know
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    type: str  # a builtin's name, such as CONV_2D, or a custom operation's own
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)  # by the schema's names, such as stride_w
+    custom_options: bytes | None = None  # None for a builtin
+    intermediates: tuple[int, ...] = ()
+
+    @property
+    def custom(self) -> bool:
+        return self.custom_options is not None
+
+
+@dataclass(eq=False)
+class Subgraph:
+    name: str = "main"
+    tensors: list[Tensor] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    channels_first: bool = False  # old Circle files only
+
+    def add(self, tensor: Tensor) -> int:
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: list[Subgraph]
+    format: str = "tflite"  # or "circle"
+    notes: tuple[str, ...] = ()

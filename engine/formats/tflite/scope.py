@@ -1,0 +1,185 @@
+"""A subgraph on its way into the IR. Operand %n is its n-th tensor, and operation @n its n-th operator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import defs
+
+from engine import limits
+from engine.errors import GraphError, ModelError
+from engine.formats.tflite import filters
+from engine.formats.tflite.custom_options import attributes_of
+from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
+from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Step, UntranslatableError
+from engine.formats.tflite.variables import Key, handles, variables
+from engine.ir import PERMUTE, Array, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Origin, Role
+
+
+class Translation:
+    """A whole file. A subgraph is translated once, however many operations call it."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.notes = dict.fromkeys(model.notes)
+        self._graphs: dict[int, Graph] = {}
+        self._callers: list[int] = []
+        # How many operations each subgraph stands for, with every call spelt out.
+        self._weights = [len(subgraph.operators) for subgraph in model.subgraphs]
+
+    def graph(self, number: int) -> Graph:
+        if not 0 <= number < len(self.model.subgraphs) or number in self._callers:
+            raise ValueError(f"it calls subgraph {number}, which is missing or calls it in turn")
+        if number not in self._graphs:
+            self._callers.append(number)
+            limits.check_limit("The depth of nested graphs", len(self._callers), limits.NESTING)
+            self._graphs[number] = Scope(self, number).graph()
+            self._callers.pop()
+        for caller in self._callers[-1:]:
+            self._weights[caller] += self._weights[number]
+            limits.check_limit("The number of operations", self._weights[caller], limits.OPERATIONS)
+        return self._graphs[number]
+
+
+class Scope:
+    def __init__(self, translation: Translation, number: int) -> None:
+        self.translation = translation
+        self.subgraph = subgraph = translation.model.subgraphs[number]
+        self.orders = filters.stored_orders(subgraph)
+        self.added: list[Operation] = []
+        self.written = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
+        self.operands = {OperandIndex(n): self._operand(n, tensor) for n, tensor in enumerate(subgraph.tensors)}
+        self.states: dict[int, OperandIndex] = {}  # by the handle of a resource variable
+        if number == 0:
+            self._add_variables()
+
+    def graph(self) -> Graph:
+        operations = [self._operation(n, operator) for n, operator in enumerate(self.subgraph.operators)]
+        kept = {operation.index: operation for operation in (*operations, *self.added) if operation}
+        inputs, outputs = (tuple(map(OperandIndex, ends)) for ends in (self.subgraph.inputs, self.subgraph.outputs))
+        if len(set(inputs)) < len(inputs):
+            raise GraphError("The model lists one tensor twice among its inputs. Convert it again.")
+        self._name_apart(inputs, "input")
+        self._name_apart(outputs, "output")
+        touched = {*inputs, *outputs, *(index for each in kept.values() for index in each.inputs + each.outputs)}
+        return Graph(
+            {index: operand for index, operand in self.operands.items() if index in touched},
+            kept,
+            inputs,
+            outputs,
+            tuple(self.operands[index].name for index in outputs),
+            name=self.subgraph.name or "main",
+            format=self.translation.model.format,
+        )
+
+    def operand(self, tensor: int) -> OperandIndex | None:
+        return None if tensor == OMITTED else self.states.get(tensor, OperandIndex(tensor))
+
+    def add_constant(self, name: str, data: Array) -> OperandIndex:
+        return self._add(Operand(OperandIndex(0), name, data.shape, data.dtype, Role.CONSTANT, data=data))
+
+    def filters(self, operator: Operator) -> OperandIndex:
+        """A convolution's filters in ONNX's order. Only those that a run computes need a Transpose."""
+        source, order = OperandIndex(operator.inputs[filters.FILTERS]), filters.ORDERS[operator.type]
+        if source in self.orders:
+            return source
+        index = self._add(filters.reordered(self.operands[source], order))
+        if self.operands[source].role is not Role.CONSTANT:
+            self.operands[index] = replace(self.operands[index], role=Role.TENSOR, data=None, signature=None)
+            number = OperationIndex(len(self.subgraph.operators) + len(self.added))
+            self.added.append(Operation(number, "Transpose", (source,), (index,), {"perm": order}))
+        return index
+
+    def _add(self, operand: Operand) -> OperandIndex:
+        index = OperandIndex(len(self.operands))
+        self.operands[index] = replace(operand, index=index)
+        return index
+
+    def _operand(self, number: int, tensor: Tensor) -> Operand:
+        role, data, shape, signature = Role.TENSOR, None, tensor.shape, None
+        if tensor.variable and number not in self.written:
+            role, data = Role.STATE, _blank(tensor) if tensor.data is None else tensor.data
+        elif number not in self.written and (tensor.data is not None or tensor.unreadable or 0 in shape):
+            role, data = Role.CONSTANT, _blank(tensor) if 0 in shape else tensor.data
+        elif tensor.signature:
+            # Where a dimension is free the file has a 1 for it, which is a placeholder; any other size is a default.
+            shape = tuple(free if extent == 1 else extent for extent, free in zip(shape, tensor.signature, strict=True))
+            if number in self.subgraph.inputs:
+                signature = tuple("?" if extent < 0 else extent for extent in tensor.signature)
+        image = Layout.NCHW if self.subgraph.channels_first else Layout.NHWC
+        layout = image if len(shape) == 4 and role is Role.TENSOR else Layout.PLAIN
+        operand = Operand(
+            OperandIndex(number), tensor.name, shape, tensor.dtype, role, layout, tensor.quantization, data, signature
+        )
+        if number in self.orders and len(shape) == len(self.orders[number]):
+            return filters.reordered(operand, self.orders[number])
+        return operand
+
+    def _add_variables(self) -> None:
+        known = variables(self.translation.model)
+        first_handles: dict[Key, int] = {}
+        for handle, key in handles(self.subgraph).items():
+            if key in known and handle != OMITTED:
+                index = self.states[handle] = OperandIndex(first_handles.setdefault(key, handle))
+                self.written.discard(index)
+                self.operands[index] = self._operand(index, known[key])
+
+    def _name_apart(self, indices: tuple[OperandIndex, ...], kind: str) -> None:
+        """Users tell inputs and outputs by name, and stripped files have none."""
+        taken = set()
+        for position, index in enumerate(dict.fromkeys(indices)):
+            name = self.operands[index].name or f"{kind}_{position}"
+            while name in taken:
+                name = f"{name}_{position}"
+            taken.add(name)
+            self.operands[index] = replace(self.operands[index], name=name)
+
+    def _operation(self, number: int, operator: Operator) -> Operation | None:
+        site = Site(self, operator)
+        try:
+            step = self._translated(site)
+        except UntranslatableError as reason:
+            if str(reason):
+                self.translation.notes[f"{operator.type} cannot be run where {reason}."] = None
+            step = _as_in_file(site)
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+            raise ModelError(
+                f"Operation @{number}, {operator.type}, is malformed: {error}. Convert the model again."
+            ) from error
+        if step is None:
+            return None
+        outputs = tuple(None if index == OMITTED else OperandIndex(index) for index in operator.outputs)
+        # Operators have no names of their own, and converters name the first output after the layer.
+        name = next((self.operands[index].name for index in outputs if index is not None), "")
+        origin = Origin(number, operator.type, name)
+        return Operation(
+            OperationIndex(number), step.type, tuple(step.inputs), outputs, step.attributes, name, (origin,)
+        )
+
+    def _translated(self, site: Site) -> Step | None:
+        translator = (CUSTOM_TRANSLATORS if site.operator.custom else TRANSLATORS).get(site.operator.type)
+        if translator is None:
+            raise UntranslatableError
+        for index in site.operator.inputs + site.operator.outputs:
+            if index != OMITTED and (encoding := self.subgraph.tensors[index].unreadable):
+                raise UntranslatableError(f"a tensor holds {encoding}")
+        step = translator(site)
+        if step and self.subgraph.channels_first and {"channels_last", "nearest_mode"} & step.attributes.keys():
+            raise UntranslatableError("the graph is channels-first")
+        return step
+
+
+def _blank(tensor: Tensor) -> Array:
+    """Zeros, which in int8 are the zero point. It takes no memory until a run copies it."""
+    zero = tensor.quantization.zero_point[0] if tensor.quantization and tensor.dtype == np.int8 else 0
+    return np.broadcast_to(np.array(zero).astype(tensor.dtype), tensor.shape)
+
+
+def _as_in_file(site: Site) -> Step:
+    """An operation that no kernel of ours may take for its own, though a user can register one."""
+    operator = site.operator
+    options: dict[str, Any] = dict(operator.options)
+    if operator.custom_options is None:
+        return Step(f"tflite.{operator.type}", site.inputs, options)
+    taken = defs.has(operator.type) or operator.type == PERMUTE or operator.type.startswith("tflite.")
+    return Step("custom." * taken + operator.type, site.inputs, attributes_of(operator.custom_options))

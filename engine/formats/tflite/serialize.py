@@ -1,0 +1,99 @@
+"""From records to a new file."""
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from circle_schema.v0_10 import circle
+
+from engine.formats.tflite import schema
+from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.schema import record
+
+DATA_ALIGNMENT = 16
+
+_CODES = {name: code for code, name in schema.BUILTINS.items()}
+_TYPE_CODES = {name: code for code, name in schema.TENSOR_TYPES.items()}
+_TABLE_CODES = {name.upper(): code for code, name in schema.OPTION_TABLES.items()}
+# An operator's options are in the table that is named after it, but for these.
+_SHARED_TABLES = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
+    "CONV_3D_TRANSPOSE": "Conv3D",
+    "L2_NORMALIZATION": "L2Norm",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
+}
+
+
+class _AlignedBuffer(circle.Buffer.BufferT):
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        builder.Prep(DATA_ALIGNMENT, self.data.size)
+        return super().Pack(builder)
+
+
+def serialize(model: Model) -> bytes:
+    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+    kinds = list(dict.fromkeys((operator.type, operator.custom) for operator in operators))
+    buffers = [record("Buffer")]
+    root = record(
+        "Model",
+        version=schema.VERSION,
+        operator_codes=[_operator_code(*kind) for kind in kinds],
+        subgraphs=[_subgraph(subgraph, kinds, buffers) for subgraph in model.subgraphs],
+        buffers=buffers,
+    )
+    builder = flatbuffers.Builder()
+    builder.Finish(root.Pack(builder), schema.IDENTIFIERS[model.format])
+    return bytes(builder.Output())
+
+
+def _operator_code(type: str, custom: bool) -> Any:
+    code = _CODES["CUSTOM" if custom else type]
+    return record(
+        "OperatorCode",
+        deprecated_builtin_code=min(code, schema.WIDE_CODE),
+        builtin_code=code,
+        custom_code=type if custom else None,
+    )
+
+
+def _subgraph(subgraph: Subgraph, kinds: list[tuple[str, bool]], buffers: list[Any]) -> Any:
+    return record(
+        "SubGraph",
+        name=subgraph.name,
+        tensors=[_tensor(tensor, buffers) for tensor in subgraph.tensors],
+        operators=[_operator(each, kinds.index((each.type, each.custom))) for each in subgraph.operators],
+        inputs=list(subgraph.inputs),
+        outputs=list(subgraph.outputs),
+    )
+
+
+def _tensor(tensor: Tensor, buffers: list[Any]) -> Any:
+    type_name = "RESOURCE" if tensor.dtype.hasobject else tensor.dtype.name.upper()
+    made = record("Tensor", name=tensor.name, shape=list(tensor.shape), type=_TYPE_CODES[type_name])
+    made.isVariable = tensor.variable
+    made.shapeSignature = tensor.signature and list(tensor.signature)
+    if tensor.data is not None:
+        made.buffer = len(buffers)
+        buffers.append(_AlignedBuffer())
+        buffers[-1].data = np.frombuffer(tensor.data.tobytes(), np.uint8)
+    if quantization := tensor.quantization:
+        made.quantization = record(
+            "QuantizationParameters",
+            scale=list(quantization.scale),
+            zero_point=list(quantization.zero_point),
+            quantized_dimension=quantization.axis,
+        )
+    return made
+
+
+def _operator(operator: Operator, code_index: int) -> Any:
+    made = record("Operator", opcode_index=code_index, inputs=list(operator.inputs), outputs=list(operator.outputs))
+    made.intermediates = list(operator.intermediates) or None
+    if operator.custom_options:
+        made.customOptions = np.frombuffer(operator.custom_options, np.uint8)
+    if operator.options:
+        table = _SHARED_TABLES.get(operator.type, operator.type.replace("_", "")) + "Options"
+        made.builtinOptionsType = _TABLE_CODES[table.upper()]
+        made.builtinOptions = record(schema.OPTION_TABLES[made.builtinOptionsType], **operator.options)
+    return made

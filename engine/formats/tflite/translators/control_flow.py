@@ -1,0 +1,48 @@
+"""Operators that call subgraphs, and those on resource variables."""
+
+from engine.formats.tflite.site import Site, Step, UntranslatableError, translates
+from engine.formats.tflite.variables import first_values
+from engine.ir import Graph
+
+
+def _body(site: Site, option: str) -> Graph:
+    return site.scope.translation.graph(site.option(option))
+
+
+@translates("WHILE")
+def _while(site: Site) -> Step:
+    return site.step("tflite.While", cond=_body(site, "cond_subgraph_index"), body=_body(site, "body_subgraph_index"))
+
+
+@translates("IF")
+def _if(site: Site) -> Step:
+    branches = {f"{name}_branch": _body(site, f"{name}_subgraph_index") for name in ("then", "else")}
+    return site.step("If", captured=len(site.inputs) - 1, **branches)
+
+
+@translates("STABLEHLO_COMPOSITE")
+def _composite(site: Site) -> Step:
+    return site.step("tflite.Call", body=_body(site, "decomposition_subgraph_index"))
+
+
+@translates("CALL_ONCE")
+def _call_once(site: Site) -> None:
+    """The values that it assigns are already the states' first ones."""
+    if first_values(site.scope.translation.model, site.option("init_subgraph_index")) is None:
+        raise UntranslatableError("it does more than give variables their first values")
+
+
+@translates("VAR_HANDLE")
+def _handle(site: Site) -> None:
+    _require_state(site, site.operator.outputs[0])
+
+
+@translates("READ_VARIABLE", "ASSIGN_VARIABLE")
+def _access(site: Site) -> Step:
+    _require_state(site, site.operator.inputs[0])
+    return site.step("tflite." + site.operator.type.title().replace("_", ""))
+
+
+def _require_state(site: Site, handle: int) -> None:
+    if handle not in site.scope.states:
+        raise UntranslatableError("its variable is used inside a loop or a branch")
