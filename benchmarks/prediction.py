@@ -7,17 +7,17 @@ import argparse
 import statistics
 import time
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 import engine
-from benchmarks.speed import DATA, graph_and_inputs, median_times, model_bytes
+from benchmarks.speed import DATA, graph_and_inputs, model_bytes
 from engine.ir import Array, Graph
 
 REAL = ("numpy", "opencl")
 WITH_NPU = ("numpy", "npu")
 RIVALS = ("onert", "fastest", "delegate")
 ERROR_ALLOWED, SLOWDOWN_ALLOWED = 0.15, 0.05
+BURST_SECONDS = 0.15
 SUITE = (
     *("resnet50", "squeezenet", "shufflenet", "yunet", "ultraface", "hand_landmark", "mobilenet_v2_int8"),
     "onnx/mnist.onnx",
@@ -40,8 +40,7 @@ def predict_and_measure(graph: Graph, inputs: Mapping[str, Array], rounds: int) 
     # The same plan under two names is measured once, so that noise cannot pass for a difference.
     placements = {name: frozenset(plan.placement.backends.items()) for name, plan in plans.items()}
     distinct = {placements[name]: plan for name, plan in plans.items()}
-    runs = [partial(_run, plan, inputs) for plan in distinct.values()]
-    by_placement = dict(zip(distinct, median_times(list(runs), rounds), strict=True))
+    by_placement = dict(zip(distinct, steady_ms(list(distinct.values()), inputs, rounds), strict=True))
     measured = {name: by_placement[placements[name]] for name in plans}
 
     predicted = {name: plan.predicted_us / 1000 for name, plan in plans.items()}
@@ -60,8 +59,22 @@ def npu_gains(graph: Graph, inputs: Mapping[str, Array]) -> str:
     return " | ".join([f"{best.predicted_us / 1000:.3f}", *(f"{us / best.predicted_us:.2f}" for us in others)])
 
 
-def _run(plan: engine.Plan, inputs: Mapping[str, Array]) -> list[Array]:
-    return list(plan.run(inputs).values())
+def steady_ms(plans: list[engine.Plan], inputs: Mapping[str, Array], rounds: int) -> list[float]:
+    """The median latency of each plan when it runs again and again. They take turns, to meet the same disturbances."""
+    samples: list[list[float]] = [[] for _ in plans]
+    for _ in range(rounds):
+        for plan, taken in zip(plans, samples, strict=True):
+            _burst(plan, inputs)  # while the threads of the plan before still spin
+            taken += _burst(plan, inputs)
+    return list(map(statistics.median, samples))
+
+
+def _burst(plan: engine.Plan, inputs: Mapping[str, Array]) -> list[float]:
+    taken, end = [], time.perf_counter() + BURST_SECONDS
+    while (start := time.perf_counter()) < end:
+        plan.run(inputs)
+        taken.append(1000 * (time.perf_counter() - start))
+    return taken
 
 
 def main() -> None:
