@@ -1,6 +1,5 @@
 """The long tail of ONNX, through `onnx.reference`: slow, not our own work, and used only where nothing else can be."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -92,8 +91,7 @@ def _own_kernel(node: Node) -> Prepared:
         types = tuple((x.ndim, x.dtype) if isinstance(x, np.ndarray) else None for x in feeds.values())
         if types not in evaluators:
             evaluators[types] = _evaluator(node, feeds)
-        with warnings.catch_warnings(action="ignore"):
-            results = iter(evaluators[types].run(None, feeds))
+        results = iter(evaluators[types].run(None, feeds))
         return tuple(output and _as_we_hold(next(results)) for output in node.outputs)
 
     return dispatch.finished(Prepared(run, _GUESSED_SCRATCH(node)), node)

@@ -3,7 +3,11 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import engine
+from engine.backends.base import Call
+from engine.backends.host import HostTensor
 from engine.backends.reference import ReferenceBackend
+from engine.ir import Unit
+from engine.progress import silent
 from tests.backends.numpy.nodes import node_of
 from tests.backends.numpy.oracle import (
     Constant,
@@ -31,12 +35,17 @@ def test_it_is_not_used_where_numpy_has_a_kernel():
     assert backends_of(plan_of(model)) == {"numpy"}
 
 
-def test_an_operation_pinned_to_it_is_really_run_by_onnx(monkeypatch):
+def test_its_work_is_that_of_onnx_even_where_numpy_has_a_kernel(monkeypatch):
     model, feeds = single("Clip", [X, None, Constant(0.1, np.float32)])
-    plan = engine.compile(engine.load(model), backends=["numpy", "reference"], pins={"Clip": "reference"})
-    assert_close(plan.run(feeds)["y0"], oracle(model)(feeds)["y0"])
+    (node,) = engine.load(model).nodes()
+    y = np.empty_like(X)
+    tensors = {x.index: HostTensor(x, array) for x, array in ((node.input(), X), (node.output(), y))}
+    (kernel,) = ReferenceBackend().compile([Call(Unit.single(node), tensors)], silent)
+    kernel.launch()
+    assert_close(y, oracle(model)(feeds)["y0"])
     monkeypatch.setattr(ReferenceEvaluator, "run", lambda *arguments: [np.full_like(X, 7)])
-    np.testing.assert_array_equal(plan.run(feeds)["y0"], np.full(X.shape, 7))
+    kernel.launch()
+    np.testing.assert_array_equal(y, np.full(X.shape, 7))
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def host_processor() -> str:
 
 class NumpyBackend(Backend):
     name = DEFAULT
-    rates = Rates(gflops=100, memory_gbps=15, launch_us=8, link_gbps=10, link_us=2)
+    # Fitted to image and language models on two cores. A unit calls numpy many times and passes over its bytes
+    # several times, so its launch and its bandwidth are well short of what the hardware can do.
+    rates = Rates(gflops=100, memory_gbps=3, launch_us=35, link_gbps=10, link_us=2)
 
     def __init__(self) -> None:
         self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {KERNELS_VERSION}"

@@ -20,6 +20,11 @@ def test_erf_is_as_exact_as_float32():
         np.testing.assert_allclose(erf(x), [math.erf(value) for value in x.tolist()], rtol=1e-6)
 
 
+def test_erf_is_as_exact_as_float64():
+    x = np.concatenate([np.linspace(-7, 7, 5001), EXTREMES])
+    np.testing.assert_allclose(erf(x), [math.erf(value) for value in x], rtol=1e-14)
+
+
 def test_gelu_is_exact_in_its_tails_too():
     x = np.linspace(-50, 50, 20001, dtype=np.float32)
     exact = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
@@ -53,7 +58,7 @@ def test_pow(exponent):
 
 
 @pytest.mark.parametrize("type", ["Softmax", "LogSoftmax"])
-@pytest.mark.parametrize(("shape", "axis"), [((40, 2), -1), ((3, 20, 4), 1), ((3, 20, 4), 0), ((5,), 0), ((2, 1), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((400, 2), -1), ((3, 20, 4), 1), ((3, 99, 4), 0), ((5,), 0), ((2, 1), 1)])
 def test_softmax_along_short_and_long_axes(type, shape, axis):
     assert_agrees(type, normal(*shape) * 30, axis=axis)
 

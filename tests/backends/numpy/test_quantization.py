@@ -125,3 +125,9 @@ def test_dynamic_quantize_lstm(scales):
     quantization = scale(np.abs(normal(*scales)) / 50), Constant(np.zeros(scales), np.int8)
     inputs = normal(5, 1, 6), *stored, Constant(normal(2, 32)), None, normal(2, 1, 4), None, None, *quantization * 2
     assert_agrees("com.microsoft.DynamicQuantizeLSTM", *inputs, outputs=3, hidden_size=4, direction="bidirectional")
+
+
+def test_quantized_attention():
+    (x, x_scale, x_zero), (stored, stored_scale, zero) = quantized(2, 5, 8, step=0.01), weights(8, 24, channels=24)
+    inputs = x, stored, Constant(normal(24)), x_scale, stored_scale, np.int32([5, 3]), x_zero, zero
+    assert_agrees("com.microsoft.QAttention", *inputs, num_heads=2)

@@ -12,6 +12,7 @@ from engine.backends.numpy.kernels import (  # noqa: F401
     matmul,
     normalization,
     onnxruntime_attention,
+    onnxruntime_decoding,
     onnxruntime_fused,
     onnxruntime_quantized,
     pooling,

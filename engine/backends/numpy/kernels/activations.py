@@ -18,9 +18,10 @@ ERF_SERIES = (1.53329787e-7, -5.87799974e-6, 8.89745391e-5, -6.23455621e-4, -1.8
 GELU_SERIES = tuple(-2 * term / math.sqrt(2) ** (2 * power + 1) for power, term in enumerate(ERF_SERIES[::-1]))[::-1]
 GELU_TANH_SERIES = (-2 * 0.044715 * math.sqrt(2 / math.pi), -2 * math.sqrt(2 / math.pi))
 
-KNOWN_APPROXIMATION = one_of(approximate=("none", "tanh"))
+# For float64: erf(x) = exp(-x²) * x * Q(x²), with no term negative. These terms reach 6, where erf rounds to 1.
+SLOW_ERF_SERIES = tuple(1 / math.gamma(power + 1.5) for power in reversed(range(110)))
 
-_erf_in_float64 = np.vectorize(math.erf, otypes=[np.float64])
+KNOWN_APPROXIMATION = one_of(approximate=("none", "tanh"))
 
 
 def _in_chunks(function: Callable[[Array, Array], object], x: Array, out: Array | None) -> Array:
@@ -33,7 +34,7 @@ def _in_chunks(function: Callable[[Array, Array], object], x: Array, out: Array 
 
 
 def _chunk_scratch(node: Node) -> int:
-    return 3 * CHUNK * 8 if node.input().dtype.itemsize <= 4 else copies(12)(node)
+    return 5 * CHUNK * 8 + (copies(3)(node) if node.input().dtype == np.float64 else 0)
 
 
 def gated_scratch(node: Node) -> int:
@@ -52,10 +53,15 @@ def _odd_polynomial(x: Array, series: tuple[float, ...]) -> Array:
     return total
 
 
+def _erf_in_float64(x: Array, place: Array) -> None:
+    x = x.astype(np.float64).clip(-6, 6)
+    place[...] = (_odd_polynomial(x, SLOW_ERF_SERIES) * np.exp(-x * x)).clip(-1, 1)
+
+
 @operator("Erf", scratch=_chunk_scratch, in_place=True)
 def erf(x: Array, *, out: Array | None = None) -> Array:
     if x.dtype != np.float32:
-        return _erf_in_float64(x).astype(x.dtype)
+        return _in_chunks(_erf_in_float64, x, out)
     return _in_chunks(lambda part, place: np.tanh(_odd_polynomial(part, ERF_SERIES), out=place), x, out)
 
 

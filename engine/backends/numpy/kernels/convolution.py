@@ -36,6 +36,13 @@ def convolve(x: Array, filters: Array, window: Window, out: Array | None = None)
         out.fill(0)
         return out
 
+    if window.pointwise and not window.channels_last:
+        np.matmul(filters, x.reshape(len(x), groups, depth, -1), out=out.reshape(len(x), groups, count, -1))
+        return out
+    if window.pointwise and groups == 1:
+        np.matmul(x.reshape(-1, depth), filters[0], out=out.reshape(-1, count))
+        return out
+
     if not window.channels_last:
         multiply = _channels_first
     elif groups == channels and groups > 1:
@@ -56,8 +63,7 @@ def _channels_first(windows: Array, filters: Array, out: Array) -> None:
     products = out.reshape(groups, count, rows * row)
 
     budget = DEPTHWISE_TILE_ELEMENTS if count == 1 else TILE_ELEMENTS
-    # The columns of a pointwise convolution are its input as it lies.
-    tile_rows = rows if windows.flags.c_contiguous else _even_tile(rows, budget // (depth * row))
+    tile_rows = _even_tile(rows, budget // (depth * row))
     tile_groups = _even_tile(groups, budget // (depth * row * tile_rows))
     for group in range(0, groups, tile_groups):
         some = slice(group, group + tile_groups)
@@ -72,10 +78,11 @@ def _channels_last(windows: Array, filters: Array, out: Array) -> None:
     """`windows` is [*output, *kernel, C]."""
     groups, depth, count = filters.shape
     rows, row = len(out), math.prod(out.shape[1:-1])
-    windows = np.moveaxis(windows.reshape(*windows.shape[:-1], groups, -1), -2, 0)
+    last = windows.ndim - 1
+    windows = windows.reshape(*windows.shape[:-1], groups, -1).transpose(last, *range(last), last + 1)
     products = out.reshape(rows * row, groups, count).transpose(1, 0, 2)
 
-    tile_rows = rows if windows.flags.c_contiguous else _even_tile(rows, TILE_ELEMENTS // (groups * depth * row))
+    tile_rows = _even_tile(rows, TILE_ELEMENTS // (groups * depth * row))
     for top in range(0, rows, tile_rows):
         tile = np.ascontiguousarray(windows[:, top : top + tile_rows])
         np.matmul(tile.reshape(groups, -1, depth), filters, out=products[:, top * row : (top + tile_rows) * row])
@@ -117,7 +124,7 @@ def convolution_scratch(shape: Shape, filters: Shape, attributes: Any, itemsize:
     padded = 0 if window.padded_extents == window.input else channels * math.prod(window.padded_extents)
     if window.channels_last and groups == channels > 1:
         return (padded + math.prod(filters) * (2 + window.output[-1])) * itemsize
-    if not padded and math.prod(window.kernel + window.strides) == 1 and (groups == 1 or not window.channels_last):
+    if window.pointwise and (groups == 1 or not window.channels_last):
         return 0
     row = channels * math.prod(window.kernel + window.output[1:])
     return (padded + min(max(TILE_ELEMENTS, row), row * window.output[0])) * itemsize
@@ -143,6 +150,9 @@ def conv(
 ) -> Array:
     window = window_of(x.shape, filters.shape[2:], **geometry)
     out = convolve(x, packed(node.input(1), filters, pack_filters, group, window.channels_last), window, out)
-    if bias is not None:
-        out += per_channel(bias, out.ndim, window.channels_last)
+    if bias is not None and window.channels_last:
+        # Repeated along a row, since numpy's inner loop would otherwise be only as long as the channels.
+        out += packed(node.input(2), bias, np.tile, (out.shape[-2], 1))
+    elif bias is not None:
+        out += per_channel(bias, out.ndim)
     return out

@@ -10,16 +10,17 @@ from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node, Shape
 
 SHORT_AXIS = 8  # numpy reduces a last axis row by row, which for rows this short costs more than a pass a column
+MANY_ROWS = 256
 
 
 def _reduce_along(combine: np.ufunc, x: Array, axis: int) -> Array:
-    if not 1 < x.shape[axis] <= SHORT_AXIS:
+    if not 1 < x.shape[axis] <= SHORT_AXIS or x.size < MANY_ROWS * x.shape[axis]:
         return combine.reduce(x, axis, keepdims=True, initial=-np.inf if combine is np.maximum else 0)
-    first, second, *others = np.moveaxis(x[None], normalize_axis_index(axis, x.ndim) + 1, 0)
+    first, second, *others = np.moveaxis(x, axis, 0)
     total = combine(first, second)
     for other in others:
         combine(total, other, out=total)
-    return np.expand_dims(total[0], axis)
+    return np.expand_dims(total, axis)
 
 
 @operator("Softmax", scratch=copies(1), in_place=True)

@@ -1,7 +1,8 @@
 """The geometry that convolutions and poolings share: a window sliding over padded spatial axes."""
 
+import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypedDict
 
 import numpy as np
@@ -42,9 +43,14 @@ class Window:
     def first_axis(self) -> int:
         return 1 if self.channels_last else 2
 
-    @property
+    @cached_property
     def padded_extents(self) -> Shape:
         return tuple(map(sum, zip(self.before, self.input, self.after, self.overhang, strict=True)))
+
+    @cached_property
+    def pointwise(self) -> bool:
+        """Whether each window is one pixel and each pixel one window."""
+        return self.output == self.input == self.padded_extents and set(self.kernel) == {1}
 
     def shape(self, batch: int, channels: int, spatial: Shape) -> Shape:
         return (batch, *spatial, channels) if self.channels_last else (batch, channels, *spatial)
@@ -54,7 +60,7 @@ class Window:
         if extents == self.input:
             return x
         shape = self.shape(len(x), x.shape[-1 if self.channels_last else 1], extents)
-        check_limit("A padded tensor's size in bytes", int(np.prod(shape, dtype=float)) * x.itemsize, TENSOR_BYTES)
+        check_limit("A padded tensor's size in bytes", math.prod(shape) * x.itemsize, TENSOR_BYTES)
         padded = np.full(shape, value, x.dtype)
         inside = [slice(start, start + extent) for start, extent in zip(self.before, self.input, strict=True)]
         padded[(slice(None),) * self.first_axis + tuple(inside)] = x
