@@ -60,15 +60,15 @@ def test_it_equals_brute_force():
 
 def test_its_proofs_of_optima_above_the_bound_agree_with_cp_sat():
     chance, above_the_bound = random.Random(0), 0
-    for _ in range(120):
-        buffers = brimful(chance, steps=14, capacity=12)
+    for _ in range(30):
+        buffers = brimful(chance, steps=30, capacity=16)
         found = allocate(buffers)
         assert violations(buffers, found) == []
         assert found.optimal
         if found.excess:
             above_the_bound += 1
             assert found.size == searched_from_nothing(buffers).size == by_cp_sat(buffers)
-    assert above_the_bound >= 10
+    assert above_the_bound >= 5
 
 
 def test_it_finds_perfect_packings_that_every_rule_misses():
@@ -102,10 +102,10 @@ def test_optimal_stops_once_the_buffers_fit():
     assert allocate(buffers, "optimal", capacity=89).size == 90
 
 
-def test_optimal_with_no_time_gives_the_best_rule_and_claims_no_proof():
+def test_optimal_with_no_time_gives_a_greedy_plan_and_claims_no_proof():
     buffers = cut_from_a_block(random.Random(1), steps=20, capacity=90)
     found = allocate(buffers, "optimal", time_limit=1e-9)
-    assert found.size == min(allocate(buffers, rule).size for rule in ("wic", "first-fit", "tflite-micro", "best-fit"))
+    assert found.size == allocate(buffers, "wic").size
     assert not found.optimal
 
 
@@ -116,11 +116,11 @@ def only_the_child_searches(monkeypatch):
 
 
 @pytest.mark.usefixtures("only_the_child_searches")
-def test_the_compiled_search_finds_and_proves(private_home):
+def test_the_compiled_search_finds_and_proves():
     chance = random.Random(0)
-    problems = (brimful(chance, steps=14, capacity=12) for _ in range(200))
-    buffers = next(buffers for buffers in problems if by_cp_sat(buffers) > 12)
-    found = allocate(buffers, "optimal", time_limit=300)
+    problems = (brimful(chance, steps=30, capacity=16) for _ in range(200))
+    buffers = next(buffers for buffers in problems if by_cp_sat(buffers) > 16)
+    found = allocate(buffers, "optimal", time_limit=200)
     assert (found.size, found.optimal, violations(buffers, found)) == (by_cp_sat(buffers), True, [])
     assert list(optimal.home().rglob("packing.attempt*.nbi")), "what was compiled is kept"
 

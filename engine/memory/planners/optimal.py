@@ -32,11 +32,11 @@ def optimal_plan(buffers: Sequence[Buffer], enough: int, time_limit: float) -> K
     """It stops early at a plan of `enough` bytes or fewer."""
     deadline = time.monotonic() + time_limit
     known = by_rule(buffers, FIRST_RULE)
-    try_other_rules(buffers, known)
 
     def work_left() -> int:
         return 0 if known.settled(enough) else int((deadline - time.monotonic()) * SLOWEST_WORK_A_SECOND)
 
+    try_other_rules(buffers, known, until=lambda: work_left() <= 0)
     if work_left() <= 0 or setup_work(buffers) > min(MOST_SETUP_WORK, work_left()):
         return known
     search = Search(buffers, known, enough)

@@ -139,7 +139,7 @@ def _sections_hold(state: State, capacity: int) -> bool:
                     _blame_unlaid(state, start, slot + 1, capacity - total + 1)
                     return False
         state.floor[section], state.slack[section] = floor, capacity - floor - total
-        rank = weights[0] * floor + weights[1] * state.slack[section] + weights[2] * section + choices
+        rank = weights[0] * floor + weights[1] * state.slack[section] + choices
         urgency[leaves + section] = rank if total else inf
     left, right = leaves + first, leaves + end - 1
     while left > 1:

@@ -16,12 +16,12 @@ from engine.memory.search.state import State, entries, new_state
 
 Attempt = Callable[[State, int, int, int], int]
 
-CONFLICTS = 100  # that the shortest attempts may meet
+CONFLICTS = 100  # that the shortest attempts may meet; a tenth of the buffers, if that is more
 NOISE = 0.5  # in the logarithm of a buffer's priority
-# How much a section's floor, slack and position count in its urgency.
+# How much a section's floor and slack count in its urgency. The number of buffers on its floor breaks ties.
 TASTES = (
-    (0.0, 1e3, 0.0),  # the tightest section first
-    (1e9, 1e3, 0.0),  # the lowest first
+    (0.0, 1e3),  # the tightest section first
+    (1e9, 1e3),  # the lowest first
 )
 
 
@@ -69,7 +69,8 @@ class Search:
         capacity, state = self._capacity(), self._state
         self._change_tastes()
         state.work[0] = 0
-        outcome = (self._compiled or packing.attempt)(state, capacity, CONFLICTS * _luby(self._attempts), most_work)
+        most_conflicts = max(CONFLICTS, len(self._sizes) // 10) * _luby(self._attempts)
+        outcome = (self._compiled or packing.attempt)(state, capacity, most_conflicts, most_work)
         self.work += int(state.work[0])
         if outcome == packing.FITS:
             offsets = [int(low) * self._unit for low in state.low]

@@ -61,7 +61,7 @@ class State(NamedTuple):
     floor: Row  # the least `low` among those not laid
     slack: Row  # the bytes over the floor that may yet be wasted
     urgency: Row  # a tournament tree with a leaf for each section; the least goes first
-    weights: Row  # of a section's floor, slack and position in its urgency
+    weights: Row  # of a section's floor and slack in its urgency
     # The search so far.
     stale: Row  # the range of sections that changed since they were checked
     trail: Bounds  # earlier values of `low`
@@ -118,7 +118,7 @@ def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: 
         floor=zeros(section_count),
         slack=zeros(section_count),
         urgency=row([float("inf")] * (2 << section_count.bit_length())),
-        weights=row([0.0] * 3),
+        weights=row([0.0, 0.0]),
         stale=zeros(2),
         trail=bounds(room),
         frames=Frames(zeros(room), zeros(room), zeros(room), zeros(1)),
