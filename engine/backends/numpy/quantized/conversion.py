@@ -1,0 +1,65 @@
+"""Between stored integers and the real numbers that they stand for."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from engine.backends.fixed_point import ACTIVATION_BOUNDS, round_away
+from engine.ir import Array, Node, Operand, Quantization
+
+
+def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
+    """The scales and zero points in float32, shaped to broadcast over a tensor."""
+    shape = (-1, *(1,) * (rank - quantization.axis - 1)) if len(quantization.scale) > 1 else ()
+    scale, zero_point = np.array([quantization.scale, quantization.zero_point], np.float32)
+    return scale.reshape(shape), zero_point.reshape(shape)
+
+
+def dequantized(stored: Array, quantization: Quantization) -> Array:
+    scale, zero_point = parameters(quantization, stored.ndim)
+    return np.asarray(np.subtract(stored, zero_point, dtype=np.float32) * scale)
+
+
+def quantized(real: Array, operand: Operand) -> Array:
+    if operand.quantization is None:
+        return real
+    scale, zero_point = parameters(operand.quantization, real.ndim)
+    limits = np.iinfo(operand.dtype)
+    steps = np.nan_to_num(np.asarray(real, np.float32) / scale).clip(-(2.0**32), 2.0**32)
+    stored = round_away(steps) + zero_point
+    return np.asarray(stored.astype(np.float64).clip(limits.min, limits.max)).astype(operand.dtype)
+
+
+def as_hybrid_sees(x: Array, how: str | None, axes: int | tuple[int, ...] = -1) -> Array:
+    """`x` after a round trip through int8, with a scale of its own for each stretch along `axes`."""
+    if how is None:
+        return x
+    low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
+    if how == "symmetric":
+        reach = np.where(low == high, 1, np.maximum(-low, high))
+        return round_away(x * (127 / reach)).clip(-127, 127) * (reach / 127)
+    exact_scale = np.where(low == high, 255, high.astype(np.float64) - low) / 255
+    zero_point = round_away(-128 - low / exact_scale).clip(-128, 127).astype(np.float32)
+    scale = exact_scale.astype(np.float32)
+    return (round_away(zero_point + x * (1 / scale)).clip(-128, 127) - zero_point) * scale
+
+
+def twin(node: Node, dtype: Any = None, without: tuple[str, ...] = (), **changes: Any) -> Node:
+    """The operation on plain operands: those that were quantised have `dtype`, or else their stored type."""
+
+    def plain(operand: Operand | None) -> Operand | None:
+        if operand is None or operand.quantization is None:
+            return operand
+        return replace(operand, quantization=None, dtype=np.dtype(dtype or operand.dtype), data=None)
+
+    attributes = {name: value for name, value in node.attributes.items() if name not in ("rounding", *without)}
+    operation = replace(node.operation, attributes=attributes, **changes)
+    return Node(operation, tuple(map(plain, node.inputs)), tuple(map(plain, node.outputs)))
+
+
+def all_integer(node: Node) -> bool:
+    """Whether its first two inputs and its output are quantised, and its activation is a clamp."""
+    operands = (*node.inputs[:2], *node.outputs)
+    clamps = node.attributes.get("activation") in ACTIVATION_BOUNDS
+    return clamps and all(operand and operand.quantization for operand in operands)

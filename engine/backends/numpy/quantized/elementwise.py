@@ -1,0 +1,91 @@
+"""Add, Sub and Mul, bit for bit, and the steps into and out of quantised form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from engine.backends import fixed_point
+from engine.backends.fixed_point import rescale, scale_of, zero_of
+from engine.backends.numpy.quantized.conversion import all_integer, dequantized, quantized
+from engine.backends.numpy.quantized.generic import objection, tabulated, through_floats
+from engine.backends.numpy.registry import Prepared, copies, operator
+from engine.ir import Array, Node, Operand, Quantization
+
+
+def _centred(stored: Array, operand: Operand) -> Array:
+    return stored.astype(np.int64) - zero_of(operand)
+
+
+def _stored(steps: Array, node: Node) -> Array:
+    low, high = fixed_point.activation_range(node.output(), node.attributes.get("activation"))
+    return np.clip(steps + zero_of(node.output()), low, high).astype(node.output().dtype)
+
+
+def _binary(node: Node, steps: Callable[[Array, Array], Array]) -> Prepared:
+    """`steps` gives the output's steps from the inputs', all counted from their zero points."""
+    if not all_integer(node):
+        return through_floats(node)
+    first, second = node.input(0), node.input(1)
+
+    def compute(a: Array, b: Array, out: Array | None = None) -> Array:
+        return _stored(steps(_centred(a, first), _centred(b, second)), node)
+
+    if first.dtype.itemsize > 1 or second.dtype.itemsize > 1 or node.output().size < 1 << 14:
+        return Prepared(compute, copies(12)(node))
+    every_byte = np.arange(256, dtype=np.uint8)
+    table = compute(every_byte.view(first.dtype)[:, None], every_byte.view(second.dtype)).ravel()
+
+    def look_up(a: Array, b: Array, out: Array | None = None) -> Array:
+        return table.take(a.view(np.uint8) * np.uint16(256) + b.view(np.uint8), out=out, mode="wrap")
+
+    return Prepared(look_up, copies(3)(node))
+
+
+@operator("Add", "Sub", quantized=True, prepares=True, check=objection)
+def add(node: Node, **attributes: Any) -> Prepared:
+    common = fixed_point.add_parameters(node)
+    combine = np.add if node.type == "Add" else np.subtract
+
+    def steps(a: Array, b: Array) -> Array:
+        total = combine(rescale(a << common.left_shift, *common.a), rescale(b << common.left_shift, *common.b))
+        return rescale(total, *common.out)
+
+    return _binary(node, steps)
+
+
+@operator("Mul", quantized=True, prepares=True, check=objection)
+def multiply(node: Node, **attributes: Any) -> Prepared:
+    factor = fixed_point.mul_parameters(node)
+    return _binary(node, lambda a, b: rescale(a * b, *factor))
+
+
+@operator("tflite.Quantize", quantized=True, prepares=True)
+def quantize(node: Node) -> Prepared:
+    source, target = node.input(), node.output()
+    if source.quantization is None:
+        return Prepared(lambda x, out=None: quantized(x, target), copies(8)(node))
+    factor = fixed_point.multiplier_and_shift(scale_of(source) / scale_of(target))
+
+    def requantize(x: Array, out: Array | None = None) -> Array:
+        return _stored(rescale(_centred(x, source), *factor), node)
+
+    return tabulated(requantize, node) if source.dtype.itemsize == 1 else Prepared(requantize, copies(10)(node))
+
+
+@operator("tflite.Dequantize", quantized=True)
+def dequantize(x: Array, *, node: Node) -> Array:
+    quantization = node.input().quantization
+    return dequantized(x, quantization) if quantization else x
+
+
+@operator("tflite.EmbeddingLookup", quantized=True)
+def embedding_lookup(indices: Array, table: Array, *, node: Node) -> Array:
+    """Only the rows that are asked for become floats: the table may be most of the model."""
+    rows, quantization = table[indices], node.input(1).quantization
+    if quantization is None or node.output().dtype.kind != "f":
+        return rows
+    if len(quantization.scale) > 1 and quantization.axis == 0:
+        scales = tuple(quantization.scale[index] for index in indices.tolist())
+        quantization = Quantization(scales or (1.0,), (0,) * max(len(scales), 1))
+    return dequantized(rows, quantization)

@@ -1,0 +1,104 @@
+"""Any quantised operation, by way of its plain kernel: on the stored values, or on the real ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from engine.backends.fixed_point import zero_of
+from engine.backends.numpy import dispatch
+from engine.backends.numpy.packing import packed
+from engine.backends.numpy.quantized.conversion import as_hybrid_sees, dequantized, quantized, twin
+from engine.backends.numpy.registry import ANY_OPERATION, Prepared, copies, operator
+from engine.ir import Array, Node, Operand
+
+# These move, pick or count values, and so never look at a scale.
+ON_STORED_VALUES = {
+    *"ArgMax ArgMin Cast DepthToSpace Expand Gather GatherND Identity Max Min Pad ReduceMax ReduceMin".split(),
+    *"Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where".split(),
+    *(
+        f"tflite.{name}"
+        for name in (
+            "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice Pad Rank ReadVariable "
+            "ResizeNearest Reverse ReverseSequence ScatterNd SelectRows Shape Slice SpaceToBatch Split StridedSlice "
+            "TopK Transpose Unpack"
+        ).split()
+    ),
+}
+# These do the same as long as all their operands have one scale, which is usual.
+ON_STORED_VALUES_IF_ALIKE = {"Concat", "MaxPool", "tflite.Pack"}
+# For a byte's 256 values, these are worked out once.
+TABULATED = {*"Abs Elu Exp Gelu HardSwish LeakyRelu Log Relu Sigmoid Sqrt Tanh tflite.Rsqrt".split()}
+# The position of the value to pad with, which is the zero point unless the operation gives one.
+PADDING_VALUE = {"Pad": 2, "tflite.Pad": 2, "tflite.SpaceToBatch": 3}
+
+
+def _on_stored_values(node: Node) -> bool:
+    if node.type == "Resize":
+        return node.attributes.get("mode") == "nearest"
+    if node.type in ON_STORED_VALUES_IF_ALIKE and "activation" not in node.attributes:
+        return len({operand.quantization for operand in node.operands}) == 1
+    return node.type in ON_STORED_VALUES
+
+
+def _float_twin(node: Node) -> Node:
+    return twin(node, np.float32, without=("quantize_input",))
+
+
+def objection(node: Node) -> str | None:
+    refusal = dispatch.refusal(twin(node) if _on_stored_values(node) else _float_twin(node))
+    return refusal.reason if refusal else None
+
+
+@operator(ANY_OPERATION, quantized=True, prepares=True, check=objection)
+def any_operation(node: Node, **attributes: Any) -> Prepared:
+    if _on_stored_values(node):
+        return through_stored_values(node)
+    kernel = through_floats(node)
+    return tabulated(kernel.run, node) if node.type in TABULATED and node.input().dtype.itemsize == 1 else kernel
+
+
+def through_stored_values(node: Node) -> Prepared:
+    plain = twin(node)
+    position = PADDING_VALUE.get(node.type)
+    if position is None or node.optional_input(position):
+        return dispatch.prepare(plain)
+    kernel = dispatch.prepare(plain)
+    zero = np.array(zero_of(node.output())).astype(node.output().dtype)
+    return Prepared(lambda *inputs, out=None: kernel.run(*inputs[:position], zero, out=out), kernel.scratch_bytes)
+
+
+def through_floats(node: Node) -> Prepared:
+    kernel = dispatch.prepare(_float_twin(node))
+    hybrid = node.attributes.get("quantize_input")
+
+    def run(*inputs: Any, out: Array | None = None) -> tuple[Any, ...]:
+        reals = list(map(real_values, node.inputs, inputs))
+        if hybrid:
+            reals[0] = _hybrid_input(node, reals[0], hybrid)
+        with np.errstate(all="ignore"):
+            results = zip(kernel.run(*reals), node.outputs, strict=False)
+            return tuple(operand and quantized(result, operand) for result, operand in results)
+
+    return Prepared(run, kernel.scratch_bytes + (0 if node.dynamic else copies(len(node.inputs) + 6)(node)))
+
+
+def real_values(operand: Operand | None, stored: Any) -> Any:
+    if operand is None or operand.quantization is None:
+        return stored
+    return packed(operand, stored, dequantized, operand.quantization)
+
+
+def _hybrid_input(node: Node, x: Array, how: str) -> Array:
+    """A convolution finds one scale for each image, and a matrix product one for each row."""
+    if node.type == "tflite.FullyConnected":
+        return as_hybrid_sees(x.reshape(-1, node.input(1).shape[1]), how).reshape(x.shape)
+    if "Conv" in node.type:
+        return as_hybrid_sees(x, how, tuple(range(1, x.ndim)))
+    return as_hybrid_sees(x, how, -2 if node.attributes.get("adj_x") else -1)
+
+
+def tabulated(function: Callable[..., Any], node: Node) -> Prepared:
+    """An elementwise function of bytes as a look-up."""
+    table = np.ravel(function(np.arange(256, dtype=np.uint8).view(node.input().dtype))).astype(node.output().dtype)
+    return Prepared(lambda x, out=None: table.take(x.view(np.uint8), out=out, mode="wrap"), 8 * node.input().size)

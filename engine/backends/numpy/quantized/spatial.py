@@ -1,0 +1,56 @@
+"""Average pooling and bilinear resizing, which TFLite does on the stored values."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from engine.backends.fixed_point import ACTIVATION_BOUNDS, activation_range, shift_right
+from engine.backends.numpy.kernels.generators import check_size
+from engine.backends.numpy.kernels.pooling import cells_per_window, pool
+from engine.backends.numpy.kernels.window import WindowAttributes, window_of
+from engine.backends.numpy.quantized.generic import any_operation, objection
+from engine.backends.numpy.registry import Prepared, copies, one_of, operator
+from engine.ir import Array, Node
+
+FRACTION_BITS = 10  # of a coordinate in a signed image
+ONE = 1 << FRACTION_BITS
+_CLAMPS = one_of(activation=tuple(ACTIVATION_BOUNDS))
+
+
+@operator("AveragePool", quantized=True, check=_CLAMPS, scratch=copies(8))
+def average_pool(x: Array, *, node: Node, activation: str | None = None, **geometry: Unpack[WindowAttributes]) -> Array:
+    window = window_of(x.shape, **geometry)
+    totals, counts = pool(x.astype(np.int32), window, np.add), cells_per_window(window).astype(np.int32)
+    means = np.sign(totals) * ((np.abs(totals) + counts // 2) // counts)
+    return means.clip(*activation_range(node.output(), activation))
+
+
+@operator("MaxPool", quantized=True, check=_CLAMPS)
+def max_pool(x: Array, *, node: Node, activation: str | None = None, **geometry: Unpack[WindowAttributes]) -> Array:
+    return pool(x, window_of(x.shape, **geometry), np.maximum).clip(*activation_range(node.output(), activation))
+
+
+@operator("Resize", quantized=True, prepares=True, check=objection)
+def resize(node: Node, **attributes: Any) -> Prepared:
+    if attributes.get("mode") != "linear" or node.input().dtype.kind != "i":
+        return any_operation(node)
+
+    def run(x: Array, roi: None, scales: None, sizes: Array, out: Array | None = None) -> Array:
+        check_size((len(x), *sizes, x.shape[-1]), np.dtype(np.int64))
+        y = x.astype(np.int32 if x.itemsize == 1 else np.int64)
+        for axis, size in enumerate(sizes.tolist(), 1):
+            y = _interpolated(y, axis, size, attributes["coordinate_transformation_mode"])
+        return shift_right(y, 2 * FRACTION_BITS)
+
+    return Prepared(run, copies(10)(node))
+
+
+def _interpolated(x: Array, axis: int, size: int, mode: str) -> Array:
+    """Along one axis, and larger by `ONE`. The step is rounded, so a long axis drifts from the float result."""
+    extent = x.shape[axis]
+    span, count = (extent - 1, size - 1) if mode == "align_corners" and size > 1 else (extent, size)
+    step = (ONE * span + count // 2) // count
+    positions = np.arange(size) * step + (step // 2 - ONE // 2 if mode == "half_pixel" else 0)
+    lower, upper = (positions // ONE).clip(0, extent - 1), (-(-positions // ONE)).clip(0, extent - 1)
+    weights = (positions - lower * ONE).astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
+    return x.take(lower, axis) * (ONE - weights) + x.take(upper, axis) * weights

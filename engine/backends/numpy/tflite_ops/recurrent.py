@@ -1,0 +1,149 @@
+"""Recurrent layers in float. Their states are inputs, which they update in place."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from engine.backends.numpy.adapters import ACTIVATIONS
+from engine.backends.numpy.registry import copies, operator
+from engine.ir import Array, Node
+
+INPUT, FORGET, CELL, OUTPUT = range(4)  # an LSTM's gates
+NORM_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class LstmInputs:
+    """An LSTM's inputs after the first, be they arrays or operands. A list has an entry for each gate."""
+
+    weights: Sequence[Any]
+    recurrent: Sequence[Any]
+    peepholes: Sequence[Any]
+    biases: Sequence[Any]
+    projection: Any
+    projection_bias: Any
+    output: Any
+    cell: Any
+    norms: Sequence[Any]
+
+    @classmethod
+    def of(cls, given: Sequence[Any]) -> "LstmInputs":
+        full = [*given, *[None] * 23]
+        peepholes = [full[8], full[9], None, full[10]]
+        return cls(full[:4], full[4:8], peepholes, full[11:15], full[15], full[16], full[17], full[18], full[19:23])
+
+
+def over_time(step: Callable[[Array], Array], x: Array, time_major: int) -> Array:
+    """Take a step for each time of a sequence. An input of rank 2 is a single step."""
+    if x.ndim == 2:
+        return step(x)
+    axis = 0 if time_major else 1
+    return np.stack([step(now) for now in np.moveaxis(x, axis, 0)], axis)
+
+
+def _activate(x: Array, name: str | None) -> Array:
+    return x if name is None else ACTIVATIONS[name](x, None)
+
+
+def _seen(x: Array, quantize_input: str | None) -> Array:
+    """A hybrid layer quantises whatever it multiplies by weights."""
+    from engine.backends.numpy.quantized.conversion import as_hybrid_sees  # that package builds on this module
+
+    return as_hybrid_sees(x, quantize_input)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+@operator("tflite.LSTM", "tflite.SequenceLSTM", scratch=copies(8))
+def lstm(
+    x: Array,
+    *inputs: Any,
+    activation: str | None = None,
+    cell_clip: float = 0,
+    proj_clip: float = 0,
+    time_major: int = 0,
+    quantize_input: str | None = None,
+) -> Array:
+    layer = LstmInputs.of(inputs)
+
+    def gate(n: int, x: Array, previous: Array) -> Array:
+        total = x @ layer.weights[n].T + previous @ layer.recurrent[n].T
+        if layer.peepholes[n] is not None:
+            total += layer.peepholes[n] * layer.cell
+        if layer.norms[n] is not None:
+            deviation = np.sqrt(total.var(-1, keepdims=True) + NORM_EPSILON)
+            total = (total - total.mean(-1, keepdims=True)) / deviation * layer.norms[n]
+        return total + layer.biases[n]
+
+    def step(x: Array) -> Array:
+        seen = _seen(x, quantize_input), _seen(layer.output, quantize_input)
+        forget = _sigmoid(gate(FORGET, *seen))
+        admit = 1 - forget if layer.weights[INPUT] is None else _sigmoid(gate(INPUT, *seen))
+        layer.cell[...] = _clipped(forget * layer.cell + admit * _activate(gate(CELL, *seen), activation), cell_clip)
+        output = _sigmoid(gate(OUTPUT, *seen)) * _activate(layer.cell, activation)
+        if layer.projection is not None:
+            output = _seen(output, quantize_input) @ layer.projection.T
+            output = _clipped(output if layer.projection_bias is None else output + layer.projection_bias, proj_clip)
+        layer.output[...] = output
+        return output
+
+    return over_time(step, x, time_major)
+
+
+def _clipped(x: Array, bound: float) -> Array:
+    return x.clip(-bound, bound) if bound > 0 else x
+
+
+def _no_auxiliary_input(node: Node) -> str | None:
+    return "its kernel takes no auxiliary input" if any(each and each.size for each in node.inputs[39:]) else None
+
+
+@operator("tflite.BidirectionalLSTM", check=_no_auxiliary_input, scratch=copies(8))
+def bidirectional_lstm(x: Array, *inputs: Any, merge_outputs: int = 0, time_major: int = 1, **options: Any) -> Any:
+    time = 0 if time_major else 1
+    forward = lstm(x, *inputs[:17], *inputs[34:36], time_major=time_major, **options)
+    backward = np.flip(lstm(np.flip(x, time), *inputs[17:34], *inputs[36:38], time_major=time_major, **options), time)
+    return np.concatenate([forward, backward], -1) if merge_outputs else (forward, backward)
+
+
+@operator("tflite.RNN", "tflite.SequenceRNN")
+def rnn(
+    x: Array,
+    weights: Array,
+    recurrent: Array,
+    bias: Array,
+    state: Array,
+    *,
+    activation: str | None = None,
+    time_major: int = 0,
+    quantize_input: str | None = None,
+) -> Array:
+    def step(x: Array) -> Array:
+        total = _seen(x, quantize_input) @ weights.T + _seen(state, quantize_input) @ recurrent.T + bias
+        state[...] = _activate(total, activation)
+        return state.copy()
+
+    return over_time(step, x, time_major)
+
+
+@operator("tflite.SVDF")
+def svdf(
+    x: Array,
+    features: Array,
+    times: Array,
+    bias: Array | None,
+    state: Array,
+    *,
+    rank: int,
+    quantize_input: str | None = None,
+) -> Array:
+    """Each filter keeps its latest responses to the input, and weighs them by age."""
+    history = state.reshape(len(x), *times.shape)
+    history[..., :-1] = history[..., 1:]
+    history[..., -1] = _seen(x, quantize_input) @ features.T
+    total = (history * times).sum(-1).reshape(len(x), -1, rank).sum(-1)
+    return total if bias is None else total + bias
