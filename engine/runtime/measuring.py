@@ -25,7 +25,7 @@ FEWEST_SAMPLES, MOST_SAMPLES = 3, 50  # in one burst
 PATIENCE_US = 2_000_000  # a burst this long makes do with fewer
 # A BLAS's threads spin for about this long after their last work. A plan of a few microseconds never woke them.
 SETTLE_US, SETTLE_RUNS = 150_000, 300
-COPIES = 5
+COPIES = 7
 POLL_S = 0.1
 
 _this_process = Lock()
@@ -80,10 +80,12 @@ def sample_plans(plans: Sequence[Plan], inputs: Mapping[str, Array], doing: str,
 
 def measure_copies(operand: Operand, host: Backend, device: Backend) -> tuple[list[float], list[float]]:
     """Samples of the operand's Permute to the device, and of its Permute back."""
-    here, there = (backend.allocate(operand.nbytes).tensor(operand, 0) for backend in (host, device))
+    block = device.allocate(operand.nbytes)
+    here, there = host.allocate(operand.nbytes).tensor(operand, 0), block.tensor(operand, 0)
 
     def copy(source: Tensor, destination: Tensor) -> float:
         start = now_us()
+        block.fill(0, 1, 0)  # in a run there is always some queued work to wait for
         source.copy_to(destination)
         device.wait()
         return now_us() - start

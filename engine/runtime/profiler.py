@@ -1,5 +1,6 @@
 """The profiler: it times units inside real runs, where caches are as cold and queues as full as they will be."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -140,8 +141,9 @@ def _with_switches(
         excess_us = single_us * _worst_ratio(best, single, inputs, doing) - best.predicted_us
         if excess_us < CLOSE_ENOUGH * best.predicted_us:
             break
-        switch_us += excess_us / switches
-        result = ExecTime(replace(copy, us=round((copy.us or 0) + switch_us, 3)) for copy in copies).merged(times)
+        switch_us += math.ceil(excess_us / switches)
+        charged = (replace(copy, us=(copy.us or 0) + switch_us, switch_us=switch_us) for copy in copies)
+        result = ExecTime(charged).merged(times)
     return result
 
 

@@ -11,10 +11,6 @@ from engine.timing.table import ExecTime
 from engine.timing.time import NOT_IMPLEMENTED, NoTime, Source, Time
 from engine.timing.work import work
 
-# A series measured here answers this far beyond its smallest and largest size. Further out the estimate is the
-# better guess: one tiny model's convolutions say nothing of a large one's.
-REACH = 2
-
 
 def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
     """Its exact record, else its series, else the sum of its members, else an estimate.
@@ -69,7 +65,8 @@ def _series_time(series: Series | NoTime, size: int) -> Time | None:
         return None
     if not series.measured:
         return series.at(size)
-    if series.sizes[0] / REACH <= size <= series.sizes[-1] * REACH:
+    # Beyond its records the estimate is the better guess: a line through two noisy neighbours can point anywhere.
+    if series.sizes[0] <= size <= series.sizes[-1]:
         # Even at a recorded size: what was measured there was some other operation of as many bytes.
         return Time(series.at(size).us, Source.INTERPOLATED)
     return None

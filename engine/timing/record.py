@@ -32,6 +32,8 @@ class Record:
     signature: str = ""  # the exact unit that was timed; empty if only its size is known
     spread_us: float = 0.0  # the interquartile range of the samples
     samples: int = 1
+    # The part of a Permute's time that is not the copy, but what switching backends cost the model that was profiled.
+    switch_us: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("backend", "operation"):
@@ -42,6 +44,7 @@ class Record:
         _check_range("spread_us", self.spread_us, MAX_US)
         if self.us is not None:
             _check_range("us", self.us, MAX_US)
+        _check_range("switch_us", self.switch_us, self.us or 0)
         if not isinstance(self.quantized, bool):
             raise OptionError(f"quantized must be true or false, not {self.quantized!r}")
         if not isinstance(self.signature, str):
@@ -66,4 +69,4 @@ class Record:
 def _check_range(name: str, value: Any, limit: float, whole: bool = False) -> None:
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if not is_number or not 0 <= value <= limit:
-        raise OptionError(f"{name} must be a {'whole ' * whole}number from 0 to {limit:.0e}, not {value!r}")
+        raise OptionError(f"{name} must be a {'whole ' * whole}number from 0 to {limit:.3g}, not {value!r}")

@@ -19,10 +19,10 @@ class Series:
 
     @classmethod
     def of(cls, records: Collection[Record]) -> "Series":
-        """Records of one size, such as two different convolutions, give their mean."""
+        """Records of one size, such as two different convolutions, give their mean. Permutes give the bare copy."""
         by_size = defaultdict(list)
         for record in records:
-            by_size[record.size].append(record.us or 0)
+            by_size[record.size].append((record.us or 0) - record.switch_us)
         sizes = tuple(sorted(by_size))
         measured = all(record.source is Source.MEASURED for record in records)
         return cls(sizes, tuple(fmean(by_size[size]) for size in sizes), measured)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ import engine
 from engine.backends import Refusal, resolve
 from engine.builder import GraphBuilder
 from engine.timing import ExecTime, Source, Time, Work, imported_backends, permute_time, unit_time, work
+from engine.timing.costs import permute_filing
 from engine.timing.signature import filing
 from tests.timing.graphs import as_unit, convolution, elementwise
 
@@ -35,8 +38,16 @@ def test_lookups_go_from_the_series_to_the_estimate():
 
     times = measured((relu(100), 10.5), (relu(300), 30.5))
     assert unit_time(times, relu(200), NUMPY) == Time(20.5, Source.INTERPOLATED)
-    assert unit_time(times, relu(10**6), NUMPY).source is Source.ESTIMATED
+    assert unit_time(times, relu(301), NUMPY).source is Source.ESTIMATED
     assert unit_time(times, as_unit(elementwise("Tanh", size=100)), NUMPY).source is Source.ESTIMATED
+
+
+def test_one_models_switches_are_not_charged_to_another(opencl):
+    small, between, large = (as_unit(elementwise("Relu", size=size)).lead.input() for size in (100, 200, 300))
+    copies = [permute_filing(x, "opencl").record("numpy", [x.size + 500], Source.MEASURED) for x in (small, large)]
+    times = ExecTime(replace(copy, switch_us=500) for copy in copies)
+    assert permute_time(times, small, NUMPY, opencl) == Time(600, Source.MEASURED)
+    assert permute_time(times, between, NUMPY, opencl) == Time(200, Source.INTERPOLATED)
 
 
 def test_depthwise_convolutions_have_a_series_of_their_own():

@@ -22,9 +22,9 @@ ONERT = {
     },
     "acl_cl": {"Tanh": {"0": [[2048, 2147483647]]}},
 }
-CSV_VERSION_1 = """backend,operation,quantized,size,us,source,spread_us,samples,signature,version
-npu,Conv,True,4096,12.5,measured,0.5,9,"Conv(a, b)",1
-npu,Tanh,False,0,not implemented,imported,0.0,1,,1
+CSV_VERSION_1 = """backend,operation,quantized,size,us,source,spread_us,samples,switch_us,signature,version
+npu,Conv,True,4096,12.5,measured,0.5,9,0.0,"Conv(a, b)",1
+npu,Tanh,False,0,not implemented,imported,0.0,1,0.0,,1
 """
 BY_HAND = "backend,operation,size,us\nnpu,Conv,4096,12.5\nnpu,Conv,1048576,1200\n"
 

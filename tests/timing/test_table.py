@@ -9,7 +9,7 @@ from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, Record, Sou
 
 VERSION_1 = """{"format": "glassrun-exec-time", "version": 1, "records": [
  {"backend": "numpy", "operation": "Conv+Relu", "size": 4096, "us": 35.5, "quantized": false, "source": "measured",
-  "signature": "Conv(...)", "spread_us": 1.25, "samples": 9},
+  "signature": "Conv(...)", "spread_us": 1.25, "samples": 9, "switch_us": 0.0},
  {"backend": "opencl", "operation": "TopK", "size": 0, "us": "not implemented"}]}"""
 
 

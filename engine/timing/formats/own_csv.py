@@ -12,7 +12,19 @@ from engine.timing.record import Record
 from engine.timing.table import VERSION, ExecTime, check_version
 from engine.timing.time import NOT_IMPLEMENTED, Source
 
-COLUMNS = ("backend", "operation", "quantized", "size", "us", "source", "spread_us", "samples", "signature", "version")
+COLUMNS = (
+    "backend",
+    "operation",
+    "quantized",
+    "size",
+    "us",
+    "source",
+    "spread_us",
+    "samples",
+    "switch_us",
+    "signature",
+    "version",
+)
 OTHER_SPELLINGS = {"quantised": "quantized", "sizebytes": "size", "bytes": "size", "timeus": "us"}
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "y", "1"), True),
@@ -81,6 +93,7 @@ def _record(row: Row) -> Record:
             row["signature"],
             row.number("spreadus") if row["spreadus"] else 0.0,
             row.whole("samples") if row["samples"] else 1,
+            row.number("switchus") if row["switchus"] else 0.0,
         )
     except OptionError as error:
         raise FileFormatError(f"Line {row.line}: {error}.") from None
