@@ -1,0 +1,103 @@
+"""Text and tables whose cells link to things and offer changes. The viewer shows every string as plain text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from engine.ir import Graph, OperationIndex
+
+MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Replan:
+    what: str  # for the undo button
+    changes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Toggle:
+    group: str
+
+
+@dataclass(frozen=True)
+class Enter:
+    title: str
+    body: Graph
+
+
+@dataclass(frozen=True)
+class ShowSource:
+    unit: OperationIndex
+
+
+@dataclass(frozen=True)
+class ShowValues:
+    """Of the selected tensor."""
+
+
+Action = Replan | Toggle | Enter | ShowSource | ShowValues
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    key: str | None = None  # makes it a link that selects this
+    action: Action | None = None  # makes it a button
+    color: str | None = None  # of a dot before it
+    tone: str | None = None  # "muted", "strong", "good" or "bad"
+    tip: str | None = None
+    share: float | None = None  # of a bar behind it, from 0 to 1
+
+
+Content = str | Cell | Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Content]
+    key: str | None = None  # what a click on it selects
+    note: str | None = None  # a second line under it
+
+
+@dataclass
+class Block:
+    """A heading, paragraphs, a table and a row of buttons, any of which may be absent.
+
+    A column whose title starts with `>` is aligned right.
+    """
+
+    title: str = ""
+    paragraphs: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    rows: Sequence[Row] = ()
+    buttons: Sequence[Cell] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.rows) > MOST_ROWS:
+            self.paragraphs = [*self.paragraphs, f"The first {MOST_ROWS} of {len(self.rows):,}."]
+            self.rows = self.rows[:MOST_ROWS]
+
+
+@dataclass
+class Sheet:
+    title: str
+    blocks: list[Block]
+    caption: str = ""
+    color: str | None = None
+    lit: list[str] = field(default_factory=list)  # for an inspector: the keys that light up with its subject
+    kind: str = "sheet"
+
+
+def facts(title: str, entries: Mapping[str, Content | None]) -> Block:
+    """Names and values, without the entries that have no value."""
+    return Block(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
+
+
+def muted(text: str) -> Cell:
+    return Cell(text, tone="muted")
+
+
+def links(keys: Sequence[object], most: int = 12) -> list[Cell]:
+    rest = [muted(f"and {len(keys) - most:,} more")] * (len(keys) > most)
+    return [*(Cell(str(key), str(key)) for key in keys[:most]), *rest]

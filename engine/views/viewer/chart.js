@@ -1,0 +1,170 @@
+// Rectangles against time: the timeline, the lifespans and the arenas. charts.py has the records.
+
+const TICK_PIXELS = 80;
+const AXIS_HEIGHT = 16;
+const LETTER_WIDTH = 5.8;
+const TALLEST_ROW = 22;
+
+function ticks(low, high, count, unit) {
+  const rough = (high - low) / Math.max(count, 1);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  let step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+  if (unit === "bytes") step = 2 ** Math.ceil(Math.log2(rough));
+  if (unit !== "us") step = Math.max(step, 1);
+  const found = [];
+  for (let n = Math.ceil(low / step); n * step <= high; n++) found.push(n * step);
+  return found;
+}
+
+class ChartPanel {
+  constructor(viewer, chart) {
+    this.viewer = viewer;
+    this.chart = chart;
+    this.bars = chart.bars.map(([key, left, right, low, high, color, label, tip, inner]) => {
+      return { key, left, right, low, high, color, label, tip, inner };
+    });
+    this.end = largest(this.bars.map((bar) => bar.right)) || 1;
+    this.top = largest([...this.bars.map((bar) => bar.high), ...chart.levels.map(([at]) => at)], chart.lanes.length) || 1;
+    this.margin = Math.max(52, 10 + LETTER_WIDTH * largest(chart.lanes.map((lane) => Math.min(lane.length, 20))));
+    // Charts with one axis zoom together. The range is kept in fractions, so that it outlives a change of plan.
+    this.range = viewer.remembered(`range ${chart.x_unit}`, { from: 0, to: 1 });
+    this.element = svg("svg", { class: "chart", role: "img", "aria-label": chart.title });
+    this.tools = button("⤢", "Show all", () => this.show(0, 1));
+    this.draw = framed(() => this.drawNow());
+    dragOrClick(this.element, (dx) => this.pan(dx), (key) => viewer.select(key, this));
+    wheelZoom(this.element, (factor, x) => this.zoom(factor, x));
+  }
+
+  mark() {
+    this.draw();
+  }
+
+  reveal() {
+    const bar = this.bars.find(({ key }) => this.viewer.lit.has(key));
+    const { from, to } = this.range;
+    if (bar && (bar.right < from * this.end || bar.left > to * this.end)) {
+      this.show(bar.left / this.end - (to - from) / 2, to - from);
+    }
+  }
+
+  show(from, length) {
+    const kept = clamp(length, 1e-5, 1);
+    this.range.from = clamp(from, 0, 1 - kept);
+    this.range.to = this.range.from + kept;
+    this.viewer.mark();
+  }
+
+  pan(dx) {
+    const { from, to } = this.range;
+    this.show(from - (dx / this.width) * (to - from), to - from);
+  }
+
+  zoom(factor, x) {
+    const { from, to } = this.range;
+    const at = clamp((x - this.margin) / this.width, 0, 1);
+    this.show(from + at * (to - from) * (1 - 1 / factor), (to - from) / factor);
+  }
+
+  drawNow() {
+    const box = this.element.getBoundingClientRect();
+    this.width = box.width - this.margin - 10;
+    this.height = box.height - AXIS_HEIGHT;
+    if (this.width < 10 || this.height < 10) return;
+    const [from, to] = [this.range.from * this.end, this.range.to * this.end];
+    const visible = this.bars.filter((bar) => bar.right >= from && bar.left <= to);
+    this.x = (value) => clamp(((value - from) / (to - from)) * this.width, 0, this.width) + this.margin;
+    this.y = this.vertical(visible);
+    const moments = this.chart.moments.filter(([at]) => at >= from && at <= to);
+    this.element.replaceChildren(
+      svg("g", { class: "axes" }, this.timeAxis(from, to), this.sideAxis()),
+      svg("g", {}, this.rectangles(visible)),
+      svg("g", { class: "rules" }, this.staircase(), this.levels(), moments.map((moment) => this.moment(moment)), this.cursor()),
+    );
+  }
+
+  vertical(visible) {
+    const unit = this.chart.y_unit;
+    if (unit === "bytes") return (value) => this.height - (value / this.top) * (this.height - 14);
+    const rows = unit === "rows" && visible.length > 0;
+    const low = rows ? Math.floor(smallest(visible.map((bar) => bar.low))) : 0;
+    const high = rows ? Math.ceil(largest(visible.map((bar) => bar.high))) : this.top;
+    const row = Math.min((this.height - 2) / (high - low), rows ? TALLEST_ROW : 2 * TALLEST_ROW);
+    return (value) => 2 + (value - low) * row;
+  }
+
+  timeAxis(from, to) {
+    const unit = this.chart.x_unit;
+    const name = svg("text", { x: this.margin - 12, y: this.height + 12, class: "end" }, unit === "step" && "step");
+    const marks = ticks(from, to, this.width / TICK_PIXELS, unit).map((value) => {
+      const x = this.x(value);
+      const label = unit === "us" && value ? duration(value) : String(value);
+      const side = x > this.margin + this.width - 12 ? "end" : "middle";
+      return [svg("path", { d: `M${x} 0V${this.height + 2}` }), svg("text", { x, y: this.height + 12, class: side }, label)];
+    });
+    return [name, ...marks.flat()];
+  }
+
+  sideAxis() {
+    const label = (value, text) => svg("text", { x: this.margin - 6, y: this.y(value) + 3.5, class: "end" }, text);
+    if (this.chart.y_unit !== "bytes") return this.chart.lanes.map((lane, row) => label(row + 0.5, lane));
+    return ticks(0, this.top, this.height / 24, "bytes").map((value) => label(value, size(value)));
+  }
+
+  // Of the bars that fall on the very same pixels only one is drawn, which bounds the work for any graph.
+  rectangles(visible) {
+    const taken = new Set();
+    const [plain, lit] = [[], []];
+    for (const bar of visible) {
+      const [x, y] = [this.x(bar.left), Math.min(this.y(bar.low), this.y(bar.high))];
+      const [width, height] = [this.x(bar.right) - x, Math.abs(this.y(bar.high) - this.y(bar.low))];
+      const pixels = [x, y, width, height].map(Math.round).join();
+      const isLit = this.viewer.lit.has(bar.key);
+      if (taken.has(pixels) && !isLit) continue;
+      taken.add(pixels);
+      (isLit && (bar.inner || width < 30) ? lit : plain).push(this.rectangle(bar, x, y, width, height, isLit));
+    }
+    return [...plain, ...lit];
+  }
+
+  rectangle(bar, x, y, width, height, lit) {
+    const { step } = this.viewer;
+    const dead = step !== null && this.chart.x_unit === "step" && (step < bar.left || step >= bar.right);
+    const least = lit ? 3 : 1;
+    const kinds = ["bar", lit && "lit", bar.inner && "inner", dead && "dim", Math.min(width, height) < 4 && "thin"];
+    const fits = height >= 11 && width > LETTER_WIDTH * bar.label.length + 4;
+    return svg(
+      "g",
+      { class: kinds.filter(Boolean).join(" "), "data-key": bar.key, tint: bar.color },
+      svg("rect", { x, y, width: Math.max(width, least), height: Math.max(height, least) }, svg("title", {}, bar.tip)),
+      fits && svg("text", { x: x + 3, y: y + Math.min(height / 2 + 3.5, bar.inner ? height : 11) }, bar.label),
+    );
+  }
+
+  staircase() {
+    const steps = this.chart.curve.map(([at, value]) => `H${this.x(at).toFixed(1)}V${this.y(value).toFixed(1)}`);
+    return steps.length > 0 && svg("path", { class: "curve", d: `M${this.margin} ${this.y(0)}${steps.join("")}` });
+  }
+
+  // Labels go from right to left, so that those of close lines stay apart.
+  levels() {
+    let right = this.margin + this.width;
+    return this.chart.levels.flatMap(([at, label]) => {
+      const text = svg("text", { x: right, y: this.y(at) - 3, class: "end" }, label);
+      right -= LETTER_WIDTH * label.length + 10;
+      return [svg("path", { d: `M${this.margin} ${this.y(at)}h${this.width}` }), text];
+    });
+  }
+
+  moment([at, label]) {
+    const x = this.x(at);
+    const text = x < this.margin + this.width / 2 && svg("text", { x: x + 3, y: 10 }, label);
+    return svg("g", {}, svg("path", { d: `M${x} 2V${this.height}` }), text);
+  }
+
+  cursor() {
+    const step = this.viewer.selectedStep;
+    if (step < 0 || this.chart.x_unit !== "step") return null;
+    const [x, width] = [this.x(step), Math.max(this.x(step + 1) - this.x(step), 1)];
+    return svg("rect", { class: "cursor", x, y: 0, width, height: this.height });
+  }
+}

@@ -1,0 +1,214 @@
+// The graph, at the positions that Graphviz found. scene.py has the records.
+
+const ALL_ATTACHED = 400; // with more shapes than this, only those in sight are in the page
+const SMALL_KINDS = new Set(["tensor", "constant", "copy"]);
+const HEAT = { time: (shape) => shape.us, bytes: (shape) => shape.bytes };
+const HEAT_COLOR = "#c8372d";
+
+class GraphPanel {
+  constructor(viewer, drawing) {
+    this.viewer = viewer;
+    this.drawing = drawing;
+    this.shapes = drawing.shapes.map(([key, kind, [x, y, width, height], lines, color, name, us, bytes, step, members]) => {
+      return { key, kind, x, y, width, height, lines, color, name, us, bytes, step, members };
+    });
+    this.arrows = drawing.arrows.map(([key, from, to, points]) => ({ key, from, to, points, ...boundsOf(points) }));
+    this.bounds = boundsOf(this.shapes.flatMap(({ x, y, width, height }) => [[x, y], [x + width, y + height]]));
+    this.critical = new Set(drawing.critical);
+    this.kept = viewer.remembered(`graph ${drawing.title}`, { scale: 1, anchors: [], colors: "backend", path: false });
+
+    this.layers = { arrows: svg("g"), shapes: svg("g") };
+    this.world = svg("g", {}, drawing.frames.map(frameElement), this.layers.arrows, this.layers.shapes);
+    this.canvas = svg("svg", { class: "graph", role: "img", "aria-label": drawing.title }, this.world);
+    this.minimap = new Minimap(this);
+    this.legend = html("div", { class: "legend" });
+    const zoom = (factor) => () => this.zoom(factor, this.canvas.clientWidth / 2, this.canvas.clientHeight / 2);
+    const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.fit())];
+    this.element = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
+    this.tools = this.choices();
+    this.draw = framed(() => this.drawNow());
+
+    dragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
+    wheelZoom(this.canvas, (factor, x, y) => this.zoom(factor, x, y));
+    this.canvas.addEventListener("dblclick", (event) => /^[PS]/.test(keyAt(event)) && viewer.send({ toggle: keyAt(event) }));
+    this.recolor();
+  }
+
+  choices() {
+    const timed = this.critical.size > 0;
+    const options = ["backend", ...(timed ? ["time"] : []), "bytes"];
+    if (!options.includes(this.kept.colors)) this.kept.colors = "backend";
+    const choose = (setting) => ({ target }) => {
+      this.kept[setting] = target.type === "checkbox" ? target.checked : target.value;
+      this.recolor();
+    };
+    const colors = html("select", { "aria-label": "Colour by", change: choose("colors") }, options.map((value) => html("option", { value }, `by ${value}`)));
+    colors.value = this.kept.colors;
+    const path = html("input", { type: "checkbox", checked: this.kept.path ? "" : null, change: choose("path") });
+    return [timed && html("label", {}, path, "critical path"), colors];
+  }
+
+  recolor() {
+    const heat = HEAT[this.kept.colors];
+    const most = heat ? largest(this.shapes.map(heat)) : 0;
+    for (const shape of this.shapes) {
+      shape.heat = heat ? Math.sqrt(heat(shape) / (most || 1)) : null;
+      shape.element = null;
+    }
+    const scale = heat && ["0", html("span", { class: "ramp", tint: HEAT_COLOR }), heat === HEAT.time ? duration(most) : `${size(most)} out`];
+    const entries = Object.entries(this.drawing.legend).map(([name, color]) => html("span", {}, dot(color), name));
+    this.legend.replaceChildren(...(scale || entries));
+    this.minimap.invalidate();
+    this.draw();
+  }
+
+  mark() {
+    this.draw();
+  }
+
+  reveal() {
+    this.mustReveal = true;
+    this.draw();
+  }
+
+  isLit(shape) {
+    const { lit } = this.viewer;
+    return lit.has(shape.key) || shape.members.some((key) => lit.has(key));
+  }
+
+  moveTo(x, y) {
+    [this.x, this.y] = [x, y];
+    this.draw();
+  }
+
+  centreOn(x, y) {
+    const { scale } = this.kept;
+    this.moveTo(this.canvas.clientWidth / 2 - x * scale, this.canvas.clientHeight / 2 - y * scale);
+  }
+
+  zoom(factor, x, y) {
+    const change = clamp(this.kept.scale * factor, Math.min(this.fittingScale(), 0.3), 3) / this.kept.scale;
+    this.kept.scale *= change;
+    this.moveTo(x - (x - this.x) * change, y - (y - this.y) * change);
+  }
+
+  fittingScale() {
+    return Math.min((this.canvas.clientWidth - 30) / this.bounds.width, (this.canvas.clientHeight - 40) / this.bounds.height);
+  }
+
+  fit() {
+    this.kept.scale = Math.min(this.fittingScale(), 1.3);
+    this.centreOn(...middle(this.bounds));
+  }
+
+  // A new layout keeps a shape where the reader last saw it. A new model opens at reading size, on its input.
+  start() {
+    for (const { key, x, y } of this.kept.anchors) {
+      const shape = this.shapes.find((shape) => shape.key === key && shape.kind !== "copy");
+      if (shape) return this.moveTo(x - middle(shape)[0] * this.kept.scale, y - shape.y * this.kept.scale);
+    }
+    if (this.fittingScale() >= 0.8) return this.fit();
+    const ports = this.shapes.filter((shape) => shape.kind === "port");
+    const first = this.shapes.find((shape) => shape.kind !== "port") ?? ports[0];
+    const top = smallest(this.shapes.filter((shape) => Math.abs(shape.y - first.y) < 120).map((shape) => shape.y));
+    const room = this.canvas.clientWidth - MINIMAP_WIDTH;
+    this.kept.scale = clamp((room - 16) / this.bounds.width, 0.85, 1);
+    const centre = middle(this.bounds.width * this.kept.scale < room ? this.bounds : first)[0];
+    this.moveTo(room / 2 - centre * this.kept.scale, 14 - top * this.kept.scale);
+    this.mustReveal = true;
+  }
+
+  get sight() {
+    const { scale } = this.kept;
+    return { x: -this.x / scale, y: -this.y / scale, width: this.canvas.clientWidth / scale, height: this.canvas.clientHeight / scale };
+  }
+
+  bringSelectionIntoSight() {
+    const { selection } = this.viewer;
+    const own = this.shapes.filter((shape) => shape.key === selection);
+    const targets = own.length ? own : this.shapes.filter((shape) => this.isLit(shape));
+    if (targets.length && !targets.some((shape) => contains(this.sight, shape))) this.centreOn(...middle(targets[0]));
+    this.mustReveal = false;
+  }
+
+  drawNow() {
+    if (!this.canvas.clientHeight || !this.shapes.length) return;
+    if (this.x === undefined) this.start();
+    if (this.mustReveal) this.bringSelectionIntoSight();
+    const { sight } = this;
+    const shown = (item) => this.shapes.length <= ALL_ATTACHED || overlap(sight, item);
+    this.world.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.kept.scale})`);
+    this.canvas.classList.toggle("distant", this.kept.scale < 0.35);
+    for (const shape of this.shapes) this.place(shape, shown(shape), this.layers.shapes, shapeElement, [shape]);
+    for (const arrow of this.arrows) {
+      this.place(arrow, shown(arrow), this.layers.arrows, arrowElement, [this.shapes[arrow.from], this.shapes[arrow.to]]);
+    }
+    this.minimap.draw();
+    this.keepAnchors(sight);
+  }
+
+  place(item, shown, layer, build, shapes) {
+    if (item.attached && (!shown || item.attached !== item.element)) item.attached = item.attached.remove();
+    if (!shown) return;
+    item.attached ??= layer.appendChild((item.element ??= build(item)));
+    const { step, selection, lit } = this.viewer;
+    const offPath = this.kept.path && this.critical.size > 0 && shapes.some((shape) => !this.onPath(shape));
+    item.element.classList.toggle("lit", item.members ? this.isLit(item) : lit.has(item.key));
+    item.element.classList.toggle("selected", item.key === selection);
+    item.element.classList.toggle("dim", offPath || (step !== null && shapes.some((shape) => shape.step > step)));
+  }
+
+  onPath(shape) {
+    return shape.key.startsWith("%") || [shape.key, ...shape.members].some((key) => this.critical.has(key));
+  }
+
+  keepAnchors(sight) {
+    const { scale } = this.kept;
+    const distance = (shape) => (shape.key === this.viewer.selection ? -1 : Math.abs(shape.y - sight.y));
+    const stable = this.shapes.filter((shape) => !["permute", "copy", "constant"].includes(shape.kind));
+    const inSight = stable.filter((shape) => overlap(sight, shape)).sort((a, b) => distance(a) - distance(b));
+    this.kept.anchors = inSight.slice(0, 20).map((shape) => {
+      return { key: shape.key, x: this.x + middle(shape)[0] * scale, y: this.y + shape.y * scale };
+    });
+  }
+}
+
+function boundsOf(points) {
+  const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
+  const [x, y] = [smallest(xs), smallest(ys)];
+  return { x, y, width: largest(xs, -Infinity) - x, height: largest(ys, -Infinity) - y };
+}
+
+const middle = ({ x, y, width, height }) => [x + width / 2, y + height / 2];
+const overlap = (a, b) => b.x <= a.x + a.width && a.x <= b.x + b.width && b.y <= a.y + a.height && a.y <= b.y + b.height;
+const contains = (a, b) => b.x >= a.x && b.y >= a.y && b.x + b.width <= a.x + a.width && b.y + b.height <= a.y + a.height;
+
+function shapeElement({ key, kind, x, y, width, height, lines, color, name, heat }) {
+  const small = SMALL_KINDS.has(kind);
+  const outline =
+    kind === "permute"
+      ? svg("path", { d: `M10 0H${width - 10}L${width} ${height / 2}L${width - 10} ${height}H10L0 ${height / 2}Z` })
+      : svg("rect", { width, height, rx: { tensor: 8, copy: 8, port: 14, constant: 1 }[kind] ?? 4 });
+  const texts = lines.map((line, row) => svg("text", { x: width / 2, y: small ? 11.5 : 14.5 + 12 * row, class: row || small ? "fact" : null }, line));
+  const pile = kind === "group" && svg("rect", { class: "pile", x: 4, y: 4, width, height, rx: 4 });
+  const tip = svg("title", {}, [...lines, name, kind === "copy" && "drawn again here, far from its def"].filter(Boolean).join("\n"));
+  const heated = heat !== null && !key.startsWith("%");
+  const attributes = { class: `node ${kind}`, "data-key": key, transform: `translate(${x} ${y})`, tint: heated ? HEAT_COLOR : color };
+  const element = svg("g", attributes, tip, pile, outline, texts);
+  if (heated) element.style.setProperty("--strength", `${65 * heat}%`);
+  return element;
+}
+
+function arrowElement({ key, points }) {
+  const [[x, y], [tipX, tipY]] = points.slice(-2);
+  const [dx, dy] = [(tipY - y) * 0.45, (x - tipX) * 0.45];
+  const d = `M${points[0]}C${points.slice(1, -1).join(" ")}`;
+  const head = svg("path", { class: "head", d: `M${x + dx} ${y + dy}L${tipX} ${tipY}L${x - dx} ${y - dy}Z` });
+  return svg("g", { class: "edge", "data-key": key }, svg("title", {}, key), svg("path", { class: "grip", d }), svg("path", { d }), head);
+}
+
+function frameElement([key, title, color, [x, y, width, height]]) {
+  const label = svg("text", { x: x + 6, y: y + 12 }, title);
+  const tip = svg("title", {}, `${title}\nDouble-click to collapse`);
+  return svg("g", { class: "frame", "data-key": key, tint: color }, tip, svg("rect", { x, y, width, height, rx: 6 }), label);
+}

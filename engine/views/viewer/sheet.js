@@ -1,0 +1,59 @@
+// Text and tables, for the inspector and for any panel of that kind. sheets.py has the records.
+
+class SheetPanel {
+  constructor(viewer, sheet) {
+    this.viewer = viewer;
+    this.element = html("div", { class: "sheet" }, sheet.blocks.map((block) => this.block(block)));
+    this.element.addEventListener("click", (event) => {
+      const key = keyAt(event);
+      if (key && !event.target.closest("button")) viewer.select(key);
+    });
+  }
+
+  mark() {
+    for (const row of this.element.querySelectorAll("tbody[data-key]")) {
+      row.classList.toggle("lit", this.viewer.lit.has(row.dataset.key));
+    }
+  }
+
+  block({ title, paragraphs, columns, rows, buttons }) {
+    const offered = buttons.map((cell) => this.cell(cell)).filter(Boolean);
+    if (!paragraphs.length && !rows.length && !offered.length) return null;
+    return html(
+      "section",
+      {},
+      title && html("h4", {}, title),
+      paragraphs.map((paragraph) => html("p", {}, paragraph)),
+      rows.length > 0 && this.table(columns, rows),
+      offered.length > 0 && html("div", { class: "buttons" }, offered),
+    );
+  }
+
+  table(columns, rows) {
+    const align = (column) => (columns[column]?.startsWith(">") ? "number" : null);
+    const titles = columns.map((title, column) => html("th", { class: align(column) }, title.replace(/^>/, "")));
+    const body = ({ cells, key, note }) =>
+      html(
+        "tbody",
+        { "data-key": key },
+        html("tr", {}, cells.map((cell, column) => html("td", { class: align(column) }, this.cell(cell)))),
+        note && html("tr", {}, html("td", { class: "note muted", colspan: cells.length }, note)),
+      );
+    return html("table", {}, titles.length > 0 && html("thead", {}, html("tr", {}, titles)), rows.map(body));
+  }
+
+  cell(cell) {
+    if (typeof cell === "string") return cell;
+    if (Array.isArray(cell)) return cell.flatMap((part) => [this.cell(part), " "]);
+    const { text, key, action, color, tone, tip, share } = cell;
+    if (action === false) return null; // nothing is there to carry it out
+    if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
+    const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
+    const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), text);
+    if (share !== undefined) {
+      element.classList.add("share");
+      element.style.setProperty("--share", `${100 * share}%`);
+    }
+    return element;
+  }
+}

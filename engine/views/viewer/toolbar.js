@@ -1,0 +1,82 @@
+// Searching, and stepping through the execution.
+
+const MOST_MATCHES = 30;
+
+class Search {
+  constructor(viewer) {
+    this.viewer = viewer;
+    this.input = html("input", {
+      type: "search",
+      placeholder: "Search by name, type or index",
+      "aria-label": "Search",
+      input: () => this.update(),
+      focus: () => this.update(),
+      blur: () => this.list.replaceChildren(),
+      keydown: (event) => this.press(event),
+    });
+    // The input keeps the focus, or the list would be gone before the click.
+    this.list = html("div", { class: "matches", role: "listbox", mousedown: (event) => event.preventDefault() });
+    this.element = html("div", { class: "search" }, this.input, this.list);
+  }
+
+  // An index, a whole type or a whole name comes before a part of one.
+  find(query) {
+    const [exact, partial] = [[], []];
+    for (const entry of this.viewer.scene.searchable) {
+      const [key, ...words] = entry.map((text) => text.toLowerCase());
+      if (key === query || key.slice(1) === query || words.includes(query)) exact.push(entry);
+      else if (words.some((word) => word.includes(query))) partial.push(entry);
+    }
+    return exact.concat(partial);
+  }
+
+  update(active = 0) {
+    const query = this.input.value.trim().toLowerCase();
+    const found = query ? this.find(query) : [];
+    this.keys = found.slice(0, MOST_MATCHES).map(([key]) => key);
+    this.active = clamp(active, 0, this.keys.length - 1);
+    const options = found.slice(0, MOST_MATCHES).map(([key, what, name], row) => {
+      const attributes = { role: "option", "aria-selected": row === this.active, click: () => this.choose(key) };
+      return html("div", attributes, html("b", {}, `${key} ${what}`), " ", html("span", { class: "muted" }, name));
+    });
+    const rest = found.length - options.length;
+    const remark = rest ? `and ${rest.toLocaleString("en")} more` : query && !found.length && "Nothing matches.";
+    this.list.replaceChildren(...options, ...(remark ? [html("div", { class: "muted" }, remark)] : []));
+    options[this.active]?.scrollIntoView({ block: "nearest" });
+  }
+
+  press(event) {
+    event.stopPropagation(); // the page around it has shortcuts on plain letters
+    if (event.key === "Enter" && this.keys?.length) this.choose(this.keys[this.active]);
+    if (event.key === "ArrowDown") this.update(this.active + 1);
+    if (event.key === "ArrowUp") this.update(this.active - 1);
+    if (event.key === "Escape") this.input.blur();
+  }
+
+  choose(key) {
+    this.input.blur();
+    this.viewer.select(key);
+  }
+}
+
+class Stepper {
+  constructor(viewer) {
+    this.viewer = viewer;
+    const slide = ({ target }) => viewer.stepTo(Number(target.value));
+    this.slider = html("input", { type: "range", min: 0, "aria-label": "Execution step", input: slide });
+    this.label = html("span", { class: "muted position" });
+    this.stop = button("✕", "Stop stepping", () => viewer.select(null));
+    const by = (change) => () => viewer.stepTo(viewer.selectedStep + change);
+    const [back, forth] = [button("◀", "Previous step", by(-1)), button("▶", "Next step", by(1))];
+    this.element = html("div", { class: "stepper" }, this.label, back, this.slider, forth, this.stop);
+  }
+
+  mark() {
+    const { scene, selectedStep, step } = this.viewer;
+    this.element.hidden = !scene.steps.length;
+    this.slider.max = scene.steps.length - 1;
+    this.slider.value = Math.max(selectedStep, 0);
+    this.stop.disabled = step === null;
+    this.label.textContent = selectedStep < 0 ? "Step through the run" : `Step ${selectedStep} of ${scene.steps.length}`;
+  }
+}

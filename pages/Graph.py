@@ -1,0 +1,94 @@
+"""The graph at any stage, from the file's own to the lowered one, and the bodies inside it."""
+
+from dataclasses import replace
+from functools import partial
+
+import streamlit as st
+
+from engine.views.diagram import is_huge
+from engine.views.dot import to_dot, to_svg
+from engine.views.focus import Focus
+from engine.views.frames import operands_frame, operations_frame
+from engine.views.scene import Column, Slot, drawing
+from engine.views.sheets import Sheet
+from engine.views.stages import LOWERED, at_stage, stages
+from engine.views.subject import Subject
+from engine.views.workspace import Workspace
+from pages.common.frame import page
+from pages.common.linked import linked
+from pages.common.widgets import bound, download, download_csv, row, say
+
+SWITCHES = {"Tensors": "tensors", "Constants": "constants", "Partitions": "partitions"}
+NEAR = "Neighbourhood"
+
+
+def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
+    names = list(stages(space.plan))
+    stage = st.session_state.get("stage") if st.session_state.get("stage") in names else LOWERED
+    position, go = names.index(stage), partial(st.session_state.__setitem__, "stage")
+    st.button("◀", help="The stage before", disabled=not position, on_click=go, args=(names[position - 1],))
+    st.selectbox(
+        "Stage",
+        names,
+        format_func=lambda name: f"Stage {names.index(name) + 1} of {len(names)}: {name}",
+        label_visibility="collapsed",
+        width=250,
+        **bound("stage choice", stage, go),
+    )
+    st.button("▶", help="The next stage", disabled=stage == LOWERED, on_click=go, args=names[position + 1 :][:1])
+    subject, changes = space.remembered(("stage", stage), lambda: at_stage(space.plan, stage))
+    return subject, None if stage == LOWERED else changes
+
+
+def choose_detail(subject: Subject, focus: Focus) -> bool:
+    """Returns whether only the selection's neighbourhood is wanted."""
+
+    def apply(chosen: list[str]) -> None:
+        focus.detail = replace(focus.detail, **{field: name in chosen for name, field in SWITCHES.items()})
+        st.session_state["near"] = NEAR in chosen
+
+    plan = None if is_huge(subject.graph) else subject.placed
+    options = [name for name in (*SWITCHES, NEAR) if plan or name != "Partitions"]
+    on = [
+        name
+        for name in options
+        if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else st.session_state.get("near"))
+    ]
+    st.pills("Draw", options, selection_mode="multi", label_visibility="collapsed", **bound("detail", on, apply))
+    if plan and focus.detail.partitions:
+        collapsed = frozenset() if focus.detail.collapsed else frozenset(f"P{found.id}" for found in plan.partitions)
+        change = partial(setattr, focus, "detail", replace(focus.detail, collapsed=collapsed))
+        st.button("Collapse all" if collapsed else "Expand all", on_click=change)
+    return NEAR in on
+
+
+def downloads(subject: Subject, focus: Focus, name: str) -> None:
+    shown = subject.plan if subject.plan and subject.graph is subject.plan.graph else subject.graph
+    with st.popover("Download"):
+        download("SVG", lambda: to_svg(subject, focus.detail), f"{name}.svg", mime="image/svg+xml")
+        download("DOT", lambda: to_dot(subject, replace(focus.detail, opened=None)), f"{name}.dot")
+        download_csv("Operations as CSV", lambda: operations_frame(shown), f"{name}-operations.csv")
+        download_csv("Operands as CSV", lambda: operands_frame(shown), f"{name}-operands.csv")
+
+
+with page("Graph") as space:
+    with row():
+        if space.bodies:
+            subject, changes, focus = Subject(space.bodies[-1].graph), None, space.bodies[-1].focus
+            st.button("◀ Back out", on_click=space.bodies.pop)
+            say("Inside the " + ", then the ".join(body.title for body in space.bodies), "heading")
+        else:
+            (subject, changes), focus = choose_stage(space), space.focus
+        near = choose_detail(subject, focus)
+        downloads(subject, focus, space.plan.model.name)
+
+    detail = replace(focus.detail, around=focus.selection if near else None)
+    title = space.bodies[-1].title if space.bodies else NEAR if detail.around else "Graph"
+    beside = [Column([Slot([changes])], 0.55)] if changes else []
+    linked(
+        space,
+        (subject.graph, detail),
+        lambda: [Column([Slot([drawing(subject, detail, title)])]), *beside],
+        subject=subject,
+        focus=focus,
+    )

@@ -1,0 +1,1 @@
+"""The frame, widgets and linked viewer that the pages share."""

@@ -1,0 +1,124 @@
+"""What stands around every page. There is no central script, so any page can be the first one visited."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from engine.examples import EXAMPLES
+from engine.quantities import counted
+from engine.views.headline import Figure, headline
+from engine.views.jobs import Job, message_for
+from engine.views.text import for_markdown, shortened
+from engine.views.workspace import MEASURING, Workspace
+from pages.common.session import workspace
+from pages.common.sidebar import script, sidebar
+from pages.common.widgets import say
+
+STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8")
+ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><rect width="9" height="9" x="1" y="1" rx="2" '
+    'fill="#2F86C5"/><rect width="9" height="9" x="6" y="6" rx="2" fill="#E69F00" opacity=".75"/></svg>'
+)
+# Seconds. Most work ends within these, and then needs no progress bar.
+PLAN_WAIT = 2.5
+ANALYSIS_WAIT = 0.15
+POLL = 0.3
+
+
+@contextmanager
+def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
+    """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
+    st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state="auto")
+    st.html(f"<style>{STYLE}</style>")
+    space = workspace()
+    space.settle(PLAN_WAIT)
+    if (destination := st.session_state.pop("go to", title)) != title:
+        st.switch_page(script(destination))
+    with st.sidebar:
+        sidebar(space)
+    if about_model:
+        _headline(space)
+    errors, status = st.container(key="errors"), st.container(key="status")
+    if space.error:
+        with errors, st.container(horizontal=True, vertical_alignment="center"):
+            say(space.error, "error")
+            st.button("Dismiss", on_click=lambda: setattr(space, "error", None), type="tertiary")
+    try:
+        yield space
+    except Exception as error:
+        say(message_for(error), "error")
+    _keep_address(space)
+    with status:
+        _watch(space)
+
+
+def _keep_address(space: Workspace) -> None:
+    """So that a reload, or the address sent to a student, opens the same example."""
+    wanted = {"model": space.source.example} if space.source.example else {}
+    if st.query_params.to_dict() != wanted:
+        st.query_params.from_dict(wanted)
+
+
+def _headline(space: Workspace) -> None:
+    plan, last = space.plan, space.history[-1] if space.history else None
+    name = EXAMPLES[space.source.example].title if space.source.example else plan.model.name
+    about = (
+        f"after: {last.what}" if last else f"{plan.model.format}, {counted(len(plan.model.operations), 'operation')}"
+    )
+    model = f'<div class="model" title="{escape(name)}"><small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small></div>'
+    figures = "".join(map(_figure, headline(plan, last and last.plan, space.run)))
+    busy = MEASURING in space.jobs
+    with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
+        st.html(f'<div class="headline">{model}{figures}</div>')
+        st.button("Undo", on_click=space.undo, disabled=not last, help=last and for_markdown(f"Undo: {last.what}"))
+        hint = "Time every operation on this machine's real backends, store the times, and plan again with them."
+        st.button("Measure", on_click=space.measure, disabled=busy, help=hint)
+        hint = "Run this very plan, time it, and capture its tensors."
+        st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
+
+
+def _figure(figure: Figure) -> str:
+    change = f'<em class="{"better" * figure.better}">{figure.change}</em>' if figure.change else ""
+    parts = f"<small>{figure.name}</small><span><b>{figure.value}</b>{change}</span><small>{figure.note}</small>"
+    return f'<div data-figure="{figure.name}">{parts}</div>'
+
+
+def _watch(space: Workspace) -> None:
+    """Start the page's analyses now that the rest is on screen, and draw the page again as each job ends."""
+    jobs = [job for job, _ in space.jobs.values()]
+    if not jobs:
+        jobs = [
+            job for job in space.analyses.values() if not job.finished() or job in st.session_state.get("awaited", ())
+        ]
+        for job in jobs:
+            job.start()
+    st.session_state["awaited"] = []
+    if any(job.finished(ANALYSIS_WAIT / len(jobs)) for job in jobs):
+        st.rerun()
+    if jobs:
+        _progress(jobs)
+
+
+@st.fragment(run_every=POLL)
+def _progress(jobs: list[Job[Any]]) -> None:
+    if any(job.finished() for job in jobs):
+        st.rerun()
+    with st.container(key="progress"):
+        say(shortened(jobs[0].title, 60))
+        st.progress(jobs[0].fraction)
+        say(shortened(jobs[0].doing, 32) or "…", "quiet")
+        if st.button("Cancel", width="stretch"):
+            jobs[0].cancel()
+            st.rerun()
+
+
+def answer(job: Job[Any]) -> Any:
+    """An analysis's result, or words to show in its place."""
+    if job.finished():
+        return job.error or job.result
+    st.session_state.setdefault("awaited", []).append(job)  # it may end before this page does
+    return f"{job.title}…"

@@ -1,0 +1,140 @@
+"""The linked viewer in a page."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from engine.errors import GlassrunError
+from engine.ir import OperationIndex
+from engine.progress import Progress
+from engine.runtime.plan import Plan
+from engine.runtime.reasons import Advice, Summary, advise, summarize
+from engine.views.findings import model_sheet
+from engine.views.focus import Focus
+from engine.views.inspector import inspect
+from engine.views.scene import Column, Scene, scene_of, to_json, viewer_script, viewer_style
+from engine.views.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
+from engine.views.subject import Subject
+from engine.views.workspace import Body, Workspace
+from pages.common.frame import answer
+from pages.common.widgets import say
+
+HINT = "Click any operation or tensor to inspect it."
+_MOUNT, _INSPECT = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("mount.js", "inspect.js"))
+_viewer = st.components.v2.component("glassrun_viewer", js=f"{viewer_script()}\n{_MOUNT}", css=viewer_style())
+_inspector = st.components.v2.component("glassrun_inspector", js=_INSPECT)
+
+
+def below(pixels: int) -> str:
+    """The height that fills the window under the top `pixels` of it."""
+    return f"max(calc(100vh - {pixels}px), 440px)"
+
+
+def linked(
+    space: Workspace,
+    identity: Hashable,
+    columns: Callable[[], Sequence[Column]],
+    height: str = below(120),
+    subject: Subject | None = None,
+    focus: Focus | None = None,
+) -> None:
+    """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes."""
+    shown, looking = subject or Subject.of(space.plan), focus or space.focus
+
+    def sheet() -> str:
+        found = inspect(shown, looking.selection, space.trace, looking.detail)
+        if found is None:
+            found = model_sheet(space.plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
+        return to_json(found, looking.offer)
+
+    summary = None if looking.selection else _summary(space)
+    scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns()), looking.offer))
+    inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
+    _mount("workspace", scene, looking.selection, inspected, height, partial(_handle, space, shown, looking))
+    if (unit := st.session_state.pop("source of", None)) is not None:
+        _kernel_source(space.plan, unit)
+
+
+def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "420px") -> str | None:
+    """Any graph or plan, with a selection of its own and no what-if. Returns the selected key."""
+    focus: Focus = st.session_state.setdefault(f"{key} focus", Focus())
+    sheet = inspect(subject, focus.selection) or Sheet("Inspector", [], HINT)
+
+    def handle(event: dict[str, Any]) -> None:
+        if "select" in event:
+            focus.select(_key(event["select"]), subject.graph)
+
+    scene: Scene = scene_of(subject, columns)
+    scene.name += key
+    _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
+    return focus.selection
+
+
+def advice(space: Workspace) -> tuple[Advice, ...] | str:
+    plan = space.plan
+    return answer(space.analysis("advice", "Trying changes", lambda progress: advise(plan, progress)))
+
+
+def _summary(space: Workspace) -> Summary | None:
+    plan = space.plan
+
+    def work(progress: Progress) -> Summary:
+        return summarize(plan)
+
+    found = answer(space.analysis("summary", "Summing up", work))
+    return found if isinstance(found, Summary) else None
+
+
+def _mount(
+    key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
+) -> None:
+    def on_event() -> None:
+        event = st.session_state[f"viewer-{key}"].get("event")
+        if isinstance(event, dict):
+            handle(event)
+
+    name = to_json(key)
+    _viewer(key=f"viewer-{key}", data={"json": f"[{name},{to_json(height)},{scene}]"}, on_event_change=on_event)
+    _inspector(key=f"inspector-{key}", data={"json": f"[{name},{to_json(selection)},{sheet}]"})
+
+
+def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:
+    if "select" in event:
+        focus.select(_key(event["select"]), subject.graph)
+    elif group := _key(event.get("toggle")):
+        focus.toggle(group)
+    elif isinstance(event.get("action"), int) and event["action"] in focus.offers:
+        _carry_out(space, focus, focus.offers[event["action"]])
+
+
+def _carry_out(space: Workspace, focus: Focus, action: Action) -> None:
+    match action:
+        case Replan(what, changes):
+            space.change(what, **changes)
+        case Toggle(group):
+            focus.toggle(group)
+        case Enter(title, graph):
+            outer = [] if focus is space.focus else space.bodies
+            space.bodies = [*outer, Body(title, graph, Focus())]
+            st.session_state["go to"] = "Graph"
+        case ShowSource(unit):
+            st.session_state["source of"] = unit
+        case ShowValues():
+            st.session_state["go to"] = "Tensors"
+
+
+def _key(sent: object) -> str | None:
+    return sent[:16] if isinstance(sent, str) else None
+
+
+@st.dialog("Kernel source", width="large")
+def _kernel_source(plan: Plan, index: OperationIndex) -> None:
+    unit, backend = plan.lowered.units[index], plan.lowered.backends[index]
+    say(f"{unit}, as generated for {backend.identity}", "quiet")
+    try:
+        st.code(backend.source(unit) or "// It has no generated source.", "c", line_numbers=True, height=460)
+    except GlassrunError as error:
+        say(str(error), "error")

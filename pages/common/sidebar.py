@@ -1,0 +1,93 @@
+"""The sidebar: where to go, which model, and on which backends."""
+
+from functools import cache, partial
+from pathlib import Path
+
+import streamlit as st
+
+from engine.backends.choose import Availability, availability
+from engine.examples import EXAMPLES
+from engine.timing import imported_backends
+from engine.views.sources import from_example, from_path, from_uploads
+from engine.views.text import for_markdown
+from engine.views.workspace import Workspace
+from pages.common.session import on_loopback
+from pages.common.widgets import bound, say, uploader
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    "Overview": "dashboard",
+    "Graph": "account_tree",
+    "Schedule": "view_timeline",
+    "Memory": "memory",
+    "ExecTime": "timer",
+    "Backends": "developer_board",
+    "Tensors": "grid_on",
+    "Verify": "rule",
+    "Compare": "compare_arrows",
+    "Model": "description",
+    "Lessons": "school",
+}
+
+
+def script(page: str) -> Path:
+    return ROOT / "app.py" if page == "Overview" else ROOT / "pages" / f"{page}.py"
+
+
+@cache
+def offered_backends() -> list[Availability]:
+    return availability()
+
+
+def sidebar(space: Workspace) -> None:
+    st.html('<div class="brand">Glassrun</div>')
+    with st.container(key="navigation"):
+        for page, icon in PAGES.items():
+            if script(page).exists():
+                st.page_link(script(page), label=page, icon=f":material/{icon}:")
+    _model(space)
+    _backends(space)
+
+
+def _model(space: Workspace) -> None:
+    def open_example(name: str) -> None:
+        space.open(EXAMPLES[name].title, partial(from_example, name))
+
+    def open_path(path: str) -> None:
+        if path.strip() and on_loopback():
+            space.open(Path(path).name, partial(from_path, path))
+
+    def open_uploads(files: dict[str, bytes]) -> None:
+        space.open(", ".join(files), partial(from_uploads, files))
+
+    st.selectbox(
+        "Open an example",
+        list(EXAMPLES),
+        format_func=lambda name: EXAMPLES[name].title,
+        placeholder="Choose one",
+        **bound("example", space.source.example, lambda name: name and open_example(name)),
+    )
+    hint = "ONNX, TFLite or Circle. Choose any files of external weights together with the model."
+    uploader("or your own model", "model", open_uploads, several=True, help=hint)
+    if on_loopback():
+        st.text_input(
+            "Path", placeholder="or its path, then Enter", label_visibility="collapsed", **bound("path", "", open_path)
+        )
+
+
+def _backends(space: Workspace) -> None:
+    options = space.plan.options
+    chosen = [backend.name for backend in options.backends]
+    usable = [found.name for found in offered_backends() if found.usable and found.name not in ("reference", "fake")]
+    names = list(dict.fromkeys([*usable, *space.described, *imported_backends(options.times), *chosen]))
+    st.pills(
+        "Backends",
+        names,
+        selection_mode="multi",
+        format_func=for_markdown,
+        help="numpy and opencl are real. gpu, npu and dsp are fictional chips: edit them on the Backends page.",
+        **bound("backends", chosen, lambda picked: space.choose_backends([name for name in names if name in picked])),
+    )
+    for found in offered_backends():
+        if not found.usable:
+            say(f"{found.name} is off. {found.detail}", "quiet")

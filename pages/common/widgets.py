@@ -1,0 +1,82 @@
+"""Widgets that show a model's text as plain text, and that follow the workspace rather than keep a value of their own."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from engine.views.text import for_markdown
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import plotly.graph_objects as go
+
+
+def say(text: str, tone: str = "") -> None:
+    """Streamlit's own text elements read Markdown. `tone` is quiet, heading, notice, good or error."""
+    role = ' role="alert"' * (tone == "error")
+    st.html(f'<p class="say {tone}"{role}>{escape(text)}</p>')
+
+
+def say_all(texts: Iterable[str], tone: str = "") -> None:
+    if joined := "\n".join(texts):
+        say(joined, tone)
+
+
+def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any]:
+    """The arguments that make a widget show `value`, after an undo too, and hand what the reader enters to `apply`."""
+    st.session_state[key] = value
+    return {"key": key, "on_change": lambda: apply(st.session_state[key])}
+
+
+def row() -> Any:
+    return st.container(horizontal=True, vertical_alignment="bottom", gap="small")
+
+
+def view_choice(views: Sequence[str], key: str) -> str:
+    """Tabs, of which only the open one is worked out."""
+    return st.segmented_control(
+        "View", views, default=views[0], required=True, key=key, label_visibility="collapsed", persist_state="session"
+    )
+
+
+def uploader(
+    label: str, key: str, take: Callable[[dict[str, bytes]], object], several: bool = False, **more: Any
+) -> None:
+    """It empties itself once `take` has the files, so that they are not held twice and can be given again."""
+    counter = f"{key} uploads"
+    widget = f"{key}-{st.session_state.get(counter, 0)}"
+
+    def hand_over() -> None:
+        files = st.session_state[widget]
+        if files:
+            st.session_state[counter] = st.session_state.get(counter, 0) + 1
+            take({file.name: file.getvalue() for file in (files if several else [files])})
+
+    st.file_uploader(label, key=widget, on_change=hand_over, accept_multiple_files=several, **more)
+
+
+def download(label: str, make: Callable[[], str | bytes], name: str, **more: Any) -> None:
+    """The file is made only when it is asked for."""
+    safe_name = re.sub(r"[^\w.-]+", "_", name).lstrip("._-")
+    st.download_button(for_markdown(label), make, safe_name, on_click="ignore", icon=":material/download:", **more)
+
+
+def download_csv(label: str, make: Callable[[], "pd.DataFrame"], name: str) -> None:
+    from engine.views.frames import to_csv
+
+    download(label, lambda: to_csv(make()), name, mime="text/csv")
+
+
+def figure(drawn: "go.Figure", key: str, pick: Callable[[str], object] | None = None) -> None:
+    """`pick` is given the key of a clicked point."""
+
+    def picked() -> None:
+        points = st.session_state[key].selection.points
+        if pick and points and "customdata" in points[0]:
+            pick(str(points[0]["customdata"]))
+
+    config = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
+    st.plotly_chart(drawn, key=key, config=config, on_select=picked if pick else "ignore", selection_mode="points")
