@@ -26,7 +26,9 @@ then gives the reason. What no backend runs is planned on `fake`, and runs once 
 |---|---|
 | yes | It has a kernel. For `reference`, the kernel is that of `onnx.reference`. |
 | expanded | ONNX defines the operator in terms of others, and it is replaced with those before planning. |
-| integer | Beside the kernel, it has one for tensors that carry their own scale, as in TFLite. |
+| integer | It has a kernel for tensors that carry their own scale, as in TFLite. |
+
+Without `integer`, numpy runs such tensors through its plain kernel, on their stored or their real values.
 
 ONNX's operators have the meaning of opset {NEWEST}. Older forms, from opset 7 on, are upgraded before planning.
 """
