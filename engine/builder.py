@@ -24,9 +24,10 @@ from engine.ir import (
     Phase,
     Role,
 )
-from engine.passes import infer_shapes, label_layouts
+from engine.passes import infer_shapes
 from engine.passes.inference import Fact, Shapes
 from engine.passes.inference.propagate import Propagation
+from engine.passes.label_layouts import label_layouts
 
 __all__ = ["GraphBuilder"]
 
@@ -100,7 +101,7 @@ class GraphBuilder:
         """Add an operation with these outputs, by name, and give them all."""
         self._require_building()
         given = tuple(None if value is None else self._operand(value) for value in inputs)
-        indices = tuple(operand and operand.index for operand in given)
+        indices = tuple(operand.index if operand else None for operand in given)
         attributes = {key: tuple(value) if isinstance(value, list) else value for key, value in attributes.items()}
         position = OperationIndex(len(self._builder.operations))
         limits.check_limit("The number of operations", position + 1, limits.OPERATIONS)
@@ -108,7 +109,7 @@ class GraphBuilder:
         # Infer first, so that a mistake leaves the builder as it was.
         blanks = tuple(Operand(OperandIndex(-1), name, UNRANKED, np.dtype(object)) for name in outputs)
         trial = Operation(position, type, indices, tuple(blank.index for blank in blanks), attributes, outputs[0])
-        facts = [operand and self._facts[operand.index] for operand in given]
+        facts = [self._facts[operand.index] if operand else None for operand in given]
         _, found = self._inference.step(Node(trial, given, blanks), facts, stale=False, strict=True)
 
         results = tuple(self._add(name, fact.shape, fact.dtype) for name, fact in zip(outputs, found, strict=True))

@@ -29,8 +29,9 @@ def load(
     `shapes` binds free dimensions, by input (`{"ids": (1, 128)}`) or by symbol (`{"batch": 4}`).
     `external` holds the files of an ONNX model's external weights, by name, if they are not beside it.
     """
-    from engine.passes import infer_shapes, label_layouts
+    from engine.passes import infer_shapes
     from engine.passes.editing import with_bodies
+    from engine.passes.label_layouts import label_layouts
 
     if isinstance(model, str | os.PathLike):
         graph = formats.read_file(Path(os.path.expanduser(model)), external)

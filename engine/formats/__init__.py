@@ -68,6 +68,8 @@ def read_bytes(
 def _refuse_foreign(data: bytes, name: str) -> None:
     if not data:
         raise ModelError(f"{name} is empty. Download or export the model again.")
+    if data[4:8] == b"ORTM":
+        raise ModelError(f"{name} is in ONNX Runtime's own .ort format. Use the .onnx file that it was made from.")
     start = data[:64].lstrip(b"\xef\xbb\xbf \t\r\n")
     for magic, what in FOREIGN.items():
         if start.startswith(magic) and data[4:8] not in FLATBUFFER_FORMATS:

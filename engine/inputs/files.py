@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -76,9 +76,9 @@ def read_inputs(
 def _listed(files: File | Iterable[File] | Mapping[str, File]) -> list[tuple[str | None, File]]:
     if isinstance(files, Mapping):
         return list(files.items())
-    if isinstance(files, str | os.PathLike) or (isinstance(files, tuple) and isinstance(files[-1], bytes)):
-        return [(None, files)]
-    return [(None, file) for file in files]
+    single = isinstance(files, str | os.PathLike) or (isinstance(files, tuple) and bytes in map(type, files))
+    listed: Any = [files] if single else files
+    return [(None, file) for file in listed]
 
 
 def _content(file: File) -> tuple[str, bytes]:
@@ -98,17 +98,14 @@ def _tensors(
     target: str | None, name: str, data: bytes, operands: Mapping[str, Operand]
 ) -> list[tuple[str | None, str, Array | bytes]]:
     """What a file holds: the input that each part is meant for, its source, and an array or a picture's bytes."""
-    if target is None and Path(name).stem in operands:
-        by_file_name: str | None = Path(name).stem
-    else:
-        by_file_name = target
+    by_file_name = Path(name).stem if target is None and Path(name).stem in operands else target
     try:
         if data.startswith(npy.MAGIC_PREFIX):
             return [(by_file_name, name, _read_npy(io.BytesIO(data), name))]
         if data.startswith(b"PK"):
             arrays = _read_npz(data, name)
             if target is not None and len(arrays) == 1:
-                return [(target, name, *arrays.values())]
+                return [(target, name, array) for array in arrays.values()]
             # np.savez calls an array that was given no name arr_0, arr_1...
             unnamed = {f"arr_{position}" for position in range(len(arrays))} - operands.keys()
             return [(None if key in unnamed else key, name, array) for key, array in arrays.items()]

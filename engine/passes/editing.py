@@ -113,7 +113,9 @@ def as_constant(operand: Operand, value: Array | None) -> Operand:
 
 def only_user(graph: Graph, index: OperandIndex) -> Node | None:
     """The one operation that reads an operand, if nothing else sees it."""
-    if len(graph.uses[index]) != 1 or index in graph.outputs:
+    if "output set" not in graph.derived:
+        graph.derived["output set"] = frozenset(graph.outputs)
+    if len(graph.uses[index]) != 1 or index in graph.derived["output set"]:
         return None
     return graph.node(next(iter(graph.uses[index])))
 
@@ -122,7 +124,7 @@ def with_bodies(run: Pass, graph: Graph) -> Graph:
     """Run a pass on the bodies inside a graph, and then on the graph."""
     changed = {}
     for index, operation in graph.operations.items():
-        bodies = graph.bodies(index) if operation.attributes else {}
+        bodies = operation.bodies if operation.attributes else {}
         results = {name: with_bodies(run, body) for name, body in bodies.items()}
         if any(results[name] is not body for name, body in bodies.items()):
             changed[index] = replace(operation, attributes={**operation.attributes, **results})

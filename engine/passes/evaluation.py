@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.ir import Array, Graph, Node, Role
+from engine.ir import Array, Node, Role
 
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -13,8 +13,7 @@ def has_effect(node: Node) -> bool:
     """Whether it, or an operation inside it, touches a state."""
     if any(operand.role is Role.STATE for operand in node.operands):
         return True
-    bodies = (value for value in node.attributes.values() if isinstance(value, Graph))
-    return any(has_effect(inner) for body in bodies for inner in body.nodes())
+    return any(has_effect(inner) for body in node.operation.bodies.values() for inner in body.nodes())
 
 
 def is_pure(node: Node) -> bool:
@@ -25,7 +24,7 @@ def is_pure(node: Node) -> bool:
         or (node.type == "Dropout" and len(node.inputs) > 2)
     ):
         return False
-    return not any(isinstance(value, Graph) for value in node.attributes.values()) and not has_effect(node)
+    return not node.operation.bodies and not has_effect(node)
 
 
 def has_kernel(node: Node) -> bool:

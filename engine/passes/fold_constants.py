@@ -54,8 +54,9 @@ def _from_values(node: Node) -> list[Array | None] | None:
     if any(operand and operand.data is None for operand in node.inputs):
         # With its weights missing a model is still planned as it would be with them.
         return [None] * len(node.outputs) if has_kernel(node) else None
-    values = try_evaluate(node, [operand and operand.data for operand in node.inputs])
+    values = try_evaluate(node, [operand.data if operand else None for operand in node.inputs])
     if values is None:
         return None
-    as_planned = all(x is None or np.shape(value) == x.shape for x, value in zip(node.outputs, values, strict=True))
+    pairs = zip(node.outputs, values, strict=True)
+    as_planned = all(operand is None or value is None or value.shape == operand.shape for operand, value in pairs)
     return values if as_planned else None

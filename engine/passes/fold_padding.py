@@ -46,7 +46,7 @@ def _zero_widths(pad: Node) -> Array | None:
         return None
     if any(operand and (not operand.constant or operand.data is None) for operand in pad.inputs[1:]):
         return None
-    widths, value, axes = (operand and operand.data for operand in map(pad.optional_input, (1, 2, 3)))
+    widths, value, axes = (operand.data if operand else None for operand in map(pad.optional_input, (1, 2, 3)))
     if widths is None or (widths < 0).any() or (value is not None and value.any()):
         return None
     if widths.size != 2 * (rank if axes is None else axes.size):

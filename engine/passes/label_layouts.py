@@ -27,7 +27,9 @@ KEEP_AXES = {
 
 
 def label_layouts(graph: Graph) -> Graph:
-    layouts = {index: x.layout for index, x in graph.operands.items() if x.layout is not Layout.PLAIN}
+    layouts: dict[OperandIndex, Layout] = {
+        index: operand.layout for index, operand in graph.operands.items() if operand.layout is not Layout.PLAIN
+    }
     for operation in graph.operations.values():
         if operation.type in SPATIAL:
             layout = Layout.NHWC if operation.attributes.get("channels_last") else Layout.NCHW

@@ -78,6 +78,20 @@ def test_group_normalization_used_to_scale_whole_groups():
     assert_runs_like_onnxruntime(model(text, 18, s=scale, b=bias), twin)
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ('auto_pad="SAME_UPPER", pads=[0,0,0,0]', 'auto_pad="SAME_UPPER"'),
+        ('auto_pad="", pads=[1,0,0,2]', "pads=[1,0,0,2]"),
+    ],
+)
+def test_padding_that_is_given_twice(written, meant):
+    proto, twin = (
+        model(f"{X} => (y) {{ y = Conv<{pads}>(x, w) }}", 9, w=floats(2, 3, 3, 3)) for pads in (written, meant)
+    )
+    assert_runs_like_onnxruntime(proto, twin)
+
+
 def test_a_newer_opset_than_onnx_knows_is_noted():
     graph = engine.load(model(f"{X} => (y) {{ y = Relu(x) }}", 99))
     assert "opset 99" in graph.notes[0]

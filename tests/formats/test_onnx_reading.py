@@ -193,8 +193,8 @@ def test_an_operator_without_a_kernel_becomes_its_definition(monkeypatch):
     monkeypatch.delitem(PLAIN, "Mish")
     monkeypatch.delitem(PLAIN, "Softplus")
     graph = assert_runs_like_onnxruntime(model("(float[2,5] x) => (y) { y = Mish(x) }"))
-    assert types(graph)[-2:] == ["Tanh", "Mul"]
-    assert "Softplus" not in types(graph)
+    assert "Tanh" in types(graph)
+    assert not {"Mish", "Softplus"} & set(types(graph))
     assert {op.origins[0].type for op in graph.operations.values()} == {"Mish"}
 
 

@@ -58,7 +58,7 @@ def test_on_opencl(cnn, opencl):
 def test_mixed(cnn, opencl):
     # Each backend takes whole units in turn, so that OpenCL's kernels are those that it has compiled already.
     plan = engine.compile(cnn[0], backends=["numpy", opencl], scheduler="opencl")
-    mixed = plan.replan(pins=dict.fromkeys(list(plan.candidates.units)[::3], "numpy"))
+    mixed = plan.replan(pins=dict.fromkeys(list(plan.candidates.units.by_index)[::3], "numpy"))
     assert units_by_backend(mixed).keys() == {"numpy", "opencl"}
     check(mixed, cnn[1])
 

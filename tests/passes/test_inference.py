@@ -58,6 +58,12 @@ def test_a_sum_of_symbols_is_worked_out():
     assert shapes(engine.load(proto), "mask", "cache") == [(1, 2), (1, 1)]
 
 
+def test_a_language_models_mask_covers_the_past_and_the_new_tokens():
+    inputs = "int64[1,total_sequence_length] mask, int64[1,sequence_length] ids, int64[1,past_sequence_length] cache"
+    graph = engine.load(model(f"({inputs}) => (y) {{ all = Concat<axis=1>(cache, ids) y = Mul(all, mask) }}"))
+    assert shapes(graph, "mask", "ids", "cache") == [(1, 129), (1, 128), (1, 1)]
+
+
 def test_a_model_that_no_default_fits_opens_with_dynamic_shapes_and_runs():
     proto = model("(float[N,K] x) => (y) { y = MatMul(x, w) }", w=floats(7, 3))
     graph = assert_runs_like_onnxruntime(proto, x=floats(2, 7))
@@ -97,6 +103,7 @@ def test_a_run_plans_again_for_other_shapes():
 
 def test_an_input_without_a_declared_shape_takes_any():
     proto = model("(float[] x) => (y) { y = Relu(x) }")
+    assert "does not say what shape" in engine.load(proto).notes[0]
     assert shapes(infer_shapes(engine.load(proto, {"x": (2,)}), {"x": (3, 4)}), "y") == [(3, 4)]
     assert run(engine.load(proto), {"x": floats(3, 4)})["y"].shape == (3, 4)
 
@@ -165,7 +172,8 @@ BRANCHES = """(float[2,3] x, bool flag) => (y) {
     y = If(flag) <
         then_branch = a () => (r) { r = Add(late, w) },
         else_branch = b () => (r) {
-            r = If(flag) <then_branch = c () => (t) { t = Relu(x) }, else_branch = d () => (t) { t = Concat<axis=0>(x, late) }>
+            r = If(flag) <then_branch = c () => (t) { t = Relu(x) },
+                else_branch = d () => (t) { t = Concat<axis=0>(x, late) }>
         }
     >
 }"""
@@ -217,6 +225,7 @@ def test_a_branch_that_does_not_fit_matters_only_if_it_is_taken():
 @pytest.mark.parametrize(
     ("inputs", "node"),
     [
+        ("float[1,1,10,7] x", "y = Resize(x, , scales)"),
         ("float[2,40] x", "y = STFT(x, step, window)"),
         ("float[2,40,1] x", "y = STFT<onesided=0>(x, step, window)"),
         ("float[1,2,7,7] x", 'y = com.microsoft.FusedConv<activation="Relu", strides=[2,2]>(x, w)'),
@@ -231,7 +240,7 @@ def test_a_branch_that_does_not_fit_matters_only_if_it_is_taken():
 )
 def test_our_own_rules_give_the_shapes_that_onnxruntime_computes(inputs, node):
     constants = {"step": 4, "window": floats(8), "w": floats(3, 2, 3, 3), "s": np.float32(0.1), "zero": np.uint8(9)}
-    proto = model(f"({inputs}) => (y) {{ {node} }}", **constants)
+    proto = model(f"({inputs}) => (y) {{ {node} }}", scales=np.float32([1, 1, 1.3, 0.7]), **constants)
     graph = engine.load(proto)
     expected = oracle(proto)(engine.random_inputs(graph))["y"]
     assert (operand(graph, "y").shape, operand(graph, "y").dtype) == (expected.shape, expected.dtype)

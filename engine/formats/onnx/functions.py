@@ -24,8 +24,8 @@ def definition(node: Node) -> Graph | None:
         return None
 
     reader = GraphReader()
-    arguments = [operand and reader.operands.add(operand.name, operand.shape, operand.dtype) for operand in node.inputs]
-    results = [operand and reader.operands.add(operand.name) for operand in node.outputs]
+    arguments = [reader.operands.add(x.name, x.shape, x.dtype) if x else None for x in node.inputs]
+    results = [reader.operands.add(x.name) if x else None for x in node.outputs]
     reader.inputs = [index for index in arguments if index is not None]
     reader.outputs = [index for index in results if index is not None]
     defaults = {name: found.default_value for name, found in schema.attributes.items() if found.default_value.type}

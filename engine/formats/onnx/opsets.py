@@ -83,6 +83,8 @@ def modernize(draft: Draft, opset: int) -> None:
 
     for retired in ("consumed_inputs", "is_test", "output_sequence"):
         draft.attributes.pop(retired, None)
+    if "auto_pad" in draft.attributes:
+        _one_padding(draft)
     changed, defaults = OLD_DEFAULTS.get(draft.type, (0, {}))
     if opset < changed:
         draft.attributes = defaults | draft.attributes
@@ -102,6 +104,14 @@ def _move_to_inputs(draft: Draft, positions: dict[str, int]) -> None:
         if name in draft.attributes:
             value = np.array(draft.attributes.pop(name), np.int64)
             draft.set_input(position, value if draft.type == "DFT" else value.reshape(-1))
+
+
+def _one_padding(draft: Draft) -> None:
+    """Some converters write both `auto_pad` and `pads`. Runtimes go by the first, unless it is blank."""
+    if draft.attributes["auto_pad"] in ("", "NOTSET"):
+        del draft.attributes["auto_pad"]
+    else:
+        draft.attributes.pop("pads", None)
 
 
 def _explicit_broadcast(draft: Draft, opset: int) -> None:
@@ -136,6 +146,10 @@ def _dropout(draft: Draft, opset: int) -> None:
 def _grid_sample(draft: Draft, opset: int) -> None:
     if draft.attributes.get("mode") in MODES:
         draft.attributes["mode"] = MODES[draft.attributes["mode"]]
+
+
+def _loop(draft: Draft, opset: int) -> None:
+    draft.inputs += [""] * (2 - len(draft.inputs))  # captured values must not take the condition's place
 
 
 def _resize(draft: Draft, opset: int) -> None:
@@ -183,6 +197,7 @@ REWRITES: dict[str, Callable[[Draft, int], None]] = {
     "Cast": _cast,
     "Dropout": _dropout,
     "GridSample": _grid_sample,
+    "Loop": _loop,
     "Resize": _resize,
     "Scatter": _scatter,
     "SimplifiedLayerNormalization": _simplified_layer_normalization,

@@ -52,7 +52,7 @@ def node_proto(operation: Operation, schema: defs.OpSchema) -> onnx.NodeProto:
     declared = schema.attributes
     for name, value in operation.attributes.items():
         if name in declared:
-            node.attribute.append(_attribute_proto(name, value, int(declared[name].type)))
+            node.attribute.append(_attribute_proto(name, value, declared[name].type.value))
     return node
 
 

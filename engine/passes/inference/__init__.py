@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from engine.errors import GraphError, LimitError, OptionError
-from engine.ir import UNKNOWN, Graph, OperandIndex, Shape
+from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
 from engine.passes.inference import onnxruntime_rules, rules  # noqa: F401 (they register themselves)
 from engine.passes.inference.binding import Shapes, Symbols, given_shapes, with_defaults
 from engine.passes.inference.facts import Fact, shape_rule
@@ -12,6 +12,7 @@ from engine.passes.inference.propagate import Propagation
 __all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 
 NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. Give the input shapes."
+NO_RANK = "The model does not say what shape its input has, so it is planned as dynamic. Give the shape."
 
 
 def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
@@ -24,8 +25,10 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
-    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_DEFAULT}
+    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_DEFAULT, NO_RANK}
     notes = tuple(note for note in graph.notes if note not in outdated)
+    if any(shape == UNRANKED and not graph.operands[index].dtype.hasobject for index, shape in bound.items()):
+        notes += (NO_RANK,)
 
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
     for smallest in (False, True) if free else ():

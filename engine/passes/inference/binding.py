@@ -6,14 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from engine.errors import OptionError
+from engine.formats.onnx.tensors import ANONYMOUS, ANY_RANK
 from engine.ir import UNKNOWN, UNRANKED, Graph, Operand, OperandIndex, Shape
 
 # Whole shapes by input name, and single extents by the name of a symbolic dimension.
 Shapes = Mapping[str, Sequence[int] | int]
 Symbols = dict[str, int]
 
-ANONYMOUS = ("?", "", "None", "none", "unk", "-1")
-ANY_RANK = ("...",)
+NAMELESS = (ANONYMOUS, "", "None", "none", "unk", "-1")  # two dimensions called this need not be equal
+
+# What exporters of language models call the length of the mask, without saying that it is this sum.
+TOTAL_LENGTH = "total_sequence_length"
+TOTAL_LENGTH_SUM = "past_sequence_length + sequence_length"
 
 DEFAULT_TOKENS = 128
 DEFAULT_SAMPLES = 512
@@ -68,13 +72,13 @@ def with_defaults(
     symbols = dict(symbols)
     filled = {}
     # Plain symbols come first, so that "past + 1" can be worked out from them.
-    for index in sorted(bound, key=lambda index: "+" in str(graph.operands[index].signature)):
+    for index in sorted(bound, key=lambda index: _has_sum(graph.operands[index])):
         operand, shape = graph.operands[index], list(bound[index])
         for axis, extent in enumerate(shape):
             if extent == UNKNOWN:
-                name = str(operand.signature[axis]) if operand.signature else "?"
+                name = str(operand.signature[axis]) if operand.signature else ANONYMOUS
                 shape[axis] = _evaluate(name, symbols) or (1 if smallest else _usual(operand, axis, name.lower()))
-                if name not in ANONYMOUS:
+                if name not in NAMELESS:
                     symbols[name] = shape[axis]
         filled[index] = tuple(shape)
     return filled, symbols
@@ -93,17 +97,22 @@ def _substitute(operand: Operand, symbols: Symbols) -> Shape:
     return tuple(old if new == UNKNOWN else new for old, new in pairs)
 
 
+def _has_sum(operand: Operand) -> bool:
+    return any(name == TOTAL_LENGTH or "+" in str(name) for name in operand.signature or ())
+
+
 def _symbols(operand: Operand, shape: Shape) -> Symbols:
     if operand.signature is None or operand.signature == ANY_RANK:
         return {}
     pairs = zip(operand.signature, shape, strict=True)
-    return {name: extent for name, extent in pairs if isinstance(name, str) and name not in ANONYMOUS}
+    return {name: extent for name, extent in pairs if isinstance(name, str) and name not in NAMELESS}
 
 
 def _evaluate(name: str, symbols: Symbols) -> int | None:
     """A symbol's value. Exporters also write sums, such as "past_sequence_length + 1"."""
     if name in symbols:
         return symbols[name]
+    name = TOTAL_LENGTH_SUM if name == TOTAL_LENGTH else name
     terms = [int(term) if re.fullmatch("[0-9]{1,9}", term) else symbols.get(term) for term in re.split(r" *\+ *", name)]
     return None if None in terms or len(terms) < 2 else sum(filter(None, terms))
 

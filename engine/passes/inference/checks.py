@@ -25,6 +25,18 @@ def _reshape(node: Node, inputs: Any, output: Fact) -> None:
 def _window(node: Node, inputs: Any, output: Fact) -> None:
     if output.static and inputs[0].static and inputs[0].size and not output.size:
         raise ValueError("its window is larger than its input")
+    # The schema's division rounds towards zero, which finds room for one window where there is none.
+    attributes = node.attributes
+    if attributes.get("ceil_mode") or "SAME" in attributes.get("auto_pad", "") or node.type == "ConvTranspose":
+        return
+    space = inputs[0].shape[1:-1] if attributes.get("channels_last") else inputs[0].shape[2:]
+    pads = attributes.get("pads", ())
+    dilations = attributes.get("dilations", (1,) * len(space))
+    for axis, (extent, taps, step) in enumerate(
+        zip(space, attributes.get("kernel_shape", ()), dilations, strict=False)
+    ):
+        if extent > 0 and (taps - 1) * step >= extent + sum(pads[axis :: len(space)]):
+            raise ValueError("its window is larger than its input")
 
 
 def _convolution(node: Node, inputs: Any, output: Fact) -> None:

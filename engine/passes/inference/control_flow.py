@@ -35,7 +35,9 @@ def _if(node: Node, inputs: Any, infer: InferBody) -> Inferred:
 def _loop(node: Node, inputs: Any, infer: InferBody) -> Inferred:
     formal = len(inputs) - node.attributes.get("captured", 0)
     condition = inputs[1] or Fact((), np.dtype(bool))
-    counter = Fact((), np.dtype(np.int64))
+    # Some exporters declare the counter as a vector of one, and compute with it as such.
+    declared = node.attributes["body"]
+    counter = Fact((1,) if declared.operands[declared.inputs[0]].shape == (1,) else (), np.dtype(np.int64))
     body, carried, scanned = _settle(node, [counter], [condition, *inputs[2:formal]], inputs[formal:], infer)
     # With no turn at all, a scanned output is empty and nothing tells its other extents.
     return {"body": body}, [*carried[1:], *(Fact(UNRANKED, fact.dtype) for fact in scanned)]

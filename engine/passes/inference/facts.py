@@ -38,7 +38,7 @@ class Fact:
 NOTHING_KNOWN = Fact(UNRANKED, np.dtype(object))
 
 Facts = list[Fact | None]  # by input position, with None for an omitted input
-Rule = Callable[[Node, Any], Sequence[Shape | Fact]]
+Rule = Callable[[Node, Any], Sequence[Shape | Fact] | None]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
 # What code that takes an operation at its word raises when the operation is malformed.
@@ -50,7 +50,8 @@ RULES: dict[str, Rule] = {}
 def shape_rule(*types: str) -> Callable[[AnyRule], AnyRule]:
     """Register `rule(node, facts)`, which gives each output's Fact, or only its shape if it keeps its declared dtype.
 
-    It is called when the ranks of all inputs are known, and raises ValueError if they do not fit.
+    It is called when the ranks of all inputs are known, and raises ValueError if they do not fit. By giving None
+    it leaves the operation to ONNX's schema.
     """
 
     def register(rule: AnyRule) -> AnyRule:

@@ -21,8 +21,10 @@ def _rule(*names: str) -> Callable[[AnyRule], AnyRule]:
 def _as_standard(type: str, node: Node, inputs: Facts) -> Shape:
     """The shape that a standard operator would give, on floats of these shapes and with the node's attributes."""
     stand_in = replace(node.operation, type=type, inputs=node.operation.inputs[: len(inputs)])
+    schema = schema_of(type)
+    assert schema is not None
     check_attributes(node)
-    return StandardRules(any_dtype=True).infer(stand_in, schema_of(type), inputs)[0].shape
+    return StandardRules(any_dtype=True).infer(stand_in, schema, inputs)[0].shape
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -78,7 +78,7 @@ class Propagation:
         if node.type in CONTROL_FLOW and node.operation.opset is None:
             bodies, found = CONTROL_FLOW[node.type](node, inputs, self.through)
         else:
-            bodies = {name: self._opaque(body) for name, body in node.attributes.items() if isinstance(body, Graph)}
+            bodies = {name: self._opaque(body) for name, body in node.operation.bodies.items()}
             found = self._declared(node, stale) if bodies else self._by_rule(node, inputs, stale)
         if len(found) < len(node.outputs):
             raise ValueError(f"it lists {len(node.outputs)} outputs, but gives {len(found)}")
@@ -87,11 +87,12 @@ class Propagation:
 
     def _by_rule(self, node: Node, inputs: Facts, stale: bool) -> list[Fact]:
         present = [fact for fact in inputs if fact]
-        if node.type in RULES and all(fact.shape != UNRANKED for fact in present):
-            found = RULES[node.type](node, inputs)
+        ranked = all(fact.shape != UNRANKED for fact in present)
+        results = RULES[node.type](node, inputs) if ranked and node.type in RULES else None
+        if results is not None:
             return [
                 result if isinstance(result, Fact) else Fact(tuple(map(int, result)), (operand or NOTHING_KNOWN).dtype)
-                for operand, result in zip(node.outputs, found, strict=False)
+                for operand, result in zip(node.outputs, results, strict=False)
             ]
         schema = find_schema(node.operation)
         if schema is None:
@@ -130,7 +131,7 @@ def _with_values(node: Node, inputs: Facts, found: list[Fact]) -> list[Fact]:
     if not small or any(fact.dtype.hasobject for fact in found) or not is_pure(node):
         return found
     outputs = tuple(operand and _updated(operand, fact) for operand, fact in zip(node.outputs, found, strict=True))
-    values = try_evaluate(Node(node.operation, node.inputs, outputs), [fact and fact.value for fact in inputs])
+    values = try_evaluate(Node(node.operation, node.inputs, outputs), [fact.value if fact else None for fact in inputs])
     if values is None:
         return found
     return [

@@ -30,10 +30,25 @@ def _range(node: Node, inputs: Any) -> list[Fact]:
     return [Fact((max(math.ceil((limit - start) / delta), 0),), inputs[0].dtype)]
 
 
+@shape_rule("Resize")
+def _resize(node: Node, inputs: Any) -> list[Fact] | None:
+    """The schema multiplies in float64, which makes 10 x 1.3 come out as 12. Exporters and runtimes mean 13."""
+    scales = inputs[2].value if len(inputs) > 2 and inputs[2] and not any(inputs[3:]) else None
+    if scales is None:
+        return None
+    if not (scales > 0).all():
+        raise ValueError(f"its scales {scales.tolist()} must be positive")
+    shape = list(inputs[0].shape)
+    for axis, scale in zip(node.attributes.get("axes", range(len(shape))), scales, strict=True):
+        if shape[axis] != UNKNOWN and scale != 1:
+            shape[axis] = int(np.float32(shape[axis]) * scale)
+    return [Fact(tuple(shape), inputs[0].dtype)]
+
+
 @shape_rule("STFT")
 def _stft(node: Node, inputs: Any) -> list[Fact]:
     """PyTorch exports a real signal without its last axis."""
-    signal, step, window, length = (*inputs, None, None)[:4]
+    signal, step, window, length = inputs + [None] * (4 - len(inputs))
     frame = window.shape[0] if window else UNKNOWN
     if length and length.value is not None:
         frame = length.value.item()
