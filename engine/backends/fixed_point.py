@@ -75,7 +75,7 @@ def product_factors(node: Node) -> Array:
     """
     weights = node.input(1).quantization
     products = scale_of(node.input(0)) * np.array(weights.scale if weights else [1.0])
-    if node.attributes.get("rounding") == "double" and (node.input(0).dtype == np.uint8 or "MatMul" in node.type):
+    if node.attributes.get("rounding") == "double" and "MatMul" in node.type:
         products = products.astype(np.float32).astype(np.float64)
     return products / scale_of(node.output())
 
@@ -102,6 +102,13 @@ def mul_parameters(node: Node) -> tuple[int, int]:
     """out = rescale((a - zero_a) * (b - zero_b), multiplier, shift)."""
     a, b, out = (np.float32(scale_of(operand)) for operand in (node.input(0), node.input(1), node.output()))
     return _pair(float(a * b / out))
+
+
+def mean_parameters(node: Node, count: int) -> tuple[int, int]:
+    """out = rescale(sum(x - zero_x), multiplier, shift), over `count` elements."""
+    multiplier, shift = _pair(scale_of(node.input()) / scale_of(node.output()))
+    extra = min(count.bit_length() - 1, 32, 31 + shift)
+    return (multiplier << extra) // count, shift - extra
 
 
 def _pair(factor: float) -> tuple[int, int]:

@@ -1,0 +1,122 @@
+"""Write TFLite Micro's offline memory plan into a copy of a file, and change nothing else.
+
+FlatBuffers' references are relative and point forwards. So the old file moves as a whole, behind a new root table
+that refers into it, and whatever it holds survives, known to us or not.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from circle_schema.v0_10 import circle
+
+from engine.errors import ModelError
+from engine.formats.tflite.parse import reading
+from engine.formats.tflite.schema import IDENTIFIERS, record
+from engine.limits import GIB, check_limit
+
+NAME = b"OfflineMemoryAllocation"
+FORMAT_VERSION = 1
+AT_RUN_TIME = -1  # in place of an offset: the runtime finds the tensor a place
+
+KEPT_ALIGNMENT = 64  # the old bytes move by a multiple of this
+VERSION, BUFFERS, METADATA = 0, 4, 6  # fields of the root table; all but the first are references
+OPERATORS = 3  # of a subgraph
+BUFFER_OFFSET, OPTIONS_OFFSET = 1, 9  # of a buffer and an operator: positions counted from the start of the file
+
+
+def with_offline_plan(data: bytes, offsets: Sequence[int], order: Sequence[int]) -> bytes:
+    """`offsets` has an entry for each tensor of each subgraph, and `order` for each operator of the first."""
+    check_limit("The size in bytes of a file for TFLite Micro", len(data), GIB)
+    copy = bytearray(data)
+    with reading("its list of metadata"):
+        root = circle.Model.Model.GetRootAs(copy)
+        plan = np.array([FORMAT_VERSION, root.SubgraphsLength(), len(offsets), *offsets], "<i4").view(np.uint8)
+        _reorder(root.Subgraphs(0)._tab, order)
+        entries = [root.Metadata(n) for n in range(root.MetadataLength())]
+        earlier = [root.Buffers(entry.Buffer()) for entry in entries if entry.Name() == NAME]
+        if len(earlier) == 1 and earlier[0].DataLength() == plan.size:
+            earlier[0].DataAsNumpy()[:] = plan
+            return bytes(copy)
+        front = _new_front(root, [entry._tab.Pos for entry in entries if entry.Name() != NAME], plan)
+        _shift_file_positions(root, len(front))
+    return front + copy
+
+
+def _slot(table: Any, field: int) -> int:
+    """Where a field lies within its table, or 0 if it is absent."""
+    return table.Offset(4 + 2 * field)
+
+
+def _elements(table: Any, field: int) -> range:
+    """Where the references of a vector of tables lie."""
+    if not (slot := _slot(table, field)):
+        return range(0)
+    return range(table.Vector(slot), table.Vector(slot) + 4 * table.VectorLen(slot), 4)
+
+
+def _reorder(subgraph: Any, order: Sequence[int]) -> None:
+    places = _elements(subgraph, OPERATORS)
+    operators = [subgraph.Indirect(place) for place in places]
+    for place, number in zip(places, order, strict=True):
+        struct.pack_into("<I", subgraph.Bytes, place, operators[number] - place)
+
+
+def _new_front(root: Any, kept_metadata: list[int], plan: Any) -> bytes:
+    """A header and root table. A builder counts back from its end, so what lies after it has negative offsets."""
+    old, builder = root._tab, _Builder()
+    builder.Prep(KEPT_ALIGNMENT, 0)
+    buffers = [-old.Indirect(place) for place in _elements(old, BUFFERS)] or [record("Buffer").Pack(builder)]
+    entry = record("Metadata", name=NAME, buffer=len(buffers)).Pack(builder)
+    buffers.append(record("Buffer", data=plan).Pack(builder))
+    references = {field: -target for field, target in _references(old).items()}
+    references[BUFFERS] = builder.vector(buffers)
+    references[METADATA] = builder.vector([*(-position for position in kept_metadata), entry])
+
+    builder.StartObject(max(references) + 1)
+    builder.PrependUint32Slot(VERSION, root.Version(), 0)
+    for field, target in references.items():
+        builder.refer(target)
+        builder.Slot(field)
+    builder.Finish(builder.EndObject(), IDENTIFIERS["tflite"])
+    return bytes(builder.Output())
+
+
+class _Builder(flatbuffers.Builder):
+    def refer(self, target: int) -> None:
+        self.Prep(4, 0)
+        self.PrependUint32(self.Offset() + 4 - target)
+
+    def vector(self, targets: list[int]) -> int:
+        self.StartVector(4, len(targets), 4)
+        for target in reversed(targets):
+            self.refer(target)
+        return self.EndVector()
+
+
+def _references(root: Any) -> dict[int, int]:
+    """What each field of the root table points to, those of schemas newer than ours included."""
+    vtable = root.Pos - struct.unpack_from("<i", root.Bytes, root.Pos)[0]
+    count = (struct.unpack_from("<H", root.Bytes, vtable)[0] - 4) // 2
+    places = {field: root.Pos + slot for field in range(VERSION + 1, count) if (slot := _slot(root, field))}
+    targets = {field: root.Indirect(place) for field, place in places.items()}
+    for field, target in targets.items():
+        if target % 4 or not places[field] < target < len(root.Bytes):
+            raise ModelError(
+                f"Field {field} of the file's root table is damaged or of a kind that Glassrun cannot carry over. "
+                "Convert the model again."
+            )
+    return targets
+
+
+def _shift_file_positions(root: Any, distance: int) -> None:
+    """Large buffers and options lie after the FlatBuffer, and are found by their position in the file."""
+    fields = [(root.Buffers(n)._tab, BUFFER_OFFSET) for n in range(root.BuffersLength())]
+    for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
+        fields += [(subgraph.Operators(n)._tab, OPTIONS_OFFSET) for n in range(subgraph.OperatorsLength())]
+    for place in {table.Pos + slot for table, field in fields if (slot := _slot(table, field))}:
+        (position,) = struct.unpack_from("<Q", root._tab.Bytes, place)
+        if position > 1:
+            struct.pack_into("<Q", root._tab.Bytes, place, position + distance)
