@@ -1,5 +1,7 @@
 """The text files that users hand us, and the CSV cells that we hand back."""
 
+import codecs
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
@@ -18,16 +20,13 @@ def read_file(path: str | PathLike[str]) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    """The text, however it was saved, with plain newlines."""
-    import charset_normalizer
-
-    # No threshold of "mess": tables of names and numbers do not look like prose.
-    match = charset_normalizer.from_bytes(
-        data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    ).best()
-    if match is None:
-        raise FileFormatError("It is not text. Save it in UTF-8.")
-    return str(match).rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    """The text, as Unix, Windows or a spreadsheet saved it, with plain newlines."""
+    # In order, not by a detector's guess: tables of names and numbers look nothing like the prose that it knows.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data[1:2] == b"\0"
+    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
+        with suppress(UnicodeError):
+            return data.decode(encoding).rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    raise FileFormatError("It is not text. Save it in UTF-8.")
 
 
 def as_cell(text: str) -> str:
