@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,8 @@ REMEDY = (
     "Install your GPU's OpenCL driver, or one for the CPU: on x86-64 Linux `pip install 'pyopencl[pocl]'` and the "
     "system linker (`apt install binutils`), elsewhere `apt install pocl-opencl-icd` or its equivalent."
 )
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -67,22 +70,39 @@ def _matches(device: Device, wanted: str) -> bool:
     return wanted in f"{device.name} {device.driver}".lower()
 
 
-def _configure_pocl() -> None:
-    """PoCL reads its settings once, from the environment. The user's own take precedence."""
-    try:
-        (folder() / "pocl").mkdir(parents=True, exist_ok=True)
-        writable = os.access(folder() / "pocl", os.W_OK)
-    except OSError:
-        writable = False
-    if "POCL_CACHE_DIR" not in os.environ:
-        os.environ["POCL_CACHE_DIR"] = str(folder() / "pocl") if writable else tempfile.mkdtemp(prefix="glassrun-")
-    if hasattr(os, "sched_getaffinity"):  # it would otherwise count cores that this process may not use
-        os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(len(os.sched_getaffinity(0))))
+def _pocl_settings() -> dict[str, str]:
+    """PoCL reads these from the environment, once. The user's own take precedence."""
+    kernels = folder() / "pocl"
+    with contextlib.suppress(OSError):
+        kernels.mkdir(parents=True, exist_ok=True)
+    settings = {"POCL_CACHE_DIR": str(kernels) if os.access(kernels, os.W_OK) else _temporary_folder().name}
+    if hasattr(os, "sched_getaffinity"):
+        cores = os.sched_getaffinity(0)
+        settings["POCL_MAX_PTHREAD_COUNT"] = str(len(cores))  # it would count cores that this process may not use
+        # Its threads sleep between kernels, and often wake on the same core unless thread n is pinned to core n.
+        if cores == set(range(len(cores))) and "POCL_MAX_PTHREAD_COUNT" not in os.environ:
+            settings["POCL_AFFINITY"] = "1"
+    return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="glassrun-", ignore_cleanup_errors=True)
 
 
 @cache
 def _listed() -> tuple[Device, ...]:
-    _configure_pocl()
+    with _loading:
+        settings = _pocl_settings()
+        os.environ.update(settings)
+        try:
+            return _ask_drivers()
+        finally:  # a child process may have another home, and other cores
+            for name in settings:
+                del os.environ[name]
+
+
+def _ask_drivers() -> tuple[Device, ...]:
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:
@@ -122,7 +142,7 @@ def _tried(device: Device) -> Device:
 
 def _trial(device: Device) -> str:
     command = [sys.executable, "-P", str(TRIAL), *map(str, device.place)]
-    environment = {**os.environ, "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
+    environment = {**os.environ, **_pocl_settings(), "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
     try:
         child = subprocess.run(
             command, env=environment, capture_output=True, text=True, errors="replace", timeout=TRIAL_SECONDS

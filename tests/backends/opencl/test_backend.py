@@ -16,7 +16,7 @@ from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.peaks import measure_peak, stored_peak
 from engine.builder import GraphBuilder
 from engine.errors import BackendError, RunError
-from engine.ir import Layout, Operand, OperandIndex, Unit
+from engine.ir import Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Role, Unit
 from engine.progress import silent
 from tests.backends.opencl.cases import assert_close
 
@@ -163,6 +163,26 @@ def test_a_refusal_names_its_cause(opencl, node, reason, whole_type):
     refusal = opencl.refusal(node())
     assert (refusal.reason, refusal.whole_type) == (reason, whole_type)
     assert opencl.source(Unit.single(node())) is None
+
+
+@pytest.mark.parametrize(
+    ("type", "shapes", "reason"),
+    [
+        ("Conv", [(1, 4, 5, 5), (2, 9, 3, 3), (1, 2, 3, 3)], "weights of float32[2,9,3,3], which do not fit"),
+        ("Conv", [(1, 4, 5, 5), (3, 4, 3, 3), (2,), (1, 3, 3, 3)], "a bias of float32[2] for 3 channels"),
+        ("Gemm", [(2, 3), (9, 4), (2, 4)], "which cannot be multiplied"),
+        ("Gemm", [(2, 3), (3, 4), (3,), (2, 4)], "float32[3], which does not fit"),
+        ("PRelu", [(2, 9), (3,), (2, 9)], "float32[3], which does not fit"),
+        ("LayerNormalization", [(2, 9), (3,), (2, 9)], "float32[3], which does not fit"),
+        ("InstanceNormalization", [(1, 9, 4), (9,), (2,), (1, 9, 4)], "float32[2] as the values for the channels"),
+        ("Flatten", [(2, 3), (2, 4)], "a change in the number of elements"),
+    ],
+)
+def test_shapes_that_would_read_out_of_bounds_are_refused(opencl, type, shapes, reason):
+    source, *weights, result = (replace(IMAGE, shape=shape, layout=Layout.PLAIN) for shape in shapes)
+    constants = [replace(operand, role=Role.CONSTANT) for operand in weights]
+    node = Node(Operation(OperationIndex(0), type, (), ()), (source, *constants), (result,))
+    assert reason in opencl.refusal(node).reason
 
 
 def test_only_elementwise_work_overwrites_an_input_and_only_one_of_its_own_shape(opencl):

@@ -156,6 +156,9 @@ OTHERS = {
     "relu": lambda n: n.Relu(n.input(value=EXTREMES)),
     "clip": lambda n: n.PRelu(n.Clip(n.input(3, 9), -0.5, n.input()), n.weights(9)),
     "logic": logic,
+    "quantize and back": lambda n: n.DequantizeLinear(
+        n.QuantizeLinear(n.input(3, 9), 0.01, np.uint8(99)), 0.02, np.uint8(3)
+    ),
     "cast": lambda n: n.Cast(n.Mul(n.input(19), 9.0), to=INT32),
     "flatten an image": lambda n: n.Flatten(n.image(2, 3, 4, 5)),
     "space to depth": lambda n: n.SpaceToDepth(n.DepthToSpace(n.image(1, 8, 3, 6), blocksize=2), blocksize=3),

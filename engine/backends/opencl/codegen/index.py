@@ -157,7 +157,7 @@ def replaced(point: Point, axes: Sequence[int], coordinates: Sequence[Index]) ->
 
 def broadcast(point: Point, shape: Sequence[int]) -> Point:
     """The element of a tensor of `shape` that broadcasts to `point`."""
-    trailing = point[len(point) - len(shape) :]
+    trailing = ((ZERO,) * len(shape) + point)[len(point) :]
     return tuple(ZERO if extent == 1 else coordinate for coordinate, extent in zip(trailing, shape, strict=True))
 
 

@@ -8,6 +8,10 @@
 #define convert(vector, x) __builtin_convertvector(x, vector)
 #define expect(at) __builtin_prefetch(at, 0, 2)
 #define INLINE __attribute__((always_inline)) static
+#if __has_builtin(__builtin_elementwise_max)
+#define int_min __builtin_elementwise_min
+#define int_max __builtin_elementwise_max
+#endif
 #else
 #define load(type, n, at) vload##n(0, at)
 #define store(type, n, at, x) vstore##n(x, 0, at)
@@ -15,6 +19,10 @@
 #define convert(vector, x) convert_##vector(x)
 #define expect(at)
 #define INLINE
+#endif
+#ifndef int_min
+#define int_min min
+#define int_max max
 #endif
 // Both keep a NaN that is their first argument.
 #define least(a, b) ((a) > (b) ? (b) : (a))

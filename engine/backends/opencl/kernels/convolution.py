@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.index import ZERO, Index, unravel
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
-from engine.backends.opencl.kernels.registry import Form, one_of, operator
+from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
@@ -25,12 +25,23 @@ SHALLOW = 8  # with fewer channels than this, a tap's bounds cost more than its 
 def check_convolution(node: Node) -> str | None:
     if not node.input(1).constant:
         return "weights that are not constant"
-    return check_window(node)
+    return check_window(node) or _check_filters(node)
+
+
+def _check_filters(node: Node) -> str | None:
+    weights, bias, groups = node.input(1), node.optional_input(2), node.attributes.get("group", 1)
+    if len(weights.shape) != len(node.input().shape) or groups < 1 or weights.shape[0] % groups:
+        return f"weights of {weights.type_text} with group={groups}"
+    window, channels = window_of(node), (weights.shape[1] * groups, weights.shape[0])
+    if (window.channels_in, window.channels_out) != (channels if node.type == "Conv" else channels[::-1]):
+        return f"weights of {weights.type_text}, which do not fit {node.input().type_text} with group={groups}"
+    if bias is not None and bias.size and bias.shape != (window.channels_out,):
+        return f"a bias of {bias.type_text} for {window.channels_out} channels"
+    return None
 
 
 def _check_float(node: Node) -> str | None:
-    dtype = node.input(1).dtype.name
-    return check_convolution(node) if dtype == "float32" else f"weights of dtype {dtype}"
+    return all_floats(node) or check_convolution(node)
 
 
 def _check_transposed(node: Node) -> str | None:

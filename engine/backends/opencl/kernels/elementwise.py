@@ -3,10 +3,24 @@
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
+
 from engine.backends.opencl.codegen.index import Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
 from engine.backends.opencl.kernels.functions import erf, exp
-from engine.backends.opencl.kernels.registry import ANY, FLOAT, NUMBERS, Form, known_values, listed, one_of, operator
+from engine.backends.opencl.kernels.registry import (
+    ANY,
+    BYTES,
+    FLOAT,
+    NUMBERS,
+    Form,
+    all_floats,
+    known_values,
+    listed,
+    one_of,
+    operator,
+    per_channel,
+)
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Node
 
@@ -15,10 +29,15 @@ BOOL = frozenset({"bool"})
 SIGNED = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
+def _one_dtype(node: Node) -> str | None:
+    dtypes = sorted({operand.dtype.name for operand in node.operands})
+    return f"mixed dtypes {' and '.join(dtypes)}" if len(dtypes) > 1 else None
+
+
 def _formula(type: str, text: str, dtypes: frozenset[str] = FLOAT, **defaults: float) -> None:
     """An operator that is one expression of its inputs {0} and {1}, its attributes, and its own C type {T}."""
 
-    @elementwise(type, dtypes=dtypes, attributes=defaults)
+    @elementwise(type, dtypes=dtypes, attributes=defaults, check=_one_dtype)
     def write(values: Values, node: Node, lanes: Lanes) -> str:
         fields = {name: literal(float(node.attributes.get(name, default))) for name, default in defaults.items()}
         return text.format(*_inputs(values, node, lanes), T=_type(node, lanes), **fields)
@@ -66,7 +85,7 @@ def compare(values: Values, node: Node, lanes: Lanes) -> str:
     return _truth(f"{left} {COMPARISONS[node.type]} {right}", len(lanes))
 
 
-@elementwise("Sum", "Max", "Min", dtypes=NUMBERS)
+@elementwise("Sum", "Max", "Min", dtypes=NUMBERS, check=_one_dtype)
 @elementwise("Mean")
 def fold(values: Values, node: Node, lanes: Lanes) -> str:
     result, *others = _inputs(values, node, lanes)
@@ -94,7 +113,7 @@ def identity(values: Values, node: Node, lanes: Lanes) -> str:
     return values.at(node.input(), lanes)
 
 
-@elementwise("Clip", dtypes=NUMBERS)
+@elementwise("Clip", dtypes=NUMBERS, check=_one_dtype)
 def clip(values: Values, node: Node, lanes: Lanes) -> str:
     result = values.at(node.input(), lanes)
     for position, function in ((1, "greatest"), (2, "least")):
@@ -136,9 +155,9 @@ def gelu(values: Values, node: Node, lanes: Lanes) -> str:
 
 
 def _check_batch_norm(node: Node) -> str | None:
-    if other := next((operand.dtype.name for operand in node.operands if operand.dtype.name not in FLOAT), None):
-        return f"dtype {other}"
-    return f"rank {len(node.input().shape)}" if len(node.input().shape) < 2 else one_of(node, "training_mode", 0)
+    if any(node.outputs[1:]):
+        return "more than one output"
+    return all_floats(node) or per_channel(node) or one_of(node, "training_mode", 0)
 
 
 @operator(
@@ -152,6 +171,32 @@ def batch_norm(values: Values, node: Node, lanes: Lanes) -> str:
     scale, bias, mean, variance = (values.at(node.input(position), channels) for position in range(1, 5))
     epsilon = literal(float(node.attributes.get("epsilon", 1e-5)))
     return f"({values.at(node.input(), lanes)} - {mean}) * {scale} / sqrt({variance} + {epsilon}) + {bias}"
+
+
+def _check_linear(node: Node) -> str | None:
+    real, stored = (node.input(), node.output())[:: 1 if node.type == "QuantizeLinear" else -1]
+    if real.dtype != np.float32 or node.input(1).dtype != np.float32 or stored.dtype.name not in BYTES:
+        return f"dtypes {real.dtype.name} and {stored.dtype.name}"
+    if any(operand and operand.size > 1 for operand in node.inputs[1:]):
+        return "a scale for each channel"
+    return one_of(node, "precision", 0, 1)
+
+
+_LINEAR_ATTRIBUTES = ("axis", "block_size", "output_dtype", "saturate", "precision")
+
+
+@elementwise("QuantizeLinear", attributes=_LINEAR_ATTRIBUTES, check=_check_linear)
+def quantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
+    x, scale, *zero_point = _inputs(values, node, lanes)
+    steps = " + ".join([f"rint({x} / {scale})", *(convert(zero, "float", len(lanes)) for zero in zero_point)])
+    limits = np.iinfo(node.output().dtype)
+    return convert(f"clamp({steps}, {limits.min}.0f, {limits.max}.0f)", c_type(node.output().dtype), len(lanes))
+
+
+@elementwise("DequantizeLinear", dtypes=BYTES, attributes=_LINEAR_ATTRIBUTES, check=_check_linear)
+def dequantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
+    x, scale, *zero_point = _inputs(values, node, lanes)
+    return f"({' - '.join(convert(stored, 'float', len(lanes)) for stored in (x, *zero_point))}) * {scale}"
 
 
 def _inputs(values: Values, node: Node, lanes: Lanes) -> list[str]:

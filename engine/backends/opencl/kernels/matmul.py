@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, unravel
 from engine.backends.opencl.codegen.language import literal
-from engine.backends.opencl.kernels.registry import FLOAT, Form, operator
+from engine.backends.opencl.kernels.registry import Form, all_floats, misfit, operator
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Node
@@ -63,8 +63,19 @@ def _flipped(point: Point) -> Point:
     return (*point[:-2], point[-1], point[-2])
 
 
+def check_product(node: Node) -> str | None:
+    left, right, product = node.input(), node.input(1), Product.of(node)
+    if node.type == FULLY_CONNECTED:
+        fits = left.size == math.prod(product.rows) * product.depth
+    else:
+        fits = left.shape[-2 if product.flip_left else -1] == product.depth
+    if not fits:
+        return f"{left.type_text} and {right.type_text}, which cannot be multiplied"
+    return misfit(node.inputs[2:], node.output().shape)
+
+
 def _check(node: Node) -> str | None:
-    return next((f"dtype {operand.dtype.name}" for operand in node.operands if operand.dtype.name not in FLOAT), None)
+    return all_floats(node) or check_product(node)
 
 
 @operator(*PRODUCTS, form=Form.SWEEP, attributes=PRODUCT_ATTRIBUTES, check=_check)

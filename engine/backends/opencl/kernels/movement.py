@@ -39,6 +39,10 @@ def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = 
         DESTINATIONS.update(dict.fromkeys(types, destination))
 
 
+def _check_reshape(node: Node) -> str | None:
+    return known_values(node, 1) if node.input().size == node.output().size else "a change in the number of elements"
+
+
 def _before_reshape(node: Node, point: Point) -> Point:
     return unravel(ravel(point, node.output().shape), node.input().shape)
 
@@ -108,9 +112,7 @@ _BLOCKS = {
     "attributes": ("blocksize", "mode", "channels_last"),
     "check": lambda node: one_of(node, "mode", "DCR", "CRD"),
 }
-_mapping(
-    RESHAPES, _before_reshape, _after_reshape, attributes=("allowzero", "axis"), check=lambda n: known_values(n, 1)
-)
+_mapping(RESHAPES, _before_reshape, _after_reshape, attributes=("allowzero", "axis"), check=_check_reshape)
 _mapping(["Transpose"], _before_transpose, _after_transpose, attributes=("perm",))
 _mapping(["DepthToSpace"], _in_depth, _in_space, **_BLOCKS)
 _mapping(["SpaceToDepth"], _in_space, _in_depth, **_BLOCKS)

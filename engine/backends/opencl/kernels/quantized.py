@@ -1,24 +1,34 @@
-"""Elementwise work and pooling on 8-bit tensors, equal to the numpy backend's to the last bit."""
+"""Elementwise work, pooling and reductions on 8-bit tensors, in the arithmetic of LiteRT's reference kernels."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from engine.backends.fixed_point import add_parameters, mul_parameters, scale_of, zero_of
+from engine.backends.fixed_point import (
+    add_parameters,
+    mean_parameters,
+    mul_parameters,
+    multiplier_and_shift,
+    scale_of,
+    zero_of,
+)
 from engine.backends.opencl.codegen.index import Index, Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
+from engine.backends.opencl.codegen.writer import WORKSPACE
+from engine.backends.opencl.kernels import rows
 from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, known_values, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, rescale_by, saturated
+from engine.backends.opencl.kernels.rows import Row
 from engine.backends.opencl.kernels.stencil import POOL_ATTRIBUTES, Stencil, check_pool, folded, window_size
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import window_of
-from engine.ir import Array, Layout, Node
+from engine.ir import Array, Layout, Node, OperandIndex
 
 # Functions of one 8-bit element, which a table of 256 entries holds whole.
 TABULATED = (
     *("Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "HardSwish", "Gelu"),
-    *("Abs", "Neg", "Exp", "Log", "Sqrt", "tflite.Dequantize"),
+    *("Abs", "Neg", "Exp", "Log", "Sqrt"),
 )
 
 quantized = partial(operator, quantized=True, dtypes=BYTES)
@@ -89,19 +99,65 @@ def _all_results(node: Node) -> Array:
 
 
 def _check_quantize(node: Node) -> str | None:
-    return one_scale_each(node, inputs=0) if node.input().dtype.kind == "f" else _check_tabulated(node)
+    return one_scale_each(node, inputs=int(node.input().dtype.kind != "f"))
 
 
 @quantized("tflite.Quantize", form=Form.ELEMENTWISE, dtypes=BYTES | FLOAT, check=_check_quantize)
 def quantize(values: Values, node: Node, lanes: Lanes) -> str:
-    if node.input().dtype.kind != "f":
-        return look_up(values, node, lanes)
-    return from_real(values, node, values.at(node.input(), lanes), len(lanes))
+    writer, width = values.writer, len(lanes)
+    if node.input().dtype.kind == "f":
+        return from_real(values, node, values.at(node.input(), lanes), width)
+    multiplier, shift = map(int, multiplier_and_shift(scale_of(node.input()) / scale_of(node.output())))
+    steps = rescale_by(writer, _centred_input(values, node, 0, lanes), (multiplier, shift), width)
+    return saturated(writer, node, steps, width)
+
+
+def _check_dequantize(node: Node) -> str | None:
+    scales = node.input().quantization
+    if node.output().dtype != np.float32:
+        return f"dtype {node.output().dtype.name}"
+    return None if scales and len(scales.scale) == 1 else "a scale for each channel"
+
+
+@quantized("tflite.Dequantize", form=Form.ELEMENTWISE, check=_check_dequantize)
+def to_real(values: Values, node: Node, lanes: Lanes) -> str:
+    steps = convert(centred(node.input(), values.at(node.input(), lanes), len(lanes)), "float", len(lanes))
+    return f"{steps} * {literal(scale_of(node.input()))}"
 
 
 def from_real(values: Values, node: Node, real: str, width: int) -> str:
     steps = f"round(clamp({real} / {literal(scale_of(node.output()))}, -1e6f, 1e6f))"
     return saturated(values.writer, node, convert(steps, "int", width), width)
+
+
+def in_floats(values: Values, node: Node) -> Node:
+    """The operation's twin on real numbers, whose input is the node's own, dequantised."""
+    source, result = (
+        replace(operand, index=OperandIndex(WORKSPACE - 1 - operand.index), dtype=np.dtype("f"), quantization=None)
+        for operand in (node.input(), node.output())
+    )
+    values.define_operand(source, partial(to_real, values, node))
+    return Node(node.operation, (source, *node.inputs[1:]), (result,))
+
+
+@quantized("Softmax", form=Form.ROW, attributes=("axis",), check=one_scale_each)
+def softmax(values: Values, node: Node, row: Row) -> None:
+    twin = in_floats(values, node)
+    rows.softmax(values, twin, row)
+    values.define(node, lambda lanes: from_real(values, node, values.at(twin.output(), lanes), len(lanes)))
+
+
+def _check_mean(node: Node) -> str | None:
+    return one_scale_each(node) or known_values(node, 1)
+
+
+@quantized("ReduceMean", form=Form.ROW, attributes=("keepdims", "noop_with_empty_axes"), check=_check_mean)
+def mean(values: Values, node: Node, row: Row) -> str:
+    writer, width, source = values.writer, len(row.starts), node.input()
+    total = row.fold("total", rows.SUM, lambda lanes: centred(source, values.at(source, lanes), len(lanes)), "int")
+    result = saturated(writer, node, rescale_by(writer, total, mean_parameters(node, row.length), width), width)
+    values.define(node, lambda lanes: f"({vector(c_type(node.output().dtype), len(lanes))})({result})")
+    return result
 
 
 def _check_pool(node: Node) -> str | None:

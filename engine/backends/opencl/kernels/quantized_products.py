@@ -15,7 +15,7 @@ from engine.backends.fixed_point import zero_of
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel
 from engine.backends.opencl.codegen.language import convert, vector
 from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_convolution, filter_matrices
-from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product
+from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product
 from engine.backends.opencl.kernels.registry import BYTES, Form, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, requantized
 from engine.backends.opencl.kernels.stencil import Stencil, by_tap, folded, is_depthwise, weighted
@@ -64,14 +64,20 @@ def _check(node: Node) -> str | None:
     for operand in (source, weights, output):
         if operand.dtype.name not in BYTES or not operand.quantization:
             return f"dtype {operand.dtype.name}" + ("" if operand.quantization else " without a scale")
-    if bias is not None and bias.size and (bias.dtype != np.int32 or len(bias.shape) != 1):
+    if bias is not None and bias.size and (bias.dtype != np.int32 or bias.shape != weights.shape[:1]):
         return f"a bias of {bias.type_text}"
     if not weights.constant:
         return "weights that are not constant"
     assert weights.quantization
+    if len(weights.quantization.scale) not in (1, weights.shape[0]):
+        return "scales along another axis than the output channels"
     if len(set(weights.quantization.zero_point)) > 1:
         return "a zero point for each channel"
     return one_of(node, "rounding", "double", "float")
+
+
+def _check_fully_connected(node: Node) -> str | None:
+    return _check(node) or check_product(node) or (None if Product.of(node).flip_right else "transB=0")
 
 
 def _check_convolution(node: Node) -> str | None:
@@ -112,7 +118,7 @@ def convolution(values: Values, node: Node) -> None:
     form=Form.PRODUCT,
     attributes=("transB", "keep_dims", "rounding"),
     dtypes=BYTES,
-    check=lambda node: _check(node) or (None if Product.of(node).flip_right else "transB=0"),
+    check=_check_fully_connected,
     quantized=True,
 )
 def fully_connected(values: Values, node: Node) -> None:
@@ -132,7 +138,7 @@ def fully_connected(values: Values, node: Node) -> None:
 class _Products:
     def __init__(self, values: Values, node: Node, matrices: Matrices) -> None:
         self.values, self.writer, self.node, self.matrices = values, values.writer, node, matrices
-        self.height, self.columns = choose_tile(self.writer.target, matrices.rows, matrices.columns)
+        self.height, self.columns = choose_tile(self.writer.target, matrices.rows, matrices.columns, spare=2)
         self.steps = matrices.taps * matrices.pairs
 
     def write(self) -> None:
@@ -154,7 +160,8 @@ class _Products:
         writer, matrices = self.writer, self.matrices
         widened = writer.name("widened")
         writer.line(f"int {widened}[{self.height}][{self.steps}];")
-        with writer.loop("i", self.height) as i, writer.loop("tap", matrices.taps) as tap:
+        unroll = matrices.taps if self.steps <= 32 else 1
+        with writer.loop("i", self.height) as i, writer.loop("tap", matrices.taps, unroll) as tap:
             done = 0
             while done < matrices.pairs:
                 width = writer.target.width(matrices.depth // 2 - done)

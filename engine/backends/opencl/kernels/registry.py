@@ -1,13 +1,13 @@
 """How a function that writes C becomes the kernel of an operator, and what the backend refuses."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
 from engine.backends.base import Refusal
 from engine.backends.opencl.codegen.language import C_TYPES
-from engine.ir import Node, Role
+from engine.ir import Node, Operand, Role, Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[Node], str | None]  # gives the reason why a kernel cannot take an operation, or None
@@ -78,6 +78,8 @@ def refusal(node: Node) -> Refusal | None:
         return Refusal(f"no kernel for {'quantised ' if node.quantized else ''}{node.type}", whole_type=True)
     found = operator_of(node)
     reason = _unfit_operand(node, found) or _unknown_attribute(node, found) or (found.check and found.check(node))
+    if not reason and found.form is Form.ELEMENTWISE:
+        reason = misfit(node.inputs, node.output().shape)
     return Refusal(reason) if reason else None
 
 
@@ -110,6 +112,26 @@ def _unknown_attribute(node: Node, found: Operator) -> str | None:
         elif name not in found.attributes:
             return f"attribute {name}"
     return None
+
+
+def misfit(operands: Iterable[Operand | None], shape: Shape) -> str | None:
+    """A check that operands broadcast to a shape. Kernels test no bounds, so a damaged model must stop here."""
+    for operand in filter(None, operands):
+        extents = zip(reversed(operand.shape), reversed(shape), strict=False)
+        if operand.size > 1 and (len(operand.shape) > len(shape) or any(own not in (1, full) for own, full in extents)):
+            return f"{operand.type_text}, which does not fit the shape {list(shape)}"
+    return None
+
+
+def per_channel(node: Node) -> str | None:
+    """A check that each input after the first has one value for each of its channels."""
+    shape = node.input().shape
+    others = (operand for operand in node.inputs[1:] if operand and (len(shape) < 2 or operand.shape != shape[1:2]))
+    return next((f"{operand.type_text} as the values for the channels of {list(shape)}" for operand in others), None)
+
+
+def all_floats(node: Node) -> str | None:
+    return next((f"dtype {operand.dtype.name}" for operand in node.operands if operand.dtype.name not in FLOAT), None)
 
 
 def known_values(node: Node, *positions: int) -> str | None:

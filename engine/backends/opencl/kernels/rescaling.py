@@ -1,5 +1,6 @@
 """TFLite's integer rounding in OpenCL C. `engine.backends.fixed_point` says what each step means."""
 
+from collections.abc import Callable
 from string import Template
 
 import numpy as np
@@ -12,11 +13,12 @@ from engine.ir import Array, Node, Operand
 
 _RESCALE = Template("""\
 // x * multiplier / 2^(31 + shift), rounded twice: halves go up after the product, and away from zero after the shift.
-INLINE $int rescale_$int($int x, $int multiplier, $int shift)
+// Where a Relu follows, negative results may be rounded carelessly.
+INLINE $int rescale_$int($int x, $int multiplier, $int shift, bool before_relu)
 {
 $product
-    const $int nudge = as_$int(as_u$int((($int)(1) << shift) + (high >> 31)) >> 1);
-    return (high + nudge) >> shift;
+    const $int negative = before_relu ? ($int)(0) : high >> 31;
+    return (high + as_$int(as_u$int((($int)(1) << shift) + negative) >> 1)) >> shift;
 }
 """)
 _SCALAR_PRODUCT = "    const int high = ((long)x * multiplier + (1 << 30)) >> 31;"
@@ -28,11 +30,15 @@ _VECTOR_PRODUCT = Template("""\
     const $int high = as_$int((even >> 31 & 0xffffffffUL) | (odd << 1 & 0xffffffff00000000UL));""")
 
 
-def rescale(writer: Writer, value: str, multiplier: str, right_shift: str, width: int) -> str:
+def rescale(
+    writer: Writer, value: str, multiplier: str, right_shift: str, width: int, before_relu: bool = False
+) -> str:
     type = vector("int", width)
     product = _VECTOR_PRODUCT.substitute(int=type, long=vector("long", width // 2)) if width > 1 else _SCALAR_PRODUCT
     writer.function(_RESCALE.substitute(int=type, product=product))
-    return writer.let(type, "rescaled", f"rescale_{type}({value}, {multiplier}, {right_shift})")
+    return writer.let(
+        type, "rescaled", f"rescale_{type}({value}, {multiplier}, {right_shift}, {str(before_relu).lower()})"
+    )
 
 
 def rescale_by(writer: Writer, value: str, factor: tuple[int, int], width: int) -> str:
@@ -51,9 +57,8 @@ def saturated(writer: Writer, node: Node, steps: str, width: int) -> str:
     """Stored elements of the node's output, from ints that lack its zero point and its activation."""
     output, type = node.output(), vector("int", width)
     low, high = activation_range(output, node.attributes.get("activation"))
-    shifted = writer.let(type, "shifted", f"{steps} + ({zero_of(output)})")
-    above = writer.let(type, "above", f"greatest({shifted}, ({type})({low}))")
-    return convert(f"least({above}, ({type})({high}))", c_type(output.dtype), width)
+    clamped = f"int_min(int_max({steps} + ({zero_of(output)}), ({type})({low})), ({type})({high}))"
+    return convert(clamped, c_type(output.dtype), width)
 
 
 def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: int) -> str:
@@ -63,8 +68,8 @@ def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: in
     if bias is not None and bias.size:
         sums = f"{sums} + {writer.load(bias, tuple((at,) for at in channels))}"
 
-    def column(stem: str, element: str, make: object) -> str:
-        table = writer.table(stem, element, make, factors)  # type: ignore[arg-type]
+    def column(stem: str, element: str, make: Callable[..., Array]) -> str:
+        table = writer.table(stem, element, make, factors)
         return writer.read(element, table, channels if len(factors) > 1 else [Index()] * width)
 
     if needs_doubles(node):
@@ -75,7 +80,8 @@ def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: in
     if _left_shifts(factors).any():
         total = f"{total} << {column('left_shifts', 'int', _left_shifts)}"
     multipliers, shifts = column("multipliers", "int", _multipliers), column("shifts", "int", _right_shifts)
-    return saturated(writer, node, rescale(writer, total, multipliers, shifts, width), width)
+    before_relu = activation_range(node.output(), node.attributes.get("activation"))[0] >= zero_of(node.output())
+    return saturated(writer, node, rescale(writer, total, multipliers, shifts, width, before_relu), width)
 
 
 def needs_doubles(node: Node) -> bool:

@@ -26,8 +26,8 @@ ATTRIBUTES = (
 Axis = tuple[int, int, float, str]  # the extents before and after, the scale, and the transformation
 
 
-def _check(node: Node) -> str | None:
-    modes = ("nearest", "linear") if node.input().dtype.kind == "f" else ("nearest",)
+def check_resize(node: Node) -> str | None:
+    modes = ("nearest", "linear") if node.input().dtype.kind == "f" or node.quantized else ("nearest",)
     return (
         known_values(node, 2, 3)
         or one_of(node, "mode", *modes)
@@ -35,13 +35,13 @@ def _check(node: Node) -> str | None:
         or one_of(node, "nearest_mode", *ROUNDINGS)
         or one_of(node, "keep_aspect_ratio_policy", "stretch")
         or one_of(node, "antialias", 0)
-        or ("more than 3 resized axes" if len(_resized_axes(node)) > 3 else None)
+        or ("more than 3 resized axes" if len(resized_axes(node)) > 3 else None)
     )
 
 
-@operator("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, dtypes=ANY, check=_check)
+@operator("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, dtypes=ANY, check=check_resize)
 def resize(values: Values, node: Node, lanes: Lanes) -> str:
-    axes = _resized_axes(node)
+    axes = resized_axes(node)
     if node.attributes.get("mode") == "linear":
         return _interpolated(values, node, lanes, list(axes.items()))
     rounding = node.attributes.get("nearest_mode", "round_prefer_floor")
@@ -65,7 +65,7 @@ def _interpolated(values: Values, node: Node, lanes: Lanes, axes: list[tuple[int
     return writer.let(type, "blend", f"{ends[0]} * (1.0f - {fraction}) + {ends[1]} * {fraction}")
 
 
-def _resized_axes(node: Node) -> dict[int, Axis]:
+def resized_axes(node: Node) -> dict[int, Axis]:
     before, after = node.input().shape, node.output().shape
     named = [axis % len(before) for axis in node.attributes.get("axes", range(len(before)))]
     scales = dict(zip(named, [] if listed(node, 3) else listed(node, 2), strict=False))

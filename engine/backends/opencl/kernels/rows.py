@@ -9,7 +9,15 @@ from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil
 from engine.backends.opencl.codegen.language import literal, vector
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
 from engine.backends.opencl.kernels.functions import exp
-from engine.backends.opencl.kernels.registry import FLOAT, Form, known_values, listed, operator
+from engine.backends.opencl.kernels.registry import (
+    Form,
+    all_floats,
+    known_values,
+    listed,
+    misfit,
+    operator,
+    per_channel,
+)
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Node
 
@@ -129,8 +137,10 @@ def _check(node: Node) -> str | None:
         return "more than one output"
     if node.type.startswith("Reduce"):
         return known_values(node, 1)
-    other = next((operand.dtype.name for operand in node.operands if operand.dtype.name not in FLOAT), None)
-    return f"dtype {other}" if other else None if node.input().shape else "rank 0"
+    shape = node.input().shape
+    if node.type == "InstanceNormalization":
+        return all_floats(node) or per_channel(node)
+    return all_floats(node) or (misfit(node.inputs[1:], shape) if shape else "rank 0")
 
 
 @row_operator(*REDUCTIONS, attributes=("keepdims", "noop_with_empty_axes"), check=_check)

@@ -57,13 +57,13 @@ def tile_cycles(rows: int, height: int, columns: Columns) -> float:
 
 
 @lru_cache(4096)
-def choose_tile(target: Target, rows: int, columns: int) -> tuple[int, Columns]:
-    """The height and the columns of the tile that takes the fewest cycles."""
+def choose_tile(target: Target, rows: int, columns: int, spare: int = 3) -> tuple[int, Columns]:
+    """The height and columns of the quickest tile, with `spare` registers besides the sums' to hold operands."""
     tiles = [
         (height, Columns(columns, target.width(columns), vectors))
         for height in range(1, min(rows, MOST_ROWS) + 1)
         for vectors in range(1, target.accumulators // height + 1)
-        if height * vectors + min(height, vectors) <= target.accumulators + 3
+        if height * vectors + min(height, vectors) <= target.accumulators + spare
     ]
     tiles.sort(key=lambda tile: (tile_cycles(rows, *tile), tile[0] * tile[1].vectors))
     return tiles[min(target.tile, len(tiles) - 1)]
@@ -72,6 +72,7 @@ def choose_tile(target: Target, rows: int, columns: int) -> tuple[int, Columns]:
 class Tile:
     def __init__(self, writer: Writer, height: int, columns: Columns, type: str = "float") -> None:
         self.writer, self.height, self.columns = writer, height, columns
+        self._scalar = type
         self.type = vector(type, columns.width)
         self.sums = writer.name("sums")
         writer.line(f"{self.type} {self.sums}[{height}][{columns.vectors}];")
@@ -81,18 +82,18 @@ class Tile:
     @contextmanager
     def each(self) -> Iterator[tuple[Index, Index, str]]:
         """Loops over the tile, with the row, the vector and its sum."""
-        with self.writer.unrolled("i", self.height) as i, self.writer.unrolled("j", self.columns.vectors) as j:
+        with self.writer.unrolled("j", self.columns.vectors) as j, self.writer.unrolled("i", self.height) as i:
             yield i, j, f"{self.sums}[{i}][{j}]"
 
     def step(self, element: Callable[[Index], str], weights: Callable[[Index], str], product: str = "{} * {}") -> None:
         """One step of the depth, from the expressions for a row's element and a column's weights."""
-        with self.each() as (i, j, total):
-            self.writer.line(f"{total} += {product.format(element(i), weights(j))};")
+        with self.writer.unrolled("i", self.height) as i, self.writer.unrolled("j", self.columns.vectors) as j:
+            self.writer.line(f"{self.sums}[{i}][{j}] += {product.format(element(i), weights(j))};")
 
     def packed(self, weights: str, step: Index) -> Callable[[Index], str]:
         """The weights for `step`, counted through all the blocks of a packed table."""
         first, width = step * self.columns.per_block, self.columns.width
-        return lambda j: self.writer.read("float", weights, [first + j * width + lane for lane in range(width)])
+        return lambda j: self.writer.read(self._scalar, weights, [first + j * width + lane for lane in range(width)])
 
     def expect(self, weights: str, start: Index, depth: int, step: Index, turn: Index, turns: int) -> None:
         """Ask for the block that begins at step `start`, a little at a time over the `turns` tiles before its own."""

@@ -5,6 +5,7 @@ expression is written in place; otherwise the elements are loaded. This is all t
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from engine.backends.opencl.codegen.index import Lanes, Point, broadcast
 from engine.backends.opencl.codegen.language import c_type, literal, vector
@@ -26,11 +27,14 @@ class Values:
         self._definitions: dict[OperandIndex, Callable[[Lanes], str]] = {}
         for node in members:
             if form_of(node) in (Form.ELEMENTWISE, Form.MOVEMENT):
-                self.define(node, lambda lanes, node=node: operator_of(node).function(self, node, lanes))  # type: ignore[misc]
+                self.define(node, partial(operator_of(node).function, self, node))
 
     def define(self, node: Node, expression: Callable[[Lanes], str]) -> None:
         """Say how to compute any elements of a member's output, before its fused activation."""
-        self._definitions[node.output().index] = lambda lanes: self._activated(node, expression(lanes), len(lanes))
+        self.define_operand(node.output(), lambda lanes: self._activated(node, expression(lanes), len(lanes)))
+
+    def define_operand(self, operand: Operand, expression: Callable[[Lanes], str]) -> None:
+        self._definitions[operand.index] = expression
 
     def at(self, operand: Operand, lanes: Lanes) -> str:
         """The name of a variable that holds these elements."""

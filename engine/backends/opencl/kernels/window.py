@@ -7,6 +7,7 @@ from engine.backends.opencl.kernels.registry import one_of
 from engine.ir import Node
 
 ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "channels_last")
+FARTHEST = 1 << 15  # so that a product of two such numbers is an int
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ def check_window(node: Node) -> str | None:
         return f"rank {rank}"
     if min(node.attributes.get("pads", ()), default=0) < 0:
         return "negative pads"
+    for name in ("pads", "strides", "dilations", "kernel_shape"):
+        if max(node.attributes.get(name, ()), default=0) > FARTHEST:
+            return f"{name} over {FARTHEST:,}"
     return one_of(node, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
