@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 WORK = 400_000  # jobs weighed in all; about a second
 
@@ -31,7 +32,7 @@ class Reordering:
 
 
 def reorder(
-    jobs: Sequence[Job], sizes: Mapping[Hashable, int], kept: Collection[Hashable] = (), work: int = WORK
+    jobs: Sequence[Job], sizes: Mapping[Any, int], kept: Collection[Hashable] = (), work: int = WORK
 ) -> Reordering:
     """`jobs` come in a valid order, which stays wherever changing it would not lower the peak.
 
@@ -58,7 +59,7 @@ def reorder(
 class _Flow:
     """The jobs' dependencies, and what running one does to the bytes alive."""
 
-    def __init__(self, jobs: Sequence[Job], sizes: Mapping[Hashable, int], kept: Collection[Hashable]) -> None:
+    def __init__(self, jobs: Sequence[Job], sizes: Mapping[Any, int], kept: Collection[Hashable]) -> None:
         self.sizes, self.kept, self.jobs = sizes, set(kept), jobs
         writers = {tensor: position for position, job in enumerate(jobs) for tensor in job.writes}
         self.reads = [[tensor for tensor in dict.fromkeys(job.reads) if tensor in sizes] for job in jobs]

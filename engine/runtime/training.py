@@ -116,12 +116,12 @@ class _Requests:
             self._use(kind, outputs, Lifespan.CALC_DERIV)
         reached = set(outputs)  # the tensors that the loss depends on
         for node in reversed(list(self._graph.nodes())):
-            if incoming := [output for output in node.outputs if output in reached]:
-                outgoing = [operand for operand in node.inputs if operand in self._learning]
+            if incoming := [output for output in node.outputs if output and output in reached]:
+                outgoing = [operand for operand in node.inputs if operand and operand in self._learning]
                 self._step_back(node, incoming, outgoing)
                 reached.update(outgoing)
 
-    def _step_back(self, node: Node, incoming: list[Operand | None], outgoing: list[Operand | None]) -> None:
+    def _step_back(self, node: Node, incoming: list[Operand], outgoing: list[Operand]) -> None:
         weights = weights_of(node) if node.index in self._trainable else []
         if weights:
             self.steps.append(TrainingStep("gradient", node.index))

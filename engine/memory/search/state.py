@@ -104,7 +104,7 @@ def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: 
     def bounds(length: int) -> Bounds:
         return Bounds(zeros(length), zeros(length), zeros(1))
 
-    most_nogoods = room // 8
+    slots = room // 8 + 1  # for nogoods
     return State(
         lower=row([lower for lower, _ in intervals]),
         upper=row([upper for _, upper in intervals]),
@@ -124,6 +124,8 @@ def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: 
         frames=Frames(zeros(room), zeros(room), zeros(room), zeros(1)),
         reasons=bounds(room),
         blamed=bounds(count),
-        nogoods=Nogoods(bounds(room), *(zeros(most_nogoods + 1) for _ in range(4)), row([-1] * count), zeros(1)),
+        nogoods=Nogoods(
+            bounds(room), zeros(slots), zeros(slots), zeros(slots), zeros(slots), row([-1] * count), zeros(1)
+        ),
         work=zeros(1),
     )

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from dataclasses import replace
+from typing import Any
 
 import numba
 from numba.extending import register_jitable
@@ -14,13 +15,15 @@ from engine.memory.search import packing
 from engine.memory.search.restarts import Attempt, Known, Search
 
 ATTEMPT_WORK = 1 << 32  # some seconds; it bounds how long a child outlives a parent that was killed
+# The search allocates nothing and is never called from C. Saying so takes two fifths off the time to compile.
+LEAN: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
 
 
 def compiled_attempt() -> Attempt:
     for name, function in inspect.getmembers(packing, inspect.isfunction):
         if name.startswith("_"):
-            register_jitable(function)
-    return numba.njit(cache=True)(packing.attempt)
+            register_jitable(**LEAN)(function)
+    return numba.njit(cache=True, **LEAN)(packing.attempt)
 
 
 def main() -> None:
