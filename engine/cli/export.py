@@ -81,7 +81,6 @@ def _trace(options: PlanOptions) -> str:
 
 def _buffers(options: PlanOptions, name: str | None) -> str:
     from engine.memory import buffers_csv
-    from engine.views.charts import arena_buffers
 
     arenas = {arena.backend.name: arena for arena in options.compile().memory.arenas}
     if name is None:
@@ -90,7 +89,7 @@ def _buffers(options: PlanOptions, name: str | None) -> str:
             note([f"These are the buffers of {name}. The plan's arenas are {', '.join(arenas)}: choose with --arena."])
     if name not in arenas:
         raise OptionError(f"The plan has no arena {name!r}. Choose from {', '.join(arenas)}.")
-    return buffers_csv(arena_buffers(arenas[name]), [buffer.offset for buffer in arenas[name].buffers])
+    return buffers_csv(arenas[name].problem, [buffer.offset for buffer in arenas[name].buffers])
 
 
 def _exec_time(options: PlanOptions, output: Path) -> str:

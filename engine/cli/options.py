@@ -1,7 +1,6 @@
 """The options that several commands share, and what they turn into."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -30,10 +29,11 @@ class ModelOptions:
     ] = None
 
     def load(self) -> "Graph":
-        shapes = {name: _extents(name, text) for name, text in _pairs("--shape", self.shape)}
-        if self.model.startswith(EXAMPLE_PREFIX):
-            from engine.passes import infer_shapes
+        from engine.passes import infer_shapes
+        from engine.passes.inference.binding import parse_shape
 
+        shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
+        if self.model.startswith(EXAMPLE_PREFIX):
             graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
             graph = infer_shapes(graph, shapes) if shapes else graph
         else:
@@ -141,10 +141,6 @@ def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
         if not equals or not name:
             raise OptionError(f"{flag} takes NAME=VALUE, not {text!r}. See --help.")
         yield name, value.strip()
-
-
-def _extents(name: str, text: str) -> tuple[int, ...]:
-    return tuple(_number(f"--shape {name}", part) for part in re.split(r"[,x×\s]+", text.strip("[]()")) if part)
 
 
 def _number(flag: str, text: str) -> int:

@@ -28,8 +28,17 @@ def look_up(entries: Iterable[Entry], size: int) -> str:
     return str(found) if isinstance(found, NoTime) else duration(found.us)
 
 
+def curve(entries: Iterable[Entry], size: int) -> list[dict[str, float]]:
+    """The table's answers at its own sizes and at `size`; none, if it has no times."""
+    series = table(entries).series(BACKEND, OPERATION)
+    if isinstance(series, NoTime):
+        return []
+    return [{"bytes": at, "µs": series.at(at).us} for at in sorted({*series.sizes, size})]
+
+
 LESSON = Lesson(
     "exec-time",
+    "ExecTime",
     "ExecTime and “not implemented”",
     "A scheduler needs to know what each operation costs on each backend. **ExecTime** keeps times by backend, "
     "operation and size, and interpolates between the sizes that it has.\n\n"

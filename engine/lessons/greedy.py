@@ -31,6 +31,7 @@ _ROWS = "\n".join(f"| {b.id} | {b.size} | {b.lower} and {b.upper - 1} |" for b i
 
 LESSON = Lesson(
     "greedy",
+    "Greedy",
     "Why greedy allocation is not optimal",
     "TFLite Micro plans its arena greedily: the largest buffer first, each at the lowest offset where it meets no "
     "buffer that is alive with it. No plan can go under the **lower bound**, the most bytes alive at one step: "

@@ -54,18 +54,28 @@ class Walk:
                     f"- Task {PROBLEM.tasks[edge.producer].id}'s result is ready at {maker.end:g} on "
                     f"{maker.processor}, and takes {max(edge.costs.values()):g} more to reach another processor."
                 )
+        busy = {processor: end for _, processor, _, end in sorted(self.slots, key=lambda slot: slot[3])}
+        lines.append("- Free from: " + ", ".join(f"{name} at {busy.get(name, 0):g}" for name in PROCESSORS) + ".")
         return "\n".join(lines)
 
     def after(self, guess: str) -> tuple["Walk", str]:
         """One step further if the guess is HEFT's choice; and what to tell the student either way."""
         step = self.next_step
-        assert step
+        if step is None:
+            return self, "Every task is placed."
         task = PROBLEM.tasks[step.task].id
         finishes = {candidate.processor: candidate.finish for candidate in step.candidates}
         if guess != step.choice:
             return self, f"On {guess}, task {task} would finish at {finishes[guess]:g}. Another processor does better."
         options = ", ".join(f"{finish:g} on {name}" for name, finish in finishes.items())
         return Walk(self.done + 1), f"Yes: task {task} would finish at {options}."
+
+
+def conclusion() -> str:
+    return (
+        f"**Makespan {solved().makespan:g}**, as in the paper, whose CPOP takes {solved('cpop').makespan:g}. "
+        f"HEFT never looks ahead or takes a choice back: the optimum is {solved('optimal').makespan:g}."
+    )
 
 
 def _first_placed() -> str:
@@ -76,6 +86,7 @@ def _first_placed() -> str:
 
 LESSON = Lesson(
     "heft",
+    "HEFT",
     "HEFT, step by step",
     "**HEFT** ranks each task by the longest path from it to the end, counting mean costs and transfers. "
     "It then takes the tasks by falling rank, and puts each on the processor where it would *finish* first. "

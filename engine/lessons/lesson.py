@@ -15,7 +15,9 @@ class Question:
 @dataclass(frozen=True)
 class Lesson:
     name: str
+    tab: str  # a short title
     title: str
     introduction: str
     question: Question
     task: str  # what to try next
+    code: str = ""  # what the question is about

@@ -32,11 +32,11 @@ def fastest() -> Plan:
 
 LESSON = Lesson(
     "permutes",
+    "Permutes",
     "Why Permutes appear",
     "A GPU has its own memory, and keeps images channels-last (NHWC). Wherever a tensor is made in one memory and "
     "used in another, lowering inserts a **Permute** that copies and re-lays it. "
-    "The model's inputs and outputs always live on the host."
-    f"\n\n```text\n{GRAPH}```",
+    "The model's inputs and outputs always live on the host.",
     Question(
         "`pool` runs on the host; `left`, `right` and `total` run on the GPU. How many Permutes does the plan need?",
         ("1", "2", "3", "5"),
@@ -45,4 +45,5 @@ LESSON = Lesson(
         "Weights need none: they are loaded once, in the layout of the backend that uses them.",
     ),
     "Move operations to the GPU and back. Which placement needs the most Permutes, and which is the fastest?",
+    GRAPH,
 )

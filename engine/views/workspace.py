@@ -21,7 +21,7 @@ from engine.views.jobs import Job
 from engine.views.runs import Run, observed_run
 from engine.views.sources import SUGGESTED_BACKENDS, Source
 from engine.views.subject import operand_in
-from engine.views.what_if import with_backends
+from engine.views.what_if import with_backend, with_backends
 
 MOST_UNDOS = 30
 MOST_REMEMBERED = 24
@@ -86,6 +86,13 @@ class Workspace:
             return plan.replan(**with_backends(plan, backends), times=_stored(backends).merged(plan.options.times))
 
         self._plan_again("change the backends", work)
+
+    def use_device(self, backend: Backend) -> None:
+        """Put it in place of its namesake, whose times are another device's."""
+        changes = with_backend(self.plan, backend)
+        backends = (*(other for other in self.plan.options.backends if other.name != backend.name), backend)
+        self._chose_backends = True
+        self.change("change the device", **changes, times=_stored(backends).merged(self.imported))
 
     def reshape(self, shapes: dict[str, Any]) -> None:
         plan, self.inputs = self.plan, None

@@ -7,13 +7,13 @@ import streamlit as st
 from engine.errors import GlassrunError
 from engine.formats.text import parse
 from engine.ir import Graph
-from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, playground as play, use_def
+from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, use_def
+from engine.lessons import playground as play
 from engine.quantities import counted, duration, size
 from engine.runtime.plan import Plan
 from engine.views.charts import arena_chart, time_sources, timeline_chart
-from engine.views.figures import chart_figure
 from engine.views.scene import Column, Slot, drawing
-from engine.views.sources import from_upload
+from engine.views.sources import from_uploads
 from engine.views.subject import Subject
 from engine.views.workspace import Workspace
 from pages.common.linked import below, show
@@ -72,7 +72,7 @@ def _heft() -> None:
     def restart() -> None:
         st.session_state.update({"walk": heft.Walk(), "walk reply": ""})
 
-    picture, words = st.columns([2, 3])
+    picture, words = st.columns([6, 5])
     picture.image(charts.tasks_svg(walk), width="stretch")
     with words:
         if reply := st.session_state.get("walk reply"):
@@ -85,8 +85,7 @@ def _heft() -> None:
         else:
             st.success(heft.conclusion())
             st.button("Start again", on_click=restart)
-    if walk.done:
-        figure(chart_figure(charts.gantt_chart(walk), labelled=True).update_layout(height=210), "gantt")
+    figure(charts.gantt_figure(walk), "gantt")
 
 
 def _lifespans() -> None:
@@ -94,7 +93,7 @@ def _lifespans() -> None:
         step = st.slider("`head` is last used at step", 1, lifespans.LAST_STEP, lifespans.LAST_STEP, width=260)
         is_view = st.toggle("`head` is a view, not a copy", True)
     pool = lifespans.planned_pool(step, is_view)
-    figure(chart_figure(charts.buffers_chart("The arena", pool.buffers(), pool.allocation), labelled=True), "pool")
+    figure(charts.buffers_figure("The arena", pool.buffers(), pool.allocation), "pool")
 
 
 def _greedy() -> None:
@@ -107,7 +106,7 @@ def _greedy() -> None:
     say_all(broken, "error")
     if allocation.optimal and not broken:
         st.success("That meets the lower bound, so no plan is smaller. The `best` planner searches for such plans.")
-    figure(chart_figure(charts.buffers_chart("Your plan", greedy.BUFFERS, allocation), labelled=True), "buffers")
+    figure(charts.buffers_figure("Your plan", greedy.BUFFERS, allocation), "buffers")
 
 
 def playground(space: Workspace) -> None:
@@ -120,7 +119,7 @@ def playground(space: Workspace) -> None:
     plan = play.planned(graph)
     with editing:
         if st.button("Open it in the other pages"):
-            space.open("your graph", partial(from_upload, {"playground.txt": text.encode()}))
+            space.open("your graph", partial(from_uploads, {"playground.txt": text.encode()}))
             st.session_state["go to"] = "Overview"
             st.rerun()
     with viewing:

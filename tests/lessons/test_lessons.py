@@ -2,7 +2,7 @@ import pytest
 
 import engine
 from engine.formats.text import parse
-from engine.lessons import LESSONS, exec_time, greedy, heft, lifespans, permutes, use_def
+from engine.lessons import LESSONS, exec_time, greedy, heft, lifespans, permutes, playground, use_def
 
 ANSWERS = {
     "use-def": "2",
@@ -20,12 +20,17 @@ def test_the_engine_gives_the_answer_that_the_lesson_explains(lesson):
     assert ANSWERS[lesson.name] in lesson.question.choices
 
 
-def test_use_def_rows():
-    rows = use_def.use_def_rows(parse(use_def.GRAPH))
-    assert rows[:2] == [
-        {"operand": "%0 x", "def": "an input", "uses": "@0 Relu"},
-        {"operand": "%1 h", "def": "@0 Relu", "uses": "@1 Mul, @2 Add"},
-    ]
+def test_the_use_def_table_links_each_operand_to_its_def_and_uses():
+    x, h, *_ = use_def.use_def_sheet(parse(use_def.GRAPH)).blocks[0].rows
+    assert x.cells[:2] == ["%0 x", "an input"]
+    assert [[cell.key for cell in cells] for cells in h.cells[1:]] == [["@0"], ["@1", "@2"]]
+
+
+def test_the_playgrounds_hint_pays_off():
+    texts = playground.GRAPH, playground.GRAPH.replace("Erf(", "Tanh(")
+    before, after = (playground.planned(parse(text)) for text in texts)
+    assert after.predicted_us < before.predicted_us
+    assert len(after.lowered.permutes) == 2
 
 
 def test_the_gpu_pays_in_the_permute_lesson_and_hopping_costs_most():

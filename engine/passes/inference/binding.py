@@ -31,6 +31,15 @@ def declared_text(operand: Operand) -> str:
     return f"{operand.dtype.name}[{','.join(map(str, operand.signature))}]"
 
 
+def parse_shape(name: str, text: str) -> Shape:
+    """As people type one: `1,3,224,224`, `1x3x224x224` or `[1, 3, 224, 224]`."""
+    extents = [part for part in re.split(r"[,x×\s]+", text.strip().strip("[]()")) if part]
+    for extent in extents:
+        if not re.fullmatch("[0-9]{1,18}", extent):
+            raise OptionError(f"The shape for {name!r} takes whole numbers, as in 1,3,224,224: {extent!r} is not one.")
+    return tuple(map(int, extents))
+
+
 def fits(operand: Operand, shape: Shape) -> bool:
     """Whether a model input may have this shape."""
     declared = operand.signature or operand.shape

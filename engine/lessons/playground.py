@@ -1,0 +1,24 @@
+"""A graph that a student edits as text, and sees planned."""
+
+from engine.ir import Graph
+from engine.runtime.compiler import compile
+from engine.runtime.plan import Plan
+from engine.timing import ExecTime
+
+GRAPH = """\
+input image: float32[1,16,64,64]
+a = Conv(image, random[64,16,5,5])
+b = Relu(a)
+# The GPU has no Erf. Try Tanh.
+c = Erf(b)
+d = Conv(c, random[64,64,3,3])
+output d
+"""
+HELP = (
+    "A line is an `input`, an ONNX operation, or the `output`s. `random[...]` makes weights. "
+    "The plan uses numpy and a fictional GPU."
+)
+
+
+def planned(graph: Graph) -> Plan:
+    return compile(graph, ["numpy", "gpu"], ExecTime())

@@ -1,0 +1,59 @@
+"""A plan's linked view as one HTML file that works offline."""
+
+from collections.abc import Iterator
+from html import escape
+from itertools import islice
+from pathlib import Path
+from string import Template
+
+from engine.quantities import counted, duration, size
+from engine.runtime.plan import Plan
+from engine.runtime.reasons import advise, summarize
+from engine.views.charts import time_sources
+from engine.views.diagram import Detail, groups_of, is_huge
+from engine.views.findings import model_sheet
+from engine.views.inspector import inspect
+from engine.views.scene import drawing, overview, scene_of, to_json, viewer_script, viewer_style
+from engine.views.sheets import Block, Sheet
+from engine.views.subject import Subject
+
+# No server answers the clicks, so every answer is in the file. This keeps a huge model's to a few megabytes.
+MOST_SHEETS = 3000
+LEFT_OUT = "This file has the details of the slowest operations only. Open the model in the app for the rest."
+
+
+def html_report(plan: Plan) -> str:
+    subject = Subject.of(plan)
+    advice = "Open the model in the app for advice." if is_huge(plan.graph) else advise(plan)
+    data = {
+        "scene": scene_of(subject, overview(plan, drawing(subject), advice)),
+        "whole": model_sheet(plan, summarize(plan)),
+        "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
+        "absent": Sheet("Not in this file", [Block(paragraphs=[LEFT_OUT])]),
+    }
+    options = plan.options
+    facts = (
+        f"{duration(plan.predicted_us)} predicted from {time_sources(plan)} times",
+        counted(len(plan.lowered.permutes), "Permute"),
+        f"{size(plan.arena_bytes)} of arenas",
+        f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",
+    )
+    page = Template((Path(__file__).with_name("viewer") / "report.html").read_text(encoding="utf-8"))
+    return page.substitute(
+        name=escape(plan.model.name),
+        facts=escape(" · ".join(facts)),
+        style=viewer_style(),
+        script=viewer_script(),
+        data=to_json(data),
+    )
+
+
+def _keys(subject: Subject, plan: Plan) -> Iterator[str]:
+    """All that can be selected, what matters most first."""
+    graph = plan.graph
+    yield from map(str, graph.inputs + graph.outputs)
+    yield from (group.key for group in groups_of(subject, Detail()))
+    for index in sorted(plan.timeline, key=lambda index: -plan.timeline[index].us):
+        yield from map(str, (index, *graph.operations[index].writes))
+    yield from (f"P{partition.id}" for partition in plan.partitions)
+    yield from map(str, (*graph.operands, *plan.model.operations))

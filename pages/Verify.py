@@ -1,0 +1,45 @@
+"""The backends compared tensor by tensor."""
+
+import streamlit as st
+
+from engine.progress import Progress
+from engine.runtime.measuring import profiling_turn
+from engine.runtime.verify import Verification, verify
+from engine.views.scene import Column, Slot, drawing
+from engine.views.subject import Subject
+from engine.views.verification import verification_sheet
+from pages.common.frame import answer, page
+from pages.common.linked import linked
+from pages.common.widgets import row, say
+
+ABOUT = (
+    "Runs the model with all that it can on each chosen backend in turn, compares every tensor with numpy's, "
+    "and names the first operation that diverges or makes a NaN."
+)
+
+with page("Verify") as space:
+    plan, detail = space.plan, space.focus.detail
+
+    def work(progress: Progress) -> Verification:
+        with profiling_turn(progress):  # it would spoil another reader's measurements
+            return verify(plan.model, space.fed().arrays, plan.options.backends, progress)
+
+    with row():
+        if st.button("Verify", type="primary"):
+            space.analyses.pop("verify", None)
+            space.analysis("verify", "Verifying", work)
+        notes = " ".join(space.inputs.notes) if space.inputs else "The inputs are seeded random data."
+        say(f"{ABOUT} {notes}", "quiet")
+    if "verify" in space.analyses:
+        result = answer(space.analyses["verify"])
+        if isinstance(result, str):
+            say(result, "notice")
+        else:
+            linked(
+                space,
+                ("verify", space.analyses["verify"], detail),
+                lambda: [
+                    Column([Slot([verification_sheet(result)])], 1.7),
+                    Column([Slot([drawing(Subject.of(plan), detail)])]),
+                ],
+            )
