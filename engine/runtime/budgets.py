@@ -7,10 +7,11 @@ from engine.backends import DEFAULT
 from engine.errors import BudgetError, OptionError
 from engine.runtime.arenas import Arena, MemoryPlan
 from engine.runtime.lowering import Lowered
-from engine.runtime.memory_report import arena_peak
+from engine.runtime.memory_report import Held, arena_peak
 from engine.runtime.options import VIEWS, Options
 
 TENSORS_NAMED = 5
+LONGEST_NAME = 40  # converters join the names of all that they fuse
 
 
 def check_budgets(lowered: Lowered, memory: MemoryPlan, options: Options) -> None:
@@ -27,7 +28,7 @@ def check_budgets(lowered: Lowered, memory: MemoryPlan, options: Options) -> Non
 
 def _cause(lowered: Lowered, arena: Arena) -> str:
     peak = arena_peak(lowered, arena)
-    named = [f"{held.source} ({held.source.type_text}, {held.nbytes:,} bytes)" for held in peak.tensors[:TENSORS_NAMED]]
+    named = [_describe(held) for held in peak.tensors[:TENSORS_NAMED]]
     if rest := peak.tensors[TENSORS_NAMED:]:
         named.append(f"and {len(rest)} more ({sum(held.nbytes for held in rest):,} bytes)")
     when = "At the start" if peak.operation is None else f"During {peak.operation} {lowered.label(peak.operation)}"
@@ -35,6 +36,12 @@ def _cause(lowered: Lowered, arena: Arena) -> str:
         f"The {arena.backend.name} arena needs {arena.nbytes:,} bytes, {arena.overflow:,} more than the "
         f"{arena.budget:,} that it may take. {when}, {peak.nbytes:,} are alive at once: {', '.join(named)}."
     )
+
+
+def _describe(held: Held) -> str:
+    operand = held.source
+    name = operand.name if len(operand.name) <= LONGEST_NAME else operand.name[:LONGEST_NAME] + "..."
+    return f"{operand.index} {name!r} ({operand.type_text}, {held.nbytes:,} bytes)"
 
 
 def _remedies(arena: Arena, options: Options) -> Iterator[str]:
