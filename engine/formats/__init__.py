@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from engine import limits
-from engine.errors import ModelError
+from engine.errors import FileFormatError, ModelError
 from engine.ir import Graph
+from engine.text import decode_text
 
 __all__ = ["read_bytes", "read_file"]
 
@@ -80,7 +81,8 @@ def _text_form(data: bytes) -> str | None:
     """The file's text, if it declares an input as our text form does."""
     if len(data) > TEXT_BYTES or data.startswith(b"\x08"):  # as an ONNX file does, whatever strings it holds
         return None
-    from charset_normalizer import from_bytes
-
-    source = str(from_bytes(data).best() or "")
+    try:
+        source = decode_text(data)
+    except FileFormatError:
+        return None
     return source if re.search(r"\binput[^\S\n]+\w+[^\S\n]*:", source, re.IGNORECASE) else None

@@ -69,6 +69,7 @@ def test_a_model_that_no_default_fits_opens_with_dynamic_shapes_and_runs():
     graph = assert_runs_like_onnxruntime(proto, x=floats(2, 7))
     assert operand(graph, "y").type_text == "float32[?,3]"
     assert "No default size fits" in graph.notes[0]
+    assert "@0 MatMul cannot take float32[1,512], float32[7,3]" in graph.notes[0]
     assert infer_shapes(engine.load(proto), {"x": (2, 7)}).notes == ()
 
 
@@ -203,6 +204,18 @@ def test_a_loops_carried_shape_is_static_only_where_it_stays():
     assert shapes(graph, "grown", "same") == [(-1, 3), (1, 3)]
 
 
+def test_a_loop_counter_that_is_declared_as_a_vector_is_one():
+    text = """(float[2] x) => (y) {
+        y = Loop(n, , x) <body = b (int64[1] i, bool[1] go, float[2] s) => (bool[1] on, float[2] next) {
+            on = Identity(go)
+            f = Cast<to=1>(i)
+            both = Concat<axis=0>(f, f)
+            next = Add(s, both)
+        }>
+    }"""
+    assert shapes(assert_runs_like_onnxruntime(model(text, n=3)), "y") == [(2,)]
+
+
 def test_a_scan_is_static():
     text = """(float[3] s, float[3,5] x) => (total, each) {
         total, each = Scan(s, x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[-1],
@@ -240,10 +253,16 @@ def test_a_branch_that_does_not_fit_matters_only_if_it_is_taken():
 )
 def test_our_own_rules_give_the_shapes_that_onnxruntime_computes(inputs, node):
     constants = {"step": 4, "window": floats(8), "w": floats(3, 2, 3, 3), "s": np.float32(0.1), "zero": np.uint8(9)}
-    proto = model(f"({inputs}) => (y) {{ {node} }}", scales=np.float32([1, 1, 1.3, 0.7]), **constants)
+    constants |= {"scales": np.float32([1, 1, 1.3, 0.7])}
+    proto = model(f"({inputs}) => (y) {{ {node} }}", **constants)
     graph = engine.load(proto)
     expected = oracle(proto)(engine.random_inputs(graph))["y"]
     assert (operand(graph, "y").shape, operand(graph, "y").dtype) == (expected.shape, expected.dtype)
+
+
+def test_pad_takes_int32_axes():
+    proto = model("(float[2,3] x) => (y) { y = Pad(x, widths, , axes) }", widths=[1, 2], axes=np.int32([-1]))
+    assert shapes(engine.load(proto), "y") == [(2, 6)]
 
 
 def test_images_are_labelled_and_other_rank_four_tensors_are_not():

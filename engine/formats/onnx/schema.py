@@ -49,10 +49,10 @@ def node_proto(operation: Operation, schema: defs.OpSchema) -> onnx.NodeProto:
         input=_names("i", operation.inputs),
         output=_names("o", operation.outputs),
     )
-    declared = schema.attributes
+    declared: Any = schema.attributes
     for name, value in operation.attributes.items():
         if name in declared:
-            node.attribute.append(_attribute_proto(name, value, declared[name].type.value))
+            node.attribute.append(_attribute_proto(name, value, int(declared[name].type)))
     return node
 
 

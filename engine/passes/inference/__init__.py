@@ -11,7 +11,7 @@ from engine.passes.inference.propagate import Propagation
 
 __all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 
-NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. Give the input shapes."
+NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. With the usual ones: "
 NO_RANK = "The model does not say what shape its input has, so it is planned as dynamic. Give the shape."
 
 
@@ -25,21 +25,22 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
-    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_DEFAULT, NO_RANK}
-    notes = tuple(note for note in graph.notes if note not in outdated)
+    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_RANK}
+    notes = tuple(note for note in graph.notes if note not in outdated and not note.startswith(NO_DEFAULT))
     if any(shape == UNRANKED and not graph.operands[index].dtype.hasobject for index, shape in bound.items()):
         notes += (NO_RANK,)
 
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
+    misfits = []
     for smallest in (False, True) if free else ():
         guess, guessed_symbols = with_defaults(graph, bound, symbols, smallest)
         stated = tuple(_note(graph, index, guess[index]) for index in free)
         try:
             return _infer(graph, guess, guessed_symbols, notes + stated)
-        except (GraphError, LimitError):
-            continue  # the guess was ours, so the fault may be too
-    if free:
-        notes += (NO_DEFAULT,)
+        except (GraphError, LimitError) as error:  # the guess was ours, so the fault may be too
+            misfits.append(str(error))
+    if misfits:
+        notes += (NO_DEFAULT + misfits[0],)
     return _infer(graph, bound, symbols, notes)
 
 

@@ -140,17 +140,27 @@ def _embedding(node: Node, inputs: Any) -> list[Fact]:
     return [embedded, Fact(ids.shape[:1], np.dtype(np.int32)), embedded]
 
 
-@_rule("Attention")
+@_rule("Attention", "QAttention")
 def _attention(node: Node, inputs: Any) -> list[Fact]:
     hidden, weights = inputs[:2]
+    dtype = inputs[2].dtype if node.type.endswith("QAttention") else hidden.dtype
     width = node.attributes["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attributes else weights.shape[1] // 3
-    return [Fact((*hidden.shape[:2], width), hidden.dtype), Fact(UNRANKED, hidden.dtype)]
+    return [Fact((*hidden.shape[:2], width), dtype), Fact(UNRANKED, dtype)]
 
 
 @_rule("MultiHeadAttention")
 def _multi_head_attention(node: Node, inputs: Any) -> list[Fact]:
     query, value = inputs[0], inputs[2] if len(inputs) > 2 else None
     width = value.shape[2] if value and len(value.shape) == 3 else UNKNOWN
+    return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+
+
+@_rule("GroupQueryAttention")
+def _group_query_attention(node: Node, inputs: Any) -> list[Fact]:
+    query, key = inputs[:2]
+    heads, width = node.attributes["num_heads"], query.shape[2]
+    if key is None and width != UNKNOWN:  # the keys and values are packed behind the queries
+        width = width * heads // (heads + 2 * node.attributes["kv_num_heads"])
     return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
 
 

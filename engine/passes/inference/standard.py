@@ -39,6 +39,8 @@ class StandardRules:
         if key not in self.answers:
             if self.any_dtype:
                 inputs = [fact and _as_allowed(fact, schema, position) for position, fact in enumerate(inputs)]
+            elif operation.type == "Pad":  # its schema allows int32 axes, but its rule cannot read them
+                inputs[3:] = [fact and _as_allowed(fact, schema, 3) for fact in inputs[3:]]
             ask = _ask_channels_last if operation.attributes.get("channels_last") else _ask
             self.answers[key] = ask(operation, schema, inputs)
         return self.answers[key]

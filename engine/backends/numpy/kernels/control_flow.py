@@ -47,10 +47,11 @@ def loop(
     declared = _declared_outputs(body, 1 + len(carried))
     scanned: list[list[Array]] = [[] for _ in declared]
     going = np.array(True) if condition is None else condition
+    counter_shape = (1,) if body.graph.operands[body.graph.inputs[0]].shape == (1,) else ()
     for trip in count() if trips is None else range(trips.item()):
         if not going.item():
             break
-        going, *results = body(np.array(trip, np.int64), going, *carried, *outer)
+        going, *results = body(np.full(counter_shape, trip, np.int64), going, *carried, *outer)
         carried = results[: len(carried)]
         for steps, result in zip(scanned, results[len(carried) :], strict=True):
             steps.append(result)
