@@ -1,8 +1,10 @@
 """The default backend: host memory, the model's own layout, and BLAS."""
 
+import hashlib
 import os
 import platform
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +14,11 @@ from engine.backends.numpy import dispatch, units
 from engine.ir import Node, OperandIndex, Unit
 from engine.progress import Progress
 
-KERNELS_VERSION = 1  # raise it when a kernel is added or changes its speed, so that old measurements lapse
+
+def _kernels_version() -> str:
+    """A digest of the kernels' source, so that an old "not implemented" can never bar a new kernel."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
 
 
 def host_processor() -> str:
@@ -34,7 +40,7 @@ class NumpyBackend(Backend):
     rates = Rates(gflops=100, memory_gbps=3, launch_us=35, link_gbps=10, link_us=2)
 
     def __init__(self) -> None:
-        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {KERNELS_VERSION}"
+        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {_kernels_version()}"
 
     @property
     def identity(self) -> str:
