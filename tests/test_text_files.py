@@ -10,7 +10,7 @@ def test_text_is_read_however_it_was_saved(encoding):
 
 
 def test_utf_8_that_is_no_prose_is_still_utf_8():
-    text = "backend,operation,size,us\né积\n1ሀ"
+    text = "backend,operation,size,us\né积\n1\u1200"
     assert decode_text(text.encode()) == text
 
 

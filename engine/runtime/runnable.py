@@ -7,6 +7,7 @@ from engine.backends.fake import require_functions
 from engine.errors import UnimplementedError
 from engine.inputs import random_inputs
 from engine.ir import Array, Graph, Node, OperationIndex
+from engine.quantities import counted
 from engine.runtime.compiler import make_plan
 from engine.runtime.plan import Plan
 
@@ -19,7 +20,7 @@ def runnable_part(plan: Plan, inputs: Mapping[str, Array]) -> tuple[Plan | None,
     if not lacking:
         return plan, inputs, ()
     left_out = _with_dependants(graph, lacking)
-    note = f"{len(left_out)} operations were not timed, as no backend runs {graph.node(min(lacking))}."
+    note = f"{counted(len(left_out), 'operation')} could not be timed, as no backend runs {graph.node(min(lacking))}."
     if len(left_out) == len(graph.operations):
         return None, inputs, (note,)
     part = _without(graph, left_out)

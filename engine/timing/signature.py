@@ -41,7 +41,7 @@ def filing(unit: Unit) -> Filing:
 
 def operation_name(node: Node) -> str:
     """The type. Depthwise convolutions get a series of their own: byte for byte they do far less work."""
-    if node.type == "Conv" and node.attributes.get("group", 1) > 1:
+    if node.type == "Conv" and isinstance(group := node.attributes.get("group"), int) and group > 1:
         weights = node.optional_input(1)
         if weights is not None and weights.shape[1:2] == (1,):
             return "DepthwiseConv"

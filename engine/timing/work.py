@@ -64,8 +64,9 @@ def _flops(node: Node) -> int:
         weights_position, multiply_adds = _PRODUCTS[node.type]
         if (weights := node.optional_input(weights_position)) and weights.size:
             return 2 * multiply_adds(node, weights)
-    if "kernel_shape" in node.attributes and node.outputs and node.outputs[0]:
-        return node.outputs[0].size * math.prod(node.attributes["kernel_shape"])
+    window = node.attributes.get("kernel_shape")
+    if isinstance(window, tuple) and all(isinstance(extent, int) and extent > 0 for extent in window):
+        return sum(operand.size for operand in node.outputs[:1] if operand) * math.prod(window)
     elements = max((operand.size for operand in node.operands), default=0)
     return elements * _PER_ELEMENT.get(node.type, 1)
 

@@ -6,6 +6,7 @@ import pytest
 import engine
 from engine.backends import Refusal, resolve
 from engine.builder import GraphBuilder
+from engine.ir import Unit
 from engine.timing import ExecTime, Source, Time, Work, imported_backends, permute_time, unit_time, work
 from engine.timing.costs import permute_filing
 from engine.timing.signature import filing
@@ -89,6 +90,13 @@ def test_work_of_products(type, left, right, attributes, multiply_adds):
     net = GraphBuilder()
     graph = net.finish(net.op(type, net.input("x", left), net.weights(*right), **attributes))
     assert work(as_unit(graph)).flops == 2 * multiply_adds
+
+
+@pytest.mark.parametrize(("window", "flops"), [((2, 3), 6 * 256), ("wide", 256), (7, 256), ((2, "3"), 256)])
+def test_a_custom_operation_may_mean_anything_by_kernel_shape(window, flops):
+    node = as_unit(elementwise("Relu")).lead
+    custom = replace(node, operation=replace(node.operation, type="acme.Blur", attributes={"kernel_shape": window}))
+    assert work(Unit.single(custom)).flops == flops
 
 
 def test_a_gather_reads_only_the_rows_that_it_takes():

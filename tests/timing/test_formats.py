@@ -234,6 +234,7 @@ def test_csv_version_1_is_read_and_a_newer_one_refused():
     "data",
     [
         BY_HAND.encode("utf-16"),
+        f"# from the data sheet\n{BY_HAND}#npu,Conv,8192,99\n".encode(),
         BY_HAND.replace("\n", "\r\n").encode("utf-8-sig"),
         b"Our NPU\n\nBackend;Operation;Size;Time (\xb5s)\nnpu;Conv;4.096;12,5\n;;;\nnpu;Conv;1.048.576;1.200\n",
         b'us\tsize\tbackend\toperation\tremark\n12.5\t4096.0\t npu \tConv\tquick\n"1,200.0"\t1 048 576\tnpu\tConv\n',
@@ -278,7 +279,7 @@ def test_mistakes_name_their_line_or_key(text, message):
 
 def test_saving_goes_by_the_name_and_loading_by_the_content(tmp_path):
     times = load(BY_HAND.replace("12.5", "12"))
-    for name, start in (("t.CSV", "backend,"), ("exec_time.json", '{"npu"'), ("t.json", '{\n "format"')):
+    for name, start in (("t.CSV", '"backend",'), ("exec_time.json", '{"npu"'), ("t.json", '{\n "format"')):
         times.save(tmp_path / name)
         assert (tmp_path / name).read_text().startswith(start)
         assert list(imported_backends(ExecTime.load((tmp_path / name).rename(tmp_path / "x.txt")))) == ["npu"]

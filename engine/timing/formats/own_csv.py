@@ -34,7 +34,7 @@ TRUTHS = {
 
 def write(times: ExecTime) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     for row in times.rows():
         cells = {column: as_cell(value) if isinstance(value, str) else value for column, value in row.items()}

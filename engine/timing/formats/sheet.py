@@ -67,7 +67,11 @@ class Sheet:
             raise FileFormatError(f"Line {self.header_line + reader.line_num} is not CSV: {error}.") from None
         decimal_comma = any(_has_decimal_comma(cell) for _, cells in read for cell in cells)
         for line, cells in read:
-            if any(cells) and not cells[0].startswith("#") and list(map(_column_name, cells)) != self.columns:
+            if (
+                any(cells)
+                and not self.lines[line - 1].startswith("#")
+                and list(map(_column_name, cells)) != self.columns
+            ):
                 by_column = dict(zip(self.columns, map(from_cell, cells), strict=False))
                 yield Row(line, by_column, cells[len(self.columns) :], decimal_comma)
 
