@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import flatbuffers
 import numpy as np
 import pytest
 
@@ -75,3 +76,28 @@ def assert_each_operation_agrees(graph, value_of):
         for operand, ours in zip(node.outputs, evaluate(node, arrays), strict=True):
             steps = int(kind not in EXACT and operand.quantization is not None)
             assert_agrees(ours, value_of(int(operand.index)), steps, str(node))
+
+
+def edited(data, edit):
+    """The file after `edit` has changed it through LiteRT's own schema."""
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    model, builder = schema.ModelT.InitFromPackedBuf(bytearray(data), 0), flatbuffers.Builder()
+    edit(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def running_sum():
+    """A streaming model: a resource variable that starts at 1, 2, 3, 4 and gains the input in each run."""
+    x, handle, named = tensor((4,)), tensor((), object), {"container": "", "shared_name": "sum"}
+    operators = [
+        Operator("CALL_ONCE", (), (), {"init_subgraph_index": 1}),
+        Operator("VAR_HANDLE", (), (1,), named),
+        Operator("READ_VARIABLE", (1,), (2,)),
+        Operator("ADD", (0, 2), (3,), {"fused_activation_function": 0}),
+        Operator("ASSIGN_VARIABLE", (1, 3), ()),
+        Operator("READ_VARIABLE", (1,), (4,)),
+    ]
+    setting = [Operator("VAR_HANDLE", (), (0,), named), Operator("ASSIGN_VARIABLE", (0, 1), ())]
+    initialiser = Subgraph("initialiser", [handle, constant([1, 2, 3, 4], np.float32)], setting)
+    return file_of(Subgraph("main", [x, handle, x, x, x], operators, (0,), (4,)), initialiser)

@@ -34,6 +34,8 @@ def multiplier_and_shift(factor: ArrayLike) -> tuple[Array, Array]:
     multiplier = round_away(fraction * 2.0**31).astype(np.int64)
     carried = multiplier == 1 << 31
     multiplier, shift = multiplier >> carried, exponent.astype(np.int64) + carried
+    # Some files give a tensor an absurdly small scale. Processors then shift by the count's low five bits.
+    shift = np.where(shift > 31, shift & 31, shift)
     negligible = shift < -31
     return np.where(negligible, 0, multiplier), np.where(negligible, 0, shift)
 
@@ -50,7 +52,9 @@ def shift_right(x: Any, bits: Any) -> Any:
 
 def rescale(x: Any, multiplier: Any, shift: Any) -> Any:
     """The rounding "double", on int64: once after the multiplication, and again after the shift."""
-    return shift_right(high_product(x, multiplier << np.maximum(shift, 0)), np.maximum(-shift, 0))
+    if np.any(shift > 0):
+        x = np.asarray(x << np.maximum(shift, 0)).astype(np.int32).astype(np.int64)
+    return shift_right(high_product(x, multiplier), np.maximum(-shift, 0))
 
 
 def rescale_wide(x: Any, multiplier: Any, shift: Any) -> Any:

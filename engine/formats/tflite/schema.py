@@ -34,12 +34,15 @@ DTYPES: dict[str, np.dtype[Any]] = {
 # Several to a byte in the file, and one to a byte once read.
 PACKED_TYPES = {"INT4": (np.dtype(np.int8), 4), "UINT4": (np.dtype(np.uint8), 4), "INT2": (np.dtype(np.int8), 2)}
 
+_CIRCLE_NAMES = {"adj_x": "adjointLhs", "adj_y": "adjointRhs"}  # the fields that Circle has renamed
+_TFLITE_NAMES = {theirs: name for name, theirs in _CIRCLE_NAMES.items()}
+
 
 def record(table: str, **fields: Any) -> Any:
     """A new object of the generated code, for the table of this name."""
     made = getattr(getattr(circle, table), f"{table}T")()
     for name, value in fields.items():
-        attribute = re.sub(r"_(.)", lambda match: match[1].upper(), name)
+        attribute = _CIRCLE_NAMES.get(name) or re.sub(r"_(.)", lambda match: match[1].upper(), name)
         if not hasattr(made, attribute):
             raise KeyError(f"{table} has no field {name}")
         setattr(made, attribute, value)
@@ -55,5 +58,6 @@ def fields(made: Any) -> dict[str, Any]:
         elif isinstance(value, bytes):
             value = value.decode(errors="replace")
         if value is not None:
-            found[re.sub(r"[A-Z]", lambda match: "_" + match[0].lower(), attribute)] = value
+            name = _TFLITE_NAMES.get(attribute) or re.sub(r"[A-Z]", lambda match: "_" + match[0].lower(), attribute)
+            found[name] = value
     return found

@@ -13,7 +13,19 @@ from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Step, UntranslatableError
 from engine.formats.tflite.variables import Key, handles, variables
-from engine.ir import PERMUTE, Array, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Origin, Role
+from engine.ir import (
+    PERMUTE,
+    UNKNOWN,
+    Array,
+    Graph,
+    Layout,
+    Operand,
+    OperandIndex,
+    Operation,
+    OperationIndex,
+    Origin,
+    Role,
+)
 
 
 class Translation:
@@ -50,7 +62,8 @@ class Scope:
         self.written = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
         self.operands = {OperandIndex(n): self._operand(n, tensor) for n, tensor in enumerate(subgraph.tensors)}
         self.states: dict[int, OperandIndex] = {}  # by the handle of a resource variable
-        if number == 0:
+        self.is_body = number > 0
+        if not self.is_body:
             self._add_variables()
 
     def graph(self) -> Graph:
@@ -142,6 +155,8 @@ class Scope:
             if str(reason):
                 self.translation.notes[f"{operator.type} cannot be run where {reason}."] = None
             step = _as_in_file(site)
+            if self.is_body:
+                self._forget_shapes(operator.outputs)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise ModelError(
                 f"Operation @{number}, {operator.type}, is malformed: {error}. Convert the model again."
@@ -155,6 +170,11 @@ class Scope:
         return Operation(
             OperationIndex(number), step.type, tuple(step.inputs), outputs, step.attributes, name, (origin,)
         )
+
+    def _forget_shapes(self, tensors: tuple[int, ...]) -> None:
+        """What unknown code gives in a loop may change its shape from turn to turn, whatever the file declares."""
+        for index in map(OperandIndex, set(tensors) - {OMITTED}):
+            self.operands[index] = replace(self.operands[index], shape=(UNKNOWN,) * len(self.operands[index].shape))
 
     def _translated(self, site: Site) -> Step | None:
         translator = (CUSTOM_TRANSLATORS if site.operator.custom else TRANSLATORS).get(site.operator.type)

@@ -15,6 +15,7 @@ DATA_ALIGNMENT = 16
 _CODES = {name: code for code, name in schema.BUILTINS.items()}
 _TYPE_CODES = {name: code for code, name in schema.TENSOR_TYPES.items()}
 _TABLE_CODES = {name.upper(): code for code, name in schema.OPTION_TABLES.items()}
+_FIRST_VERSIONS = {"BROADCAST_TO": 2}
 # An operator's options are in the table that is named after it, but for these.
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
@@ -53,6 +54,7 @@ def _operator_code(type: str, custom: bool) -> Any:
         "OperatorCode",
         deprecated_builtin_code=min(code, schema.WIDE_CODE),
         builtin_code=code,
+        version=_FIRST_VERSIONS.get(type, 1),
         custom_code=type if custom else None,
     )
 

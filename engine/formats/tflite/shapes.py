@@ -12,6 +12,12 @@ from engine.passes.inference import Fact, shape_rule
 
 Rule = Callable[..., Any]
 
+KEEP_THEIR_SHAPE = (
+    "Bucketize ComplexAbs Dequantize DynamicUpdateSlice FakeQuant Imag InstanceNorm L2Normalization "
+    "LocalResponseNormalization MatrixSetDiag Quantize ReadVariable Real Reverse ReverseSequence RmsNorm Rsqrt "
+    "Softmax ZerosLike"
+)
+
 
 def rule(names: str, reads: Sequence[int] = ()) -> Callable[[Rule], Rule]:
     """Register `f(node, *inputs)`, which gives the shape of the one output, or a list of shapes.
@@ -49,16 +55,7 @@ def _with(shape: Shape, axis: int, extent: int) -> Shape:
     return np.moveaxis(_hollow((extent, *shape)), 0, axis).shape
 
 
-@shape_rule(
-    *(
-        f"tflite.{name}"
-        for name in (
-            "Bucketize ComplexAbs Dequantize DynamicUpdateSlice FakeQuant Imag InstanceNorm L2Normalization "
-            "LocalResponseNormalization MatrixSetDiag Quantize ReadVariable Real Reverse ReverseSequence RmsNorm "
-            "Rsqrt Softmax ZerosLike"
-        ).split()
-    )
-)
+@shape_rule(*(f"tflite.{name}" for name in KEEP_THEIR_SHAPE.split()))
 def _unchanged(node: Node, facts: list[Fact]) -> list[Shape]:
     return [facts[0].shape]
 

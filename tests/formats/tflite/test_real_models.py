@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import engine
+from engine.backends import fake
 from engine.errors import UnimplementedError
 from engine.formats.tflite.parse import parse
 from engine.inputs import random_inputs
@@ -92,9 +93,14 @@ def test_circle_matches_its_tflite_twin(shared_data):
     assert_agrees(*on_numpy(graph).run(inputs).values(), expected)
 
 
-def test_a_custom_operation_in_a_loop_is_named_when_run(shared_data):
+def test_a_custom_operation_in_a_loop_runs_once_it_is_registered(shared_data, monkeypatch):
+    monkeypatch.setattr(fake, "_functions", {})
     graph = engine.load(shared_data / "circle/while_000.circle")
     (custom,) = (node for node in graph.bodies(0)["body"].nodes() if node.type == "BatchMatMulV2")
-    assert custom.attributes == {"T": 0, "adj_x": 0, "adj_y": 1}
+    assert custom.attributes == {"T": 0, "adj_x": 1, "adj_y": 0}
     with pytest.raises(UnimplementedError, match="BatchMatMulV2"):
         on_numpy(graph).run(random_inputs(graph))
+    fake.register("BatchMatMulV2", lambda a, b, adj_x: (a.T if adj_x else a) @ b)
+    counter, _ = [graph.operands[index].name for index in graph.inputs]
+    outputs = on_numpy(graph).run(random_inputs(graph) | {counter: np.array(10, np.int32)})
+    assert [int(value) for value in outputs.values()] == [11]

@@ -12,23 +12,21 @@ from engine.backends.numpy.quantized.conversion import as_hybrid_sees, dequantiz
 from engine.backends.numpy.registry import ANY_OPERATION, Prepared, copies, operator
 from engine.ir import Array, Node, Operand
 
+_MOVERS = (
+    "ArgMax ArgMin Cast DepthToSpace Expand Gather GatherND Identity Max Min Pad ReduceMax ReduceMin Reshape Slice "
+    "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where"
+)
+_TFLITE_MOVERS = (
+    "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice Pad Rank ReadVariable "
+    "ResizeNearest Reverse ReverseSequence ScatterNd SelectRows Shape Slice SpaceToBatch Split StridedSlice TopK "
+    "Transpose Unpack"
+)
 # These move, pick or count values, and so never look at a scale.
-ON_STORED_VALUES = {
-    *"ArgMax ArgMin Cast DepthToSpace Expand Gather GatherND Identity Max Min Pad ReduceMax ReduceMin".split(),
-    *"Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where".split(),
-    *(
-        f"tflite.{name}"
-        for name in (
-            "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice Pad Rank ReadVariable "
-            "ResizeNearest Reverse ReverseSequence ScatterNd SelectRows Shape Slice SpaceToBatch Split StridedSlice "
-            "TopK Transpose Unpack"
-        ).split()
-    ),
-}
+ON_STORED_VALUES = {*_MOVERS.split(), *(f"tflite.{name}" for name in _TFLITE_MOVERS.split())}
 # These do the same as long as all their operands have one scale, which is usual.
-ON_STORED_VALUES_IF_ALIKE = {"Concat", "MaxPool", "tflite.Pack"}
+ON_STORED_VALUES_IF_ALIKE = {"Concat", "tflite.Pack"}
 # For a byte's 256 values, these are worked out once.
-TABULATED = {*"Abs Elu Exp Gelu HardSwish LeakyRelu Log Relu Sigmoid Sqrt Tanh tflite.Rsqrt".split()}
+TABULATED = {"Abs", "Elu", "Exp", "Gelu", "HardSwish", "LeakyRelu", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh"}
 # The position of the value to pad with, which is the zero point unless the operation gives one.
 PADDING_VALUE = {"Pad": 2, "tflite.Pad": 2, "tflite.SpaceToBatch": 3}
 
@@ -59,11 +57,9 @@ def any_operation(node: Node, **attributes: Any) -> Prepared:
 
 
 def through_stored_values(node: Node) -> Prepared:
-    plain = twin(node)
-    position = PADDING_VALUE.get(node.type)
+    kernel, position = dispatch.prepare(twin(node)), PADDING_VALUE.get(node.type)
     if position is None or node.optional_input(position):
-        return dispatch.prepare(plain)
-    kernel = dispatch.prepare(plain)
+        return kernel
     zero = np.array(zero_of(node.output())).astype(node.output().dtype)
     return Prepared(lambda *inputs, out=None: kernel.run(*inputs[:position], zero, out=out), kernel.scratch_bytes)
 

@@ -1,10 +1,17 @@
-"""Average pooling and bilinear resizing, which TFLite does on the stored values."""
+"""Pooling, means and bilinear resizing, which TFLite does on the stored values."""
 
 from typing import Any, Unpack
 
 import numpy as np
 
-from engine.backends.fixed_point import ACTIVATION_BOUNDS, activation_range, shift_right
+from engine.backends.fixed_point import (
+    ACTIVATION_BOUNDS,
+    activation_range,
+    mean_parameters,
+    rescale,
+    shift_right,
+    zero_of,
+)
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.kernels.pooling import cells_per_window, pool
 from engine.backends.numpy.kernels.window import WindowAttributes, window_of
@@ -28,6 +35,14 @@ def average_pool(x: Array, *, node: Node, activation: str | None = None, **geome
 @operator("MaxPool", quantized=True, check=_CLAMPS)
 def max_pool(x: Array, *, node: Node, activation: str | None = None, **geometry: Unpack[WindowAttributes]) -> Array:
     return pool(x, window_of(x.shape, **geometry), np.maximum).clip(*activation_range(node.output(), activation))
+
+
+@operator("ReduceMean", quantized=True)
+def mean(x: Array, axes: Array, *, node: Node, keepdims: int, noop_with_empty_axes: int) -> Array:
+    totals = x.sum(tuple(np.unique(axes % max(x.ndim, 1)).tolist()), np.int64, keepdims=bool(keepdims))
+    count = max(x.size // max(totals.size, 1), 1)
+    steps = rescale(totals - count * zero_of(node.input()), *mean_parameters(node, count))
+    return np.clip(steps + zero_of(node.output()), *activation_range(node.output(), None))
 
 
 @operator("Resize", quantized=True, prepares=True, check=objection)
