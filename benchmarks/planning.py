@@ -10,7 +10,7 @@ import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
-from onnx import helper, numpy_helper
+from onnx import ValueInfoProto, helper, numpy_helper
 
 import engine
 from benchmarks.speed import onnxruntime_run
@@ -28,7 +28,7 @@ def transformer_file(operations: int) -> bytes:
     def name(operand: Operand | None) -> str:
         return f"{operand.name}_{int(operand.index)}" if operand else ""
 
-    def declared(operand: Operand) -> object:
+    def declared(operand: Operand) -> ValueInfoProto:
         return helper.make_tensor_value_info(
             name(operand), helper.np_dtype_to_tensor_dtype(operand.dtype), operand.shape
         )

@@ -56,7 +56,7 @@ def chip_form(space: Workspace, chip: DescribedBackend) -> None:
             st.selectbox("Layout", layouts, chosen, lambda name: name or "the model's", key("layout"), width=150)
             for field, label in (("max_rank", "Highest rank"), ("memory_bytes", "Memory, bytes")):
                 st.number_input(label, 0, value=saved.get(field), placeholder="any", key=key(field), width=150)
-            st.multiselect("Data types", DTYPES, saved.get("dtypes"), key=key("dtypes"), placeholder="any", width=310)
+            st.multiselect("Data types", DTYPES, saved.get("dtypes"), key=key("dtypes"), placeholder="any", width=290)
         hint = "Terms for one operation, such as the modes of Pad, are edited under TOML."
         st.multiselect("Operations that it runs", types, list(saved["operations"]), key=key("operations"), help=hint)
         st.form_submit_button("Plan with it", on_click=apply, type="primary")

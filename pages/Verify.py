@@ -12,10 +12,7 @@ from pages.common.frame import answer, page
 from pages.common.linked import linked
 from pages.common.widgets import row, say
 
-ABOUT = (
-    "Runs the model with all that it can on each chosen backend in turn, compares every tensor with numpy's, "
-    "and names the first operation that diverges or makes a NaN."
-)
+ABOUT = "Runs on each backend in turn, and names the first operation that parts from numpy or makes a NaN."
 
 with page("Verify") as space:
     plan, detail = space.plan, space.focus.detail
@@ -28,7 +25,7 @@ with page("Verify") as space:
         if st.button("Verify", type="primary"):
             space.analyses.pop("verify", None)
             space.analysis("verify", "Verifying", work)
-        notes = " ".join(space.inputs.notes) if space.inputs else "The inputs are seeded random data."
+        notes = " ".join(space.inputs.notes) if space.inputs else "The inputs are random."
         say(f"{ABOUT} {notes}", "quiet")
     if "verify" in space.analyses:
         result = answer(space.analyses["verify"])

@@ -108,7 +108,17 @@ def _onert_map(options: PlanOptions) -> str:
 
 
 def _tflite_micro(options: PlanOptions) -> bytes:
-    raise NotImplementedError(EXAMPLE_PREFIX)
+    from engine.examples import EXAMPLES
+    from engine.runtime.micro import export_micro
+
+    example = EXAMPLES.get(options.model.removeprefix(EXAMPLE_PREFIX)) if options.is_example else None
+    if example and not example.file:
+        raise OptionError(f"{options.model} is not a TFLite file. Try {EXAMPLE_PREFIX}mobilenet_int8.")
+    made = export_micro(example.file() if example and example.file else Path(options.model), options.reorder)
+    before = f"instead of {made.head_before:,}" if made.head_after < made.head_before else "as it did before"
+    say(f"The arena's head takes {made.head_after:,} bytes, {before}.")
+    note(made.notes)
+    return made.data
 
 
 def _plan(options: PlanOptions) -> str:

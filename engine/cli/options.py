@@ -28,12 +28,16 @@ class ModelOptions:
         str | None, Option(metavar="A,B", help="Names or .toml descriptions. Default: numpy, and opencl if it works.")
     ] = None
 
+    @property
+    def is_example(self) -> bool:
+        return self.model.startswith(EXAMPLE_PREFIX)
+
     def load(self) -> "Graph":
         from engine.passes import infer_shapes
         from engine.passes.inference.binding import parse_shape
 
         shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
-        if self.model.startswith(EXAMPLE_PREFIX):
+        if self.is_example:
             graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
             graph = infer_shapes(graph, shapes) if shapes else graph
         else:

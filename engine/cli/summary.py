@@ -30,7 +30,10 @@ def print_summary(plan: Plan) -> None:
         ),
     )
     say()
-    table(["arena", "size", ""], ((a.backend.name, exact_size(a.nbytes), verdict(a)) for a in plan.memory.arenas))
+    table(
+        ["arena", "size", ""],
+        ((a.backend.name, exact_size(a.nbytes), verdict(a.allocation)) for a in plan.memory.arenas),
+    )
     for partition in plan.partitions:
         if not partition.is_supported:
             say(f"On the fake backend: {partition.reason}.")

@@ -94,8 +94,8 @@ def lower(
         elif operand.role is Role.TENSOR:
             copies.homes[index] = default
 
-    for index, operation in graph.operations.items():
-        memory = backends[placement[index].memory]
+    for operation in graph.operations.values():
+        memory = backends[placement[operation.index].memory]
         inputs = tuple(None if operand is None else copies.on(memory, operand) for operand in operation.inputs)
         copies.operations.append(operation if inputs == operation.inputs else replace(operation, inputs=inputs))
     outputs = tuple(copies.on(default, operand) for operand in graph.outputs)

@@ -56,8 +56,8 @@ class Verification:
         others = [comparison for comparison in self.comparisons if comparison.backend != DEFAULT]
         if not others:
             return f"No tensor holds a NaN. There is no other backend to compare {DEFAULT} with."
-        names = ", ".join(dict.fromkeys(comparison.backend for comparison in others))
-        return f"All {len(others)} tensors of the plans for {names} agree with {DEFAULT}, and none holds a NaN."
+        names = " or ".join(dict.fromkeys(comparison.backend for comparison in others))
+        return f"With all that can be on {names}, all {len(others)} tensors agree with {DEFAULT}, and none holds a NaN."
 
 
 def verify(

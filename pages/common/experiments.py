@@ -46,7 +46,7 @@ def _permutes() -> None:
     plan = permutes.placed(st.pills("On the GPU", names, default=first, selection_mode="multi"))
     say(f"{_totals(plan)} The fastest placement takes {duration(permutes.fastest().predicted_us)}.")
     subject = Subject.of(plan)
-    show(subject, [Column([Slot([drawing(subject)], 3), Slot([timeline_chart(plan)])])], "permutes", below(220))
+    show(subject, [Column([Slot([drawing(subject)], 3), Slot([timeline_chart(plan)])])], "permutes", below(190))
 
 
 def _exec_time() -> None:

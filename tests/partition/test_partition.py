@@ -32,7 +32,8 @@ def test_fusion_makes_the_longest_runs_and_debug_one_partition_an_operation():
 def test_partitions_cover_the_graph_and_compiled_in_turn_compute_it(seed, policy):
     graph = random_graph(seed)
     found = engine.partitions(graph, ["numpy", Chip(lacks=["Tanh", "MaxPool", "Sub"])], policy)
-    assert sorted(index for p in found for index in p.operations) == sorted(graph.operations)
+    running = engine.compile(graph, ["numpy"], policy="debug").graph.operations
+    assert sorted(index for p in found for index in p.operations) == sorted(running)
     inputs = engine.random_inputs(graph)
     values = {index: inputs[graph.operands[index].name] for index in graph.inputs}
     for partition in found:  # a cycle between partitions would leave a port without its value
