@@ -1,11 +1,11 @@
 """The timeline, the lifespans and the arenas as rectangles, which the viewer and Plotly both draw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from engine.ir import PERMUTE, OperandIndex, OperationIndex
-from engine.memory import live_bytes, peak
+from engine.memory import Allocation, live_bytes, peak
 from engine.quantities import duration, size
 from engine.runtime.arenas import Arena
 from engine.runtime.plan import Plan
@@ -45,6 +45,7 @@ class Chart:
     levels: list[Rule] = field(default_factory=list)  # horizontal lines
     moments: list[Rule] = field(default_factory=list)  # vertical lines
     curve: list[tuple[int, int]] = field(default_factory=list)  # a staircase
+    ceiling: float = 0  # the least that the y axis reaches
     kind: str = "chart"
 
 
@@ -72,6 +73,14 @@ def timeline_chart(plan: Plan, trace: Trace | None = None) -> Chart:
     return Chart("Timeline", caption, "us", "lanes", bars, lanes)
 
 
+def timeline_charts(plan: Plan, trace: Trace | None) -> list[Chart]:
+    """The host stands in for a chip so slowly that such a run would dwarf the prediction, so that comes alone first."""
+    chart = timeline_chart(plan, trace)
+    if trace and any(event.emulated for event in trace.events):
+        return [timeline_chart(plan), replace(chart, title="Emulated run")]
+    return [chart]
+
+
 def time_sources(plan: Plan) -> str:
     return text.sources(span.source for span in plan.timeline.values()) or "no"
 
@@ -93,7 +102,7 @@ def arena_chart(plan: Plan, arena: Arena) -> Chart:
     if arena.nbytes > allocation.lower_bound:
         levels.append(Rule(arena.nbytes, f"arena {size(arena.nbytes)}"))
     budget = arena.budget
-    caption = f"{text.exact_size(arena.nbytes)}, {verdict(arena)}"
+    caption = f"{text.exact_size(arena.nbytes)}, {verdict(allocation)}"
     if budget is not None and budget <= 3 * arena.nbytes:  # a far larger one would flatten the picture
         levels.append(Rule(budget, f"budget {size(budget)}"))
     elif budget is not None:
@@ -110,8 +119,7 @@ def arena_chart(plan: Plan, arena: Arena) -> Chart:
     )
 
 
-def verdict(arena: Arena) -> str:
-    allocation = arena.allocation
+def verdict(allocation: Allocation) -> str:
     return "proven smallest" if allocation.optimal else f"{allocation.excess:.1%} over the lower bound"
 
 

@@ -182,9 +182,9 @@ class _Drafter:
     def _operand_box(self, index: OperandIndex, kind: str) -> Box:
         operand, plan = self.graph.operands[index], self.subject.placed
         name = self.subject.operand_name(index) if kind == "port" else operand.name
-        lines = [f"{index} {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
+        lines = [f"{index} · {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
         if kind == "port":
-            lines = [name or str(index), f"{index} {operand.dtype.name} {text.extents(operand)}"]
+            lines = [name or str(index), f"{index} · {operand.dtype.name} {text.extents(operand)}"]
         color = backend_color(plan.lowered.homes[index].name) if plan and index in plan.lowered.homes else NEUTRAL
         return Box(str(index), kind, _fitted(lines), color, name)
 

@@ -10,12 +10,12 @@ from engine.runtime.reasons import Advice, Contender, Summary, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views import text, what_if
 from engine.views.colors import PERMUTE_COLOR, backend_color
-from engine.views.sheets import Block, Cell, Replan, Row, Sheet, facts, links, muted
+from engine.views.sheets import Block, Cell, Replan, Row, Sheet, facts, links, muted, waiting
 from engine.views.subject import Subject
 
 STAND_INS = {
     "reference": "run through onnx.reference, slowly, since no other backend has them",
-    "fake": "are on the fake backend: no backend runs them, so the model runs only once you register functions for them",
+    "fake": "are on the fake backend: no backend runs them, so the model cannot run until they have functions",
 }
 
 
@@ -86,7 +86,7 @@ def _stand_ins(plan: Plan) -> list[Block]:
 def _fallbacks(plan: Plan) -> Block:
     rows = [
         Row(
-            [Cell(found.reason, color=backend_color(found.backend)), links(found.units, 3), duration(found.us)],
+            [Cell(found.reason, color=backend_color(found.backend)), links(found.units, 2), duration(found.us)],
             str(found.units[0]),
         )
         for found in fallbacks(plan)
@@ -144,7 +144,7 @@ def slowest_sheet(plan: Plan) -> Sheet:
 
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
     if isinstance(contenders, str):
-        return Sheet("Schedulers", [Block(paragraphs=[contenders])])
+        return waiting("Schedulers", contenders)
     slowest, bound = max(found.predicted_us for found in contenders) or 1, contenders[0].lower_bound_us
     rows = []
     for found in contenders:

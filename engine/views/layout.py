@@ -58,7 +58,7 @@ def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
 def box_size(box: Box) -> tuple[int, int]:
     """From the count of letters, in coarse steps: the fonts are the browser's, and a new time should move nothing."""
     if box.kind in ("tensor", "constant", "copy"):
-        return 16 + 6 * len(box.lines[0]), 16
+        return 12 + 6 * len(box.lines[0]), 16
     widest = max([7.2 * len(box.lines[0]), *(5.4 * len(line) for line in box.lines[1:])])
     return 20 * math.ceil((widest + (36 if box.kind == "permute" else 20)) / 20), 9 + 12 * len(box.lines)
 

@@ -14,7 +14,7 @@ from engine.runtime.plan import Plan
 from engine.runtime.reasons import Advice, critical_path
 from engine.runtime.trace import Trace
 from engine.views import text
-from engine.views.charts import Chart, arena_chart, lifespan_chart, timeline_chart
+from engine.views.charts import Chart, arena_chart, lifespan_chart, timeline_charts
 from engine.views.diagram import Box, Detail, diagram
 from engine.views.findings import findings_sheet, permutes_sheet, slowest_sheet
 from engine.views.layout import Point, Rectangle, geometry
@@ -22,6 +22,7 @@ from engine.views.sheets import Action, Sheet
 from engine.views.subject import Subject, operand_in
 
 SCRIPTS = ("dom.js", "sheet.js", "chart.js", "graph.js", "minimap.js", "toolbar.js", "viewer.js")
+FITTED = 0  # the height of a slot of sheets that takes just what it needs
 ROUGH = "Graphviz ran out of time, so the operations just stand in rows."
 
 
@@ -56,7 +57,7 @@ Panel = Drawing | Chart | Sheet
 @dataclass
 class Slot:
     panels: Sequence[Panel]
-    height: float = 1  # its share of the column
+    height: float = 1  # its share of the column, or FITTED
 
 
 @dataclass
@@ -73,7 +74,8 @@ class Scene:
     steps: list[str] = field(default_factory=list)
 
 
-def scene_of(subject: Subject, columns: Sequence[Column]) -> Scene:
+def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
+    """`stepping` offers to step through the run, where the graph is a plan's lowered one."""
     graph, plan = subject.graph, subject.plan
     searchable = [(str(index), subject.label(index), found.name) for index, found in graph.operations.items()]
     if plan:
@@ -82,7 +84,7 @@ def scene_of(subject: Subject, columns: Sequence[Column]) -> Scene:
     searchable += [
         (str(index), found.type_text, subject.operand_name(index)) for index, found in graph.operands.items()
     ]
-    steps = list(map(str, graph.operations)) if plan and graph is plan.graph else []
+    steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
     model = plan.model if plan else graph
     return Scene(f"{model.name} {model.digest}", columns, searchable, steps)
 
@@ -90,10 +92,10 @@ def scene_of(subject: Subject, columns: Sequence[Column]) -> Scene:
 def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, trace: Trace | None = None) -> list[Column]:
     """Every view of a plan at once."""
     arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
-    timeline = timeline_chart(plan, trace)
+    timelines = timeline_charts(plan, trace)
     slots = [
         Slot([findings_sheet(plan, advice), permutes_sheet(plan), slowest_sheet(plan)], 2.1),
-        Slot([timeline], 0.55 + 0.16 * len(timeline.lanes)),
+        Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
         Slot([lifespan_chart(plan)], 0.9),
         Slot([arena_chart(plan, arena) for arena in arenas], 1.3),
     ]

@@ -99,5 +99,10 @@ def muted(text: str) -> Cell:
 
 
 def links(keys: Sequence[object], most: int = 12) -> list[Cell]:
-    rest = [muted(f"and {len(keys) - most:,} more")] * (len(keys) > most)
+    rest = [muted(f"+{len(keys) - most:,}")] * (len(keys) > most)
     return [*(Cell(str(key), str(key)) for key in keys[:most]), *rest]
+
+
+def waiting(title: str, words: str) -> Sheet:
+    """In place of a sheet that is still being worked out, or that failed."""
+    return Sheet(title, [Block(paragraphs=[words])])

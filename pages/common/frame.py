@@ -32,7 +32,7 @@ POLL = 0.3
 @contextmanager
 def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
-    st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state="auto")
+    st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
     space = workspace()
     space.settle(PLAN_WAIT)
@@ -69,7 +69,8 @@ def _headline(space: Workspace) -> None:
     about = (
         f"after: {last.what}" if last else f"{plan.model.format}, {counted(len(plan.model.operations), 'operation')}"
     )
-    model = f'<div class="model" title="{escape(name)}"><small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small></div>'
+    lines = f"<small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small>"
+    model = f'<div class="model" title="{escape(name)}">{lines}</div>'
     figures = "".join(map(_figure, headline(plan, last and last.plan, space.run)))
     busy = MEASURING in space.jobs
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):

@@ -40,6 +40,7 @@ def linked(
     height: str = below(120),
     subject: Subject | None = None,
     focus: Focus | None = None,
+    stepping: bool = True,
 ) -> None:
     """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes."""
     shown, looking = subject or Subject.of(space.plan), focus or space.focus
@@ -51,7 +52,7 @@ def linked(
         return to_json(found, looking.offer)
 
     summary = None if looking.selection else _summary(space)
-    scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns()), looking.offer))
+    scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns(), stepping), looking.offer))
     inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
     _mount("workspace", scene, looking.selection, inspected, height, partial(_handle, space, shown, looking))
     if (unit := st.session_state.pop("source of", None)) is not None:
@@ -71,6 +72,13 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "4
     scene.name += key
     _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
     return focus.selection
+
+
+def select(space: Workspace, key: str, then: str | None = None) -> None:
+    """From outside the viewer. `then` is a page to go to."""
+    space.focus.select(key, space.plan.graph)
+    if then:
+        st.session_state["go to"] = then
 
 
 def advice(space: Workspace) -> tuple[Advice, ...] | str:

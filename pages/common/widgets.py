@@ -1,4 +1,4 @@
-"""Widgets that show a model's text as plain text, and that follow the workspace rather than keep a value of their own."""
+"""Widgets that show a model's text as plain text, and take their values from the workspace."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from engine.views.text import for_markdown
+from engine.views.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,19 @@ def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any
     """The arguments that make a widget show `value`, after an undo too, and hand what the reader enters to `apply`."""
     st.session_state[key] = value
     return {"key": key, "on_change": lambda: apply(st.session_state[key])}
+
+
+def option(space: Workspace, name: str, choices: Iterable[str], width: int = 170) -> None:
+    """A choice for one argument of `compile`."""
+    current = getattr(space.plan.options, name)
+    st.selectbox(
+        name.capitalize(),
+        list(dict.fromkeys([*choices, current])),
+        format_func=lambda choice: f"{name}: {choice}",
+        label_visibility="collapsed",
+        width=width,
+        **bound(name, current, lambda choice: space.change(f"use the {name} {choice}", **{name: choice})),
+    )
 
 
 def row() -> Any:

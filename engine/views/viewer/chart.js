@@ -24,7 +24,7 @@ class ChartPanel {
       return { key, left, right, low, high, color, label, tip, inner };
     });
     this.end = largest(this.bars.map((bar) => bar.right)) || 1;
-    this.top = largest([...this.bars.map((bar) => bar.high), ...chart.levels.map(([at]) => at)], chart.lanes.length) || 1;
+    this.top = largest([...this.bars.map((bar) => bar.high), ...chart.levels.map(([at]) => at)], Math.max(chart.lanes.length, chart.ceiling)) || 1;
     this.margin = Math.max(52, 10 + LETTER_WIDTH * largest(chart.lanes.map((lane) => Math.min(lane.length, 20))));
     // Charts with one axis zoom together. The range is kept in fractions, so that it outlives a change of plan.
     this.range = viewer.remembered(`range ${chart.x_unit}`, { from: 0, to: 1 });

@@ -105,7 +105,7 @@ class GraphPanel {
   start() {
     for (const { key, x, y } of this.kept.anchors) {
       const shape = this.shapes.find((shape) => shape.key === key && shape.kind !== "copy");
-      if (shape) return this.moveTo(x - middle(shape)[0] * this.kept.scale, y - shape.y * this.kept.scale);
+      if (shape) return this.moveTo(this.canvas.clientWidth / 2 + x - middle(shape)[0] * this.kept.scale, y - shape.y * this.kept.scale);
     }
     if (this.fittingScale() >= 0.8) return this.fit();
     const ports = this.shapes.filter((shape) => shape.kind === "port");
@@ -168,7 +168,7 @@ class GraphPanel {
     const stable = this.shapes.filter((shape) => !["permute", "copy", "constant"].includes(shape.kind));
     const inSight = stable.filter((shape) => overlap(sight, shape)).sort((a, b) => distance(a) - distance(b));
     this.kept.anchors = inSight.slice(0, 20).map((shape) => {
-      return { key: shape.key, x: this.x + middle(shape)[0] * scale, y: this.y + shape.y * scale };
+      return { key: shape.key, x: this.x + middle(shape)[0] * scale - this.canvas.clientWidth / 2, y: this.y + shape.y * scale };
     });
   }
 }

@@ -21,6 +21,7 @@ class Slot {
 
   show({ panels, height }) {
     this.element.style.flexGrow = height;
+    this.element.classList.toggle("fitted", !height);
     const kept = this.viewer.remembered(`tabs ${panels.map(({ title }) => title).sort()}`, { title: null });
     const data = panels.find(({ title }) => title === kept.title) ?? panels[0];
     const content = this.viewer.scene.name + JSON.stringify(data);

@@ -1,0 +1,147 @@
+"""Where each tensor lives and for how long, what else the arena could be, and the plan for a device."""
+
+import streamlit as st
+
+from engine.memory import PLANNERS, buffers_csv
+from engine.runtime.arenas import Arena
+from engine.runtime.memory_report import compare_planners, view_savings
+from engine.runtime.tradeoffs import tradeoffs
+from engine.runtime.training import OPTIMIZERS, plan_training, trainable_operations
+from engine.views import memory_panels as panels
+from engine.views.charts import arena_chart, lifespan_chart
+from engine.views.frames import operands_frame
+from engine.views.micro_panels import micro_charts, micro_report, micro_sheet
+from engine.views.scene import FITTED, Column, Slot
+from engine.views.sheets import waiting
+from engine.views.subject import Subject
+from engine.views.text import shortened
+from engine.views.workspace import Workspace
+from pages.common.frame import answer, page
+from pages.common.linked import below, linked
+from pages.common.widgets import bound, download, download_csv, option, row, say, view_choice
+
+
+def arenas(space: Workspace, arena: Arena) -> None:
+    plan = space.plan
+    savings = answer(
+        space.analysis("views", "Planning without views", lambda _: view_savings(plan.lowered, plan.options))
+    )
+
+    def columns() -> list[Column]:
+        sheets = [panels.peak_sheet(plan, arena), panels.views_sheet(plan, savings), panels.left_out_sheet()]
+        return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([arena_chart(plan, arena)], 1.3), Slot(sheets)])]
+
+    linked(space, ("arenas", arena.backend.name, type(savings)), columns, below(144))
+    say(f"{panels.TENSORS_ONLY} The grey line is the bytes alive at each step.", "quiet")
+
+
+def planners(space: Workspace, arena: Arena) -> None:
+    name = arena.backend.name
+    found = answer(space.analysis(("planners", name), "Trying every planner", lambda _: compare_planners(arena)))
+
+    def columns() -> list[Column]:
+        charts = [arena_chart(space.plan, arena)] if isinstance(found, str) else panels.planner_charts(arena, found)
+        return [Column([Slot([panels.planners_sheet(space.plan, found)], FITTED), Slot(charts)])]
+
+    linked(space, ("planners", name, type(found)), columns)
+
+
+def trade_offs(space: Workspace, arena: Arena) -> None:
+    plan = space.plan
+    found = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
+    linked(
+        space,
+        ("tradeoffs", arena.backend.name, type(found)),
+        lambda: [Column([Slot([panels.tradeoffs_sheet(found)], FITTED), Slot([arena_chart(plan, arena)])])],
+    )
+
+
+def training(space: Workspace, arena: Arena) -> None:
+    model = space.plan.model
+    possible = space.remembered("trainable", lambda: trainable_operations(model))
+    if not possible:
+        say("This model has no operation with weights that could be trained.", "notice")
+        return
+    with row():
+        label = f"Freeze the first of {len(possible):,} operations with weights"
+        frozen = st.slider(label, 0, len(possible), width=420)
+        optimizer = st.selectbox("Optimizer", list(OPTIMIZERS), width=140)
+    key = ("training", frozen, optimizer)
+    found = answer(
+        space.analysis(key, "Planning a training step", lambda _: plan_training(model, possible[frozen:], optimizer))
+    )
+
+    def columns() -> list[Column]:
+        if isinstance(found, str):
+            return [Column([Slot([waiting("Training", found)])])]
+        chart, sheet = panels.training_panels(found)
+        return [Column([Slot([sheet], FITTED), Slot([chart])])]
+
+    linked(space, (key, type(found)), columns, below(190), stepping=False)
+
+
+def micro(space: Workspace, arena: Arena) -> None:
+    file, model = space.source.tflite, space.plan.model
+    if file is None:
+        say("Only a .tflite file can carry a plan for TFLite Micro. Open one, or the int8 MobileNet example.", "notice")
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        place, reorder = st.container(width="content"), st.toggle("Reorder its operations, if that saves memory")
+    found = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
+    if isinstance(found, str):
+        say(found, "notice")
+        return
+    with place:
+        download(
+            "Download the file with this plan",
+            lambda: found.export.data,
+            f"{model.name}-planned.tflite",
+            type="primary",
+        )
+    slots = [Slot([micro_sheet(found)], FITTED), *(Slot([chart]) for chart in micro_charts(found.export))]
+    linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
+
+
+def settings(space: Workspace, arena: Arena) -> None:
+    options, name = space.plan.options, arena.backend.name
+
+    def set_budget(nbytes: int | None) -> None:
+        others = {other: budget for other, budget in options.budgets.items() if other != name}
+        space.change(f"set the budget of {name}", budgets=others | ({name: nbytes} if nbytes else {}))
+
+    with st.popover("Settings"):
+        option(space, "planner", PLANNERS, width=260)
+        reorder = bound("reorder", options.reorder, lambda on: space.change("change the order", reorder=on))
+        st.toggle("Reorder operations for the lowest peak", **reorder)
+        budget = bound("budget", options.budgets.get(name), set_budget)
+        st.number_input("This arena's budget, in bytes", 0, step=1024, placeholder="None", **budget)
+
+
+VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
+
+with page("Memory") as space:
+    plan = space.plan
+    by_name = {found.backend.name: found for found in sorted(plan.memory.arenas, key=lambda found: -found.nbytes)}
+    arena = by_name.get(st.session_state.get("arena", ""), next(iter(by_name.values())))
+    with row():
+        view = view_choice(list(VIEWS), "memory view")
+        if VIEWS[view] not in (training, micro):
+            choice = bound("arena choice", arena.backend.name, lambda name: st.session_state.update(arena=name))
+            st.selectbox(
+                "Arena",
+                list(by_name),
+                format_func=lambda name: f"{shortened(name, 20)} arena",
+                label_visibility="collapsed",
+                width=150,
+                **choice,
+            )
+            settings(space, arena)
+            with st.popover("Download"):
+                offsets = [buffer.offset for buffer in arena.buffers]
+                download(
+                    "This arena, as MiniMalloc's CSV",
+                    lambda: buffers_csv(arena.problem, offsets),
+                    f"{plan.model.name}-buffers.csv",
+                )
+                download_csv("All tensors as CSV", lambda: operands_frame(plan), f"{plan.model.name}-operands.csv")
+    VIEWS[view](space, arena)

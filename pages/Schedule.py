@@ -1,0 +1,92 @@
+"""When each operation runs and where, the other schedulers' answers, and the decisions that led here."""
+
+import json
+
+import streamlit as st
+
+from engine.runtime.chrome_trace import chrome_trace
+from engine.runtime.options import EXECUTORS
+from engine.runtime.reasons import compare_schedulers, onert_map
+from engine.schedule import SCHEDULERS
+from engine.views.charts import timeline_charts
+from engine.views.decisions import decided_key, decision_chart, decision_sheet, order_sheet
+from engine.views.findings import findings_sheet, permutes_sheet, schedulers_sheet, slowest_sheet
+from engine.views.frames import operations_frame
+from engine.views.scene import FITTED, Column, Slot
+from engine.views.time_panels import accuracy_figure, accuracy_sentence
+from engine.views.workspace import Workspace
+from pages.common.frame import answer, page
+from pages.common.linked import advice, below, linked, select
+from pages.common.widgets import bound, download, download_csv, figure, option, row, say, view_choice
+
+
+def timeline(space: Workspace) -> None:
+    plan, found = space.plan, advice(space)
+    rivals = answer(space.analysis("schedulers", "Trying every scheduler", lambda _: compare_schedulers(plan)))
+
+    def columns() -> list[Column]:
+        charts = timeline_charts(plan, space.trace)
+        sheets = [schedulers_sheet(rivals), findings_sheet(plan, found), permutes_sheet(plan), slowest_sheet(plan)]
+        return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
+
+    linked(space, ("schedule", type(rivals), type(found)), columns)
+
+
+def decisions(space: Workspace) -> None:
+    plan, count = space.plan, len(space.plan.placement.schedule.steps)
+    if not count:
+        say("This schedule has no decisions to replay. Choose a list scheduler, such as heft.", "notice")
+        return
+    number = min(st.session_state.get("decision", 0), count - 1)
+
+    def go(number: int) -> None:
+        st.session_state["decision"] = number
+        select(space, decided_key(plan, number))
+
+    with row():
+        st.button("Previous decision", on_click=go, args=(number - 1,), disabled=not number)
+        st.button("Next decision", on_click=go, args=(number + 1,), disabled=number == count - 1)
+        st.number_input(
+            "Decision",
+            1,
+            count,
+            label_visibility="collapsed",
+            width=130,
+            **bound("at", number + 1, lambda n: go(n - 1)),
+        )
+
+    def columns() -> list[Column]:
+        slots = [
+            Slot([decision_chart(plan, number)]),
+            Slot([decision_sheet(plan, number)], FITTED),
+            Slot([order_sheet(plan, number)], 1.1),
+        ]
+        return [Column(slots)]
+
+    linked(space, ("decision", number), columns, below(163), stepping=False)
+
+
+def accuracy(space: Workspace) -> None:
+    if space.trace is None:
+        say("Press Run to set each operation's real time beside its prediction.", "notice")
+        return
+    say(accuracy_sentence(space.plan, space.trace))
+    figure(accuracy_figure(space.plan, space.trace), "accuracy", lambda key: select(space, key, "Overview"))
+    say("Click a point to see that operation on the overview.", "quiet")
+
+
+VIEWS = {"Timeline": timeline, "Decisions": decisions, "Predicted and measured": accuracy}
+
+with page("Schedule") as space:
+    plan, trace, name = space.plan, space.trace, space.plan.model.name
+    with row():
+        view = view_choice(list(VIEWS), "schedule view")
+        backends = [backend.name for backend in plan.options.backends]
+        option(space, "scheduler", [*(name for name in SCHEDULERS if name != "onert-profiling"), *backends])
+        option(space, "executor", EXECUTORS)
+        option(space, "policy", ("fusion", "debug"), width=135)
+        with st.popover("Download"):
+            download_csv("Operations as CSV", lambda: operations_frame(plan, trace), f"{name}-schedule.csv")
+            download("Trace for Perfetto", lambda: json.dumps(chrome_trace(plan, trace)), f"{name}-trace.json")
+            download("OP_BACKEND_MAP for onert", lambda: onert_map(plan), f"{name}-onert-map.txt")
+    VIEWS[view](space)

@@ -1,0 +1,124 @@
+"""What a run is fed, and any tensor that it made."""
+
+import io
+
+import numpy as np
+import streamlit as st
+
+from engine.inputs import SCALINGS, read_inputs
+from engine.ir import Array, OperandIndex
+from engine.views import tensor_panels as panels
+from engine.views.runs import Run
+from engine.views.subject import operand_in, operation_in
+from engine.views.text import shortened
+from engine.views.workspace import Workspace
+from pages.common.frame import page
+from pages.common.linked import select
+from pages.common.session import reporting
+from pages.common.widgets import bound, download, download_csv, figure, row, say, say_all, uploader
+
+DEFAULT_SCALING = "as suits the input"
+
+
+def choose_inputs(space: Workspace) -> None:
+    def take(files: dict[str, bytes]) -> None:
+        with reporting(space):
+            scaling = st.session_state["scaling"]
+            space.inputs = read_inputs(
+                space.plan.model, files.items(), scaling if scaling in SCALINGS else None, fill=True
+            )
+            space.execute()
+
+    def use_random() -> None:
+        space.inputs = None
+        space.execute()
+
+    model = space.plan.model
+    say_all((f"{model.operands[index].name}: {model.operands[index].type_text}" for index in model.inputs), "quiet")
+    descriptions = {name: scaling.description for name, scaling in SCALINGS.items()}
+    st.selectbox(
+        "A picture's pixels are",
+        [DEFAULT_SCALING, *SCALINGS],
+        format_func=lambda name: descriptions.get(name, name),
+        key="scaling",
+    )
+    uploader("Run on .npy, .npz or .pb files, or a picture", "inputs", take, several=True, width=360)
+    st.button("Run on seeded random data", on_click=use_random)
+
+
+def choose_tensor(space: Workspace, run: Run) -> OperandIndex:
+    """The selected tensor, or the selected operation's output, or else the model's output."""
+    graph, selection = run.plan.graph, space.focus.selection
+    operation = graph.operations.get(operation_in(selection))  # type: ignore[arg-type]
+    wishes = [operand_in(selection), *(operation.writes if operation else ()), *graph.outputs, *run.statistics]
+    chosen = next(index for index in wishes if index is not None and index in run.statistics)
+    st.selectbox(
+        "Tensor",
+        list(run.statistics),
+        format_func=lambda index: (
+            f"{index} {shortened(graph.operands[index].name, 40)} {graph.operands[index].type_text}"
+        ),
+        label_visibility="collapsed",
+        **bound("tensor", chosen, lambda index: select(space, f"%{int(index)}")),
+    )
+    return chosen
+
+
+def as_npy(value: Array) -> bytes:
+    file = io.BytesIO()
+    np.save(file, value, allow_pickle=False)
+    return file.getvalue()
+
+
+def pictures(run: Run, index: OperandIndex) -> None:
+    operand, value = run.plan.graph.operands[index], run.values[index]
+    maps = panels.channels(operand, value)
+    left, right = st.columns([2, 3])
+    with left:
+        figure(panels.histogram_figure(operand, value, run.plan.lowered.homes[index].name), "histogram")
+    with right, row():
+        first = 0
+        if len(maps) > panels.MAPS:
+            first = st.number_input(f"From channel, of {len(maps):,}", 0, len(maps) - 1, step=panels.MAPS, width=140)
+        if len(maps):
+            figure(panels.heat_map_figure(maps, first), "heat map")
+
+
+def all_tensors(space: Workspace, run: Run) -> None:
+    def pick() -> None:
+        for position in st.session_state["statistics"].selection.rows:
+            select(space, str(list(run.statistics)[position]))
+
+    frame = space.remembered("statistics", lambda: panels.statistics_frame(run))
+    st.dataframe(frame, hide_index=True, height=215, key="statistics", on_select=pick, selection_mode="single-row")
+
+
+with page("Tensors") as space:
+    run = space.run
+    if run is None or not run.statistics:
+        say("Press Run, or give inputs here. Every tensor is captured before its bytes are reused.", "notice")
+        with st.container(width=420):
+            choose_inputs(space)
+    else:
+        with row():
+            index = choose_tensor(space, run)
+            with st.popover("Inputs"):
+                choose_inputs(space)
+            with st.popover("Download"):
+                download_csv(
+                    "Statistics as CSV", lambda: panels.statistics_frame(run), f"{run.plan.model.name}-tensors.csv"
+                )
+                download(
+                    "This tensor as .npy",
+                    lambda: as_npy(run.values[index]),
+                    f"tensor-{int(index)}.npy",
+                    disabled=index not in run.values,
+                )
+        say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
+        say_all(run.notes, "quiet")
+        if index in run.values:
+            pictures(run, index)
+        else:
+            select(space, str(index))
+            say("There was no room to keep this one. Press Run again, and it will be.", "notice")
+        all_tensors(space, run)
