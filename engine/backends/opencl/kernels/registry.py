@@ -98,6 +98,8 @@ def _unfit_operand(node: Node, found: Operator) -> str | None:
         # An empty constant is how some files omit an input.
         if not operand.size and not (operand.constant and operand is not node.input() and node.type != "Concat"):
             return f"the empty tensor {operand.type_text}"
+    if "quantize_input" in node.attributes:
+        return "quantised weights with a float input"
     dtype = node.input().dtype.name
     return None if dtype in found.dtypes else f"dtype {dtype}"
 
