@@ -104,8 +104,7 @@ def add_parameters(node: Node) -> AddParameters:
 
 def mul_parameters(node: Node) -> tuple[int, int]:
     """out = rescale((a - zero_a) * (b - zero_b), multiplier, shift)."""
-    a, b, out = (np.float32(scale_of(operand)) for operand in (node.input(0), node.input(1), node.output()))
-    return _pair(float(a * b / out))
+    return _pair(scale_of(node.input(0)) * scale_of(node.input(1)) / scale_of(node.output()))
 
 
 def mean_parameters(node: Node, count: int) -> tuple[int, int]:

@@ -28,7 +28,7 @@ _SHARED_TABLES = {
 
 class _AlignedBuffer(circle.Buffer.BufferT):
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        builder.Prep(DATA_ALIGNMENT, self.data.size)
+        builder.Prep(DATA_ALIGNMENT, len(self.data))
         return super().Pack(builder)
 
 

@@ -40,7 +40,7 @@ class Site:
     def inputs(self) -> list[OperandIndex | None]:
         return [self.scope.operand(index) for index in self.operator.inputs]
 
-    def step(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, **attributes: Any) -> Step:
+    def step(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, /, **attributes: Any) -> Step:
         """On the operator's own inputs unless others are given, with its fused activation. None is no attribute."""
         code = self.option("fused_activation_function")
         if code and code not in ACTIVATIONS:

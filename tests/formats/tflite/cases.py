@@ -245,6 +245,36 @@ def products():
         case("BATCH_MATMUL", [x, weights(I8, (8, 5))], real(F), **hybrid)
 
 
+def mixed_types():
+    for type in ("ADD", "SUB"):
+        case(type, [real(I16, IMAGE, high=4), real(I16, IMAGE, high=16)], real(I16, high=16), pot_scale_int16=True)
+    x, y, strides = real(I16, IMAGE), real(I16, high=9.3), {"stride_h": 1, "stride_w": 1}
+    filters = weights(I8, (40, 2, 2, 6), 0)
+    case("CONV_2D", [x, filters, bias(x, filters, 40, I32)], y, **strides)
+    case("TRANSPOSE_CONV", [constant([2, 9, 8, 40]), filters, x], y, **strides)
+    case("TRANSPOSE_CONV", [constant([2, 9, 8, 40]), filters, real(F, IMAGE)], real(F), **strides)
+    x, matrix = real(I16, (300, 8)), weights(I8, (50, 8))
+    case("FULLY_CONNECTED", [x, matrix, bias(x, matrix, 50, I32)], y, quantized_bias_type=2)
+    x, deep = real(I8, (1, 1, 2, 4096)), constant(np.full((3, 1, 1, 4096), 127), I8, Quantization((1e-5,), (0,)))
+    case("CONV_2D", [x, deep, bias(x, deep, 3)], real(I8), **strides)
+    for dtype in (U8, I8):
+        divisor = constant([99, 120, 127, 90, 101, 111], dtype, Quantization((0.01,), (0,)))
+        case("DIV", [real(dtype, IMAGE), divisor], real(dtype, high=5))
+    for type in ("LESS", "EQUAL", "GREATER_EQUAL"):
+        case(type, [real(I8, (1, 300)), real(I8, (300, 1), -1.234, 2.1)], real(B))
+    case("REDUCE_PROD", [real(I8, IMAGE), constant([0])], real(I8, low=-12, high=16), keep_dims=True)
+    case("SUM", [real(I16, IMAGE), constant([1])], real(I16, high=30), keep_dims=True)
+    case("MEAN", [real(I32, IMAGE), constant([1])], real(I32), keep_dims=True)
+    case("ABS", [real(I16, IMAGE)], real(I16, high=3.3))
+    case("ADD", [real(I64, IMAGE)] * 2, real(I64))
+    case("MUL", [real(I16, IMAGE, -1, 1)] * 2, real(I8, low=-1, high=1))
+    case("PAD", [real(U8, IMAGE), constant([[0, 0], [1, 1], [2, 0], [0, 0]], I64)], real(U8))
+    case("CONCATENATION", [real(F, (2, 0)), real(F, (2, 3))], real(F), axis=1)
+    case("RESHAPE", [real(F, (1, 1))], real(F), new_shape=[0])
+    case("MEAN", [real(F, IMAGE), constant([])], real(F), keep_dims=False)
+    case("AVERAGE_POOL_2D", [real(I8, (1, 2, 2, 3))], real(I8), filter_height=5, filter_width=5, **strides)
+
+
 def lstm_weights(dtype, coupled=False, extras=False):
     """The 17 weights of a layer of 5 cells on 4 features; `extras` are peepholes and a projection to 3."""
     gates, width = [not coupled, True, True, True], 3 if extras else 5
@@ -313,5 +343,16 @@ def detection():
         case("TFLite_Detection_PostProcess", inputs, [real(F)] * 4, custom_options=raw)
 
 
-for group in (activations, arithmetic, reductions, movement, images, products, recurrent, integer_lstms, detection):
+for group in (
+    activations,
+    arithmetic,
+    reductions,
+    movement,
+    images,
+    products,
+    mixed_types,
+    recurrent,
+    integer_lstms,
+    detection,
+):
     group()

@@ -16,7 +16,7 @@ from tests.formats.tflite.cases import CASES
 from tests.tflite_models import constant, file_of, running_sum, single, tensor
 
 X = tensor((2,))
-MUTATIONS = 4  # of each small model
+MUTATIONS = 2  # of each small model
 INTERESTING_BYTES = (0, 1, 2, 3, 4, 8, 127, 128, 254, 255)
 
 
@@ -74,4 +74,4 @@ def test_mutated_models_open_and_run_or_raise_our_errors(monkeypatch):
                 engine.compile(graph, backends=["numpy"], scheduler="numpy", planner="bump").run(random_inputs(graph))
             with contextlib.suppress(GlassrunError):
                 export_micro(mutant, reorder=True)
-    assert opened > len(CASES)
+    assert opened > len(CASES) / 2

@@ -5,6 +5,8 @@ import pytest
 
 import engine
 from engine.backends import fake
+from engine.backends.numpy import dispatch
+from engine.backends.numpy.body import Body
 from engine.errors import UnimplementedError
 from engine.formats.tflite.parse import parse
 from engine.inputs import random_inputs
@@ -40,6 +42,11 @@ def on_numpy(graph):
     return engine.compile(graph, backends=["numpy"])
 
 
+def one_by_one(graph, inputs):
+    """The outputs of the file's own operations, with no pass, fusion or arena."""
+    return Body(graph, dispatch.prepare)(*inputs.values())
+
+
 @pytest.mark.parametrize("name", FLOAT)
 def test_float_models_match_litert(shared_data, name):
     data = (shared_data / f"{name}.tflite").read_bytes()
@@ -57,7 +64,9 @@ def test_quantised_models_match_litert_operation_by_operation(shared_data, name)
     inputs = random_inputs(graph)
     expected = invoke(peer, inputs.values())
     assert_each_operation_agrees(graph, peer.get_tensor)
-    assert [each.shape for each in on_numpy(graph).run(inputs).values()] == [each.shape for each in expected]
+    outputs = list(on_numpy(graph).run(inputs).values())
+    assert [each.shape for each in outputs] == [each.shape for each in expected]
+    assert all(map(np.array_equal, outputs, one_by_one(graph, inputs)))
 
 
 def test_person_detect_matches_tflite_micro(shared_data):

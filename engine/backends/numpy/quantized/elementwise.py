@@ -1,16 +1,26 @@
-"""Add, Sub and Mul, bit for bit, and the steps into and out of quantised form."""
+"""Add, Sub, Mul and comparisons, bit for bit, and the steps into and out of quantised form."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from engine.backends import fixed_point
-from engine.backends.fixed_point import rescale, scale_of, zero_of
+from engine.backends.fixed_point import rescale, scale_of, shift_right, zero_of
 from engine.backends.numpy.quantized.conversion import all_integer, dequantized, quantized
 from engine.backends.numpy.quantized.generic import objection, tabulated, through_floats
 from engine.backends.numpy.registry import Prepared, copies, operator
 from engine.ir import Array, Node, Operand, Quantization
+
+COMPARISONS = {
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "tflite.NotEqual": np.not_equal,
+}
 
 
 def _centred(stored: Array, operand: Operand) -> Array:
@@ -44,8 +54,12 @@ def _binary(node: Node, steps: Callable[[Array, Array], Array]) -> Prepared:
 
 @operator("Add", "Sub", quantized=True, prepares=True, check=objection)
 def add(node: Node, **attributes: Any) -> Prepared:
-    common = fixed_point.add_parameters(node)
     combine = np.add if node.type == "Add" else np.subtract
+    if attributes.get("rounding") == "shift":
+        first, second = (round(math.log2(scale_of(node.output()) / scale_of(node.input(n)))) for n in range(2))
+        if min(first, second) >= 0:
+            return _binary(node, lambda a, b: combine(shift_right(a, first), shift_right(b, second)))
+    common = fixed_point.add_parameters(node)
 
     def steps(a: Array, b: Array) -> Array:
         total = combine(rescale(a << common.left_shift, *common.a), rescale(b << common.left_shift, *common.b))
@@ -58,6 +72,16 @@ def add(node: Node, **attributes: Any) -> Prepared:
 def multiply(node: Node, **attributes: Any) -> Prepared:
     factor = fixed_point.mul_parameters(node)
     return _binary(node, lambda a, b: rescale(a * b, *factor))
+
+
+@operator(*COMPARISONS, quantized=True)
+def compare(a: Array, b: Array, *, node: Node) -> Array:
+    """Real values are compared in 256ths, so that two which are closer than that may count as equal."""
+    sides = (
+        rescale(_centred(stored, operand) << 8, *fixed_point.multiplier_and_shift(scale_of(operand)))
+        for stored, operand in ((a, node.input(0)), (b, node.input(1)))
+    )
+    return COMPARISONS[node.type](*sides)
 
 
 @operator("tflite.Quantize", quantized=True, prepares=True)

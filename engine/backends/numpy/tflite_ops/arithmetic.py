@@ -83,7 +83,7 @@ def unsorted_segments(x: Array, segments: Array, count: Array, *, node: Node) ->
 
 def _reduce_segments(combine: np.ufunc, x: Array, segments: Array, count: int) -> Array:
     lowest, highest = np.nan_to_num(np.array(extremes(x.dtype), x.dtype))
-    start = {np.maximum: lowest, np.minimum: highest}.get(combine, combine.identity)
+    start = lowest if combine is np.maximum else highest if combine is np.minimum else combine.identity
     result = np.full(check_size((count, *x.shape[segments.ndim :]), x.dtype), start, x.dtype)
     combine.at(result, segments[segments >= 0], x[segments >= 0])
     return result

@@ -1,8 +1,11 @@
 """Operators that keep their inputs as they are, or nearly."""
 
+import math
+
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from engine.formats.tflite.records import Tensor
 from engine.formats.tflite.site import Site, Step, translates
 
 # The type in the IR, and the options that become its attributes under the same name.
@@ -115,7 +118,17 @@ def _direct(site: Site) -> Step:
 
 @translates("ADD", "SUB", "MUL")
 def _arithmetic(site: Site) -> Step:
-    return site.step(site.operator.type.title(), rounding=site.rounding())
+    shifts = site.option("pot_scale_int16") and all(
+        map(_int16_in_powers_of_two, (site.tensor(0), site.tensor(1), site.output))
+    )
+    return site.step(site.operator.type.title(), rounding=site.rounding("shift" if shifts else "double"))
+
+
+def _int16_in_powers_of_two(tensor: Tensor) -> bool:
+    if tensor.dtype != np.int16 or tensor.quantization is None:
+        return False
+    exponent = math.log2(tensor.quantization.scale[0])
+    return abs(exponent - round(exponent)) < 1e-3
 
 
 @translates("SQUARE")
@@ -144,13 +157,13 @@ def _softmax(site: Site) -> Step:
 
 @translates("CAST")
 def _cast(site: Site) -> Step:
-    if np.dtype(site.tensor().dtype).kind == "c" and site.output.dtype.kind != "c":
+    if site.tensor().dtype.kind == "c" and site.output.dtype.kind != "c":
         return site.step("tflite.Real")
     return site.step("Cast", to=np_dtype_to_tensor_dtype(site.output.dtype))
 
 
 @translates("DEQUANTIZE")
-def _dequantize(site: Site) -> Step:
+def _dequantize(site: Site) -> Step | None:
     return site.step("tflite.Dequantize") if site.tensor().quantization else _cast(site)
 
 
