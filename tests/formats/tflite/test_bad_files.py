@@ -74,4 +74,4 @@ def test_mutated_models_open_and_run_or_raise_our_errors(monkeypatch):
                 engine.compile(graph, backends=["numpy"], scheduler="numpy", planner="bump").run(random_inputs(graph))
             with contextlib.suppress(GlassrunError):
                 export_micro(mutant, reorder=True)
-    assert opened > len(CASES) / 2
+    assert opened > 100, "too few mutants get as far as a run for this to test the kernels"

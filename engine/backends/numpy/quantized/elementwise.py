@@ -70,6 +70,9 @@ def add(node: Node, **attributes: Any) -> Prepared:
 
 @operator("Mul", quantized=True, prepares=True, check=objection)
 def multiply(node: Node, **attributes: Any) -> Prepared:
+    if node.input().dtype == np.int16 and node.output().dtype.itemsize == 1:
+        # The step out of an old LSTM cell, which takes all three tensors as fractions whatever their scales say.
+        return _binary(node, lambda a, b: shift_right(fixed_point.high_product(a, b, 15), 8))
     factor = fixed_point.mul_parameters(node)
     return _binary(node, lambda a, b: rescale(a * b, *factor))
 
