@@ -1,5 +1,6 @@
 """The `opencl` backend: kernels generated for each operation's shapes, on any OpenCL 1.2 device."""
 
+import threading
 from functools import cache
 
 from engine.backends.base import Backend
@@ -10,6 +11,8 @@ OPERATORS = frozenset({*PLAIN, *QUANTIZED})  # the types that have a kernel
 
 __all__ = ["OPERATORS", "Device", "list_devices", "open_backend"]
 
+_opening = threading.Lock()
+
 
 def open_backend(device: str | int | None = None) -> Backend:
     """The backend on the best working device, or on the one that `device` or GLASSRUN_DEVICE names.
@@ -17,7 +20,8 @@ def open_backend(device: str | int | None = None) -> Backend:
     A name is a number from `list_devices`, `gpu`, `cpu`, or part of the device's or driver's name.
     Raises BackendError, with the reason and the remedy, if no such device works.
     """
-    return _backend(choose_device(device))
+    with _opening:
+        return _backend(choose_device(device))
 
 
 @cache

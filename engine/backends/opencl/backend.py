@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,6 @@ class DeviceKernel(Kernel):
     blocks: Sequence[DeviceBlock] = ()
 
     def launch_timed(self) -> Stopwatch:
-        if not self.enqueues:
-            return super().launch_timed()
         before = now_us()
         with driver_errors("launching a kernel"):
             events = [enqueue() for enqueue in self.enqueues]
@@ -52,15 +50,9 @@ class OpenCLBackend(Backend):
         self.resource = HOST_CORES if device.kind == "cpu" else NAME
         self.capacity = device.handle.max_mem_alloc_size
         self.rates = _rates(device)
+        self.driver = Driver(device)
+        self._tables = Tables(self.driver)
         self._has_doubles = "cl_khr_fp64" in device.handle.extensions
-
-    @cached_property
-    def driver(self) -> Driver:
-        return Driver(self.device)
-
-    @cached_property
-    def _tables(self) -> Tables:
-        return Tables(self.driver)
 
     @property
     def identity(self) -> str:

@@ -5,14 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from engine.backends.opencl.disk import digest, folder, recall, remember
+from engine.backends.opencl.disk import digest, pocl_folder, recall, remember
 from engine.errors import BackendError
 
 TRIAL = Path(__file__).with_name("trial.py")
@@ -72,10 +71,7 @@ def _matches(device: Device, wanted: str) -> bool:
 
 def _pocl_settings() -> dict[str, str]:
     """PoCL reads these from the environment, once. The user's own take precedence."""
-    kernels = folder() / "pocl"
-    with contextlib.suppress(OSError):
-        kernels.mkdir(parents=True, exist_ok=True)
-    settings = {"POCL_CACHE_DIR": str(kernels) if os.access(kernels, os.W_OK) else _temporary_folder().name}
+    settings = {"POCL_CACHE_DIR": str(pocl_folder())}
     if hasattr(os, "sched_getaffinity"):
         cores = os.sched_getaffinity(0)
         settings["POCL_MAX_PTHREAD_COUNT"] = str(len(cores))  # it would count cores that this process may not use
@@ -83,11 +79,6 @@ def _pocl_settings() -> dict[str, str]:
         if cores == set(range(len(cores))) and "POCL_MAX_PTHREAD_COUNT" not in os.environ:
             settings["POCL_AFFINITY"] = "1"
     return {name: value for name, value in settings.items() if name not in os.environ}
-
-
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="glassrun-", ignore_cleanup_errors=True)
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyopencl as cl
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, program_source
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest, folder, recall, remember
+from engine.backends.opencl.disk import digest, folder, pocl_folder, recall, remember
 from engine.errors import BackendError
 from engine.progress import Progress
 
@@ -76,6 +76,9 @@ class Driver:
         """
         distinct = {launch.name: launch for launch in launches}
         with self._building, driver_errors("building kernels"):
+            if not pocl_folder().is_dir():  # deleted since: PoCL neither makes it again nor survives without it
+                with suppress(OSError):
+                    pocl_folder().mkdir(parents=True)
             new = []
             for done, launch in enumerate(distinct.values()):
                 if launch.name in self._programs:

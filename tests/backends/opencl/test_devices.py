@@ -40,6 +40,20 @@ def test_everything_else_works_without_pyopencl():
     assert "ran on numpy\n" in output
 
 
+def test_deleting_the_caches_of_a_running_process_does_no_harm(opencl, tmp_path):
+    code = """
+import os, shutil, engine
+from engine.builder import GraphBuilder
+for size in (3, 4):
+    builder = GraphBuilder()
+    graph = builder.finish(builder.op("Abs", builder.input("x", (size,))))
+    plan = engine.compile(graph, backends=["numpy", "opencl"], scheduler="opencl")
+    print(*plan.run({"x": [-1.0] * size}).values(), "POCL_CACHE_DIR" in os.environ)
+    shutil.rmtree(os.environ["GLASSRUN_HOME"])
+"""
+    assert child(code, GLASSRUN_HOME=str(tmp_path / "my hôme")) == "[1. 1. 1.] False\n[1. 1. 1. 1.] False\n"
+
+
 @pytest.fixture
 def machine(opencl, empty_home, monkeypatch):
     """A CPU and two GPUs, with a stand-in for the trial that aborts on the first GPU."""

@@ -9,6 +9,7 @@ from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.kernels.movement import looked_up
 from engine.backends.opencl.kernels.registry import ANY, Form, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import Values
+from engine.backends.resampling import unscaled
 from engine.ir import Array, Node
 
 TRANSFORMATION = "coordinate_transformation_mode"
@@ -82,13 +83,13 @@ def _coordinates(axis: Axis) -> Array:
     before, after, scale, transformation = axis
     positions = np.arange(after, dtype=np.float64)
     if transformation == "asymmetric":
-        source = positions / scale
+        source = unscaled(positions, scale)
     elif transformation == "align_corners":
         source = positions * (before - 1) / max(after - 1, 1)
     elif transformation == "pytorch_half_pixel" and after == 1:
         source = positions
     else:
-        source = (positions + 0.5) / scale - 0.5
+        source = unscaled(positions + 0.5, scale) - 0.5
     # A position that is whole, or exactly half way, must not be pushed off it by the division's rounding.
     return np.clip(source.round(9), 0, before - 1)
 

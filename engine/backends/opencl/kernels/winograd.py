@@ -6,7 +6,7 @@ A piece of work does all three for a group of patches, so that the points stay i
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -105,23 +105,24 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
     wide = min(window.channels_in, window.channels_out) >= target.lanes
     if not (target.cpu and plain and wide and node.type == "Conv" and node.attributes.get("group", 1) == 1):
         return None
-    if target.patch == 1:
+    transforms = [transform for transform in TRANSFORMS if target.patch in (None, transform.side)]
+    schemes = [scheme for transform in transforms for scheme in _schemes(target, window, transform)]
+    if not schemes:
         return None
-    schemes = []
-    for transform in TRANSFORMS:
-        if target.patch not in (None, transform.side):
-            continue
-        count = math.prod(_patch_counts(window, transform))
-        for size in {ceil_div(count, ceil_div(count, most)) for most in range(4, MOST_PATCHES + 1)}:
-            height, columns = choose_tile(target, size, window.channels_out)
-            tiles = ceil_div(size, height)
-            groups = ceil_div(count, tiles * height)
-            for parts in {1, min(ceil_div(target.threads, groups), columns.blocks)}:
-                schemes.append(Scheme(transform, groups, tiles, height, columns, parts))
     best = min(schemes, key=lambda scheme: (_cycles(target, window, scheme), scheme.patches, scheme.parts))
     pixels = math.prod(window.pixels)
     direct = tile_cycles(pixels, *choose_tile(target, pixels, window.channels_out)) * 9 * window.channels_in
     return best if target.patch or _cycles(target, window, best) < 0.85 * direct / target.threads else None
+
+
+def _schemes(target: Target, window: Window, transform: Transform) -> Iterator[Scheme]:
+    count = math.prod(_patch_counts(window, transform))
+    for size in sorted({ceil_div(count, ceil_div(count, most)) for most in range(4, MOST_PATCHES + 1)}):
+        height, columns = choose_tile(target, size, window.channels_out)
+        tiles = ceil_div(size, height)
+        groups = ceil_div(count, tiles * height)
+        for parts in {1, min(ceil_div(target.threads, groups), columns.blocks)}:
+            yield Scheme(transform, groups, tiles, height, columns, parts)
 
 
 def _patch_counts(window: Window, transform: Transform) -> tuple[int, int, int]:
@@ -154,10 +155,8 @@ class Winograd:
         writer, scheme, points = self.writer, self.scheme, self.transform.points
         size = points * (self.input_plane + self.output_plane)
         with writer.pieces_with_workspace(scheme.groups * scheme.parts, size) as (piece, inputs):
-            part, group = (
-                writer.index(*named)
-                for named in zip(("part", "group"), unravel(piece, (scheme.parts, scheme.groups)), strict=True)
-            )
+            part, group = unravel(piece, (scheme.parts, scheme.groups))
+            part, group = writer.index("part", part), writer.index("group", group)
             products = writer.variable("__global float *", "products", f"{inputs} + {points * self.input_plane}")
             self._each_patch(group, lambda slot, corner: self._spread(inputs, slot, corner))
             self._multiply(inputs, products, part)
@@ -205,17 +204,14 @@ class Winograd:
         ):
             tile, first = Tile(writer, scheme.height, columns), number * scheme.height
             panel = ((part * points + point) * scheme.blocks + block) * depth
-            rows = writer.variable(
-                "__global const float *", "rows", f"{inputs} + {(point * self.input_plane + first * depth).grouped}"
-            )
+            rows = writer.variable("__global float *", "rows", plus(inputs, point * self.input_plane + first * depth))
             with writer.loop("k", depth, unroll=4) as k:
                 if large:
                     tile.expect(weights, panel + depth, depth, k, number, scheme.tiles)
                 tile.step(lambda i: element(rows, i * depth + k), tile.packed(weights, panel + k))
             with tile.each() as (i, j, total):
-                at = (
-                    point * self.output_plane + (first + i) * self.channels + (block * columns.vectors + j) * self.width
-                )
+                channel = block * columns.per_block + j * self.width
+                at = point * self.output_plane + (first + i) * self.channels + channel
                 writer.line(f"store(float, {self.width}, {plus(products, at)}, {total});")
 
     def _gather(self, products: str, part: Index, slot: Index, corner: Sequence[Index]) -> None:
@@ -235,9 +231,8 @@ class Winograd:
                     row, column = y + down, x + across
                     with writer.when(row.within(window.y.outputs) + column.within(window.x.outputs)):
                         lanes = tuple(window.point(image, row, column, channel + lane) for lane in range(self.width))
-                        self.values.finish(
-                            self.node, lanes, with_bias(self.values, self.node, value, channel, self.width)
-                        )
+                        result = with_bias(self.values, self.node, value, channel, self.width)
+                        self.values.finish(self.node, lanes, result)
 
                 self._both_ways(self.transform.outputs, product, finish)
 
