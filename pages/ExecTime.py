@@ -73,7 +73,7 @@ def roofline(space: Workspace) -> None:
     left, right = st.columns([3, 2])
     with left:
         figure(panels.roofline_figure(space.plan, backend, peak), "roofline", partial(select, space, then="Overview"))
-    right.dataframe(achieved.sort_values("us", ascending=False), hide_index=True, height=400, column_config=NUMBERS)
+    right.dataframe(achieved.sort_values("us", ascending=False), hide_index=True, column_config=NUMBERS)
     say(
         "Under the slope an operation waits for memory; under the flat part, for arithmetic. A point can stand above "
         "the roof: a Winograd convolution multiplies less than is counted, and integers can be faster than float32.",

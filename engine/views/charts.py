@@ -105,7 +105,7 @@ def arena_chart(plan: Plan, arena: Arena) -> Chart:
     caption = f"{text.exact_size(arena.nbytes)}, {verdict(allocation)}"
     if budget is not None and budget <= 3 * arena.nbytes:  # a far larger one would flatten the picture
         levels.append(Rule(budget, f"budget {size(budget)}"))
-    elif budget is not None:
+    elif budget is not None and (arena.backend.emulated or name in plan.options.budgets):
         caption += f"; budget {size(budget)}"
     return Chart(
         f"{name} arena",

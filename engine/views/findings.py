@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from engine.ir import PERMUTE
 from engine.quantities import counted, duration, percent, size
 from engine.runtime.plan import Plan
-from engine.runtime.reasons import Advice, Contender, Summary, fallbacks
+from engine.runtime.reasons import Advice, Contender, Fallback, Summary, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views import text, what_if
 from engine.views.colors import PERMUTE_COLOR, backend_color
@@ -86,7 +86,7 @@ def _stand_ins(plan: Plan) -> list[Block]:
 def _fallbacks(plan: Plan) -> Block:
     rows = [
         Row(
-            [Cell(found.reason, color=backend_color(found.backend)), links(found.units, 2), duration(found.us)],
+            [Cell(_attributed(found), color=backend_color(found.backend)), links(found.units, 2), duration(found.us)],
             str(found.units[0]),
         )
         for found in fallbacks(plan)
@@ -94,6 +94,10 @@ def _fallbacks(plan: Plan) -> Block:
     if not rows:
         return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
     return Block("What falls back", columns=["refusal", "operations", ">time elsewhere"], rows=rows)
+
+
+def _attributed(found: Fallback) -> str:
+    return found.reason if found.reason.startswith(found.backend) else f"{found.backend}: {found.reason}"
 
 
 def _advice(advice: Sequence[Advice] | str) -> Block:

@@ -40,7 +40,16 @@ def buffers_chart(
 ) -> Chart:
     """Any allocation as offset against time. Charts with one `ceiling` have one scale."""
     bars = [
-        Bar(b.id, b.lower, b.upper, offset, offset + b.size, color(b), b.id, f"{b.id}\n{text.exact_size(b.size)}")
+        Bar(
+            _key_in(b.id),
+            b.lower,
+            b.upper,
+            offset,
+            offset + b.size,
+            color(b),
+            b.id,
+            f"{b.id}\n{text.exact_size(b.size)}",
+        )
         for b, offset in zip(buffers, allocation.offsets, strict=True)
     ]
     levels = [Rule(allocation.lower_bound, f"lower bound {size(allocation.lower_bound)}")]
@@ -164,6 +173,11 @@ def training_panels(found: TrainingPlan) -> tuple[Chart, Sheet]:
         for kind, nbytes in found.bytes_at_peak.items()
     ]
     return chart, Sheet("Training", [Block("", [sentence], ["at the peak", ">bytes"], rows)], found.label)
+
+
+def _key_in(buffer: str) -> str:
+    """What `activation %7` or `@3 scratch 0` belongs to."""
+    return next((word for word in buffer.split() if word[0] in "@%"), buffer)
 
 
 def _use(what: str, changes: Mapping[str, object]) -> Cell:

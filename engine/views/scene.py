@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from engine.ir import Graph
 from engine.runtime.plan import Plan
 from engine.runtime.reasons import Advice, critical_path
 from engine.runtime.trace import Trace
@@ -77,16 +78,21 @@ class Scene:
 def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
     """`stepping` offers to step through the run, where the graph is a plan's lowered one."""
     graph, plan = subject.graph, subject.plan
-    searchable = [(str(index), subject.label(index), found.name) for index, found in graph.operations.items()]
-    if plan:
-        fused = (index for index in plan.model.operations if index not in graph.operations)
-        searchable += [(str(i), plan.model.operations[i].type, plan.model.operations[i].name) for i in fused]
-    searchable += [
-        (str(index), found.type_text, subject.operand_name(index)) for index, found in graph.operands.items()
-    ]
     steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
     model = plan.model if plan else graph
-    return Scene(f"{model.name} {model.digest}", columns, searchable, steps)
+    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), steps)
+
+
+def _searchable(subject: Subject, model: Graph) -> list[tuple[str, str, str]]:
+    """What is drawn, and what the file has that was fused or folded away."""
+    graph = subject.graph
+    operations = {index: (subject.label(index), found.name) for index, found in graph.operations.items()}
+    operands = {index: (found.type_text, subject.operand_name(index)) for index, found in graph.operands.items()}
+    for index, operation in model.operations.items():
+        operations.setdefault(index, (operation.type, operation.name))
+    for number, operand in model.operands.items():
+        operands.setdefault(number, (operand.type_text, operand.name))
+    return [(str(index), *words) for found in (operations, operands) for index, words in found.items()]
 
 
 def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, trace: Trace | None = None) -> list[Column]:

@@ -83,7 +83,15 @@ def partition_of(plan: Plan, index: OperationIndex) -> Partition:
 def _support_offers(plan: Plan, index: OperationIndex, backend: DescribedBackend) -> Iterator[Cell]:
     unit, name = plan.lowered.units[index], backend.name
     if name in plan.candidates.times[index]:
-        action = Replan(f"take {unit.lead.type} from {name}", with_backend(plan, backend.without(unit.lead.type)))
+        lost = {
+            part.index
+            for node in plan.candidates.units.source.nodes()
+            if node.type == unit.lead.type
+            for part in (node, *node.operation.origins)
+        }
+        pins = {key: pinned for key, pinned in plan.options.pins.items() if pinned != name or key not in lost}
+        changes = with_backend(plan, backend.without(unit.lead.type)) | {"pins": pins}
+        action = Replan(f"take {unit.lead.type} from {name}", changes)
         yield Cell(f"If {name} lacked {unit.lead.type}", action=action)
         return
     taught = backend.supporting(*unit.members)

@@ -104,7 +104,7 @@ def _greedy() -> None:
         ]
     allocation, broken = greedy.judged(offsets)
     say_all(broken, "error")
-    if allocation.optimal and not broken:
+    if allocation.optimal:
         st.success("That meets the lower bound, so no plan is smaller. The `best` planner searches for such plans.")
     figure(charts.buffers_figure("Your plan", greedy.BUFFERS, allocation), "buffers")
 

@@ -40,11 +40,11 @@ def free_port() -> int:
 
 
 @contextmanager
-def serving(command: list[str], port: int, home: Path) -> Iterator[str]:
+def serving(command: list[str], port: int, home: Path, cwd: Path = ROOT, **variables: str) -> Iterator[str]:
     """Runs a server until the block ends, and gives its address. Its output goes to server.log in `home`."""
     with (home / "server.log").open("ab") as log:
-        environment = {**os.environ, "GLASSRUN_HOME": str(home)}
-        server = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log)
+        environment = {**os.environ, "GLASSRUN_HOME": str(home), **variables}
+        server = subprocess.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + PATIENCE_S
         while not _listening(port):
@@ -58,10 +58,10 @@ def serving(command: list[str], port: int, home: Path) -> Iterator[str]:
 
 
 @contextmanager
-def serving_app(home: Path) -> Iterator[str]:
+def serving_app(home: Path, **variables: str) -> Iterator[str]:
     port = free_port()
     command = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}", "--server.headless=true"]
-    with serving(command, port, home) as address:
+    with serving(command, port, home, ROOT, **variables) as address:
         yield address
 
 
@@ -76,7 +76,8 @@ class App:
     def __init__(self, browser: Browser, address: str, dark: bool = False) -> None:
         expect.set_options(timeout=PATIENCE_S * 1000)
         self.address = address
-        self.page = browser.new_page(viewport={"width": 1280, "height": 720}, color_scheme="dark" if dark else "light")
+        context = browser.new_context(viewport={"width": 1280, "height": 720}, color_scheme="dark" if dark else "light")
+        self.page = context.new_page()
         self.page.set_default_timeout(PATIENCE_S * 1000)
         self.problems: list[str] = []  # script errors, and requests to other hosts
         self.page.on("pageerror", lambda error: self.problems.append(str(error.stack)))

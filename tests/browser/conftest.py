@@ -27,6 +27,6 @@ def app(browser, server):
     logged_before = log.stat().st_size
     reader = App(browser, address)
     yield reader
-    reader.page.close()
+    reader.page.context.close()
     assert reader.problems == []
     assert "Traceback" not in log.read_bytes()[logged_before:].decode(errors="replace")

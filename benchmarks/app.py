@@ -1,0 +1,155 @@
+"""How quickly the app answers, in a real browser, beside Netron on the same files.
+
+python -m benchmarks.app [opening] [clicks] [huge]
+
+Each server is running and has shown another model before, so its code is loaded and the browser has its scripts, but
+it has never seen the model that is timed. Netron's cookie dialog is answered beforehand, outside its time.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import onnx
+from onnx import helper
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from tests.browser.app import App, chromium, free_port, serving, serving_app
+
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+# Netron asks other hosts for the reader's country and for analytics. No name but localhost resolves.
+OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
+REPEATS = 5
+
+# Seconds from a press on the element until the viewer shows what is awaited, on the browser's own clock.
+_TIME_PRESS = """(element, [selector, text]) => new Promise((done) => {
+  const root = element.getRootNode();
+  const start = performance.now();
+  const watcher = new MutationObserver(() => {
+    if (![...root.querySelectorAll(selector)].some((found) => found.textContent.includes(text))) return;
+    watcher.disconnect();
+    requestAnimationFrame(() => done((performance.now() - start) / 1000));
+  });
+  watcher.observe(root, { childList: true, subtree: true });
+  for (const type of ["pointerdown", "pointerup", "click"]) {
+    element.dispatchEvent(new PointerEvent(type, { bubbles: true, composed: true }));
+  }
+})"""
+
+Result = tuple[str, float, str]  # what was timed, our seconds, and what they stand against
+
+
+def opening(browser: Browser, home: Path) -> Iterator[Result]:
+    for name in ("resnet50", "densenet121"):
+        file = LIGHT / f"light_{name}.onnx"
+        theirs = _netron(browser, home, file)
+        with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
+            app = App(browser, address).open("?model=residual_block")
+            app.page.goto("about:blank")
+            ours = _timed(app.page, lambda page: page.goto(address, wait_until="commit"), ".node.operation")
+        app.page.context.close()
+        yield f"{name}: page opened to graph drawn", ours, f"Netron {theirs:.2f} s, ratio {ours / theirs:.2f}"
+
+
+def _netron(browser: Browser, home: Path, file: Path) -> float:
+    page, port = browser.new_page(viewport={"width": 1280, "height": 720}), free_port()
+    for shown in (LIGHT / "light_squeezenet.onnx", file):  # one model a process
+        script = f"import netron; netron.start({str(shown)!r}, ('localhost', {port}), False); netron.wait()"
+        with serving([sys.executable, "-c", script], port, home) as address:
+            if shown != file:
+                page.goto(address)
+                page.locator("#message-button").click()
+                page.wait_for_selector("body.default .node")
+                page.goto("about:blank")
+                continue
+            seconds = _timed(page, lambda page: page.goto(address, wait_until="commit"), "body.default .node")
+    page.close()
+    return seconds
+
+
+def clicks(browser: Browser, home: Path) -> Iterator[Result]:
+    """On ResNet-50, with numpy and opencl."""
+    with serving_app(home) as address:
+        app = App(browser, address).open("?model=resnet50")
+        nodes = app.page.locator(".node.operation", has_text="Conv").filter(has_text="opencl").all()
+        inspecting, pinning = [], []
+        for key in [node.get_attribute("data-key") or "" for node in nodes[: 2 * REPEATS : 2]]:
+            inspecting.append(app.node(key).evaluate(_TIME_PRESS, [".inspector h3", f"{key} "]))
+            app.settle()
+            pin = app.inspector.get_by_title("Pin to numpy")
+            pinning.append(pin.evaluate(_TIME_PRESS, [".node.operation", f"{key} · numpy"]))
+            app.settle()
+    yield "resnet50: click to inspector", median(inspecting), f"target 0.3 s; slowest {max(inspecting):.2f} s"
+    yield "resnet50: pin to redrawn plan", median(pinning), f"target 1.5 s; slowest {max(pinning):.2f} s"
+
+
+def huge(browser: Browser, home: Path) -> Iterator[Result]:
+    file = home / "transformer.onnx"
+    model = _transformer(layers=500)
+    onnx.save(model, file)
+    with serving_app(home) as address:
+        app = App(browser, address).open()
+        start = perf_counter()
+        app.upload(file)
+        app.page.wait_for_selector(".node.group")
+        drawn = perf_counter() - start
+        app.search("layer400/weights")
+        app.page.wait_for_selector(".node.selected")
+        found = perf_counter() - start
+    what = f"transformer of {len(model.graph.node):,} operations"
+    yield f"{what}: upload to drawn", drawn, ""
+    yield f"{what}: and searched, its section opened", found, "target 15 s"
+
+
+def _transformer(layers: int) -> onnx.ModelProto:
+    """Twenty operations a layer, and every layer reads the one mask."""
+    nodes = []
+
+    def op(name: str, type: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(type, inputs, [f"layer{layer}/{name}"], f"layer{layer}/{name}", **attributes))  # type: ignore[arg-type]
+        return nodes[-1].output[0]
+
+    def dense(name: str, x: str) -> str:
+        return op(name, "Add", op(f"{name}/product", "MatMul", x, "w"), "b")
+
+    x = "x"
+    for layer in range(layers):  # noqa: B007
+        query, key, value = (dense(name, x) for name in ("query", "key", "value"))
+        scores = op("scores", "MatMul", query, op("keys", "Transpose", key, perm=[0, 2, 1]))
+        weights = op("weights", "Softmax", op("masked", "Add", scores, "mask"))
+        attended = op("skip", "Add", x, dense("out", op("context", "MatMul", weights, value)))
+        x = op("norm", "LayerNormalization", attended, "b")
+        x = op("skip2", "Add", x, op("down", "MatMul", op("relu", "Relu", op("up", "MatMul", x, "w")), "w"))
+        x = op("norm2", "LayerNormalization", x, "b")
+    shapes = {"x": [1, 16, 32], "mask": [1, 1, 16], x: [1, 16, 32]}
+    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+    sizes = {"w": [32, 32], "b": [32]}
+    constants = [helper.make_tensor(n, onnx.TensorProto.FLOAT, s, [0.1] * 32 ** len(s)) for n, s in sizes.items()]
+    return helper.make_model(helper.make_graph(nodes, "transformer", ports[:2], ports[2:], constants))
+
+
+def _timed(page: Page, act: Callable[[Page], object], drawn: str) -> float:
+    start = perf_counter()
+    act(page)
+    while not page.locator(drawn).count():  # Playwright's own wait backs off to half a second
+        page.wait_for_timeout(25)
+    return perf_counter() - start
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (opening, clicks, huge)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as home:
+        browser = playwright.chromium.launch(executable_path=chromium(), args=OFFLINE)
+        for name in parser.parse_args().parts or parts:
+            for what, seconds, against in parts[name](browser, Path(home)):
+                print(f"{what:<72}{seconds:6.2f} s   {against}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

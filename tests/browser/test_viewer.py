@@ -1,0 +1,72 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.views.models import branching_model
+
+
+def test_one_selection_lights_up_in_every_view(app):
+    app.open("?model=mobilenet_int8")
+    app.panel("Timeline").locator('.bar[data-key="@20"]').click()
+    expect(app.inspector.locator("h3")).to_contain_text("@20")
+    expect(app.node("@20")).to_have_class(re.compile("selected"))
+    expect(app.node("@20")).to_be_in_viewport()
+    output = app.inspector.locator("tr", has_text="defines").get_by_role("link")
+    key = output.inner_text()
+    for title in ("Lifespans", "numpy arena"):
+        expect(app.panel(title).locator(f'.bar.lit[data-key="{key}"]')).to_have_count(1)
+
+    output.click()
+    expect(app.inspector.locator("h3")).to_contain_text(key)
+    expect(app.panel("Timeline").locator(".bar.lit")).to_have_attribute("data-key", "@20")
+
+    app.page.get_by_role("slider", name="Execution step").fill("2")
+    app.press("Next step")
+    expect(app.inspector.locator("h3")).to_contain_text("@3")
+    expect(app.node("@4")).to_have_class(re.compile("dim"))
+    expect(app.panel("numpy arena").locator(".bar:not(.dim)")).to_have_count(2)
+
+
+def test_a_deep_link_works_and_zoom_and_selection_outlive_a_pin_and_a_change_of_page(app):
+    app.open("Graph?model=mobilenet_int8&select=@1")
+    expect(app.inspector.locator("h3")).to_contain_text("@1")
+    app.press("Zoom in")
+    before = app.node("@1").bounding_box()
+    app.inspector.get_by_title("Pin to npu").click()
+    expect(app.page.locator(".node.permute").first).to_be_attached()
+    app.visit("Memory")
+    app.visit("Graph")
+    expect(app.node("@1")).to_have_class(re.compile("selected"))
+    after = app.node("@1").bounding_box()
+    assert abs(after["height"] - before["height"]) < 2
+    assert abs(after["y"] - before["y"]) < 2
+
+    app.press("Partitions")
+    app.press("Collapse all")
+    expect(app.page.locator(".node.operation")).to_have_count(0)
+    app.page.locator(".node.group", has_text="npu").first.dblclick()
+    expect(app.node("@1")).to_be_visible()
+
+
+def test_the_passes_and_the_schedulers_decisions_can_be_stepped_through(app):
+    app.open("Graph?model=residual_block")
+    app.choose("Stage", "fold batch-norm")
+    app.panel("This stage").get_by_text("BatchNormalization").first.click()
+    expect(app.inspector).to_contain_text("runs as part of")
+
+    app.visit("Schedule")
+    app.choose("Scheduler", "heft")
+    app.press("Decisions")
+    app.press("Next decision")
+    expect(app.page.locator('[data-panel^="Decision 2 of"]')).to_contain_text("chosen")
+
+
+def test_a_body_is_opened_from_its_operation(app, tmp_path):
+    (tmp_path / "if.onnx").write_bytes(branching_model().SerializeToString())
+    app.open().upload(tmp_path / "if.onnx")
+    app.page.locator(".node", has_text="then_branch").click()
+    app.press("Open then_branch")
+    expect(app.page).to_have_title("Graph · Glassrun")
+    expect(app.page.locator(".node.operation")).to_contain_text(["Cos"])
+    app.press("◀ Back out")
+    expect(app.page.locator(".node.operation")).to_contain_text(["If"])
