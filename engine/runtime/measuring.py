@@ -1,12 +1,14 @@
 """Taking samples of time: warm, repeated, and one profiling run at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, compress
 from statistics import median
 from threading import Lock
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -20,13 +22,15 @@ from engine.runtime.trace import Trace
 
 # A machine's speed drifts, so plans that will be compared take turns, in several short rounds.
 ROUNDS = 3
-BURST_US = 150_000
+BURST_US = 100_000
 FEWEST_SAMPLES, MOST_SAMPLES = 3, 50  # in one burst
-PATIENCE_US = 2_000_000  # a burst this long makes do with fewer
+PATIENCE_US = 1_000_000  # a burst this long makes do with fewer
 # A BLAS's threads spin for about this long after their last work. A plan of a few microseconds never woke them.
 SETTLE_US, SETTLE_RUNS = 150_000, 300
 COPIES = 7
 POLL_S = 0.1
+
+Sample = TypeVar("Sample")
 
 _this_process = Lock()
 
@@ -45,7 +49,7 @@ def profiling_turn(progress: Progress) -> Iterator[None]:
 
 @dataclass
 class Samples:
-    """Of one plan. Timing every operation slows a run down, so plain runs alternate with the traced ones."""
+    """Of one plan. Timing every operation slows a run down, so there are plain runs beside the traced ones."""
 
     plan: Plan
     latencies: list[list[float]] = field(default_factory=list)  # of the plain runs, by round
@@ -73,7 +77,9 @@ def sample_plans(plans: Sequence[Plan], inputs: Mapping[str, Array], doing: str,
         settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * last_run_us) if len(plans) > 1 else 0)
         while now_us() < settled:
             _timed_run(samples.plan, inputs)
-        _burst(samples, inputs)
+        # Plain runs go back to back, as a model is served: a trace in between would leave the next one cold.
+        samples.latencies.append(_burst(partial(_timed_run, samples.plan, inputs)))
+        samples.traces += _burst(partial(_traced_run, samples.plan, inputs))
         last_run_us = median(samples.latencies[-1])
     return results
 
@@ -122,21 +128,22 @@ def _costs(plan: Plan, trace: Trace) -> list[float]:
     return costs
 
 
-def _burst(samples: Samples, inputs: Mapping[str, Array]) -> None:
-    plan, start = samples.plan, now_us()
-    latencies: list[float] = []
-    while len(latencies) < MOST_SAMPLES:
-        samples.traces.append(_costs(plan, plan.prepare().trace(inputs)))
-        latencies.append(_timed_run(plan, inputs))
-        if now_us() - start > (BURST_US if len(latencies) >= FEWEST_SAMPLES else PATIENCE_US):
-            break
-    samples.latencies.append(latencies)
+def _burst(take: Callable[[], Sample]) -> list[Sample]:
+    start = now_us()
+    taken = [take()]
+    while len(taken) < MOST_SAMPLES and now_us() - start < (BURST_US if len(taken) >= FEWEST_SAMPLES else PATIENCE_US):
+        taken.append(take())
+    return taken
 
 
 def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:
     start = now_us()
     plan.run(inputs)
     return now_us() - start
+
+
+def _traced_run(plan: Plan, inputs: Mapping[str, Array]) -> list[float]:
+    return _costs(plan, plan.trace(inputs))
 
 
 def _lock_home(held: ExitStack) -> bool:
