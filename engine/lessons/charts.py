@@ -7,25 +7,20 @@ from plotly.graph_objects import Figure
 
 from engine.lessons.heft import PROBLEM, PROCESSORS, Walk
 from engine.memory import Allocation, Buffer
-from engine.views.charts import LANE_GAP, Bar, Chart, Rule
+from engine.views.charts import LANE_GAP, Bar, Chart
 from engine.views.colors import NEUTRAL, tint
 from engine.views.dot import FONT
 from engine.views.figures import chart_figure
 from engine.views.layout import dot_svg
+from engine.views.memory_panels import buffers_chart
 
 PALETTE = ("#2F86C5", "#E69F00", "#009E73", "#CC79A7", "#56B4E9")
 GANTT_END = 90
 
 
 def buffers_figure(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Figure:
-    bars = [
-        Bar(b.id, b.lower, b.upper, offset, offset + b.size, color, b.id, f"{b.id}: {b.size:,} bytes at {offset:,}")
-        for b, offset, color in zip(buffers, allocation.offsets, PALETTE, strict=False)
-    ]
-    bound = Rule(allocation.lower_bound, f"lower bound {allocation.lower_bound:,}")
-    return chart_figure(
-        Chart(title, f"{allocation.size:,} bytes", "step", "bytes", bars, levels=[bound]), labelled=True
-    )
+    colors = dict(zip(buffers, PALETTE, strict=False))
+    return chart_figure(buffers_chart(title, buffers, allocation, colors.__getitem__), labelled=True)
 
 
 def gantt_figure(walk: Walk) -> Figure:

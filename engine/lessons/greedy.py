@@ -1,6 +1,7 @@
 """Lesson: why greedy allocation is not optimal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from engine.lessons.lesson import Lesson, Question
 from engine.memory import Allocation, Buffer, allocate, lower_bound, violations
@@ -23,8 +24,9 @@ def greedy() -> Allocation:
 def judged(offsets: Sequence[int]) -> tuple[Allocation, list[str]]:
     """A student's own plan, and the rules that it breaks."""
     size, bound = height(BUFFERS, offsets), lower_bound(BUFFERS)
-    allocation = Allocation("yours", tuple(offsets), size, bound, optimal=size == bound)
-    return allocation, violations(BUFFERS, allocation)
+    allocation = Allocation("yours", tuple(offsets), size, bound, optimal=False)
+    broken = violations(BUFFERS, allocation)
+    return replace(allocation, optimal=size == bound and not broken), broken
 
 
 _ROWS = "\n".join(f"| {b.id} | {b.size} | {b.lower} and {b.upper - 1} |" for b in BUFFERS)

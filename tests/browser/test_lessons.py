@@ -1,0 +1,69 @@
+from playwright.sync_api import expect
+
+
+def test_the_heft_lesson_is_finished_by_clicks_and_arrives_at_80(app):
+    app.open("Lessons")
+    app.press("4. HEFT")
+    app.press("task 3")
+    expect(app.page.get_by_text("Right.")).to_be_visible()
+    app.press("P1")
+    expect(app.page.get_by_text("On P1, task 1 would finish at 14.")).to_be_visible()
+    choices = {1: "P3", 3: "P3", 4: "P2", 2: "P1", 5: "P3", 6: "P2", 9: "P2", 7: "P3", 8: "P1", 10: "P2"}
+    for task, processor in choices.items():
+        expect(app.page.get_by_text(f"Task {task} has the highest rank left")).to_be_visible()
+        app.press(processor)
+    expect(app.page.get_by_text("Makespan 80, as in the paper")).to_be_visible()
+
+
+def test_each_other_lesson_answers_a_prediction_and_then_an_experiment(app):
+    def shows(text):
+        expect(app.page.get_by_text(text).first).to_be_visible()
+
+    app.open("Lessons")
+    app.press("4")
+    shows("The engine says: 2.")
+    app.node("@1").click()
+    expect(app.inspector).to_contain_text("@1 Mul")
+
+    app.press("2. Permutes")
+    app.press("2")
+    shows("2 Permutes,")
+    app.press("left")
+    shows("3 Permutes,")
+
+    app.press("3. ExecTime")
+    app.press("not implemented")
+    app.press("Record “not implemented”")
+    app.press("Record")
+    shows("the table answers: not implemented.")
+
+    app.press("5. Lifespans")
+    app.press("3,072")
+    app.page.get_by_text("is a view, not a copy").click()
+    shows("The arena: 2,112 bytes")
+
+    app.press("6. Greedy")
+    app.press("90")
+    for buffer, offset in {"A": 70, "B": 50, "C": 0, "D": 30}.items():
+        app.page.get_by_label(f"Offset of {buffer}").fill(str(offset))
+        app.page.keyboard.press("Enter")
+        app.settle()
+    shows("That meets the lower bound")
+
+
+def test_a_student_edits_a_graph_and_sees_it_planned_again(app):
+    def write(text):
+        app.page.get_by_role("textbox", name="The graph").fill(text)
+        app.page.keyboard.press("Control+Enter")
+        app.settle()
+
+    app.open("Lessons")
+    app.press("Playground")
+    expect(app.page.get_by_text("4 Permutes,")).to_be_visible()
+    write("input x: float32[4]\ny = Tanhh(x)\noutput y")
+    expect(app.page.get_by_role("alert")).to_contain_text("Line 2")
+    write("input x: float32[4]\ny = Tanh(x)\noutput y")
+    expect(app.page.get_by_text("0 Permutes,")).to_be_visible()
+    app.press("Open it in the other pages")
+    expect(app.page).to_have_title("Overview · Glassrun")
+    expect(app.node("@0")).to_contain_text("Tanh")
