@@ -47,3 +47,7 @@ class RunError(GlassrunError):
 
 class BudgetError(GlassrunError):
     """A plan does not fit the memory that it was given."""
+
+
+class PoolError(GlassrunError):
+    """A TensorPool was asked for what it cannot do. The pool is as it was before the call."""

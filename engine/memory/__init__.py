@@ -4,7 +4,7 @@ from engine.memory.buffer_csv import buffers_csv, read_buffers
 from engine.memory.lifespan import Lifespan
 from engine.memory.liveness import Peak, live_bytes, lower_bound, peak
 from engine.memory.planners import PLANNERS, allocate
-from engine.memory.pool import PoolError, TensorPool
+from engine.memory.pool import TensorPool
 from engine.memory.problem import Allocation, Buffer
 from engine.memory.reordering import Job, Reordering, reorder
 from engine.memory.validate import violations
@@ -16,7 +16,6 @@ __all__ = [
     "Job",
     "Lifespan",
     "Peak",
-    "PoolError",
     "Reordering",
     "TensorPool",
     "allocate",

@@ -9,14 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from engine import limits
-from engine.errors import GlassrunError
+from engine.errors import PoolError
 from engine.memory.lifespan import Lifespan
 from engine.memory.planners import TIME_LIMIT, allocate
 from engine.memory.problem import Allocation, Buffer
-
-
-class PoolError(GlassrunError):
-    """A TensorPool was asked for what it cannot do. The pool is as it was before the call."""
 
 
 @dataclass(eq=False)

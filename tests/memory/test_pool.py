@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from engine.memory import Buffer, Lifespan, PoolError, TensorPool
+from engine.errors import PoolError
+from engine.memory import Buffer, Lifespan, TensorPool
 
 UNMANAGED = Lifespan.UNMANAGED
 
