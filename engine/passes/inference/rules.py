@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.ir import UNKNOWN, Node
+from engine.ir import UNKNOWN, Node, Shape
+from engine.passes.inference.checks import CHECKS, check_attributes
 from engine.passes.inference.facts import Fact, shape_rule
 
 
@@ -43,6 +44,55 @@ def _resize(node: Node, inputs: Any) -> list[Fact] | None:
         if shape[axis] != UNKNOWN and scale != 1:
             shape[axis] = int(np.float32(shape[axis]) * scale)
     return [Fact(tuple(shape), inputs[0].dtype)]
+
+
+@shape_rule("ConvTranspose")
+def _conv_transpose(node: Node, inputs: Any) -> list[Fact] | None:
+    """The schema adds `output_padding` to a SAME output, and drops the axes on which `output_shape` shrinks."""
+    image, weights, attributes = inputs[0], inputs[1], node.attributes
+    wanted, same = attributes.get("output_shape"), "SAME" in attributes.get("auto_pad", "")
+    if not (wanted or same) or not (image.static and weights.static) or attributes.get("channels_last"):
+        return None
+    check_attributes(node)
+    space, kernel = np.array(image.shape[2:]), np.array(weights.shape[2:])
+    strides, dilations = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
+    full = strides * (space - 1) + dilations * (kernel - 1) + 1 + attributes.get("output_padding", 0)
+    extents = np.array(wanted[-len(space) :]) if wanted else np.minimum(strides * space, full)
+    if not extents.shape == space.shape == kernel.shape or extents.min() < 0:
+        raise ValueError(f"its weights and attributes do not fit an image of {len(space)} axes")
+    output = Fact((image.shape[0], weights.shape[1] * attributes.get("group", 1), *extents.tolist()), image.dtype)
+    CHECKS[node.type](node, inputs, output)
+    return [output]
+
+
+@shape_rule("Einsum")
+def _einsum(node: Node, inputs: Any) -> list[Fact] | None:
+    """The schema takes a letter's first extent, even if that is a 1 which another input broadcasts."""
+    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    if not all(fact.static for fact in inputs):
+        return None
+    extents: dict[str, Shape] = {".": ()}  # a letter stands for one axis, and the ellipsis for any number
+    for term, fact in zip(terms.replace("...", ".").split(","), inputs, strict=True):
+        spare = len(fact.shape) - len(term.replace(".", ""))
+        if spare < 0 or (spare and "." not in term):
+            raise ValueError(f"its equation does not fit an input of {len(fact.shape)} axes")
+        rest = fact.shape
+        for letter in term:
+            count = spare if letter == "." else 1
+            extents[letter], rest = np.broadcast_shapes(extents.get(letter, ()), rest[:count]), rest[count:]
+    if not arrow:
+        result = "." + "".join(sorted(letter for letter in extents if terms.count(letter) == 1))
+    return [Fact(tuple(n for letter in result.replace("...", ".") for n in extents[letter]), inputs[0].dtype)]
+
+
+@shape_rule("TopK")
+def _top_k(node: Node, inputs: Any) -> list[Fact] | None:
+    """The schema refuses a k of 0, which is what `min(k, len(x))` comes to when nothing was detected."""
+    if inputs[1].value is None or inputs[1].value.any():
+        return None
+    shape = list(inputs[0].shape)
+    shape[node.attributes.get("axis", -1)] = 0
+    return [Fact(tuple(shape), inputs[0].dtype), Fact(tuple(shape), np.dtype(np.int64))]
 
 
 @shape_rule("STFT")

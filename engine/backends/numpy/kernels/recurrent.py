@@ -101,6 +101,8 @@ def _recur(
         order = slice(None, None, -1 if backwards else 1)
         running = None if lengths is None else np.arange(steps)[order, None, None] < lengths[:, None]
         last[:, way] = _sweep(step, shares[order], states, running, sequence[order, way])
+    if lengths is not None:
+        last[:, :, lengths == 0] = 0  # the standard leaves an empty sequence's states open; runtimes give zeros
     if batch_first:
         return sequence.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)
     return sequence, *last

@@ -10,6 +10,7 @@ import numpy as np
 from engine.backends.numpy.dtypes import extremes
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import copies, one_of, operator
+from engine.backends.resampling import unscaled
 from engine.ir import Array, Shape
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -124,9 +125,9 @@ def _positions(axis: Axis, coordinates: str) -> Array:
     last, steps = axis.extent - 1, axis.resized - 1
     match coordinates:
         case "asymmetric":
-            return index / axis.scale
+            return unscaled(index, axis.scale)
         case "tf_half_pixel_for_nn":
-            return (index + 0.5) / axis.scale
+            return unscaled(index + 0.5, axis.scale)
         case "align_corners":
             return index * last / max(steps, 1)
         case "tf_crop_and_resize":
@@ -135,8 +136,8 @@ def _positions(axis: Axis, coordinates: str) -> Array:
         case "pytorch_half_pixel" if not steps:
             return index
         case "half_pixel_symmetric":
-            return (axis.extent - axis.resized / axis.scale) / 2 + (index + 0.5) / axis.scale - 0.5
-    return (index + 0.5) / axis.scale - 0.5
+            return (axis.extent - axis.resized / axis.scale) / 2 + unscaled(index + 0.5, axis.scale) - 0.5
+    return unscaled(index + 0.5, axis.scale) - 0.5
 
 
 @lru_cache(256)

@@ -41,7 +41,7 @@ def conv_transpose(
     steps, gaps = np.array(strides or (1,) * rank), np.array(dilations or (1,) * rank)
     full = steps * (np.array(spatial) - 1) + gaps * (np.array(kernel) - 1) + 1 + (output_padding or 0)
     if output_shape or auto_pad.startswith("SAME"):
-        extents = np.array(output_shape[-rank:]) if output_shape else steps * spatial
+        extents = np.array(output_shape[-rank:]) if output_shape else np.minimum(steps * spatial, full)
         before = [split_padding(max(int(total), 0), auto_pad)[0] for total in full - extents]
     else:
         before, after = np.reshape(pads or (0,) * (2 * rank), (2, rank)).tolist()
