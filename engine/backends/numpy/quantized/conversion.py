@@ -31,20 +31,6 @@ def quantized(real: Array, operand: Operand) -> Array:
     return np.asarray(stored.astype(np.float64).clip(limits.min, limits.max)).astype(operand.dtype)
 
 
-def as_hybrid_sees(x: Array, how: str | None, axes: int | tuple[int, ...] = -1) -> Array:
-    """`x` after a round trip through int8, with a scale of its own for each stretch along `axes`."""
-    if how is None:
-        return x
-    low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
-    if how == "symmetric":
-        reach = np.where(low == high, 1, np.maximum(-low, high))
-        return round_away(x * (127 / reach)).clip(-127, 127) * (reach / 127)
-    exact_scale = np.where(low == high, 255, high.astype(np.float64) - low) / 255
-    zero_point = round_away(-128 - low / exact_scale).clip(-128, 127).astype(np.float32)
-    scale = exact_scale.astype(np.float32)
-    return (round_away(zero_point + x * (1 / scale)).clip(-128, 127) - zero_point) * scale
-
-
 def twin(node: Node, dtype: Any = None, without: tuple[str, ...] = (), **changes: Any) -> Node:
     """The operation on plain operands: those that were quantised have `dtype`, or else their stored type."""
 

@@ -8,8 +8,9 @@ import numpy as np
 from engine.backends.fixed_point import zero_of
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.packing import packed
-from engine.backends.numpy.quantized.conversion import as_hybrid_sees, dequantized, quantized, twin
+from engine.backends.numpy.quantized.conversion import dequantized, quantized, twin
 from engine.backends.numpy.registry import ANY_OPERATION, Prepared, copies, operator
+from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
 from engine.ir import Array, Node, Operand
 
 _MOVERS = (
@@ -17,7 +18,7 @@ _MOVERS = (
     "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where"
 )
 _TFLITE_MOVERS = (
-    "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice Pad Rank ReadVariable "
+    "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice OneHot Pad Rank ReadVariable "
     "ResizeNearest Reverse ReverseSequence ScatterNd SelectRows Shape Slice SpaceToBatch Split StridedSlice TopK "
     "Transpose Unpack"
 )

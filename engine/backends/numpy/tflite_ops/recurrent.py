@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.backends.numpy.adapters import ACTIVATIONS
 from engine.backends.numpy.registry import copies, operator
+from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
 from engine.ir import Array, Node
 
 INPUT, FORGET, CELL, OUTPUT = range(4)  # an LSTM's gates
@@ -47,13 +48,6 @@ def _activate(x: Array, name: str | None) -> Array:
     return x if name is None else ACTIVATIONS[name](x, None)
 
 
-def _seen(x: Array, quantize_input: str | None) -> Array:
-    """A hybrid layer quantises whatever it multiplies by weights."""
-    from engine.backends.numpy.quantized.conversion import as_hybrid_sees  # that package builds on this module
-
-    return as_hybrid_sees(x, quantize_input)
-
-
 def _sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(x / 2)
 
@@ -80,13 +74,13 @@ def lstm(
         return total + layer.biases[n]
 
     def step(x: Array) -> Array:
-        seen = _seen(x, quantize_input), _seen(layer.output, quantize_input)
+        seen = as_hybrid_sees(x, quantize_input), as_hybrid_sees(layer.output, quantize_input)
         forget = _sigmoid(gate(FORGET, *seen))
         admit = 1 - forget if layer.weights[INPUT] is None else _sigmoid(gate(INPUT, *seen))
         layer.cell[...] = _clipped(forget * layer.cell + admit * _activate(gate(CELL, *seen), activation), cell_clip)
         output = _sigmoid(gate(OUTPUT, *seen)) * _activate(layer.cell, activation)
         if layer.projection is not None:
-            output = _seen(output, quantize_input) @ layer.projection.T
+            output = as_hybrid_sees(output, quantize_input) @ layer.projection.T
             output = _clipped(output if layer.projection_bias is None else output + layer.projection_bias, proj_clip)
         layer.output[...] = output
         return output
@@ -123,7 +117,9 @@ def rnn(
     quantize_input: str | None = None,
 ) -> Array:
     def step(x: Array) -> Array:
-        total = _seen(x, quantize_input) @ weights.T + _seen(state, quantize_input) @ recurrent.T + bias
+        total = (
+            as_hybrid_sees(x, quantize_input) @ weights.T + as_hybrid_sees(state, quantize_input) @ recurrent.T + bias
+        )
         state[...] = _activate(total, activation)
         return state.copy()
 
@@ -144,6 +140,6 @@ def svdf(
     """Each filter keeps its latest responses to the input, and weighs them by age."""
     history = state.reshape(len(x), *times.shape)
     history[..., :-1] = history[..., 1:]
-    history[..., -1] = _seen(x, quantize_input) @ features.T
+    history[..., -1] = as_hybrid_sees(x, quantize_input) @ features.T
     total = (history * times).sum(-1).reshape(len(x), -1, rank).sum(-1)
     return total if bias is None else total + bias
