@@ -88,7 +88,8 @@ class OpenCLBackend(Backend):
     def compile_recipes(
         self, calls: Sequence[Call], recipes: Sequence[kernels.Recipe], progress: Progress
     ) -> list[Kernel]:
-        self.driver.build([launch for recipe in recipes for launch in recipe.launches], portion(progress, 0, 0.25))
+        launches = [launch for recipe in recipes for launch in recipe.launches]
+        programs = self.driver.build(launches, portion(progress, 0, 0.25))
         # The queue runs kernels one after another, so all can use the same scratch memory.
         scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
         compiled: list[Kernel] = []
@@ -99,7 +100,10 @@ class OpenCLBackend(Backend):
                 if operand and not operand.constant:
                     tensors[operand] = _on_device(call.tensors[operand.index])
             blocks = [scratch]
-            enqueues = [self._bind(launch, call.unit, tensors, blocks) for launch in recipe.launches]
+            enqueues = [
+                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call.unit, tensors, blocks))
+                for launch in recipe.launches
+            ]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
 
@@ -112,10 +116,10 @@ class OpenCLBackend(Backend):
         choice = recall(self.tuning_record(default))
         return kernels.generate(unit, self.target.variants().get(choice, self.target)) if choice else default
 
-    def _bind(
+    def _arguments(
         self, launch: Launch, unit: Unit, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
-    ) -> Callable[[], Any]:
-        """A function that enqueues the launch. The memory that it needs is added to `blocks`."""
+    ) -> list[Any]:
+        """The launch's arguments as the driver takes them. The memory that they point to is added to `blocks`."""
         values: list[Any] = []
         for argument in launch.arguments:
             if isinstance(argument, Table):
@@ -130,7 +134,7 @@ class OpenCLBackend(Backend):
                 tensor = tensors[argument]
                 blocks.append(tensor.block)
                 values += [tensor.block.buffer, np.uint64(tensor.offset // argument.dtype.itemsize)]
-        return self.driver.bind(launch, values)
+        return values
 
 
 def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:

@@ -6,10 +6,16 @@ import hashlib
 import os
 import shutil
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
 from engine.home import home
+
+MOST_BYTES = 512 << 20
+PRUNING_SECONDS = 24 * 60 * 60
+# What takes up room. Trials and tuned choices are tiny, and slow to make again.
+COMPILED = ("pocl/*/*", "binaries/*", "programs/*", "kernels/*")
 
 
 def folder() -> Path:
@@ -30,6 +36,27 @@ def pocl_folder() -> Path:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def prune() -> None:
+    """Delete the oldest compiled programs beyond MOST_BYTES. Counting them takes a while, so at most once a day."""
+    stamp = folder() / "pruned"
+    with contextlib.suppress(OSError):  # another process may be deleting the same files
+        if stamp.exists() and time.time() - stamp.stat().st_mtime < PRUNING_SECONDS:
+            return
+        stamp.touch()
+        entries = [(*_age_and_size(path), path) for pattern in COMPILED for path in folder().glob(pattern)]
+        kept = 0
+        for _, size, path in sorted(entries, reverse=True):
+            kept += size
+            if kept > MOST_BYTES:
+                (shutil.rmtree if path.is_dir() else os.remove)(path)
+
+
+def _age_and_size(path: Path) -> tuple[float, int]:
+    """When a file, or anything in a folder, was last written, and the bytes that it takes."""
+    found = [part.stat() for part in (path, *path.rglob("*"))]
+    return max(stat.st_mtime for stat in found), sum(stat.st_size for stat in found)
 
 
 def recall(name: str) -> str | None:

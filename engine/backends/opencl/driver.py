@@ -3,7 +3,8 @@
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,11 +15,13 @@ import pyopencl as cl
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, program_source
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest, folder, pocl_folder, recall, remember
+from engine.backends.opencl.disk import digest, folder, pocl_folder, prune, recall, remember
+from engine.backends.opencl.residency import Resident
 from engine.errors import BackendError
 from engine.progress import Progress
 
 KERNELS_PER_PROGRAM = 32  # a program costs as much as several kernels, but nothing can report progress inside one
+MOST_KERNELS = 1024  # whose programs stay in memory when no plan uses them
 
 
 @contextmanager
@@ -34,6 +37,7 @@ def driver_errors(doing: str) -> Iterator[None]:
 
 class Driver:
     def __init__(self, device: Device) -> None:
+        prune()
         self.device = device
         with driver_errors("opening the device"):
             self.context = cl.Context([device.handle])
@@ -42,7 +46,8 @@ class Driver:
         self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero"]
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        self._programs: dict[str, Any] = {}  # by the name of each kernel in them
+        self._programs: dict[str, Any] = {}  # by the name of each kernel in them, the latest used last
+        self._resident: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary()
         self._building = threading.Lock()
         self._clock_offset_us = 0.0
 
@@ -53,10 +58,10 @@ class Driver:
             with driver_errors("running kernels"):
                 raise
 
-    def bind(self, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
+    def bind(self, program: Any, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
         """A function that enqueues a built kernel with these arguments, which the caller must keep alive."""
         with driver_errors(f"preparing the kernel {launch.name}"):
-            kernel = cl.Kernel(self._programs[launch.name], launch.name)
+            kernel = cl.Kernel(program, launch.name)
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
             largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
@@ -67,18 +72,21 @@ class Driver:
             kernel.set_arg(len(arguments), np.int32(0))
             enqueue().wait()
             kernel.set_arg(len(arguments), np.int32(launch.items))
+        # Whoever keeps the function keeps the kernel's library.
+        vars(enqueue)["resident"] = self._resident[launch.name] = self._resident.get(launch.name) or Resident(
+            launch.name
+        )
         return enqueue
 
-    def build(self, launches: Sequence[Launch], progress: Progress) -> None:
-        """Build the kernels that this process lacks.
+    def build(self, launches: Sequence[Launch], progress: Progress) -> Mapping[str, Any]:
+        """The program of each kernel, by name.
 
         Drivers cache whole programs, so a kernel seen before is taken from the very program that it was in then.
         """
         distinct = {launch.name: launch for launch in launches}
         with self._building, driver_errors("building kernels"):
-            if not pocl_folder().is_dir():  # deleted since: PoCL neither makes it again nor survives without it
-                with suppress(OSError):
-                    pocl_folder().mkdir(parents=True)
+            with suppress(OSError):  # it may have been deleted, and PoCL does not make it again
+                pocl_folder().mkdir(parents=True, exist_ok=True)
             new = []
             for done, launch in enumerate(distinct.values()):
                 if launch.name in self._programs:
@@ -94,6 +102,9 @@ class Driver:
                 source = program_source(batch)
                 self._build(source)
                 _remember_program(source, batch)
+            programs = {name: self._programs.pop(name) for name in distinct}
+            self._programs = dict([*self._programs.items(), *programs.items()][-MOST_KERNELS:])
+        return programs
 
     def _build(self, source: str) -> None:
         with warnings.catch_warnings():

@@ -50,10 +50,10 @@ def _floats(*shape: int) -> Operand:
 
 def _runner(backend: OpenCLBackend, writer: Writer, data: Operand) -> Callable[[], object]:
     launch = writer.finish("peak", "A measure of the device")
-    backend.driver.build([launch], silent)
+    program = backend.driver.build([launch], silent)[launch.name]
     block = backend.allocate(data.nbytes)
     block.fill(0, data.nbytes, 0)
-    enqueue = backend.driver.bind(launch, [block.buffer, np.uint64(0)])
+    enqueue = backend.driver.bind(program, launch, [block.buffer, np.uint64(0)])
 
     def run() -> None:
         enqueue()

@@ -98,7 +98,11 @@ OTHERS = {
     "average pool": pool("AveragePool", "int8"),
     "float average pool": pool("AveragePool", "float32", activation="Relu"),
     "mean": node(
-        "ReduceMean", [tensor((1, 3, 5, 11)), constant(np.int32([1, 2]))], tensor((1, 11), scale=0.02), keepdims=0
+        "ReduceMean",
+        [tensor((1, 3, 5, 11)), constant(np.int32([1, 2]))],
+        tensor((1, 11), scale=0.02),
+        keepdims=0,
+        noop_with_empty_axes=0,
     ),
     "sigmoid": node("Sigmoid", [tensor((300,))], tensor((300,), scale=1 / 256, zero=-128)),
     "quantize": node("tflite.Quantize", [tensor((300,), "float32")], tensor((300,), scale=0.01)),

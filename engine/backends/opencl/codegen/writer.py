@@ -26,6 +26,16 @@ def address(operand: Operand, point: Point) -> Index:
     return ravel([point[axis] for axis in axes], [operand.shape[axis] for axis in axes])
 
 
+def addresses(operand: Operand, lanes: Lanes) -> list[Index]:
+    """The same for several. Most often they are a fixed distance from the first, which is quicker to work out."""
+    first = lanes[0]
+    if any(at.terms != start.terms for point in lanes for at, start in zip(point, first, strict=True)):
+        return [address(operand, point) for point in lanes]
+    base, strides = address(operand, first), [stride(operand, axis) for axis in range(len(first))]
+    offsets = [sum(at.constant * step for at, step in zip(point, strides, strict=True)) for point in lanes]
+    return [base + (offset - offsets[0]) for offset in offsets]
+
+
 def stride(operand: Operand, axis: int) -> int:
     axes = operand.axes(LAYOUT)
     return math.prod(operand.shape[inner] for inner in axes[axes.index(axis) + 1 :])
@@ -211,11 +221,11 @@ class Writer:
         return f"({type}{width})({', '.join(element(pointer, position) for position in positions)})"
 
     def load(self, operand: Operand, lanes: Lanes) -> str:
-        return self.read(c_type(operand.dtype), self.pointer(operand), [address(operand, point) for point in lanes])
+        return self.read(c_type(operand.dtype), self.pointer(operand), addresses(operand, lanes))
 
     def store(self, operand: Operand, lanes: Lanes, value: str) -> None:
         type, width, pointer = c_type(operand.dtype), len(lanes), self.pointer(operand, written=True)
-        positions = [address(operand, point) for point in lanes]
+        positions = addresses(operand, lanes)
         if width == 1:
             self.line(f"{element(pointer, positions[0])} = {value};")
         elif _adjacent(positions):
