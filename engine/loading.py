@@ -23,20 +23,23 @@ def load(
     model: "str | os.PathLike[str] | bytes | ModelProto",
     shapes: "Shapes | None" = None,
     external: Mapping[str, bytes | memoryview] | None = None,
+    *,
+    signature: str | None = None,
 ) -> Graph:
     """Open an ONNX, TFLite or Circle model, whatever its file is called.
 
     `shapes` binds free dimensions, by input (`{"ids": (1, 128)}`) or by symbol (`{"batch": 4}`).
     `external` holds the files of an ONNX model's external weights, by name, if they are not beside it.
+    `signature` chooses among the entry points of a TFLite file.
     """
     from engine.passes import infer_shapes
     from engine.passes.editing import with_bodies
     from engine.passes.label_layouts import label_layouts
 
     if isinstance(model, str | os.PathLike):
-        graph = formats.read_file(Path(os.path.expanduser(model)), external)
+        graph = formats.read_file(Path(os.path.expanduser(model)), external, signature)
     else:
-        graph = formats.read_bytes(_as_bytes(model), external)
+        graph = formats.read_bytes(_as_bytes(model), external, signature=signature)
     return with_bodies(label_layouts, infer_shapes(graph, shapes))
 
 

@@ -24,6 +24,7 @@ EXAMPLE_PREFIX = "example:"
 class ModelOptions:
     model: Annotated[str, Argument(metavar="MODEL", help="An ONNX, TFLite or Circle file, or example:NAME.")]
     shape: Annotated[list[str] | None, Option(metavar="NAME=1,3,224,224", help="Bind an input or a symbol.")] = None
+    signature: Annotated[str | None, Option(help="Which of a TFLite file's signatures. Default: the first.")] = None
     backends: Annotated[
         str | None, Option(metavar="A,B", help="Names or .toml descriptions. Default: numpy, and opencl if it works.")
     ] = None
@@ -41,7 +42,7 @@ class ModelOptions:
             graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
             graph = infer_shapes(graph, shapes) if shapes else graph
         else:
-            graph = engine.load(self.model, shapes=shapes or None)
+            graph = engine.load(self.model, shapes=shapes or None, signature=self.signature)
         note(graph.notes)
         if self.backends is None:
             from engine.backends import availability

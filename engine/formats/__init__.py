@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from engine import limits
-from engine.errors import FileFormatError, ModelError
+from engine.errors import FileFormatError, ModelError, OptionError
 from engine.ir import Graph
 from engine.text import decode_text
 
@@ -30,7 +30,9 @@ FOREIGN = {
 }
 
 
-def read_file(path: Path, external: Mapping[str, bytes | memoryview] | None = None) -> Graph:
+def read_file(
+    path: Path, external: Mapping[str, bytes | memoryview] | None = None, signature: str | None = None
+) -> Graph:
     try:
         if path.exists() and not path.is_file():
             raise ModelError(f"{path} is a folder or a device. Give the path of a model file.")
@@ -40,16 +42,21 @@ def read_file(path: Path, external: Mapping[str, bytes | memoryview] | None = No
         raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise ModelError(f"Cannot open {str(path)!r}: {error}. Check the path.") from error
-    return read_bytes(data, external, path.absolute())
+    return read_bytes(data, external, path.absolute(), signature)
 
 
 def read_bytes(
-    data: bytes, external: Mapping[str, bytes | memoryview] | None = None, path: Path | None = None
+    data: bytes,
+    external: Mapping[str, bytes | memoryview] | None = None,
+    path: Path | None = None,
+    signature: str | None = None,
 ) -> Graph:
     """The graph as the file has it, before shapes are inferred."""
     limits.check_limit("The size in bytes of the model", len(data), limits.FILE_BYTES)
     _refuse_foreign(data, path.name if path else "The file")
     format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
+    if format == "onnx" and signature is not None:
+        raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")
     if format == "onnx" and (source := _text_form(data)):
         from engine.formats import text
 
@@ -61,7 +68,7 @@ def read_bytes(
     else:
         from engine.formats import tflite
 
-        graph = tflite.read(data)
+        graph = tflite.read(data, signature)
     name = path.stem if path else graph.name
     return graph.replace(format=format, path=path, digest=hashlib.sha256(data).hexdigest(), name=name)
 

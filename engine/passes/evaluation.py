@@ -10,8 +10,8 @@ RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rando
 
 
 def has_effect(node: Node) -> bool:
-    """Whether it, or an operation inside it, touches a state."""
-    if any(operand.role is Role.STATE for operand in node.operands):
+    """Whether it, or an operation inside it, touches a state. Inside a body, a state looks like any other input."""
+    if node.type == "tflite.AssignVariable" or any(operand.role is Role.STATE for operand in node.operands):
         return True
     return any(has_effect(inner) for body in node.operation.bodies.values() for inner in body.nodes())
 

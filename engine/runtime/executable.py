@@ -23,13 +23,16 @@ POISON = 0xFF  # a NaN in every float type
 
 # Shown each tensor right after the operation that defines it, before its bytes are reused.
 Observer = Callable[[Operand, Array], None]
+# The plans for a model's other input shapes share these, so that a stream may come in pieces of any length.
+States = dict[OperandIndex, Tensor]
 
 
 class Executable:
     """It has one set of arenas, so runs take turns."""
 
-    def __init__(self, lowered: Lowered, memory: MemoryPlan, executor: str, progress: Progress) -> None:
+    def __init__(self, lowered: Lowered, memory: MemoryPlan, executor: str, progress: Progress, states: States) -> None:
         _require_runnable(lowered, memory)
+        self._states = states
         self._lowered, self._memory, self._execute = lowered, memory, EXECUTE[executor]
         self._turn = Lock()
         self._blocks = {arena.backend: arena.backend.allocate(arena.nbytes) for arena in memory.arenas}
@@ -116,7 +119,7 @@ class Executable:
             assert operand.data is not None
             return HostTensor(operand, operand.data)
         if operand.role is Role.STATE:
-            return state_tensor(operand)
+            return self._states.setdefault(operand.index, state_tensor(operand))
         if operand.dynamic:
             return DynamicTensor()
         return self._blocks[self._lowered.homes[operand.index]].tensor(operand, self._memory.offsets[operand.index])

@@ -17,7 +17,7 @@ from engine.partition import Partition
 from engine.progress import Progress, silent
 from engine.runtime.arenas import MemoryPlan
 from engine.runtime.candidates import Candidates
-from engine.runtime.executable import Executable, Observer
+from engine.runtime.executable import Executable, Observer, States
 from engine.runtime.lowering import Lowered
 from engine.runtime.options import Options
 from engine.runtime.placement import Placement
@@ -38,6 +38,7 @@ class Plan(Displayed):
     timeline: Mapping[OperationIndex, Span]  # predicted, in execution order
     memory: MemoryPlan
 
+    _states: States = field(default_factory=dict, init=False)
     _lock: Lock = field(default_factory=Lock, init=False)
     _executables: list[Executable] = field(default_factory=list, init=False)
     _reshaped: dict[tuple[Shape, ...], "Plan"] = field(default_factory=dict, init=False)
@@ -73,7 +74,8 @@ class Plan(Displayed):
         """Allocate the arenas and compile the kernels now, rather than in the first run."""
         with self._lock:
             if not self._executables:
-                self._executables.append(Executable(self.lowered, self.memory, self.options.executor, progress))
+                executable = Executable(self.lowered, self.memory, self.options.executor, progress, self._states)
+                self._executables.append(executable)
             return self._executables[0]
 
     def run(
@@ -113,6 +115,7 @@ class Plan(Displayed):
             if plan is None:
                 by_name = {operand.name: shape for operand, shape in zip(sized, shapes, strict=True)}
                 plan = make_plan(infer_shapes(self.model, by_name), self.options)
+                object.__setattr__(plan, "_states", self._states)
             self._reshaped[shapes] = plan
             if len(self._reshaped) > MOST_RESHAPED_PLANS:
                 del self._reshaped[next(iter(self._reshaped))]

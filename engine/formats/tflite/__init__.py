@@ -3,6 +3,7 @@
 from engine.formats.tflite import shapes, translators
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.scope import Translation
+from engine.formats.tflite.signatures import entry_point, signature_notes
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS
 from engine.ir import Graph
 
@@ -11,7 +12,9 @@ __all__ = ["BUILTINS", "read", "shapes", "translators"]
 BUILTINS = tuple(sorted(TRANSLATORS | CUSTOM_TRANSLATORS))
 
 
-def read(data: bytes) -> Graph:
-    """The file's first graph, with the shapes that it declares."""
-    translation = Translation(parse(data))
-    return translation.graph(0).replace(notes=tuple(translation.notes))
+def read(data: bytes, signature: str | None = None) -> Graph:
+    """The graph of this signature, or else the file's first, with the shapes that it declares."""
+    model = parse(data)
+    number = entry_point(model, signature)
+    translation = Translation(model, number)
+    return translation.graph(number).replace(notes=(*translation.notes, *signature_notes(model, number)))

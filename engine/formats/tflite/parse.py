@@ -12,7 +12,7 @@ from circle_schema.v0_10 import circle
 from engine import limits
 from engine.errors import ModelError
 from engine.formats.tflite import schema
-from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, Model, Operator, Signature, Subgraph, Tensor
 from engine.formats.tflite.values import decode, densify
 from engine.ir import Array, Quantization, Shape
 
@@ -66,7 +66,20 @@ class _Parser:
         subgraphs = [self._subgraph(self.root.Subgraphs(n)) for n in self._range(self.root.SubgraphsLength())]
         if not subgraphs:
             raise ModelError("The file holds no graph. Convert the model again.")
-        return Model(subgraphs, self.format, tuple(self.notes))
+        with reading("its list of signatures"):
+            tables = map(self.root.SignatureDefs, self._range(self.root.SignatureDefsLength()))
+            signatures = tuple(self._signature(table, subgraphs) for table in tables)
+        return Model(subgraphs, self.format, tuple(self.notes), signatures)
+
+    def _signature(self, table: Any, subgraphs: list[Subgraph]) -> Signature:
+        if table.SubgraphIndex() >= len(subgraphs):
+            raise ValueError(f"one names subgraph {table.SubgraphIndex()}, and the file has {len(subgraphs)}")
+        # Tools that edit a graph often leave its signature behind, which does the graph itself no harm.
+        present = set(subgraphs[table.SubgraphIndex()].outputs)
+        self._spend(len(present))
+        pairs = map(table.Outputs, self._range(table.OutputsLength()))
+        outputs = {self._text(pair.Name()): pair.TensorIndex() for pair in pairs if pair.TensorIndex() in present}
+        return Signature(self._text(table.SignatureKey()), table.SubgraphIndex(), outputs)
 
     def _code(self, code: Any) -> tuple[str, bool]:
         """An operator's type, and whether it is a custom one."""

@@ -51,8 +51,16 @@ class Subgraph:
         return len(self.tensors) - 1
 
 
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    subgraph: int
+    outputs: Mapping[str, int] = field(default_factory=dict)  # each one's tensor, by the signature's name for it
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     subgraphs: list[Subgraph]
     format: str = "tflite"  # or "circle"
     notes: tuple[str, ...] = ()
+    signatures: tuple[Signature, ...] = ()

@@ -12,7 +12,7 @@ from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Step, UntranslatableError
-from engine.formats.tflite.variables import Key, handles, variables
+from engine.formats.tflite.variables import Key, handles, loop_handles, variables, widened_states
 from engine.ir import (
     PERMUTE,
     UNKNOWN,
@@ -31,8 +31,9 @@ from engine.ir import (
 class Translation:
     """A whole file. A subgraph is translated once, however many operations call it."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, entry_point: int) -> None:
         self.model = model
+        self.entry_point = entry_point
         self.notes = dict.fromkeys(model.notes)
         self._graphs: dict[int, Graph] = {}
         self._callers: list[int] = []
@@ -62,14 +63,14 @@ class Scope:
         self.written = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
         self.operands = {OperandIndex(n): self._operand(n, tensor) for n, tensor in enumerate(subgraph.tensors)}
         self.states: dict[int, OperandIndex] = {}  # by the handle of a resource variable
-        self.is_body = number > 0
-        if not self.is_body:
-            self._add_variables()
+        self.is_body = number != translation.entry_point
+        self._add_states()
 
     def graph(self) -> Graph:
         operations = [self._operation(n, operator) for n, operator in enumerate(self.subgraph.operators)]
         kept = {operation.index: operation for operation in (*operations, *self.added) if operation}
-        inputs, outputs = (tuple(map(OperandIndex, ends)) for ends in (self.subgraph.inputs, self.subgraph.outputs))
+        inputs = tuple(map(OperandIndex, self.subgraph.inputs))
+        outputs = tuple(self.states.get(index, OperandIndex(index)) for index in self.subgraph.outputs)
         if len(set(inputs)) < len(inputs):
             raise GraphError("The model lists one tensor twice among its inputs. Convert it again.")
         self._name_apart(inputs, "input")
@@ -128,8 +129,21 @@ class Scope:
             return filters.reordered(operand, self.orders[number])
         return operand
 
+    def _add_states(self) -> None:
+        for tensor, state in widened_states(self.subgraph).items():
+            self.written.discard(tensor)
+            self.operands[OperandIndex(tensor)] = self._operand(tensor, state)
+        if self.is_body:  # it is handed the state itself, and updates it in place
+            given = (index for index in self.subgraph.inputs if self.subgraph.tensors[index].dtype.hasobject)
+            self.states.update({index: OperandIndex(index) for index in given})
+        else:
+            self._add_variables()
+        for handle, result in loop_handles(self.translation.model, self.subgraph):
+            if handle in self.states:
+                self.states[result] = self.states[handle]
+
     def _add_variables(self) -> None:
-        known = variables(self.translation.model)
+        known = variables(self.translation.model, self.subgraph)
         first_handles: dict[Key, int] = {}
         for handle, key in handles(self.subgraph).items():
             if key in known and handle != OMITTED:
@@ -163,7 +177,7 @@ class Scope:
             ) from error
         if step is None:
             return None
-        outputs = tuple(None if index == OMITTED else OperandIndex(index) for index in operator.outputs)
+        outputs = tuple(None if n == OMITTED or n in self.states else OperandIndex(n) for n in operator.outputs)
         # Operators have no names of their own, and converters name the first output after the layer.
         name = next((self.operands[index].name for index in outputs if index is not None), "")
         origin = Origin(number, operator.type, name)

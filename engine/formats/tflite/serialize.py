@@ -7,7 +7,7 @@ import numpy as np
 from circle_schema.v0_10 import circle
 
 from engine.formats.tflite import schema
-from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import Model, Operator, Signature, Subgraph, Tensor
 from engine.formats.tflite.schema import record
 
 DATA_ALIGNMENT = 16
@@ -20,6 +20,7 @@ _FIRST_VERSIONS = {"BROADCAST_TO": 2}
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
+    **dict.fromkeys(("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"), "Random"),
     "CONV_3D_TRANSPOSE": "Conv3D",
     "L2_NORMALIZATION": "L2Norm",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
@@ -42,6 +43,7 @@ def serialize(model: Model) -> bytes:
         operator_codes=[_operator_code(*kind) for kind in kinds],
         subgraphs=[_subgraph(subgraph, kinds, buffers) for subgraph in model.subgraphs],
         buffers=buffers,
+        signature_defs=list(map(_signature, model.signatures)) or None,
     )
     builder = flatbuffers.Builder()
     builder.Finish(root.Pack(builder), schema.IDENTIFIERS[model.format])
@@ -56,6 +58,13 @@ def _operator_code(type: str, custom: bool) -> Any:
         builtin_code=code,
         version=_FIRST_VERSIONS.get(type, 1),
         custom_code=type if custom else None,
+    )
+
+
+def _signature(signature: Signature) -> Any:
+    outputs = [record("TensorMap", name=name, tensor_index=index) for name, index in signature.outputs.items()]
+    return record(
+        "SignatureDef", signature_key=signature.name, subgraph_index=signature.subgraph, inputs=[], outputs=outputs
     )
 
 

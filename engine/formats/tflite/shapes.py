@@ -62,9 +62,17 @@ def _unchanged(node: Node, facts: list[Fact]) -> list[Shape]:
 
 @rule("AssignVariable")
 def _assign(node: Node, state: Shape, value: Shape) -> list[Shape]:
-    if state != value:
-        raise ValueError("a variable cannot change its shape")
     return []
+
+
+@rule("RandomNormal RandomUniform", reads=[0])
+def _drawn(node: Node, shape: Array) -> Shape:
+    return tuple(shape.tolist())
+
+
+@rule("RandomCategorical", reads=[1])
+def _samples(node: Node, logits: Shape, count: Array) -> Shape:
+    return logits[0], count.item()
 
 
 @rule("Atan2 FloorDiv FloorMod NotEqual RightShift SquaredDifference")

@@ -1,8 +1,11 @@
 """Resource variables. Each becomes a state operand, in the place of the first handle that names it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from engine.formats.tflite.records import Model, Subgraph, Tensor
+import numpy as np
+
+from engine.formats.tflite.records import OMITTED, Model, Subgraph, Tensor
 
 Key = tuple[str, str]
 
@@ -15,6 +18,31 @@ def handles(subgraph: Subgraph) -> dict[int, Key]:
         if operator.type == "VAR_HANDLE"
         for index in operator.outputs
     }
+
+
+def loop_handles(model: Model, subgraph: Subgraph) -> Iterator[tuple[int, int]]:
+    """Each tensor that a loop hands on untouched, as it does a handle, with the output that it then becomes."""
+    for operator in subgraph.operators:
+        number = operator.options.get("body_subgraph_index", 0)
+        if operator.type == "WHILE" and 0 < number < len(model.subgraphs):
+            body = model.subgraphs[number]
+            for given, taken, kept, result in zip(
+                operator.inputs, body.inputs, body.outputs, operator.outputs, strict=False
+            ):
+                if taken == kept and result != OMITTED:
+                    yield given, result
+
+
+def widened_states(subgraph: Subgraph) -> dict[int, Tensor]:
+    """A float16 model fills each variable tensor by a DEQUANTIZE of its first value, which only the first run does."""
+    found = {}
+    for operator in subgraph.operators:
+        ends = (*operator.inputs, *operator.outputs)
+        if operator.type == "DEQUANTIZE" and len(ends) == 2 and OMITTED not in ends:
+            first, state = (subgraph.tensors[index] for index in ends)
+            if state.variable and first.data is not None and first.dtype == np.float16:
+                found[ends[1]] = replace(state, shape=first.shape, data=first.data.astype(state.dtype))
+    return found
 
 
 def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
@@ -35,9 +63,8 @@ def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
     return values
 
 
-def variables(model: Model) -> dict[Key, Tensor]:
-    """Each variable of the main graph as a tensor: its type, and its first value if the file gives one."""
-    main = model.subgraphs[0]
+def variables(model: Model, main: Subgraph) -> dict[Key, Tensor]:
+    """Each variable of an outermost graph as a tensor: its type, and its first value if the file gives one."""
     keys, found = handles(main), {}
     for operator in main.operators:
         if operator.type in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs and operator.inputs[0] in keys:

@@ -139,6 +139,8 @@ def _usual(operand: Operand, axis: int, name: str) -> int:
         return 3 if axis == channel_axis else DEFAULT_PIXELS
     if axis == rank - 1:
         return DEFAULT_SAMPLES if operand.dtype.kind == "f" else DEFAULT_TOKENS
+    if rank == 3 and operand.shape[0] in (1, UNKNOWN) and operand.shape[2] != UNKNOWN:  # a sequence of feature vectors
+        return DEFAULT_TOKENS
     return 1
 
 

@@ -11,6 +11,7 @@ from tests.formats.tflite.cases import CASES
 from tests.tflite_models import EXACT, assert_agrees, file_of, invoke, litert
 
 TESTED_ELSEWHERE = {
+    *("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
     *("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "STABLEHLO_COMPOSITE", "DENSIFY"),
     *("INSTANCE_NORM", "RMS_NORM", "Convolution2DTransposeBias"),
 }

@@ -12,7 +12,7 @@ from engine.backends.numpy.quantized.conversion import twin
 from engine.backends.numpy.quantized.generic import real_values
 from engine.backends.numpy.quantized.sigmoids import ONE, logistic_table, saturated, tanh_table
 from engine.backends.numpy.registry import Prepared, copies, operator
-from engine.backends.numpy.tflite_ops.recurrent import CELL, FORGET, INPUT, OUTPUT, LstmInputs, over_time
+from engine.backends.numpy.tflite_ops.recurrent import CELL, FORGET, INPUT, OUTPUT, LstmInputs, over_time, updatable
 from engine.ir import Array, Node
 
 GATE_INTEGER_BITS = 3
@@ -48,7 +48,7 @@ def recurrent(node: Node, **attributes: Any) -> Prepared:
             lambda *inputs, out=None: kernel.run(*map(real_values, node.inputs, inputs)), kernel.scratch_bytes
         )
     run = _lstm if node.type in INTEGER_LSTMS else _svdf
-    return Prepared(lambda *inputs, out=None: run(node, *inputs), copies(8)(node))
+    return Prepared(lambda x, *inputs, out=None: run(node, x, *updatable(node, *inputs)), copies(8)(node))
 
 
 def _factor(first: float, second: float, divisor: float) -> tuple[Array, Array]:

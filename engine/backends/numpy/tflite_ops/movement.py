@@ -11,6 +11,8 @@ from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node
 from engine.ir.tflite import slice_index, split_sizes, strided_index
 
+FIXED_SHAPE = "a variable cannot change its shape"
+
 mover = partial(operator, any_type=True)
 
 
@@ -182,8 +184,14 @@ def read_variable(state: Array) -> Array:
     return state.copy()
 
 
-@mover("tflite.AssignVariable")
+def _keeps_its_shape(node: Node) -> str | None:
+    return FIXED_SHAPE if not node.dynamic and node.input(0).shape != node.input(1).shape else None
+
+
+@mover("tflite.AssignVariable", check=_keeps_its_shape)
 def assign_variable(state: Array, value: Array) -> tuple[()]:
+    if state.shape != value.shape:
+        raise ValueError(FIXED_SHAPE)
     state[...] = value
     return ()
 

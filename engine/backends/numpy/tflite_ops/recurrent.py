@@ -9,10 +9,15 @@ import numpy as np
 from engine.backends.numpy.adapters import ACTIVATIONS
 from engine.backends.numpy.registry import copies, operator
 from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
-from engine.ir import Array, Node
+from engine.ir import Array, Node, Role
 
 INPUT, FORGET, CELL, OUTPUT = range(4)  # an LSTM's gates
 NORM_EPSILON = 1e-8
+STATE_POSITIONS = {
+    **dict.fromkeys(("tflite.LSTM", "tflite.SequenceLSTM"), (18, 19)),
+    **dict.fromkeys(("tflite.RNN", "tflite.SequenceRNN", "tflite.SVDF"), (4,)),
+    "tflite.BidirectionalLSTM": (35, 36, 37, 38),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,14 @@ class LstmInputs:
         return cls(full[:4], full[4:8], peepholes, full[11:15], full[15], full[16], full[17], full[18], full[19:23])
 
 
+def updatable(node: Node, *inputs: Any) -> list[Any]:
+    """The inputs after the first, fit to update. A state that the model computes is copied: others may read it."""
+    return [
+        value.copy() if n in STATE_POSITIONS[node.type] and operand and operand.role is not Role.STATE else value
+        for n, (operand, value) in enumerate(zip(node.inputs[1:], inputs, strict=False), 1)
+    ]
+
+
 def over_time(step: Callable[[Array], Array], x: Array, time_major: int) -> Array:
     """Take a step for each time of a sequence. An input of rank 2 is a single step."""
     if x.ndim == 2:
@@ -53,7 +66,11 @@ def _sigmoid(x: Array) -> Array:
 
 
 @operator("tflite.LSTM", "tflite.SequenceLSTM", scratch=copies(8))
-def lstm(
+def lstm(x: Array, *inputs: Any, node: Node, **options: Any) -> Array:
+    return _lstm(x, *updatable(node, *inputs), **options)
+
+
+def _lstm(
     x: Array,
     *inputs: Any,
     activation: str | None = None,
@@ -97,10 +114,12 @@ def _no_auxiliary_input(node: Node) -> str | None:
 
 
 @operator("tflite.BidirectionalLSTM", check=_no_auxiliary_input, scratch=copies(8))
-def bidirectional_lstm(x: Array, *inputs: Any, merge_outputs: int = 0, time_major: int = 1, **options: Any) -> Any:
-    time = 0 if time_major else 1
-    forward = lstm(x, *inputs[:17], *inputs[34:36], time_major=time_major, **options)
-    backward = np.flip(lstm(np.flip(x, time), *inputs[17:34], *inputs[36:38], time_major=time_major, **options), time)
+def bidirectional_lstm(
+    x: Array, *given: Any, node: Node, merge_outputs: int = 0, time_major: int = 1, **options: Any
+) -> Any:
+    inputs, time = updatable(node, *given), 0 if time_major else 1
+    forward = _lstm(x, *inputs[:17], *inputs[34:36], time_major=time_major, **options)
+    backward = np.flip(_lstm(np.flip(x, time), *inputs[17:34], *inputs[36:38], time_major=time_major, **options), time)
     return np.concatenate([forward, backward], -1) if merge_outputs else (forward, backward)
 
 
@@ -112,10 +131,13 @@ def rnn(
     bias: Array,
     state: Array,
     *,
+    node: Node,
     activation: str | None = None,
     time_major: int = 0,
     quantize_input: str | None = None,
 ) -> Array:
+    *_, state = updatable(node, weights, recurrent, bias, state)
+
     def step(x: Array) -> Array:
         total = (
             as_hybrid_sees(x, quantize_input) @ weights.T + as_hybrid_sees(state, quantize_input) @ recurrent.T + bias
@@ -134,10 +156,12 @@ def svdf(
     bias: Array | None,
     state: Array,
     *,
+    node: Node,
     rank: int,
     quantize_input: str | None = None,
 ) -> Array:
     """Each filter keeps its latest responses to the input, and weighs them by age."""
+    *_, state = updatable(node, features, times, bias, state)
     history = state.reshape(len(x), *times.shape)
     history[..., :-1] = history[..., 1:]
     history[..., -1] = as_hybrid_sees(x, quantize_input) @ features.T

@@ -45,4 +45,4 @@ def _access(site: Site) -> Step:
 
 def _require_state(site: Site, handle: int) -> None:
     if handle not in site.scope.states:
-        raise UntranslatableError("its variable is used inside a loop or a branch")
+        raise UntranslatableError("its variable has no first value, or is first named inside a loop or a branch")

@@ -68,12 +68,15 @@ DIRECT: dict[str, tuple[str, ...]] = {
     "LOCAL_RESPONSE_NORMALIZATION": ("tflite.LocalResponseNormalization", "radius", "bias", "alpha", "beta"),
     "MATRIX_DIAG": ("tflite.MatrixDiag",),
     "MATRIX_SET_DIAG": ("tflite.MatrixSetDiag",),
+    "MULTINOMIAL": ("tflite.RandomCategorical",),
     "NON_MAX_SUPPRESSION_V4": ("tflite.NonMaxSuppression",),
     "NON_MAX_SUPPRESSION_V5": ("tflite.NonMaxSuppression",),
     "NOT_EQUAL": ("tflite.NotEqual",),
     "ONE_HOT": ("tflite.OneHot", "axis"),
     "PACK": ("tflite.Pack", "axis"),
     "QUANTIZE": ("tflite.Quantize",),
+    "RANDOM_STANDARD_NORMAL": ("tflite.RandomNormal",),
+    "RANDOM_UNIFORM": ("tflite.RandomUniform",),
     "RANK": ("tflite.Rank",),
     "REAL": ("tflite.Real",),
     "REVERSE_SEQUENCE": ("tflite.ReverseSequence", "seq_dim", "batch_dim"),
@@ -164,6 +167,8 @@ def _cast(site: Site) -> Step:
 
 @translates("DEQUANTIZE")
 def _dequantize(site: Site) -> Step | None:
+    if site.output.variable and site.operator.outputs[0] not in site.scope.written:
+        return None  # it gives a state its first value
     return site.step("tflite.Dequantize") if site.tensor().quantization else _cast(site)
 
 

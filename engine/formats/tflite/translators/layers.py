@@ -47,7 +47,7 @@ def _convolution(site: Site) -> Step:
     if not depth or channels % depth:
         raise ValueError(f"its filters are {depth} deep, which does not divide its {channels} channels")
     scales = site.tensor(FILTERS).quantization
-    asymmetric = site.operator.type == "DEPTHWISE_CONV_2D" or bool(scales and len(scales.scale) > 1)
+    asymmetric = site.operator.type == "DEPTHWISE_CONV_2D" or bool(scales and len(set(scales.scale)) > 1)
     return site.step(
         "Conv",
         [site.input(0), site.scope.filters(site.operator), site.input(2)],
