@@ -112,9 +112,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
 
-    print(
-        f"| Model | {arguments.backend}, ms | Rival | Rival, ms | Ratio | Error / allowed | Operations left to numpy |"
-    )
+    print(f"| Model | {arguments.backend}, ms | Rival | Rival, ms | Ratio | Error / allowed | Units placed elsewhere |")
     print("|---|--:|---|--:|--:|--:|--:|")
     onnx_ratios, wrong = [], []
     for name in arguments.models:
