@@ -3,20 +3,23 @@
 It covers the file's own tensors and operations, unfused and unaliased, because that is how that runtime runs them.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engine import memory
-from engine.errors import ModelError, OptionError
+from engine.errors import GraphError, ModelError, OptionError
 from engine.formats.tflite import read
 from engine.formats.tflite.micro_needs import keeps_its_turn, scratch_sizes, tensor_sizes
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Subgraph
+from engine.ir import Graph, OperandIndex
 from engine.limits import GIB, check_limit
 from engine.memory import Allocation, Buffer, Job
+from engine.passes import infer_shapes
 from engine.runtime.micro_measure import MicroArena, measure_micro
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
@@ -29,6 +32,11 @@ HEAD_ONLY = (
 NO_BODIES = (
     "The model has loops or branches, whose tensors some versions of TFLite Micro give the main graph's offsets. "
     "So the copy leaves every tensor to the runtime, and the figures count the main graph only."
+)
+PLACEHOLDERS = (
+    "The model was converted with free dimensions, so the shapes that it declares for some tensors are not their real "
+    "ones. TFLite Micro takes them as they are, and its outputs may be wrong with or without a plan. Convert the model "
+    "with fixed input shapes."
 )
 
 
@@ -57,9 +65,10 @@ class MicroExport:
 def export_micro(source: Path | bytes, reorder: bool = False) -> MicroExport:
     """With `reorder`, the operations change their order if that makes the arena smaller."""
     data = _tflite_bytes(source)
-    read(data)  # a graph that makes no sense has no lifespans
+    graph = read(data)  # a graph that makes no sense has no lifespans
     model = parse(data)
     main = model.subgraphs[0]
+    notes = (HEAD_ONLY,) if _shapes_hold(graph, main) else (HEAD_ONLY, PLACEHOLDERS)
     order = tuple(range(len(main.operators)))
     buffers = _buffers(main, order)
     greedy = memory.allocate(buffers, "tflite-micro", ALIGNMENT)
@@ -67,7 +76,7 @@ def export_micro(source: Path | bytes, reorder: bool = False) -> MicroExport:
     total = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     if any(map(tensor_sizes, model.subgraphs[1:])):
         copy = with_offline_plan(data, [AT_RUN_TIME] * total, order)
-        return MicroExport(copy, buffers, greedy, order, buffers, greedy, (HEAD_ONLY, NO_BODIES))
+        return MicroExport(copy, buffers, greedy, order, buffers, greedy, (*notes, NO_BODIES))
 
     planned, allocation = buffers, _best(buffers, greedy)
     if reorder and (other_order := _reordered(main)) != order:
@@ -79,7 +88,7 @@ def export_micro(source: Path | bytes, reorder: bool = False) -> MicroExport:
 
     placed = {buffer.id: offset for buffer, offset in zip(planned, allocation.offsets, strict=True)}
     copy = with_offline_plan(data, [placed.get(f"%{index}", AT_RUN_TIME) for index in range(total)], order)
-    return MicroExport(copy, buffers, greedy, order, planned, allocation, (HEAD_ONLY,))
+    return MicroExport(copy, buffers, greedy, order, planned, allocation, notes)
 
 
 def _tflite_bytes(source: Path | bytes) -> bytes:
@@ -90,6 +99,18 @@ def _tflite_bytes(source: Path | bytes) -> bytes:
     if format_of(data) != "tflite":
         raise OptionError("Only a TFLite file can carry a plan for TFLite Micro. Convert the model to .tflite first.")
     return data
+
+
+def _shapes_hold(graph: Graph, subgraph: Subgraph) -> bool:
+    """Whether, for inputs of the declared shapes, every tensor with a free dimension has its declared size."""
+    free = {OperandIndex(n): tensor.shape for n, tensor in enumerate(subgraph.tensors) if tensor.signature}
+    if not free:
+        return True
+    try:
+        inferred = infer_shapes(graph, {graph.operands[n].name: free[n] for n in graph.inputs if n in free})
+    except GraphError:
+        return False
+    return all(inferred.operands[n].size == math.prod(free[n]) for n in free.keys() & inferred.defs.keys())
 
 
 def _buffers(subgraph: Subgraph, order: Sequence[int]) -> tuple[Buffer, ...]:

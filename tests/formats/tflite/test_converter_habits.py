@@ -10,6 +10,7 @@ from engine.errors import ModelError, OptionError, RunError, UnimplementedError
 from engine.formats.tflite.records import Model, Operator, Signature, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.ir import Quantization
+from engine.runtime.micro import PLACEHOLDERS, export_micro
 from tests.formats.tflite.cases import lstm_weights
 from tests.tflite_models import assert_agrees, constant, file_of, invoke, litert, single, tensor
 
@@ -227,3 +228,11 @@ def test_random_numbers_are_fresh_in_each_run_and_spread_as_litert_spreads_them(
     assert not np.array_equal(ours, again)
     for moment in (np.mean, np.std):
         assert np.abs(moment(ours, 1) - moment(theirs, 1)).max() < 0.07
+
+
+@pytest.mark.parametrize(("declared", "warned"), [((1, 2, 2, 1), True), ((4, 2, 2, 1), False)])
+def test_the_micro_export_warns_of_declared_shapes_that_are_placeholders(declared, warned):
+    """A dilated convolution with a free batch starts so."""
+    x, y = tensor((1, 4, 4, 1), signature=(-1, 4, 4, 1)), tensor(declared, signature=(-1, 2, 2, 1))
+    data = file_of(single("SPACE_TO_BATCH_ND", [x, constant([2, 2]), constant([[0, 0], [0, 0]])], [y]))
+    assert (PLACEHOLDERS in export_micro(data).notes) == warned
