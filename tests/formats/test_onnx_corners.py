@@ -48,3 +48,29 @@ def test_nearest_neighbours_by_a_scale_that_float32_rounds(scale, coordinates):
 def test_an_empty_sequence_ends_in_a_state_of_zeros():
     text = "(float[3,2,4] x, float[1,2,5] first) => (y, last) { y, last = GRU<hidden_size=5>(x, w, r, , n, first) }"
     assert_runs_like_onnxruntime(model(text, w=floats(1, 15, 4), r=floats(1, 15, 5), n=np.int32([2, 0])))
+
+
+def test_empty_scales_need_not_be_constant():
+    text = "(float[1,2,3,4] x, float[0] none) => (y) { y = Resize(x, none, none, sizes) }"
+    assert_runs_like_onnxruntime(model(text, opset=11, sizes=[1, 2, 6, 8]))
+
+
+def test_a_default_length_stays_inside_the_table_of_positions():
+    text = """(float[1,tokens,4] x) => (y) {
+        shape = Shape(x) length = Gather(shape, one) positions = Range(zero, length, one)
+        placed = Gather(table, positions) y = Add(x, placed)
+    }"""
+    proto = model(text, zero=0, one=1, table=floats(77, 4))
+    assert_runs_like_onnxruntime(proto)
+    with pytest.raises(GraphError, match="its index 77 lies outside its input"):
+        engine.load(proto, {"tokens": 78})
+
+
+@pytest.mark.parametrize("cache", ["float[1,2,past,4] keys", "float[1,2,s31,4] past_keys", "float[1,2,n,4] k"])
+def test_a_cache_starts_empty_where_the_length_of_the_mask_is_not_explained(cache):
+    text = f"""(float[1,seq,2,4] x, {cache}, float[1,all_tokens] mask) => (y) {{
+        new = Transpose<perm=[0, 2, 1, 3]>(x) joined = Concat<axis=2>({cache.split()[1]}, new)
+        scores = Transpose<perm=[0, 1, 3, 2]>(joined) y = Mul(scores, mask)
+    }}"""
+    graph = assert_runs_like_onnxruntime(model(text))
+    assert [graph.operands[index].shape for index in graph.inputs] == [(1, 128, 2, 4), (1, 2, 0, 4), (1, 128)]

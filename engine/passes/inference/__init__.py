@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
 from engine.passes.inference import onnxruntime_rules, rules  # noqa: F401 (they register themselves)
-from engine.passes.inference.binding import Shapes, Symbols, given_shapes, with_defaults
+from engine.passes.inference.binding import Shapes, Symbols, defaults, given_shapes
 from engine.passes.inference.facts import Fact, shape_rule
 from engine.passes.inference.propagate import Propagation
 
@@ -32,8 +32,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
 
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
     misfits = []
-    for smallest in (False, True) if free else ():
-        guess, guessed_symbols = with_defaults(graph, bound, symbols, smallest)
+    for guess, guessed_symbols in defaults(graph, bound, symbols) if free else ():
         stated = tuple(_note(graph, index, guess[index]) for index in free)
         try:
             return _infer(graph, guess, guessed_symbols, notes + stated)

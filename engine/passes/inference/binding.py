@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from engine.errors import OptionError
@@ -12,6 +12,8 @@ from engine.ir import UNKNOWN, UNRANKED, Graph, Operand, OperandIndex, Shape
 # Whole shapes by input name, and single extents by the name of a symbolic dimension.
 Shapes = Mapping[str, Sequence[int] | int]
 Symbols = dict[str, int]
+# The extent of an input's axis, given the axis's name in lower case.
+Guess = Callable[[Operand, int, str], int]
 
 NAMELESS = (ANONYMOUS, "", "None", "none", "unk", "-1")  # two dimensions called this need not be equal
 
@@ -74,10 +76,21 @@ def given_shapes(graph: Graph, shapes: Shapes) -> tuple[dict[OperandIndex, Shape
     return bound, symbols
 
 
-def with_defaults(
-    graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols, smallest: bool
+def defaults(
+    graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols
+) -> Iterator[tuple[dict[OperandIndex, Shape], Symbols]]:
+    """The different ways to fill the unknown extents, likeliest first."""
+    tried = []
+    for guess in (_usual, _first_step, lambda *_: 1):
+        filled = _filled(graph, bound, symbols, guess)
+        if filled not in tried:
+            tried.append(filled)
+            yield filled
+
+
+def _filled(
+    graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols, guess: Guess
 ) -> tuple[dict[OperandIndex, Shape], Symbols]:
-    """Fill the unknown extents with usual ones, or with 1 if `smallest`."""
     symbols = dict(symbols)
     filled = {}
     # Plain symbols come first, so that "past + 1" can be worked out from them.
@@ -86,7 +99,8 @@ def with_defaults(
         for axis, extent in enumerate(shape):
             if extent == UNKNOWN:
                 name = str(operand.signature[axis]) if operand.signature else ANONYMOUS
-                shape[axis] = _evaluate(name, symbols) or (1 if smallest else _usual(operand, axis, name.lower()))
+                known = _evaluate(name, symbols)
+                shape[axis] = guess(operand, axis, name.lower()) if known is None else known
                 if name not in NAMELESS:
                     symbols[name] = shape[axis]
         filled[index] = tuple(shape)
@@ -126,9 +140,22 @@ def _evaluate(name: str, symbols: Symbols) -> int | None:
     return None if None in terms or len(terms) < 2 else sum(filter(None, terms))
 
 
+def _is_past(operand: Operand, axis: int, name: str) -> bool:
+    """Whether it is the length of a language model's cache. Some exporters only name the input so."""
+    cached = len(operand.shape) >= 4 and axis >= 2 and re.search("past|cache", operand.name.lower())
+    return bool(cached) or "past" in name
+
+
+def _first_step(operand: Operand, axis: int, name: str) -> int:
+    """With nothing cached, the mask is as long as the tokens, whatever its length is called."""
+    like_a_cache = axis == 2 and [extent == UNKNOWN for extent in operand.shape[1:]] == [False, True, False]
+    cached = operand.dtype.kind == "f" and (like_a_cache or _is_past(operand, axis, name))
+    return 0 if cached else _usual(operand, axis, name)
+
+
 def _usual(operand: Operand, axis: int, name: str) -> int:
     rank = len(operand.shape)
-    if "batch" in name or "past" in name:
+    if "batch" in name or _is_past(operand, axis, name):
         return 1
     if re.search("seq|length|token|time|frame", name) and not (operand.dtype.kind == "f" and rank <= 2):
         return DEFAULT_TOKENS

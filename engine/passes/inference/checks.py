@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from engine.ir import UNKNOWN, Node
 from engine.passes.inference.facts import Fact
 
@@ -53,11 +55,28 @@ def _convolution(node: Node, inputs: Any, output: Fact) -> None:
         raise ValueError(f"its kernel_shape {list(node.attributes['kernel_shape'])} is not that of its weights")
 
 
+def _gather(node: Node, inputs: Any, output: Fact) -> None:
+    """A table of positions is often all that limits the length of a sequence."""
+    shape, indices = inputs[0].shape, inputs[1].value
+    if indices is None or not indices.size or not inputs[0].static:
+        return
+    if node.type == "GatherND":
+        extents = np.array(shape[node.attributes.get("batch_dims", 0) :][: indices.shape[-1]])
+    else:
+        extents = np.array(shape[node.attributes.get("axis", 0)])
+    outside = (indices >= extents) | (indices < -extents)
+    if outside.any():
+        raise ValueError(f"its index {indices[outside][0]} lies outside its input")
+
+
 CHECKS: dict[str, Callable[[Node, Any, Fact], None]] = {
     "AveragePool": _window,
     "Conv": _convolution,
     "ConvInteger": _convolution,
     "ConvTranspose": _convolution,
+    "Gather": _gather,
+    "GatherElements": _gather,
+    "GatherND": _gather,
     "MaxPool": _window,
     "QLinearConv": _convolution,
     "Reshape": _reshape,

@@ -48,7 +48,9 @@ class StandardRules:
 
 def _without_weights(fact: Fact) -> Fact:
     if fact.value is None:
-        return fact
+        # An empty vector's value is known, and to Resize it means that the input is omitted.
+        empty = fact.shape == (0,) and fact.dtype.kind == "f"
+        return replace(fact, value=np.zeros(0, fact.dtype)) if empty else fact
     longest = LONGEST_INDICES if fact.dtype.kind in "iu" else LONGEST_SCALES
     shown = fact.value.ndim <= 1 and fact.value.size <= longest and not fact.dtype.hasobject
     return fact if shown else Fact(fact.shape, fact.dtype)
