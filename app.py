@@ -1,12 +1,17 @@
 """The overview: every view of the plan at once. Start the app with `streamlit run app.py`."""
 
-from engine.views.scene import drawing, overview
+from engine.views.diagram import is_huge
+from engine.views.scene import Column, chart_slots, drawing, overview
 from engine.views.subject import Subject
 from pages.common.frame import page
 from pages.common.linked import advice, below, linked
 
 with page("Overview") as space:
-    plan, detail, found = space.plan, space.focus.detail, advice(space)
-    graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
-    identity = ("overview", detail, found if isinstance(found, str) else None)
-    linked(space, identity, lambda: overview(plan, graph, found, space.trace), below(74))
+    plan, detail = space.plan, space.focus.detail
+    found = "For a graph this large, the Schedule page works it out." if is_huge(plan.graph) else advice(space)
+
+    def columns() -> list[Column]:
+        graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
+        return overview(plan, graph, found, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
+
+    linked(space, ("overview", detail, type(found)), columns, below(74))

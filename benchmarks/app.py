@@ -2,14 +2,14 @@
 
 python -m benchmarks.app [opening] [clicks] [huge]
 
-Each server is running and has shown another model before, so its code is loaded and the browser has its scripts, but
-it has never seen the model that is timed. Netron's cookie dialog is answered beforehand, outside its time.
+Each server is running and has been visited before, so its code is loaded and the browser has its scripts. Ours has
+never seen the model that is timed, since it keeps layouts. Netron's cookie dialog is answered beforehand.
 """
 
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -49,24 +49,19 @@ def opening(browser: Browser, home: Path) -> Iterator[Result]:
         theirs = _netron(browser, home, file)
         with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
             app = App(browser, address).open("?model=residual_block")
-            app.page.goto("about:blank")
-            ours = _timed(app.page, lambda page: page.goto(address, wait_until="commit"), ".node.operation")
+            ours = _opening_time(app.page, address, ".node.operation")
         app.page.context.close()
         yield f"{name}: page opened to graph drawn", ours, f"Netron {theirs:.2f} s, ratio {ours / theirs:.2f}"
 
 
 def _netron(browser: Browser, home: Path, file: Path) -> float:
     page, port = browser.new_page(viewport={"width": 1280, "height": 720}), free_port()
-    for shown in (LIGHT / "light_squeezenet.onnx", file):  # one model a process
-        script = f"import netron; netron.start({str(shown)!r}, ('localhost', {port}), False); netron.wait()"
-        with serving([sys.executable, "-c", script], port, home) as address:
-            if shown != file:
-                page.goto(address)
-                page.locator("#message-button").click()
-                page.wait_for_selector("body.default .node")
-                page.goto("about:blank")
-                continue
-            seconds = _timed(page, lambda page: page.goto(address, wait_until="commit"), "body.default .node")
+    script = f"import netron; netron.start({str(file)!r}, ('localhost', {port}), False); netron.wait()"
+    with serving([sys.executable, "-c", script], port, home) as address:
+        page.goto(address)
+        page.locator("#message-button").click()
+        page.wait_for_selector("body.default .node")
+        seconds = _opening_time(page, address, "body.default .node")
     page.close()
     return seconds
 
@@ -132,9 +127,10 @@ def _transformer(layers: int) -> onnx.ModelProto:
     return helper.make_model(helper.make_graph(nodes, "transformer", ports[:2], ports[2:], constants))
 
 
-def _timed(page: Page, act: Callable[[Page], object], drawn: str) -> float:
+def _opening_time(page: Page, address: str, drawn: str) -> float:
+    page.goto("about:blank")
     start = perf_counter()
-    act(page)
+    page.goto(address, wait_until="commit")
     while not page.locator(drawn).count():  # Playwright's own wait backs off to half a second
         page.wait_for_timeout(25)
     return perf_counter() - start

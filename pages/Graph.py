@@ -91,4 +91,5 @@ with page("Graph") as space:
         lambda: [Column([Slot([drawing(subject, detail, title)])]), *beside],
         subject=subject,
         focus=focus,
+        follows_selection=near,
     )

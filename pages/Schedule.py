@@ -10,7 +10,7 @@ from engine.runtime.reasons import compare_schedulers, onert_map
 from engine.schedule import SCHEDULERS
 from engine.views.charts import timeline_charts
 from engine.views.decisions import decided_key, decision_chart, decision_sheet, order_sheet
-from engine.views.findings import findings_sheet, permutes_sheet, schedulers_sheet, slowest_sheet
+from engine.views.findings import finding_sheets, schedulers_sheet
 from engine.views.frames import operations_frame
 from engine.views.scene import FITTED, Column, Slot
 from engine.views.time_panels import accuracy_figure, accuracy_sentence
@@ -26,7 +26,7 @@ def timeline(space: Workspace) -> None:
 
     def columns() -> list[Column]:
         charts = timeline_charts(plan, space.trace)
-        sheets = [schedulers_sheet(rivals), findings_sheet(plan, found), permutes_sheet(plan), slowest_sheet(plan)]
+        sheets = [schedulers_sheet(rivals), *finding_sheets(plan, found)]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
     linked(space, ("schedule", type(rivals), type(found)), columns)

@@ -135,5 +135,5 @@ def _arena_bars(plan: Plan, arena: Arena) -> Iterator[Bar]:
 
 def _tensor_bar(plan: Plan, index: OperandIndex, lower: int, upper: int, low: float, high: float) -> Bar:
     operand, home = plan.graph.operands[index], plan.lowered.homes[index].name
-    tip = f"{index} {text.shortened(operand.name, 48)}\n{operand.type_text}, {size(operand.nbytes)} on {home}"
+    tip = f"{index} {text.shortened(operand.name, 48)}\n{text.extents(operand)}, {size(operand.nbytes)} on {home}"
     return Bar(str(index), lower, upper, low, high, backend_color(home), str(index), tip)

@@ -4,7 +4,7 @@ import zlib
 
 PERMUTE_COLOR = "#D55E00"
 NEUTRAL = "#8A94A0"
-CHANGED = "#009E73"
+CHANGED = "#9A6FDB"
 
 _KNOWN = {
     "numpy": "#2F86C5",

@@ -10,7 +10,7 @@ from engine.runtime.reasons import Advice, Contender, Fallback, Summary, fallbac
 from engine.schedule import SCHEDULERS
 from engine.views import text, what_if
 from engine.views.colors import PERMUTE_COLOR, backend_color
-from engine.views.sheets import Block, Cell, Replan, Row, Sheet, facts, links, muted, waiting
+from engine.views.sheets import MOST_ROWS, Block, Cell, Replan, Row, Sheet, facts, links, muted, waiting
 from engine.views.subject import Subject
 
 STAND_INS = {
@@ -69,9 +69,16 @@ def _time_shares(plan: Plan) -> Block:
     return Block("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
 
 
+def finding_sheets(plan: Plan, advice: Sequence[Advice] | str) -> list[Sheet]:
+    """The gist, then each list in full."""
+    return [findings_sheet(plan, advice), fallbacks_sheet(plan), permutes_sheet(plan), slowest_sheet(plan)]
+
+
 def findings_sheet(plan: Plan, advice: Sequence[Advice] | str) -> Sheet:
     """`advice` is the advice, or words on why there is none yet."""
-    return Sheet("Findings", [*_stand_ins(plan), _fallbacks(plan), _advice(advice)])
+    return Sheet(
+        "Findings", [*_stand_ins(plan), _fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
+    )
 
 
 def _stand_ins(plan: Plan) -> list[Block]:
@@ -83,7 +90,11 @@ def _stand_ins(plan: Plan) -> list[Block]:
     return blocks
 
 
-def _fallbacks(plan: Plan) -> Block:
+def fallbacks_sheet(plan: Plan) -> Sheet:
+    return Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)])
+
+
+def _fallbacks(plan: Plan, most: int) -> Block:
     rows = [
         Row(
             [Cell(_attributed(found), color=backend_color(found.backend)), links(found.units, 2), duration(found.us)],
@@ -93,7 +104,8 @@ def _fallbacks(plan: Plan) -> Block:
     ]
     if not rows:
         return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
-    return Block("What falls back", columns=["refusal", "operations", ">time elsewhere"], rows=rows)
+    title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
+    return Block(title, columns=["refusal", "operations", ">time elsewhere"], rows=rows[:most])
 
 
 def _attributed(found: Fallback) -> str:
@@ -129,8 +141,12 @@ def permutes_sheet(plan: Plan) -> Sheet:
 
 
 def slowest_sheet(plan: Plan) -> Sheet:
+    return Sheet("Slowest", [_slowest(plan, "", 50)])
+
+
+def _slowest(plan: Plan, title: str, count: int) -> Block:
     subject = Subject.of(plan)
-    ranked = sorted(plan.timeline.items(), key=lambda item: -item[1].us)[:50]
+    ranked = sorted(plan.timeline.items(), key=lambda item: -item[1].us)[:count]
     rows = [
         Row(
             [
@@ -143,7 +159,7 @@ def slowest_sheet(plan: Plan) -> Sheet:
         )
         for index, span in ranked
     ]
-    return Sheet("Slowest", [Block(columns=["operation", "on", ">time", "source"], rows=rows)])
+    return Block(title, columns=["operation", "on", ">time", "source"], rows=rows)
 
 
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:

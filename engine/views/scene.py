@@ -17,7 +17,7 @@ from engine.runtime.trace import Trace
 from engine.views import text
 from engine.views.charts import Chart, arena_chart, lifespan_chart, timeline_charts
 from engine.views.diagram import Box, Detail, diagram
-from engine.views.findings import findings_sheet, permutes_sheet, slowest_sheet
+from engine.views.findings import finding_sheets
 from engine.views.layout import Point, Rectangle, geometry
 from engine.views.sheets import Action, Sheet
 from engine.views.subject import Subject, operand_in
@@ -87,25 +87,29 @@ def _searchable(subject: Subject, model: Graph) -> list[tuple[str, str, str]]:
     """What is drawn, and what the file has that was fused or folded away."""
     graph = subject.graph
     operations = {index: (subject.label(index), found.name) for index, found in graph.operations.items()}
-    operands = {index: (found.type_text, subject.operand_name(index)) for index, found in graph.operands.items()}
+    operands = {index: (text.extents(found), subject.operand_name(index)) for index, found in graph.operands.items()}
     for index, operation in model.operations.items():
         operations.setdefault(index, (operation.type, operation.name))
     for number, operand in model.operands.items():
-        operands.setdefault(number, (operand.type_text, operand.name))
+        if number not in operands:
+            operands[number] = (text.extents(operand), operand.name)
     return [(str(index), *words) for found in (operations, operands) for index, words in found.items()]
 
 
-def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, trace: Trace | None = None) -> list[Column]:
-    """Every view of a plan at once."""
+def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()) -> list[Column]:
+    """Every view of a plan at once. `charts` are its `chart_slots`, for a caller that keeps them or has a run."""
+    slots = [Slot(finding_sheets(plan, advice), 2.1), *(charts or chart_slots(plan))]
+    return [Column([Slot([graph])], 1), Column(slots, 1.35)]
+
+
+def chart_slots(plan: Plan, trace: Trace | None = None) -> list[Slot]:
     arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
     timelines = timeline_charts(plan, trace)
-    slots = [
-        Slot([findings_sheet(plan, advice), permutes_sheet(plan), slowest_sheet(plan)], 2.1),
+    return [
         Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
         Slot([lifespan_chart(plan)], 0.9),
         Slot([arena_chart(plan, arena) for arena in arenas], 1.3),
     ]
-    return [Column([Slot([graph])], 1), Column(slots, 1.35)]
 
 
 def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph") -> Drawing:

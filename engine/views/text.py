@@ -35,6 +35,8 @@ def shortened(text: str, most: int) -> str:
     """One printable line. It keeps both ends, since generated names differ at either."""
     if len(text) > most:
         text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

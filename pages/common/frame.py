@@ -35,6 +35,7 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
     space = workspace()
+    st.session_state.pop("redraw", None)
     space.settle(PLAN_WAIT)
     if (destination := st.session_state.pop("go to", title)) != title:
         st.switch_page(script(destination))

@@ -1,17 +1,17 @@
 """The linked viewer in a page."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
+from engine.collector import collector_paused
 from engine.errors import GlassrunError
 from engine.ir import OperationIndex
-from engine.progress import Progress
 from engine.runtime.plan import Plan
 from engine.runtime.reasons import Advice, Summary, advise, summarize
+from engine.views.diagram import is_huge
 from engine.views.findings import model_sheet
 from engine.views.focus import Focus
 from engine.views.inspector import inspect
@@ -41,9 +41,16 @@ def linked(
     subject: Subject | None = None,
     focus: Focus | None = None,
     stepping: bool = True,
+    follows_selection: bool = False,
 ) -> None:
-    """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes."""
+    """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes.
+
+    `follows_selection` is for a page whose own script reads the selection.
+    """
     shown, looking = subject or Subject.of(space.plan), focus or space.focus
+    summary = _summary(space)
+    with collector_paused():
+        scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns(), stepping), looking.offer))
 
     def sheet() -> str:
         found = inspect(shown, looking.selection, space.trace, looking.detail)
@@ -51,10 +58,20 @@ def linked(
             found = model_sheet(space.plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
         return to_json(found, looking.offer)
 
-    summary = None if looking.selection else _summary(space)
-    scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns(), stepping), looking.offer))
-    inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
-    _mount("workspace", scene, looking.selection, inspected, height, partial(_handle, space, shown, looking))
+    def handle(event: dict[str, Any]) -> None:
+        detail = looking.detail
+        _handle(space, shown, looking, event)
+        if "select" not in event or looking.detail != detail or follows_selection:
+            st.session_state["redraw"] = True
+
+    @st.fragment  # a click that only selects leaves the rest of the page alone
+    def viewer() -> None:
+        if st.session_state.pop("redraw", False):
+            st.rerun()
+        inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
+        _mount("workspace", scene, looking.selection, inspected, height, handle)
+
+    viewer()
     if (unit := st.session_state.pop("source of", None)) is not None:
         _kernel_source(space.plan, unit)
 
@@ -88,25 +105,27 @@ def advice(space: Workspace) -> tuple[Advice, ...] | str:
 
 def _summary(space: Workspace) -> Summary | None:
     plan = space.plan
-
-    def work(progress: Progress) -> Summary:
-        return summarize(plan)
-
-    found = answer(space.analysis("summary", "Summing up", work))
+    if is_huge(plan.graph):  # planning it again would hold up every click
+        return None
+    found = answer(space.analysis("summary", "Summing up", lambda _: summarize(plan)))
     return found if isinstance(found, Summary) else None
 
 
 def _mount(
     key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
 ) -> None:
-    def on_event() -> None:
-        event = st.session_state[f"viewer-{key}"].get("event")
-        if isinstance(event, dict):
+    def handle_news() -> bool:
+        state, handled = st.session_state.get(f"viewer-{key}") or {}, st.session_state.setdefault("handled", {})
+        news = [(number, event) for number, event in state.get("events") or () if number > handled.get(key, 0)]
+        for number, event in news:
+            handled[key] = number
             handle(event)
+        return bool(news)
 
-    name = to_json(key)
-    _viewer(key=f"viewer-{key}", data={"json": f"[{name},{to_json(height)},{scene}]"}, on_event_change=on_event)
-    _inspector(key=f"inspector-{key}", data={"json": f"[{name},{to_json(selection)},{sheet}]"})
+    if handle_news():  # a later click interrupted the callback
+        st.rerun()
+    _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
+    _viewer(key=f"viewer-{key}", data={"key": key, "height": height, "scene": scene}, on_events_change=handle_news)
 
 
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:

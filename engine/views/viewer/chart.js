@@ -29,6 +29,7 @@ class ChartPanel {
     // Charts with one axis zoom together. The range is kept in fractions, so that it outlives a change of plan.
     this.range = viewer.remembered(`range ${chart.x_unit}`, { from: 0, to: 1 });
     this.element = svg("svg", { class: "chart", role: "img", "aria-label": chart.title });
+    this.selection = svg("g", { class: "selection" }); // apart from the bars, so that a click redraws only this
     this.tools = button("⤢", "Show all", () => this.show(0, 1));
     this.draw = framed(() => this.drawNow());
     dragOrClick(this.element, (dx) => this.pan(dx), (key) => viewer.select(key, this));
@@ -70,15 +71,25 @@ class ChartPanel {
     this.width = box.width - this.margin - 10;
     this.height = box.height - AXIS_HEIGHT;
     if (this.width < 10 || this.height < 10) return;
+    const view = [this.width, this.height, this.range.from, this.range.to, this.viewer.step].join();
+    if (view !== this.view) this.drawBars();
+    this.view = view;
+    const lit = this.visible.filter((bar) => this.viewer.lit.has(bar.key));
+    this.selection.replaceChildren();
+    fill(this.selection, {}, [this.cursor(), this.rectangles(lit, true)]);
+  }
+
+  drawBars() {
     const [from, to] = [this.range.from * this.end, this.range.to * this.end];
-    const visible = this.bars.filter((bar) => bar.right >= from && bar.left <= to);
+    this.visible = this.bars.filter((bar) => bar.right >= from && bar.left <= to);
     this.x = (value) => clamp(((value - from) / (to - from)) * this.width, 0, this.width) + this.margin;
-    this.y = this.vertical(visible);
-    const moments = this.chart.moments.filter(([at]) => at >= from && at <= to);
+    this.y = this.vertical(this.visible);
+    const moments = this.chart.moments.filter(([at]) => at >= from && at <= to).map((moment) => this.moment(moment));
     this.element.replaceChildren(
       svg("g", { class: "axes" }, this.timeAxis(from, to), this.sideAxis()),
-      svg("g", {}, this.rectangles(visible)),
-      svg("g", { class: "rules" }, this.staircase(), this.levels(), moments.map((moment) => this.moment(moment)), this.cursor()),
+      svg("g", {}, this.rectangles(this.visible, false)),
+      svg("g", { class: "rules" }, this.staircase(), this.levels(), moments),
+      this.selection,
     );
   }
 
@@ -111,19 +122,15 @@ class ChartPanel {
   }
 
   // Of the bars that fall on the very same pixels only one is drawn, which bounds the work for any graph.
-  rectangles(visible) {
-    const taken = new Set();
-    const [plain, lit] = [[], []];
-    for (const bar of visible) {
+  rectangles(bars, lit) {
+    const drawn = new Map();
+    for (const bar of bars) {
       const [x, y] = [this.x(bar.left), Math.min(this.y(bar.low), this.y(bar.high))];
       const [width, height] = [this.x(bar.right) - x, Math.abs(this.y(bar.high) - this.y(bar.low))];
       const pixels = [x, y, width, height].map(Math.round).join();
-      const isLit = this.viewer.lit.has(bar.key);
-      if (taken.has(pixels) && !isLit) continue;
-      taken.add(pixels);
-      (isLit && (bar.inner || width < 30) ? lit : plain).push(this.rectangle(bar, x, y, width, height, isLit));
+      if (!drawn.has(pixels)) drawn.set(pixels, this.rectangle(bar, x, y, width, height, lit));
     }
-    return [...plain, ...lit];
+    return [...drawn.values()];
   }
 
   rectangle(bar, x, y, width, height, lit) {
@@ -131,7 +138,7 @@ class ChartPanel {
     const dead = step !== null && this.chart.x_unit === "step" && (step < bar.left || step >= bar.right);
     const least = lit ? 3 : 1;
     const kinds = ["bar", lit && "lit", bar.inner && "inner", dead && "dim", Math.min(width, height) < 4 && "thin"];
-    const fits = height >= 11 && width > LETTER_WIDTH * bar.label.length + 4;
+    const fits = !lit && height >= 11 && width > LETTER_WIDTH * bar.label.length + 4;
     return svg(
       "g",
       { class: kinds.filter(Boolean).join(" "), "data-key": bar.key, tint: bar.color },
@@ -140,9 +147,16 @@ class ChartPanel {
     );
   }
 
+  // Where several steps share a pixel, the line follows the highest.
   staircase() {
-    const steps = this.chart.curve.map(([at, value]) => `H${this.x(at).toFixed(1)}V${this.y(value).toFixed(1)}`);
-    return steps.length > 0 && svg("path", { class: "curve", d: `M${this.margin} ${this.y(0)}${steps.join("")}` });
+    const columns = new Map();
+    for (const [at, value] of this.chart.curve) {
+      const x = Math.round(this.x(at));
+      const before = at <= this.range.from * this.end; // all of these land on the edge, and only the last counts
+      if (at <= this.range.to * this.end) columns.set(x, before ? value : Math.max(columns.get(x) ?? 0, value));
+    }
+    const steps = [...columns].map(([x, value]) => `H${x}V${this.y(value).toFixed(1)}`);
+    return steps.length > 0 && svg("path", { class: "curve", d: `M${this.margin} ${this.y(0)}${steps.join("")}H${this.margin + this.width}` });
   }
 
   // Labels go from right to left, so that those of close lines stay apart.

@@ -115,7 +115,6 @@ class GraphPanel {
     this.kept.scale = clamp((room - 16) / this.bounds.width, 0.85, 1);
     const centre = middle(this.bounds.width * this.kept.scale < room ? this.bounds : first)[0];
     this.moveTo(room / 2 - centre * this.kept.scale, 14 - top * this.kept.scale);
-    this.mustReveal = true;
   }
 
   get sight() {
@@ -133,7 +132,12 @@ class GraphPanel {
 
   drawNow() {
     if (!this.canvas.clientHeight || !this.shapes.length) return;
-    if (this.x === undefined) this.start();
+    const { selection } = this.viewer;
+    if (this.x === undefined) {
+      this.mustReveal ||= selection !== this.kept.seen; // it was chosen on another page, or was hidden until now
+      this.start();
+    }
+    if (this.shapes.some((shape) => shape.key === selection)) this.kept.seen = selection;
     if (this.mustReveal) this.bringSelectionIntoSight();
     const { sight } = this;
     const shown = (item) => this.shapes.length <= ALL_ATTACHED || overlap(sight, item);

@@ -108,10 +108,10 @@ class Viewer {
     this.stepping = false;
     if (key !== this.selection) {
       this.awaited = { key, origin, since: performance.now() };
-      this.highlight(key, [], origin);
       this.send({ select: key });
+      this.highlight(key, [], origin);
     }
-    this.mark();
+    setTimeout(() => this.mark()); // the host's message leaves first
   }
 
   inspect(key, sheet) {
