@@ -103,6 +103,12 @@ def test_top_k_keeps_ties_in_order(x, largest):
     assert_agrees("TopK", x, np.array([9]), outputs=2, largest=largest)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_long_rows(largest):
+    x = whole(2, 3000, 3, high=200).astype(np.float32)
+    assert_agrees("TopK", x, np.array([40]), outputs=2, axis=1, largest=largest)
+
+
 @settings(max_examples=150)
 @given(
     st.sampled_from(["nearest", "linear", "cubic"]),

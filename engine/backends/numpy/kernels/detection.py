@@ -7,6 +7,8 @@ import numpy as np
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Shape
 
+BOXES_AT_ONCE = 64  # compared with each other and with those kept so far
+
 
 @operator("NonMaxSuppression")
 def non_max_suppression(
@@ -34,18 +36,30 @@ def non_max_suppression(
 
 
 def _suppress(corners: Array, ranked: Array, limit: int, overlap: float) -> list[int]:
-    """Keep the best box, drop all that overlap it too much, and repeat."""
-    top, left, bottom, right = corners.T
-    areas = (bottom - top) * (right - left)
+    """From the best box down, keep each that no kept box overlaps too much."""
     kept: list[int] = []
-    while ranked.size and len(kept) < limit:
-        best, ranked = ranked[0], ranked[1:]
-        kept.append(best)
-        heights = np.minimum(bottom[ranked], bottom[best]) - np.maximum(top[ranked], top[best])
-        widths = np.minimum(right[ranked], right[best]) - np.maximum(left[ranked], left[best])
-        shared = heights.clip(0, np.inf) * widths.clip(0, np.inf)
-        ranked = ranked[~(shared / (areas[ranked] + areas[best] - shared) > overlap)]
-    return kept
+    for start in range(0, len(ranked), BOXES_AT_ONCE):
+        if len(kept) >= limit:
+            break
+        block = ranked[start : start + BOXES_AT_ONCE]
+        block = block[~(_overlaps(corners[block], corners[kept]) > overlap).any(axis=1)]
+        clashes = _overlaps(corners[block], corners[block]) > overlap
+        dropped = np.zeros(len(block), bool)
+        for position, box in enumerate(block.tolist()):
+            if not dropped[position]:
+                kept.append(box)
+                dropped |= clashes[position]
+    return kept[:limit]
+
+
+def _overlaps(boxes: Array, others: Array) -> Array:
+    """Intersection over union, as [box, other]."""
+    top, left, bottom, right = boxes.T[..., None]
+    tops, lefts, bottoms, rights = np.ascontiguousarray(others.T)
+    heights = np.minimum(bottom, bottoms) - np.maximum(top, tops)
+    widths = np.minimum(right, rights) - np.maximum(left, lefts)
+    shared = heights.clip(0, np.inf) * widths.clip(0, np.inf)
+    return shared / ((bottom - top) * (right - left) + (bottoms - tops) * (rights - lefts) - shared)
 
 
 @operator(

@@ -11,6 +11,8 @@ from engine.ir import Array, Shape
 
 Reduction = Callable[[Array, Shape], Array]  # keeps the reduced axes
 
+LONG_ROW = 1024  # where selecting before sorting pays for a step in Python
+
 
 def _sum(x: Array, axes: Shape) -> Array:
     return np.add.reduce(x, axes, x.dtype, keepdims=True)
@@ -96,8 +98,20 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
         raise ValueError(f"it asks for {count} of {extent} values")
     # Equal values keep their order. Negating would overflow integers; inverting their bits does not.
     keys = x if not largest else -x if x.dtype.kind == "f" else ~x
-    indices = np.argsort(keys, axis, kind="stable").take(np.arange(count), axis)
+    indices = _lowest(keys.swapaxes(axis, -1), count).swapaxes(axis, -1)
     return np.take_along_axis(x, indices, axis), indices
+
+
+def _lowest(keys: Array, count: int) -> Array:
+    """Where each row's lowest keys are, in their order. Of a long row, only those that can be among them are sorted."""
+    if not count or keys.shape[-1] < max(LONG_ROW, 4 * count):
+        return np.argsort(keys, kind="stable")[..., :count]
+    indices = np.empty((*keys.shape[:-1], count), np.int64)
+    for position in np.ndindex(keys.shape[:-1]):
+        row = keys[position]
+        candidates = np.flatnonzero(~(row > np.partition(row, count - 1)[count - 1]))  # NaNs sort last, but stay in
+        indices[position] = candidates[np.argsort(row[candidates], kind="stable")[:count]]
+    return indices
 
 
 @operator("Unique", any_type=True)
