@@ -3,7 +3,7 @@
 from engine.views.diagram import is_huge
 from engine.views.scene import Column, chart_slots, drawing, overview
 from engine.views.subject import Subject
-from pages.common.frame import page
+from pages.common.frame import page, pending
 from pages.common.linked import advice, below, linked
 
 with page("Overview") as space:
@@ -14,4 +14,4 @@ with page("Overview") as space:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
         return overview(plan, graph, found, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
 
-    linked(space, ("overview", detail, type(found)), columns, below(74))
+    linked(space, ("overview", detail, pending(found)), columns, below(74))

@@ -24,7 +24,7 @@ NEAR = "Neighbourhood"
 
 def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
     names = list(stages(space.plan))
-    stage = st.session_state.get("stage") if st.session_state.get("stage") in names else LOWERED
+    stage = st.session_state["stage"] if st.session_state.get("stage") in names else LOWERED
     position, go = names.index(stage), partial(st.session_state.__setitem__, "stage")
     st.button("◀", help="The stage before", disabled=not position, on_click=go, args=(names[position - 1],))
     st.selectbox(
@@ -44,7 +44,8 @@ def choose_detail(subject: Subject, focus: Focus) -> bool:
     """Returns whether only the selection's neighbourhood is wanted."""
 
     def apply(chosen: list[str]) -> None:
-        focus.detail = replace(focus.detail, **{field: name in chosen for name, field in SWITCHES.items()})
+        tensors, constants, partitions = (name in chosen for name in SWITCHES)
+        focus.detail = replace(focus.detail, tensors=tensors, constants=constants, partitions=partitions)
         st.session_state["near"] = NEAR in chosen
 
     plan = None if is_huge(subject.graph) else subject.placed
@@ -75,7 +76,7 @@ with page("Graph") as space:
     with row():
         if space.bodies:
             subject, changes, focus = Subject(space.bodies[-1].graph), None, space.bodies[-1].focus
-            st.button("◀ Back out", on_click=space.bodies.pop)
+            st.button("◀ Back out", on_click=setattr, args=(space, "bodies", space.bodies[:-1]))
             say("Inside the " + ", then the ".join(body.title for body in space.bodies), "heading")
         else:
             (subject, changes), focus = choose_stage(space), space.focus

@@ -16,7 +16,7 @@ from engine.views.sheets import waiting
 from engine.views.subject import Subject
 from engine.views.text import shortened
 from engine.views.workspace import Workspace
-from pages.common.frame import answer, page
+from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, option, row, say, view_choice
 
@@ -31,7 +31,7 @@ def arenas(space: Workspace, arena: Arena) -> None:
         sheets = [panels.peak_sheet(plan, arena), panels.views_sheet(plan, savings), panels.left_out_sheet()]
         return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
-    linked(space, ("arenas", arena.backend.name, type(savings)), columns, below(144))
+    linked(space, ("arenas", arena.backend.name, pending(savings)), columns, below(144))
     say(f"{panels.TENSORS_ONLY} The grey line is the bytes alive at each step.", "quiet")
 
 
@@ -43,7 +43,7 @@ def planners(space: Workspace, arena: Arena) -> None:
         charts = [arena_chart(space.plan, arena)] if isinstance(found, str) else panels.planner_charts(arena, found)
         return [Column([Slot([panels.planners_sheet(space.plan, found)], FITTED), Slot(charts)])]
 
-    linked(space, ("planners", name, type(found)), columns)
+    linked(space, ("planners", name, pending(found)), columns)
 
 
 def trade_offs(space: Workspace, arena: Arena) -> None:
@@ -51,7 +51,7 @@ def trade_offs(space: Workspace, arena: Arena) -> None:
     found = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
     linked(
         space,
-        ("tradeoffs", arena.backend.name, type(found)),
+        ("tradeoffs", arena.backend.name, pending(found)),
         lambda: [Column([Slot([panels.tradeoffs_sheet(found)], FITTED), Slot([arena_chart(plan, arena)])])],
     )
 
@@ -77,7 +77,7 @@ def training(space: Workspace, arena: Arena) -> None:
         chart, sheet = panels.training_panels(found)
         return [Column([Slot([sheet], FITTED), Slot([chart])])]
 
-    linked(space, (key, type(found)), columns, below(190), stepping=False)
+    linked(space, (key, pending(found)), columns, below(190), stepping=False)
 
 
 def micro(space: Workspace, arena: Arena) -> None:

@@ -15,7 +15,7 @@ from engine.views.frames import operations_frame
 from engine.views.scene import FITTED, Column, Slot
 from engine.views.time_panels import accuracy_figure, accuracy_sentence
 from engine.views.workspace import Workspace
-from pages.common.frame import answer, page
+from pages.common.frame import answer, page, pending
 from pages.common.linked import advice, below, linked, select
 from pages.common.widgets import bound, download, download_csv, figure, option, row, say, view_choice
 
@@ -29,7 +29,7 @@ def timeline(space: Workspace) -> None:
         sheets = [schedulers_sheet(rivals), *finding_sheets(plan, found)]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
-    linked(space, ("schedule", type(rivals), type(found)), columns)
+    linked(space, ("schedule", pending(rivals), pending(found)), columns)
 
 
 def decisions(space: Workspace) -> None:

@@ -8,8 +8,9 @@ import streamlit as st
 from engine.inputs import SCALINGS, read_inputs
 from engine.ir import Array, OperandIndex
 from engine.views import tensor_panels as panels
+from engine.views.groups import touching
 from engine.views.runs import Run
-from engine.views.subject import operand_in, operation_in
+from engine.views.subject import operand_in
 from engine.views.text import shortened
 from engine.views.workspace import Workspace
 from pages.common.frame import page
@@ -49,8 +50,8 @@ def choose_inputs(space: Workspace) -> None:
 def choose_tensor(space: Workspace, run: Run) -> OperandIndex:
     """The selected tensor, or the selected operation's output, or else the model's output."""
     graph, selection = run.plan.graph, space.focus.selection
-    operation = graph.operations.get(operation_in(selection))  # type: ignore[arg-type]
-    wishes = [operand_in(selection), *(operation.writes if operation else ()), *graph.outputs, *run.statistics]
+    made = (index for found in touching(graph, selection)[:1] for index in graph.operations[found].writes)
+    wishes = [operand_in(selection), *made, *graph.outputs, *run.statistics]
     chosen = next(index for index in wishes if index is not None and index in run.statistics)
     st.selectbox(
         "Tensor",
@@ -93,32 +94,35 @@ def all_tensors(space: Workspace, run: Run) -> None:
     st.dataframe(frame, hide_index=True, height=215, key="statistics", on_select=pick, selection_mode="single-row")
 
 
+def tensors(space: Workspace, run: Run) -> None:
+    with row():
+        index = choose_tensor(space, run)
+        with st.popover("Inputs"):
+            choose_inputs(space)
+        with st.popover("Download"):
+            download_csv(
+                "Statistics as CSV", lambda: panels.statistics_frame(run), f"{run.plan.model.name}-tensors.csv"
+            )
+            download(
+                "This tensor as .npy",
+                lambda: as_npy(run.values[index]),
+                f"tensor-{int(index)}.npy",
+                disabled=index not in run.values,
+            )
+    say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
+    say_all(run.notes, "quiet")
+    if index in run.values:
+        pictures(run, index)
+    else:
+        select(space, str(index))
+        say("There was no room to keep this one. Press Run again, and it will be.", "notice")
+    all_tensors(space, run)
+
+
 with page("Tensors") as space:
-    run = space.run
-    if run is None or not run.statistics:
+    if space.run is None or not space.run.statistics:
         say("Press Run, or give inputs here. Every tensor is captured before its bytes are reused.", "notice")
         with st.container(width=420):
             choose_inputs(space)
     else:
-        with row():
-            index = choose_tensor(space, run)
-            with st.popover("Inputs"):
-                choose_inputs(space)
-            with st.popover("Download"):
-                download_csv(
-                    "Statistics as CSV", lambda: panels.statistics_frame(run), f"{run.plan.model.name}-tensors.csv"
-                )
-                download(
-                    "This tensor as .npy",
-                    lambda: as_npy(run.values[index]),
-                    f"tensor-{int(index)}.npy",
-                    disabled=index not in run.values,
-                )
-        say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
-        say_all(run.notes, "quiet")
-        if index in run.values:
-            pictures(run, index)
-        else:
-            select(space, str(index))
-            say("There was no room to keep this one. Press Run again, and it will be.", "notice")
-        all_tensors(space, run)
+        tensors(space, space.run)

@@ -9,7 +9,7 @@ from engine.memory import Allocation, live_bytes, peak
 from engine.quantities import duration, size
 from engine.runtime.arenas import Arena
 from engine.runtime.plan import Plan
-from engine.runtime.trace import Trace
+from engine.runtime.trace import Event, Trace
 from engine.views import text
 from engine.views.colors import backend_color
 from engine.views.subject import Subject
@@ -67,8 +67,7 @@ def timeline_chart(plan: Plan, trace: Trace | None = None) -> Chart:
 
     bars = [bar(index, span.start_us, span.end_us, 0, span.source) for index, span in plan.timeline.items()]
     for event in trace.events if trace else ():
-        source = "emulated on the host" if event.emulated else "measured in the run"
-        bars.append(bar(event.operation, event.start_us, event.end_us, 1, source))
+        bars.append(bar(event.operation, event.start_us, event.end_us, 1, event_source(event)))
     caption = f"predicted from {time_sources(plan)} times" + ", beside the last run" * bool(trace)
     return Chart("Timeline", caption, "us", "lanes", bars, lanes)
 
@@ -79,6 +78,10 @@ def timeline_charts(plan: Plan, trace: Trace | None) -> list[Chart]:
     if trace and any(event.emulated for event in trace.events):
         return [timeline_chart(plan), replace(chart, title="Emulated run")]
     return [chart]
+
+
+def event_source(event: Event) -> str:
+    return "emulated on the host" if event.emulated else "measured"
 
 
 def time_sources(plan: Plan) -> str:

@@ -10,7 +10,20 @@ from engine.runtime.reasons import Advice, Contender, Fallback, Summary, fallbac
 from engine.schedule import SCHEDULERS
 from engine.views import text, what_if
 from engine.views.colors import PERMUTE_COLOR, backend_color
-from engine.views.sheets import MOST_ROWS, Block, Cell, Replan, Row, Sheet, facts, links, muted, waiting
+from engine.views.sheets import (
+    MOST_ROWS,
+    Block,
+    Cell,
+    Content,
+    Entries,
+    Replan,
+    Row,
+    Sheet,
+    facts,
+    links,
+    muted,
+    waiting,
+)
 from engine.views.subject import Subject
 
 STAND_INS = {
@@ -32,7 +45,7 @@ def model_sheet(plan: Plan, summary: Summary | None) -> Sheet:
         )
         for key, name in plan.options.pins.items()
     ]
-    entries = {
+    entries: Entries = {
         "format": model.format,
         "operations": f"{len(model.operations):,} in the file, {counted(len(plan.lowered.units), 'unit')} after fusion",
         "constants": size(sum(operand.nbytes for operand in plan.graph.operands.values() if operand.constant)),
@@ -170,7 +183,7 @@ def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
     for found in contenders:
         name, excess = found.scheduler, percent(found.predicted_us - bound, bound)
         use = Cell("Use", action=Replan(f"schedule with {name}", {"scheduler": name}), tip=f"Schedule with {name}")
-        cells = [
+        cells: list[Content] = [
             Cell(name, tone="strong" if found.chosen else None),
             Cell(duration(found.predicted_us), share=found.predicted_us / slowest),
             Cell("optimal", tone="good") if found.optimal else Cell(f"+{excess}"),

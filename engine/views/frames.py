@@ -9,6 +9,7 @@ from engine.runtime.plan import Plan
 from engine.runtime.trace import Trace
 from engine.text import as_cell
 from engine.timing import ExecTime
+from engine.views.charts import event_source
 from engine.views.subject import Subject
 
 
@@ -31,7 +32,7 @@ def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.Data
         columns["time_source"] = [str(span.source) for span in spans]
     if trace:
         columns["run_us"] = [event.us for event in trace.events]
-        columns["run_source"] = ["emulated on the host" if event.emulated else "measured" for event in trace.events]
+        columns["run_source"] = list(map(event_source, trace.events))
     return pd.DataFrame(columns)
 
 

@@ -7,7 +7,7 @@ from engine.quantities import size
 from engine.runtime.plan import Plan
 from engine.views import text
 from engine.views.colors import NEUTRAL, backend_color
-from engine.views.sheets import Block, Cell, Content, Row, Sheet, ShowValues, facts, links, muted
+from engine.views.sheets import Block, Cell, Entries, Row, Sheet, ShowValues, facts, links, muted
 from engine.views.subject import Subject
 
 MOST_VALUES = 8
@@ -15,12 +15,12 @@ MOST_VALUES = 8
 
 def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
     graph, plan, operand = subject.graph, subject.plan, subject.graph.operands[index]
-    entries = {
+    entries: Entries = {
         "shape": text.extents(operand),
         "dtype": operand.dtype.name,
         "bytes": "only a run can tell" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
         "layout": str(operand.layout),
-        "quantisation": operand.quantization and _quantization(operand.quantization),
+        "quantisation": _quantization(operand.quantization) if operand.quantization else None,
         "values": _values(operand) if operand.constant else None,
     }
     blocks, color = [facts("", entries), _use_def(subject, index)], NEUTRAL
@@ -49,9 +49,9 @@ def _use_def(subject: Subject, index: OperandIndex) -> Block:
     return Block("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
 
 
-def _memory(plan: Plan, operand: Operand) -> dict[str, Content | None]:
+def _memory(plan: Plan, operand: Operand) -> Entries:
     index, factor = operand.index, plan.lowered.def_factor(operand.index)
-    entries: dict[str, Content | None] = {
+    entries: Entries = {
         "kept on": Cell(f"{factor.backend}, {factor.layout}", color=backend_color(factor.backend)),
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_factors(index))),
     }
@@ -64,7 +64,7 @@ def _memory(plan: Plan, operand: Operand) -> dict[str, Content | None]:
     return entries | {
         "offset": f"{plan.memory.offsets[index]:,} to {plan.memory.offsets[index] + operand.nbytes:,}",
         "alive": f"steps {lower} to {upper - 1}",
-        "view of": view and [*links([view.of]), muted(view.kind)],
+        "view of": [*links([view.of]), muted(view.kind)] if view else None,
         "its views": links([other for other, found in arena.views.items() if found.of == index]),
     }
 

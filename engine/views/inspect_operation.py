@@ -12,8 +12,22 @@ from engine.runtime.plan import Plan
 from engine.runtime.reasons import OperationReason, Option, PermuteReason, explain
 from engine.runtime.trace import Trace
 from engine.views import text, what_if
+from engine.views.charts import event_source
 from engine.views.colors import backend_color
-from engine.views.sheets import Block, Cell, Enter, Replan, Row, Sheet, ShowSource, facts, links, muted
+from engine.views.sheets import (
+    Block,
+    Cell,
+    Content,
+    Enter,
+    Entries,
+    Replan,
+    Row,
+    Sheet,
+    ShowSource,
+    facts,
+    links,
+    muted,
+)
 from engine.views.subject import Subject
 
 MOST_ALIVE = 8
@@ -60,7 +74,7 @@ def _option_row(reason: OperationReason, option: Option) -> Row:
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     held = option.chosen and reason.pinned
-    cells = [name, duration(option.time.us), muted("here") if option.chosen else effect]
+    cells: list[Content] = [name, duration(option.time.us), muted("here") if option.chosen else effect]
     transfers = f"; {duration(option.transfer_us)} of Permutes" if option.transfer_us else ""
     return Row([*cells, muted("pinned") if held else button], note=f"{option.time.source}{transfers}")
 
@@ -78,12 +92,12 @@ def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
     span, position = plan.timeline[index], plan.lowered.positions[index]
     event = trace.events[position] if trace else None
     partition = what_if.partition_of(plan, index) if index in plan.lowered.units else None
-    entries = {
+    entries: Entries = {
         "predicted": f"{duration(span.us)} ({span.source}), {percent(span.us, plan.predicted_us)} of the latency",
-        "last run": event and f"{duration(event.us)} ({'emulated on the host' if event.emulated else 'measured'})",
-        "step": f"{position} of {len(plan.timeline)}, from {duration(span.start_us)}",
-        "partition": partition and Cell(f"Partition {partition.id}", f"P{partition.id}"),
-        "layout": partition and str(plan.lowered.operation_factor(index).layout),
+        "last run": f"{duration(event.us)} ({event_source(event)})" if event else None,
+        "step": f"{position}, from {duration(span.start_us)}",
+        "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,
+        "layout": str(plan.lowered.operation_factor(index).layout) if partition else None,
         "kernel": "none: its output is a view" if index in plan.memory.elided else None,
     }
     block = facts("In the plan", entries)
@@ -103,7 +117,7 @@ def _operands(graph: Graph, index: OperationIndex) -> Block:
     return Block("Operands", rows=rows)
 
 
-def _attributes(graph: Graph, index: OperationIndex) -> dict[str, str]:
+def _attributes(graph: Graph, index: OperationIndex) -> Entries:
     return {name: _written(value) for name, value in graph.operations[index].attributes.items()}
 
 

@@ -9,7 +9,7 @@ from engine.views.diagram import Detail, groups_of, is_collapsed
 from engine.views.groups import Group, partition_groups
 from engine.views.inspect_operand import operand_sheet
 from engine.views.inspect_operation import operation_sheet
-from engine.views.sheets import Block, Cell, Row, Sheet, Toggle, facts, links
+from engine.views.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
 from engine.views.subject import Subject, operand_in, operation_in
 
 
@@ -39,7 +39,7 @@ def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
         subject = Subject.of(plan)
         partition = what_if.partition_of(plan, group.members[0])
         us = sum(plan.timeline[index].us for index in group.members)
-        entries = {
+        entries: Entries = {
             "time": f"{duration(us)} predicted, {percent(us, plan.predicted_us)} of the latency",
             "input ports": links([port.index for port in partition.fed_ports]),
             "output ports": links([port.index for port in partition.output_ports]),

@@ -46,8 +46,9 @@ def micro_sheet(report: MicroReport) -> Sheet:
     export, measured = report.export, report.measured
     rows = [_row("head: the tensors", export.head_before, export.head_after, "computed")]
     if not isinstance(measured, str):
+        before, after = measured
         parts = {"head": "head", "tail": "tail: bookkeeping", "total": "total, on this computer"}
-        rows += [_row(name, *(getattr(arena, part) for arena in measured), "measured") for part, name in parts.items()]
+        rows += [_row(name, getattr(before, part), getattr(after, part), "measured") for part, name in parts.items()]
     notes = [*export.notes, *([measured] if isinstance(measured, str) else [])]
     table = Block(columns=["bytes", ">before", ">after", ">saved", "source"], rows=rows)
     return Sheet("TFLite Micro", [table, Block(paragraphs=notes)], "the file's own tensors, unfused, as it runs them")

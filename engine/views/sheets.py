@@ -51,6 +51,7 @@ class Cell:
 
 
 Content = str | Cell | Sequence[Cell]
+Entries = dict[str, Content | None]
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Sheet:
     kind: str = "sheet"
 
 
-def facts(title: str, entries: Mapping[str, Content | None]) -> Block:
+def facts(title: str, entries: Entries) -> Block:
     """Names and values, without the entries that have no value."""
     return Block(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
 

@@ -38,7 +38,9 @@ class Subject:
         if self.plan is None:
             return {}
         steps = self.plan.graph.operations
-        members = {member.index: index for index, unit in self.plan.lowered.units.items() for member in unit.members}
+        members: dict[int, OperationIndex] = {
+            member.index: index for index, unit in self.plan.lowered.units.items() for member in unit.members
+        }
         folded = {origin.index: index for index, operation in steps.items() for origin in operation.origins}
         return {**folded, **members, **{index: index for index in steps}}
 

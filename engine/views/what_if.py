@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from engine.backends import Backend
 from engine.backends.described import DescribedBackend
-from engine.ir import OperationIndex
+from engine.ir import Node, OperationIndex
 from engine.partition import Partition
 from engine.runtime.plan import Plan
 from engine.views.sheets import Cell, Replan
@@ -44,7 +44,7 @@ def unpin(plan: Plan, keys: Iterable[int | str], label: str = "Unpin") -> Cell:
 def operation_offers(plan: Plan, index: OperationIndex) -> Iterator[Cell]:
     """Beyond pinning the unit itself: its type, its partition, and what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
-    own_keys = {unit.lead.type, *(part.index for part in (*unit.members, *unit.operation.origins))}
+    own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
     if pinned := own_keys.intersection(plan.options.pins):
         yield unpin(plan, pinned)
     type = unit.lead.type
@@ -62,7 +62,7 @@ def partition_offers(plan: Plan, partition: Partition) -> Iterator[Cell]:
     """To each other backend that runs all of it."""
     for name in plan.candidates.backends:
         if name != partition.backend.name and all(name in plan.candidates.times[u.index] for u in partition.units):
-            pins = {**plan.options.pins, **dict.fromkeys(map(int, partition.operations), name)}
+            pins = dict(plan.options.pins) | {int(index): name for index in partition.operations}
             action = Replan(f"pin partition {partition.id} to {name}", {"pins": pins})
             yield Cell(f"Pin its partition to {name}", action=action)
 
@@ -83,12 +83,8 @@ def partition_of(plan: Plan, index: OperationIndex) -> Partition:
 def _support_offers(plan: Plan, index: OperationIndex, backend: DescribedBackend) -> Iterator[Cell]:
     unit, name = plan.lowered.units[index], backend.name
     if name in plan.candidates.times[index]:
-        lost = {
-            part.index
-            for node in plan.candidates.units.source.nodes()
-            if node.type == unit.lead.type
-            for part in (node, *node.operation.origins)
-        }
+        same_type = (node for node in plan.candidates.units.source.nodes() if node.type == unit.lead.type)
+        lost = {key for node in same_type for key in _indices(node)}
         pins = {key: pinned for key, pinned in plan.options.pins.items() if pinned != name or key not in lost}
         changes = with_backend(plan, backend.without(unit.lead.type)) | {"pins": pins}
         action = Replan(f"take {unit.lead.type} from {name}", changes)
@@ -98,3 +94,8 @@ def _support_offers(plan: Plan, index: OperationIndex, backend: DescribedBackend
     if not any(map(taught.refusal, unit.members)):
         missing = backend.missing_for(unit.lead)
         yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, taught)))
+
+
+def _indices(node: Node) -> list[int]:
+    """All by which a pin can name it."""
+    return [node.index, *(origin.index for origin in node.operation.origins)]

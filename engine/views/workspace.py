@@ -46,6 +46,16 @@ class Body:
 class Workspace:
     """Changes are worked out by jobs and take effect in `settle`, so a failed or cancelled one leaves all as it was."""
 
+    # These start afresh with each model.
+    source: Source
+    plan: Plan
+    history: list[Past]
+    runs: list[Run]  # the last two
+    inputs: Inputs | None  # None for random ones
+    kept: Plan | None  # to compare with
+    focus: Focus
+    bodies: list[Body]  # the way into nested control flow
+
     def __init__(self, source: Source) -> None:
         self.error: str | None = None
         self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
@@ -117,7 +127,7 @@ class Workspace:
         plan, inputs = self.plan, self.inputs
 
         def work(progress: Progress) -> ExecTime:
-            return profile(plan.model, plan.options.backends, progress, inputs=inputs and inputs.arrays)
+            return profile(plan.model, plan.options.backends, progress, inputs=inputs.arrays if inputs else None)
 
         def finish(times: ExecTime) -> None:
             self.change("measure", times=self.plan.options.times.merged(times))
@@ -185,12 +195,9 @@ class Workspace:
     def _take(self, opened: tuple[Source, Plan]) -> None:
         self.cancel(MEASURING)
         self.source, plan = opened
-        self.history: list[Past] = []
-        self.runs: list[Run] = []  # the last two
-        self.inputs: Inputs | None = None
-        self.kept: Plan | None = None  # to compare with
+        self.history, self.runs, self.bodies = [], [], []
+        self.inputs = self.kept = None
         self.focus = Focus()
-        self.bodies: list[Body] = []  # the way into nested control flow
         self._show(plan)
 
     def _plan_again(self, what: str, work: Callable[[], Plan]) -> None:

@@ -72,11 +72,13 @@ def _headline(space: Workspace) -> None:
     )
     lines = f"<small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small>"
     model = f'<div class="model" title="{escape(name)}">{lines}</div>'
-    figures = "".join(map(_figure, headline(plan, last and last.plan, space.run)))
+    figures = "".join(map(_figure, headline(plan, last.plan if last else None, space.run)))
     busy = MEASURING in space.jobs
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.html(f'<div class="headline">{model}{figures}</div>')
-        st.button("Undo", on_click=space.undo, disabled=not last, help=last and for_markdown(f"Undo: {last.what}"))
+        st.button(
+            "Undo", on_click=space.undo, disabled=not last, help=for_markdown(f"Undo: {last.what}") if last else None
+        )
         hint = "Time every operation on this machine's real backends, store the times, and plan again with them."
         st.button("Measure", on_click=space.measure, disabled=busy, help=hint)
         hint = "Run this very plan, time it, and capture its tensors."
@@ -112,7 +114,7 @@ def _progress(jobs: list[Job[Any]]) -> None:
     with st.container(key="progress"):
         say(shortened(jobs[0].title, 60))
         st.progress(jobs[0].fraction)
-        say(shortened(jobs[0].doing, 32) or "…", "quiet")
+        say(shortened(jobs[0].doing, 70) or "…", "quiet")
         if st.button("Cancel", width="stretch"):
             jobs[0].cancel()
             st.rerun()
@@ -124,3 +126,8 @@ def answer(job: Job[Any]) -> Any:
         return job.error or job.result
     st.session_state.setdefault("awaited", []).append(job)  # it may end before this page does
     return f"{job.title}…"
+
+
+def pending(found: object) -> str | None:
+    """The part of an `answer` that tells one drawing of a page from the next."""
+    return found if isinstance(found, str) else None

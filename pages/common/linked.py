@@ -114,15 +114,19 @@ def _summary(space: Workspace) -> Summary | None:
 def _mount(
     key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
 ) -> None:
-    def handle_news() -> bool:
-        state, handled = st.session_state.get(f"viewer-{key}") or {}, st.session_state.setdefault("handled", {})
-        news = [(number, event) for number, event in state.get("events") or () if number > handled.get(key, 0)]
-        for number, event in news:
+    handled = st.session_state.setdefault("handled", {})
+
+    def news() -> list[tuple[int, dict[str, Any]]]:
+        sent = st.session_state.get(f"viewer-{key}", {}).get("events") or ()
+        return [(number, event) for number, event in sent if number > handled.get(key, 0)]
+
+    def handle_news() -> None:
+        for number, event in news():
             handled[key] = number
             handle(event)
-        return bool(news)
 
-    if handle_news():  # a later click interrupted the callback
+    if news():  # a later click interrupted the callback
+        handle_news()
         st.rerun()
     _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
     _viewer(key=f"viewer-{key}", data={"key": key, "height": height, "scene": scene}, on_events_change=handle_news)

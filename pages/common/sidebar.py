@@ -50,8 +50,9 @@ def sidebar(space: Workspace) -> None:
 
 
 def _model(space: Workspace) -> None:
-    def open_example(name: str) -> None:
-        space.open(EXAMPLES[name].title, partial(from_example, name))
+    def open_example(name: str | None) -> None:
+        if name:
+            space.open(EXAMPLES[name].title, partial(from_example, name))
 
     def open_path(path: str) -> None:
         if path.strip() and on_loopback():
@@ -60,12 +61,13 @@ def _model(space: Workspace) -> None:
     def open_uploads(files: dict[str, bytes]) -> None:
         space.open(", ".join(files), partial(from_uploads, files))
 
+    titles = {name: example.title for name, example in EXAMPLES.items()}
     st.selectbox(
         "Open an example",
-        list(EXAMPLES),
-        format_func=lambda name: EXAMPLES[name].title,
+        list(titles),
+        format_func=titles.__getitem__,
         placeholder="Choose one",
-        **bound("example", space.source.example, lambda name: name and open_example(name)),
+        **bound("example", space.source.example, open_example),
     )
     hint = "ONNX, TFLite or Circle. Choose any files of external weights together with the model."
     uploader("or your own model", "model", open_uploads, several=True, help=hint)

@@ -14,7 +14,7 @@ from pathlib import Path
 from playwright.sync_api import Browser, Locator, expect
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE_S = 90
+PATIENCE_S = 60
 QUIET_MS = 200
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 

@@ -3,6 +3,8 @@
 from PIL import Image
 from playwright.sync_api import expect
 
+from engine.progress import silent
+from engine.runtime.measuring import profiling_turn
 from tests.browser.app import App
 from tests.views.models import HOSTILE, hostile_model, hostile_type_model
 
@@ -66,3 +68,14 @@ def test_nobody_sees_anothers_pins_or_inputs(app, browser, tmp_path):
     expect(other.node("@0")).to_contain_text("numpy")
     expect(other.figure("Last run")).to_have_count(0)
     other.page.context.close()
+
+
+def test_measuring_waits_its_turn_and_can_be_cancelled(app, server, monkeypatch):
+    monkeypatch.setenv("GLASSRUN_HOME", str(server[1].parent))
+    app.open("?model=mobilenet_int8")
+    with profiling_turn(silent):
+        app.page.get_by_role("button", name="Measure").click()
+        expect(app.page.get_by_text("Waiting for another")).to_be_visible()
+        app.press("Cancel")
+    expect(app.page.get_by_role("button", name="Measure")).to_be_enabled()
+    expect(app.figure("Predicted")).to_contain_text("estimated")

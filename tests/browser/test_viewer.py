@@ -24,7 +24,7 @@ def test_one_selection_lights_up_in_every_view(app):
     app.press("Next step")
     expect(app.inspector.locator("h3")).to_contain_text("@3")
     expect(app.node("@4")).to_have_class(re.compile("dim"))
-    expect(app.panel("numpy arena").locator(".bar:not(.dim)")).to_have_count(2)
+    expect(app.panel("numpy arena").locator(".bar:not(.dim, .lit)")).to_have_count(2)
 
 
 def test_a_deep_link_works_and_zoom_and_selection_outlive_a_pin_and_a_change_of_page(app):

@@ -3,6 +3,7 @@
 const ALL_ATTACHED = 400; // with more shapes than this, only those in sight are in the page
 const SMALL_KINDS = new Set(["tensor", "constant", "copy"]);
 const HEAT = { time: (shape) => shape.us, bytes: (shape) => shape.bytes };
+const LEGEND_HEIGHT = 24;
 const HEAT_COLOR = "#c8372d";
 
 class GraphPanel {
@@ -126,7 +127,8 @@ class GraphPanel {
     const { selection } = this.viewer;
     const own = this.shapes.filter((shape) => shape.key === selection);
     const targets = own.length ? own : this.shapes.filter((shape) => this.isLit(shape));
-    if (targets.length && !targets.some((shape) => contains(this.sight, shape))) this.centreOn(...middle(targets[0]));
+    const clear = { ...this.sight, height: this.sight.height - LEGEND_HEIGHT / this.kept.scale };
+    if (targets.length && !targets.some((shape) => contains(clear, shape))) this.centreOn(...middle(targets[0]));
     this.mustReveal = false;
   }
 

@@ -77,6 +77,6 @@ class Stepper {
     this.slider.max = scene.steps.length - 1;
     this.slider.value = Math.max(selectedStep, 0);
     this.stop.disabled = step === null;
-    this.label.textContent = selectedStep < 0 ? "Step through the run" : `Step ${selectedStep} of ${scene.steps.length}`;
+    this.label.textContent = selectedStep < 0 ? "Step through the run" : `Step ${selectedStep} (0–${scene.steps.length - 1})`;
   }
 }

@@ -19,11 +19,25 @@ class Slot {
     new ResizeObserver(() => this.panel?.mark()).observe(this.body);
   }
 
-  show({ panels, height }) {
+  // Turns to the chart that has the selection, such as another backend's arena.
+  reveal() {
+    const holds = (panel) => panel.bars?.some(([key]) => this.viewer.lit.has(key));
+    const holder = this.slot.panels.find(holds);
+    if (holder && !holds(this.data)) this.turnTo(holder.title);
+    this.panel.reveal?.();
+  }
+
+  turnTo(title) {
+    this.kept.title = title;
+    this.show(this.slot);
+  }
+
+  show(slot) {
+    const { panels, height } = (this.slot = slot);
     this.element.style.flexGrow = height;
     this.element.classList.toggle("fitted", !height);
-    const kept = this.viewer.remembered(`tabs ${panels.map(({ title }) => title).sort()}`, { title: null });
-    const data = panels.find(({ title }) => title === kept.title) ?? panels[0];
+    this.kept = this.viewer.remembered(`tabs ${panels.map(({ title }) => title).sort()}`, { title: null });
+    const data = (this.data = panels.find(({ title }) => title === this.kept.title) ?? panels[0]);
     const content = this.viewer.scene.name + JSON.stringify(data);
     if (content !== this.content) {
       this.content = content;
@@ -32,10 +46,7 @@ class Slot {
       this.panel.mark();
     }
     const tab = ({ title }) => {
-      const click = () => {
-        kept.title = title;
-        this.show({ panels, height });
-      };
+      const click = () => this.turnTo(title);
       return html("button", { role: "tab", "aria-selected": title === data.title, click }, title);
     };
     const titles = panels.length > 1 ? panels.map(tab) : html("h3", {}, data.title);
@@ -135,7 +146,7 @@ class Viewer {
   highlight(key, others, origin) {
     this.selection = key;
     this.lit = new Set([key, ...others]);
-    for (const { panel } of this.slots) if (panel !== origin) panel.reveal?.();
+    for (const slot of this.slots) if (slot.panel !== origin) slot.reveal();
   }
 
   mark() {
