@@ -11,7 +11,7 @@ from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Te
 from engine.formats.tflite.serialize import serialize
 
 EXACT = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"}
-EXACT |= {"AVERAGE_POOL_2D", "MAX_POOL_2D"}
+EXACT |= {"AVERAGE_POOL_2D", "MAX_POOL_2D", "HARD_SWISH", "LEAKY_RELU", "PRELU", "SQUARED_DIFFERENCE"}
 
 
 def constant(values, dtype=np.int32, quantization=None):

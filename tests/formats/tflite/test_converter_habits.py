@@ -54,6 +54,19 @@ def test_a_16_bit_product_is_exact_for_any_scales(seed):
     assert_follows_litert(file_of(single("MUL", [a, b], [y], **PLAIN)), inputs)
 
 
+@pytest.mark.parametrize("reach", [0.3, 2, 7, 90])
+@pytest.mark.parametrize("type", ["HARD_SWISH", "LEAKY_RELU"])
+def test_a_rectifier_is_exact_for_every_byte_in_narrow_and_wide_ranges(type, reach):
+    x, y = scaled((256,), np.int8, reach / 120, 7), scaled((256,), np.int8, reach / 230, -103)
+    graph = single(type, [x], [y], **({"alpha": 0.1} if type == "LEAKY_RELU" else {}))
+    assert_follows_litert(file_of(graph), [np.arange(-128, 128, dtype=np.int8)])
+
+
+def test_a_16_bit_exponential_saturates_upwards():
+    graph = single("EXP", [scaled((3,), np.int16, 0.002)], [scaled((3,), np.int16, 0.25)])
+    assert_follows_litert(file_of(graph), [np.int16([-30_000, 20_000, 32_000])])
+
+
 def test_one_hot_copies_its_values_whatever_their_scales():
     on, off = (constant(value, np.int8, Quantization((scale,), (0,))) for value, scale in ((127, 0.01), (0, 1e-9)))
     inputs = [tensor((3,), np.int32), constant(4), on, off]

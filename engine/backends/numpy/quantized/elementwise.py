@@ -68,6 +68,28 @@ def add(node: Node, **attributes: Any) -> Prepared:
     return _binary(node, steps)
 
 
+@operator("PRelu", quantized=True, prepares=True, check=objection)
+def prelu(node: Node) -> Prepared:
+    x, slope, y = map(scale_of, (node.input(0), node.input(1), node.output()))
+    rising, leaking = fixed_point.multiplier_and_shift(x / y), fixed_point.multiplier_and_shift(x * slope / y)
+    return _binary(node, lambda a, b: np.where(a < 0, rescale(a * b, *leaking), rescale(a, *rising)))
+
+
+@operator("tflite.SquaredDifference", quantized=True, prepares=True, check=objection)
+def squared_difference(node: Node) -> Prepared:
+    """As in a Sub, both inputs come to a common scale, but one coarse enough for the square to fit in 32 bits."""
+    left_shift = 7 if node.input().dtype.itemsize == 1 else 0
+    scales = scale_of(node.input(0)), scale_of(node.input(1))
+    common = 2 * max(scales)
+    first, second = (fixed_point.multiplier_and_shift(scale / common) for scale in scales)
+    factor = fixed_point.multiplier_and_shift((common / 2**left_shift) ** 2 / scale_of(node.output()))
+
+    def steps(a: Array, b: Array) -> Array:
+        return rescale((rescale(a << left_shift, *first) - rescale(b << left_shift, *second)) ** 2, *factor)
+
+    return _binary(node, steps)
+
+
 @operator("Mul", quantized=True, prepares=True, check=objection)
 def multiply(node: Node, **attributes: Any) -> Prepared:
     if node.input().dtype == np.int16 and node.output().dtype.itemsize == 1:

@@ -27,7 +27,7 @@ ON_STORED_VALUES = {*_MOVERS.split(), *(f"tflite.{name}" for name in _TFLITE_MOV
 # These do the same as long as all their operands have one scale, which is usual.
 ON_STORED_VALUES_IF_ALIKE = {"Concat", "tflite.Pack"}
 # For a byte's 256 values, these are worked out once.
-TABULATED = {"Abs", "Elu", "Exp", "Gelu", "HardSwish", "LeakyRelu", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh"}
+TABULATED = {"Abs", "Elu", "Exp", "Gelu", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh"}
 # The position of the value to pad with, which is the zero point unless the operation gives one.
 PADDING_VALUE = {"Pad": 2, "tflite.Pad": 2, "tflite.SpaceToBatch": 3}
 

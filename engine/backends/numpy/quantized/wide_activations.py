@@ -23,7 +23,7 @@ def _knots(function: Callable[[Array], Array], low: float, high: float, segments
     exact = np.nan_to_num(function(np.linspace(low, high, 2 * segments + 1)) / unit, neginf=-ONE - 1, posinf=ONE)
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])
     knots[:-1] -= round_away((round_away((knots[:-1] + exact[2::2]) / 2) - middles) / 2)
-    return knots.astype(np.int64)
+    return knots.clip(-(2**31), 2**31).astype(np.int64)  # an exponential soon outgrows any integer
 
 
 def _interpolate(knots: Array, x: Array) -> Array:
