@@ -12,6 +12,7 @@ import numpy as np
 from engine.display import Displayed
 from engine.files import write_file
 from engine.inputs import check_inputs
+from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, OperationIndex, Shape
 from engine.partition import Partition
 from engine.progress import Progress, silent
@@ -106,7 +107,7 @@ class Plan(Displayed):
         from engine.passes import infer_shapes
         from engine.runtime.compiler import make_plan
 
-        sized = [operand for operand in map(self.model.operands.__getitem__, self.model.inputs) if not operand.dynamic]
+        sized = [operand for operand in model_inputs(self.model) if not operand.dtype.hasobject]
         shapes = tuple(np.shape(inputs[operand.name]) for operand in sized)
         if shapes == tuple(operand.shape for operand in sized):
             return self

@@ -9,6 +9,7 @@ import pytest
 import engine
 from engine.errors import RunError
 from engine.runtime.options import EXECUTORS
+from tests.onnx_models import floats, model
 from tests.plans import Chip, assert_same_outputs, assert_sound, dawdling, random_graph, randomly_placed
 
 
@@ -134,3 +135,11 @@ def test_other_sizes_of_a_free_dimension_are_planned_for_once():
         inputs = {"x": np.ones((rows, 2), np.float32)}
         np.testing.assert_array_equal(plan.run(inputs)["y"], -inputs["x"])
     assert plan.fitting(inputs) is plan.fitting(inputs) is not plan
+
+
+def test_a_model_that_no_default_shape_fits_is_planned_once_it_has_inputs():
+    graph = engine.load(model("(float[N,K] x) => (y) { y = MatMul(x, w) }", w=floats(7, 3)))
+    plan, inputs = engine.compile(graph, ["numpy", Chip()], scheduler="chip"), {"x": floats(2, 7)}
+    assert [backend.name for backend in plan.lowered.backends.values()] == ["numpy"]
+    assert plan.fitting(inputs).lowered.backends[0].name == "chip"
+    np.testing.assert_allclose(plan.run(inputs)["y"], inputs["x"] @ floats(7, 3), rtol=1e-5)

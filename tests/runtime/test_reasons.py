@@ -95,7 +95,8 @@ def test_the_summary_accounts_for_all_the_time(padded):
     assert summary.lower_bound_us == pytest.approx(padded.replan(scheduler="best").predicted_us)
     assert [fallback.units for fallback in summary.fallbacks] == [(1, 4, 7, 10)]
     assert summary.sources == ("described", "estimated")
-    assert "times as slow" in " ".join(summary.sentences)
+    slow_link = padded.replan(backends=["numpy", PICKY.replace(link_gbps=0.01)])
+    assert "times as slow" in " ".join(summarize(slow_link).sentences)
 
 
 def test_the_critical_path_takes_the_slower_branch():

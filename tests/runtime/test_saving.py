@@ -101,4 +101,7 @@ def test_a_version_1_file_opens_whole():
     plan = engine.open_plan(SAMPLES / "version_1.json", engine.load(SAMPLES / "model.txt"))
     assert REPLANNED not in plan.model.notes
     again = json.loads(plan_text(plan))
-    assert {key: again[key] for key in ("steps", "arenas", "pins", "backends", "times")}.items() <= saved.items()
+    for key in ("steps", "arenas", "pins", "backends", "scheduler", "views"):
+        assert again[key] == saved[key]
+    for was, now in zip(saved["times"]["records"], again["times"]["records"], strict=True):
+        assert was.items() <= now.items()
