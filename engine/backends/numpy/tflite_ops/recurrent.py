@@ -66,20 +66,17 @@ def _sigmoid(x: Array) -> Array:
 
 
 @operator("tflite.LSTM", "tflite.SequenceLSTM", scratch=copies(8))
-def lstm(x: Array, *inputs: Any, node: Node, **options: Any) -> Array:
-    return _lstm(x, *updatable(node, *inputs), **options)
-
-
-def _lstm(
+def lstm(
     x: Array,
     *inputs: Any,
+    node: Node | None = None,  # none for one direction of a bidirectional layer
     activation: str | None = None,
     cell_clip: float = 0,
     proj_clip: float = 0,
     time_major: int = 0,
     quantize_input: str | None = None,
 ) -> Array:
-    layer = LstmInputs.of(inputs)
+    layer = LstmInputs.of(updatable(node, *inputs) if node else inputs)
 
     def gate(n: int, x: Array, previous: Array) -> Array:
         total = x @ layer.weights[n].T + previous @ layer.recurrent[n].T
@@ -118,8 +115,8 @@ def bidirectional_lstm(
     x: Array, *given: Any, node: Node, merge_outputs: int = 0, time_major: int = 1, **options: Any
 ) -> Any:
     inputs, time = updatable(node, *given), 0 if time_major else 1
-    forward = _lstm(x, *inputs[:17], *inputs[34:36], time_major=time_major, **options)
-    backward = np.flip(_lstm(np.flip(x, time), *inputs[17:34], *inputs[36:38], time_major=time_major, **options), time)
+    forward = lstm(x, *inputs[:17], *inputs[34:36], time_major=time_major, **options)
+    backward = np.flip(lstm(np.flip(x, time), *inputs[17:34], *inputs[36:38], time_major=time_major, **options), time)
     return np.concatenate([forward, backward], -1) if merge_outputs else (forward, backward)
 
 
