@@ -5,6 +5,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from engine.backends import DEFAULT, BackendChoice, resolve, resolve_all
+from engine.backends.choose import REAL
+from engine.backends.described import EXAMPLES
 from engine.collector import collector_paused
 from engine.errors import OptionError
 from engine.ir import Graph
@@ -48,13 +50,19 @@ def compile(
             f"times must be an ExecTime, not {type(times).__name__}. Use engine.profile or ExecTime.load."
         )
     imported = imported_backends(times) if times else {}
-    chosen = resolve_all(list(imported) if imported and backends is None else backends, imported)
+    chosen = resolve_all(_usual_backends(imported, scheduler) if backends is None else backends, imported)
     if times is None:
         times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen, resolve("reference")])))
     options = Options(
         chosen, times, scheduler, executor, planner, policy=policy, reorder=reorder, time_limit=time_limit
     )
     return make_plan(graph, changed_options(options, {"pins": pins, "views": views, "budgets": budgets}))
+
+
+def _usual_backends(imported: Iterable[str], scheduler: str) -> list[str]:
+    """An imported table's own, or else this machine's; and the one that the scheduler is named after."""
+    names = list(imported) or [backend.name for backend in resolve_all(None)]
+    return [*names, scheduler] if scheduler in (*REAL, *EXAMPLES) else names
 
 
 def changed_options(options: Options, changes: Mapping[str, Any]) -> Options:

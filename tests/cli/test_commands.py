@@ -182,5 +182,5 @@ def test_without_a_device_everything_runs_on_numpy_and_says_why(tmp_path):
     assert "opencl     no" in glassrun("devices").stdout
     ran = glassrun("run", "example:diamond")
     assert (ran.returncode, "1 on numpy" in ran.stdout, "opencl cannot be used" in ran.stderr) == (0, True, True)
-    refused = glassrun("run", "example:diamond", "--backends", "opencl")
+    refused = glassrun("run", "example:diamond", "--scheduler", "opencl")
     assert (refused.returncode, "Traceback" in refused.stderr, "OpenCL" in refused.stderr) == (1, False, True)

@@ -63,3 +63,7 @@ def test_a_changed_pin_reuses_the_units_and_their_weights(block):
     plan = engine.compile(block, ["numpy", Chip()])
     assert plan.replan(pins={0: "numpy"}).lowered.units[0] is plan.lowered.units[0]
     assert engine.compile(block, ["numpy"]).lowered.units[0].inputs[1] is plan.lowered.units[0].inputs[1]
+
+
+def test_a_scheduler_named_after_a_backend_brings_it_along(block):
+    assert {name for _, name in placed(engine.compile(block, scheduler="gpu"))} == {"gpu"}
