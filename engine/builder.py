@@ -26,7 +26,7 @@ from engine.ir import (
 )
 from engine.passes import infer_shapes
 from engine.passes.inference import Fact, Shapes
-from engine.passes.inference.propagate import Propagation
+from engine.passes.inference.propagation import Propagation
 from engine.passes.label_layouts import label_layouts
 
 __all__ = ["GraphBuilder"]

@@ -38,9 +38,9 @@ def test_the_best_of_no_detections():
 
 
 @pytest.mark.parametrize("scale", [1 / 3, 2 / 3, 0.6, 1.1, 1.2, 1.3])
-@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
-def test_nearest_neighbours_by_a_scale_that_float32_rounds(scale, coordinates):
-    attributes = f'mode="nearest", nearest_mode="floor", coordinate_transformation_mode="{coordinates}"'
+@pytest.mark.parametrize(("coordinates", "rounding"), [("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")])
+def test_nearest_neighbours_by_a_scale_that_float32_rounds(scale, coordinates, rounding):
+    attributes = f'mode="nearest", nearest_mode="{rounding}", coordinate_transformation_mode="{coordinates}"'
     text = f"(float[1,2,30,45] x) => (y) {{ y = Resize<{attributes}>(x, , scales) }}"
     assert_runs_like_onnxruntime(model(text, scales=np.float32([1, 1, scale, scale])))
 

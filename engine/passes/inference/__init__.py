@@ -7,7 +7,7 @@ from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
 from engine.passes.inference import onnxruntime_rules, rules  # noqa: F401 (they register themselves)
 from engine.passes.inference.binding import Shapes, Symbols, defaults, given_shapes
 from engine.passes.inference.facts import Fact, shape_rule
-from engine.passes.inference.propagate import Propagation
+from engine.passes.inference.propagation import Propagation
 
 __all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 

@@ -1,7 +1,6 @@
 """Resize. Every mode is separable: along each axis, an output element is a weighted sum of a few input elements."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,15 +9,9 @@ import numpy as np
 from engine.backends.numpy.dtypes import extremes
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import copies, one_of, operator
-from engine.backends.resampling import unscaled
+from engine.backends.resampling import ROUNDINGS, unscaled
 from engine.ir import Array, Shape
 
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 KNOWN_MODES = one_of(
     mode=("nearest", "linear", "cubic"),
     nearest_mode=tuple(ROUNDINGS),

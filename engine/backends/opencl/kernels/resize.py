@@ -1,7 +1,5 @@
 """Resize, from tables of the source positions along each axis."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from engine.backends.opencl.codegen.index import Lanes
@@ -9,16 +7,10 @@ from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.kernels.movement import looked_up
 from engine.backends.opencl.kernels.registry import ANY, Form, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.resampling import unscaled
+from engine.backends.resampling import ROUNDINGS, unscaled
 from engine.ir import Array, Node
 
 TRANSFORMATION = "coordinate_transformation_mode"
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 ATTRIBUTES = (
     *("mode", TRANSFORMATION, "nearest_mode", "axes", "antialias", "keep_aspect_ratio_policy"),
     *("cubic_coeff_a", "exclude_outside", "extrapolation_value"),  # only for modes that are refused
