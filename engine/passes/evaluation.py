@@ -16,15 +16,17 @@ def has_effect(node: Node) -> bool:
     return any(has_effect(inner) for body in node.operation.bodies.values() for inner in body.nodes())
 
 
+def is_random(node: Node) -> bool:
+    """Whether it, or an operation inside it, may draw random numbers."""
+    may_be_training = node.type == "Dropout" and len(node.inputs) > 2
+    if node.type in RANDOM or node.type.startswith("tflite.Random") or may_be_training:
+        return True
+    return any(is_random(inner) for body in node.operation.bodies.values() for inner in body.nodes())
+
+
 def is_pure(node: Node) -> bool:
     """Whether its outputs follow from its inputs, in one step."""
-    if (
-        node.type in RANDOM
-        or node.type.startswith("tflite.Random")
-        or (node.type == "Dropout" and len(node.inputs) > 2)
-    ):
-        return False
-    return not node.operation.bodies and not has_effect(node)
+    return not (node.operation.bodies or is_random(node) or has_effect(node))
 
 
 def has_kernel(node: Node) -> bool:

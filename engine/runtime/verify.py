@@ -8,6 +8,7 @@ import numpy as np
 from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.inputs import random_inputs
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex
+from engine.passes.evaluation import is_random
 from engine.progress import Progress, portion, silent
 from engine.runtime.compiler import compile
 from engine.runtime.plan import Plan
@@ -55,7 +56,7 @@ class Verification:
             )
         others = [comparison for comparison in self.comparisons if comparison.backend != DEFAULT]
         if not others:
-            return f"No tensor holds a NaN. There is no other backend to compare {DEFAULT} with."
+            return f"No tensor holds a NaN. There is nothing from another backend to compare with {DEFAULT}'s."
         names = " or ".join(dict.fromkeys(comparison.backend for comparison in others))
         return f"With all that can be on {names}, all {len(others)} tensors agree with {DEFAULT}, and none holds a NaN."
 
@@ -83,11 +84,13 @@ def _compare_run(
     plan: Plan, inputs: Mapping[str, Array], backend: str, expected: dict[OperandIndex, Array]
 ) -> list[Comparison]:
     """The first run fills `expected`."""
-    lowered, comparisons = plan.lowered, []
+    lowered, comparisons, by_chance = plan.lowered, [], _by_chance(plan.graph)
 
     def compare(operand: Operand, value: Array) -> None:
         index = plan.graph.defs[operand.index]
         if index not in lowered.units or not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
+            return
+        if index in by_chance and backend != DEFAULT:
             return
         error, allowed = _difference(operand, value, expected.setdefault(operand.index, value))
         where = (backend, lowered.backends[index].name, index, lowered.label(index), operand.index, operand.name)
@@ -95,6 +98,15 @@ def _compare_run(
 
     plan.run(inputs, observer=compare)
     return comparisons
+
+
+def _by_chance(graph: Graph) -> set[OperationIndex]:
+    """The operations that follow from random numbers, and so differ from run to run on any backend."""
+    found: set[OperationIndex] = set()
+    for node in graph.nodes():
+        if is_random(node) or not found.isdisjoint(graph.predecessors[node.index]):
+            found.add(node.index)
+    return found
 
 
 def _difference(operand: Operand, value: Array, expected: Array) -> tuple[float, float]:

@@ -43,3 +43,12 @@ def test_a_chrome_trace_keeps_predicted_measured_and_emulated_apart():
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["ph"] == "M"}
     lanes = [(names[e["pid"], 0], names[e["pid"], e["tid"]]) for e in events if e["ph"] == "X" and "Mul" in e["name"]]
     assert lanes == [("predicted", "chip"), ("measured", "chip (emulated on the host)")]
+
+
+def test_what_follows_from_random_numbers_is_not_compared():
+    net = engine.GraphBuilder()
+    x = net.op("Softmax", net.input("x", (8,)))
+    graph = net.finish(net.op("Add", x, net.op("RandomNormalLike", x)))
+    result = engine.verify(graph, backends=[Chip(lacks=["RandomNormalLike"])])
+    assert result.first_problem is None
+    assert [c.label for c in result.comparisons if c.backend == "chip"] == ["Softmax"]
