@@ -55,7 +55,7 @@ class Unit:
         return Operation(
             lead.index,
             lead.type,
-            tuple(operand and operand.index for operand in self.inputs),
+            tuple(operand.index if operand else None for operand in self.inputs),
             self.members[-1].operation.outputs,
             lead.attributes,
             lead.name,

@@ -131,3 +131,7 @@ def test_quantized_attention():
     (x, x_scale, x_zero), (stored, stored_scale, zero) = quantized(2, 5, 8, step=0.01), weights(8, 24, channels=24)
     inputs = x, stored, Constant(normal(24)), x_scale, stored_scale, np.int32([5, 3]), x_zero, zero
     assert_agrees("com.microsoft.QAttention", *inputs, num_heads=2)
+
+
+def test_quantize_linear_saturates_what_is_not_finite():
+    assert_agrees("QuantizeLinear", np.float32([np.nan, np.inf, -np.inf, 1]), *target(1.0, np.int8))

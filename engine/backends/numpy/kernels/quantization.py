@@ -41,7 +41,8 @@ def to_integers(steps: Array, zero_point: Array | None, dtype: DType) -> Array:
     if zero_point is not None:
         steps += zero_point.astype(steps.dtype)
     limits = ml_dtypes.iinfo(dtype)
-    return convert(steps.clip(limits.min, limits.max, steps), dtype)
+    np.fmax(steps, limits.min, out=steps)  # a NaN becomes the least value, as in onnxruntime
+    return convert(np.minimum(steps, limits.max, out=steps), dtype)
 
 
 def centred(x: Array, zero_point: Array | None, dtype: DType = FLOAT32) -> Array:
