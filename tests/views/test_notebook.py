@@ -27,7 +27,7 @@ def test_frames_and_figures_hold_the_plan():
     assert list(plan.model.to_frame("operands").name) == ["x", "shared", "left", "right", "y"]
     assert sum(plan.to_figure().data[0].x) == pytest.approx(plan.predicted_us, abs=0.1)
     assert plan.model.to_figure().data[0].y == (1024,) * 4
-    with pytest.raises(OptionError, match="A Plan has no chart 'pie'. Choose from timeline, lifespans, arena"):
+    with pytest.raises(OptionError, match=r"A Plan has no chart 'pie'\. Choose from timeline, lifespans, arena"):
         plan.to_figure("pie")
 
 
