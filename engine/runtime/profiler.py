@@ -29,13 +29,14 @@ def profile(
     progress: Progress = silent,
     *,
     inputs: Mapping[str, Array] | None = None,
+    policy: str = "fusion",
 ) -> ExecTime:
     """Time every unit on every real backend that can run it, and the Permutes between them. Store the times.
 
     Returns all that is stored for these backends. Described and imported ones are never timed, but decide which
-    operations fuse, as they will in `compile`. `inputs` are for models that cannot run on random ones.
+    operations fuse, as they and `policy` will in `compile`. `inputs` are for models that cannot run on random ones.
     """
-    whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit")
+    whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit", policy=policy)
     given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
     whole = whole.fitting(given)
     if all(backend.emulated for backend in whole.options.backends):  # then only what falls back can be timed

@@ -13,6 +13,7 @@ from engine.text import read_file
 MODEL_SUFFIXES = (".onnx", ".tflite", ".circle")
 # What an example was written to show, where the real backends would not show it.
 SUGGESTED_BACKENDS = {"mobilenet_int8": ("numpy", "npu"), "reflect_padding": ("numpy", "gpu")}
+UNFUSED = ("diamond",)  # fusion would leave one box of it
 
 
 @dataclass(frozen=True)

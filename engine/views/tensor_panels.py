@@ -46,7 +46,7 @@ def statistics_sentence(operand: Operand, found: Statistics) -> str:
 def histogram_figure(operand: Operand, value: Array, backend: str) -> go.Figure:
     real = real_values(operand, value)
     levels, counts = np.unique(real[np.isfinite(real)], return_counts=True)
-    if len(levels) > 256:  # fewer, as of a quantised tensor, would beat against the bins
+    if len(levels) > (256 if value.dtype.kind in "iub" else 1):  # a few whole levels would beat against the bins
         edges = np.linspace(levels[0] / 2, levels[-1] / 2, BINS + 1) * 2  # halved, lest the range overflow
         levels, counts = edges[:-1] / 2 + edges[1:] / 2, np.histogram(levels, edges, weights=counts)[0]
     figure = blank_figure("value", "count", height=300, bargap=0.05).update_yaxes(type="log", dtick=1)

@@ -19,7 +19,7 @@ from engine.timing import ExecTime, imported_backends, stored_times
 from engine.views.focus import Focus
 from engine.views.jobs import Job
 from engine.views.runs import Run, observed_run
-from engine.views.sources import SUGGESTED_BACKENDS, Source
+from engine.views.sources import SUGGESTED_BACKENDS, UNFUSED, Source
 from engine.views.subject import operand_in
 from engine.views.what_if import with_backend, with_backends
 
@@ -124,10 +124,10 @@ class Workspace:
             self._show(earlier)
 
     def measure(self) -> None:
-        plan, inputs = self.plan, self.inputs
+        plan, arrays = self.plan, self.inputs.arrays if self.inputs else None
 
         def work(progress: Progress) -> ExecTime:
-            return profile(plan.model, plan.options.backends, progress, inputs=inputs.arrays if inputs else None)
+            return profile(plan.model, plan.options.backends, progress, inputs=arrays, policy=plan.options.policy)
 
         def finish(times: ExecTime) -> None:
             self.change("measure", times=self.plan.options.times.merged(times))
@@ -190,7 +190,8 @@ class Workspace:
             backends = self.plan.options.backends
         else:
             backends = resolve_all(SUGGESTED_BACKENDS.get(source.example or ""), self.described)
-        return compile(source.graph, backends, _stored(backends).merged(self.imported))
+        policy = "debug" if source.example in UNFUSED else "fusion"
+        return compile(source.graph, backends, _stored(backends).merged(self.imported), policy=policy)
 
     def _take(self, opened: tuple[Source, Plan]) -> None:
         self.cancel(MEASURING)

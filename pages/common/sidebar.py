@@ -54,7 +54,8 @@ def _model(space: Workspace) -> None:
         if name:
             space.open(EXAMPLES[name].title, partial(from_example, name))
 
-    def open_path(path: str) -> None:
+    def open_path() -> None:
+        path, st.session_state["path"] = st.session_state["path"], ""
         if path.strip() and on_loopback():
             space.open(Path(path).name, partial(from_path, path))
 
@@ -73,7 +74,7 @@ def _model(space: Workspace) -> None:
     uploader("or your own model", "model", open_uploads, several=True, help=hint)
     if on_loopback():
         st.text_input(
-            "Path", placeholder="or its path, then Enter", label_visibility="collapsed", **bound("path", "", open_path)
+            "Path", placeholder="or its path, then Enter", label_visibility="collapsed", key="path", on_change=open_path
         )
 
 

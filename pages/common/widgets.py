@@ -28,7 +28,7 @@ def say_all(texts: Iterable[str], tone: str = "") -> None:
 
 def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any]:
     """The arguments that make a widget show `value`, after an undo too, and hand what the reader enters to `apply`."""
-    st.session_state[key] = value
+    st.session_state[key] = value  # on every run: on a new page the browser has a new widget
     return {"key": key, "on_change": lambda: apply(st.session_state[key])}
 
 

@@ -70,7 +70,11 @@ def test_a_selected_permute_is_let_go_when_the_placement_changes(space):
     assert settled(space).focus.selection is None
 
 
-def test_measuring_replaces_estimates(space):
+@pytest.mark.parametrize("example", ["mobilenet_int8", "diamond"])  # the second is not fused
+def test_measuring_replaces_estimates(empty_home, example):
+    space = Workspace(from_example(example))
+    space.choose_backends(["numpy", "npu"])
+    settled(space)
     space.measure()
     assert "estimated" not in {time["numpy"].source for time in settled(space).plan.candidates.times.values()}
 
