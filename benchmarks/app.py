@@ -23,6 +23,7 @@ from tests.browser.app import App, chromium, free_port, serving, serving_app
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 # Netron asks other hosts for the reader's country and for analytics. No name but localhost resolves.
 OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
+OPENINGS = 3  # each with new servers
 REPEATS = 5
 
 # Seconds from a press on the element until the viewer shows what is awaited, on the browser's own clock.
@@ -46,12 +47,17 @@ Result = tuple[str, float, str]  # what was timed, our seconds, and what they st
 def opening(browser: Browser, home: Path) -> Iterator[Result]:
     for name in ("resnet50", "densenet121"):
         file = LIGHT / f"light_{name}.onnx"
-        theirs = _netron(browser, home, file)
-        with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
-            app = App(browser, address).open("?model=residual_block")
-            ours = _opening_time(app.page, address, ".node.operation")
-        app.page.context.close()
+        rounds = [(_glassrun(browser, home, file), _netron(browser, home, file)) for _ in range(OPENINGS)]
+        ours, theirs = map(median, zip(*rounds, strict=True))
         yield f"{name}: page opened to graph drawn", ours, f"Netron {theirs:.2f} s, ratio {ours / theirs:.2f}"
+
+
+def _glassrun(browser: Browser, home: Path, file: Path) -> float:
+    with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
+        app = App(browser, address).open("?model=residual_block")
+        seconds = _opening_time(app.page, address, ".node.operation")
+    app.page.context.close()
+    return seconds
 
 
 def _netron(browser: Browser, home: Path, file: Path) -> float:

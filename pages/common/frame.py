@@ -15,7 +15,7 @@ from engine.views.jobs import Job, message_for
 from engine.views.text import for_markdown, shortened
 from engine.views.workspace import MEASURING, Workspace
 from pages.common.session import workspace
-from pages.common.sidebar import script, sidebar
+from pages.common.sidebar import choices, navigation, script
 from pages.common.widgets import say
 
 STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8")
@@ -23,9 +23,7 @@ ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><rect width="9" height="9" x="1" y="1" rx="2" '
     'fill="#2F86C5"/><rect width="9" height="9" x="6" y="6" rx="2" fill="#E69F00" opacity=".75"/></svg>'
 )
-# Seconds. Most work ends within these, and then needs no progress bar.
-PLAN_WAIT = 2.5
-ANALYSIS_WAIT = 0.15
+PLAN_WAIT = 2.5  # seconds; most plans come sooner, and then the page is drawn only once
 POLL = 0.3
 
 
@@ -34,13 +32,15 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
+    with st.sidebar:
+        navigation()  # first, so that the browser has something to do while a model opens
     space = workspace()
     st.session_state.pop("redraw", None)
     space.settle(PLAN_WAIT)
     if (destination := st.session_state.pop("go to", title)) != title:
         st.switch_page(script(destination))
     with st.sidebar:
-        sidebar(space)
+        choices(space)
     if about_model:
         _headline(space)
     errors, status = st.container(key="errors"), st.container(key="status")
@@ -101,8 +101,6 @@ def _watch(space: Workspace) -> None:
         for job in jobs:
             job.start()
     st.session_state["awaited"] = []
-    if any(job.finished(ANALYSIS_WAIT / len(jobs)) for job in jobs):
-        st.rerun()
     if jobs:
         _progress(jobs)
 

@@ -19,7 +19,8 @@ FIRST_WAIT = 20  # seconds for the model that a link or the command line names
 
 def workspace() -> Workspace:
     if "workspace" not in st.session_state:
-        st.session_state["workspace"] = _first_workspace()
+        with st.spinner("Opening the model…"):
+            st.session_state["workspace"] = _first_workspace()
     return st.session_state["workspace"]
 
 

@@ -39,12 +39,14 @@ def offered_backends() -> list[Availability]:
     return availability()
 
 
-def sidebar(space: Workspace) -> None:
+def navigation() -> None:
     st.html('<div class="brand">Glassrun</div>')
     with st.container(key="navigation"):
         for page, icon in PAGES.items():
-            if script(page).exists():
-                st.page_link(script(page), label=page, icon=f":material/{icon}:")
+            st.page_link(script(page), label=page, icon=f":material/{icon}:")
+
+
+def choices(space: Workspace) -> None:
     _model(space)
     _backends(space)
 
