@@ -8,6 +8,9 @@ import numpy as np
 from engine.backends.fixed_point import ACTIVATION_BOUNDS, round_away
 from engine.ir import Array, Node, Operand, Quantization
 
+PIECE = 1 << 14  # elements
+PIECE_SCRATCH_BYTES = 64 * PIECE
+
 
 def parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
     """The scales and zero points in float32, shaped to broadcast over a tensor."""
@@ -24,11 +27,18 @@ def dequantized(stored: Array, quantization: Quantization) -> Array:
 def quantized(real: Array, operand: Operand) -> Array:
     if operand.quantization is None:
         return real
-    scale, zero_point = parameters(operand.quantization, real.ndim)
-    limits = np.iinfo(operand.dtype)
-    steps = np.nan_to_num(np.asarray(real, np.float32) / scale).clip(-(2.0**32), 2.0**32)
-    stored = round_away(steps) + zero_point
-    return np.asarray(stored.astype(np.float64).clip(limits.min, limits.max)).astype(operand.dtype)
+    limits, stored = np.iinfo(operand.dtype), np.empty(real.shape, operand.dtype)
+    # In pieces, because rounding as LiteRT does takes several temporaries.
+    with np.nditer(
+        [np.asarray(real, np.float32), *parameters(operand.quantization, real.ndim), stored],
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly"], ["readonly"], ["readonly"], ["writeonly"]],
+        buffersize=PIECE,
+    ) as pieces:
+        for values, scale, zero_point, result in pieces:
+            steps = np.nan_to_num(values / scale).clip(-(2.0**32), 2.0**32)
+            result[...] = (round_away(steps) + zero_point).astype(np.float64).clip(limits.min, limits.max)
+    return stored
 
 
 def twin(node: Node, dtype: Any = None, without: tuple[str, ...] = (), **changes: Any) -> Node:

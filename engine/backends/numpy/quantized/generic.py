@@ -8,7 +8,7 @@ import numpy as np
 from engine.backends.fixed_point import zero_of
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.packing import packed
-from engine.backends.numpy.quantized.conversion import dequantized, quantized, twin
+from engine.backends.numpy.quantized.conversion import PIECE_SCRATCH_BYTES, dequantized, quantized, twin
 from engine.backends.numpy.registry import ANY_OPERATION, Prepared, copies, operator
 from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
 from engine.ir import Array, Node, Operand
@@ -77,7 +77,11 @@ def through_floats(node: Node) -> Prepared:
             results = zip(kernel.run(*reals), node.outputs, strict=False)
             return tuple(operand and quantized(result, operand) for result, operand in results)
 
-    return Prepared(run, kernel.scratch_bytes + (0 if node.dynamic else copies(len(node.inputs) + 6)(node)))
+    # The real values of every tensor, and the stored ones of the outputs; a hybrid input takes several temporaries.
+    reals = sum(4 * operand.size for operand in node.operands if not operand.constant)
+    stored = sum(operand.nbytes for operand in node.outputs if operand)
+    requantizing = copies(6)(node) if hybrid and not node.dynamic else 4 * node.input().size
+    return Prepared(run, kernel.scratch_bytes + reals + stored + requantizing + PIECE_SCRATCH_BYTES)
 
 
 def real_values(operand: Operand | None, stored: Any) -> Any:
