@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import streamlit as st
@@ -102,12 +103,13 @@ def _watch(space: Workspace) -> None:
             job.start()
     st.session_state["awaited"] = []
     if jobs:
-        _progress(jobs)
+        _progress(jobs, monotonic())
 
 
 @st.fragment(run_every=POLL)
-def _progress(jobs: list[Job[Any]]) -> None:
-    if any(job.finished() for job in jobs):
+def _progress(jobs: list[Job[Any]], drawn_at: float) -> None:
+    is_poll = monotonic() - drawn_at > POLL / 2  # to draw the page again at once would delay its first showing
+    if is_poll and any(job.finished() for job in jobs):
         st.rerun()
     with st.container(key="progress"):
         say(shortened(jobs[0].title, 60))
