@@ -13,7 +13,7 @@ PARAMETERS = {
     "load": "model shapes external signature",
     "example": "name",
     "random_inputs": "graph seed",
-    "profile": "graph backends progress inputs",
+    "profile": "graph backends progress inputs policy",
     "compile": "graph backends times scheduler executor planner pins policy views reorder budgets time_limit",
     "open_plan": "source graph",
     "verify": "graph inputs backends progress",

@@ -25,6 +25,20 @@ def test_a_chip_is_edited_in_the_form_and_the_two_plans_are_compared(app):
     expect(app.panel("Differences")).to_contain_text("14 operations moved; 0 Permutes gained and 2 lost.")
 
 
+def test_an_imported_table_gives_a_backend_to_plan_for(app):
+    app.open("ExecTime?model=diamond")
+    app.press("Import and export")
+    table = {"acl_cl": {name: {"0": [[2048, 100]]} for name in ("ReLU", "Logistic", "Tanh", "Mul")}}
+    file = {"name": "exec_time.json", "mimeType": "application/json", "buffer": json.dumps(table).encode()}
+    app.page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
+    expect(app.page.get_by_text("Imported: acl_cl.")).to_be_visible()
+    assert json.loads(app.download("onert's exec_time.json"))["acl_cl"] == table["acl_cl"]
+    app.press("acl_cl")
+    app.visit("Overview")
+    app.node("@0").click()
+    expect(app.inspector).to_contain_text("100 µs")
+
+
 def test_two_runs_are_compared_and_the_backends_verified(app):
     app.open("Compare?model=diamond")
     app.press("Two runs")
