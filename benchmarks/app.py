@@ -18,6 +18,7 @@ import onnx
 from onnx import helper
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from engine.examples import architecture_model
 from tests.browser.app import App, chromium, free_port, serving, serving_app
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -45,8 +46,11 @@ Result = tuple[str, float, str]  # what was timed, our seconds, and what they st
 
 
 def opening(browser: Browser, home: Path) -> Iterator[Result]:
-    for name in ("resnet50", "densenet121"):
-        file = LIGHT / f"light_{name}.onnx"
+    # A light file makes its weights with operations, which Glassrun evaluates and Netron only draws.
+    files = {f"{name}, light": LIGHT / f"light_{name}.onnx" for name in ("resnet50", "densenet121")}
+    files["resnet50, with weights"] = home / "resnet50.onnx"
+    onnx.save(architecture_model("resnet50"), home / "resnet50.onnx")
+    for name, file in files.items():
         rounds = [(_glassrun(browser, home, file), _netron(browser, home, file)) for _ in range(OPENINGS)]
         ours, theirs = map(median, zip(*rounds, strict=True))
         yield f"{name}: page opened to graph drawn", ours, f"Netron {theirs:.2f} s, ratio {ours / theirs:.2f}"

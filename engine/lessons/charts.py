@@ -1,6 +1,7 @@
 """The lessons' pictures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import graphviz
 from plotly.graph_objects import Figure
@@ -20,7 +21,8 @@ GANTT_END = 90
 
 def buffers_figure(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Figure:
     colors = dict(zip(buffers, PALETTE, strict=False))
-    return chart_figure(buffers_chart(title, buffers, allocation, colors.__getitem__), labelled=True)
+    chart = buffers_chart(title, buffers, allocation, colors.__getitem__)
+    return chart_figure(replace(chart, curve=[]), labelled=True)
 
 
 def gantt_figure(walk: Walk) -> Figure:

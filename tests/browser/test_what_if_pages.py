@@ -32,7 +32,7 @@ def test_an_imported_table_gives_a_backend_to_plan_for(app):
     file = {"name": "exec_time.json", "mimeType": "application/json", "buffer": json.dumps(table).encode()}
     app.page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
     expect(app.page.get_by_text("Imported: acl_cl.")).to_be_visible()
-    assert json.loads(app.download("onert's exec_time.json"))["acl_cl"] == table["acl_cl"]
+    assert json.loads(app.download("onert's"))["acl_cl"] == table["acl_cl"]
     app.press("acl_cl")
     app.visit("Overview")
     app.node("@0").click()
