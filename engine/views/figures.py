@@ -52,7 +52,9 @@ def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
         steps, live = zip(*chart.curve, strict=True)
         figure.add_scatter(x=steps, y=live, mode="lines", line={"shape": "hv", "color": NEUTRAL}, name="live bytes")
     for level in chart.levels:
-        figure.add_hline(level.at, line={"dash": "dash", "width": 1, "color": NEUTRAL}, annotation_text=for_plotly(level.label))
+        figure.add_hline(
+            level.at, line={"dash": "dash", "width": 1, "color": NEUTRAL}, annotation_text=for_plotly(level.label)
+        )
     if chart.y_unit != "bytes":
         ticks = [lane + 0.5 for lane in range(len(chart.lanes))]
         figure.update_yaxes(autorange="reversed", tickvals=ticks, ticktext=list(map(for_plotly, chart.lanes)))
