@@ -63,6 +63,11 @@ def resolve_all(
     return tuple(backends.values())
 
 
+def with_host_backends(backends: Iterable[Backend]) -> list[Backend]:
+    """These, and the two that run what they refuse: all whose times a plan can need."""
+    return list(dict.fromkeys([resolve(DEFAULT), *backends, resolve("reference")]))
+
+
 def availability() -> list[Availability]:
     """Every backend that has a name here, and whether it can be used."""
     from engine.backends.described import EXAMPLES

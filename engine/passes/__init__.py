@@ -57,6 +57,14 @@ def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
     The result holds for the input shapes that the graph has now. For others, start again from `infer_shapes`.
     """
     graph.require(Phase.MODEL, to="simplify")
+    # Kept with the graph, so that all its plans and analyses share one set of folded weights.
+    key = ("simplified", fold_operations)
+    if key not in graph.derived:
+        graph.derived[key] = _stages(graph, fold_operations)
+    return graph.derived[key]
+
+
+def _stages(graph: Graph, fold_operations: bool) -> tuple[Stage, ...]:
     stages = [Stage("as loaded", graph)]
     for step in PASSES:
         if fold_operations or not step.folds_operations:

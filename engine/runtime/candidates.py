@@ -48,7 +48,7 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         stages, unpinned = earlier.stages, earlier.unpinned
         known = {earlier.units.by_index[index]: times for index, times in earlier.times.items()}
     else:
-        stages = _simplified(model, options.policy)
+        stages = simplify(model, fold_operations=options.policy != "debug")
         unpinned = find_units(
             stages[-1].graph, options.backends, options.policy, partial(_not_implemented, options.times)
         )
@@ -72,14 +72,6 @@ def _same_costs(earlier: Candidates, options: Options) -> bool:
     before = earlier.options
     same_times = before.times is options.times and earlier.revision == options.times.revision
     return same_times and (before.backends, before.policy) == (options.backends, options.policy)
-
-
-def _simplified(model: Graph, policy: str) -> tuple[Stage, ...]:
-    # Kept with the model, so that all its plans share one set of folded weights.
-    fold = policy != "debug"
-    if ("simplified", fold) not in model.derived:
-        model.derived["simplified", fold] = simplify(model, fold_operations=fold)
-    return model.derived["simplified", fold]
 
 
 def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal | None:

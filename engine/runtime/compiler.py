@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from engine.backends import DEFAULT, BackendChoice, resolve, resolve_all
-from engine.backends.choose import REAL
+from engine.backends import BackendChoice, resolve_all
+from engine.backends.choose import REAL, with_host_backends
 from engine.backends.described import EXAMPLES
 from engine.collector import collector_paused
 from engine.errors import OptionError
@@ -52,7 +52,7 @@ def compile(
     imported = imported_backends(times) if times else {}
     chosen = resolve_all(_usual_backends(imported, scheduler) if backends is None else backends, imported)
     if times is None:
-        times = stored_times(list(dict.fromkeys([resolve(DEFAULT), *chosen, resolve("reference")])))
+        times = stored_times(with_host_backends(chosen))
     options = Options(
         chosen, times, scheduler, executor, planner, policy=policy, reorder=reorder, time_limit=time_limit
     )

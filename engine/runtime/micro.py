@@ -19,6 +19,7 @@ from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph, OperandIndex
 from engine.limits import GIB, check_limit
 from engine.memory import Allocation, Buffer, Job
+from engine.memory.problem import round_up
 from engine.passes import infer_shapes
 from engine.runtime.micro_measure import MicroArena, measure_micro
 
@@ -137,7 +138,7 @@ def _best(buffers: Sequence[Buffer], greedy: Allocation) -> Allocation:
 def _with_scratch_placed(buffers: Sequence[Buffer], allocation: Allocation) -> Allocation:
     """A plan cannot place scratch buffers. The runtime puts each, largest first, in the first gap that fits."""
     offsets = list(allocation.offsets)
-    sizes = [-(-buffer.size // ALIGNMENT) * ALIGNMENT for buffer in buffers]
+    sizes = [round_up(buffer.size, ALIGNMENT) for buffer in buffers]
     tensors = [n for n, buffer in enumerate(buffers) if buffer.id.startswith("%")]
     by_step = defaultdict(list)
     for n in range(len(tensors), len(buffers)):

@@ -59,7 +59,7 @@ class Plan(Displayed):
 
     @property
     def arena_bytes(self) -> int:
-        return sum(arena.nbytes for arena in self.memory.arenas)
+        return self.memory.nbytes
 
     @cached_property
     def partitions(self) -> tuple[Partition, ...]:

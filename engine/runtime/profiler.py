@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from engine.backends import DEFAULT, Backend, BackendChoice, resolve
+from engine.backends.choose import with_host_backends
 from engine.inputs import check_inputs, random_inputs
 from engine.ir import Array, Graph, OperationIndex
 from engine.progress import Progress, portion, silent
@@ -48,7 +49,7 @@ def profile(
         with profiling_turn(progress):
             times = times.merged(_measure(part, real, given, progress))
 
-    owners = list(dict.fromkeys([resolve(DEFAULT), *real, resolve("reference")]))
+    owners = with_host_backends(real)
     notes += store_times(times, owners)
     result = stored_times(owners).merged(times)
     result.notes += notes

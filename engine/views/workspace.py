@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from engine.backends import Backend, resolve, resolve_all
+from engine.backends import Backend, resolve_all
+from engine.backends.choose import with_host_backends
 from engine.backends.described import DescribedBackend
 from engine.inputs import Inputs, random_inputs
 from engine.ir import Graph
@@ -223,4 +224,4 @@ class Workspace:
 
 
 def _stored(backends: Iterable[Backend]) -> ExecTime:
-    return stored_times(list(dict.fromkeys([resolve("numpy"), *backends, resolve("reference")])))
+    return stored_times(with_host_backends(backends))
