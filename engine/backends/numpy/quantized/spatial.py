@@ -17,10 +17,9 @@ from engine.backends.numpy.kernels.pooling import cells_per_window, pool
 from engine.backends.numpy.kernels.window import WindowAttributes, window_of
 from engine.backends.numpy.quantized.generic import any_operation, objection
 from engine.backends.numpy.registry import Prepared, copies, one_of, operator
+from engine.backends.resampling import FRACTION_BITS, ONE, fixed_point_neighbours
 from engine.ir import Array, Node
 
-FRACTION_BITS = 10  # of a coordinate in a signed image
-ONE = 1 << FRACTION_BITS
 _CLAMPS = one_of(activation=tuple(ACTIVATION_BOUNDS))
 
 
@@ -61,11 +60,7 @@ def resize(node: Node, **attributes: Any) -> Prepared:
 
 
 def _interpolated(x: Array, axis: int, size: int, mode: str) -> Array:
-    """Along one axis, and larger by `ONE`. The step is rounded, so a long axis drifts from the float result."""
-    extent = x.shape[axis]
-    span, count = (extent - 1, size - 1) if mode == "align_corners" and size > 1 else (extent, size)
-    step = (ONE * span + count // 2) // count
-    positions = np.arange(size) * step + (step // 2 - ONE // 2 if mode == "half_pixel" else 0)
-    lower, upper = (positions // ONE).clip(0, extent - 1), (-(-positions // ONE)).clip(0, extent - 1)
-    weights = (positions - lower * ONE).astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
+    """Along one axis, and larger by `ONE`."""
+    lower, upper, fractions = fixed_point_neighbours(x.shape[axis], size, mode)
+    weights = fractions.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
     return x.take(lower, axis) * (ONE - weights) + x.take(upper, axis) * weights

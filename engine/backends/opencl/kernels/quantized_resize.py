@@ -9,10 +9,8 @@ from engine.backends.opencl.kernels.quantized import from_real, in_floats, one_s
 from engine.backends.opencl.kernels.registry import Form
 from engine.backends.opencl.kernels.resize import ATTRIBUTES, Axis, check_resize, resize, resized_axes
 from engine.backends.opencl.kernels.values import Values
+from engine.backends.resampling import ONE, fixed_point_neighbours
 from engine.ir import Array, Node
-
-FRACTION_BITS = 10
-ONE = 1 << FRACTION_BITS
 
 
 def _check(node: Node) -> str | None:
@@ -50,8 +48,5 @@ def _blended(values: Values, node: Node, lanes: Lanes, axes: list[tuple[int, Axi
 
 def _table(axis: Axis, which: str) -> Array:
     before, after, _, transformation = axis
-    gaps = int(transformation == "align_corners" and after > 1)
-    step = (ONE * (before - gaps) + (after - gaps) // 2) // (after - gaps)
-    positions = np.arange(after) * step + (step // 2 - ONE // 2) * (transformation == "half_pixel")
-    lower, upper = (np.clip(whole, 0, before - 1) for whole in (positions // ONE, -(-positions // ONE)))
-    return {"lower": lower, "upper": upper, "fractions": positions - lower * ONE}[which].astype(np.int32)
+    lower, upper, fractions = fixed_point_neighbours(before, after, transformation)
+    return {"lower": lower, "upper": upper, "fractions": fractions}[which].astype(np.int32)
