@@ -1,13 +1,12 @@
-"""The text files that users hand us, and the CSV cells that we hand back."""
+"""Reads users' text files, and escapes the CSV cells that Glassrun writes."""
 
-import codecs
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from engine import limits
 from engine.errors import FileFormatError
 
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -21,12 +20,14 @@ def read_file(path: str | PathLike[str]) -> bytes:
 
 def decode_text(data: bytes) -> str:
     """The text, as Unix, Windows or a spreadsheet saved it, with plain newlines."""
-    # In order, not by a detector's guess: tables of names and numbers look nothing like the prose that it knows.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data[1:2] == b"\0"
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeError):
-            return data.decode(encoding).rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    raise FileFormatError("It is not text. Save it in UTF-8.")
+    import chardet
+
+    # chardet would take the escape codes that colour a serial log for binary data.
+    detected = chardet.detect(data.replace(b"\x1b", b" "), include_encodings=ENCODINGS, max_bytes=limits.FILE_BYTES)
+    try:
+        return data.decode(detected["encoding"] or "utf-8").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError:
+        raise FileFormatError("It is not text. Save it in UTF-8.") from None
 
 
 def as_cell(text: str) -> str:

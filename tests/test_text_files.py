@@ -17,3 +17,7 @@ def test_utf_8_that_is_no_prose_is_still_utf_8():
 def test_binary_is_refused():
     with pytest.raises(FileFormatError, match="not text"):
         decode_text(bytes(range(256)))
+
+
+def test_a_coloured_serial_log_with_boot_noise_is_text():
+    assert decode_text(b"\xfe\xa0boot\n" + b"\x1b[0;32mready\x1b[0m\n" * 9).endswith("ready\x1b[0m\n")
