@@ -56,7 +56,7 @@ def test_ids_stay_text_in_a_spreadsheet_and_come_back_unchanged():
 )
 def test_a_bad_row_is_named(row, words, tmp_path):
     (tmp_path / "b.csv").write_bytes(f"{PLAIN}\n{row}\n".encode())
-    with pytest.raises(FileFormatError, match=rf"b\.csv: line 5 \('{row}'\): .*{words}"):
+    with pytest.raises(FileFormatError, match=rf"b\.csv: Line 5: .*{words}.* The row is '{row}'"):
         read_buffers(tmp_path / "b.csv")
 
 
@@ -66,7 +66,7 @@ def test_a_bad_row_is_named(row, words, tmp_path):
         (b"", "the column 'id' is missing"),
         (b"id,lower,end,size\na,0,1,4\n", "the column 'upper' is missing"),
         (b"id,lower,upper,size,size\n", "the column 'size' is there twice"),
-        (b"id,lower,upper,size,alignment\na,0,1,4,16\n", "line 2 .*cannot have an alignment of its own"),
+        (b"id,lower,upper,size,alignment\na,0,1,4,16\n", "Line 2: .*cannot have an alignment of its own"),
     ],
 )
 def test_a_bad_header_is_named(data, words):

@@ -1,4 +1,4 @@
-"""ExecTime tables in and out. A file is known by its content, whatever it is called."""
+"""Imports and exports ExecTime tables. The format of a file is told from its content, not its name."""
 
 import json
 import re
@@ -6,12 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from engine.common.schema import parse_json
+from engine.common.tables import find_table
 from engine.errors import FileFormatError, OptionError
 from engine.files import write_file
 from engine.ir import Graph
 from engine.text import decode_text, read_file
 from engine.timing.formats import onert, onnxruntime, own_csv, tflite
-from engine.timing.formats.sheet import find_sheet
 from engine.timing.table import ExecTime
 
 JSON_START = re.compile(r"\s*(\{|\[\s*[][{])")  # not every bracket: logs often begin with [a time]
@@ -40,8 +41,8 @@ def read_times(
     try:
         text = decode_text(data)
         if JSON_START.match(text):
-            return _from_json(_parse_json(text), graph, device)
-        return _from_sheet(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
+            return _from_json(parse_json(text), graph, device)
+        return _from_csv(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
     except FileFormatError as error:
         name = "The table" if isinstance(source, bytes) else Path(source).name
         raise type(error)(f"{name} cannot be imported. {error}") from None
@@ -69,31 +70,14 @@ def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:
     return onert.read_table(data)
 
 
-def _from_sheet(text: str, graph: Graph | None, device: str, ticks_per_second: float | None) -> ExecTime:
-    if sheet := find_sheet(text, *tflite.LITERT_COLUMNS):
-        return tflite.read_litert(sheet, graph, "litert" + device)
-    if sheet := find_sheet(text, *tflite.MICRO_COLUMNS):
-        return tflite.read_micro(sheet, graph, "tflite-micro" + device, ticks_per_second)
-    if sheet := find_sheet(text, "backend", "operation"):
-        return own_csv.read(sheet)
+def _from_csv(text: str, graph: Graph | None, device: str, ticks_per_second: float | None) -> ExecTime:
+    if table := find_table(text, *tflite.LITERT_COLUMNS):
+        return tflite.read_litert(table, graph, "litert" + device)
+    if table := find_table(text, *tflite.MICRO_COLUMNS):
+        return tflite.read_micro(table, graph, "tflite-micro" + device, ticks_per_second)
+    if table := find_table(text, "backend", "operation"):
+        return own_csv.read(table)
     raise FileFormatError(
         "It is neither JSON nor a CSV with a known header. Give onert's exec_time.json or trace, a profile from "
         "ONNX Runtime, benchmark_model or TFLite Micro, or a CSV with the columns backend, operation, size and us."
     )
-
-
-def _parse_json(text: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
-    except json.JSONDecodeError as error:
-        raise FileFormatError(f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
-        raise FileFormatError("Its JSON is nested too deeply, or holds an absurdly long number.") from None
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) is not value:
-            raise FileFormatError(f"The key {key!r} is given twice. Merge the two.")
-    return found

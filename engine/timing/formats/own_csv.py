@@ -1,30 +1,18 @@
-"""Our own CSV: a row a record, for spreadsheets and for tables written by hand."""
+"""Glassrun's own CSV: one row for each record, for spreadsheets and for tables written by hand."""
 
 import csv
 import dataclasses
 import io
 import unicodedata
 
-from engine.errors import FileFormatError, OptionError
+from engine.common.tables import Row, Table
+from engine.errors import OptionError
 from engine.text import as_cell
-from engine.timing.formats.sheet import Row, Sheet
-from engine.timing.record import Record
+from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import VERSION, ExecTime, check_version
 from engine.timing.time import NOT_IMPLEMENTED, Source
 
-COLUMNS = (
-    "backend",
-    "operation",
-    "quantized",
-    "size",
-    "us",
-    "source",
-    "spread_us",
-    "samples",
-    "switch_us",
-    "signature",
-    "version",
-)
+COLUMNS = "backend operation quantized size us source spread_us samples switch_us signature version".split()  # noqa: SIM905
 OTHER_SPELLINGS = {"quantised": "quantized", "sizebytes": "size", "bytes": "size", "timeus": "us"}
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "y", "1"), True),
@@ -42,41 +30,45 @@ def write(times: ExecTime) -> str:
     return text.getvalue()
 
 
-def read(sheet: Sheet) -> ExecTime:
-    columns = [OTHER_SPELLINGS.get(column, column) for column in sheet.columns]
-    for column in ("size", "us"):
-        if columns.count(column) != 1:
-            raise FileFormatError(f"Line {sheet.header_line}: the header needs one column called {column}.")
+def read(table: Table) -> ExecTime:
+    table = dataclasses.replace(table, columns=[OTHER_SPELLINGS.get(column, column) for column in table.columns])
+    table.require("backend", "operation", "size", "us")
     times = ExecTime()
     lines: dict[object, tuple[int, Record]] = {}
-    spellings: dict[tuple[str, str], Row] = {}
-    for row in dataclasses.replace(sheet, columns=columns).rows():
+    spellings: dict[tuple[str, str], tuple[int, str]] = {}
+    for row in table.rows(wholes=("size", "samples", "version"), decimals=("us", "spreadus", "switchus")):
+        if row.text.lstrip().startswith("#"):
+            if table.columns[0] in COLUMNS:
+                continue
+            raise row.error("it may be a row or a comment. Remove the # or the row")
         record = _record(row)
         if not row["version"]:  # typed by hand
-            _check_spelling(row, spellings)
+            _check_spelling(row, record, spellings)
         line, earlier = lines.setdefault((record.key, record.signature or record.size), (row.line, record))
         if earlier != record:
-            raise FileFormatError(f"Line {row.line} gives another time for what line {line} has. Keep one of them.")
+            raise row.error(f"it gives another time for what line {line} has. Keep one of them")
         times.add(record)
     if not lines:
         times.notes = ("The table has a header but no rows.",)
     return times
 
 
-def _check_spelling(row: Row, first_rows: dict[tuple[str, str], Row]) -> None:
-    """`NPU` among rows that say `npu` would quietly start a series of its own."""
-    for column in ("backend", "operation"):
-        plain = unicodedata.normalize("NFKC", row[column]).casefold().rstrip(".")
-        first = first_rows.setdefault((column, plain), row)
-        if first[column] != row[column]:
-            raise row.mistake(column, f"spelt {first[column]!r}, as on line {first.line}")
+def _check_spelling(row: Row, record: Record, spellings: dict[tuple[str, str], tuple[int, str]]) -> None:
+    """`NPU` among rows that say `npu` would start a separate series, which no plan uses."""
+    if record.destination is None and record.operation.casefold().startswith(PERMUTE_TO.casefold()):
+        raise row.mistake("operation", f"spelt {PERMUTE_TO + record.operation[len(PERMUTE_TO) :]!r}")
+    second = ("backend", record.destination) if record.destination else ("operation", record.operation)
+    for kind, name in (("backend", record.backend), second):
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        line, first = spellings.setdefault((kind, plain), (row.line, name))
+        if first != name:
+            raise row.error(f"{kind} must be spelt {first!r}, as on line {line}, not {name!r}")
 
 
 def _record(row: Row) -> Record:
     if row["version"]:
         check_version(row.whole("version"))
-    if any(row.surplus):
-        raise FileFormatError(f"Line {row.line} has more cells than the header. Put quotes around any with a comma.")
+    row.check_width()
     if row["quantized"].lower() not in TRUTHS:
         raise row.mistake("quantized", "true or false")
     if (source := row["source"].lower() or Source.IMPORTED) not in (Source.MEASURED, Source.IMPORTED):
@@ -96,4 +88,4 @@ def _record(row: Row) -> Record:
             row.number("switchus") if row["switchus"] else 0.0,
         )
     except OptionError as error:
-        raise FileFormatError(f"Line {row.line}: {error}.") from None
+        raise row.error(str(error)) from None

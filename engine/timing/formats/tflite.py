@@ -2,10 +2,10 @@
 
 import re
 
+from engine.common.tables import Table
 from engine.errors import FileFormatError
 from engine.ir import Graph, Node
 from engine.timing.formats.samples import Sample, checked_us, matched_table, require_model
-from engine.timing.formats.sheet import Sheet
 from engine.timing.table import ExecTime
 
 LITERT_COLUMNS = ("nodetype", "avgms", "name")
@@ -13,18 +13,17 @@ MICRO_COLUMNS = ("event", "tag", "ticks")
 DELEGATED = re.compile(r"^\W*TfLite\w*Delegate|\bDelegate/")  # a delegate as a whole, or a step inside one
 
 
-def read_litert(sheet: Sheet, graph: Graph | None, backend: str) -> ExecTime:
+def read_litert(table: Table, graph: Graph | None, backend: str) -> ExecTime:
     """Its CSV or its console log. An operation is named `[output tensors]:index`, and listed more than once."""
     model = require_model(graph, "benchmark_model's profile")
     samples: dict[int, Sample] = {}
     delegated = False
-    for row in sheet.rows():
-        line = sheet.lines[row.line - 1]
-        if samples and "Subgraph (index" in line:
+    for row in table.rows(decimals=["avgms"]):
+        if samples and "Subgraph (index" in row.text:
             break
         # Commas between several outputs' names are written as tabs, which end the name early in a console log.
         name = re.fullmatch(r"\[.*\]:(\d{1,9})", "".join([row["name"], *row.surplus]), re.DOTALL)
-        if DELEGATED.search(line):
+        if DELEGATED.search(row.text):
             delegated = True
         elif name:
             us = checked_us(row.number("avgms") * 1000, f"Line {row.line}: avg_ms")
@@ -38,14 +37,16 @@ def read_litert(sheet: Sheet, graph: Graph | None, backend: str) -> ExecTime:
     return times
 
 
-def read_micro(sheet: Sheet, graph: Graph | None, backend: str, ticks_per_second: float | None) -> ExecTime:
+def read_micro(table: Table, graph: Graph | None, backend: str, ticks_per_second: float | None) -> ExecTime:
     """`MicroProfiler::LogCsv`, for any number of runs, amid the rest of a serial log."""
     model = require_model(graph, "TFLite Micro's profile")
     if ticks_per_second is None or not ticks_per_second > 0:
         raise FileFormatError(
             "TFLite Micro counts ticks of the board's own timer. Give its ticks per second: 1000000 if a tick is 1 µs."
         )
-    rows = [row for row in sheet.rows() if row["event"].isdecimal() and row["tag"] and row["ticks"]]
+    rows = [
+        row for row in table.rows(wholes=["event", "ticks"]) if row["event"].isdecimal() and row["tag"] and row["ticks"]
+    ]
     if not rows:
         raise FileFormatError("It has no events under its header. Call LogCsv after Invoke.")
     operations = len({origin.index for operation in model.operations.values() for origin in operation.origins})
