@@ -1,15 +1,15 @@
-"""Reads JSON, and checks parsed JSON or TOML against dataclasses. msgspec checks; this module words its refusals.
+"""Reads JSON, and checks parsed JSON or TOML against declared types. msgspec checks; this module words its refusals.
 
 A type may be `Annotated` with a phrase that completes "must be". The error message then uses that phrase.
 """
 
-import dataclasses
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import cache, partial
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
-import msgspec
+import msgspec.inspect
 
 from engine.errors import FileFormatError
 
@@ -23,12 +23,15 @@ PHRASES: dict[Any, str] = {
     list: "a list",
     tuple: "a list",
     dict: "a table of keys and values",
+    Mapping: "a table of keys and values",
 }
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, strip_keys: bool = False) -> Any:
+    if not text.strip():
+        raise FileFormatError("It is empty.")
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return json.loads(text, object_pairs_hook=partial(_unique_keys, strip_keys))
     except json.JSONDecodeError as error:
         raise FileFormatError(
             f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}, at {text[error.pos :][:20]!r}. "
@@ -43,10 +46,9 @@ def validate(data: Any, kind: type[T], place: str = "", *, notes: bool = False, 
 
     With `notes`, an unknown key is ignored unless it looks like a misspelling. Without `strict`, "2.5" is a number.
     """
-    if dataclasses.is_dataclass(kind) and isinstance(data, dict):
-        keys = [field.name for field in dataclasses.fields(kind)]
+    if isinstance(data, dict) and (keys := _fields(kind)):
         for key in (key for key in data if key not in keys):
-            if not notes or get_close_matches(key.lower(), set(keys) - data.keys(), cutoff=0.75):
+            if not notes or get_close_matches(key.lower(), keys.keys() - data.keys(), cutoff=0.75):
                 raise FileFormatError(f"The key {_join(place, key)} is unknown. {suggestion(key, keys)}")
     try:
         return msgspec.convert(data, kind, strict=strict)
@@ -67,15 +69,21 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."
 
 
+@cache
+def _fields(kind: Any) -> dict[str, tuple[Any, bool]]:
+    """For each key of a Struct or a dataclass, its type and whether it is required. Other types have no keys."""
+    fields = getattr(msgspec.inspect.type_info(kind), "fields", ())
+    hints = get_type_hints(kind, include_extras=True) if fields else {}
+    return {field.encode_name: (hints[field.name], field.required) for field in fields}
+
+
 def _parts(data: Any, kind: Any, place: str) -> list[tuple[str, Any, Any]]:
     """The path, the value and the declared type of each field or item."""
-    if dataclasses.is_dataclass(kind) and isinstance(data, dict):
-        for field in dataclasses.fields(kind):
-            if field.name not in data and field.default is field.default_factory:  # both are MISSING
-                raise FileFormatError(f"{place or 'It'} lacks the key {field.name!r}.")
-        hints = get_type_hints(kind, include_extras=True)
-        return [(_join(place, key), data[key], hints[key]) for key in hints if key in data]
-    if get_origin(kind) is dict and isinstance(data, dict):
+    if isinstance(data, dict) and (fields := _fields(kind)):
+        if missing := [key for key, (_, required) in fields.items() if required and key not in data]:
+            raise FileFormatError(f"{place or 'It'} lacks the key {missing[0]!r}.")
+        return [(_join(place, key), data[key], hint) for key, (hint, _) in fields.items() if key in data]
+    if get_origin(kind) in (dict, Mapping) and isinstance(data, dict):
         return [(_join(place, key), value, get_args(kind)[1]) for key, value in data.items()]
     if get_origin(kind) is list and isinstance(data, list):
         return [(f"{place}[{position}]", item, get_args(kind)[0]) for position, item in enumerate(data)]
@@ -85,7 +93,7 @@ def _parts(data: Any, kind: Any, place: str) -> list[tuple[str, Any, Any]]:
 def _phrase(kind: Any) -> str:
     if get_origin(kind) is Annotated:
         return kind.__metadata__[-1]
-    if dataclasses.is_dataclass(kind):
+    if _fields(kind):
         return PHRASES[dict]
     return PHRASES.get(get_origin(kind) or kind) or _phrase(get_args(kind)[0])  # of `X | None`, say what X is
 
@@ -94,9 +102,10 @@ def _join(place: str, key: str) -> str:
     return f"{place}.{key}" if place else key
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(strip: bool, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
+        key = key.strip() if strip else key
         if key in values:
             raise FileFormatError(f"The key {key!r} is given twice. Keep one.")
         values[key] = value

@@ -1,16 +1,19 @@
-"""Saved plans: a set-up and the decisions found for it, in a file that reopens to the same plan.
+"""Saves a plan's options and decisions as JSON, and opens the same plan from it. docs/python.md has the format.
 
-Decisions are written in the indices of the model's own file, which no release renumbers. docs/python.md has the format.
+Decisions refer to the indices in the model's own file, because these are the same in every release.
 """
 
 import json
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, structs
 
 from engine.backends import Backend, resolve_all
 from engine.backends.described import DescribedBackend, toml
-from engine.errors import FileFormatError, GlassrunError, GraphError, OptionError
+from engine.common.schema import parse_json, validate
+from engine.errors import FileFormatError, GraphError, OptionError
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.memory import violations
 from engine.passes import infer_shapes
@@ -33,6 +36,43 @@ REPLANNED = (
     "The saved decisions do not fit the units and buffers that this version of Glassrun makes of the model, "
     "so the saved set-up was planned afresh. Save it again to keep the new plan."
 )
+
+
+class _Model(Struct):
+    name: str
+    sha256: str
+
+
+class _Schedule(Struct):
+    lower_bound: float
+    optimal: bool
+    found_by: str
+
+
+class _Arena(Struct):
+    bytes: int
+    optimal: bool
+    offsets: dict[str, int]  # by operand
+
+
+class _SavedPlan(Struct):
+    version: int | float
+    model: _Model
+    shapes: dict[str, tuple[int, ...]]
+    backends: list[str | dict[str, Any]]  # names, or descriptions in full
+    scheduler: str
+    executor: str
+    planner: str
+    policy: str
+    views: list[str] | bool | None
+    reorder: bool | int | None  # `compile` takes any truth value, and it is saved as given
+    budgets: dict[str, int | float | None]
+    time_limit: int | float
+    pins: dict[str, str]
+    schedule: _Schedule
+    steps: list[Annotated[tuple[Annotated[str, Meta(pattern=r"^[@%]\d{1,9}$")], str], 'a pair like ["@3", "npu"]']]
+    arenas: dict[str, _Arena]
+    times: dict[str, Any]
 
 
 class _Outdated(Exception):
@@ -70,56 +110,51 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
     name = "The file" if isinstance(source, bytes) else str(source)
     text = decode_text(source if isinstance(source, bytes) else read_file(source))
     try:
-        saved = json.loads(text)
-        _check_header(saved, graph, name)
-        model, options = _with_shapes(graph, saved["shapes"]), _options(saved)
-        try:
-            return _restored(saved, model, options)
-        except _Outdated:
-            return make_plan(model.replace(notes=(*model.notes, REPLANNED)), options)
-    except GlassrunError:
-        raise
-    except KeyError as error:
-        raise FileFormatError(f"{name} is a damaged plan: it lacks the key {error}. Save it again.") from error
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise FileFormatError(f"{name} is not a saved plan, or a damaged one: {error}. Save it again.") from error
-
-
-def _check_header(saved: Any, graph: Graph, name: str) -> None:
-    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        data = parse_json(text)
+    except FileFormatError as error:
+        raise FileFormatError(f"{name} is not a saved plan, or a damaged one. {error}") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise FileFormatError(f"{name} is not a saved plan. Make one with `plan.save` or `export --format plan`.")
-    if saved["version"] > VERSION:
-        raise FileFormatError(f"{name} has version {saved['version']}; this reads up to {VERSION}. Upgrade Glassrun.")
-    if saved["model"]["sha256"] != graph.digest:
-        raise OptionError(f"{name} is a plan for another model, {saved['model']['name']!r}. Open that one first.")
+    if isinstance(version := data.get("version"), int | float) and version > VERSION:
+        raise FileFormatError(f"{name} has version {version}; this reads up to {VERSION}. Upgrade Glassrun.")
+    try:
+        saved = validate(data, _SavedPlan, notes=True)
+        if saved.model.sha256 != graph.digest:
+            raise OptionError(f"{name} is a plan for another model, {saved.model.name!r}. Open that one first.")
+        model, options = _with_shapes(graph, saved.shapes), _options(saved)
+    except FileFormatError as error:
+        raise FileFormatError(f"{name} is a damaged plan. {error} Save it again.") from None
+    try:
+        return _restored(saved, model, options)
+    except _Outdated:
+        return make_plan(model.replace(notes=(*model.notes, REPLANNED)), options)
 
 
-def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:
-    shapes = {name: tuple(shape) for name, shape in saved.items()}
+def _with_shapes(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> Graph:
     current = {graph.operands[index].name: graph.operands[index].shape for index in graph.inputs}
     return graph if shapes.items() <= current.items() else infer_shapes(graph, shapes)
 
 
-def _options(saved: dict[str, Any]) -> Options:
-    times = ExecTime.from_dict(saved["times"])
+def _options(saved: _SavedPlan) -> Options:
+    times = ExecTime.from_dict(saved.times)
     choices: list[str | Backend] = []
-    for backend in saved["backends"]:
+    for backend in saved.backends:
         if isinstance(backend, str) and backend.lower().endswith(".toml") and not times.knows(backend):
-            raise ValueError("a description belongs inside it, not in a file that it names")
+            raise FileFormatError("A description belongs inside it, not in a file that it names.")
         choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
-    return changed_options(options, {name: saved[name] for name in (*PLAIN_OPTIONS, "pins")})
+    return changed_options(options, {name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
 
 
-def _restored(saved: dict[str, Any], model: Graph, options: Options) -> Plan:
-    # No search is run again: its answer is in the file.
+def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Plan:
+    # The file holds the result of the search, so a quick planner is enough to list the buffers.
     quick = replace(options, planner="best" if options.planner == "optimal" else options.planner)
     candidates = find_candidates(model, options)
     placement = _placement(saved, candidates)
     lowered = lower(candidates.units, placement.backends, candidates.backends, model)
 
     steps = {_step(lowered, index): index for index in lowered.graph.operations}
-    order = [steps.get(tuple(step)) for step in saved["steps"]]
+    order = [steps.get(step) for step in saved.steps]
     if len(order) != len(steps) or set(order) != set(steps.values()):
         raise _Outdated
     try:
@@ -128,39 +163,40 @@ def _restored(saved: dict[str, Any], model: Graph, options: Options) -> Plan:
         raise _Outdated from error
 
     memory = plan_memory(lowered, quick)
-    if saved["arenas"].keys() != {arena.backend.name for arena in memory.arenas}:
+    if saved.arenas.keys() != {arena.backend.name for arena in memory.arenas}:
         raise _Outdated
-    arenas = tuple(_arena(saved["arenas"][arena.backend.name], lowered, arena, options) for arena in memory.arenas)
+    arenas = tuple(_arena(saved.arenas[arena.backend.name], lowered, arena, options) for arena in memory.arenas)
     timeline = simulate(lowered, operation_times(lowered, candidates), options.executor)
     return Plan(model, candidates, placement, lowered, timeline, replace(memory, arenas=arenas))
 
 
-def _placement(saved: dict[str, Any], candidates: Candidates) -> Placement:
-    """The scheduler's own answer where it is still the saved one, since that comes with its steps."""
+def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
+    """Uses the scheduler's own placement if it equals the saved one, because only that has steps to replay."""
     options = candidates.options
-    chosen = {OperationIndex(int(key[1:])): backend for key, backend in saved["steps"] if key.startswith("@")}
+    chosen = {OperationIndex(int(key[1:])): backend for key, backend in saved.steps if key.startswith("@")}
     if chosen.keys() != candidates.times.keys() or any(name not in candidates.times[i] for i, name in chosen.items()):
         raise _Outdated
     if options.scheduler != "optimal":
         placement = place(candidates)
         if {index: backend.name for index, backend in placement.backends.items()} == chosen:
             return placement
-    wishes = ";".join(f"{index}={backend}" for index, backend in chosen.items())
-    placement = place(replace(candidates, options=replace(options, scheduler=f"manual:{wishes}")))
-    found = {key: saved["schedule"][key] for key in ("lower_bound", "optimal", "found_by")}
-    return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **found))
+    choices = ";".join(f"{index}={backend}" for index, backend in chosen.items())
+    placement = place(replace(candidates, options=replace(options, scheduler=f"manual:{choices}")))
+    proof = structs.asdict(saved.schedule)
+    return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **proof))
 
 
-def _arena(saved: dict[str, Any], lowered: Lowered, arena: Arena, options: Options) -> Arena:
-    offsets = [saved["offsets"].get(str(_original(lowered, buffer.source))) for buffer in arena.buffers]
-    if not all(type(number) is int for number in (*offsets, saved["bytes"])):
-        raise _Outdated
+def _arena(saved: _Arena, lowered: Lowered, arena: Arena, options: Options) -> Arena:
+    try:
+        offsets = [saved.offsets[str(_original(lowered, buffer.source))] for buffer in arena.buffers]
+    except KeyError:
+        raise _Outdated from None
     allocation = replace(
-        arena.allocation, planner=options.planner, offsets=tuple(offsets), size=saved["bytes"], optimal=saved["optimal"]
+        arena.allocation, planner=options.planner, offsets=tuple(offsets), size=saved.bytes, optimal=saved.optimal
     )
     buffers = tuple(replace(buffer, offset=offset) for buffer, offset in zip(arena.buffers, offsets, strict=True))
     restored = replace(arena, allocation=allocation, buffers=buffers)
-    if violations(arena.problem, allocation) or _offsets(lowered, restored) != saved["offsets"]:
+    if violations(arena.problem, allocation) or _offsets(lowered, restored) != saved.offsets:
         raise _Outdated
     return restored
 
@@ -182,6 +218,6 @@ def _offsets(lowered: Lowered, arena: Arena) -> dict[str, int]:
 
 
 def _original(lowered: Lowered, index: OperandIndex) -> OperandIndex:
-    """A Permute's output goes by the index of its input."""
-    maker = lowered.graph.defs.get(index)
-    return index if maker is None or maker in lowered.units else lowered.ends(maker)[0].index
+    """A Permute's output is saved under the index of its input."""
+    producer = lowered.graph.defs.get(index)
+    return index if producer is None or producer in lowered.units else lowered.ends(producer)[0].index

@@ -1,27 +1,53 @@
-"""Task files in, and schedules out, as JSON. docs/scheduling.md describes both."""
+"""Reads task files and writes schedules, both as JSON. docs/scheduling.md describes both."""
 
-import json
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
-from difflib import get_close_matches
+from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta, Struct, field
+
+from engine.common.schema import parse_json, validate
 from engine.errors import FileFormatError, OptionError
 from engine.schedule.problem import Problem, Schedule
-from engine.schedule.textbook import Edge, textbook_problem
+from engine.schedule.textbook import textbook_problem
 from engine.text import decode_text, read_file
 
 VERSION = 1
 MOST_PROCESSORS = 64  # each edge has a cost for every pair of them
-LARGEST_COST = 1e15
+
+Name = Annotated[Annotated[str, Meta(pattern=r"\S")] | int, "a name or a whole number"]
+Cost = Annotated[float, Meta(ge=0, le=1e15), "a number from 0 to 1e+15"]
+
+
+class _Task(Struct):
+    id: Name
+    cost: dict[str, Cost | None]  # by processor
+    pin: Name | None = None
+
+
+class _Edge(Struct):
+    source: Name = field(name="from")
+    target: Name = field(name="to")
+    cost: Cost
+
+
+class _TaskFile(Struct):
+    processors: list[Name]
+    tasks: list[Any]  # tasks and edges are checked one at a time, to find misspelt keys
+    edges: list[Any] | None = None
+    version: int = VERSION
+
+
+# Task files are typed by hand, so they may hold notes, and numbers in quotes.
+_read = partial(validate, notes=True, strict=False)
 
 
 def read_tasks(path: str | PathLike[str]) -> Problem:
     data = read_file(path)
     try:
-        return _problem(_parse(data))
+        return _problem(parse_json(decode_text(data), strip_keys=True))
     except (FileFormatError, OptionError) as error:
         raise FileFormatError(f"{path}: {error}") from None
 
@@ -51,115 +77,41 @@ def _plain(time: float) -> float:
     return int(time) if time == int(time) else time
 
 
-def _parse(data: bytes) -> Any:
-    text = decode_text(data)
-    if not text.strip():
-        raise FileFormatError("The file is empty.")
-    try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
-    except json.JSONDecodeError as error:
-        raise FileFormatError(
-            f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}, at {text[error.pos :][:20]!r}. "
-            "JSON has no comments, and no comma after a last item."
-        ) from None
-    except (RecursionError, ValueError):
-        raise FileFormatError("It is nested too deeply, or holds a number that is too long.") from None
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    _require_unique((key for key, _ in pairs), "An object has the key")
-    return {key.strip(): value for key, value in pairs}
-
-
 def _problem(data: Any) -> Problem:
-    version = data.get("version", VERSION) if isinstance(data, dict) else VERSION
-    if version != VERSION:
-        raise FileFormatError(f"Its version is {version!r}, and this Glassrun reads {VERSION}. Upgrade Glassrun.")
-    _check_keys(data, "The file", ("processors", "tasks"), ("edges", "version"))
-    processors = [_name(name, place) for place, name in _items(data, "processors")]
-    _require_unique(processors, '"processors" has')
+    if isinstance(data, dict) and data.get("version", VERSION) != VERSION:
+        raise FileFormatError(f"Its version is {data['version']!r}; this Glassrun reads {VERSION}. Upgrade Glassrun.")
+    file = _read(data, _TaskFile, "")
+    processors = [str(name).strip() for name in file.processors]
     if not 1 <= len(processors) <= MOST_PROCESSORS:
         raise FileFormatError(f'"processors" has {len(processors)} names. Give from 1 to {MOST_PROCESSORS}.')
+    if repeated := [name for name in processors if processors.count(name) > 1]:
+        raise FileFormatError(f'"processors" has {repeated[0]!r} twice. Remove one.')
 
     costs: dict[str, dict[str, float]] = {}
-    pins = {}
-    for place, task in _items(data, "tasks"):
-        _check_keys(task, place, ("id", "cost"), ("pin",))
-        name = _name(task["id"], f"{place}.id")
-        if name in costs:
+    pins, edges = {}, []
+    for position, entry in enumerate(file.tasks):
+        task = _read(entry, _Task, place := f"tasks[{position}]")
+        if (name := str(task.id).strip()) in costs:
             raise FileFormatError(f"{place}.id is {name!r}, as an earlier task's is. Give each task its own.")
-        costs[name] = _costs(task["cost"], f"{place}.cost", processors)
-        if task.get("pin") is not None:
-            pins[name] = _known(task["pin"], f"{place}.pin", costs[name], "a processor that can run it")
+        costs[name] = {
+            _known(processor, f"A key of {place}.cost", processors, 'one of the "processors"'): cost
+            for processor, cost in task.cost.items()
+            if cost is not None
+        }
+        if not costs[name]:
+            raise FileFormatError(f"{place}.cost is empty, so no processor can run the task. Give it a time.")
+        if task.pin is not None:
+            pins[name] = _known(task.pin, f"{place}.pin", costs[name], "a processor that can run it")
+    for position, entry in enumerate(file.edges or ()):
+        edge = _read(entry, _Edge, place := f"edges[{position}]")
+        source = _known(edge.source, f"{place}.from", costs, "the id of a task")
+        edges.append((source, _known(edge.target, f"{place}.to", costs, "the id of a task"), edge.cost))
 
-    problem = textbook_problem(processors, costs, [_edge(edge, place, costs) for place, edge in _items(data, "edges")])
+    problem = textbook_problem(processors, costs, edges)
     return replace(problem, pins={n: pins[task.id] for n, task in enumerate(problem.tasks) if task.id in pins})
 
 
-def _costs(data: Any, place: str, processors: list[str]) -> dict[str, float]:
-    if not isinstance(data, dict):
-        raise FileFormatError(f'{place} must give a time by processor, such as {{"{processors[0]}": 10}}.')
-    costs = {
-        _known(name, f"A key of {place}", processors, 'one of the "processors"'): _time(time, f"{place}.{name}")
-        for name, time in data.items()
-        if time is not None
-    }
-    if not costs:
-        raise FileFormatError(f"{place} is empty, so no processor can run the task. Give it at least one time.")
-    return costs
-
-
-def _edge(data: Any, place: str, tasks: Collection[str]) -> Edge:
-    _check_keys(data, place, ("from", "to", "cost"))
-    source, target = (_known(data[key], f"{place}.{key}", tasks, "the id of a task") for key in ("from", "to"))
-    return source, target, _time(data["cost"], f"{place}.cost")
-
-
-def _check_keys(data: Any, place: str, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
-    """Other keys are the user's own notes, unless one looks like a slip for a key that is absent."""
-    if not isinstance(data, dict):
-        raise FileFormatError(f"{place} must be an object with the keys {', '.join(required)}.")
-    absent = [key for key in (*required, *optional) if key not in data]
-    for key in data.keys() - {*required, *optional}:
-        if meant := get_close_matches(key.lower(), absent, n=1, cutoff=0.75):
-            raise FileFormatError(f"{place} has the key {key!r}. Did you mean {meant[0]!r}?")
-    for key in required:
-        if key in absent:
-            raise FileFormatError(f"{place} lacks the key {key!r}.")
-
-
-def _items(data: dict[str, Any], key: str) -> list[tuple[str, Any]]:
-    items = [] if data.get(key) is None and key == "edges" else data[key]
-    if not isinstance(items, list):
-        raise FileFormatError(f'"{key}" must be a list.')
-    return [(f"{key}[{position}]", item) for position, item in enumerate(items)]
-
-
-def _name(data: Any, place: str) -> str:
-    if type(data) is float and data.is_integer():
-        data = int(data)
-    if type(data) not in (str, int) or not str(data).strip():
-        raise FileFormatError(f"{place} must be a name or a whole number, not {json.dumps(data)[:40]}.")
-    return str(data).strip()
-
-
-def _known(data: Any, place: str, names: Collection[str], what: str) -> str:
-    name = _name(data, place)
-    if name not in names:
+def _known(given: Name, place: str, names: Collection[str], what: str) -> str:
+    if (name := str(given).strip()) not in names:
         raise FileFormatError(f"{place} is {name!r}, which is not {what}.")
     return name
-
-
-def _time(data: Any, place: str) -> float:
-    try:
-        if type(data) in (int, float, str) and 0 <= float(data) <= LARGEST_COST:
-            return float(data)
-    except (ValueError, OverflowError):
-        pass
-    raise FileFormatError(f"{place} must be a number from 0 to {LARGEST_COST:g}, not {json.dumps(data)[:40]}.")
-
-
-def _require_unique(names: Iterable[str], subject: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise FileFormatError(f"{subject} {name!r} twice. Remove one.")

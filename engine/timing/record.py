@@ -1,4 +1,4 @@
-"""One line of an ExecTime table."""
+"""One record of an ExecTime table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class SeriesKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """A Permute is filed under its source backend, as the operation `Permute to <destination>`."""
+    """A Permute is stored under its source backend, as the operation `Permute to <destination>`."""
 
     backend: str
     operation: str
@@ -51,7 +51,7 @@ class Record:
             raise OptionError(f"signature must be text, not {self.signature!r}")
 
     def timed(self, samples_us: Sequence[float]) -> "Record":
-        """With the median and the spread of these samples."""
+        """A copy with the median and the spread of these samples."""
         first, _, third = quantiles(samples_us, method="inclusive") if len(samples_us) > 1 else (0, 0, 0)
         us, spread_us = round(median(samples_us), 3), round(third - first, 3)
         return replace(self, us=us, spread_us=spread_us, samples=len(samples_us))
@@ -62,7 +62,7 @@ class Record:
 
     @property
     def destination(self) -> str | None:
-        """Where a Permute goes; None for any other operation."""
+        """The backend that a Permute copies to; None for any other operation."""
         return self.operation.removeprefix(PERMUTE_TO) if self.operation.startswith(PERMUTE_TO) else None
 
 

@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from itertools import count
 from os import PathLike
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from msgspec import Struct
+
+from engine.common.schema import mistake, validate
 from engine.display import Displayed
 from engine.errors import FileFormatError, OptionError
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
@@ -22,6 +25,17 @@ class NewerFormatError(FileFormatError):
     """A table was written by a later Glassrun."""
 
 
+class _Header(Struct):
+    """It is checked first, since a newer version may have another body."""
+
+    format: Annotated[Literal["glassrun-exec-time"], f'"{FORMAT}"']
+    version: int
+
+
+class _Body(Struct):
+    records: list[dict[str, Any]]
+
+
 class ExecTime(Displayed):
     """backend -> operation -> quantised -> size -> microseconds, with exact records beside the sizes.
 
@@ -31,11 +45,11 @@ class ExecTime(Displayed):
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self._records: dict[SeriesKey, dict[str | int, Record]] = {}  # by signature, or else by size
         self._not_implemented: dict[SeriesKey, Record] = {}
-        self._series: dict[SeriesKey, Series] = {}  # worked out when first asked for
+        self._series: dict[SeriesKey, Series] = {}  # built on first use
         self._backends: set[str] = set()
         # Changes with every change. Two tables with one revision hold the same records.
         self.revision = 0
-        # What a user should know about how it was read: a damaged store, rows that matched no operation.
+        # Messages for the user from reading it, such as a damaged store or rows that matched no operation.
         self.notes: tuple[str, ...] = ()
         for record in records:
             self.add(record)
@@ -91,7 +105,7 @@ class ExecTime(Displayed):
 
     @property
     def keys(self) -> list[SeriesKey]:
-        """Every (backend, operation, quantised) that has an answer."""
+        """Every (backend, operation, quantised) that has times or is marked "not implemented"."""
         return sorted([*self._records, *self._not_implemented])
 
     @property
@@ -131,12 +145,9 @@ class ExecTime(Displayed):
 
     @classmethod
     def from_dict(cls, data: Any) -> "ExecTime":
-        if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
-            raise FileFormatError(f'An ExecTime table has "format": "{FORMAT}" and a whole "version"; this has not.')
-        check_version(data["version"])
-        if not isinstance(data.get("records"), list):
-            raise FileFormatError('The table lacks its list of "records".')
-        return cls(_record_from_row(row, position) for position, row in enumerate(data["records"]))
+        check_version(validate(data, _Header, notes=True).version)
+        rows = validate(data, _Body, notes=True).records
+        return cls(_record_from_row(row, f"records[{position}]") for position, row in enumerate(rows))
 
     def to_text(self, format: str = "json") -> str:
         """As "json" (our own), "csv" or "onert"."""
@@ -180,19 +191,15 @@ def check_version(version: int) -> None:
         raise NewerFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
 
 
-def _record_from_row(row: Any, position: int) -> Record:
-    place = f"records[{position}]"
-    fields = [field.name for field in dataclasses.fields(Record)]
-    if not isinstance(row, dict):
-        raise FileFormatError(f"{place} must be an object with the keys {', '.join(fields)}.")
-    if unknown := [key for key in row if key not in fields]:
-        raise FileFormatError(f"{place} has the unknown key {unknown[0]!r}. The keys are {', '.join(fields)}.")
-    if missing := [key for key in ("backend", "operation", "size", "us") if row.get(key) is None]:
-        raise FileFormatError(f"{place} lacks the key {missing[0]!r}.")
-    source = row.get("source", Source.IMPORTED)
-    if source not in (Source.MEASURED, Source.IMPORTED):
-        raise FileFormatError(f'{place}: source must be "measured" or "imported", not {source!r}.')
+def _record_from_row(row: dict[str, Any], place: str) -> Record:
+    if row.get("source", Source.IMPORTED) not in (Source.MEASURED, Source.IMPORTED):
+        raise mistake(f"{place}.source", '"measured" or "imported"', row["source"])
+    # In a Record None means "not implemented", but in a file null is a missing value.
+    # msgspec refuses numpy's subclass of float.
+    given = {
+        key: float(value) if isinstance(value, float) else value for key, value in row.items() if value is not None
+    }
     try:
-        return Record(**{**row, "source": Source(source), "us": None if row["us"] == NOT_IMPLEMENTED else row["us"]})
+        return validate({**given, "us": None} if row.get("us") == NOT_IMPLEMENTED else given, Record, place)
     except OptionError as error:
-        raise FileFormatError(f"{place}: {error}.") from None
+        raise FileFormatError(f"{place}.{error}.") from None

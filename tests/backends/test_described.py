@@ -166,7 +166,7 @@ def test_operations_may_be_a_plain_list():
         ("gflops = 100", "gflops = 100 G", "line 8"),
         ("gflops = 100", 'gflops = "100"', "gflops must be a number"),
         ("gflops = 100", "gflops = nan", "gflops must be a number"),
-        ("gflops = 100", "", "key gflops is missing"),
+        ("gflops = 100", "", "lacks the key 'gflops'"),
         ("link_gbps", "link_gps", "link_gps is unknown. Did you mean link_gbps"),
         ('"chip"', '"numpy"', "name must be one word"),
         ('"chip"', '"best"', "name must be one word"),
@@ -188,3 +188,8 @@ def test_mistakes_name_their_key_or_line(old, new, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(FileFormatError, match=r"absent\.toml cannot be read"):
         read_description(tmp_path / "absent.toml")
+
+
+def test_numpys_floats_and_whole_floats_are_numbers():
+    chip = CHIP.replace(link_gbps=np.float64(2.5), memory_bytes=1e6)
+    assert (chip.rates.link_gbps, chip.capacity) == (2.5, 1_000_000)

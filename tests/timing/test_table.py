@@ -118,9 +118,9 @@ def test_version_1_is_read():
     [
         ('"version": 1', '"version": 2', "version 2.*Upgrade"),
         ('"size": 0, ', "", r"records\[1\] lacks the key 'size'"),
-        ('"samples"', '"sample"', r"records\[0\] has the unknown key 'sample'"),
-        ("35.5", '"35.5 ms"', r"records\[0\]: us must be a number"),
-        ('"measured"', '"guessed"', r"records\[0\]: source must be"),
+        ('"samples"', '"sample"', r"records\[0\].sample is unknown. Did you mean samples"),
+        ("35.5", '"35.5 ms"', r"records\[0\].us must be a number"),
+        ('"measured"', '"guessed"', r"records\[0\].source must be"),
     ],
 )
 def test_mistakes_name_their_key(old, new, message):

@@ -3,50 +3,58 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from engine.backends.base import Refusal
 from engine.ir import Layout, Node
 
 Scalar = int | float | str
+Rate = Annotated[float, Meta(ge=1e-6, le=1e15), "a number of at least 1e-06, with no quotes or unit"]
+Delay = Annotated[float, Meta(ge=0, le=1e15), "a number of at least 0, with no quotes or unit"]
+Rank = Annotated[int, Meta(ge=0), "a whole number of at least 0, with no quotes"]
+Bytes = Annotated[int, Meta(ge=1, le=10**15), "a whole number of at least 1, with no quotes or unit"]
+Dtypes = Annotated[tuple[str, ...], Meta(min_length=1), 'a list of dtypes, such as ["int8"]']
+Allowed = Annotated[tuple[Scalar | bool, ...], Meta(min_length=1), "a list of the numbers or words that are allowed"]
 
-# What an attribute is when a model leaves it out. Any other absent attribute passes every rule.
+# The values of attributes that a model leaves out. Any other absent attribute passes every rule.
 ATTRIBUTE_DEFAULTS: dict[str, Scalar] = {"dilations": 1, "group": 1, "strides": 1}
 DEFAULT_MODES = {"DepthToSpace": "DCR", "Pad": "constant", "Resize": "nearest"}
 
 
 @dataclass(frozen=True)
 class Support:
-    """The terms on which a chip runs one operation type. None means the chip's own setting."""
+    """The conditions under which a chip runs one operation type. None means the chip's own setting."""
 
-    dtypes: tuple[str, ...] | None = None
-    max_rank: int | None = None
-    gflops: float | None = None
+    dtypes: Dtypes | None = None
+    max_rank: Rank | None = None
+    gflops: Rate | None = None
     # The values allowed. For a list attribute, such as strides, each element must be among them.
-    attributes: Mapping[str, tuple[Scalar, ...]] = field(default_factory=dict)
+    attributes: Mapping[str, Allowed] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Description:
-    """`dtypes` and `max_rank` are about the tensors that flow. A chip's compiler converts constants as it likes."""
+    """`dtypes` and `max_rank` do not apply to constants, which a chip's compiler can convert."""
 
     name: str
-    gflops: float
-    memory_gbps: float
-    link_gbps: float
-    launch_us: float = 0.0
-    link_us: float = 0.0
+    gflops: Rate
+    memory_gbps: Rate
+    link_gbps: Rate
+    launch_us: Delay = 0.0
+    link_us: Delay = 0.0
     about: str = ""
     layout: Layout | None = None
-    memory_bytes: int | None = None
-    dtypes: tuple[str, ...] | None = None  # None for any
-    max_rank: int | None = None
+    memory_bytes: Bytes | None = None
+    dtypes: Dtypes | None = None  # None for any
+    max_rank: Rank | None = None
     operations: Mapping[str, Support] = field(default_factory=dict)
 
     def refusal(self, node: Node) -> Refusal | None:
         if node.type not in self.operations:
             return Refusal(f"{self.name} has no {node.type}", whole_type=True)
-        support = self._terms(node.type)
+        support = self._support(node.type)
         if dtypes := _other_dtypes(node, support):
             return Refusal(f"{self.name} runs {node.type} on {_either(support.dtypes or ())}, not on {dtypes[0]}")
         if support.max_rank is not None and _rank(node) > support.max_rank:
@@ -57,8 +65,8 @@ class Description:
         return None
 
     def missing_for(self, node: Node) -> str:
-        """What the chip would have to learn in order to run the operation, such as `reflect Pad`."""
-        support = self._terms(node.type)
+        """What the chip lacks to run the operation, such as `reflect Pad`."""
+        support = self._support(node.type)
         too_deep = support.max_rank is not None and _rank(node) > support.max_rank
         other_values = _other_values(node, support)
         words = [*_other_dtypes(node, support), *[f"rank-{_rank(node)}"] * too_deep, *other_values.pop("mode", ())]
@@ -66,19 +74,19 @@ class Description:
         return " ".join(map(str, [*words, node.type])) + (f" with {' and '.join(conditions)}" if conditions else "")
 
     def supporting(self, node: Node) -> "Description":
-        """With the least change that lets it run the operation."""
-        terms = self._terms(node.type)
+        """A copy with the smallest change that lets it run the operation."""
+        current = self._support(node.type)
         changes: dict[str, Any] = {}
-        if dtypes := _other_dtypes(node, terms):
-            changes["dtypes"] = (*(terms.dtypes or ()), *dtypes)
-        if terms.max_rank is not None and _rank(node) > terms.max_rank:
+        if dtypes := _other_dtypes(node, current):
+            changes["dtypes"] = (*(current.dtypes or ()), *dtypes)
+        if current.max_rank is not None and _rank(node) > current.max_rank:
             changes["max_rank"] = _rank(node)
-        widened = {name: (*terms.attributes[name], *values) for name, values in _other_values(node, terms).items()}
-        changes["attributes"] = {**terms.attributes, **widened}
+        widened = {name: (*current.attributes[name], *values) for name, values in _other_values(node, current).items()}
+        changes["attributes"] = {**current.attributes, **widened}
         support = dataclasses.replace(self.operations.get(node.type, Support()), **changes)
         return dataclasses.replace(self, operations={**self.operations, node.type: support})
 
-    def _terms(self, type: str) -> Support:
+    def _support(self, type: str) -> Support:
         own = self.operations.get(type, Support())
         dtypes = self.dtypes if own.dtypes is None else own.dtypes
         return Support(dtypes, self.max_rank if own.max_rank is None else own.max_rank, own.gflops, own.attributes)
@@ -97,14 +105,14 @@ def _rank(node: Node) -> int:
 
 def _other_values(node: Node, support: Support) -> dict[str, tuple[Scalar, ...]]:
     """The node's attribute values that are not allowed, by name."""
-    found = {}
+    refused = {}
     for name, allowed in support.attributes.items():
         default = DEFAULT_MODES.get(node.type) if name == "mode" else ATTRIBUTE_DEFAULTS.get(name)
         value = node.attributes.get(name, default)
         values = [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Scalar)]
         if others := tuple(dict.fromkeys(item for item in values if not _among(item, allowed))):
-            found[name] = others
-    return found
+            refused[name] = others
+    return refused
 
 
 def _among(value: Scalar, allowed: tuple[Scalar, ...]) -> bool:

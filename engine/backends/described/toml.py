@@ -2,15 +2,15 @@
 
 import dataclasses
 import difflib
-import math
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
 
-from engine.backends.described.description import Description, Scalar, Support
+from engine.backends.described.description import Description, Support
+from engine.common.schema import mistake, suggestion, validate
 from engine.errors import FileFormatError
 from engine.ir import Layout
 from engine.schedule import SCHEDULERS
@@ -22,8 +22,7 @@ DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
 )
-
-Reader = Callable[[Any, str], Any]  # checks and converts a value; it is given the key for its messages
+CHIP_KEYS = [field.name for field in dataclasses.fields(Description)]
 
 
 def from_toml(text: str) -> Description:
@@ -38,16 +37,29 @@ def to_toml(description: Description) -> str:
 
 
 def from_dict(data: Mapping[str, Any]) -> Description:
-    version = data.get("version", VERSION)
-    if type(version) is not int or version < 1:
-        raise _mistake("version", f"the whole number {VERSION}", version)
+    version = validate(data.get("version", VERSION), int, "version")
     if version > VERSION:
         raise FileFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
-    fields = _fields({key: value for key, value in data.items() if key != "version"}, _CHIP_KEYS, "")
-    for key in ("name", "gflops", "memory_gbps", "link_gbps", "operations"):
-        if key not in fields:
-            raise FileFormatError(f"The key {key} is missing. Add it above the first [table].")
-    return Description(**fields)
+    if version < 1:
+        raise mistake("version", str(VERSION), version)
+    table = _normalized({key: value for key, value in data.items() if key != "version"}, "")
+    if (operations := table.pop("operations", None)) is None:
+        raise FileFormatError("It lacks the key 'operations'. List the operation types that the chip runs.")
+    if isinstance(operations, list | tuple):
+        operations = {type.strip(): {} for type in validate(operations, list[str], "operations")}
+    supported = {}
+    for type, conditions in validate(operations, dict[str, Any], "operations").items():
+        _check_type(type)
+        if conditions is not False:
+            supported[type] = _support(type, {} if conditions is True else conditions)
+    if "layout" in table:
+        if (layout := str(table["layout"]).upper()) not in (Layout.NCHW, Layout.NHWC):
+            raise mistake("layout", '"NCHW" or "NHWC"', table["layout"])
+        table["layout"] = layout
+    description = validate(table, Description)
+    if not re.fullmatch(r"[^\W\d][\w-]{0,39}", description.name) or description.name in RESERVED_NAMES:
+        raise mistake("name", "one word of letters, digits, - and _, that no backend or scheduler has", table["name"])
+    return dataclasses.replace(description, operations=supported)
 
 
 def to_dict(description: Description) -> dict[str, Any]:
@@ -55,100 +67,56 @@ def to_dict(description: Description) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Without what TOML cannot say or need not: None, and empty tables of attributes."""
+    """Leaves out None, which TOML cannot hold, and empty tables of attributes. Writes 20.0 as 20."""
     if isinstance(value, dict):
         kept = {key: item for key, item in value.items() if item is not None and (key, item) != ("attributes", {})}
         return {key: _plain(item) for key, item in kept.items()}
     if isinstance(value, tuple):
         return list(value)
-    return str(value) if isinstance(value, Layout) else value
+    return str(value) if isinstance(value, Layout) else _plain_number(value)
 
 
-def _fields(table: Any, readers: Mapping[str, Reader], prefix: str) -> dict[str, Any]:
-    fields = {}
-    for key, value in _table(table, prefix.rstrip(".")).items():
-        name = key.strip().lower().replace("-", "_")
-        if name not in readers:
-            raise FileFormatError(f"The key {prefix}{key} is unknown. {_suggestion(name, readers)}")
-        if name in fields:
-            raise FileFormatError(f"The key {prefix}{name} is given twice. Keep one.")
-        if value is not None:
-            fields[name] = readers[name](value, prefix + key)
-    return fields
-
-
-def _table(value: Any, key: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise _mistake(key, "a table", value)
+def _plain_number(value: Any) -> Any:
+    if isinstance(value, float):  # or numpy's subclass of it, which msgspec refuses
+        return int(value) if value.is_integer() else float(value)
     return value
 
 
-def _text(value: Any, key: str) -> str:
-    if not isinstance(value, str):
-        raise _mistake(key, "text in quotes", value)
-    return value.strip()
-
-
-def _name(value: Any, key: str) -> str:
-    name = _text(value, key)
-    if not re.fullmatch(r"[^\W\d][\w-]{0,39}", name) or name in RESERVED_NAMES:
-        raise _mistake(key, "one word of letters, digits, - and _, that no backend or scheduler has", value)
-    return name
-
-
-def _number(low: float, whole: bool = False) -> Reader:
-    def read(value: Any, key: str) -> float:
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not is_number or not low <= value <= 1e15 or (whole and value != math.floor(value)):
-            raise _mistake(key, f"a {'whole ' * whole}number of at least {low:g}, with no quotes or unit", value)
-        return int(value) if whole else value
-
-    return read
-
-
-def _layout(value: Any, key: str) -> Layout:
-    if (name := _text(value, key).upper()) not in (Layout.NCHW, Layout.NHWC):
-        raise _mistake(key, '"NCHW" or "NHWC"', value)
-    return Layout(name)
-
-
-def _scalars(value: Any, key: str) -> tuple[Scalar, ...]:
-    values = tuple(value) if isinstance(value, list | tuple) else (value,)
-    if not values or not all(isinstance(item, Scalar) for item in values):
-        raise _mistake(key, "a list of the numbers or words that are allowed", value)
+def _normalized(table: Any, place: str) -> dict[str, Any]:
+    """Accepts what people type: `Link-US` for `link_us`, 1e6 for a whole number, one dtype without a list."""
+    values: dict[str, Any] = {}
+    for key, value in validate(table, dict[str, Any], place.rstrip(".")).items():
+        name = key.strip().lower().replace("-", "_")
+        if name in values:
+            raise FileFormatError(f"The key {place}{name} is given twice. Keep one.")
+        if value is not None:
+            values[name] = value.strip() if isinstance(value, str) else _plain_number(value)
+    if "dtypes" in values:
+        values["dtypes"] = [str(dtype).strip().lower() for dtype in _as_list(values["dtypes"])]
+        for dtype in set(values["dtypes"]) - set(DTYPES):
+            raise FileFormatError(f"{place}dtypes holds the unknown dtype {dtype!r}. {suggestion(dtype, DTYPES)}")
     return values
 
 
-def _dtypes(value: Any, key: str) -> tuple[str, ...]:
-    names = tuple(str(name).strip().lower() for name in _scalars(value, key))
-    for name in names:
-        if name not in DTYPES:
-            raise FileFormatError(f"{key} holds the unknown dtype {name!r}. {_suggestion(name, DTYPES)}")
-    return names
+def _as_list(value: Any) -> list[Any]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [float(item) if isinstance(item, float) else item for item in items]
 
 
-def _attributes(value: Any, key: str) -> dict[str, tuple[Scalar, ...]]:
-    return {name: _scalars(allowed, f"{key}.{name}") for name, allowed in _table(value, key).items()}
+def _support(type: str, conditions: Any) -> Support:
+    place = f"operations.{type}"
+    table = _normalized(conditions, f"{place}.")
+    attributes = validate(table.get("attributes", {}), dict[str, Any], f"{place}.attributes")
+    support = validate({**table, "attributes": {k: _as_list(v) for k, v in attributes.items()}}, Support, place)
+    _check_attributes(type, support, f"{place}.attributes")
+    return support
 
 
-def _operations(value: Any, key: str) -> dict[str, Support]:
-    """A plain list of types, or a table of them with their terms."""
-    if isinstance(value, list):
-        value = {_text(type, key): {} for type in value}
-    operations = {}
-    for type, terms in _table(value, key).items():
-        _check_type(type, f"{key}.{type}")
-        if terms is not False:
-            operations[type] = Support(**_fields({} if terms is True else terms, _SUPPORT_KEYS, f"{key}.{type}."))
-            _check_attributes(type, operations[type].attributes, f"{key}.{type}.attributes")
-    return operations
-
-
-def _check_type(type: str, key: str) -> None:
-    """A misspelt type would only show as a fallback that nobody can explain."""
+def _check_type(type: str) -> None:
+    """A misspelt type would otherwise show only as an unexplained fallback."""
     from onnx.defs import get_all_schemas, has
 
-    if type.lower() in _CHIP_KEYS:
+    if type.lower() in CHIP_KEYS:
         raise FileFormatError(f"The key {type} stands under [operations]. Move it above the first [table].")
     if "." not in type and not has(type):
         known = sorted({schema.name for schema in get_all_schemas()}, key=str.lower)
@@ -156,49 +124,17 @@ def _check_type(type: str, key: str) -> None:
         guess = difflib.get_close_matches(type.lower().replace("_", ""), by_lower, n=1)
         hint = f"Did you mean {by_lower[guess[0]]}? " if guess else ""
         raise FileFormatError(
-            f"{key} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
+            f"operations.{type} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
             'any other has a prefix and stands in quotes, like "tflite.Quantize".'
         )
 
 
-def _check_attributes(type: str, names: Collection[str], key: str) -> None:
+def _check_attributes(type: str, support: Support, key: str) -> None:
     """A rule for a misspelt attribute would let everything pass."""
     from onnx.defs import get_schema
 
     if "." not in type:
         known = [*get_schema(type).attributes, *TFLITE_ATTRIBUTES]
-        for name in names:
+        for name in support.attributes:
             if name not in known:
-                raise FileFormatError(f"{key}: {type} has no attribute {name}. {_suggestion(name, known)}")
-
-
-def _suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."
-
-
-def _mistake(key: str, wanted: str, value: Any) -> FileFormatError:
-    return FileFormatError(f"{key} must be {wanted}, not {value!r:.60}.")
-
-
-_rate = _number(1e-6)
-_SUPPORT_KEYS: dict[str, Reader] = {
-    "dtypes": _dtypes,
-    "max_rank": _number(0, whole=True),
-    "gflops": _rate,
-    "attributes": _attributes,
-}
-_CHIP_KEYS: dict[str, Reader] = {
-    "name": _name,
-    "about": _text,
-    "layout": _layout,
-    "gflops": _rate,
-    "memory_gbps": _rate,
-    "launch_us": _number(0),
-    "link_gbps": _rate,
-    "link_us": _number(0),
-    "memory_bytes": _number(1, whole=True),
-    "dtypes": _dtypes,
-    "max_rank": _number(0, whole=True),
-    "operations": _operations,
-}
+                raise FileFormatError(f"{key}: {type} has no attribute {name}. {suggestion(name, known)}")
