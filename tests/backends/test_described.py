@@ -177,6 +177,10 @@ def test_operations_may_be_a_plain_list():
         ("Relu = {}\nNeg", "Relu = 3\nNeg", "operations.Relu must be a table"),
         ("attributes.strides", "strides", "operations.Conv.strides is unknown"),
         ("attributes.strides", "attributes.stride", "Conv has no attribute stride. Did you mean strides"),
+        ("[1, 2]", '["1", "2"]', "operations.Conv.attributes.strides must be a list of numbers without quotes"),
+        ("[1, 2]", '"1, 2"', "operations.Conv.attributes.strides must be a list of numbers without quotes"),
+        ("Relu = {}\nNeg", "Resize.attributes.mode = [1]\nNeg", "Resize.attributes.mode must be a list of words"),
+        ("Relu = {}\nNeg", '"a.Warp".attributes.strides = ["1"]\nNeg', "a.Warp.attributes.strides must be a list of n"),
         ("[1, 2]", "[]", "operations.Conv.attributes.strides must be a list"),
     ],
 )
@@ -193,3 +197,34 @@ def test_a_missing_file_is_named(tmp_path):
 def test_numpys_floats_and_whole_floats_are_numbers():
     chip = CHIP.replace(link_gbps=np.float64(2.5), memory_bytes=1e6)
     assert (chip.rates.link_gbps, chip.capacity) == (2.5, 1_000_000)
+
+
+def listing(type):
+    return f'name="c"\ngflops=1\nmemory_gbps=1\nlink_gbps=1\noperations=["{type}"]'
+
+
+@pytest.mark.parametrize(
+    ("typed", "intended"),
+    [
+        ("tflite.FulyConnected", "tflite.FullyConnected"),
+        ("tflite.FULLY_CONNECTED", "tflite.FullyConnected"),
+        ("tflit.Quantize", "tflite.Quantize"),
+        ("tflite.CONV_2D", "Conv"),
+        ("com.microsoft.FusedCnv", "com.microsoft.FusedConv"),
+        ("ai.onnx.Relu", "Relu"),
+    ],
+)
+def test_a_misspelt_type_with_a_prefix_gets_a_suggestion(typed, intended):
+    with pytest.warns(UserWarning, match=rf"lists {typed}, which is unknown. Did you mean {intended}\?"):
+        assert list(parse_description(listing(typed)).description.operations) == [typed]
+
+
+def test_the_fallback_that_a_misspelt_type_causes_names_it():
+    refusal = CHIP.replace(operations=["onnx.Relu"]).refusal(node_of("Relu"))
+    assert "it lists onnx.Relu, which may be a misspelling" in str(refusal)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("type", ["acme.Conv", "tflite.edgetpu-custom-op", "tflite.Quantize", "ai.onnx.ml.ZipMap"])
+def test_a_custom_or_known_type_opens_without_a_warning(type):
+    assert list(parse_description(listing(type)).description.operations) == [type]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from engine.backends.base import Refusal
+from engine.backends.described.names import intended_type
 from engine.ir import Layout, Node
 
 Scalar = int | float | str
@@ -53,7 +54,9 @@ class Description:
 
     def refusal(self, node: Node) -> Refusal | None:
         if node.type not in self.operations:
-            return Refusal(f"{self.name} has no {node.type}", whole_type=True)
+            typo = next((type for type in self.operations if intended_type(type) == node.type), None)
+            hint = f" (it lists {typo}, which may be a misspelling)" if typo else ""
+            return Refusal(f"{self.name} has no {node.type}{hint}", whole_type=True)
         support = self._support(node.type)
         if dtypes := _other_dtypes(node, support):
             return Refusal(f"{self.name} runs {node.type} on {_either(support.dtypes or ())}, not on {dtypes[0]}")

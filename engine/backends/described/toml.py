@@ -1,15 +1,16 @@
 """A description as TOML. docs/described-backends.md lists the keys."""
 
 import dataclasses
-import difflib
 import re
 import tomllib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
 
 from engine.backends.described.description import Description, Support
+from engine.backends.described.names import check_attributes, check_type, intended_type
 from engine.common.schema import mistake, suggestion, validate
 from engine.errors import FileFormatError
 from engine.ir import Layout
@@ -17,7 +18,6 @@ from engine.schedule import SCHEDULERS
 
 VERSION = 1
 RESERVED_NAMES = ("numpy", "opencl", "reference", "fake", *SCHEDULERS)  # a backend's name is a scheduler's too
-TFLITE_ATTRIBUTES = ("activation", "channels_last", "quantize_input", "rounding")
 DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
@@ -27,9 +27,13 @@ CHIP_KEYS = [field.name for field in dataclasses.fields(Description)]
 
 def from_toml(text: str) -> Description:
     try:
-        return from_dict(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " ")))
+        description = from_dict(tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " ")))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise FileFormatError(f"It is not valid TOML: {error}.") from None
+    for type in description.operations:
+        if intended := intended_type(type):
+            warnings.warn(f"{description.name} lists {type}, which is unknown. Did you mean {intended}?", stacklevel=3)
+    return description
 
 
 def to_toml(description: Description) -> str:
@@ -49,7 +53,9 @@ def from_dict(data: Mapping[str, Any]) -> Description:
         operations = {type.strip(): {} for type in validate(operations, list[str], "operations")}
     supported = {}
     for type, conditions in validate(operations, dict[str, Any], "operations").items():
-        _check_type(type)
+        if type.lower() in CHIP_KEYS:
+            raise FileFormatError(f"The key {type} stands under [operations]. Move it above the first [table].")
+        check_type(type)
         if conditions is not False:
             supported[type] = _support(type, {} if conditions is True else conditions)
     if "layout" in table:
@@ -108,33 +114,5 @@ def _support(type: str, conditions: Any) -> Support:
     table = _normalized(conditions, f"{place}.")
     attributes = validate(table.get("attributes", {}), dict[str, Any], f"{place}.attributes")
     support = validate({**table, "attributes": {k: _as_list(v) for k, v in attributes.items()}}, Support, place)
-    _check_attributes(type, support, f"{place}.attributes")
+    check_attributes(type, support.attributes, f"{place}.attributes")
     return support
-
-
-def _check_type(type: str) -> None:
-    """A misspelt type would otherwise show only as an unexplained fallback."""
-    from onnx.defs import get_all_schemas, has
-
-    if type.lower() in CHIP_KEYS:
-        raise FileFormatError(f"The key {type} stands under [operations]. Move it above the first [table].")
-    if "." not in type and not has(type):
-        known = sorted({schema.name for schema in get_all_schemas()}, key=str.lower)
-        by_lower = {name.lower(): name for name in known}
-        guess = difflib.get_close_matches(type.lower().replace("_", ""), by_lower, n=1)
-        hint = f"Did you mean {by_lower[guess[0]]}? " if guess else ""
-        raise FileFormatError(
-            f"operations.{type} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
-            'any other has a prefix and stands in quotes, like "tflite.Quantize".'
-        )
-
-
-def _check_attributes(type: str, support: Support, key: str) -> None:
-    """A rule for a misspelt attribute would let everything pass."""
-    from onnx.defs import get_schema
-
-    if "." not in type:
-        known = [*get_schema(type).attributes, *TFLITE_ATTRIBUTES]
-        for name in support.attributes:
-            if name not in known:
-                raise FileFormatError(f"{key}: {type} has no attribute {name}. {suggestion(name, known)}")
