@@ -19,18 +19,19 @@ MOST_PROCESSORS = 64  # each edge has a cost for every pair of them
 
 Name = Annotated[Annotated[str, Meta(pattern=r"\S")] | int, "a name or a whole number"]
 Cost = Annotated[float, Meta(ge=0, le=1e15), "a number from 0 to 1e+15"]
+QuotedCost = Annotated[str, Meta(pattern=r"^\s*\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$")]
 
 
 class _Task(Struct):
     id: Name
-    cost: dict[str, Cost | None]  # by processor
+    cost: dict[str, Cost | QuotedCost | None]  # by processor
     pin: Name | None = None
 
 
 class _Edge(Struct):
     source: Name = field(name="from")
     target: Name = field(name="to")
-    cost: Cost
+    cost: Cost | QuotedCost
 
 
 class _TaskFile(Struct):
@@ -40,7 +41,7 @@ class _TaskFile(Struct):
     version: int = VERSION
 
 
-# Task files are typed by hand, so they may hold notes, and numbers in quotes.
+# Task files are typed by hand, so they may hold notes, and 7.0 for the name 7.
 _read = partial(validate, notes=True, strict=False)
 
 
@@ -94,7 +95,7 @@ def _problem(data: Any) -> Problem:
         if (name := str(task.id).strip()) in costs:
             raise FileFormatError(f"{place}.id is {name!r}, as an earlier task's is. Give each task its own.")
         costs[name] = {
-            _known(processor, f"A key of {place}.cost", processors, 'one of the "processors"'): cost
+            _known(processor, f"A key of {place}.cost", processors, 'one of the "processors"'): _cost(cost, place)
             for processor, cost in task.cost.items()
             if cost is not None
         }
@@ -105,10 +106,14 @@ def _problem(data: Any) -> Problem:
     for position, entry in enumerate(file.edges or ()):
         edge = _read(entry, _Edge, place := f"edges[{position}]")
         source = _known(edge.source, f"{place}.from", costs, "the id of a task")
-        edges.append((source, _known(edge.target, f"{place}.to", costs, "the id of a task"), edge.cost))
+        edges.append((source, _known(edge.target, f"{place}.to", costs, "the id of a task"), _cost(edge.cost, place)))
 
     problem = textbook_problem(processors, costs, edges)
     return replace(problem, pins={n: pins[task.id] for n, task in enumerate(problem.tasks) if task.id in pins})
+
+
+def _cost(cost: float | str, place: str) -> float:
+    return _read(float(cost), Cost, f"{place}.cost")
 
 
 def _known(given: Name, place: str, names: Collection[str], what: str) -> str:

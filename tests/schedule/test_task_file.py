@@ -36,7 +36,7 @@ def test_a_version_1_file_is_scheduled(tmp_path, encoding):
 
 def test_numbers_and_their_text_are_one_and_notes_are_ignored(tmp_path):
     text = (
-        '{"about": "x", "processors": [1], "tasks": [{"id": 7, "cost": {"1": "2.5"}}, {"id": "8", "cost": {"1": 1}}],'
+        '{"about": "x", "processors": [1], "tasks": [{"id": 7, "cost": {"1": " 2.5"}}, {"id": "8", "cost": {"1": 1}}],'
     )
     assert schedule(read(tmp_path, text + '"edges": [{"from": "7", "to": 8, "cost": 0}]}')).makespan == 3.5
 
@@ -52,6 +52,7 @@ def test_numbers_and_their_text_are_one_and_notes_are_ignored(tmp_path):
         ('"big": 2', '"bog": 2', r"key of tasks\[0\].cost is 'bog'"),
         ('"big": 2', '"little": 2', "'little' is given twice"),
         ('"big": 2', '"big": -2', r"tasks\[0\].cost.big must be a number"),
+        ('"big": 2', '"big": "1e99"', r"tasks\[0\].cost must be a number"),
         ('"big": 2', '"big": NaN', r"tasks\[0\].cost.big must be a number"),
         ('"big": 2', '"big": true', r"tasks\[0\].cost.big must be a number"),
         ('"big": 2, "little": 8', "", r"tasks\[0\].cost is empty"),
