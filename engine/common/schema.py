@@ -44,7 +44,7 @@ def parse_json(text: str, strip_keys: bool = False) -> Any:
 def validate(data: Any, kind: type[T], place: str = "", *, notes: bool = False, strict: bool = True) -> T:
     """`data` as a `kind`. `place` is its path in the file, such as `tasks[3]`.
 
-    With `notes`, an unknown key is ignored unless it looks like a misspelling. Without `strict`, 7.0 is an int.
+    With `notes`, an unknown key is ignored unless it looks like a misspelling. Without `strict`, 7.0 and "7" are ints.
     """
     if isinstance(data, dict) and (keys := _fields(kind)):
         for key in (key for key in data if key not in keys):

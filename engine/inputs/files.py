@@ -1,4 +1,4 @@
-"""Inputs from .npy, .npz and ONNX .pb files and from pictures, told apart by their content."""
+"""Reads a model's inputs from .npy, .npz, ONNX .pb and picture files. The format is told from the content."""
 
 import io
 import math
@@ -97,7 +97,7 @@ def _content(file: File) -> tuple[str, bytes]:
 def _tensors(
     target: str | None, name: str, data: bytes, operands: Mapping[str, Operand]
 ) -> list[tuple[str | None, str, Array | bytes]]:
-    """What a file holds: the input that each part is meant for, its source, and an array or a picture's bytes."""
+    """For each tensor in a file: its input's name if known, the file's name, and an array or a picture's bytes."""
     by_file_name = Path(name).stem if target is None and Path(name).stem in operands else target
     try:
         if data.startswith(npy.MAGIC_PREFIX):

@@ -39,8 +39,8 @@ REPLANNED = (
 
 
 class _Model(Struct):
-    name: str
     sha256: str
+    name: str = ""
 
 
 class _Schedule(Struct):
@@ -56,9 +56,9 @@ class _Arena(Struct):
 
 
 class _SavedPlan(Struct):
-    version: int | float
+    version: Annotated[int, Meta(le=VERSION), str(VERSION)]
     model: _Model
-    shapes: dict[str, tuple[int, ...]]
+    shapes: dict[str, list[int]]
     backends: list[str | dict[str, Any]]  # names, or descriptions in full
     scheduler: str
     executor: str
@@ -66,8 +66,8 @@ class _SavedPlan(Struct):
     policy: str
     views: list[str] | bool | None
     reorder: bool | int | None  # `compile` takes any truth value, and it is saved as given
-    budgets: dict[str, int | float | None]
-    time_limit: int | float
+    budgets: dict[str, float | int | None]
+    time_limit: float | int
     pins: dict[str, str]
     schedule: _Schedule
     steps: list[Annotated[tuple[Annotated[str, Meta(pattern=r"^[@%]\d{1,9}$")], str], 'a pair like ["@3", "npu"]']]
@@ -118,7 +118,7 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
     if isinstance(version := data.get("version"), int | float) and version > VERSION:
         raise FileFormatError(f"{name} has version {version}; this reads up to {VERSION}. Upgrade Glassrun.")
     try:
-        saved = validate(data, _SavedPlan, notes=True)
+        saved = validate(data, _SavedPlan, notes=True, strict=False)
         if saved.model.sha256 != graph.digest:
             raise OptionError(f"{name} is a plan for another model, {saved.model.name!r}. Open that one first.")
         model, options = _with_shapes(graph, saved.shapes), _options(saved)
@@ -130,7 +130,8 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
         return make_plan(model.replace(notes=(*model.notes, REPLANNED)), options)
 
 
-def _with_shapes(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> Graph:
+def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:
+    shapes = {name: tuple(shape) for name, shape in saved.items()}
     current = {graph.operands[index].name: graph.operands[index].shape for index in graph.inputs}
     return graph if shapes.items() <= current.items() else infer_shapes(graph, shapes)
 

@@ -79,7 +79,7 @@ def _plain(time: float) -> float:
 
 
 def _problem(data: Any) -> Problem:
-    if isinstance(data, dict) and data.get("version", VERSION) != VERSION:
+    if isinstance(data, dict) and _read(data.get("version", VERSION), int, "version") != VERSION:
         raise FileFormatError(f"Its version is {data['version']!r}; this Glassrun reads {VERSION}. Upgrade Glassrun.")
     file = _read(data, _TaskFile, "")
     processors = [str(name).strip() for name in file.processors]

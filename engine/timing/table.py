@@ -145,7 +145,7 @@ class ExecTime(Displayed):
 
     @classmethod
     def from_dict(cls, data: Any) -> "ExecTime":
-        check_version(validate(data, _Header, notes=True).version)
+        check_version(validate(data, _Header, notes=True, strict=False).version)
         rows = validate(data, _Body, notes=True).records
         return cls(_record_from_row(row, f"records[{position}]") for position, row in enumerate(rows))
 
@@ -194,12 +194,12 @@ def check_version(version: int) -> None:
 def _record_from_row(row: dict[str, Any], place: str) -> Record:
     if row.get("source", Source.IMPORTED) not in (Source.MEASURED, Source.IMPORTED):
         raise mistake(f"{place}.source", '"measured" or "imported"', row["source"])
-    # In a Record None means "not implemented", but in a file null is a missing value.
-    # msgspec refuses numpy's subclass of float.
-    given = {
-        key: float(value) if isinstance(value, float) else value for key, value in row.items() if value is not None
-    }
+    values = {key: float(v) if isinstance(v, float) else v for key, v in row.items()}  # msgspec refuses numpy's floats
+    implemented = row.get("us") != NOT_IMPLEMENTED
     try:
-        return validate({**given, "us": None} if row.get("us") == NOT_IMPLEMENTED else given, Record, place)
+        record = validate(values if implemented else {**values, "us": None}, Record, place, strict=False)
     except OptionError as error:
         raise FileFormatError(f"{place}.{error}.") from None
+    if implemented and record.us is None:
+        raise mistake(f"{place}.us", f'a number or "{NOT_IMPLEMENTED}"', row["us"])
+    return record

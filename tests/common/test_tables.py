@@ -116,3 +116,13 @@ def test_a_last_row_called_sum_that_adds_up_is_refused():
 
 def test_a_title_that_names_the_columns_is_not_the_header():
     assert times("npu/Add/8/1", header="Times by backend and operation\n" + TIMES) == [(8, 1)]
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_an_export_with_two_spellings_opens_whole_with_a_note(format):
+    exported = ExecTime()
+    exported.record("npu", "Add", 8, 1)
+    exported.record_permute("cpu", "NPU", 8, 2)
+    imported = ExecTime.load(exported.to_text(format).encode())
+    assert list(imported) == list(exported)
+    assert any("both 'NPU' and 'npu'" in note for note in imported.notes)

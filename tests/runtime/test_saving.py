@@ -87,6 +87,8 @@ def test_decisions_that_do_not_fit_are_never_run_and_the_user_is_told(plan, edit
         (lambda saved: saved.pop("format"), FileFormatError, "not a saved plan"),
         (lambda saved: saved.pop("pins"), FileFormatError, "lacks the key 'pins'"),
         (lambda saved: saved.update(steps=3), FileFormatError, "damaged"),
+        (lambda saved: saved["arenas"]["gpu"].update(bytes="x"), FileFormatError, "arenas.gpu.bytes must be a whole"),
+        (lambda saved: saved["steps"].insert(0, ["@x", "gpu"]), FileFormatError, r"steps\[0\] must be a pair"),
         (lambda saved: saved.update(backends=["chip.toml"]), FileFormatError, "belongs inside it"),
         (lambda saved: saved["model"].update(sha256="0"), OptionError, "for another model, 'random_5'"),
     ],

@@ -148,3 +148,10 @@ records = st.builds(
 def test_our_formats_lose_nothing(format, records):
     times = ExecTime(records)
     assert list(ExecTime.load(times.to_text(format).encode())) == list(times)
+
+
+def test_numbers_may_have_a_point_or_quotes_but_a_time_may_not_be_null():
+    edited = VERSION_1.replace("4096", "4096.0").replace("35.5", '"35.5"')
+    assert list(ExecTime.load(edited.encode())) == list(ExecTime.load(VERSION_1.encode()))
+    with pytest.raises(FileFormatError, match=r"records\[0\].us must be a number or"):
+        ExecTime.load(VERSION_1.replace("35.5", "null").encode())

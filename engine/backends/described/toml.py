@@ -41,7 +41,7 @@ def to_toml(description: Description) -> str:
 
 
 def from_dict(data: Mapping[str, Any]) -> Description:
-    version = validate(data.get("version", VERSION), int, "version")
+    version = validate(_plain_number(data.get("version", VERSION)), int, "version")
     if version > VERSION:
         raise FileFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
     if version < 1:

@@ -1,4 +1,4 @@
-"""From the text form to a graph."""
+"""Parses the text form of a graph. docs/models.md describes it."""
 
 import ast
 import re
@@ -21,7 +21,7 @@ DTYPES = {
     for name in ("bool", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 }
 RESERVED = {"inf", "nan", "none", "positive", "random", *DTYPES}
-# What word processors make of the characters that people type.
+# Word processors replace quotes, hyphens and spaces with these characters.
 TYPOGRAPHY = str.maketrans("“”‘’−–\u00a0", "\"\"''-- ", "\ufeff\u200b\x1a")  # noqa: RUF001
 
 
@@ -109,9 +109,11 @@ class _Parser:
     def _check_new(self, names: list[str]) -> None:
         for position, name in enumerate(names):
             if name in RESERVED:
-                raise ModelError(f"{name!r} has a meaning of its own here. Choose another name.")
+                raise ModelError(f"{name!r} is a reserved word. Choose another name.")
             if name in self.names or name in names[:position]:
-                raise ModelError(f"{name!r} is already defined, and an operand has one def. Choose another name.")
+                raise ModelError(
+                    f"{name!r} is already defined, and a name can be defined only once. Choose another name."
+                )
 
 
 def _syntax(source: str) -> ast.stmt | None:

@@ -41,11 +41,14 @@ def read_times(
     try:
         text = decode_text(data)
         if JSON_START.match(text):
-            return _from_json(parse_json(text), graph, device)
-        return _from_csv(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
+            times = _from_json(parse_json(text), graph, device)
+        else:
+            times = _from_csv(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
     except FileFormatError as error:
         name = "The table" if isinstance(source, bytes) else Path(source).name
         raise type(error)(f"{name} cannot be imported. {error}") from None
+    times.notes += _spelling_notes(times)
+    return times
 
 
 def times_text(times: ExecTime, format: str) -> str:
@@ -58,6 +61,18 @@ def save_times(times: ExecTime, path: str | PathLike[str], format: str | None = 
     name = Path(path).name.lower()
     by_name = "csv" if name.endswith(".csv") else "onert" if name == "exec_time.json" else "json"
     write_file(path, times_text(times, format or by_name))
+
+
+def _spelling_notes(times: ExecTime) -> tuple[str, ...]:
+    """An export may really hold both `npu` and `NPU`, so it is not refused. More often, one of them is a typo."""
+    notes = []
+    backends = {*times.backends, *(record.destination for record in times if record.destination)}
+    for names in (backends, {record.operation for record in times if not record.destination}):
+        spellings: dict[str, str] = {}
+        for name in sorted(names):
+            if (first := spellings.setdefault(own_csv.plain_spelling(name), name)) != name:
+                notes.append(f"The table has both {first!a} and {name!a}. If they are one, spell them the same.")
+    return tuple(notes)
 
 
 def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:

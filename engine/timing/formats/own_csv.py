@@ -53,14 +53,18 @@ def read(table: Table) -> ExecTime:
     return times
 
 
+def plain_spelling(name: str) -> str:
+    """The same for names that differ only as typing makes them differ: `npu`, `NPU` and `npu.`."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(". ")
+
+
 def _check_spelling(row: Row, record: Record, spellings: dict[tuple[str, str], tuple[int, str]]) -> None:
     """`NPU` among rows that say `npu` would start a separate series, which no plan uses."""
     if record.destination is None and record.operation.casefold().startswith(PERMUTE_TO.casefold()):
         raise row.mistake("operation", f"spelt {PERMUTE_TO + record.operation[len(PERMUTE_TO) :]!r}")
     second = ("backend", record.destination) if record.destination else ("operation", record.operation)
     for kind, name in (("backend", record.backend), second):
-        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
-        line, first = spellings.setdefault((kind, plain), (row.line, name))
+        line, first = spellings.setdefault((kind, plain_spelling(name)), (row.line, name))
         if first != name:
             raise row.error(f"{kind} must be spelt {first!r}, as on line {line}, not {name!r}")
 
