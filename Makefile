@@ -10,10 +10,11 @@ run: .venv/.run
 test: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/.test
+lint: .venv/.test node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	node_modules/.bin/eslint --max-warnings 0 .
 
 .venv/.run: requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Glassrun needs Python 3.11 or later: make PYTHON=python3.11")'
@@ -24,3 +25,7 @@ lint: .venv/.test
 .venv/.test: .venv/.run requirements-dev.txt
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	touch $@
+
+# Only `make lint` needs Node.js.
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from engine.ir import PERMUTE, OperandIndex, OperationIndex
 from engine.memory import Allocation, live_bytes, peak
@@ -17,7 +16,8 @@ from engine.views.subject import Subject
 LANE_GAP = 0.12
 
 
-class Bar(NamedTuple):
+@dataclass
+class Bar:
     key: str
     left: float
     right: float
@@ -29,7 +29,8 @@ class Bar(NamedTuple):
     inner: bool = False  # a view, drawn inside its source
 
 
-class Rule(NamedTuple):
+@dataclass
+class Rule:
     at: float
     label: str
 
@@ -44,7 +45,7 @@ class Chart:
     lanes: list[str] = field(default_factory=list)
     levels: list[Rule] = field(default_factory=list)  # horizontal lines
     moments: list[Rule] = field(default_factory=list)  # vertical lines
-    curve: list[tuple[int, int]] = field(default_factory=list)  # a staircase
+    curve: list[tuple[int, int]] = field(default_factory=list)  # the points (x, y) of a staircase
     ceiling: float = 0  # the least that the y axis reaches
     kind: str = "chart"
 
@@ -133,7 +134,7 @@ def _arena_bars(plan: Plan, arena: Arena) -> Iterator[Bar]:
         for view in views:
             low = buffer.offset + buffer.operands[view]
             bar = _tensor_bar(plan, view, *plan.memory.lifespans[view], low, low + plan.graph.operands[view].nbytes)
-            yield bar._replace(inner=True, tip=f"{bar.tip}\na view inside {source}")
+            yield replace(bar, inner=True, tip=f"{bar.tip}\na view inside {source}")
 
 
 def _tensor_bar(plan: Plan, index: OperandIndex, lower: int, upper: int, low: float, high: float) -> Bar:

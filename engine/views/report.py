@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from html import escape
 from itertools import islice
-from pathlib import Path
 from string import Template
 
 from engine.quantities import counted, duration, size
@@ -13,9 +12,10 @@ from engine.views.charts import time_sources
 from engine.views.diagram import Detail, groups_of, is_huge
 from engine.views.findings import model_sheet
 from engine.views.inspector import inspect
-from engine.views.scene import drawing, overview, scene_of, to_json, viewer_script, viewer_style
+from engine.views.scene import drawing, overview, scene_of, to_json
 from engine.views.sheets import Block, Sheet
 from engine.views.subject import Subject
+from engine.views.viewer import FOLDER, STYLE, standalone_module
 
 # No server answers the clicks, so every answer is in the file. This keeps a huge model's to a few megabytes.
 MOST_SHEETS = 3000
@@ -27,7 +27,7 @@ def html_report(plan: Plan) -> str:
     advice = "Open the model in the app for advice." if is_huge(plan.graph) else advise(plan)
     data = {
         "scene": scene_of(subject, overview(plan, drawing(subject), advice)),
-        "whole": model_sheet(plan, summarize(plan)),
+        "summary": model_sheet(plan, summarize(plan)),
         "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
         "absent": Sheet("Not in this file", [Block(paragraphs=[LEFT_OUT])]),
     }
@@ -38,18 +38,18 @@ def html_report(plan: Plan) -> str:
         f"{size(plan.arena_bytes)} of arenas",
         f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",
     )
-    page = Template((Path(__file__).with_name("viewer") / "report.html").read_text(encoding="utf-8"))
+    page = Template((FOLDER / "report.html").read_text(encoding="utf-8"))
     return page.substitute(
         name=escape(plan.model.name),
         facts=escape(" · ".join(facts)),
-        style=viewer_style(),
-        script=viewer_script(),
+        style=STYLE,
+        script=standalone_module(FOLDER / "report.js"),
         data=to_json(data),
     )
 
 
 def _keys(subject: Subject, plan: Plan) -> Iterator[str]:
-    """All that can be selected, what matters most first."""
+    """The keys of everything that can be selected, the most important first."""
     graph = plan.graph
     yield from map(str, graph.inputs + graph.outputs)
     yield from (group.key for group in groups_of(subject, Detail()))

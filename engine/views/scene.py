@@ -1,14 +1,12 @@
-"""What the linked viewer draws, as JSON, and the viewer's own script and style.
+"""What the linked viewer draws. The viewer gets these records as JSON objects with the same field names.
 
 A scene is columns of slots, and a slot shows one of its panels at a time. The inspector stands to their right.
 """
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, is_dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
 
 from engine.ir import Graph
 from engine.runtime.plan import Plan
@@ -22,15 +20,18 @@ from engine.views.layout import Point, Rectangle, geometry
 from engine.views.sheets import Action, Sheet
 from engine.views.subject import Subject, operand_in
 
-SCRIPTS = ("dom.js", "sheet.js", "chart.js", "graph.js", "minimap.js", "toolbar.js", "viewer.js")
 FITTED = 0  # the height of a slot of sheets that takes just what it needs
 ROUGH = "Graphviz ran out of time, so the operations just stand in rows."
 
 
-class Shape(NamedTuple):
+@dataclass
+class Shape:
     key: str
     kind: str
-    rectangle: Rectangle
+    x: float
+    y: float
+    width: float
+    height: float
     lines: Sequence[str]
     color: str
     name: str
@@ -41,12 +42,20 @@ class Shape(NamedTuple):
 
 
 @dataclass
+class Arrow:
+    key: str  # of the tensor
+    source: int  # a position in the drawing's shapes
+    target: int
+    points: list[Point]
+
+
+@dataclass
 class Drawing:
     title: str
     caption: str
     shapes: list[Shape]
-    arrows: list[tuple[str, int, int, list[Point]]]  # the tensor's key, the two shapes, the curve
-    frames: list[tuple[str, str, str, Rectangle]]  # key, title, colour
+    arrows: list[Arrow]
+    frames: list[Shape]  # around the members of each expanded group
     legend: dict[str, str]
     critical: list[str]
     kind: str = "graph"
@@ -68,11 +77,18 @@ class Column:
 
 
 @dataclass
+class SearchEntry:
+    key: str
+    label: str  # an operation's type, or a tensor's shape
+    name: str
+
+
+@dataclass
 class Scene:
     name: str  # scenes of one name share their zoom
     columns: Sequence[Column]
-    searchable: list[tuple[str, str, str]] = field(default_factory=list)  # key, what it is, its name
-    steps: list[str] = field(default_factory=list)
+    searchable: list[SearchEntry]
+    steps: list[str]  # the operations' keys, in execution order
 
 
 def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
@@ -83,17 +99,17 @@ def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True)
     return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), steps)
 
 
-def _searchable(subject: Subject, model: Graph) -> list[tuple[str, str, str]]:
+def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
     """What is drawn, and what the file has that was fused or folded away."""
     graph = subject.graph
-    operations = {index: (subject.label(index), found.name) for index, found in graph.operations.items()}
-    operands = {index: (text.extents(found), subject.operand_name(index)) for index, found in graph.operands.items()}
+    operations = {index: (subject.label(index), op.name) for index, op in graph.operations.items()}
+    operands = {i: (text.extents(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
     for index, operation in model.operations.items():
         operations.setdefault(index, (operation.type, operation.name))
     for number, operand in model.operands.items():
         if number not in operands:
             operands[number] = (text.extents(operand), operand.name)
-    return [(str(index), *words) for found in (operations, operands) for index, words in found.items()]
+    return [SearchEntry(str(index), *words) for table in (operations, operands) for index, words in table.items()]
 
 
 def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()) -> list[Column]:
@@ -116,9 +132,9 @@ def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph"
     drawn = diagram(subject, detail)
     placed = geometry(drawn)
     shapes = [_shape(subject, box, rectangle) for box, rectangle in zip(drawn.boxes, placed.boxes, strict=True)]
-    arrows = [(key, *ends, curve) for (ends, key), curve in zip(drawn.arrows.items(), placed.arrows, strict=True)]
-    groups = (group for group, _ in drawn.frames)
-    frames = [(group.key, group.title, group.color, at) for group, at in zip(groups, placed.frames, strict=False)]
+    arrows = [Arrow(key, *ends, curve) for (ends, key), curve in zip(drawn.arrows.items(), placed.arrows, strict=True)]
+    framed = zip(drawn.frames, placed.frames, strict=False)  # a rough layout has no frames
+    frames = [Shape(group.key, "frame", *rectangle, (), group.color, group.title) for (group, _), rectangle in framed]
     legend = {subject.owner(index): subject.color(index) for index in subject.graph.operations if subject.owner(index)}
     critical = list(map(str, critical_path(subject.placed))) if subject.placed else []
     return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical)
@@ -126,11 +142,12 @@ def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph"
 
 def _shape(subject: Subject, box: Box, rectangle: Rectangle) -> Shape:
     graph, plan = subject.graph, subject.placed
-    shape = Shape(box.key, box.kind, rectangle, box.lines, box.color, text.shortened(box.name, 80))
+    shape = Shape(box.key, box.kind, *rectangle, box.lines, box.color, text.shortened(box.name, 80))
     if (operand := operand_in(box.key)) is not None:
-        return shape._replace(step=plan.memory.lifespans.get(operand, (-1,))[0] if plan else -1)
+        return replace(shape, step=plan.memory.lifespans.get(operand, (-1,))[0] if plan else -1)
     written = (graph.operands[index].nbytes for member in box.members for index in graph.operations[member].writes)
-    return shape._replace(
+    return replace(
+        shape,
         us=round(sum(plan.timeline[member].us for member in box.members), 2) if plan else 0,
         nbytes=max(written, default=0),
         step=plan.lowered.positions[box.members[0]] if plan else -1,
@@ -141,27 +158,12 @@ def _shape(subject: Subject, box: Box, rectangle: Rectangle) -> Shape:
 def to_json(value: object, offer: Callable[[Action], int] | None = None) -> str:
     """`offer` gives each action the number that the viewer sends back. Without it there are no buttons."""
 
-    def plain(found: Any) -> object:
-        if isinstance(found, Action):
-            return offer(found) if offer else False
-        if is_dataclass(found):
-            return {name: member for name, member in vars(found).items() if member is not None}
-        return found.item()  # a NumPy scalar
+    def plain(record: Any) -> object:
+        if isinstance(record, Action):
+            return offer(record) if offer else False
+        if is_dataclass(record):
+            return {name: member for name, member in vars(record).items() if member is not None}
+        return record.item()  # a NumPy scalar
 
     # With no "<" in it, the text can stand inside a <script> element.
     return json.dumps(value, default=plain, separators=(",", ":")).replace("<", "\\u003c")
-
-
-@cache
-def viewer_script() -> str:
-    """It defines the class `Viewer`; viewer/viewer.js says how to use it."""
-    return "\n".join(map(_asset, SCRIPTS))
-
-
-@cache
-def viewer_style() -> str:
-    return _asset("viewer.css")
-
-
-def _asset(name: str) -> str:
-    return (Path(__file__).with_name("viewer") / name).read_text(encoding="utf-8")

@@ -1,9 +1,11 @@
-// Hands the inspector's sheet to a viewer. It travels apart from the scene, so that a click resends only this.
+// Gives a viewer its inspector's sheet. This is a component of its own, so that a click does not resend the scene.
+
+import { connection } from "./connections.js";
 
 export default function ({ data }) {
-  const { key, selection, sheet } = data;
-  const inspected = [selection, JSON.parse(sheet)];
-  const link = ((window.glassrunLinks ??= {})[key] ??= {});
-  link.inspected = inspected;
-  if (link.viewer?.element.isConnected) link.viewer.inspect(...inspected);
+  const { key, selection } = data;
+  const sheet = JSON.parse(data.sheet);
+  const link = connection(key);
+  link.inspected = { selection, sheet };
+  if (link.viewer?.element.isConnected) link.viewer.inspect(selection, sheet);
 }

@@ -15,16 +15,17 @@ from engine.views.diagram import is_huge
 from engine.views.findings import model_sheet
 from engine.views.focus import Focus
 from engine.views.inspector import inspect
-from engine.views.scene import Column, Scene, scene_of, to_json, viewer_script, viewer_style
+from engine.views.scene import Column, Scene, scene_of, to_json
 from engine.views.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
 from engine.views.subject import Subject
+from engine.views.viewer import STYLE, standalone_module
 from engine.views.workspace import Body, Workspace
 from pages.common.frame import answer
 from pages.common.widgets import say
 
 HINT = "Click any operation or tensor to inspect it."
-_MOUNT, _INSPECT = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("mount.js", "inspect.js"))
-_viewer = st.components.v2.component("glassrun_viewer", js=f"{viewer_script()}\n{_MOUNT}", css=viewer_style())
+_MOUNT, _INSPECT = (standalone_module(Path(__file__).with_name(name)) for name in ("mount.js", "inspect.js"))
+_viewer = st.components.v2.component("glassrun_viewer", js=_MOUNT, css=STYLE)
 _inspector = st.components.v2.component("glassrun_inspector", js=_INSPECT)
 
 
@@ -53,10 +54,10 @@ def linked(
         scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns(), stepping), looking.offer))
 
     def sheet() -> str:
-        found = inspect(shown, looking.selection, space.trace, looking.detail)
-        if found is None:
-            found = model_sheet(space.plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
-        return to_json(found, looking.offer)
+        inspected = inspect(shown, looking.selection, space.trace, looking.detail)
+        if inspected is None:
+            inspected = model_sheet(space.plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
+        return to_json(inspected, looking.offer)
 
     def handle(event: dict[str, Any]) -> None:
         detail = looking.detail
@@ -107,8 +108,8 @@ def _summary(space: Workspace) -> Summary | None:
     plan = space.plan
     if is_huge(plan.graph):  # planning it again would hold up every click
         return None
-    found = answer(space.analysis("summary", "Summing up", lambda _: summarize(plan)))
-    return found if isinstance(found, Summary) else None
+    summary = answer(space.analysis("summary", "Summing up", lambda _: summarize(plan)))
+    return summary if isinstance(summary, Summary) else None
 
 
 def _mount(
@@ -116,20 +117,21 @@ def _mount(
 ) -> None:
     handled = st.session_state.setdefault("handled", {})
 
-    def news() -> list[tuple[int, dict[str, Any]]]:
+    def new_events() -> list[dict[str, Any]]:
         sent = st.session_state.get(f"viewer-{key}", {}).get("events") or ()
-        return [(number, event) for number, event in sent if number > handled.get(key, 0)]
+        return [event for event in sent if event["number"] > handled.get(key, 0)]
 
-    def handle_news() -> None:
-        for number, event in news():
-            handled[key] = number
+    def handle_new_events() -> None:
+        for event in new_events():
+            handled[key] = event["number"]
             handle(event)
 
-    if news():  # a later click interrupted the callback
-        handle_news()
+    if new_events():  # a later click interrupted the callback
+        handle_new_events()
         st.rerun()
     _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
-    _viewer(key=f"viewer-{key}", data={"key": key, "height": height, "scene": scene}, on_events_change=handle_news)
+    data = {"key": key, "height": height, "scene": scene}
+    _viewer(key=f"viewer-{key}", data=data, on_events_change=handle_new_events)
 
 
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:

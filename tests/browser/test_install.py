@@ -22,7 +22,7 @@ def call(*command, **options):
 def repository(tmp_path_factory):
     """The working tree as it is now, committed."""
     folder = tmp_path_factory.mktemp("repository")
-    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "tests")
+    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "node_modules", "tests")
     shutil.copytree(ROOT, folder, ignore=ignored, dirs_exist_ok=True)
     for arguments in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "all"]):
         call("git", *arguments, cwd=folder)

@@ -2,6 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
+import engine
 from tests.views.models import branching_model
 
 
@@ -70,3 +71,18 @@ def test_a_body_is_opened_from_its_operation(app, tmp_path):
     expect(app.page.locator(".node.operation")).to_contain_text(["Cos"])
     app.press("◀ Back out")
     expect(app.page.locator(".node.operation")).to_contain_text(["If"])
+
+
+def test_a_notebook_shows_two_plans_offline_each_with_its_own_selection(app, tmp_path):
+    cells = [engine.compile(engine.example("diamond"), [name])._repr_html_() for name in ("numpy", "gpu")]
+    (tmp_path / "notebook.html").write_text('<meta charset="utf-8">' + "".join(cells), encoding="utf-8")
+    app.address = tmp_path.as_uri()
+    app.page.context.set_offline(True)
+    app.page.goto(f"{app.address}/notebook.html")
+    first, second = (frame.content_frame for frame in app.page.locator("iframe").all())
+    first.get_by_role("searchbox").fill("relu")
+    first.get_by_role("option").first.click()
+    expect(first.locator(".inspector h3")).to_contain_text("Relu")
+    expect(first.locator(".node.selected")).to_contain_text("Relu")
+    expect(second.locator(".node.operation").first).to_be_attached()
+    expect(second.locator(".node.selected")).to_have_count(0)

@@ -47,7 +47,7 @@ def draw_everything(graph):
     assert None not in json.loads(to_json(shown), parse_constant=pytest.fail)
 
     scene = json.loads(to_json(scene_of(subject, overview(plan, drawing(subject), ()))), parse_constant=pytest.fail)
-    drawn = {shape[0] for shape in scene["columns"][0]["slots"][0]["panels"][0]["shapes"]}
+    drawn = {shape["key"] for shape in scene["columns"][0]["slots"][0]["panels"][0]["shapes"]}
     assert drawn >= set(map(str, plan.graph.inputs + plan.graph.outputs))
     assert diagram(graph, Detail(tensors=False, constants=True)).boxes
     assert len(frames.operations_frame(plan)) == len(figures.timeline_figure(plan).data[0].x)

@@ -1,9 +1,12 @@
-// Rectangles against time: the timeline, the lifespans and the arenas. charts.py has the records.
+// Draws a `Chart` of charts.py as bars against time: the timeline, the lifespans or an arena.
+
+import { button, oncePerFrame, onDragOrClick, onWheelZoom, populate, svg } from "./dom.js";
+import { clamp, duration, largest, size, smallest } from "./numbers.js";
 
 const TICK_PIXELS = 80;
 const AXIS_HEIGHT = 16;
-const LETTER_WIDTH = 5.8;
-const TALLEST_ROW = 22;
+const CHARACTER_WIDTH = 5.8;
+const MAX_ROW_HEIGHT = 22;
 
 function ticks(low, high, count, unit) {
   const rough = (high - low) / Math.max(count, 1);
@@ -11,32 +14,30 @@ function ticks(low, high, count, unit) {
   let step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   if (unit === "bytes") step = 2 ** Math.ceil(Math.log2(rough));
   if (unit !== "us") step = Math.max(step, 1);
-  const found = [];
-  for (let n = Math.ceil(low / step); n * step <= high; n++) found.push(n * step);
-  return found;
+  const values = [];
+  for (let n = Math.ceil(low / step); n * step <= high; n++) values.push(n * step);
+  return values;
 }
 
-class ChartPanel {
+export class ChartPanel {
   constructor(viewer, chart) {
     this.viewer = viewer;
     this.chart = chart;
-    this.bars = chart.bars.map(([key, left, right, low, high, color, label, tip, inner]) => {
-      return { key, left, right, low, high, color, label, tip, inner };
-    });
+    this.bars = chart.bars;
     this.end = largest(this.bars.map((bar) => bar.right)) || 1;
-    this.top = largest([...this.bars.map((bar) => bar.high), ...chart.levels.map(([at]) => at)], Math.max(chart.lanes.length, chart.ceiling)) || 1;
-    this.margin = Math.max(52, 10 + LETTER_WIDTH * largest(chart.lanes.map((lane) => Math.min(lane.length, 20))));
-    // Charts with one axis zoom together. The range is kept in fractions, so that it outlives a change of plan.
-    this.range = viewer.remembered(`range ${chart.x_unit}`, { from: 0, to: 1 });
+    this.top = largest([...this.bars.map((bar) => bar.high), ...chart.levels.map(({ at }) => at)], Math.max(chart.lanes.length, chart.ceiling)) || 1;
+    this.margin = Math.max(52, 10 + CHARACTER_WIDTH * largest(chart.lanes.map((lane) => Math.min(lane.length, 20))));
+    // Charts with the same x unit zoom together. The range is in fractions, so it stays valid when the plan changes.
+    this.range = viewer.savedState(`range ${chart.x_unit}`, { from: 0, to: 1 });
     this.element = svg("svg", { class: "chart", role: "img", "aria-label": chart.title });
-    this.selection = svg("g", { class: "selection" }); // apart from the bars, so that a click redraws only this
+    this.selection = svg("g", { class: "selection" }); // a layer of its own, so a click does not redraw the bars
     this.tools = button("⤢", "Show all", () => this.show(0, 1));
-    this.draw = framed(() => this.drawNow());
-    dragOrClick(this.element, (dx) => this.pan(dx), (key) => viewer.select(key, this));
-    wheelZoom(this.element, (factor, x) => this.zoom(factor, x));
+    this.draw = oncePerFrame(() => this.drawNow());
+    onDragOrClick(this.element, (dx) => this.pan(dx), (key) => viewer.select(key, this));
+    onWheelZoom(this.element, (factor, x) => this.zoom(factor, x));
   }
 
-  mark() {
+  refresh() {
     this.draw();
   }
 
@@ -49,10 +50,10 @@ class ChartPanel {
   }
 
   show(from, length) {
-    const kept = clamp(length, 1e-5, 1);
-    this.range.from = clamp(from, 0, 1 - kept);
-    this.range.to = this.range.from + kept;
-    this.viewer.mark();
+    const span = clamp(length, 1e-5, 1);
+    this.range.from = clamp(from, 0, 1 - span);
+    this.range.to = this.range.from + span;
+    this.viewer.refresh();
   }
 
   pan(dx) {
@@ -76,15 +77,15 @@ class ChartPanel {
     this.view = view;
     const lit = this.visible.filter((bar) => this.viewer.lit.has(bar.key));
     this.selection.replaceChildren();
-    fill(this.selection, {}, [this.cursor(), this.rectangles(lit, true)]);
+    populate(this.selection, {}, [this.cursor(), this.rectangles(lit, true)]);
   }
 
   drawBars() {
     const [from, to] = [this.range.from * this.end, this.range.to * this.end];
     this.visible = this.bars.filter((bar) => bar.right >= from && bar.left <= to);
     this.x = (value) => clamp(((value - from) / (to - from)) * this.width, 0, this.width) + this.margin;
-    this.y = this.vertical(this.visible);
-    const moments = this.chart.moments.filter(([at]) => at >= from && at <= to).map((moment) => this.moment(moment));
+    this.y = this.verticalScale(this.visible);
+    const moments = this.chart.moments.filter(({ at }) => at >= from && at <= to).map((moment) => this.moment(moment));
     this.element.replaceChildren(
       svg("g", { class: "axes" }, this.timeAxis(from, to), this.sideAxis()),
       svg("g", {}, this.rectangles(this.visible, false)),
@@ -93,13 +94,13 @@ class ChartPanel {
     );
   }
 
-  vertical(visible) {
+  verticalScale(visible) {
     const unit = this.chart.y_unit;
     if (unit === "bytes") return (value) => this.height - (value / this.top) * (this.height - 14);
     const rows = unit === "rows" && visible.length > 0;
     const low = rows ? Math.floor(smallest(visible.map((bar) => bar.low))) : 0;
     const high = rows ? Math.ceil(largest(visible.map((bar) => bar.high))) : this.top;
-    const row = Math.min((this.height - 2) / (high - low), rows ? TALLEST_ROW : 2 * TALLEST_ROW);
+    const row = Math.min((this.height - 2) / (high - low), rows ? MAX_ROW_HEIGHT : 2 * MAX_ROW_HEIGHT);
     return (value) => 2 + (value - low) * row;
   }
 
@@ -121,7 +122,7 @@ class ChartPanel {
     return ticks(0, this.top, this.height / 24, "bytes").map((value) => label(value, size(value)));
   }
 
-  // Of the bars that fall on the very same pixels only one is drawn, which bounds the work for any graph.
+  // When several bars cover the same pixels, only the first is drawn. This limits the work for a large graph.
   rectangles(bars, lit) {
     const drawn = new Map();
     for (const bar of bars) {
@@ -138,7 +139,7 @@ class ChartPanel {
     const dead = step !== null && this.chart.x_unit === "step" && (step < bar.left || step >= bar.right);
     const least = lit ? 3 : 1;
     const kinds = ["bar", lit && "lit", bar.inner && "inner", dead && "dim", Math.min(width, height) < 4 && "thin"];
-    const fits = !lit && height >= 11 && width > LETTER_WIDTH * bar.label.length + 4;
+    const fits = !lit && height >= 11 && width > CHARACTER_WIDTH * bar.label.length + 4;
     return svg(
       "g",
       { class: kinds.filter(Boolean).join(" "), "data-key": bar.key, tint: bar.color },
@@ -147,7 +148,7 @@ class ChartPanel {
     );
   }
 
-  // Where several steps share a pixel, the line follows the highest.
+  // The line of live bytes. Where several steps share a pixel, it follows the highest.
   staircase() {
     const columns = new Map();
     for (const [at, value] of this.chart.curve) {
@@ -159,17 +160,17 @@ class ChartPanel {
     return steps.length > 0 && svg("path", { class: "curve", d: `M${this.margin} ${this.y(0)}${steps.join("")}H${this.margin + this.width}` });
   }
 
-  // Labels go from right to left, so that those of close lines stay apart.
+  // The horizontal lines. Each label stands left of the one before, so the labels of close lines do not overlap.
   levels() {
     let right = this.margin + this.width;
-    return this.chart.levels.flatMap(([at, label]) => {
+    return this.chart.levels.flatMap(({ at, label }) => {
       const text = svg("text", { x: right, y: this.y(at) - 3, class: "end" }, label);
-      right -= LETTER_WIDTH * label.length + 10;
+      right -= CHARACTER_WIDTH * label.length + 10;
       return [svg("path", { d: `M${this.margin} ${this.y(at)}h${this.width}` }), text];
     });
   }
 
-  moment([at, label]) {
+  moment({ at, label }) {
     const x = this.x(at);
     const text = x < this.margin + this.width / 2 && svg("text", { x: x + 3, y: 10 }, label);
     return svg("g", {}, svg("path", { d: `M${x} 2V${this.height}` }), text);

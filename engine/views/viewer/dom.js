@@ -1,9 +1,12 @@
-// Small tools for all panels. Text only ever enters the page through text nodes, so a model's names stay text.
+// Helpers that build elements and handle the pointer. All text goes into text nodes, so a model's names stay text.
+
+import { clamp } from "./numbers.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const DRAG_PIXELS = 4;
 
-function fill(element, attributes, children) {
+// A function among the attributes becomes an event listener. Children that are false or null are skipped.
+export function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (name === "tint") element.style.setProperty("--tint", value);
@@ -13,42 +16,30 @@ function fill(element, attributes, children) {
   return element;
 }
 
-const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes = {}, ...children) => fill(document.createElementNS(SVG, tag), attributes, children);
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const largest = (values, least = 0) => values.reduce((most, value) => Math.max(most, value), least);
-const smallest = (values) => values.reduce((least, value) => Math.min(least, value), Infinity);
-const dot = (color) => html("span", { class: "dot", tint: color });
-const keyAt = (event) => event.target.closest("[data-key]")?.dataset.key ?? null;
+export const html = (tag, attributes = {}, ...children) => populate(document.createElement(tag), attributes, children);
+export const svg = (tag, attributes = {}, ...children) => populate(document.createElementNS(SVG, tag), attributes, children);
+export const dot = (color) => html("span", { class: "dot", tint: color });
+export const keyAt = (event) => event.target.closest("[data-key]")?.dataset.key ?? null;
 
-function button(text, title, click) {
+export function button(text, title, click) {
   return html("button", { type: "button", title, "aria-label": title, click }, text);
 }
 
-function scaled(value, units) {
-  const [unit, length] = units.find(([, length]) => value >= length) ?? units.at(-1);
-  const amount = value / length;
-  return `${Number(amount.toPrecision(amount >= 1000 ? 4 : 3))} ${unit}`;
-}
-
-const duration = (us) => scaled(us, [["s", 1e6], ["ms", 1e3], ["µs", 1]]);
-const size = (bytes) => scaled(bytes, [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]]);
-
-// At most once a frame, however often it is asked for.
-function framed(work) {
-  let asked = false;
+// Returns a function that schedules `work` for the next animation frame. Repeated calls run it only once.
+export function oncePerFrame(work) {
+  let scheduled = false;
   return () => {
-    if (asked) return;
-    asked = true;
+    if (scheduled) return;
+    scheduled = true;
     requestAnimationFrame(() => {
-      asked = false;
+      scheduled = false;
       work();
     });
   };
 }
 
 // Dragging calls `pan(dx, dy)`; a press that does not move calls `click(key)`.
-function dragOrClick(element, pan, click) {
+export function onDragOrClick(element, pan, click) {
   element.addEventListener("pointerdown", (down) => {
     if (down.button) return;
     const key = keyAt(down);
@@ -71,8 +62,8 @@ function dragOrClick(element, pan, click) {
   });
 }
 
-// The wheel calls `zoom(factor, x, y)`, with the pointer's place in the element.
-function wheelZoom(element, zoom) {
+// The wheel calls `zoom(factor, x, y)`, with the pointer's position in the element.
+export function onWheelZoom(element, zoom) {
   const turn = (event) => {
     event.preventDefault();
     const box = element.getBoundingClientRect();

@@ -1,56 +1,58 @@
-// The graph, at the positions that Graphviz found. scene.py has the records.
+// Draws a `Drawing` of scene.py: the graph, at the positions that Graphviz chose.
 
-const ALL_ATTACHED = 400; // with more shapes than this, only those in sight are in the page
+import { button, dot, html, keyAt, oncePerFrame, onDragOrClick, onWheelZoom, svg } from "./dom.js";
+import { HEAT_COLOR, Minimap, MINIMAP_WIDTH } from "./minimap.js";
+import { boundsOf, centre, clamp, contains, duration, largest, overlaps, size, smallest } from "./numbers.js";
+
+const CULLING_THRESHOLD = 400; // with more shapes than this, only the visible ones are in the DOM
 const SMALL_KINDS = new Set(["tensor", "constant", "copy"]);
-const HEAT = { time: (shape) => shape.us, bytes: (shape) => shape.bytes };
+const HEAT = { time: (shape) => shape.us, bytes: (shape) => shape.nbytes };
 const LEGEND_HEIGHT = 24;
-const HEAT_COLOR = "#c8372d";
 
-class GraphPanel {
+export class GraphPanel {
   constructor(viewer, drawing) {
     this.viewer = viewer;
     this.drawing = drawing;
-    this.shapes = drawing.shapes.map(([key, kind, [x, y, width, height], lines, color, name, us, bytes, step, members]) => {
-      return { key, kind, x, y, width, height, lines, color, name, us, bytes, step, members };
-    });
-    this.arrows = drawing.arrows.map(([key, from, to, points]) => ({ key, from, to, points, ...boundsOf(points) }));
+    // These are copies, because the panel keeps each one's element on it.
+    this.shapes = drawing.shapes.map((shape) => ({ ...shape }));
+    this.arrows = drawing.arrows.map((arrow) => ({ ...arrow, ...boundsOf(arrow.points) }));
     this.bounds = boundsOf(this.shapes.flatMap(({ x, y, width, height }) => [[x, y], [x + width, y + height]]));
     this.critical = new Set(drawing.critical);
-    this.kept = viewer.remembered(`graph ${drawing.title}`, { scale: 1, anchors: [], colors: "backend", path: false });
+    this.state = viewer.savedState(`graph ${drawing.title}`, { scale: 1, anchors: [], colors: "backend", criticalPath: false });
 
     this.layers = { arrows: svg("g"), shapes: svg("g") };
-    this.world = svg("g", {}, drawing.frames.map(frameElement), this.layers.arrows, this.layers.shapes);
-    this.canvas = svg("svg", { class: "graph", role: "img", "aria-label": drawing.title }, this.world);
+    this.content = svg("g", {}, drawing.frames.map(frameElement), this.layers.arrows, this.layers.shapes);
+    this.canvas = svg("svg", { class: "graph", role: "img", "aria-label": drawing.title }, this.content);
     this.minimap = new Minimap(this);
     this.legend = html("div", { class: "legend" });
     const zoom = (factor) => () => this.zoom(factor, this.canvas.clientWidth / 2, this.canvas.clientHeight / 2);
     const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.fit())];
     this.element = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
-    this.tools = this.choices();
-    this.draw = framed(() => this.drawNow());
+    this.tools = this.colorControls();
+    this.draw = oncePerFrame(() => this.drawNow());
 
-    dragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
-    wheelZoom(this.canvas, (factor, x, y) => this.zoom(factor, x, y));
+    onDragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
+    onWheelZoom(this.canvas, (factor, x, y) => this.zoom(factor, x, y));
     this.canvas.addEventListener("dblclick", (event) => /^[PS]/.test(keyAt(event)) && viewer.send({ toggle: keyAt(event) }));
     this.recolor();
   }
 
-  choices() {
+  colorControls() {
     const timed = this.critical.size > 0;
     const options = ["backend", ...(timed ? ["time"] : []), "bytes"];
-    if (!options.includes(this.kept.colors)) this.kept.colors = "backend";
+    if (!options.includes(this.state.colors)) this.state.colors = "backend";
     const choose = (setting) => ({ target }) => {
-      this.kept[setting] = target.type === "checkbox" ? target.checked : target.value;
+      this.state[setting] = target.type === "checkbox" ? target.checked : target.value;
       this.recolor();
     };
     const colors = html("select", { "aria-label": "Colour by", change: choose("colors") }, options.map((value) => html("option", { value }, `by ${value}`)));
-    colors.value = this.kept.colors;
-    const path = html("input", { type: "checkbox", checked: this.kept.path ? "" : null, change: choose("path") });
+    colors.value = this.state.colors;
+    const path = html("input", { type: "checkbox", checked: this.state.criticalPath ? "" : null, change: choose("criticalPath") });
     return [timed && html("label", {}, path, "critical path"), colors];
   }
 
   recolor() {
-    const heat = HEAT[this.kept.colors];
+    const heat = HEAT[this.state.colors];
     const most = heat ? largest(this.shapes.map(heat)) : 0;
     for (const shape of this.shapes) {
       shape.heat = heat ? Math.sqrt(heat(shape) / (most || 1)) : null;
@@ -63,7 +65,7 @@ class GraphPanel {
     this.draw();
   }
 
-  mark() {
+  refresh() {
     this.draw();
   }
 
@@ -83,13 +85,13 @@ class GraphPanel {
   }
 
   centreOn(x, y) {
-    const { scale } = this.kept;
+    const { scale } = this.state;
     this.moveTo(this.canvas.clientWidth / 2 - x * scale, this.canvas.clientHeight / 2 - y * scale);
   }
 
   zoom(factor, x, y) {
-    const change = clamp(this.kept.scale * factor, Math.min(this.fittingScale(), 0.3), 3) / this.kept.scale;
-    this.kept.scale *= change;
+    const change = clamp(this.state.scale * factor, Math.min(this.fittingScale(), 0.3), 3) / this.state.scale;
+    this.state.scale *= change;
     this.moveTo(x - (x - this.x) * change, y - (y - this.y) * change);
   }
 
@@ -98,37 +100,37 @@ class GraphPanel {
   }
 
   fit() {
-    this.kept.scale = Math.min(this.fittingScale(), 1.3);
-    this.centreOn(...middle(this.bounds));
+    this.state.scale = Math.min(this.fittingScale(), 1.3);
+    this.centreOn(...centre(this.bounds));
   }
 
-  // A new layout keeps a shape where the reader last saw it. A new model opens at reading size, on its input.
-  start() {
-    for (const { key, x, y } of this.kept.anchors) {
+  // After a new layout, a shape that was visible stays where it was. A new model opens at its input, large enough to read.
+  setInitialView() {
+    for (const { key, x, y } of this.state.anchors) {
       const shape = this.shapes.find((shape) => shape.key === key && shape.kind !== "copy");
-      if (shape) return this.moveTo(this.canvas.clientWidth / 2 + x - middle(shape)[0] * this.kept.scale, y - shape.y * this.kept.scale);
+      if (shape) return this.moveTo(this.canvas.clientWidth / 2 + x - centre(shape)[0] * this.state.scale, y - shape.y * this.state.scale);
     }
     if (this.fittingScale() >= 0.8) return this.fit();
     const ports = this.shapes.filter((shape) => shape.kind === "port");
     const first = this.shapes.find((shape) => shape.kind !== "port") ?? ports[0];
     const top = smallest(this.shapes.filter((shape) => Math.abs(shape.y - first.y) < 120).map((shape) => shape.y));
     const room = this.canvas.clientWidth - MINIMAP_WIDTH;
-    this.kept.scale = clamp((room - 16) / this.bounds.width, 0.85, 1);
-    const centre = middle(this.bounds.width * this.kept.scale < room ? this.bounds : first)[0];
-    this.moveTo(room / 2 - centre * this.kept.scale, 14 - top * this.kept.scale);
+    this.state.scale = clamp((room - 16) / this.bounds.width, 0.85, 1);
+    const middleX = centre(this.bounds.width * this.state.scale < room ? this.bounds : first)[0];
+    this.moveTo(room / 2 - middleX * this.state.scale, 14 - top * this.state.scale);
   }
 
-  get sight() {
-    const { scale } = this.kept;
+  get viewport() {
+    const { scale } = this.state;
     return { x: -this.x / scale, y: -this.y / scale, width: this.canvas.clientWidth / scale, height: this.canvas.clientHeight / scale };
   }
 
-  bringSelectionIntoSight() {
+  scrollToSelection() {
     const { selection } = this.viewer;
     const own = this.shapes.filter((shape) => shape.key === selection);
     const targets = own.length ? own : this.shapes.filter((shape) => this.isLit(shape));
-    const clear = { ...this.sight, height: this.sight.height - LEGEND_HEIGHT / this.kept.scale };
-    if (targets.length && !targets.some((shape) => contains(clear, shape))) this.centreOn(...middle(targets[0]));
+    const aboveLegend = { ...this.viewport, height: this.viewport.height - LEGEND_HEIGHT / this.state.scale };
+    if (targets.length && !targets.some((shape) => contains(aboveLegend, shape))) this.centreOn(...centre(targets[0]));
     this.mustReveal = false;
   }
 
@@ -136,29 +138,30 @@ class GraphPanel {
     if (!this.canvas.clientHeight || !this.shapes.length) return;
     const { selection } = this.viewer;
     if (this.x === undefined) {
-      this.mustReveal ||= selection !== this.kept.seen; // it was chosen on another page, or was hidden until now
-      this.start();
+      this.mustReveal ||= selection !== this.state.lastSelection; // it was selected on another page, or was hidden
+      this.setInitialView();
     }
-    if (this.shapes.some((shape) => shape.key === selection)) this.kept.seen = selection;
-    if (this.mustReveal) this.bringSelectionIntoSight();
-    const { sight } = this;
-    const shown = (item) => this.shapes.length <= ALL_ATTACHED || overlap(sight, item);
-    this.world.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.kept.scale})`);
-    this.canvas.classList.toggle("distant", this.kept.scale < 0.35);
+    if (this.shapes.some((shape) => shape.key === selection)) this.state.lastSelection = selection;
+    if (this.mustReveal) this.scrollToSelection();
+    const { viewport } = this;
+    const shown = (item) => this.shapes.length <= CULLING_THRESHOLD || overlaps(viewport, item);
+    this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.state.scale})`);
+    this.canvas.classList.toggle("distant", this.state.scale < 0.35);
     for (const shape of this.shapes) this.place(shape, shown(shape), this.layers.shapes, shapeElement, [shape]);
     for (const arrow of this.arrows) {
-      this.place(arrow, shown(arrow), this.layers.arrows, arrowElement, [this.shapes[arrow.from], this.shapes[arrow.to]]);
+      this.place(arrow, shown(arrow), this.layers.arrows, arrowElement, [this.shapes[arrow.source], this.shapes[arrow.target]]);
     }
     this.minimap.draw();
-    this.keepAnchors(sight);
+    this.saveAnchors(viewport);
   }
 
+  // Attaches or detaches the element of a shape or an arrow. It is dimmed if one of `shapes` is.
   place(item, shown, layer, build, shapes) {
     if (item.attached && (!shown || item.attached !== item.element)) item.attached = item.attached.remove();
     if (!shown) return;
     item.attached ??= layer.appendChild((item.element ??= build(item)));
     const { step, selection, lit } = this.viewer;
-    const offPath = this.kept.path && this.critical.size > 0 && shapes.some((shape) => !this.onPath(shape));
+    const offPath = this.state.criticalPath && this.critical.size > 0 && shapes.some((shape) => !this.onPath(shape));
     item.element.classList.toggle("lit", item.members ? this.isLit(item) : lit.has(item.key));
     item.element.classList.toggle("selected", item.key === selection);
     item.element.classList.toggle("dim", offPath || (step !== null && shapes.some((shape) => shape.step > step)));
@@ -168,26 +171,17 @@ class GraphPanel {
     return shape.key.startsWith("%") || [shape.key, ...shape.members].some((key) => this.critical.has(key));
   }
 
-  keepAnchors(sight) {
-    const { scale } = this.kept;
-    const distance = (shape) => (shape.key === this.viewer.selection ? -1 : Math.abs(shape.y - sight.y));
+  // Anchors are the screen positions of some visible shapes, from which `setInitialView` restores the view.
+  saveAnchors(viewport) {
+    const { scale } = this.state;
+    const distance = (shape) => (shape.key === this.viewer.selection ? -1 : Math.abs(shape.y - viewport.y));
     const stable = this.shapes.filter((shape) => !["permute", "copy", "constant"].includes(shape.kind));
-    const inSight = stable.filter((shape) => overlap(sight, shape)).sort((a, b) => distance(a) - distance(b));
-    this.kept.anchors = inSight.slice(0, 20).map((shape) => {
-      return { key: shape.key, x: this.x + middle(shape)[0] * scale - this.canvas.clientWidth / 2, y: this.y + shape.y * scale };
+    const visible = stable.filter((shape) => overlaps(viewport, shape)).sort((a, b) => distance(a) - distance(b));
+    this.state.anchors = visible.slice(0, 20).map((shape) => {
+      return { key: shape.key, x: this.x + centre(shape)[0] * scale - this.canvas.clientWidth / 2, y: this.y + shape.y * scale };
     });
   }
 }
-
-function boundsOf(points) {
-  const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
-  const [x, y] = [smallest(xs), smallest(ys)];
-  return { x, y, width: largest(xs, -Infinity) - x, height: largest(ys, -Infinity) - y };
-}
-
-const middle = ({ x, y, width, height }) => [x + width / 2, y + height / 2];
-const overlap = (a, b) => b.x <= a.x + a.width && a.x <= b.x + b.width && b.y <= a.y + a.height && a.y <= b.y + b.height;
-const contains = (a, b) => b.x >= a.x && b.y >= a.y && b.x + b.width <= a.x + a.width && b.y + b.height <= a.y + a.height;
 
 function shapeElement({ key, kind, x, y, width, height, lines, color, name, heat }) {
   const small = SMALL_KINDS.has(kind);
@@ -213,8 +207,8 @@ function arrowElement({ key, points }) {
   return svg("g", { class: "edge", "data-key": key }, svg("title", {}, key), svg("path", { class: "grip", d }), svg("path", { d }), head);
 }
 
-function frameElement([key, title, color, [x, y, width, height]]) {
-  const label = svg("text", { x: x + 6, y: y + 12 }, title);
-  const tip = svg("title", {}, `${title}\nDouble-click to collapse`);
+function frameElement({ key, name, color, x, y, width, height }) {
+  const label = svg("text", { x: x + 6, y: y + 12 }, name);
+  const tip = svg("title", {}, `${name}\nDouble-click to collapse`);
   return svg("g", { class: "frame", "data-key": key, tint: color }, tip, svg("rect", { x, y, width, height, rx: 6 }), label);
 }

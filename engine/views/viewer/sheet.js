@@ -1,6 +1,8 @@
-// Text and tables, for the inspector and for any panel of that kind. sheets.py has the records.
+// Draws a `Sheet` of sheets.py: text and tables, in the inspector or in a panel.
 
-class SheetPanel {
+import { button, dot, html, keyAt } from "./dom.js";
+
+export class SheetPanel {
   constructor(viewer, sheet) {
     this.viewer = viewer;
     this.element = html("div", { class: "sheet" }, sheet.blocks.map((block) => this.block(block)));
@@ -10,7 +12,7 @@ class SheetPanel {
     });
   }
 
-  mark() {
+  refresh() {
     for (const row of this.element.querySelectorAll("tbody[data-key]")) {
       row.classList.toggle("lit", this.viewer.lit.has(row.dataset.key));
     }
@@ -46,7 +48,7 @@ class SheetPanel {
     if (typeof cell === "string") return cell;
     if (Array.isArray(cell)) return cell.flatMap((part) => [this.cell(part), " "]);
     const { text, key, action, color, tone, tip, share } = cell;
-    if (action === false) return null; // nothing is there to carry it out
+    if (action === false) return null; // the host cannot carry out actions, as in the HTML report
     if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
     const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
     const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), text);

@@ -1,8 +1,11 @@
-// Searching, and stepping through the execution.
+// The search box, and the slider that steps through the execution.
 
-const MOST_MATCHES = 30;
+import { button, html } from "./dom.js";
+import { clamp } from "./numbers.js";
 
-class Search {
+const MAX_MATCHES = 30;
+
+export class Search {
   constructor(viewer) {
     this.viewer = viewer;
     this.input = html("input", {
@@ -19,11 +22,11 @@ class Search {
     this.element = html("div", { class: "search" }, this.input, this.list);
   }
 
-  // An index, a whole type or a whole name comes before a part of one.
+  // Exact matches of an index, a label or a name come before partial matches.
   find(query) {
     const [exact, partial] = [[], []];
     for (const entry of this.viewer.scene.searchable) {
-      const [key, ...words] = entry.map((text) => text.toLowerCase());
+      const [key, ...words] = [entry.key, entry.label, entry.name].map((text) => text.toLowerCase());
       if (key === query || key.slice(1) === query || words.includes(query)) exact.push(entry);
       else if (words.some((word) => word.includes(query))) partial.push(entry);
     }
@@ -32,21 +35,21 @@ class Search {
 
   update(active = 0) {
     const query = this.input.value.trim().toLowerCase();
-    const found = query ? this.find(query) : [];
-    this.keys = found.slice(0, MOST_MATCHES).map(([key]) => key);
+    const matches = query ? this.find(query) : [];
+    this.keys = matches.slice(0, MAX_MATCHES).map(({ key }) => key);
     this.active = clamp(active, 0, this.keys.length - 1);
-    const options = found.slice(0, MOST_MATCHES).map(([key, what, name], row) => {
+    const options = matches.slice(0, MAX_MATCHES).map(({ key, label, name }, row) => {
       const attributes = { role: "option", "aria-selected": row === this.active, click: () => this.choose(key) };
-      return html("div", attributes, html("b", {}, `${key} ${what}`), " ", html("span", { class: "muted" }, name));
+      return html("div", attributes, html("b", {}, `${key} ${label}`), " ", html("span", { class: "muted" }, name));
     });
-    const rest = found.length - options.length;
-    const remark = rest ? `and ${rest.toLocaleString("en")} more` : query && !found.length && "Nothing matches.";
+    const rest = matches.length - options.length;
+    const remark = rest ? `and ${rest.toLocaleString("en")} more` : query && !matches.length && "Nothing matches.";
     this.list.replaceChildren(...options, ...(remark ? [html("div", { class: "muted" }, remark)] : []));
     options[this.active]?.scrollIntoView({ block: "nearest" });
   }
 
   press(event) {
-    event.stopPropagation(); // the page around it has shortcuts on plain letters
+    event.stopPropagation(); // Streamlit has keyboard shortcuts on plain letters
     if (event.key === "Enter" && this.keys?.length) this.choose(this.keys[this.active]);
     if (event.key === "ArrowDown") this.update(this.active + 1);
     if (event.key === "ArrowUp") this.update(this.active - 1);
@@ -59,7 +62,7 @@ class Search {
   }
 }
 
-class Stepper {
+export class Stepper {
   constructor(viewer) {
     this.viewer = viewer;
     const slide = ({ target }) => viewer.stepTo(Number(target.value));
@@ -71,7 +74,7 @@ class Stepper {
     this.element = html("div", { class: "stepper" }, this.label, back, this.slider, forth, this.stop);
   }
 
-  mark() {
+  refresh() {
     const { scene, selectedStep, step } = this.viewer;
     this.element.hidden = !scene.steps.length;
     this.slider.max = scene.steps.length - 1;

@@ -1,34 +1,43 @@
-// Panels that share one selection, and the inspector.
+// The viewer's entry point: panels that share one selection, beside an inspector. A host, such as the app, uses only:
 //
-//   const viewer = new Viewer(parent, send);
-//   viewer.show(scene);          // scene.py makes it
-//   viewer.inspect(key, sheet);  // inspector.py makes it
+//   const viewer = new Viewer(parent, send, states);
+//   viewer.show(scene);          // a `Scene` of scene.py
+//   viewer.inspect(key, sheet);  // a `Sheet` of sheets.py
 //
-// `send` is told {select: key or null}, {action: number} or {toggle: key}. It answers a selection by calling `inspect`.
+// The viewer calls `send` with {select: key or null}, {action: number} or {toggle: key}, and the host answers a
+// selection by calling `inspect`. Viewers that are given the same Map as `states` share their zoom and open tabs.
+
+import { ChartPanel } from "./chart.js";
+import { button, dot, html, populate } from "./dom.js";
+import { GraphPanel } from "./graph.js";
+import { clamp } from "./numbers.js";
+import { SheetPanel } from "./sheet.js";
+import { Search, Stepper } from "./toolbar.js";
 
 const PANELS = { graph: GraphPanel, chart: ChartPanel, sheet: SheetPanel };
-const MOST_REMEMBERED = 200;
+const MAX_SAVED_STATES = 200;
+const ANSWER_TIMEOUT_MS = 3000;
 
-// Shows one of its panels, and builds it anew only when its content changes.
+// Shows one of its panels at a time, as tabs. A panel is rebuilt only when its content changes.
 class Slot {
   constructor(viewer) {
     this.viewer = viewer;
     this.header = html("header");
     this.body = html("div", { class: "body" });
     this.element = html("div", { class: "slot" }, this.header, this.body);
-    new ResizeObserver(() => this.panel?.mark()).observe(this.body);
+    new ResizeObserver(() => this.panel?.refresh()).observe(this.body);
   }
 
-  // Turns to the chart that has the selection, such as another backend's arena.
+  // Opens the tab of the chart that has the selection, such as another backend's arena.
   reveal() {
-    const holds = (panel) => panel.bars?.some(([key]) => this.viewer.lit.has(key));
+    const holds = (panel) => panel.bars?.some(({ key }) => this.viewer.lit.has(key));
     const holder = this.slot.panels.find(holds);
-    if (holder && !holds(this.data)) this.turnTo(holder.title);
+    if (holder && !holds(this.data)) this.openTab(holder.title);
     this.panel.reveal?.();
   }
 
-  turnTo(title) {
-    this.kept.title = title;
+  openTab(title) {
+    this.state.title = title;
     this.show(this.slot);
   }
 
@@ -36,28 +45,29 @@ class Slot {
     const { panels, height } = (this.slot = slot);
     this.element.style.flexGrow = height;
     this.element.classList.toggle("fitted", !height);
-    this.kept = this.viewer.remembered(`tabs ${panels.map(({ title }) => title).sort()}`, { title: null });
-    const data = (this.data = panels.find(({ title }) => title === this.kept.title) ?? panels[0]);
+    this.state = this.viewer.savedState(`tabs ${panels.map(({ title }) => title).sort()}`, { title: null });
+    const data = (this.data = panels.find(({ title }) => title === this.state.title) ?? panels[0]);
     const content = this.viewer.scene.name + JSON.stringify(data);
     if (content !== this.content) {
       this.content = content;
       this.panel = new PANELS[data.kind](this.viewer, data);
       this.body.replaceChildren(this.panel.element);
-      this.panel.mark();
+      this.panel.refresh();
     }
     const tab = ({ title }) => {
-      const click = () => this.turnTo(title);
+      const click = () => this.openTab(title);
       return html("button", { role: "tab", "aria-selected": title === data.title, click }, title);
     };
     const titles = panels.length > 1 ? panels.map(tab) : html("h3", {}, data.title);
     this.header.replaceChildren();
-    fill(this.header, {}, [titles, html("span", { class: "caption muted", title: data.caption }, data.caption), this.panel.tools]);
+    populate(this.header, {}, [titles, html("span", { class: "caption muted", title: data.caption }, data.caption), this.panel.tools]);
     this.element.dataset.panel = data.title;
   }
 }
 
-class Viewer {
-  constructor(parent, send) {
+export class Viewer {
+  constructor(parent, send, states = new Map()) {
+    this.states = states;
     this.send = send;
     this.selection = null;
     this.lit = new Set();
@@ -72,24 +82,23 @@ class Viewer {
     parent.append(this.element);
   }
 
-  // Zoom and open tabs are kept outside the page's elements, so that they outlive this viewer.
-  remembered(name, first) {
-    const memory = (window.glassrunMemory ??= new Map());
+  // Returns an object, such as a zoom, that is kept when a panel is rebuilt. The least recently used one is dropped.
+  savedState(name, initial) {
     const key = `${this.scene.name} ${name}`;
-    const value = memory.get(key) ?? first;
-    memory.delete(key);
-    memory.set(key, value);
-    if (memory.size > MOST_REMEMBERED) memory.delete(memory.keys().next().value);
-    return value;
+    const state = this.states.get(key) ?? initial;
+    this.states.delete(key);
+    this.states.set(key, state);
+    if (this.states.size > MAX_SAVED_STATES) this.states.delete(this.states.keys().next().value);
+    return state;
   }
 
   show(scene) {
     this.scene = scene;
-    const shape = scene.columns.map(({ slots, width }) => `${slots.length} ${width}`).join();
-    if (shape !== this.shape) this.arrange(scene.columns);
-    this.shape = shape;
+    const grid = scene.columns.map(({ slots, width }) => `${slots.length} ${width}`).join();
+    if (grid !== this.grid) this.arrange(scene.columns);
+    this.grid = grid;
     scene.columns.flatMap(({ slots }) => slots).forEach((slot, position) => this.slots[position].show(slot));
-    this.mark();
+    this.refresh();
   }
 
   arrange(columns) {
@@ -103,7 +112,7 @@ class Viewer {
     return this.scene.steps.indexOf(this.selection);
   }
 
-  // While the reader steps through the run: the step. What has not run yet, or is not alive, is dimmed.
+  // The current step while the user steps through the run, or null. Panels dim what has not run or is not alive.
   get step() {
     return this.stepping && this.selectedStep >= 0 ? this.selectedStep : null;
   }
@@ -111,27 +120,27 @@ class Viewer {
   stepTo(step) {
     this.select(this.scene.steps[clamp(step, 0, this.scene.steps.length - 1)]);
     this.stepping = true;
-    this.mark();
+    this.refresh();
   }
 
-  // Lights up at once; the inspector follows when the host answers. `origin` already has it in sight.
+  // Highlights at once; the inspector follows when the host answers. `origin`, the clicked panel, does not scroll.
   select(key, origin) {
     this.stepping = false;
     if (key !== this.selection) {
-      this.awaited = { key, origin, since: performance.now() };
+      this.pending = { key, origin, since: performance.now() };
       this.send({ select: key });
       this.highlight(key, [], origin);
     }
-    setTimeout(() => this.mark()); // the host's message leaves first
+    setTimeout(() => this.refresh()); // send the message to the host before redrawing
   }
 
   inspect(key, sheet) {
-    const awaited = this.awaited && performance.now() - this.awaited.since < 3000 ? this.awaited : null;
-    if (awaited && awaited.key !== key) return; // the answer to an earlier click
-    const origin = awaited?.origin;
+    const pending = this.pending && performance.now() - this.pending.since < ANSWER_TIMEOUT_MS ? this.pending : null;
+    if (pending && pending.key !== key) return; // the answer to an earlier click
+    const origin = pending?.origin;
     const scrolled = key === this.inspected ? this.inspector.querySelector(".sheet")?.scrollTop : 0;
     if (key !== this.inspected) this.highlight(key, sheet.lit, origin);
-    [this.awaited, this.inspected, this.selection, this.lit] = [null, key, key, new Set([key, ...sheet.lit])];
+    [this.pending, this.inspected, this.selection, this.lit] = [null, key, key, new Set([key, ...sheet.lit])];
     const close = key && button("✕", "Clear the selection", () => this.select(null));
     const body = new SheetPanel(this, sheet).element;
     this.inspector.replaceChildren(
@@ -140,7 +149,7 @@ class Viewer {
       body,
     );
     body.scrollTop = scrolled;
-    this.mark();
+    this.refresh();
   }
 
   highlight(key, others, origin) {
@@ -149,8 +158,8 @@ class Viewer {
     for (const slot of this.slots) if (slot.panel !== origin) slot.reveal();
   }
 
-  mark() {
-    for (const { panel } of this.slots) panel.mark();
-    this.stepper.mark();
+  refresh() {
+    for (const { panel } of this.slots) panel.refresh();
+    this.stepper.refresh();
   }
 }
