@@ -16,7 +16,7 @@ from engine.views.subject import Subject
 from engine.views.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
-from pages.common.widgets import bound, download, download_csv, row, say
+from pages.common.widgets import bound, download, download_csv, explain, row, say
 
 SWITCHES = {"Tensors": "tensors", "Constants": "constants", "Partitions": "partitions"}
 NEAR = "Neighbourhood"
@@ -82,6 +82,7 @@ with page("Graph") as space:
             (subject, changes), focus = choose_stage(space), space.focus
         near = choose_detail(subject, focus)
         downloads(subject, focus, space.plan.model.name)
+        explain("operation", "operand", "constant", "pass", "lowering", "Permute", "partition", "critical path")
 
     detail = replace(focus.detail, around=focus.selection if near else None)
     title = space.bodies[-1].title if space.bodies else NEAR if detail.around else "Graph"

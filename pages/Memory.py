@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from engine.common.glossary import define
 from engine.memory import PLANNERS, buffers_csv
 from engine.runtime.arenas import Arena
 from engine.runtime.memory_report import compare_planners, view_savings
@@ -18,7 +19,7 @@ from engine.views.text import shortened
 from engine.views.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
-from pages.common.widgets import bound, download, download_csv, option, row, say, view_choice
+from pages.common.widgets import bound, download, download_csv, explain, option, row, say, view_choice
 
 
 def arenas(space: Workspace, arena: Arena) -> None:
@@ -86,7 +87,8 @@ def micro(space: Workspace, arena: Arena) -> None:
         say("Only a .tflite file can carry a plan for TFLite Micro. Open one, or the int8 MobileNet example.", "notice")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        place, reorder = st.container(width="content"), st.toggle("Reorder its operations, if that saves memory")
+        place = st.container(width="content")
+        reorder = st.toggle("Reorder its operations, if that saves memory", help=define("reordering"))
     found = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
     if isinstance(found, str):
         say(found, "notice")
@@ -112,9 +114,11 @@ def settings(space: Workspace, arena: Arena) -> None:
     with st.popover("Settings"):
         option(space, "planner", PLANNERS, width=260)
         reorder = bound("reorder", options.reorder, lambda on: space.change("change the order", reorder=on))
-        st.toggle("Reorder operations for the lowest peak", **reorder)
+        st.toggle("Reorder operations for the lowest peak", help=define("reordering"), **reorder)
         budget = bound("budget", options.budgets.get(name), set_budget)
-        st.number_input("This arena's budget, in bytes", 0, step=1024, placeholder="None", **budget)
+        st.number_input(
+            "This arena's budget, in bytes", 0, step=1024, placeholder="None", help=define("budget"), **budget
+        )
 
 
 VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
@@ -144,4 +148,5 @@ with page("Memory") as space:
                     f"{plan.model.name}-buffers.csv",
                 )
                 download_csv("All tensors as CSV", lambda: operands_frame(plan), f"{plan.model.name}-operands.csv")
+        explain("arena", "planner", "step", "lifespan", "view", "lower bound")
     VIEWS[view](space, arena)

@@ -4,6 +4,7 @@ import json
 
 import streamlit as st
 
+from engine.common.glossary import define
 from engine.passes.inference.binding import declared_text, parse_shape
 from engine.runtime.chrome_trace import chrome_trace
 from engine.runtime.reasons import onert_map
@@ -46,7 +47,8 @@ def shapes(space: Workspace) -> None:
     with st.form("shapes"):
         for operand, key in keys.items():
             current = "" if operand.dynamic else ", ".join(map(str, operand.shape))
-            st.text_input(for_markdown(f"{operand.name}: {declared_text(operand)}"), current, key=key)
+            label = for_markdown(f"{operand.name}: {declared_text(operand)}")
+            st.text_input(label, current, key=key, help=define("free dimension"))
         st.form_submit_button("Plan for these shapes", on_click=apply)
 
 
@@ -60,9 +62,9 @@ def files(space: Workspace) -> None:
     with row():
         hint = "The linked view as one file that works offline."
         download("HTML report", lambda: html_report(plan), f"{name}.html", help=hint)
-        hint = "For Perfetto: the predicted timeline, beside the last run if there is one."
+        hint = f"{define('trace')} This file shows the predicted one in Perfetto, beside the last run if there is one."
         download("Trace", lambda: json.dumps(chrome_trace(plan, trace)), f"{name}.trace.json", help=hint)
-        download("Plan as JSON", lambda: json.dumps(plan.to_dict(), indent=1), f"{name}.plan.json")
+        download("Plan as JSON", lambda: json.dumps(plan.to_dict(), indent=1), f"{name}.plan.json", help=define("plan"))
         hint = "The value of OP_BACKEND_MAP, in the file's own operation indices."
         download("onert map", lambda: onert_map(plan), f"{name}.onert-map.txt", help=hint)
 

@@ -17,7 +17,7 @@ from engine.views.time_panels import accuracy_figure, accuracy_sentence
 from engine.views.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import advice, below, linked, select
-from pages.common.widgets import bound, download, download_csv, figure, option, row, say, view_choice
+from pages.common.widgets import bound, download, download_csv, explain, figure, option, row, say, view_choice
 
 
 def timeline(space: Workspace) -> None:
@@ -89,4 +89,5 @@ with page("Schedule") as space:
             download_csv("Operations as CSV", lambda: operations_frame(plan, trace), f"{name}-schedule.csv")
             download("Trace for Perfetto", lambda: json.dumps(chrome_trace(plan, trace)), f"{name}-trace.json")
             download("OP_BACKEND_MAP for onert", lambda: onert_map(plan), f"{name}-onert-map.txt")
+        explain("scheduler", "executor", "policy", "unit", "Permute", "fallback", "pin")
     VIEWS[view](space)

@@ -16,7 +16,7 @@ from engine.views.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import select
 from pages.common.session import reporting
-from pages.common.widgets import bound, download, download_csv, figure, row, say, say_all, uploader
+from pages.common.widgets import bound, download, download_csv, explain, figure, row, say, say_all, uploader
 
 DEFAULT_SCALING = "as suits the input"
 
@@ -109,6 +109,7 @@ def tensors(space: Workspace, run: Run) -> None:
                 f"tensor-{int(index)}.npy",
                 disabled=index not in run.values,
             )
+        explain("operand", "layout", "quantisation")
     say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
     say_all(run.notes, "quiet")
     if index in run.values:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from engine.common.glossary import define
 from engine.lessons.lesson import Lesson, Question
 from engine.quantities import duration
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, NoTime
@@ -24,8 +25,8 @@ def table(entries: Iterable[Entry]) -> ExecTime:
 
 
 def look_up(entries: Iterable[Entry], size: int) -> str:
-    found = table(entries).lookup(BACKEND, OPERATION, size)
-    return str(found) if isinstance(found, NoTime) else duration(found.us)
+    answer = table(entries).lookup(BACKEND, OPERATION, size)
+    return str(answer) if isinstance(answer, NoTime) else duration(answer.us)
 
 
 def curve(entries: Iterable[Entry], size: int) -> list[dict[str, float]]:
@@ -40,8 +41,7 @@ LESSON = Lesson(
     "exec-time",
     "ExecTime",
     "ExecTime and “not implemented”",
-    "A scheduler needs to know what each operation costs on each backend. **ExecTime** keeps times by backend, "
-    "operation and size, and interpolates between the sizes that it has.\n\n"
+    f"{define('ExecTime')} It interpolates between the sizes that it has.\n\n"
     "Say that Conv on an NPU took 1 ms at 10,000 bytes and 3 ms at 20,000. Then the driver reports Conv as "
     "*not implemented*. After that, somebody records 0.5 ms at 15,000 bytes.",
     Question(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from engine.common.glossary import define
 from engine.lessons.lesson import Lesson, Question
 from engine.memory import Allocation, Buffer, allocate, lower_bound, violations
 from engine.memory.problem import height
@@ -36,8 +37,8 @@ LESSON = Lesson(
     "Greedy",
     "Why greedy allocation is not optimal",
     "TFLite Micro plans its arena greedily: the largest buffer first, each at the lowest offset where it meets no "
-    "buffer that is alive with it. No plan can go under the **lower bound**, the most bytes alive at one step: "
-    f"here 80, at step 1.\n\n| Buffer | Bytes | Alive at steps |\n|---|---|---|\n{_ROWS}",
+    f"buffer that is alive with it. {define('lower bound')} "
+    f"Here that is 80, at step 1.\n\n| Buffer | Bytes | Alive at steps |\n|---|---|---|\n{_ROWS}",
     Question(
         "How many bytes does the greedy plan take?",
         ("80", "90", "100", "150"),

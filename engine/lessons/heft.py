@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
+from engine.common.glossary import define
 from engine.lessons.lesson import Lesson, Question
 from engine.schedule import Schedule, Step, schedule
 from engine.schedule.examples import HEFT_PAPER_CREDIT, heft_paper
@@ -88,9 +89,7 @@ LESSON = Lesson(
     "heft",
     "HEFT",
     "HEFT, step by step",
-    "**HEFT** ranks each task by the longest path from it to the end, counting mean costs and transfers. "
-    "It then takes the tasks by falling rank, and puts each on the processor where it would *finish* first. "
-    "A transfer costs nothing if both tasks run on one processor."
+    f"{define('HEFT', 'rank', 'makespan')} A transfer costs nothing if both tasks run on one processor."
     f"\n\nThe ten tasks are those of {HEFT_PAPER_CREDIT}.",
     Question(
         "Tasks 2, 3 and 6 are all ready after task 1. Their mean costs are 16.7, 14.3 and 12.7, and the longest paths "

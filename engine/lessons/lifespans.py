@@ -1,5 +1,6 @@
 """Lesson: lifespans, views and extend."""
 
+from engine.common.glossary import define
 from engine.lessons.lesson import Lesson, Question
 from engine.memory import TensorPool
 
@@ -33,8 +34,7 @@ LESSON = Lesson(
     "lifespans",
     "Lifespans",
     "Lifespans, views and extend",
-    "A tensor needs its bytes from its first use to its last: its **lifespan**. Tensors whose lifespans do not meet "
-    "can take turns in the same bytes. A **view** has no bytes of its own: it names a part of its source. "
+    f"{define('lifespan')} Tensors whose lifespans do not overlap can use the same bytes. {define('view', 'arena')} "
     "Here each tensor takes 1,024 bytes, and `c` reuses those of `a`, so the arena takes 2,048.",
     Question(
         'How many bytes does the arena take after `pool.extend("head", [3])`?',

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from engine.common.glossary import define
 from engine.formats.text import parse
 from engine.lessons.lesson import Lesson, Question
 from engine.runtime.compiler import compile
@@ -34,9 +35,8 @@ LESSON = Lesson(
     "permutes",
     "Permutes",
     "Why Permutes appear",
-    "A GPU has its own memory, and keeps images channels-last (NHWC). Wherever a tensor is made in one memory and "
-    "used in another, lowering inserts a **Permute** that copies and re-lays it. "
-    "The model's inputs and outputs always live on the host.",
+    f"{define('Permute', 'layout', 'host')} This GPU has its own memory and keeps images in NHWC. "
+    "A Permute is inserted wherever a tensor is written in one memory and read in another.",
     Question(
         "`pool` runs on the host; `left`, `right` and `total` run on the GPU. How many Permutes does the plan need?",
         ("1", "2", "3", "5"),

@@ -1,5 +1,6 @@
 """Lesson: every operand has one def and a set of uses."""
 
+from engine.common.glossary import define
 from engine.formats.text import parse
 from engine.ir import Graph
 from engine.lessons.lesson import Lesson, Question
@@ -31,9 +32,7 @@ LESSON = Lesson(
     "use-def",
     "Use-def",
     "One def, a set of uses",
-    "A model is a graph of **operations** (@0, @1, …) and the **operands** (%0, %1, …) that flow between them. "
-    "Each operand knows its one *def*, the operation that makes it, and its *uses*, those that read it. "
-    "Order, copies and memory all follow from these links.",
+    f"{define('operation', 'operand', 'def', 'use')} Order, copies and memory all follow from these links.",
     Question(
         "How many uses does `h` have?",
         ("1", "2", "3", "4"),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
+from engine.common.glossary import define
 from engine.views.text import for_markdown
 from engine.views.workspace import Workspace
 
@@ -24,6 +25,12 @@ def say(text: str, tone: str = "") -> None:
 def say_all(texts: Iterable[str], tone: str = "") -> None:
     if joined := "\n".join(texts):
         say(joined, tone)
+
+
+def explain(*terms: str) -> None:
+    """A help icon with the glossary's definitions, for controls whose labels, and so whose own icons, are hidden."""
+    centred = st.container(width="content", height="stretch", vertical_alignment="center")
+    centred.markdown("", help=define(*terms, separator="\n\n"), width="content")
 
 
 def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any]:

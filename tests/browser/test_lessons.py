@@ -1,5 +1,7 @@
 from playwright.sync_api import expect
 
+from engine.common.glossary import define
+
 
 def test_the_heft_lesson_is_finished_by_clicks_and_arrives_at_80(app):
     app.open("Lessons")
@@ -67,3 +69,13 @@ def test_a_student_edits_a_graph_and_sees_it_planned_again(app):
     app.press("Open it in the other pages")
     expect(app.page).to_have_title("Overview · Glassrun")
     expect(app.node("@0")).to_contain_text("Tanh")
+
+
+def test_a_tooltip_and_a_lesson_give_the_glossarys_definition(app):
+    definition = define("Permute").replace("**", "")
+    app.open("Schedule?model=diamond")
+    app.page.get_by_test_id("stMain").get_by_test_id("stMarkdown").get_by_test_id("stTooltipHoverTarget").hover()
+    expect(app.page.get_by_test_id("stTooltipContent")).to_contain_text(definition)
+    app.open("Lessons")
+    app.press("2. Permutes")
+    expect(app.page.get_by_test_id("stMain")).to_contain_text(definition)

@@ -1,0 +1,51 @@
+"""The terms that the app, the lessons and docs/glossary.md share. Each entry is Markdown, with its term in bold."""
+
+GLOSSARY = {
+    "arena": "An **arena** is one block of memory in which each tensor has a planned offset.",
+    "backend": "A **backend** runs operations: numpy, an OpenCL device, or a chip that you describe.",
+    "budget": "A **budget** is the most bytes that an arena may take. A plan that needs more is refused.",
+    "constant": "A **constant** is an operand whose values are known before the model runs, such as a weight.",
+    "critical path": "The **critical path** is the chain of dependent operations that takes the longest.",
+    "def": "An operand's **def** is the one operation that writes it. Inputs and constants have none.",
+    "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
+    "Its times are computed, not measured, and the host computes its outputs.",
+    "dynamic shape": "A **dynamic shape** depends on the data. Such a tensor lives on the host, outside the arenas.",
+    "ExecTime": "**ExecTime** is the table of execution times, by backend, operation and size, that schedulers read.",
+    "executor": "The **executor** runs a plan: in a fixed order (`linear`), as operations become ready (`dataflow`), "
+    "or with one worker for each backend (`parallel`).",
+    "fallback": "A **fallback** is an operation that runs on the host because the chosen backends refuse it.",
+    "free dimension": "A **free dimension** is an input's size that the file leaves open, such as the batch size.",
+    "fusion": "**Fusion** joins neighbouring operations, such as Conv and Relu, so that they run as one unit.",
+    "HEFT": "**HEFT** (Heterogeneous Earliest Finish Time) takes tasks by falling rank, "
+    "and puts each on the processor where it would finish first.",
+    "host": "The **host** is the CPU and its memory. A model's inputs and outputs live there.",
+    "kernel": "A **kernel** is the code that runs one unit on one backend.",
+    "layout": "A **layout** is the order of an image's axes in memory: channels first (NCHW) or last (NHWC).",
+    "lifespan": "A tensor's **lifespan** is the steps from its def to its last use, during which it needs its bytes.",
+    "lower bound": "A **lower bound** is a value that no plan can beat. For an arena, it is the most bytes "
+    "alive at one step.",
+    "lowering": "**Lowering** gives each unit its backend in the graph, and inserts the Permutes that this needs.",
+    "makespan": "The **makespan** is the time from the start of a schedule to the end of its last task.",
+    "operand": "An **operand** (%0, %1, …) is a tensor that operations read or write.",
+    "operation": "An **operation** (@0, @1, …) is one node of a graph. It applies an operator, such as Conv.",
+    "partition": "A **partition** is a group of operations that run together on one backend.",
+    "pass": "A **pass** rewrites a graph into a simpler one with the same results, as constant folding does.",
+    "Permute": "A **Permute** copies a tensor from one backend's memory to another's, changing its layout if needed.",
+    "pin": "A **pin** forces an operation onto one backend, whatever the scheduler would choose.",
+    "plan": "A **plan** holds every decision for a model: each operation's backend, their order, and all offsets.",
+    "planner": "The memory **planner** chooses each tensor's offset in its arena.",
+    "policy": "The **policy** is `fusion`, which folds and fuses operations, or `debug`, which does neither.",
+    "quantisation": "**Quantisation** stores real values as integers: real = scale × (integer − zero point).",
+    "rank": "A task's **rank** is the longest path from it to the end, counting mean costs and transfers.",
+    "reordering": "**Reordering** looks for the execution order with the fewest bytes alive at once. It ignores time.",
+    "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
+    "step": "A **step** is a position in the execution order.",
+    "trace": "A **trace** records when each operation of one run started and ended.",
+    "unit": "A **unit** is one operation, or several fused ones, that is timed, placed and pinned as a whole.",
+    "use": "An operand's **uses** are the operations that read it.",
+    "view": "A **view** is a tensor with no bytes of its own: it shares all or part of its source's bytes.",
+}
+
+
+def define(*terms: str, separator: str = " ") -> str:
+    return separator.join(GLOSSARY[term] for term in terms)
