@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Without a driver everything still runs on numpy, so a failure here is shown and does not stop make.
+DRIVER := $(BIN)/python -m engine devices --install-if-needed || true
+
 .PHONY: run test lint
 
 run: .venv/.run
+	@$(DRIVER)
 	$(BIN)/python -m engine app
 
 # Two test processes with a pool of BLAS threads each would fight over the cores.
 test: .venv/.test
+	@$(DRIVER)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.test

@@ -7,8 +7,8 @@ import streamlit as st
 from engine.backends import resolve
 from engine.backends.described import EXAMPLES, DescribedBackend, parse_description
 from engine.backends.described.toml import DTYPES
-from engine.backends.opencl import list_devices, open_backend
-from engine.errors import BackendError
+from engine.backends.opencl import open_backend
+from engine.views.devices import device_lines
 from engine.views.text import for_markdown
 from engine.views.what_if import with_backend
 from engine.views.workspace import Workspace
@@ -99,16 +99,16 @@ def described(space: Workspace) -> None:
 
 
 def machine(space: Workspace) -> None:
-    for found in offered_backends():
-        if found.name not in EXAMPLES:
-            say(found.name, "heading")
-            say(found.detail, "" if found.usable else "notice")
-    try:
-        devices = list_devices()
-    except BackendError:  # said above
-        return
-    say("OpenCL devices", "heading")
-    for device in devices:
+    for backend in offered_backends():
+        if backend.name not in EXAMPLES:
+            say(backend.name, "heading")
+            if backend.usable:
+                say(backend.detail)
+            else:
+                say("It is off, and the sidebar says why.", "notice")
+    if lines := device_lines(offered_backends()):
+        say("OpenCL devices", "heading")
+    for device, line in lines:
         with row():
             st.button(
                 "Use",
@@ -116,7 +116,7 @@ def machine(space: Workspace) -> None:
                 on_click=lambda number=device.number: space.use_device(open_backend(number)),
                 disabled=bool(device.problem),
             )
-            say(str(device) + (f" failed a trial launch: {device.problem}" if device.problem else ""))
+            say(line)
 
 
 VIEWS = {"Described chips": described, "This machine": machine}

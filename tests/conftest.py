@@ -17,8 +17,11 @@ def missing(what):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    """Keep the tests away from the user's measurements."""
+    """Keep the tests away from the user's measurements, but let them use the OpenCL driver that was installed."""
+    from engine.backends.opencl.disk import driver_folder
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLASSRUN_DRIVERS", str(driver_folder().parent))
         patch.setenv("GLASSRUN_HOME", str(tmp_path_factory.mktemp("home")))
         yield
 

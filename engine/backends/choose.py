@@ -20,6 +20,7 @@ class Availability:
     name: str
     usable: bool
     detail: str  # what it is, or why it cannot be used and what to do about it
+    lacks_driver: str | None = None  # the reason without its remedy, if installing a driver is that remedy
 
 
 def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None) -> Backend:
@@ -81,8 +82,12 @@ def availability() -> list[Availability]:
 
 
 def _try(name: str) -> Availability:
+    from engine.backends.opencl.remedies import NoDevice
+
     try:
         return Availability(name, True, resolve(name).identity)
+    except NoDevice as error:
+        return Availability(name, False, str(error), error.reason)
     except BackendError as error:
         return Availability(name, False, str(error))
 

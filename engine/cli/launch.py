@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from engine.cli.console import say, table
-from engine.errors import BackendError, ModelError
+from engine.cli.console import note, progress_bar, say, table
+from engine.errors import ModelError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -32,16 +32,51 @@ def app(
     streamlit(prog_name="streamlit")
 
 
-def devices() -> None:
+def devices(
+    install: Annotated[bool, Option("--install", help="First install PoCL, an OpenCL driver for the CPU.")] = False,
+    install_if_needed: Annotated[
+        bool, Option("--install-if-needed", help="Install PoCL only if no device works, and list nothing.")
+    ] = False,
+) -> None:
     """List the backends, with the reason for any that cannot be used."""
-    from engine.backends import availability
-    from engine.backends.opencl import list_devices
+    from engine.backends.opencl.devices import has_working_device
 
-    table(["backend", "usable", ""], [(b.name, "yes" if b.usable else "no", b.detail) for b in availability()])
+    if install or (install_if_needed and not has_working_device()):
+        _install()
+    if not install_if_needed:
+        _list()
+
+
+def _install() -> None:
+    from engine.backends.opencl.disk import driver_folder
+    from engine.backends.opencl.install import install_driver
+
+    note([f"PoCL, an OpenCL driver for the CPU, goes from conda-forge into {driver_folder()}."])
+    steps: set[str] = set()
+
+    def show(fraction: float, doing: str) -> None:
+        bar(fraction, doing)
+        step = doing.partition(":")[0]
+        if step not in steps and not sys.stderr.isatty():  # a log gets no bar
+            steps.add(step)
+            note([doing])
+
     try:
-        found = list_devices()
-    except BackendError:  # the table has said why
-        return
-    say("\nOpenCL devices; choose one with GLASSRUN_DEVICE=NUMBER:")
-    for device in found:
-        say(f"  {device}" + (f" failed a trial launch: {device.problem}" if device.problem else ""))
+        with progress_bar() as bar:
+            is_new = install_driver(show)
+    except KeyboardInterrupt:
+        note(["The install was interrupted, and nothing was changed. Run the same command to start again."])
+        raise
+    say("PoCL is installed.\n" if is_new else "PoCL was installed already, and it works.\n")
+
+
+def _list() -> None:
+    from engine.backends import availability
+    from engine.views.devices import device_lines
+
+    backends = availability()
+    table(["backend", "usable", ""], [(b.name, "yes" if b.usable else "no", b.detail) for b in backends])
+    if lines := device_lines(backends):
+        say("\nOpenCL devices; choose one with GLASSRUN_DEVICE=NUMBER:")
+        for _, line in lines:
+            say(f"  {line}")

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from engine.backends import Backend, resolve_all
+from engine.backends import Backend, resolve, resolve_all
 from engine.backends.choose import with_host_backends
 from engine.backends.described import DescribedBackend
+from engine.backends.opencl.install import install_driver
 from engine.inputs import Inputs, random_inputs
 from engine.ir import Graph
 from engine.passes import infer_shapes
@@ -26,7 +27,7 @@ from engine.views.what_if import with_backend, with_backends
 
 MOST_UNDOS = 30
 MOST_REMEMBERED = 24
-PLANNING, MEASURING = "planning", "measuring"  # one job of each kind at a time
+PLANNING, MEASURING, INSTALLING = "planning", "measuring", "installing"  # one job of each kind at a time
 
 Value = TypeVar("Value")
 
@@ -105,6 +106,20 @@ class Workspace:
         self._chose_backends = True
         self.change("change the device", **changes, times=_stored(backends).merged(self.imported))
 
+    def install_opencl(self, on_installed: Callable[[], None]) -> None:
+        """Install a driver, then add opencl to whatever the plan is by then. `on_installed` is called from the job."""
+
+        def work(progress: Progress) -> Backend:
+            install_driver(progress)
+            on_installed()
+            return resolve("opencl")
+
+        def finish(backend: Backend) -> None:
+            times = _stored([*self.plan.options.backends, backend]).merged(self.plan.options.times)
+            self.change("add opencl", **with_backend(self.plan, backend), times=times)
+
+        self.start(INSTALLING, "Installing an OpenCL driver", work, finish)
+
     def reshape(self, shapes: dict[str, Any]) -> None:
         plan, self.inputs = self.plan, None
         self._plan_again("change the shapes", lambda: make_plan(infer_shapes(plan.model, shapes), plan.options))
@@ -162,7 +177,9 @@ class Workspace:
 
     def settle(self, wait: float = 0) -> None:
         """Let finished jobs take effect. `wait` is how many seconds a new plan is worth waiting for."""
-        for kind in (MEASURING, PLANNING):
+        for kind in (MEASURING, PLANNING, INSTALLING):
+            if kind == INSTALLING and len(self.jobs) > 1:
+                break  # its change of plan would cancel the reader's own
             if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
                 job, finish = self.jobs.pop(kind)
                 if job.error is None:

@@ -10,7 +10,7 @@ from engine.examples import EXAMPLES
 from engine.timing import imported_backends
 from engine.views.sources import from_example, from_path, from_uploads
 from engine.views.text import for_markdown
-from engine.views.workspace import Workspace
+from engine.views.workspace import INSTALLING, Workspace
 from pages.common.session import on_loopback
 from pages.common.widgets import bound, say, uploader
 
@@ -93,6 +93,16 @@ def _backends(space: Workspace) -> None:
         help="numpy and opencl are real. gpu, npu and dsp are fictional chips: edit them on the Backends page.",
         **bound("backends", chosen, lambda picked: space.choose_backends([name for name in names if name in picked])),
     )
-    for found in offered_backends():
-        if not found.usable:
-            say(f"{found.name} is off. {found.detail}", "quiet")
+    for backend in offered_backends():
+        if not backend.usable:
+            say(f"{backend.name} is off. {backend.lacks_driver or backend.detail}", "quiet")
+        if backend.lacks_driver:
+            st.button(
+                "Install a driver",
+                on_click=space.install_opencl,
+                args=(offered_backends.cache_clear,),
+                disabled=INSTALLING in space.jobs,
+                help="Downloads PoCL, an OpenCL driver for the CPU, from conda-forge (about 130 MB). It needs no root.",
+                type="primary",
+                width="stretch",
+            )

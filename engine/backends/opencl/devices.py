@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,16 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from engine.backends.opencl.disk import digest, pocl_folder, recall, remember
+from engine.backends.opencl.disk import digest, driver_folder, driver_library, pocl_folder, recall, remember
+from engine.backends.opencl.remedies import NO_LINKER, OLD_COMPILER, linker_is_missing, no_device
 from engine.errors import BackendError
 
 TRIAL = Path(__file__).with_name("trial.py")
 TRIAL_SECONDS = 120
 KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
-REMEDY = (
-    "Install your GPU's OpenCL driver, or one for the CPU: on x86-64 Linux `pip install 'pyopencl[pocl]'` and the "
-    "system linker (`apt install binutils`), elsewhere `apt install pocl-opencl-icd` or its equivalent."
-)
+POCL = "Portable Computing Language"
+INSTALLED = (-1, 0)  # the place of the installed driver's device: its platform comes after the system's
 
 _loading = threading.Lock()
 
@@ -35,9 +35,12 @@ class Device:
     shares_host_memory: bool = False
     place: tuple[int, int] = field(default=(0, 0), repr=False)  # the platform's position, and its own in that
     handle: Any = field(default=None, repr=False, compare=False)
+    library: Path | None = field(default=None, repr=False)  # the driver, if Glassrun installed it
+    same_cores_as: int | None = field(default=None, repr=False)  # an earlier device's number
 
     def __str__(self) -> str:
-        return f"{self.number}: {self.name} ({self.kind}, {self.driver})"
+        twin = "" if self.same_cores_as is None else f"; the same cores as {self.same_cores_as}"
+        return f"{self.number}: {self.name} ({self.kind}, {self.driver}{twin})"
 
 
 def list_devices() -> list[Device]:
@@ -53,12 +56,38 @@ def choose_device(choice: str | int | None = None) -> Device:
     if not matching:
         listing = "; ".join(map(str, devices))
         raise BackendError(f"No OpenCL device matches {wanted!r}. Set GLASSRUN_DEVICE to one of these: {listing}.")
-    problems = []
-    for device in map(_tried, sorted(matching, key=lambda device: KINDS.index(device.kind))):
+    failed: dict[str, list[Device]] = {}
+    for device in map(_tried, sorted(matching, key=_preference)):
         if device.problem is None:
             return device
-        problems.append(f"Device {device} failed a trial launch: {device.problem}.")
-    raise BackendError(f"{' '.join(problems)} {REMEDY}")
+        failed.setdefault(device.problem, []).append(device)
+    reason = " ".join(
+        f"Device {' and device '.join(map(str, group))} failed a trial launch: {problem}."
+        for problem, group in failed.items()
+    )
+    if len(matching) < len(devices) and has_working_device():
+        raise BackendError(f"{reason} Install a newer driver for it, or choose another device with GLASSRUN_DEVICE.")
+    raise no_device(reason)
+
+
+def has_working_device() -> bool:
+    try:
+        return any(_tried(device).problem is None for device in sorted(_listed(), key=_preference))
+    except BackendError:
+        return False
+
+
+def look_again() -> None:
+    """Forget what was found, since a driver has been installed."""
+    _listed.cache_clear()
+    _tried.cache_clear()
+
+
+def _preference(device: Device) -> tuple[int, bool, list[int]]:
+    """Least is best: a GPU, and among the CPU's drivers the newest PoCL, for which the kernels are tuned."""
+    is_pocl = device.kind == "cpu" and device.driver.startswith(POCL)
+    version = re.findall(r"\d+", device.driver)[:2] if is_pocl else []
+    return KINDS.index(device.kind), not is_pocl, [-int(part) for part in version]
 
 
 def _matches(device: Device, wanted: str) -> bool:
@@ -96,23 +125,29 @@ def _listed() -> tuple[Device, ...]:
 def _ask_drivers() -> tuple[Device, ...]:
     try:
         import pyopencl as cl
+
+        from engine.backends.opencl.trial import load_platform, system_platforms
     except (ImportError, OSError) as error:
-        raise BackendError(f"pyopencl cannot be loaded ({error}). {REMEDY}") from error
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error as error:
-        raise BackendError(f"No OpenCL driver is installed. {REMEDY}") from error
+        raise BackendError(f"pyopencl cannot be loaded ({error}). Install it with `pip install pyopencl`.") from error
+    platforms: list[tuple[int, Any, Path | None]] = [(n, each, None) for n, each in enumerate(system_platforms())]
+    reason = "The installed OpenCL drivers list no device." if platforms else "No OpenCL driver is installed."
+    if library := driver_library(driver_folder()):
+        try:
+            platforms.append((INSTALLED[0], load_platform(str(library)), library))
+        except OSError as error:
+            reason = f"The PoCL that Glassrun installed cannot be loaded ({error})."
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     devices: list[Device] = []
-    for platform_position, platform in enumerate(platforms):
+    for platform_position, platform, library in platforms:
         with contextlib.suppress(cl.Error):  # how a driver without hardware says that it has no devices
             for position, handle in enumerate(platform.get_devices()):
                 kind = next((name for bit, name in kinds.items() if handle.type & bit), "accelerator")
                 driver = f"{platform.name.strip()} {handle.driver_version.strip()}"
-                place = (platform_position, position)
-                devices.append(Device(len(devices), handle.name.strip(), kind, driver, place=place, handle=handle))
+                twin = next((other.number for other in devices if other.kind == kind == "cpu"), None)
+                device = Device(len(devices), handle.name.strip(), kind, driver, handle=handle, same_cores_as=twin)
+                devices.append(replace(device, place=(platform_position, position), library=library))
     if not devices:
-        raise BackendError(f"The installed OpenCL drivers list no device. {REMEDY}")
+        raise no_device(reason)
     return tuple(devices)
 
 
@@ -124,15 +159,17 @@ def _tried(device: Device) -> Device:
     result = recall(record)
     if result not in ("shared", "separate"):
         try:
-            result = _trial(device)
+            result = trial(device.place, device.library)
         except BackendError as error:
-            return replace(device, problem=str(error))
+            lacks_linker = device.driver.startswith(POCL) and linker_is_missing()
+            return replace(device, problem=NO_LINKER if lacks_linker else str(error))
         remember(record, result)
     return replace(device, shares_host_memory=result == "shared")
 
 
-def _trial(device: Device) -> str:
-    command = [sys.executable, "-P", str(TRIAL), *map(str, device.place)]
+def trial(place: tuple[int, int], library: Path | None) -> str:
+    """Whether the device's memory is `shared` with the host or `separate`. Raises BackendError if it does not work."""
+    command = [sys.executable, "-P", str(TRIAL), *map(str, place), *([str(library)] if library else [])]
     environment = {**os.environ, **_pocl_settings(), "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
     try:
         child = subprocess.run(
@@ -142,6 +179,8 @@ def _trial(device: Device) -> str:
         raise BackendError(f"it did not finish within {TRIAL_SECONDS} s") from None
     except OSError as error:
         raise BackendError(f"it could not be started ({error})") from error
+    if child.returncode and "unknown target CPU" in child.stderr:
+        raise BackendError(OLD_COMPILER)
     if child.returncode:
         complaint = " ".join(child.stderr.split())[-400:].rstrip(".")
         raise BackendError(f"{complaint or 'the driver said nothing'} (exit status {child.returncode})")

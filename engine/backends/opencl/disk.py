@@ -15,11 +15,21 @@ from engine.home import home
 MOST_BYTES = 512 << 20
 PRUNING_SECONDS = 24 * 60 * 60
 # What takes up room. Trials and tuned choices are tiny, and slow to make again.
-COMPILED = ("pocl/*/*", "binaries/*", "programs/*", "kernels/*")
+COMPILED = ("pocl/*/*", "binaries/*", "builds/*", "programs/*", "kernels/*")
+LIBRARIES = ("lib/libpocl.so", "lib/libpocl.dylib", "Library/bin/pocl.dll")  # in a conda prefix
 
 
 def folder() -> Path:
     return home() / "opencl"
+
+
+def driver_folder() -> Path:
+    """Where `devices --install` puts PoCL. It is no cache, so it is outside `folder()`, and homes can share one."""
+    return Path(os.environ.get("GLASSRUN_DRIVERS") or home() / "drivers").expanduser().absolute() / "pocl"
+
+
+def driver_library(prefix: Path) -> Path | None:
+    return next((prefix / name for name in LIBRARIES if (prefix / name).exists()), None)
 
 
 @cache

@@ -6,16 +6,18 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from engine.backends.opencl.builds import CachedBuild
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, program_source
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest, folder, pocl_folder, prune, recall, remember
+from engine.backends.opencl.disk import digest, pocl_folder, prune, recall, remember
 from engine.backends.opencl.residency import Resident
 from engine.errors import BackendError
 from engine.progress import Progress
@@ -35,6 +37,12 @@ def driver_errors(doing: str) -> Iterator[None]:
         ) from error
 
 
+@dataclass(frozen=True)
+class Program:
+    handle: cl.Program
+    cached: CachedBuild
+
+
 class Driver:
     def __init__(self, device: Device) -> None:
         prune()
@@ -46,9 +54,9 @@ class Driver:
         self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero"]
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        self._programs: dict[str, Any] = {}  # by the name of each kernel in them, the latest used last
+        self._programs: dict[str, Program] = {}  # by the name of each kernel in them, the latest used last
         self._resident: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary()
-        self._building = threading.Lock()
+        self._building, self._recording = threading.Lock(), threading.Lock()
         self._clock_offset_us = 0.0
 
     def finish(self) -> None:
@@ -58,10 +66,10 @@ class Driver:
             with driver_errors("running kernels"):
                 raise
 
-    def bind(self, program: Any, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
+    def bind(self, program: Program, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
         """A function that enqueues a built kernel with these arguments, which the caller must keep alive."""
         with driver_errors(f"preparing the kernel {launch.name}"):
-            kernel = cl.Kernel(program, launch.name)
+            kernel = cl.Kernel(program.handle, launch.name)
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
             largest = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
@@ -72,13 +80,15 @@ class Driver:
             kernel.set_arg(len(arguments), np.int32(0))
             enqueue().wait()
             kernel.set_arg(len(arguments), np.int32(launch.items))
+        with self._recording:
+            program.cached.launched(launch.name)
         # Whoever keeps the function keeps the kernel's library.
         vars(enqueue)["resident"] = self._resident[launch.name] = self._resident.get(launch.name) or Resident(
             launch.name
         )
         return enqueue
 
-    def build(self, launches: Sequence[Launch], progress: Progress) -> Mapping[str, Any]:
+    def build(self, launches: Sequence[Launch], progress: Progress) -> Mapping[str, Program]:
         """The program of each kernel, by name.
 
         Drivers cache whole programs, so a kernel seen before is taken from the very program that it was in then.
@@ -107,9 +117,12 @@ class Driver:
         return programs
 
     def _build(self, source: str) -> None:
-        with warnings.catch_warnings():
+        # pyopencl adds its own folder to the options.
+        cached = CachedBuild(source, self._options, cl.__file__, self.device.name, self.device.handle.platform.version)
+        with warnings.catch_warnings(), cached.building():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(self.context, source).build(self._options, cache_dir=str(folder() / "binaries"))
+            handle = cl.Program(self.context, source + cached.marker).build(self._options, None, str(cached.binaries))
+        program = Program(handle, cached)
         self._programs.update(dict.fromkeys(re.findall(r"^__kernel void (\w+)", source, re.MULTILINE), program))
 
     def host_times(self, first: Any, last: Any, before_us: float, after_us: float) -> tuple[float, float]:

@@ -3,13 +3,41 @@
 Prints whether the device works directly in host memory.
 """
 
+import contextlib
+import ctypes
 import sys
+from ctypes import c_int32, c_uint32, c_void_p
 
 import numpy as np
 import pyopencl as cl
 
 SOURCE = "__kernel void twice(__global float *x) { x[get_global_id(0)] *= 2; }"
 PAGE = 4096
+
+
+def system_platforms() -> list[cl.Platform]:
+    with contextlib.suppress(cl.Error):  # how the loader says that there are none
+        return cl.get_platforms()
+    return []
+
+
+def load_platform(library: str) -> cl.Platform:
+    """The platform of a driver that the system does not know, by the entry point that cl_khr_icd gives every driver.
+
+    The ICD loader looks for drivers only once in a process, but it passes calls to any driver's objects.
+    """
+    find = ctypes.CDLL(library).clGetExtensionFunctionAddress
+    find.restype = c_void_p
+    platform = c_void_p()
+    list_platforms = ctypes.CFUNCTYPE(c_int32, c_uint32, c_void_p, c_void_p)(find(b"clIcdGetPlatformIDsKHR"))
+    if status := list_platforms(1, ctypes.byref(platform), None):
+        raise OSError(f"{library} has no platform (OpenCL status {status})")
+    # Since version 2 of the extension, a driver is handed the table of functions that the loader will call.
+    # It gets its own table, to which every OpenCL object begins with a pointer.
+    if set_table := find(b"clIcdSetPlatformDispatchDataKHR"):
+        table = ctypes.cast(platform, ctypes.POINTER(c_void_p))[0]
+        ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p)(set_table)(platform, table)
+    return cl.Platform.from_int_ptr(platform.value or 0)
 
 
 def shares_host_memory(device: cl.Device) -> bool:
@@ -30,8 +58,9 @@ def shares_host_memory(device: cl.Device) -> bool:
 
 
 if __name__ == "__main__":
-    platform, position = map(int, sys.argv[1:])
+    platform, position = map(int, sys.argv[1:3])
     try:
-        print("shared" if shares_host_memory(cl.get_platforms()[platform].get_devices()[position]) else "separate")
-    except cl.Error as error:
+        platforms = [*system_platforms(), *map(load_platform, sys.argv[3:])]
+        print("shared" if shares_host_memory(platforms[platform].get_devices()[position]) else "separate")
+    except (cl.Error, OSError) as error:
         sys.exit(str(error))

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from engine.backends import availability
 from engine.backends.opencl import devices, list_devices, open_backend
 from engine.errors import BackendError
+from engine.views.devices import device_lines
 
 WITHOUT_OPENCL = """
 import engine
@@ -28,9 +30,10 @@ def child(code, **environment):
 
 
 def test_a_vanished_driver_is_noticed_though_its_trial_is_on_record(opencl, tmp_path):
-    output = child(WITHOUT_OPENCL, OCL_ICD_VENDORS=str(tmp_path / "none.icd"), PYOPENCL_HOME=str(tmp_path))
+    nowhere = {"PYOPENCL_HOME": str(tmp_path), "GLASSRUN_DRIVERS": str(tmp_path)}
+    output = child(WITHOUT_OPENCL, OCL_ICD_VENDORS=str(tmp_path / "none.icd"), **nowhere)
     assert "No OpenCL driver is installed" in output
-    assert "pip install" in output
+    assert "devices --install" in output
     assert "ran on numpy\n" in output
 
 
@@ -59,7 +62,8 @@ def machine(opencl, empty_home, monkeypatch):
     """A CPU and two GPUs, with a stand-in for the trial that aborts on the first GPU."""
     kinds = [("Some CPU", "cpu"), ("Broken GPU", "gpu"), ("Sound GPU", "gpu")]
     listed = [
-        replace(opencl.device, number=n, name=name, kind=kind, place=(n, 0)) for n, (name, kind) in enumerate(kinds)
+        replace(opencl.device, number=n, name=name, kind=kind, place=(n, 0), same_cores_as=None)
+        for n, (name, kind) in enumerate(kinds)
     ]
     script = empty_home.with_name("trial.py")
     script.write_text("import os, sys\nif sys.argv[1] == '1':\n    print('no linker', file=sys.stderr)\n    os.abort()")
@@ -98,3 +102,33 @@ def test_only_a_successful_trial_is_remembered(machine):
     machine.write_text("raise SystemExit('tried again')")
     devices._tried.cache_clear()
     assert [device.problem for device in list_devices()] == [None, "tried again (exit status 1)", None]
+
+
+def test_the_newest_pocl_is_preferred_among_the_cpu_s_drivers(machine, monkeypatch):
+    drivers = ["Other 2025.1", *(f"{devices.POCL} {version}" for version in ("3.0-rc2", "10.0", "7.1"))]
+    listed = [replace(devices._listed()[0], number=n, driver=driver) for n, driver in enumerate(drivers)]
+    monkeypatch.setattr(devices, "_listed", lambda: listed)
+    assert devices.choose_device().number == 2
+
+
+def test_every_cpu_device_after_the_first_is_marked_as_the_same_cores(opencl, monkeypatch):
+    from engine.backends.opencl import trial
+
+    monkeypatch.setattr(trial, "system_platforms", lambda: [opencl.device.handle.platform] * 2)
+    first, *others = [device for device in devices._ask_drivers() if device.kind == "cpu"]
+    assert "same cores" not in str(first)
+    assert {str(device).split("; ")[-1] for device in others} == {f"the same cores as {first.number})"}
+
+
+def test_a_reason_is_given_once_with_the_remedy(machine):
+    machine.write_text("raise SystemExit(\"error: unknown target CPU 'generic'\")")
+    backends = availability()
+    shown = " ".join([*(backend.detail for backend in backends), *(line for _, line in device_lines(backends))])
+    assert (shown.count("its compiler is older than this processor"), shown.count("devices --install")) == (1, 1)
+    assert not devices.has_working_device()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's PoCL needs the system's linker")
+def test_without_a_linker_the_remedy_is_the_linker(opencl, tmp_path):
+    output = child(WITHOUT_OPENCL, PATH=str(tmp_path), GLASSRUN_DEVICE=devices.POCL)
+    assert (output.count("needs the system linker"), "binutils" in output, "--install" in output) == (1, True, False)

@@ -1,0 +1,89 @@
+"""Makes sure that a driver never reads a damaged file from its cache, since PoCL then aborts the process.
+
+Each build of a program has a random name in its source, so the driver caches it apart from all others. We record the
+checksums of the files that the driver writes, and use the name again only while they all match. Otherwise the program
+is built under a new name. Nothing is deleted, because another process may be running the old files.
+"""
+
+import json
+import os
+import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from engine.backends.opencl.disk import digest, folder, pocl_folder, recall, remember
+
+BUILD_SETTINGS = ("POCL_KERNEL_CACHE", "POCL_EXTRA_BUILD_FLAGS", "PYOPENCL_BUILD_OPTIONS")
+
+
+class CachedBuild:
+    def __init__(self, *key: object) -> None:
+        """`key` is the program's source, and all else that decides which files the driver makes of it."""
+        self._pocl = Path(os.environ.get("POCL_CACHE_DIR") or pocl_folder())
+        self._record = "builds/" + digest(self._pocl, *map(os.environ.get, BUILD_SETTINGS), *key)
+        self._folders: list[str] = []
+        self._checksums: dict[str, int | None] = {}
+        self._is_new = not self._restore()
+        if self._is_new:
+            self._name = f"build_{secrets.token_hex(8)}"
+
+    @property
+    def marker(self) -> str:
+        """To append to the source. It is a kernel because a compiler drops anything else that is not used."""
+        return f"\n__kernel void {self._name}(void) {{}}\n"
+
+    @property
+    def binaries(self) -> Path:
+        """Where pyopencl caches the program, if the driver has no cache of its own."""
+        return folder() / "binaries" / self._name
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Finds and records the files of the build inside it."""
+        if not self._is_new:
+            yield
+            return
+        before = set(self._pocl.glob("*/*"))
+        yield
+        self._folders = [str(self.binaries)]
+        for program in set(self._pocl.glob("*/*")) - before:
+            with suppress(OSError):  # another process's build may be among them
+                if self._name.encode() in (program / "program.bc").read_bytes():
+                    self._folders.append(str(program))
+        self._save()
+
+    def launched(self, kernel: str) -> None:
+        """Record the library that PoCL makes at a kernel's first launch."""
+        if any(path not in self._checksums for top in self._folders for path in _files(os.path.join(top, kernel))):
+            self._save()
+
+    def _restore(self) -> bool:
+        """Take up the recorded build, if the record and all its files are intact."""
+        check, _, record = (recall(self._record) or "").partition("\n")
+        if check != digest(record):
+            return False
+        name, folders, checksums = json.loads(record)
+        if checksums != {path: _checksum(path) for top in folders for path in _files(top)}:
+            return False
+        self._name, self._folders, self._checksums = name, folders, checksums
+        return True
+
+    def _save(self) -> None:
+        paths = (path for top in self._folders for path in _files(top))
+        self._checksums |= {path: _checksum(path) for path in paths if path not in self._checksums}
+        record = json.dumps([self._name, self._folders, self._checksums])
+        remember(self._record, f"{digest(record)}\n{record}")
+
+
+def _files(top: str) -> Iterator[str]:
+    return (os.path.join(parent, name) for parent, _, names in os.walk(top) for name in names)
+
+
+def _checksum(path: str) -> int | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return zlib.crc32(file.read())
+    except OSError:
+        return None
