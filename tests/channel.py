@@ -35,10 +35,11 @@ def make_channel(folder, library):
 def machine_without_a_driver(opencl, folder):
     """Its environment. The package is a tiny library that depends on the PoCL which these tests run on."""
     maps = Path("/proc/self/maps")
-    loaded = re.findall(r"/.*/libpocl(?!-devices)[^/\n]*", maps.read_text()) if maps.exists() else []
-    if not loaded:
+    address = opencl.device.handle.platform.int_ptr  # PoCL's platform is a static object in its library
+    regions = re.findall(r"^(\w+)-(\w+) [^/\n]*(/.*/libpocl.*)", maps.read_text() if maps.exists() else "", re.M)
+    real = next((Path(path) for start, end, path in regions if int(start, 16) <= address < int(end, 16)), None)
+    if real is None:
         pytest.skip("the stand-in for conda-forge's package is made from a PoCL on Linux")
-    real = Path(opencl.device.library or loaded[0])
     subprocess.run(["ld", "-shared", "-o", folder / "stand-in.so", real, "-rpath", real.parent], check=True)
     return {
         "OCL_ICD_VENDORS": str(folder / "none.icd"),
