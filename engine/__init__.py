@@ -11,19 +11,19 @@ from engine.errors import GlassrunError
 if TYPE_CHECKING:
     from engine import onnx_backend
     from engine.backends.fake import register
-    from engine.builder import GraphBuilder
     from engine.examples import example
+    from engine.frontend.builder import GraphBuilder
+    from engine.frontend.loading import load
     from engine.inputs import random_inputs
     from engine.ir import Graph
-    from engine.loading import load
+    from engine.measure.profiler import profile
+    from engine.measure.verify import verify
     from engine.memory import Lifespan, TensorPool
     from engine.partition import Partition, partitions
-    from engine.runtime.compiler import compile
-    from engine.runtime.plan import Plan
-    from engine.runtime.profiler import profile
-    from engine.runtime.saving import open_plan
+    from engine.plan.compiling import compile
+    from engine.plan.plan import Plan
+    from engine.plan.saving import open_plan
     from engine.runtime.trace import Trace
-    from engine.runtime.verify import verify
     from engine.timing import ExecTime
 
 __all__ = [
@@ -52,21 +52,21 @@ __all__ = [
 _MODULES = {
     "ExecTime": "timing",
     "Graph": "ir",
-    "GraphBuilder": "builder",
+    "GraphBuilder": "frontend.builder",
     "Lifespan": "memory",
     "Partition": "partition",
-    "Plan": "runtime.plan",
+    "Plan": "plan.plan",
     "TensorPool": "memory",
     "Trace": "runtime.trace",
-    "compile": "runtime.compiler",
+    "compile": "plan.compiling",
     "example": "examples",
-    "load": "loading",
-    "open_plan": "runtime.saving",
+    "load": "frontend.loading",
+    "open_plan": "plan.saving",
     "partitions": "partition",
-    "profile": "runtime.profiler",
+    "profile": "measure.profiler",
     "random_inputs": "inputs",
     "register": "backends.fake",
-    "verify": "runtime.verify",
+    "verify": "measure.verify",
 }
 
 

@@ -14,7 +14,7 @@ class GraphError(ModelError):
 
 
 class LimitError(ModelError):
-    """A model asks for more than one of the limits in `engine.limits`."""
+    """A model asks for more than one of the limits in `engine.common.limits`."""
 
 
 class PhaseError(GlassrunError):

@@ -14,7 +14,7 @@ from onnx.backend import base
 import engine
 from engine.errors import InputError, OptionError
 from engine.formats.onnx.schema import NEWEST, type_proto
-from engine.runtime.plan import Plan
+from engine.plan.plan import Plan
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -8,10 +8,10 @@ from engine.backends import resolve
 from engine.backends.described import EXAMPLES, DescribedBackend, parse_description
 from engine.backends.described.toml import DTYPES
 from engine.backends.opencl import open_backend
-from engine.views.devices import device_lines
-from engine.views.text import for_markdown
-from engine.views.what_if import with_backend
-from engine.views.workspace import Workspace
+from engine.views.panels.devices import device_lines
+from engine.views.parts.text import for_markdown
+from engine.views.parts.what_if import with_backend
+from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.session import reporting
 from pages.common.sidebar import offered_backends

@@ -5,10 +5,10 @@ from functools import partial
 
 import streamlit as st
 
-from engine.runtime.plan import Plan
-from engine.views.comparison import plans_sheet, runs_sheet, timelines_chart
-from engine.views.scene import Column, Slot
-from engine.views.workspace import Workspace
+from engine.plan.plan import Plan
+from engine.views.panels.comparison import plans_sheet, runs_sheet, timelines_chart
+from engine.views.viewer.scene import Column, Slot
+from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
 from pages.common.widgets import row, say, view_choice

@@ -4,14 +4,14 @@ from functools import partial
 
 import streamlit as st
 
-from engine.backends.peaks import has_peak, measure_peak, stored_peak
-from engine.progress import Progress
-from engine.runtime.measuring import profiling_turn
+from engine.common.progress import Progress
+from engine.measure.measuring import profiling_turn
+from engine.measure.peaks import has_peak, measure_peak, stored_peak
 from engine.timing import ExecTime, imported_backends
-from engine.views import time_panels as panels
-from engine.views.frames import times_frame
-from engine.views.scene import Column, Slot
-from engine.views.workspace import MEASURING, Workspace
+from engine.views.panels import time_panels as panels
+from engine.views.parts.frames import times_frame
+from engine.views.viewer.scene import Column, Slot
+from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
 from pages.common.session import reporting

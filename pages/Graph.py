@@ -5,15 +5,15 @@ from functools import partial
 
 import streamlit as st
 
-from engine.views.diagram import is_huge
-from engine.views.dot import to_dot, to_svg
-from engine.views.focus import Focus
-from engine.views.frames import operands_frame, operations_frame
-from engine.views.scene import Column, Slot, drawing
-from engine.views.sheets import Sheet
-from engine.views.stages import LOWERED, at_stage, stages
-from engine.views.subject import Subject
-from engine.views.workspace import Workspace
+from engine.views.graph.diagram import is_huge
+from engine.views.graph.dot import to_dot, to_svg
+from engine.views.graph.stages import LOWERED, at_stage, stages
+from engine.views.parts.frames import operands_frame, operations_frame
+from engine.views.parts.sheets import Sheet
+from engine.views.parts.subject import Subject
+from engine.views.viewer.scene import Column, Slot, drawing
+from engine.workbench.focus import Focus
+from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
 from pages.common.widgets import bound, download, download_csv, explain, row, say

@@ -2,21 +2,21 @@
 
 import streamlit as st
 
+from engine.analysis.tradeoffs import tradeoffs
+from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operations
 from engine.common.glossary import define
+from engine.compiler.arenas.allocation import Arena
+from engine.compiler.arenas.report import compare_planners, view_savings
 from engine.memory import PLANNERS, buffers_csv
-from engine.runtime.arenas import Arena
-from engine.runtime.memory_report import compare_planners, view_savings
-from engine.runtime.tradeoffs import tradeoffs
-from engine.runtime.training import OPTIMIZERS, plan_training, trainable_operations
-from engine.views import memory_panels as panels
-from engine.views.charts import arena_chart, lifespan_chart
-from engine.views.frames import operands_frame
-from engine.views.micro_panels import micro_charts, micro_report, micro_sheet
-from engine.views.scene import FITTED, Column, Slot
-from engine.views.sheets import waiting
-from engine.views.subject import Subject
-from engine.views.text import shortened
-from engine.views.workspace import Workspace
+from engine.views.panels import memory_panels as panels
+from engine.views.panels.micro_panels import micro_charts, micro_report, micro_sheet
+from engine.views.parts.charts import arena_chart, lifespan_chart
+from engine.views.parts.frames import operands_frame
+from engine.views.parts.sheets import waiting
+from engine.views.parts.subject import Subject
+from engine.views.parts.text import shortened
+from engine.views.viewer.scene import FITTED, Column, Slot
+from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, option, row, say, view_choice

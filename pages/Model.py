@@ -5,13 +5,13 @@ import json
 import streamlit as st
 
 from engine.common.glossary import define
-from engine.passes.inference.binding import declared_text, parse_shape
-from engine.runtime.chrome_trace import chrome_trace
-from engine.runtime.reasons import onert_map
-from engine.runtime.saving import plan_text
-from engine.views.report import html_report
-from engine.views.text import for_markdown
-from engine.views.workspace import Workspace
+from engine.export.chrome_trace import chrome_trace
+from engine.plan.saving import plan_text
+from engine.reasons import onert_map
+from engine.shapes.binding import declared_text, parse_shape
+from engine.views.parts.text import for_markdown
+from engine.views.viewer.report import html_report
+from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.session import reporting
 from pages.common.widgets import download, row, say, say_all, uploader

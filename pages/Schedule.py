@@ -4,17 +4,17 @@ import json
 
 import streamlit as st
 
-from engine.runtime.chrome_trace import chrome_trace
-from engine.runtime.options import EXECUTORS
-from engine.runtime.reasons import compare_schedulers, onert_map
+from engine.compiler.options import EXECUTORS
+from engine.export.chrome_trace import chrome_trace
+from engine.reasons import compare_schedulers, onert_map
 from engine.schedule import SCHEDULERS
-from engine.views.charts import timeline_charts
-from engine.views.decisions import decided_key, decision_chart, decision_sheet, order_sheet
-from engine.views.findings import finding_sheets, schedulers_sheet
-from engine.views.frames import operations_frame
-from engine.views.scene import FITTED, Column, Slot
-from engine.views.time_panels import accuracy_figure, accuracy_sentence
-from engine.views.workspace import Workspace
+from engine.views.panels.decisions import decided_key, decision_chart, decision_sheet, order_sheet
+from engine.views.panels.findings import finding_sheets, schedulers_sheet
+from engine.views.panels.time_panels import accuracy_figure, accuracy_sentence
+from engine.views.parts.charts import timeline_charts
+from engine.views.parts.frames import operations_frame
+from engine.views.viewer.scene import FITTED, Column, Slot
+from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import advice, below, linked, select
 from pages.common.widgets import bound, download, download_csv, explain, figure, option, row, say, view_choice

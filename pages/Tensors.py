@@ -7,12 +7,12 @@ import streamlit as st
 
 from engine.inputs import SCALINGS, read_inputs
 from engine.ir import Array, OperandIndex
-from engine.views import tensor_panels as panels
-from engine.views.groups import touching
-from engine.views.runs import Run
-from engine.views.subject import operand_in
-from engine.views.text import shortened
-from engine.views.workspace import Workspace
+from engine.views.graph.groups import touching
+from engine.views.panels import tensor_panels as panels
+from engine.views.parts.runs import Run
+from engine.views.parts.subject import operand_in
+from engine.views.parts.text import shortened
+from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import select
 from pages.common.session import reporting

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from engine.progress import Progress
-from engine.runtime.measuring import profiling_turn
-from engine.runtime.verify import Verification, verify
-from engine.views.scene import Column, Slot, drawing
-from engine.views.subject import Subject
-from engine.views.verification import verification_sheet
+from engine.common.progress import Progress
+from engine.measure.measuring import profiling_turn
+from engine.measure.verify import Verification, verify
+from engine.views.panels.verification import verification_sheet
+from engine.views.parts.subject import Subject
+from engine.views.viewer.scene import Column, Slot, drawing
 from pages.common.frame import answer, page
 from pages.common.linked import linked
 from pages.common.widgets import row, say

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter_ns
 
+from engine.common.progress import Progress
 from engine.ir import Array, Layout, Node, Operand, OperandIndex, Unit
-from engine.progress import Progress
 
 DEFAULT = "numpy"  # the backend that holds the model's inputs and outputs, and runs the Permutes
 HOST_CORES = "host"

@@ -15,9 +15,9 @@ from engine.backends.host import HostBlock
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.registry import Prepared
 from engine.backends.numpy.units import host_kernel
+from engine.common.progress import Progress
 from engine.errors import OptionError, UnimplementedError
 from engine.ir import Node
-from engine.progress import Progress
 
 MOST_NAMED = 8
 

@@ -13,9 +13,9 @@ from engine.backends.host import HostBlock, detached
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.registry import Prepared, copies
 from engine.backends.numpy.units import host_kernel
+from engine.common.progress import Progress
 from engine.formats.onnx.schema import NEWEST, node_proto, schema_of, type_proto
 from engine.ir import Node
-from engine.progress import Progress
 
 _GUESSED_SCRATCH = copies(16)  # it makes no promise about its memory
 

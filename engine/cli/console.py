@@ -9,7 +9,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 from rich.table import Table
 
-from engine.progress import Progress
+from engine.common.progress import Progress
 
 PIPED_WIDTH = 200
 

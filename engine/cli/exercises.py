@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from engine.cli.console import say, table
-from engine.files import write_file
+from engine.common.files import write_file
 
 
 def schedule(

@@ -12,8 +12,8 @@ import engine
 from engine.cli.console import note, say
 from engine.cli.files import require_new
 from engine.cli.options import EXAMPLE_PREFIX, PlanOptions, flattened
+from engine.common.files import write_file
 from engine.errors import ModelError, OptionError, UnimplementedError
-from engine.files import write_file
 
 
 class Format(StrEnum):
@@ -48,25 +48,25 @@ def export(
 
 
 def _dot(options: PlanOptions) -> str:
-    from engine.views.dot import to_dot
+    from engine.views.graph.dot import to_dot
 
     return to_dot(options.compile())
 
 
 def _svg(options: PlanOptions) -> str:
-    from engine.views.dot import to_svg
+    from engine.views.graph.dot import to_svg
 
     return to_svg(options.compile())
 
 
 def _html(options: PlanOptions) -> str:
-    from engine.views.report import html_report
+    from engine.views.viewer.report import html_report
 
     return html_report(options.compile())
 
 
 def _trace(options: PlanOptions) -> str:
-    from engine.runtime.chrome_trace import chrome_trace
+    from engine.export.chrome_trace import chrome_trace
 
     plan = options.compile()
     try:
@@ -102,14 +102,14 @@ def _exec_time(options: PlanOptions, output: Path) -> str:
 
 
 def _onert_map(options: PlanOptions) -> str:
-    from engine.runtime.reasons import onert_map
+    from engine.reasons import onert_map
 
     return onert_map(options.compile()) + "\n"
 
 
 def _tflite_micro(options: PlanOptions) -> bytes:
     from engine.examples import EXAMPLES
-    from engine.runtime.micro import export_micro
+    from engine.export.micro import export_micro
 
     example = EXAMPLES.get(options.model.removeprefix(EXAMPLE_PREFIX)) if options.is_example else None
     if example and not example.file:
@@ -122,7 +122,7 @@ def _tflite_micro(options: PlanOptions) -> bytes:
 
 
 def _plan(options: PlanOptions) -> str:
-    from engine.runtime.saving import plan_text
+    from engine.plan.saving import plan_text
 
     return plan_text(options.compile())
 

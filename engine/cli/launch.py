@@ -72,7 +72,7 @@ def _install() -> None:
 
 def _list() -> None:
     from engine.backends import availability
-    from engine.views.devices import device_lines
+    from engine.views.panels.devices import device_lines
 
     backends = availability()
     table(["backend", "usable", ""], [(b.name, "yes" if b.usable else "no", b.detail) for b in backends])

@@ -11,8 +11,8 @@ import engine
 from engine.cli.console import note, progress_bar, say, table
 from engine.cli.files import npz_bytes, require_new, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
-from engine.files import write_file
-from engine.quantities import duration
+from engine.common.files import write_file
+from engine.common.quantities import duration
 
 
 @flattened
@@ -37,7 +37,7 @@ def plan(
 def profile(options: ModelOptions) -> None:
     """Measure a model's operations and Permutes on each backend, and store the times."""
     from engine.cli.summary import print_summary
-    from engine.home import home
+    from engine.common.home import home
 
     graph = options.load()
     with progress_bar() as progress:

@@ -35,7 +35,7 @@ class ModelOptions:
 
     def load(self) -> "Graph":
         from engine.passes import infer_shapes
-        from engine.passes.inference.binding import parse_shape
+        from engine.shapes.binding import parse_shape
 
         shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
         if self.is_example:

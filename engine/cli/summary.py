@@ -3,13 +3,13 @@
 from collections import defaultdict
 
 from engine.cli.console import progress_bar, say, table
+from engine.common.quantities import counted, duration
+from engine.compiler.simulation import Span
 from engine.ir import PERMUTE
-from engine.quantities import counted, duration
-from engine.runtime.plan import Plan
-from engine.runtime.reasons import advise, placement_reasons, summarize
-from engine.runtime.simulation import Span
-from engine.views.charts import verdict
-from engine.views.text import exact_size, sources
+from engine.plan.plan import Plan
+from engine.reasons import advise, placement_reasons, summarize
+from engine.views.parts.charts import verdict
+from engine.views.parts.text import exact_size, sources
 
 
 def print_summary(plan: Plan) -> None:

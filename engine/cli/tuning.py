@@ -7,8 +7,8 @@ from typer import Option
 import engine
 from engine.cli.console import note, progress_bar, say, table
 from engine.cli.options import ModelOptions, flattened
-from engine.progress import portion
-from engine.quantities import duration
+from engine.common.progress import portion
+from engine.common.quantities import duration
 
 if TYPE_CHECKING:
     from engine.backends.opencl.backend import OpenCLBackend

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from engine.common.text import from_cell
 from engine.errors import FileFormatError
-from engine.text import from_cell
 
 DELIMITERS = ",;\t| "
 

@@ -8,8 +8,8 @@ from engine.errors import OptionError
 from engine.examples import teaching
 from engine.examples.architectures import architecture, architecture_model
 from engine.examples.teaching import transformer
+from engine.frontend.loading import load
 from engine.ir import Graph
-from engine.loading import load
 
 __all__ = ["DEFAULT", "EXAMPLES", "Example", "architecture", "architecture_model", "example", "transformer"]
 

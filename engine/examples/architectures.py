@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from engine.frontend.loading import load
 from engine.ir import Array, Graph, Shape
-from engine.loading import load
 
 NOTE = (
     "The weights are seeded random numbers: times and memory are those of the trained model, the outputs mean nothing."

@@ -1,6 +1,6 @@
 """Small graphs that each show one thing, and a transformer of any size."""
 
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Graph, Operand
 
 NOTES = ("The weights are seeded random numbers.",)

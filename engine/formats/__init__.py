@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from engine import limits
+from engine.common import limits
+from engine.common.text import decode_text
 from engine.errors import FileFormatError, ModelError, OptionError
 from engine.ir import Graph
-from engine.text import decode_text
 
 __all__ = ["read_bytes", "read_file"]
 
@@ -58,7 +58,7 @@ def read_bytes(
     if format == "onnx" and signature is not None:
         raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")
     if format == "onnx" and (source := _text_form(data)):
-        from engine.formats import text
+        from engine.frontend import text
 
         format, graph = "text", text.parse(source)
     elif format == "onnx":

@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.errors import InputError
 from engine.ir import UNRANKED, Array, Graph, Operand
-from engine.passes.inference.binding import declared_text, fits
+from engine.shapes.binding import declared_text, fits
 
 
 def model_inputs(graph: Graph) -> list[Operand]:

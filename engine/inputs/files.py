@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.lib import format as npy
 
-from engine import limits
+from engine.common import limits
 from engine.errors import InputError
 from engine.formats.onnx.tensors import TensorReader, text
 from engine.inputs.checking import check_inputs, expected, model_inputs

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from engine.display import Displayed
+from engine.common.display import Displayed
 from engine.errors import PhaseError
 from engine.ir.operand import Operand, OperandIndex, Role
 from engine.ir.operation import Node, Operation, OperationIndex

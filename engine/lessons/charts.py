@@ -8,12 +8,12 @@ from plotly.graph_objects import Figure
 
 from engine.lessons.heft import PROBLEM, PROCESSORS, Walk
 from engine.memory import Allocation, Buffer
-from engine.views.charts import LANE_GAP, Bar, Chart
-from engine.views.colors import NEUTRAL, tint
-from engine.views.dot import FONT
-from engine.views.figures import chart_figure
-from engine.views.layout import dot_svg
-from engine.views.memory_panels import buffers_chart
+from engine.views.graph.dot import FONT
+from engine.views.graph.layout import dot_svg
+from engine.views.panels.memory_panels import buffers_chart
+from engine.views.parts.charts import LANE_GAP, Bar, Chart
+from engine.views.parts.colors import NEUTRAL, tint
+from engine.views.parts.figures import chart_figure
 
 PALETTE = ("#2F86C5", "#E69F00", "#009E73", "#CC79A7", "#56B4E9")
 GANTT_END = 90

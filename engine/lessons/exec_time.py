@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from engine.common.glossary import define
+from engine.common.quantities import duration
 from engine.lessons.lesson import Lesson, Question
-from engine.quantities import duration
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, NoTime
 
 BACKEND, OPERATION = "npu", "Conv"

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from engine.common.glossary import define
-from engine.formats.text import parse
+from engine.frontend.text import parse
 from engine.lessons.lesson import Lesson, Question
-from engine.runtime.compiler import compile
-from engine.runtime.plan import Plan
+from engine.plan.compiling import compile
+from engine.plan.plan import Plan
 from engine.timing import ExecTime
 
 GRAPH = """\

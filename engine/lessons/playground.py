@@ -1,8 +1,8 @@
 """A graph that a student edits as text, and sees planned."""
 
 from engine.ir import Graph
-from engine.runtime.compiler import compile
-from engine.runtime.plan import Plan
+from engine.plan.compiling import compile
+from engine.plan.plan import Plan
 from engine.timing import ExecTime
 
 GRAPH = """\

@@ -1,10 +1,10 @@
 """Lesson: every operand has one def and a set of uses."""
 
 from engine.common.glossary import define
-from engine.formats.text import parse
+from engine.frontend.text import parse
 from engine.ir import Graph
 from engine.lessons.lesson import Lesson, Question
-from engine.views.sheets import Block, Row, Sheet, links
+from engine.views.parts.sheets import Block, Row, Sheet, links
 
 GRAPH = """\
 input x: float32[1,256]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from os import PathLike
 
 from engine.common.tables import Row, find_table
+from engine.common.text import as_cell, decode_text, read_file
 from engine.errors import FileFormatError
 from engine.memory.problem import LARGEST, Buffer, flaw
-from engine.text import as_cell, decode_text, read_file
 
 COLUMNS = ("id", "lower", "upper", "size")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from engine import limits
+from engine.common import limits
 from engine.errors import PoolError
 from engine.memory.lifespan import Lifespan
 from engine.memory.planners import TIME_LIMIT, allocate

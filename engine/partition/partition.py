@@ -9,11 +9,11 @@ import numpy as np
 from engine.backends import Backend
 from engine.backends.base import Call, Tensor
 from engine.backends.host import DynamicTensor, detached, state_tensor
+from engine.common.progress import silent
 from engine.errors import InputError, OptionError, UnimplementedError
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Role, Shape, Unit
 from engine.partition.fusion import fuse
 from engine.passes import infer_shapes
-from engine.progress import silent
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,14 @@ from engine.passes.expand_functions import expand_functions
 from engine.passes.fold_constants import fold_constants
 from engine.passes.fold_padding import fold_padding
 from engine.passes.fold_scaling import fold_scaling
-from engine.passes.inference import infer_shapes
-from engine.passes.inference.facts import MISFITS
 from engine.passes.inline_branches import inline_branches
 from engine.passes.label_layouts import label_layouts
 from engine.passes.remove_dead_code import remove_dead_code
 from engine.passes.remove_identities import remove_identities
 from engine.passes.sum_to_add import sum_to_add
 from engine.passes.upgrade import upgrade
+from engine.shapes import infer_shapes
+from engine.shapes.facts import MISFITS
 
 __all__ = ["Stage", "infer_shapes", "simplify"]
 

@@ -5,9 +5,9 @@ from engine.formats.onnx.functions import definition
 from engine.formats.onnx.schema import has_definition
 from engine.ir import Graph, Node
 from engine.passes.editing import Edit
-from engine.passes.evaluation import has_kernel
-from engine.passes.inference import propagate
 from engine.passes.upgrade import upgrade
+from engine.shapes import propagate
+from engine.shapes.evaluation import has_kernel
 
 
 def expand_functions(graph: Graph) -> Graph:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from engine import limits
+from engine.common import limits
 from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node
 from engine.passes.editing import Edit, as_constant
-from engine.passes.evaluation import has_kernel, is_pure, try_evaluate
+from engine.shapes.evaluation import has_kernel, is_pure, try_evaluate
 
 OF_SHAPE = ("Shape", "Size", "tflite.Shape")
 # These can take far longer than it takes to write their outputs, so only small ones are folded.

@@ -2,8 +2,8 @@
 
 from engine.ir import Graph
 from engine.passes.editing import Edit
-from engine.passes.evaluation import has_effect
 from engine.passes.fold_constants import fold_constants
+from engine.shapes.evaluation import has_effect
 
 
 def inline_branches(graph: Graph) -> Graph:

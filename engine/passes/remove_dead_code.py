@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from engine.ir import Graph, OperandIndex
 from engine.passes.editing import Edit
-from engine.passes.evaluation import has_effect
+from engine.shapes.evaluation import has_effect
 
 # Their first output is the same whether or not the others are asked for.
 OPTIONAL_EXTRAS = {"Dropout", "LayerNormalization", "MaxPool"}

@@ -1,1 +1,1 @@
-"""From a graph to a Plan, and from a Plan to outputs and a Trace."""
+"""Runs a compiled model, and records a Trace."""

@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 from threading import Lock
 
-from engine import limits
 from engine.backends import Backend
 from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
 from engine.backends.fake import require_functions
 from engine.backends.host import DynamicTensor, HostTensor, detached, state_tensor
+from engine.common import limits
+from engine.common.progress import Progress, portion
+from engine.compiler.arenas.allocation import MemoryPlan
+from engine.compiler.lowering import Lowered
 from engine.errors import ModelError
 from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
-from engine.progress import Progress, portion
-from engine.runtime.arenas import MemoryPlan
 from engine.runtime.executors import EXECUTE, Step, linear
-from engine.runtime.lowering import Lowered
 from engine.runtime.trace import Event, Trace
 
 POISON = 0xFF  # a NaN in every float type

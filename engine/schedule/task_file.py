@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from engine.common.schema import parse_json, validate
+from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
 from engine.schedule.problem import Problem, Schedule
 from engine.schedule.textbook import textbook_problem
-from engine.text import decode_text, read_file
 
 VERSION = 1
 MOST_PROCESSORS = 64  # each edge has a cost for every pair of them

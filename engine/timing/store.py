@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from engine.backends.base import DEFAULT, Backend
+from engine.common.home import home
 from engine.errors import FileFormatError
-from engine.home import home
 from engine.timing.record import Record
 from engine.timing.table import ExecTime, NewerFormatError
 

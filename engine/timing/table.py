@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 
+from engine.common.display import Displayed
 from engine.common.schema import mistake, validate
-from engine.display import Displayed
 from engine.errors import FileFormatError, OptionError
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
 from engine.timing.series import Series

@@ -10,13 +10,13 @@ import plotly.graph_objects as go
 
 from engine.errors import OptionError
 from engine.ir import Graph
-from engine.runtime.plan import Plan
+from engine.plan.plan import Plan
 from engine.timing import ExecTime, Record
-from engine.views.colors import NEUTRAL, backend_color
-from engine.views.dot import to_svg
-from engine.views.figures import arena_figure, blank_figure, lifespan_figure, timeline_figure
-from engine.views.frames import operands_frame, operations_frame, times_frame
-from engine.views.text import for_plotly
+from engine.views.graph.dot import to_svg
+from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.figures import arena_figure, blank_figure, lifespan_figure, timeline_figure
+from engine.views.parts.frames import operands_frame, operations_frame, times_frame
+from engine.views.parts.text import for_plotly
 
 Made = TypeVar("Made")
 
@@ -39,7 +39,7 @@ def figure(shown: object, chart: str | None) -> go.Figure:
 
 def html(shown: object) -> str:
     if isinstance(shown, Plan):
-        from engine.views.report import html_report
+        from engine.views.viewer.report import html_report
 
         size = f"width: 100%; height: {HEIGHT}px; border: 0"
         return f'<iframe sandbox="allow-scripts" style="{size}" srcdoc="{escape(html_report(shown))}"></iframe>'

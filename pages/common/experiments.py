@@ -4,18 +4,18 @@ from functools import partial
 
 import streamlit as st
 
+from engine.common.quantities import counted, duration, size
 from engine.errors import GlassrunError
-from engine.formats.text import parse
+from engine.frontend.text import parse
 from engine.ir import Graph
 from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, use_def
 from engine.lessons import playground as play
-from engine.quantities import counted, duration, size
-from engine.runtime.plan import Plan
-from engine.views.charts import arena_chart, time_sources, timeline_chart
-from engine.views.scene import Column, Slot, drawing
-from engine.views.sources import from_uploads
-from engine.views.subject import Subject
-from engine.views.workspace import Workspace
+from engine.plan.plan import Plan
+from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
+from engine.views.parts.subject import Subject
+from engine.views.viewer.scene import Column, Slot, drawing
+from engine.workbench.sources import from_uploads
+from engine.workbench.workspace import Workspace
 from pages.common.linked import below, show
 from pages.common.widgets import figure, row, say, say_all
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import streamlit as st
 
+from engine.common.quantities import counted
 from engine.examples import EXAMPLES
-from engine.quantities import counted
-from engine.views.headline import Figure, headline
-from engine.views.jobs import Job, message_for
-from engine.views.text import for_markdown, shortened
-from engine.views.workspace import MEASURING, Workspace
+from engine.views.panels.headline import Figure, headline
+from engine.views.parts.text import for_markdown, shortened
+from engine.workbench.jobs import Job, message_for
+from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.session import workspace
 from pages.common.sidebar import choices, navigation, script
 from pages.common.widgets import say

@@ -6,20 +6,20 @@ from typing import Any
 
 import streamlit as st
 
-from engine.collector import collector_paused
+from engine.common.collector import collector_paused
 from engine.errors import GlassrunError
 from engine.ir import OperationIndex
-from engine.runtime.plan import Plan
-from engine.runtime.reasons import Advice, Summary, advise, summarize
-from engine.views.diagram import is_huge
-from engine.views.findings import model_sheet
-from engine.views.focus import Focus
+from engine.plan.plan import Plan
+from engine.reasons import Advice, Summary, advise, summarize
+from engine.views.graph.diagram import is_huge
 from engine.views.inspector import inspect
-from engine.views.scene import Column, Scene, scene_of, to_json
-from engine.views.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
-from engine.views.subject import Subject
+from engine.views.panels.findings import model_sheet
+from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
+from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.workspace import Body, Workspace
+from engine.views.viewer.scene import Column, Scene, scene_of, to_json
+from engine.workbench.focus import Focus
+from engine.workbench.workspace import Body, Workspace
 from pages.common.frame import answer
 from pages.common.widgets import say
 

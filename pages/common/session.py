@@ -10,9 +10,9 @@ from pathlib import Path
 import streamlit as st
 
 from engine.examples import DEFAULT, EXAMPLES
-from engine.views.jobs import message_for
-from engine.views.sources import from_example, from_path
-from engine.views.workspace import Workspace
+from engine.workbench.jobs import message_for
+from engine.workbench.sources import from_example, from_path
+from engine.workbench.workspace import Workspace
 
 FIRST_WAIT = 20  # seconds for the model that a link or the command line names
 

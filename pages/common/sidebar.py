@@ -8,9 +8,9 @@ import streamlit as st
 from engine.backends.choose import Availability, availability
 from engine.examples import EXAMPLES
 from engine.timing import imported_backends
-from engine.views.sources import from_example, from_path, from_uploads
-from engine.views.text import for_markdown
-from engine.views.workspace import INSTALLING, Workspace
+from engine.views.parts.text import for_markdown
+from engine.workbench.sources import from_example, from_path, from_uploads
+from engine.workbench.workspace import INSTALLING, Workspace
 from pages.common.session import on_loopback
 from pages.common.widgets import bound, say, uploader
 

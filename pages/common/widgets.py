@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from engine.common.glossary import define
-from engine.views.text import for_markdown
-from engine.views.workspace import Workspace
+from engine.views.parts.text import for_markdown
+from engine.workbench.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,7 +86,7 @@ def download(label: str, make: Callable[[], str | bytes], name: str, **more: Any
 
 
 def download_csv(label: str, make: Callable[[], "pd.DataFrame"], name: str) -> None:
-    from engine.views.frames import to_csv
+    from engine.views.parts.frames import to_csv
 
     download(label, lambda: to_csv(make()), name, mime="text/csv")
 

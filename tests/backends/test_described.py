@@ -4,8 +4,8 @@ import pytest
 import engine
 from engine.backends import resolve
 from engine.backends.described import EXAMPLES, parse_description, read_description
-from engine.builder import GraphBuilder
 from engine.errors import FileFormatError
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Layout
 from engine.timing import ExecTime, Source
 

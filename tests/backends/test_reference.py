@@ -6,8 +6,8 @@ import engine
 from engine.backends.base import Call
 from engine.backends.host import HostTensor
 from engine.backends.reference import ReferenceBackend
+from engine.common.progress import silent
 from engine.ir import Unit
-from engine.progress import silent
 from tests.backends.numpy.nodes import node_of
 from tests.backends.numpy.oracle import (
     Constant,

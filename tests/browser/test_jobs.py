@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from engine.examples import EXAMPLES
-from engine.runtime.micro import measure_micro
+from engine.export.micro import measure_micro
 from tests.conftest import missing
 
 

@@ -3,8 +3,8 @@
 from PIL import Image
 from playwright.sync_api import expect
 
-from engine.progress import silent
-from engine.runtime.measuring import profiling_turn
+from engine.common.progress import silent
+from engine.measure.measuring import profiling_turn
 from tests.browser.app import App
 from tests.views.models import HOSTILE, hostile_model, hostile_type_model
 

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 import engine
 from engine.backends.described import parse_description
-from engine.views.report import html_report
+from engine.views.viewer.report import html_report
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 

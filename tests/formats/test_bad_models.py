@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import engine
-from engine import limits
+from engine.common import limits
 from engine.errors import GlassrunError, GraphError, LimitError, ModelError, OptionError
 from tests.onnx_models import floats, model
 

@@ -1,7 +1,7 @@
 import pytest
 
 import engine
-from engine.formats.text import parse
+from engine.frontend.text import parse
 from engine.lessons import LESSONS, exec_time, greedy, heft, lifespans, permutes, playground, use_def
 
 ANSWERS = {

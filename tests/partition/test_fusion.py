@@ -1,7 +1,7 @@
 import pytest
 
 import engine
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 from engine.partition.fusion import MOST_MEMBERS, fuse
 
 

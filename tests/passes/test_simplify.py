@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import engine
-from engine import limits
+from engine.common import limits
 from engine.errors import PhaseError
 from engine.ir import Builder, Phase, Role
 from engine.passes import simplify

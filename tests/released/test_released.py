@@ -11,7 +11,7 @@ import pytest
 
 import engine
 from engine.backends.described import read_description
-from engine.formats.text import to_text
+from engine.frontend.text import to_text
 from engine.memory import Buffer, buffers_csv, read_buffers
 from engine.schedule import read_tasks, schedule, schedule_dict
 

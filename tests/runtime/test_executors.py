@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import engine
+from engine.compiler.options import EXECUTORS
 from engine.errors import RunError
-from engine.runtime.options import EXECUTORS
 from tests.onnx_models import floats, model
 from tests.plans import Chip, assert_same_outputs, assert_sound, dawdling, random_graph, randomly_placed
 

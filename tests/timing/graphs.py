@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Unit
 
 

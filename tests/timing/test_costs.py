@@ -5,7 +5,7 @@ import pytest
 
 import engine
 from engine.backends import Refusal, resolve
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Unit
 from engine.timing import ExecTime, Source, Time, Work, imported_backends, permute_time, unit_time, work
 from engine.timing.costs import permute_filing

@@ -5,16 +5,17 @@ import json
 import pytest
 
 import engine
-from engine.runtime.memory_report import compare_planners, view_savings
-from engine.runtime.reasons import compare_schedulers
-from engine.views import decisions, figures, frames, memory_panels, time_panels
-from engine.views.diagram import Detail, diagram
-from engine.views.findings import model_sheet, schedulers_sheet
-from engine.views.headline import headline
+from engine.compiler.arenas.report import compare_planners, view_savings
+from engine.reasons import compare_schedulers
+from engine.views.graph.diagram import Detail, diagram
+from engine.views.graph.stages import at_stage, stages
 from engine.views.inspector import inspect
-from engine.views.scene import drawing, overview, scene_of, to_json
-from engine.views.stages import at_stage, stages
-from engine.views.subject import Subject
+from engine.views.panels import decisions, memory_panels, time_panels
+from engine.views.panels.findings import model_sheet, schedulers_sheet
+from engine.views.panels.headline import headline
+from engine.views.parts import figures, frames
+from engine.views.parts.subject import Subject
+from engine.views.viewer.scene import drawing, overview, scene_of, to_json
 from tests.views.models import branching_model, hostile_type_model
 
 ODD = {

@@ -5,10 +5,10 @@ import pytest
 
 import engine
 from engine.examples import transformer
-from engine.views import layout
-from engine.views.diagram import Detail, diagram
-from engine.views.focus import Focus
-from engine.views.groups import HUGE, section_groups
+from engine.views.graph import layout
+from engine.views.graph.diagram import Detail, diagram
+from engine.views.graph.groups import HUGE, section_groups
+from engine.workbench.focus import Focus
 
 
 def edges(drawn):

@@ -8,12 +8,12 @@ import pytest
 
 import engine
 from engine.errors import OptionError
-from engine.views import figures, frames
-from engine.views.charts import arena_chart, timeline_chart
-from engine.views.diagram import diagram
-from engine.views.dot import to_dot, to_svg
-from engine.views.scene import to_json
-from engine.views.time_panels import series_figure, series_frame
+from engine.views.graph.diagram import diagram
+from engine.views.graph.dot import to_dot, to_svg
+from engine.views.panels.time_panels import series_figure, series_frame
+from engine.views.parts import figures, frames
+from engine.views.parts.charts import arena_chart, timeline_chart
+from engine.views.viewer.scene import to_json
 from tests.views.models import HOSTILE, hostile_model, hostile_type_model
 
 

@@ -3,12 +3,12 @@ import json
 import pytest
 
 import engine
-from engine.views.focus import Focus
+from engine.views.graph.stages import LOWERED, at_stage, stages
 from engine.views.inspector import inspect
-from engine.views.scene import to_json
-from engine.views.sheets import Enter, Replan
-from engine.views.stages import LOWERED, at_stage, stages
-from engine.views.subject import Subject
+from engine.views.parts.sheets import Enter, Replan
+from engine.views.parts.subject import Subject
+from engine.views.viewer.scene import to_json
+from engine.workbench.focus import Focus
 from tests.views.models import branching_model, hostile_type_model
 
 

@@ -11,9 +11,9 @@ from engine.backends.base import Rates, Refusal
 from engine.backends.described import toml
 from engine.backends.described.description import Description
 from engine.backends.described.emulated import EmulatedBackend
+from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError
 from engine.ir import Node
-from engine.text import decode_text, read_file
 
 EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from engine.backends.base import DEFAULT, Backend, Call, Kernel, Refusal
 from engine.backends.host import HostBlock
+from engine.common.progress import Progress
 from engine.ir import Node, Role
-from engine.progress import Progress
 
 
 class EmulatedBackend(Backend):

@@ -11,8 +11,8 @@ import numpy as np
 from engine.backends.base import DEFAULT, Backend, Call, Kernel, Rates, Refusal
 from engine.backends.host import HostBlock
 from engine.backends.numpy import dispatch, units
+from engine.common.progress import Progress
 from engine.ir import Node, OperandIndex, Unit
-from engine.progress import Progress
 
 
 def _kernels_version() -> str:

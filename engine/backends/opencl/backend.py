@@ -19,8 +19,8 @@ from engine.backends.opencl.disk import digest, recall
 from engine.backends.opencl.driver import Driver, driver_errors
 from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
+from engine.common.progress import Progress, portion
 from engine.ir import Node, Operand, OperandIndex, Unit
-from engine.progress import Progress, portion
 
 NAME = "opencl"
 

@@ -10,7 +10,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from engine.home import home
+from engine.common.home import home
 
 MOST_BYTES = 512 << 20
 PRUNING_SECONDS = 24 * 60 * 60

@@ -19,8 +19,8 @@ from engine.backends.opencl.codegen.launch import Launch, program_source
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import digest, pocl_folder, prune, recall, remember
 from engine.backends.opencl.residency import Resident
+from engine.common.progress import Progress
 from engine.errors import BackendError
-from engine.progress import Progress
 
 KERNELS_PER_PROGRAM = 32  # a program costs as much as several kernels, but nothing can report progress inside one
 MOST_KERNELS = 1024  # whose programs stay in memory when no plan uses them

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from engine.backends.opencl import devices
 from engine.backends.opencl.disk import driver_folder, driver_library
 from engine.backends.opencl.remedies import INSTALL_LINKER, NO_LINKER, linker_is_missing
+from engine.common.progress import Progress, portion, silent
 from engine.errors import BackendError
-from engine.progress import Progress, portion, silent
 
 DOWNLOAD = Path(__file__).with_name("download.py")
 SHARED_NAME, PRIVATE_NAME = b"libpocl.so.2\0", b"libpocl.so.g\0"  # the same length, so nothing in a file moves

@@ -8,8 +8,8 @@ from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.index import ZERO
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.writer import Writer
+from engine.common.progress import silent
 from engine.ir import Operand, OperandIndex
-from engine.progress import silent
 
 ROUNDS = 4096
 

@@ -13,8 +13,8 @@ from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.target import DEFAULT, Target
 from engine.backends.opencl.disk import remember
+from engine.common.progress import Progress, silent
 from engine.ir import Unit
-from engine.progress import Progress, silent
 
 ROUNDS = 15
 WORTHWHILE = 0.95  # a variant that wins by less may only have been lucky

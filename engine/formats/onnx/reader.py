@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from engine import limits
+from engine.common import limits
 from engine.errors import ModelError
 from engine.formats.onnx.opsets import Draft, modernize
 from engine.formats.onnx.schema import NEWEST

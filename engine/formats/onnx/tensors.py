@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from engine import limits
+from engine.common import limits
 from engine.errors import ModelError
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 

@@ -1,11 +1,12 @@
 """TFLite and Circle files, which share one schema."""
 
-from engine.formats.tflite import shapes, translators
+from engine.formats.tflite import translators
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.scope import Translation
 from engine.formats.tflite.signatures import entry_point, signature_notes
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS
 from engine.ir import Graph
+from engine.shapes import tflite as shapes
 
 __all__ = ["BUILTINS", "read", "shapes", "translators"]
 

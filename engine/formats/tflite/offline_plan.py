@@ -12,10 +12,10 @@ import flatbuffers
 import numpy as np
 from circle_schema.v0_10 import circle
 
+from engine.common.limits import GIB, check_limit
 from engine.errors import ModelError
 from engine.formats.tflite.parse import reading
 from engine.formats.tflite.schema import IDENTIFIERS, record
-from engine.limits import GIB, check_limit
 
 NAME = b"OfflineMemoryAllocation"
 FORMAT_VERSION = 1

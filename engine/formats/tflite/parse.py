@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from circle_schema.v0_10 import circle
 
-from engine import limits
+from engine.common import limits
 from engine.errors import ModelError
 from engine.formats.tflite import schema
 from engine.formats.tflite.records import OMITTED, Model, Operator, Signature, Subgraph, Tensor

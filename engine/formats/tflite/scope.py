@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import defs
 
-from engine import limits
+from engine.common import limits
 from engine.errors import GraphError, ModelError
 from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from numbers import Integral
 
-from engine import limits
+from engine.common import limits
 from engine.errors import OptionError
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.best import best_plan, by_rule

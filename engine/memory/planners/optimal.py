@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from threading import Thread
 
 import engine
-from engine.home import home
+from engine.common.home import home
 from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
 from engine.memory.problem import Buffer
 from engine.memory.search.restarts import Known, Search, setup_work

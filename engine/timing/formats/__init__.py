@@ -6,12 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from engine.common.files import write_file
 from engine.common.schema import parse_json
 from engine.common.tables import find_table
+from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
-from engine.files import write_file
 from engine.ir import Graph
-from engine.text import decode_text, read_file
 from engine.timing.formats import onert, onnxruntime, own_csv, tflite
 from engine.timing.table import ExecTime
 

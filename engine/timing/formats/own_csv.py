@@ -6,8 +6,8 @@ import io
 import unicodedata
 
 from engine.common.tables import Row, Table
+from engine.common.text import as_cell
 from engine.errors import OptionError
-from engine.text import as_cell
 from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import VERSION, ExecTime, check_version
 from engine.timing.time import NOT_IMPLEMENTED, Source

@@ -13,8 +13,8 @@ from engine.backends.numpy import NumpyBackend, evaluate
 from engine.backends.numpy.kernels import convolution
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import PLAIN, Prepared, operator
-from engine.builder import GraphBuilder
 from engine.errors import LimitError, RunError, UnimplementedError
+from engine.frontend.builder import GraphBuilder
 from engine.ir import UNKNOWN, Node, Role
 from tests.backends.numpy.nodes import node_of
 from tests.backends.numpy.oracle import normal

@@ -9,10 +9,10 @@ from engine.backends.host import HostTensor
 from engine.backends.numpy import NumpyBackend
 from engine.backends.numpy.kernels import activations, arithmetic, reduction
 from engine.backends.numpy.registry import PLAIN
-from engine.builder import GraphBuilder
+from engine.common.progress import silent
 from engine.examples import architecture
+from engine.frontend.builder import GraphBuilder
 from engine.inputs import random_inputs
-from engine.progress import silent
 from tests.backends.numpy.oracle import Constant, normal, peak_bytes, single, whole
 
 X = normal(2, 32, 96, 96)

@@ -8,9 +8,9 @@ from engine.backends.base import Call
 from engine.backends.host import HostTensor
 from engine.backends.numpy import NumpyBackend, evaluate, evaluate_unit
 from engine.backends.numpy.units import members_in_output
-from engine.builder import GraphBuilder
+from engine.common.progress import silent
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Unit
-from engine.progress import silent
 from tests.backends.numpy.oracle import normal
 
 SHAPE = (6, 6)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import engine
 from engine.backends.numpy import evaluate
 from engine.backends.numpy.kernels import convolution
-from engine.builder import GraphBuilder
 from engine.errors import RunError
+from engine.frontend.builder import GraphBuilder
 from tests.backends.numpy.nodes import node_of
 from tests.backends.numpy.oracle import (
     Constant,

@@ -14,11 +14,11 @@ from engine.backends.base import now_us
 from engine.backends.opencl import disk, tuning
 from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.launch import Launch
-from engine.backends.peaks import measure_peak, stored_peak
-from engine.builder import GraphBuilder
+from engine.common.progress import silent
 from engine.errors import BackendError, RunError
+from engine.frontend.builder import GraphBuilder
 from engine.ir import Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Role, Unit
-from engine.progress import silent
+from engine.measure.peaks import measure_peak, stored_peak
 from tests.backends.opencl.cases import assert_close
 
 IMAGE = Operand(OperandIndex(0), "image", (2, 3, 4, 5), np.dtype(np.float32), layout=Layout.NCHW)
@@ -223,8 +223,8 @@ def test_the_tuner_s_choice_is_stored_and_used(opencl, empty_home, monkeypatch):
 
 @pytest.mark.parametrize("name", ["numpy", "opencl"])
 def test_a_peak_is_measured_and_stored(opencl, empty_home, monkeypatch, name):
-    monkeypatch.setattr("engine.backends.peaks.MEASURING_US", 0)
-    monkeypatch.setattr("engine.backends.peaks.MEMORY_BYTES", 4 << 20)
+    monkeypatch.setattr("engine.measure.peaks.MEASURING_US", 0)
+    monkeypatch.setattr("engine.measure.peaks.MEMORY_BYTES", 4 << 20)
     backend = engine.backends.resolve(name)
     assert stored_peak(backend) is None
     peak = measure_peak(backend)

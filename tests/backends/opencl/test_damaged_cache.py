@@ -10,7 +10,7 @@ from engine.backends.opencl.builds import CachedBuild
 
 RUN = """
 import engine
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 builder = GraphBuilder()
 graph = builder.finish(builder.op("Abs", builder.input("x", (2,))))
 print(*engine.compile(graph, backends=["numpy", "opencl"], scheduler="opencl").run({"x": [-1.0, 2.0]}).values())

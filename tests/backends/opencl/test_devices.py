@@ -10,7 +10,7 @@ import pytest
 from engine.backends import availability
 from engine.backends.opencl import devices, list_devices, open_backend
 from engine.errors import BackendError
-from engine.views.devices import device_lines
+from engine.views.panels.devices import device_lines
 
 WITHOUT_OPENCL = """
 import engine
@@ -46,7 +46,7 @@ def test_everything_else_works_without_pyopencl():
 def test_deleting_the_caches_of_a_running_process_does_no_harm(opencl, tmp_path):
     code = """
 import os, shutil, engine
-from engine.builder import GraphBuilder
+from engine.frontend.builder import GraphBuilder
 for size in (3, 4):
     builder = GraphBuilder()
     graph = builder.finish(builder.op("Abs", builder.input("x", (size,))))

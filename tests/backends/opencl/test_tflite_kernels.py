@@ -8,8 +8,8 @@ import pytest
 import engine
 from engine.backends.base import Call
 from engine.backends.numpy import evaluate_unit
+from engine.common.progress import silent
 from engine.ir import Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Quantization, Role, Unit
-from engine.progress import silent
 from tests.backends.opencl.cases import assert_close, with_shapes
 
 RANDOM = np.random.default_rng(0)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import engine
-from engine import limits
+from engine.common import limits
 from engine.errors import GlassrunError, GraphError, LimitError, ModelError
+from engine.export.micro import export_micro
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.inputs import random_inputs
 from engine.ir import Quantization
-from engine.runtime.micro import export_micro
 from tests.formats.tflite.cases import CASES
 from tests.tflite_models import constant, file_of, running_sum, single, tensor
 

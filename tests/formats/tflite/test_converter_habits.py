@@ -7,10 +7,10 @@ import pytest
 
 import engine
 from engine.errors import ModelError, OptionError, RunError, UnimplementedError
+from engine.export.micro import PLACEHOLDERS, export_micro
 from engine.formats.tflite.records import Model, Operator, Signature, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.ir import Quantization
-from engine.runtime.micro import PLACEHOLDERS, export_micro
 from tests.formats.tflite.cases import lstm_weights
 from tests.tflite_models import assert_agrees, constant, file_of, invoke, litert, single, tensor
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from engine.backends.numpy.dtypes import FLOAT32, DType, dtype_of
 from engine.backends.numpy.registry import copies, operator
+from engine.common.limits import TENSOR_BYTES, check_limit
 from engine.ir import Array, Shape
-from engine.limits import TENSOR_BYTES, check_limit
 
 
 def check_size(shape: Iterable[int], dtype: DType) -> Shape:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from engine.backends.numpy.registry import one_of
+from engine.common.limits import TENSOR_BYTES, check_limit
 from engine.ir import Array, Shape
-from engine.limits import TENSOR_BYTES, check_limit
 
 KNOWN_PADDING = one_of(auto_pad=("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""))
 

@@ -1,0 +1,1 @@
+"""Where each tensor lives: lifespans, views, offsets and budgets."""

@@ -1,0 +1,185 @@
+"""Views: the tensors that can live in another's bytes, and the operations that then have nothing to do."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from engine.backends import Backend
+from engine.compiler.arenas.lifespans import Precedence
+from engine.compiler.lowering import Lowered
+from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
+
+RESHAPE, IN_PLACE, CONCAT = "reshape", "in-place", "concat"
+RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+RELABELLINGS = RESHAPES | {"Identity", "Transpose"}
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor lives `offset` bytes into `of`, thanks to `operation`."""
+
+    of: OperandIndex
+    offset: int
+    kind: str
+    operation: OperationIndex
+
+
+def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | None:
+    """The operation's input, if its output is the very same bytes under another shape."""
+    members = _copying_members(lowered, index, RELABELLINGS)
+    if not members or any(later.input().index != earlier.output().index for earlier, later in pairwise(members)):
+        return None
+    operation = lowered.graph.operations[index]
+    home = lowered.homes[operation.writes[0]]
+    return operation.inputs[0] if all(_keeps_bytes(member, home) for member in members) else None
+
+
+def _keeps_bytes(node: Node, home: Backend) -> bool:
+    source, result = node.input(), node.output()
+    if not _same_elements(source, result):
+        return False
+    before, after = _stored_axes(source, home), _stored_axes(result, home)
+    if node.type in RESHAPES:
+        return before == sorted(before) and after == sorted(after)
+    if node.type == "Transpose":
+        permutation = node.attributes.get("perm") or range(len(source.shape))[::-1]
+        return before == [permutation[axis] for axis in after]
+    return before == after
+
+
+def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[OperandIndex]:
+    """The inputs that the operation's kernel can write its output over."""
+    unit = lowered.units.get(index)
+    if unit is None or len(unit.outputs) != 1 or not _in_arena(output := unit.outputs[0]):
+        return []
+    assert output
+    allowed = lowered.backends[index].overwritable(unit)
+    return [
+        wired
+        for own, wired in zip(unit.inputs, lowered.graph.operations[index].inputs, strict=True)
+        if own and wired is not None and own.index in allowed and _in_arena(own) and own.nbytes == output.nbytes
+    ]
+
+
+def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, int]]:
+    """Each input and its offset in the output, if the output is simply one aligned input after another."""
+    if len(_copying_members(lowered, index, {"Concat"})) != 1:
+        return []
+    node = lowered.graph.node(index)
+    if not all(_same_elements(part, node.output()) for part in node.inputs):
+        return []
+    whole, parts = node.output(), [part for part in node.inputs if part]
+    home = lowered.homes[whole.index]
+    axis, stored = node.attributes["axis"] % len(whole.shape), _stored_axes(whole, home)
+    offsets = [0, *accumulate(part.nbytes for part in parts[:-1])]
+    fits = stored[:1] == [axis] and all(
+        offset % home.alignment == 0 and _stored_axes(part, home) == [a for a in stored if part.shape[a] != 1]
+        for part, offset in zip(parts, offsets, strict=True)
+    )
+    return list(zip(parts, offsets, strict=True)) if fits else []
+
+
+def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
+    """The unit's members, if all are of these types and do nothing besides. A user's own function always runs."""
+    if index not in lowered.units or lowered.backends[index].name == "fake":
+        return ()
+    members = lowered.units[index].members
+    return members if all(node.type in types and not node.attributes.get("activation") for node in members) else ()
+
+
+def _in_arena(operand: Operand | None) -> bool:
+    return operand is not None and operand.role is Role.TENSOR and operand.nbytes > 0
+
+
+def _same_elements(source: Operand | None, result: Operand) -> bool:
+    if source is None or not _in_arena(source) or not _in_arena(result):
+        return False
+    return source.dtype == result.dtype and source.quantization == result.quantization
+
+
+def _stored_axes(operand: Operand, home: Backend) -> list[int]:
+    """From outermost to innermost, without those of extent 1, whose place makes no difference."""
+    return [axis for axis in operand.axes(home.layout) if operand.shape[axis] != 1]
+
+
+@dataclass
+class _Family:
+    """What must be known of a source and all its views before their bytes are overwritten or moved."""
+
+    last_uses: dict[str, int] = field(default_factory=dict)  # the last position on each backend
+    holds_output: bool = False
+
+    def adopt(self, other: "_Family") -> None:
+        for backend, position in other.last_uses.items():
+            self.last_uses[backend] = max(self.last_uses.get(backend, position), position)
+        self.holds_output |= other.holds_output
+
+
+class Aliases:
+    """The views of a linearized graph, chosen in execution order.
+
+    `kinds` are those allowed, and `copying` names concatenations that must copy all the same.
+    """
+
+    def __init__(
+        self, lowered: Lowered, precedence: Precedence, kinds: Collection[str], copying: Collection[OperationIndex] = ()
+    ) -> None:
+        self.views: dict[OperandIndex, View] = {}
+        self._lowered, self._precedence = lowered, precedence
+        self._outputs = set(lowered.graph.outputs)
+        self._families: dict[OperandIndex, _Family] = {}  # by source
+        self._shortcuts: dict[OperandIndex, tuple[OperandIndex, int]] = {}  # from a view towards its source
+        for index, operation in lowered.graph.operations.items():
+            if RESHAPE in kinds and (source := reshaped_input(lowered, index)) is not None:
+                self._join(operation.writes[0], View(source, 0, RESHAPE, index))
+            elif CONCAT in kinds and index not in copying and (parts := concatenated_parts(lowered, index)):
+                self._concatenate(index, parts)
+            elif IN_PLACE in kinds:
+                self._overwrite(index, overwritable_inputs(lowered, index))
+
+    def locate(self, operand: OperandIndex) -> tuple[OperandIndex, int]:
+        """The source that holds the operand, which may be itself, and the operand's offset in it."""
+        path = []
+        while operand in self._shortcuts:
+            path.append(operand)
+            operand = self._shortcuts[operand][0]
+        offset = 0
+        for view in reversed(path):
+            offset += self._shortcuts[view][1]
+            self._shortcuts[view] = (operand, offset)
+        return operand, offset
+
+    def _concatenate(self, index: OperationIndex, parts: list[tuple[Operand, int]]) -> None:
+        """Each part moves in with all its views. One that is already a piece of something larger cannot."""
+        operands = self._lowered.graph.operands
+        sources = [self.locate(part.index)[0] for part, _ in parts]
+        whole = all(operands[source].nbytes == part.nbytes for source, (part, _) in zip(sources, parts, strict=True))
+        if whole and len(set(sources)) == len(sources):
+            output = self._lowered.graph.operations[index].writes[0]
+            for source, (_, offset) in zip(sources, parts, strict=True):
+                self._join(source, View(output, offset, CONCAT, index))
+
+    def _overwrite(self, index: OperationIndex, candidates: Iterable[OperandIndex]) -> None:
+        """Only if every other reader of those bytes, under any name, is sure to have finished."""
+        operation, now = self._lowered.graph.operations[index], self._lowered.positions[index]
+        for candidate in candidates:
+            source = self.locate(candidate)[0]
+            family = self._family(source)
+            read_as_another = any(self.locate(other)[0] == source for other in operation.reads if other != candidate)
+            finished = all(use == now or self._precedence.precedes(use, now) for use in family.last_uses.values())
+            if finished and not read_as_another and not family.holds_output:
+                self._join(operation.writes[0], View(candidate, 0, IN_PLACE, index))
+                return
+
+    def _join(self, source: OperandIndex, view: View) -> None:
+        self._family(self.locate(view.of)[0]).adopt(self._family(source))
+        self.views[source] = view
+        self._shortcuts[source] = (view.of, view.offset)
+
+    def _family(self, source: OperandIndex) -> _Family:
+        if source not in self._families:
+            lowered = self._lowered
+            uses = sorted(lowered.graph.uses[source], key=lowered.positions.__getitem__)
+            last_uses = {lowered.backends[use].name: lowered.positions[use] for use in uses}
+            self._families[source] = _Family(last_uses, source in self._outputs)
+        return self._families[source]

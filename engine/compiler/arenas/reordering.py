@@ -1,0 +1,44 @@
+"""For `reorder=True`: the execution order that needs the least memory."""
+
+from collections.abc import Sequence
+
+from engine.compiler.arenas.aliasing import IN_PLACE, RESHAPE, overwritable_inputs, reshaped_input
+from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
+from engine.compiler.lowering import Lowered
+from engine.compiler.options import Options
+from engine.ir import OperandIndex, OperationIndex, Role
+from engine.memory import Job, reorder
+from engine.memory.problem import round_up
+
+
+def leanest_order(lowered: Lowered, usual: Sequence[OperationIndex], options: Options) -> tuple[Lowered, MemoryPlan]:
+    """The graph linearized, and its arenas. A lower peak need not give smaller arenas, so both orders are planned."""
+    orders = dict.fromkeys([tuple(usual), _lowest_peak_order(lowered, usual, options)])
+    planned = [(graph, plan_memory(graph, options)) for graph in map(lowered.linearized, orders)]
+    return min(planned, key=lambda plan: (sum(arena.overflow for arena in plan[1].arenas), plan[1].nbytes))
+
+
+def _lowest_peak_order(
+    lowered: Lowered, order: Sequence[OperationIndex], options: Options
+) -> tuple[OperationIndex, ...]:
+    """The peak is that of all arenas together, with operations one at a time."""
+    graph = lowered.graph
+    positions = {index: position for position, index in enumerate(order)}
+    sources: dict[OperandIndex, OperandIndex] = {}  # of reshapes, which are no tensors of their own
+
+    def stored(operands: Sequence[OperandIndex]) -> tuple[OperandIndex, ...]:
+        return tuple(sources.get(operand, operand) for operand in operands)
+
+    jobs = []
+    for index in order:
+        reads, writes = stored(graph.operations[index].reads), graph.operations[index].writes
+        if RESHAPE in options.views and (source := reshaped_input(lowered, index)) is not None:
+            sources[writes[0]], writes = sources.get(source, source), ()
+        overwrites = stored(overwritable_inputs(lowered, index)) if writes and IN_PLACE in options.views else ()
+        jobs.append(Job(reads, writes, tuple(positions[other] for other in graph.predecessors[index]), overwrites))
+    sizes = {
+        index: round_up(operand.nbytes, lowered.homes[index].alignment)
+        for index, operand in graph.operands.items()
+        if operand.role is Role.TENSOR
+    }
+    return tuple(order[position] for position in reorder(jobs, sizes, stored(graph.outputs)).order)

@@ -1,0 +1,81 @@
+"""Answers about a plan's arenas, as plain records."""
+
+from dataclasses import dataclass, replace
+
+from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.lowering import Lowered
+from engine.compiler.options import VIEWS, Options
+from engine.ir import Operand, OperationIndex
+from engine.memory import PLANNERS, Allocation, allocate, live_bytes, peak
+
+# An arena's size is tensors only. It is not the arena size to configure on a device.
+LEFT_OUT = (
+    "Weights and other constants, which a backend keeps apart and may repack.",
+    "The scratch that a kernel takes while it runs.",
+    "Tensors whose shape depends on data, states that outlive a run, and the tensors inside loops and branches.",
+    "A runtime's own bookkeeping, such as the tail section of TFLite Micro's arena.",
+)
+
+
+@dataclass(frozen=True)
+class Held:
+    """A buffer that is alive at the peak."""
+
+    source: Operand
+    views: tuple[Operand, ...]
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class ArenaPeak:
+    step: int
+    operation: OperationIndex | None  # None in a graph with no operations
+    nbytes: int  # with padding, so the arena's lower bound
+    tensors: tuple[Held, ...]  # the largest first
+
+
+@dataclass(frozen=True)
+class ViewSaving:
+    kind: str
+    views: int  # how many there are when all kinds are on
+    nbytes: int  # how much larger the arenas are with this kind alone switched off
+
+
+def live_bytes_by_step(lowered: Lowered, arena: Arena) -> list[int]:
+    """For each operation in execution order. The largest is the arena's lower bound."""
+    changes = dict(live_bytes(arena.problem, arena.backend.alignment))
+    alive = [changes.get(0, 0)]
+    for step in range(1, len(lowered.order)):
+        alive.append(changes.get(step, alive[-1]))
+    return alive
+
+
+def arena_peak(lowered: Lowered, arena: Arena) -> ArenaPeak:
+    found = peak(arena.problem, arena.backend.alignment)
+    placed = dict(zip(arena.problem, arena.buffers, strict=True))
+    tensors = []
+    for buffer in found.buffers:
+        source, *views = (lowered.graph.operands[index] for index in placed[buffer].operands)
+        tensors.append(Held(source, tuple(views), buffer.size))
+    operation = lowered.order[found.step] if lowered.order else None
+    return ArenaPeak(found.step, operation, found.nbytes, tuple(tensors))
+
+
+def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocation]:
+    """The arena's buffers under every planner. Offsets are in the order of `arena.buffers`."""
+    alignment = arena.backend.alignment
+    return {name: allocate(arena.problem, name, alignment, time_limit=time_limit) for name in PLANNERS}
+
+
+def view_savings(lowered: Lowered, options: Options) -> list[ViewSaving]:
+    """What each kind of view saves, by planning without it, and last what "all" save together."""
+    shared = plan_memory(lowered, replace(options, views=VIEWS))
+    used = [view.kind for arena in shared.arenas for view in arena.views.values()]
+
+    def saving(name: str, off: tuple[str, ...]) -> ViewSaving:
+        count = sum(kind in off for kind in used)
+        others = tuple(kind for kind in VIEWS if kind not in off)
+        without = plan_memory(lowered, replace(options, views=others)) if count else shared
+        return ViewSaving(name, count, without.nbytes - shared.nbytes)
+
+    return [*(saving(kind, (kind,)) for kind in VIEWS), saving("all", VIEWS)]

@@ -1,0 +1,86 @@
+"""All that is known before placement: the units, and what each would cost on each backend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from engine.backends import DEFAULT, Backend, Refusal, resolve
+from engine.compiler.options import Options
+from engine.compiler.pins import Pins, resolve_pins
+from engine.ir import Graph, Node, OperationIndex, Phase, Unit
+from engine.partition.units import Units, find_units
+from engine.passes import Stage, simplify
+from engine.timing import NOT_IMPLEMENTED, ExecTime, Time, unit_time
+from engine.timing.imported import member_series, table_refusal
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    stages: tuple[Stage, ...]  # the model after each pass
+    unpinned: Units
+    units: Units  # as the pins split them
+    pins: Pins
+    # The default backend, the chosen ones, then any fallback that has work.
+    backends: Mapping[str, Backend]
+    times: Mapping[OperationIndex, Mapping[str, Time]]  # by unit, on each backend that may take it
+    options: Options
+    revision: object  # of `options.times`, when it was read
+
+    @cached_property
+    def unit_pins(self) -> Mapping[OperationIndex, str]:
+        """The backend of each unit that has a pinned member."""
+        held = self.pins.held
+        return {
+            unit.index: held[member.index]
+            for unit in self.units.by_index.values()
+            for member in unit.members
+            if member.index in held
+        }
+
+    def refusals(self, index: OperationIndex) -> Mapping[str, Refusal]:
+        return self.units.support[index].refusals
+
+
+def find_candidates(model: Graph, options: Options, earlier: Candidates | None = None) -> Candidates:
+    """`earlier`, made for the same model, lends whatever the new options leave as it was."""
+    model.require(Phase.MODEL, to="compile")
+    if earlier and _same_costs(earlier, options):
+        stages, unpinned = earlier.stages, earlier.unpinned
+        known = {earlier.units.by_index[index]: times for index, times in earlier.times.items()}
+    else:
+        stages = simplify(model, fold_operations=options.policy != "debug")
+        unpinned = find_units(
+            stages[-1].graph, options.backends, options.policy, partial(_not_implemented, options.times)
+        )
+        known = {}
+
+    pins = resolve_pins(model, unpinned, options)
+    units = unpinned.parted(pins.held)
+    backends = {backend.name: backend for backend in (resolve(DEFAULT), *options.backends)}
+    times = {}
+    for index, unit in units.by_index.items():
+        able = {backend.name: backend for backend in units.support[index].able}
+        if any(pins.held.get(member.index) == DEFAULT for member in unit.members):
+            able.setdefault(DEFAULT, backends[DEFAULT])
+        backends.update(able)
+        lent = known.get(unit, {})
+        times[index] = {name: lent.get(name) or _time(unit, backend, options) for name, backend in able.items()}
+    return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision)
+
+
+def _same_costs(earlier: Candidates, options: Options) -> bool:
+    before = earlier.options
+    same_times = before.times is options.times and earlier.revision == options.times.revision
+    return same_times and (before.backends, before.policy) == (options.backends, options.policy)
+
+
+def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal | None:
+    if times.knows(backend.name) and member_series(times, backend.name, node) is NOT_IMPLEMENTED:
+        return table_refusal(backend.name, node, NOT_IMPLEMENTED)
+    return None
+
+
+def _time(unit: Unit, backend: Backend, options: Options) -> Time:
+    time = unit_time(options.times, unit, backend)
+    assert isinstance(time, Time), "a backend that its table refuses is no candidate"
+    return time

@@ -1,0 +1,70 @@
+"""Pins: from a user's wishes, by index or by type, to a backend for each pinned operation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.backends import DEFAULT
+from engine.compiler.options import Options
+from engine.errors import OptionError
+from engine.ir import Graph, Operation, OperationIndex
+from engine.partition.units import Units
+
+EVERYTHING = "*"
+
+
+@dataclass(frozen=True)
+class Pins:
+    held: Mapping[OperationIndex, str]
+    declined: Mapping[OperationIndex, str]  # why a pin could not hold, as a clause
+
+
+def normalized(pins: Mapping[int | str, str]) -> dict[int | str, str]:
+    """With 3, "3" and "@3" as one key."""
+    return {
+        int(digits) if (digits := str(key).removeprefix("@")).isdecimal() else str(key): backend
+        for key, backend in pins.items()
+    }
+
+
+def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
+    """An index outranks a type, which outranks `*`.
+
+    A pin by type takes the operations that its backend can run. One by index must hold, except under the manual
+    scheduler, which falls back.
+    """
+    if not options.pins:
+        return Pins({}, {})
+    _check_names(model, units, options)
+    held, declined = {}, {}
+    for operation in units.source.operations.values():
+        key = next((key for key in _keys(operation) if key in options.pins), None)
+        if key is None:
+            continue
+        wanted, support = options.pins[key], units.support[operation.index]
+        refusal = support.refusals.get(wanted)
+        if refusal is None and (wanted == DEFAULT or any(backend.name == wanted for backend in support.able)):
+            held[operation.index] = wanted
+            continue
+        reason = refusal.reason if refusal else "it takes only what no other backend can run"
+        if isinstance(key, int) and options.scheduler != "manual":
+            raise OptionError(f"{operation} cannot be pinned to {wanted}: {reason}. Drop the pin.")
+        declined[operation.index] = f"{wanted} refused its pin: {reason}"
+    return Pins(held, declined)
+
+
+def _keys(operation: Operation) -> list[int | str]:
+    """What may pin an operation, strongest first. It answers for the file's operations that were folded into it."""
+    file_types = [origin.type for origin in operation.origins[:1]]
+    return [operation.index, *(origin.index for origin in operation.origins), operation.type, *file_types, EVERYTHING]
+
+
+def _check_names(model: Graph, units: Units, options: Options) -> None:
+    backends = {DEFAULT, *(backend.name for backend in options.backends)}
+    backends.update(backend.name for support in units.support.values() for backend in support.able)
+    known = {key for graph in (model, units.source) for found in graph.operations.values() for key in _keys(found)}
+    for key, backend in options.pins.items():
+        if backend not in backends:
+            raise OptionError(f"A pin names {backend!r}, but this plan's backends are {', '.join(sorted(backends))}.")
+        if key not in known and key != EVERYTHING:
+            what = f"operation @{key}" if isinstance(key, int) else f"operation of the type {key!r}"
+            raise OptionError(f"A pin names an {what}, which the model does not have. Drop the pin.")

@@ -1,0 +1,92 @@
+"""A model's units as a scheduling problem, and a schedule as their placement."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import permutations
+
+from engine.backends import Backend
+from engine.backends.base import HOST_CORES
+from engine.compiler.candidates import Candidates
+from engine.ir import Graph, Operand, OperandIndex, OperationIndex, Role
+from engine.schedule import Problem, Processor, Schedule, Task, Transfers, Value, schedule
+from engine.timing import ExecTime, Source, Time, permute_time
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    problem: Problem
+    schedule: Schedule
+    backends: dict[OperationIndex, Backend]  # by unit, in the schedule's order
+    units: tuple[OperationIndex, ...]  # what each task stands for
+    operands: tuple[OperandIndex, ...]  # what each value stands for; those that only keep order come after them
+
+    @cached_property
+    def tasks(self) -> Mapping[OperationIndex, int]:
+        return {index: position for position, index in enumerate(self.units)}
+
+
+def place(candidates: Candidates) -> Placement:
+    graph, options = candidates.units.graph, candidates.options
+    problem = scheduling_problem(candidates)
+    result = schedule(problem, options.scheduler, options.time_limit)
+    units = tuple(graph.operations)
+    backends = {units[slot.task]: candidates.backends[slot.processor] for slot in result.slots}
+    return Placement(problem, result, backends, units, tuple(operand.index for operand in _movable(graph)))
+
+
+def scheduling_problem(candidates: Candidates) -> Problem:
+    """Task n is the n-th operation of `candidates.units.graph`."""
+    graph, options = candidates.units.graph, candidates.options
+    positions = {index: position for position, index in enumerate(graph.operations)}
+    overlap = options.executor == "parallel"
+    return Problem(
+        tuple(
+            Processor(name, backend.resource if overlap else HOST_CORES, backend.memory)
+            for name, backend in candidates.backends.items()
+        ),
+        tuple(_task(index, operation.type, candidates.times[index]) for index, operation in graph.operations.items()),
+        tuple(_values(candidates, positions)),
+        Transfers.TASK,
+        {positions[index]: backend for index, backend in candidates.unit_pins.items()},
+        options.executor,
+        partial(_recorded_permute, options.times),
+    )
+
+
+def _movable(graph: Graph) -> list[Operand]:
+    """Constants are loaded where they are used, and states stay on the host: neither ever takes a Permute."""
+    return [operand for operand in graph.operands.values() if operand.role is Role.TENSOR]
+
+
+def _task(index: OperationIndex, type: str, times: Mapping[str, Time]) -> Task:
+    unmeasured = frozenset(name for name, time in times.items() if time.source is Source.ESTIMATED)
+    return Task(str(index), {name: time.us for name, time in times.items()}, type, unmeasured)
+
+
+def _values(candidates: Candidates, positions: Mapping[OperationIndex, int]) -> Iterator[Value]:
+    graph, times = candidates.units.graph, candidates.options.times
+    links = list(permutations([backend for name, backend in candidates.backends.items() if backend.memory == name], 2))
+    model_outputs = set(graph.outputs)
+    costs: dict[object, dict[tuple[str, str], float]] = {}  # a model has many tensors, but few kinds of them
+    for operand in _movable(graph):
+        kind = operand.shape, operand.dtype, operand.layout, operand.quantization is None
+        if kind not in costs:
+            costs[kind] = {(a.name, b.name): permute_time(times, operand, a, b).us for a, b in links}
+        producer = graph.defs.get(operand.index)
+        yield Value(
+            str(operand.index),
+            None if producer is None else positions[producer],
+            tuple(sorted(positions[user] for user in graph.uses[operand.index])),
+            costs[kind],
+            operand.index in model_outputs,
+            operand.nbytes,
+        )
+    for first, then in graph.state_order:
+        yield Value(f"{first} before {then}", positions[first], (positions[then],), {}, order_only=True)
+
+
+def _recorded_permute(times: ExecTime, source: str, destination: str, size: int) -> float | None:
+    """onert's size is that of the input and the output together."""
+    time = times.lookup_permute(source, destination, size // 2)
+    return time.us if isinstance(time, Time) else None

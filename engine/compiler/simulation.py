@@ -1,0 +1,40 @@
+"""Predicted times: a lowered plan played through under its executor."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.backends.base import HOST_CORES
+from engine.compiler.candidates import Candidates
+from engine.compiler.lowering import Lowered
+from engine.ir import OperationIndex
+from engine.timing import Time, permute_time
+from engine.timing.time import Source
+
+
+@dataclass(frozen=True)
+class Span:
+    start_us: float
+    end_us: float
+    source: Source  # of its length
+
+    @property
+    def us(self) -> float:
+        return self.end_us - self.start_us
+
+
+def operation_times(lowered: Lowered, candidates: Candidates) -> dict[OperationIndex, Time]:
+    times = {index: candidates.times[index][lowered.backends[index].name] for index in lowered.units}
+    return times | {index: permute_time(candidates.options.times, *lowered.ends(index)) for index in lowered.permutes}
+
+
+def simulate(lowered: Lowered, times: Mapping[OperationIndex, Time], executor: str) -> dict[OperationIndex, Span]:
+    """Only the parallel executor overlaps anything, and only backends that do not share their cores."""
+    spans: dict[OperationIndex, Span] = {}
+    free_at: dict[str, float] = defaultdict(float)
+    for index in lowered.order:
+        resource = lowered.backends[index].resource if executor == "parallel" else HOST_CORES
+        start = max([free_at[resource], *(spans[earlier].end_us for earlier in lowered.graph.predecessors[index])])
+        spans[index] = Span(start, start + times[index].us, times[index].source)
+        free_at[resource] = spans[index].end_us
+    return spans

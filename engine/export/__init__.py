@@ -1,0 +1,1 @@
+"""Files for other tools: TFLite Micro models and Chrome traces."""

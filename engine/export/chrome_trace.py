@@ -1,0 +1,43 @@
+"""A Trace in Chrome's trace-event format, which Perfetto opens."""
+
+from typing import Any
+
+from engine.plan.plan import Plan
+from engine.runtime.trace import Trace
+
+PREDICTED, MEASURED = 1, 2  # each is a process, with a thread for each backend
+
+
+def chrome_trace(plan: Plan, trace: Trace | None = None) -> dict[str, Any]:
+    """The plan's predicted timeline, and beside it a run's if one is given."""
+    events: list[dict[str, Any]] = []
+    threads: dict[tuple[int, str], int] = {}
+
+    def name(kind: str, text: str, process: int, thread: int = 0) -> None:
+        events.append({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": text}})
+
+    def add(process: int, lane: str, label: str, start: float, us: float, **arguments: str) -> None:
+        if (process, lane) not in threads:
+            threads[process, lane] = len(threads) + 1
+            name("thread_name", lane, process, len(threads))
+        place = {"pid": process, "tid": threads[process, lane]}
+        events.append({"ph": "X", "name": label, **place, "ts": start, "dur": us, "args": arguments})
+
+    lowered = plan.lowered
+    name("process_name", "predicted", PREDICTED)
+    for index, span in plan.timeline.items():
+        details = {"name": plan.graph.operations[index].name, "time": str(span.source)}
+        add(
+            PREDICTED,
+            lowered.backends[index].name,
+            f"{index} {lowered.label(index)}",
+            span.start_us,
+            span.us,
+            **details,
+        )
+    if trace:
+        name("process_name", "measured", MEASURED)
+        for event in trace.events:
+            lane = event.backend + " (emulated on the host)" * event.emulated
+            add(MEASURED, lane, f"{event.operation} {event.label}", event.start_us, event.us)
+    return {"displayTimeUnit": "ms", "traceEvents": events}

@@ -1,0 +1,1 @@
+"""Measurements of real runs: times, numerical errors and hardware peaks."""

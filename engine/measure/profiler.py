@@ -1,0 +1,161 @@
+"""The profiler: it times units inside real runs, where caches are as cold and queues as full as they will be."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from statistics import fmean, median
+
+from engine.backends import DEFAULT, Backend, BackendChoice, resolve
+from engine.backends.choose import with_host_backends
+from engine.common.progress import Progress, portion, silent
+from engine.inputs import check_inputs, random_inputs
+from engine.ir import Array, Graph, OperationIndex
+from engine.measure.measuring import Samples, measure_copies, profiling_turn, sample_plans
+from engine.measure.runnable import runnable_part
+from engine.plan.compiling import compile
+from engine.plan.plan import Plan
+from engine.timing import ExecTime, Record, Source, stored_times
+from engine.timing.costs import permute_filing
+from engine.timing.signature import Filing, filing, operation_name
+from engine.timing.store import store_times
+
+MOST_MIXED_PLANS = 6
+CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted is put down to noise
+
+
+def profile(
+    graph: Graph,
+    backends: Iterable[BackendChoice] | None = None,
+    progress: Progress = silent,
+    *,
+    inputs: Mapping[str, Array] | None = None,
+    policy: str = "fusion",
+) -> ExecTime:
+    """Time every unit on every real backend that can run it, and the Permutes between them. Store the times.
+
+    Returns all that is stored for these backends. Described and imported ones are never timed, but decide which
+    operations fuse, as they and `policy` will in `compile`. `inputs` are for models that cannot run on random ones.
+    """
+    whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit", policy=policy)
+    given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
+    whole = whole.fitting(given)
+    if all(backend.emulated for backend in whole.options.backends):  # then only what falls back can be timed
+        whole = whole.replan(backends=[DEFAULT, *whole.options.backends])
+    real = [backend for backend in whole.options.backends if not backend.emulated]
+    times = ExecTime(_not_implemented(whole, real))
+    part, given, notes = runnable_part(whole, given)
+    if part is not None:
+        with profiling_turn(progress):
+            times = times.merged(_measure(part, real, given, progress))
+
+    owners = with_host_backends(real)
+    notes += store_times(times, owners)
+    result = stored_times(owners).merged(times)
+    result.notes += notes
+    progress(1.0, "Measured")
+    return result
+
+
+def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
+    """A refusal of one dtype, rank or attribute is that operation's answer alone, and is not recorded."""
+    units = plan.candidates.units
+    for node in units.source.nodes():
+        for backend in backends:
+            refusal = units.support[node.index].refusals.get(backend.name)
+            if refusal and refusal.whole_type:
+                yield Record(backend.name, operation_name(node), 0, None, node.quantized, Source.MEASURED)
+
+
+def _measure(plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], progress: Progress) -> ExecTime:
+    devices = [backend for backend in backends if backend.memory != DEFAULT]
+    # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
+    names = sorted((backend.name for backend in backends), key=DEFAULT.__eq__)
+    plans = [plan.replan(scheduler=name) for name in names]
+    singles = sample_plans(plans, inputs, f"Timing {' and '.join(names)}", portion(progress, 0, 0.7 if devices else 1))
+    times = ExecTime().merged(*map(_records, singles))
+    if not devices:
+        return times
+    copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.75)))
+    fastest = min(singles, key=lambda samples: samples.latency_us).plan
+    return _with_switches(fastest, backends, times, copies, inputs, portion(progress, 0.75, 1.0))
+
+
+def _records(samples: Samples) -> ExecTime:
+    """Operations with one signature share a record: their mean in each run is one sample."""
+    lowered = samples.plan.lowered
+    alike: dict[tuple[str, Filing], list[list[float]]] = defaultdict(list)
+    for index, taken in samples.by_operation().items():
+        if index in lowered.units:
+            involved, filed = [lowered.backends[index]], filing(lowered.units[index])
+        else:
+            operand, *involved = lowered.ends(index)
+            filed = permute_filing(operand, involved[1].name)
+        if not any(backend.emulated or backend.name == "fake" for backend in involved):
+            alike[involved[0].name, filed].append(taken)
+    return ExecTime(
+        filed.record(backend, list(map(fmean, zip(*taken, strict=True))), Source.MEASURED)
+        for (backend, filed), taken in alike.items()
+    )
+
+
+def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[Record]:
+    """The bare Permute, both ways, of every kind of tensor that could cross to a device."""
+    host, units = resolve(DEFAULT), plan.candidates.units
+    for device in devices:
+        crossing = {
+            permute_filing(operand, device.name): operand
+            for index, unit in units.by_index.items()
+            if device in units.support[index].able
+            for operand in (*unit.inputs, *unit.outputs)
+            if operand and not operand.constant and operand.nbytes
+        }
+        for done, operand in enumerate(crossing.values()):
+            progress(done / len(crossing), f"Timing Permutes to and from {device.name}")
+            there, back = measure_copies(operand, host, device)
+            yield permute_filing(operand, device.name).record(host.name, there, Source.MEASURED)
+            yield permute_filing(operand, host.name).record(device.name, back, Source.MEASURED)
+
+
+def _with_switches(
+    single: Plan,
+    backends: list[Backend],
+    times: ExecTime,
+    copies: ExecTime,
+    inputs: Mapping[str, Array],
+    progress: Progress,
+) -> ExecTime:
+    """Add to the bare Permutes what a switch of backend costs besides the copy.
+
+    The queue drains, caches go cold, and one backend's idle threads spin while the other's work. Only a mixed plan
+    shows that. So the best plan runs in turns with the `single` backend's, and what it takes beyond its prediction is
+    charged to the Permutes, until the best plan keeps its promise. Those in `times` were timed in place and have paid.
+    """
+    switch_us = 0.0
+    result = copies.merged(times)
+    for done in range(MOST_MIXED_PLANS):
+        best = single.replan(backends=backends, times=result, scheduler="best")
+        switches = sum(not _has_permute(times, best, index) for index in best.lowered.permutes)
+        if not switches:
+            break
+        doing = portion(progress, done / MOST_MIXED_PLANS, (done + 1) / MOST_MIXED_PLANS)
+        single_us = best.replan(scheduler=single.options.scheduler).predicted_us
+        excess_us = single_us * _worst_ratio(best, single, inputs, doing) - best.predicted_us
+        if excess_us < CLOSE_ENOUGH * best.predicted_us:
+            break
+        switch_us += math.ceil(excess_us / switches)
+        charged = (replace(copy, us=(copy.us or 0) + switch_us, switch_us=switch_us) for copy in copies)
+        result = ExecTime(charged).merged(times)
+    return result
+
+
+def _worst_ratio(mixed: Plan, single: Plan, inputs: Mapping[str, Array], progress: Progress) -> float:
+    """Of their latencies, over the rounds: a gain that does not show in each may be luck."""
+    ours, theirs = sample_plans([mixed, single], inputs, "Timing a mixed plan", progress)
+    return max(median(a) / median(b) for a, b in zip(ours.latencies, theirs.latencies, strict=True))
+
+
+def _has_permute(times: ExecTime, plan: Plan, index: OperationIndex) -> bool:
+    operand, source, destination = plan.lowered.ends(index)
+    filed = permute_filing(operand, destination.name)
+    return times.exact(source.name, filed.operation, filed.signature, quantized=filed.quantized) is not None

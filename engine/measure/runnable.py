@@ -1,0 +1,62 @@
+"""The part of a model that can be timed though some of its operations cannot run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from engine.backends.fake import require_functions
+from engine.common.quantities import counted
+from engine.errors import UnimplementedError
+from engine.inputs import random_inputs
+from engine.ir import Array, Graph, Node, OperationIndex
+from engine.plan.compiling import make_plan
+from engine.plan.plan import Plan
+
+
+def runnable_part(plan: Plan, inputs: Mapping[str, Array]) -> tuple[Plan | None, Mapping[str, Array], tuple[str, ...]]:
+    """A plan without the operations that nobody can compute, its inputs, and a note on what was left out."""
+    graph = plan.candidates.units.source
+    fake = [index for index, backend in plan.placement.backends.items() if backend.name == "fake"]
+    lacking = {index for index in fake if not _has_function(graph.node(index))}
+    if not lacking:
+        return plan, inputs, ()
+    left_out = _with_dependants(graph, lacking)
+    note = f"{counted(len(left_out), 'operation')} could not be timed, as no backend runs {graph.node(min(lacking))}."
+    if len(left_out) == len(graph.operations):
+        return None, inputs, (note,)
+    part = _without(graph, left_out)
+    return make_plan(part, plan.options), {**random_inputs(part), **inputs}, (note,)
+
+
+def _has_function(node: Node) -> bool:
+    try:
+        require_functions([node])
+    except UnimplementedError:
+        return False
+    return True
+
+
+def _with_dependants(graph: Graph, lacking: set[OperationIndex]) -> set[OperationIndex]:
+    """A missing tensor can be made up only if its shape is known."""
+    left_out = set(lacking)
+    for index, operation in graph.operations.items():
+        if any(graph.defs.get(read) in left_out and graph.operands[read].dynamic for read in operation.reads):
+            left_out.add(index)
+    return left_out
+
+
+def _without(graph: Graph, left_out: set[OperationIndex]) -> Graph:
+    """What the missing operations wrote becomes an input, and what they read an output."""
+    kept = [operation for index, operation in graph.operations.items() if index not in left_out]
+    read = dict.fromkeys(index for operation in kept for index in operation.reads)
+    made_up = [index for index in read if graph.defs.get(index) in left_out]
+    model_outputs = set(graph.outputs)
+    outputs = [
+        index
+        for operation in kept
+        for index in operation.writes
+        if index in model_outputs or not left_out.isdisjoint(graph.uses[index])
+    ]
+    renamed = [replace(graph.operands[index], name=f"stand-in {index}") for index in made_up]
+    return graph.with_operations(
+        kept, renamed, inputs=(*graph.inputs, *made_up), outputs=tuple(outputs), output_names=tuple(map(str, outputs))
+    )

@@ -1,0 +1,1 @@
+"""The public Plan: how to compile, run, save and open one."""

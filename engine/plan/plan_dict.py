@@ -1,0 +1,90 @@
+"""A plan as JSON values. Keys are only ever added; `VERSION` would change if one had to change its meaning."""
+
+from typing import Any
+
+from engine.compiler.arenas.allocation import Arena
+from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
+from engine.plan.plan import Plan
+from engine.reasons import placement_reasons
+
+VERSION = 1
+
+
+def plan_dict(plan: Plan) -> dict[str, Any]:
+    graph, schedule = plan.graph, plan.placement.schedule
+    reasons = placement_reasons(plan)
+    return {
+        "version": VERSION,
+        "model": plan.model.name,
+        "scheduler": schedule.scheduler,
+        "executor": plan.options.executor,
+        "predicted_us": plan.predicted_us,
+        "lower_bound_us": schedule.lower_bound,
+        "optimal": schedule.optimal,
+        "inputs": {graph.operands[index].name: int(index) for index in graph.inputs},
+        "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
+        "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],
+        "operands": [_operand(plan, operand) for operand in graph.operands.values()],
+        "arenas": [_arena(arena) for arena in plan.memory.arenas],
+    }
+
+
+def _operation(plan: Plan, index: OperationIndex, reason: str) -> dict[str, Any]:
+    operation, span = plan.graph.operations[index], plan.timeline[index]
+    factor = plan.lowered.operation_factor(index)
+    return {
+        "id": int(index),
+        "name": operation.name,
+        "type": operation.type,
+        "label": plan.lowered.label(index),
+        "members": [{"id": origin.index, "type": origin.type, "name": origin.name} for origin in operation.origins],
+        "backend": factor.backend,
+        "layout": str(factor.layout),
+        "inputs": _ids(operation.inputs),
+        "outputs": _ids(operation.outputs),
+        "start_us": span.start_us,
+        "end_us": span.end_us,
+        "time_source": str(span.source),
+        "view": index in plan.memory.elided,
+        "reason": reason,
+    }
+
+
+def _operand(plan: Plan, operand: Operand) -> dict[str, Any]:
+    factor = plan.lowered.def_factor(operand.index)
+    return {
+        "id": int(operand.index),
+        "name": operand.name,
+        "shape": None if operand.shape == UNRANKED else [int(n) if n >= 0 else None for n in operand.shape],
+        "dtype": operand.dtype.name,
+        "bytes": int(operand.nbytes),
+        "backend": factor.backend,
+        "layout": str(factor.layout),
+        "constant": operand.constant,
+        "state": operand.role is Role.STATE,
+        "dynamic": operand.dynamic,
+    }
+
+
+def _arena(arena: Arena) -> dict[str, Any]:
+    return {
+        "backend": arena.backend.name,
+        "bytes": arena.nbytes,
+        "lower_bound": arena.allocation.lower_bound,
+        "planner": arena.allocation.planner,
+        "optimal": arena.allocation.optimal,
+        "buffers": [
+            {
+                "operands": _ids(tuple(buffer.operands)),
+                "offset": buffer.offset,
+                "size": buffer.size,
+                "lower": buffer.lower,
+                "upper": buffer.upper,
+            }
+            for buffer in arena.buffers
+        ],
+    }
+
+
+def _ids(indices: tuple[OperandIndex | None, ...]) -> list[int | None]:
+    return [None if index is None else int(index) for index in indices]

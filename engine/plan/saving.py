@@ -1,0 +1,224 @@
+"""Saves a plan's options and decisions as JSON, and opens the same plan from it. docs/python.md has the format.
+
+Decisions refer to the indices in the model's own file, because these are the same in every release.
+"""
+
+import json
+from dataclasses import replace
+from os import PathLike
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, structs
+
+from engine.backends import Backend, resolve_all
+from engine.backends.described import DescribedBackend, toml
+from engine.common.schema import parse_json, validate
+from engine.common.text import decode_text, read_file
+from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.candidates import Candidates, find_candidates
+from engine.compiler.lowering import Lowered, lower
+from engine.compiler.options import Options
+from engine.compiler.placement import Placement, place
+from engine.compiler.simulation import operation_times, simulate
+from engine.errors import FileFormatError, GraphError, OptionError
+from engine.ir import Graph, OperandIndex, OperationIndex
+from engine.memory import violations
+from engine.passes import infer_shapes
+from engine.plan.compiling import changed_options, make_plan
+from engine.plan.plan import Plan
+from engine.timing import ExecTime, imported_backends
+
+FORMAT = "glassrun-plan"
+VERSION = 1
+
+PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder", "budgets", "time_limit")
+REPLANNED = (
+    "The saved decisions do not fit the units and buffers that this version of Glassrun makes of the model, "
+    "so the saved set-up was planned afresh. Save it again to keep the new plan."
+)
+
+
+class _Model(Struct):
+    sha256: str
+    name: str = ""
+
+
+class _Schedule(Struct):
+    lower_bound: float
+    optimal: bool
+    found_by: str
+
+
+class _Arena(Struct):
+    bytes: int
+    optimal: bool
+    offsets: dict[str, int]  # by operand
+
+
+class _SavedPlan(Struct):
+    version: Annotated[int, Meta(le=VERSION), str(VERSION)]
+    model: _Model
+    shapes: dict[str, list[int]]
+    backends: list[str | dict[str, Any]]  # names, or descriptions in full
+    scheduler: str
+    executor: str
+    planner: str
+    policy: str
+    views: list[str] | bool | None
+    reorder: bool | int | None  # `compile` takes any truth value, and it is saved as given
+    budgets: dict[str, float | int | None]
+    time_limit: float | int
+    pins: dict[str, str]
+    schedule: _Schedule
+    steps: list[Annotated[tuple[Annotated[str, Meta(pattern=r"^[@%]\d{1,9}$")], str], 'a pair like ["@3", "npu"]']]
+    arenas: dict[str, _Arena]
+    times: dict[str, Any]
+
+
+class _Outdated(Exception):
+    """The saved decisions are about other units or buffers than there are now."""
+
+
+def plan_text(plan: Plan) -> str:
+    model, options, lowered, schedule = plan.model, plan.options, plan.lowered, plan.placement.schedule
+    inputs = (model.operands[index] for index in model.inputs)
+    saved = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": {"name": model.name, "sha256": model.digest},
+        "shapes": {operand.name: list(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
+        "backends": [b.to_dict() if isinstance(b, DescribedBackend) else b.name for b in options.backends],
+        **{name: getattr(options, name) for name in PLAIN_OPTIONS},
+        "pins": {f"@{key}" if isinstance(key, int) else key: backend for key, backend in options.pins.items()},
+        "schedule": {"lower_bound": schedule.lower_bound, "optimal": schedule.optimal, "found_by": schedule.found_by},
+        "steps": [list(_step(lowered, index)) for index in lowered.order],
+        "arenas": {
+            arena.backend.name: {
+                "bytes": arena.nbytes,
+                "optimal": arena.allocation.optimal,
+                "offsets": _offsets(lowered, arena),
+            }
+            for arena in plan.memory.arenas
+        },
+        "times": options.times.to_dict(),
+    }
+    return json.dumps(saved, indent=1) + "\n"
+
+
+def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
+    """The plan in a saved file, or in its bytes, for the model that it was made for."""
+    name = "The file" if isinstance(source, bytes) else str(source)
+    text = decode_text(source if isinstance(source, bytes) else read_file(source))
+    try:
+        data = parse_json(text)
+    except FileFormatError as error:
+        raise FileFormatError(f"{name} is not a saved plan, or a damaged one. {error}") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise FileFormatError(f"{name} is not a saved plan. Make one with `plan.save` or `export --format plan`.")
+    if isinstance(version := data.get("version"), int | float) and version > VERSION:
+        raise FileFormatError(f"{name} has version {version}; this reads up to {VERSION}. Upgrade Glassrun.")
+    try:
+        saved = validate(data, _SavedPlan, notes=True, strict=False)
+        if saved.model.sha256 != graph.digest:
+            raise OptionError(f"{name} is a plan for another model, {saved.model.name!r}. Open that one first.")
+        model, options = _with_shapes(graph, saved.shapes), _options(saved)
+    except FileFormatError as error:
+        raise FileFormatError(f"{name} is a damaged plan. {error} Save it again.") from None
+    try:
+        return _restored(saved, model, options)
+    except _Outdated:
+        return make_plan(model.replace(notes=(*model.notes, REPLANNED)), options)
+
+
+def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:
+    shapes = {name: tuple(shape) for name, shape in saved.items()}
+    current = {graph.operands[index].name: graph.operands[index].shape for index in graph.inputs}
+    return graph if shapes.items() <= current.items() else infer_shapes(graph, shapes)
+
+
+def _options(saved: _SavedPlan) -> Options:
+    times = ExecTime.from_dict(saved.times)
+    choices: list[str | Backend] = []
+    for backend in saved.backends:
+        if isinstance(backend, str) and backend.lower().endswith(".toml") and not times.knows(backend):
+            raise FileFormatError("A description belongs inside it, not in a file that it names.")
+        choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
+    options = Options(resolve_all(choices, imported_backends(times)), times)
+    return changed_options(options, {name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
+
+
+def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Plan:
+    # The file holds the result of the search, so a quick planner is enough to list the buffers.
+    quick = replace(options, planner="best" if options.planner == "optimal" else options.planner)
+    candidates = find_candidates(model, options)
+    placement = _placement(saved, candidates)
+    lowered = lower(candidates.units, placement.backends, candidates.backends, model)
+
+    steps = {_step(lowered, index): index for index in lowered.graph.operations}
+    order = [steps.get(step) for step in saved.steps]
+    if len(order) != len(steps) or set(order) != set(steps.values()):
+        raise _Outdated
+    try:
+        lowered = lowered.linearized(index for index in order if index is not None)
+    except GraphError as error:
+        raise _Outdated from error
+
+    memory = plan_memory(lowered, quick)
+    if saved.arenas.keys() != {arena.backend.name for arena in memory.arenas}:
+        raise _Outdated
+    arenas = tuple(_arena(saved.arenas[arena.backend.name], lowered, arena, options) for arena in memory.arenas)
+    timeline = simulate(lowered, operation_times(lowered, candidates), options.executor)
+    return Plan(model, candidates, placement, lowered, timeline, replace(memory, arenas=arenas))
+
+
+def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
+    """Uses the scheduler's own placement if it equals the saved one, because only that has steps to replay."""
+    options = candidates.options
+    chosen = {OperationIndex(int(key[1:])): backend for key, backend in saved.steps if key.startswith("@")}
+    if chosen.keys() != candidates.times.keys() or any(name not in candidates.times[i] for i, name in chosen.items()):
+        raise _Outdated
+    if options.scheduler != "optimal":
+        placement = place(candidates)
+        if {index: backend.name for index, backend in placement.backends.items()} == chosen:
+            return placement
+    choices = ";".join(f"{index}={backend}" for index, backend in chosen.items())
+    placement = place(replace(candidates, options=replace(options, scheduler=f"manual:{choices}")))
+    proof = structs.asdict(saved.schedule)
+    return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **proof))
+
+
+def _arena(saved: _Arena, lowered: Lowered, arena: Arena, options: Options) -> Arena:
+    try:
+        offsets = [saved.offsets[str(_original(lowered, buffer.source))] for buffer in arena.buffers]
+    except KeyError:
+        raise _Outdated from None
+    allocation = replace(
+        arena.allocation, planner=options.planner, offsets=tuple(offsets), size=saved.bytes, optimal=saved.optimal
+    )
+    buffers = tuple(replace(buffer, offset=offset) for buffer, offset in zip(arena.buffers, offsets, strict=True))
+    restored = replace(arena, allocation=allocation, buffers=buffers)
+    if violations(arena.problem, allocation) or _offsets(lowered, restored) != saved.offsets:
+        raise _Outdated
+    return restored
+
+
+def _step(lowered: Lowered, index: OperationIndex) -> tuple[str, ...]:
+    """An operation and its backend, or for a Permute the operand and where it goes."""
+    if index in lowered.units:
+        return str(index), lowered.backends[index].name
+    operand, _, destination = lowered.ends(index)
+    return str(operand.index), destination.name
+
+
+def _offsets(lowered: Lowered, arena: Arena) -> dict[str, int]:
+    return {
+        str(_original(lowered, index)): buffer.offset + inside
+        for buffer in arena.buffers
+        for index, inside in buffer.operands.items()
+    }
+
+
+def _original(lowered: Lowered, index: OperandIndex) -> OperandIndex:
+    """A Permute's output is saved under the index of its input."""
+    producer = lowered.graph.defs.get(index)
+    return index if producer is None or producer in lowered.units else lowered.ends(producer)[0].index

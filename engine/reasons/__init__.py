@@ -1,0 +1,36 @@
+"""Why a plan is as it is, and what would make it faster: plain records, each with sentences to show."""
+
+from engine.reasons.advice import Advice, advise
+from engine.reasons.comparison import Comparison, compare_plans
+from engine.reasons.operations import OperationReason, Option, explain, placement_reasons
+from engine.reasons.origins import onert_map
+from engine.reasons.permutes import PermuteReason
+from engine.reasons.summary import (
+    Contender,
+    Fallback,
+    Summary,
+    compare_schedulers,
+    critical_path,
+    fallbacks,
+    summarize,
+)
+
+__all__ = [
+    "Advice",
+    "Comparison",
+    "Contender",
+    "Fallback",
+    "OperationReason",
+    "Option",
+    "PermuteReason",
+    "Summary",
+    "advise",
+    "compare_plans",
+    "compare_schedulers",
+    "critical_path",
+    "explain",
+    "fallbacks",
+    "onert_map",
+    "placement_reasons",
+    "summarize",
+]

@@ -1,0 +1,124 @@
+"""Changes that might make a plan faster. Whether they do is for `advise` to find out."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from engine.backends import DEFAULT
+from engine.backends.described import DescribedBackend
+from engine.common.quantities import duration
+from engine.ir import Graph, Node, OperationIndex
+from engine.plan.plan import Plan
+from engine.reasons.wording import listed
+
+# Each idea costs a whole plan, so only the most promising of a kind are put forward.
+MOST_OF_A_KIND = 5
+
+
+class Idea(NamedTuple):
+    kind: str
+    condition: str
+    changes: Mapping[str, Any]
+    backend: str = ""  # the one that it changes
+    parts: frozenset[object] = frozenset()  # the skills that it adds, or the pins that it drops
+
+    def includes(self, other: "Idea") -> bool:
+        return (self.kind, self.backend) == (other.kind, other.backend) and other.parts < self.parts
+
+
+def ideas_for(plan: Plan) -> Iterator[Idea]:
+    """An idea comes after any that it includes."""
+    yield from _settings(plan)
+    yield from _dropped_pins(plan)
+    for backend in plan.options.backends:
+        if isinstance(backend, DescribedBackend):
+            yield from _wider_support(plan, backend)
+            yield from _faster_link(plan, backend)
+
+
+def _settings(plan: Plan) -> Iterator[Idea]:
+    options = plan.options
+    if options.scheduler != "best" and not plan.placement.schedule.optimal and not plan.candidates.pins.declined:
+        yield Idea("scheduler", "with the scheduler 'best'", {"scheduler": "best"})
+    if options.executor != "parallel" and len({b.resource for b in plan.candidates.backends.values()}) > 1:
+        yield Idea("executor", "with the parallel executor", {"executor": "parallel"})
+    if options.policy != "fusion":
+        yield Idea("policy", "with operations fused", {"policy": "fusion"})
+    if not any(backend.memory == DEFAULT for backend in options.backends):
+        condition = f"if {DEFAULT} could take more than what is left over"
+        yield Idea("backend", condition, {"backends": (plan.lowered.default, *options.backends)})
+
+
+def _dropped_pins(plan: Plan) -> Iterator[Idea]:
+    pins = plan.options.pins
+    for key in list(pins)[-MOST_OF_A_KIND:]:
+        rest = {other: backend for other, backend in pins.items() if other != key}
+        name = f"@{int(key)}" if isinstance(key, int) else key
+        yield Idea("pin", f"without the pin of {name} to {pins[key]}", {"pins": rest}, parts=frozenset([key]))
+    if len(pins) > 1:
+        yield Idea("pin", "without any pins", {"pins": {}}, parts=frozenset(pins))
+
+
+def _wider_support(plan: Plan, backend: DescribedBackend) -> Iterator[Idea]:
+    """One skill at a time, then the sets of them that clear a whole island of refused units, then all of them."""
+    lacking: dict[str, list[Node]] = defaultdict(list)
+    needs: dict[OperationIndex, set[str]] = defaultdict(set)
+    for index, unit in plan.lowered.units.items():
+        for member in unit.members:
+            if not member.dynamic and backend.description.refusal(member):
+                skill = backend.missing_for(member)
+                lacking[skill].append(member)
+                needs[index].add(skill)
+
+    stakes = {index: _time_at_stake(plan, index, backend) for index in needs}
+    singles: dict[frozenset[str], float] = defaultdict(float)
+    for index, skills in needs.items():
+        for skill in sorted(skills):
+            singles[frozenset([skill])] += stakes[index]
+    sets: dict[frozenset[str], float] = defaultdict(float)
+    for island in _islands(plan.candidates.units.graph, needs):
+        sets[frozenset().union(*(needs[index] for index in island))] += sum(stakes[index] for index in island)
+
+    bundles = dict.fromkeys([*_most_promising(singles), *_most_promising(sets), frozenset(lacking)])
+    for bundle in sorted(filter(None, bundles), key=len):
+        names = sorted(bundle, key=lambda skill: (-singles[frozenset([skill])], skill))
+        wider = backend.supporting(*(node for skill in names for node in lacking[skill]))
+        yield Idea("support", f"if {backend.name} ran {listed(names)}", _swapped(plan, wider), backend.name, bundle)
+
+
+def _most_promising(stakes: Mapping[frozenset[str], float]) -> list[frozenset[str]]:
+    return sorted(stakes, key=lambda skills: -stakes[skills])[:MOST_OF_A_KIND]
+
+
+def _islands(graph: Graph, among: Collection[OperationIndex]) -> Iterator[list[OperationIndex]]:
+    """The groups of these operations that are connected among themselves."""
+    neighbours = defaultdict(list)
+    for index in among:
+        for earlier in graph.predecessors[index]:
+            neighbours[index].append(earlier)
+            neighbours[earlier].append(index)
+    unseen = set(among)
+    for first in filter(unseen.__contains__, among):
+        unseen.remove(first)
+        island = [first]
+        for index in island:  # which grows as it goes
+            reached = unseen.intersection(neighbours[index])
+            unseen -= reached
+            island += reached
+        yield island
+
+
+def _time_at_stake(plan: Plan, index: OperationIndex, backend: DescribedBackend) -> float:
+    """A guess, only for choosing what to try: the unit's own time, and a trip off the chip and back."""
+    moved = sum(operand.nbytes for operand in plan.graph.node(index).operands if not operand.constant)
+    return plan.timeline[index].us + 2 * backend.rates.link_us + moved / backend.rates.link_gbps / 1000
+
+
+def _faster_link(plan: Plan, backend: DescribedBackend) -> Iterator[Idea]:
+    gbps, us = 2 * backend.rates.link_gbps, backend.rates.link_us / 2
+    condition = f"if {backend.name}'s link were twice as fast ({gbps:g} GB/s, {duration(us)} to start)"
+    yield Idea("link", condition, _swapped(plan, backend.replace(link_gbps=gbps, link_us=us)))
+
+
+def _swapped(plan: Plan, new: DescribedBackend) -> dict[str, Any]:
+    return {"backends": tuple(new if backend.name == new.name else backend for backend in plan.options.backends)}

@@ -1,0 +1,140 @@
+"""Why each operation runs where it does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from engine.common.quantities import duration
+from engine.errors import OptionError
+from engine.ir import OperationIndex
+from engine.plan.plan import Plan
+from engine.reasons.permutes import PermuteReason, explain_permute
+from engine.reasons.wording import NO_CHANGE_US, effect, sourced
+from engine.schedule.moves import Moves
+from engine.timing import Time
+
+# What keeps a backend from an operation that it never refused.
+LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
+
+
+@dataclass(frozen=True)
+class Option:
+    """One backend's offer for an operation, or its refusal."""
+
+    backend: str
+    sentence: str
+    chosen: bool = False
+    refusal: str = ""  # if there is one, the fields below are None
+    time: Time | None = None
+    transfer_us: float | None = None  # the Permutes for its own inputs and outputs, were it there
+    change_us: float | None = None  # in the whole model's latency, if it alone moved there
+    changes: Mapping[str, Any] | None = None  # for `Plan.replan`: they pin it there
+
+
+@dataclass(frozen=True)
+class OperationReason:
+    index: OperationIndex
+    label: str
+    backend: str
+    pinned: bool
+    sentence: str
+    options: tuple[Option, ...]  # one for each of the plan's backends
+
+
+def explain(plan: Plan, index: int) -> OperationReason | PermuteReason:
+    """`index` is that of a unit, of any operation fused or folded into one, or of a Permute."""
+    if index in plan.lowered.permutes:
+        return explain_permute(plan, OperationIndex(index))
+    unit = _unit_holding(plan, index)
+    moves = Moves(plan.placement.problem, plan.placement.schedule)
+    options = (_option(plan, moves, unit, name) for name in plan.candidates.backends)
+    return OperationReason(
+        unit,
+        plan.lowered.label(unit),
+        plan.lowered.backends[unit].name,
+        unit in plan.candidates.unit_pins,
+        _sentence(plan, moves, unit),
+        tuple(options),
+    )
+
+
+def placement_reasons(plan: Plan) -> dict[OperationIndex, str]:
+    """One sentence for every unit and Permute, in time that grows only with the graph's size."""
+    moves = Moves(plan.placement.problem, plan.placement.schedule)
+    return {
+        index: _sentence(plan, moves, index) if index in plan.lowered.units else explain_permute(plan, index).sentence
+        for index in plan.graph.operations
+    }
+
+
+def _unit_holding(plan: Plan, index: int) -> OperationIndex:
+    units = plan.lowered.units
+    if index in units:
+        return OperationIndex(index)
+    for unit in units.values():
+        if index in [member.index for member in unit.members] + [origin.index for origin in unit.operation.origins]:
+            return unit.index
+    raise OptionError(f"The plan runs no operation @{index}. It may have been folded into a constant, or never used.")
+
+
+def _option(plan: Plan, moves: Moves, index: OperationIndex, backend: str) -> Option:
+    time = plan.candidates.times[index].get(backend)
+    if time is None:
+        refusal = plan.candidates.refusals(index).get(backend)
+        reason = refusal.reason if refusal else LEFTOVERS_ONLY
+        return Option(backend, f"{backend} does not run it: {reason}.", refusal=reason)
+
+    task, chosen = plan.placement.tasks[index], plan.lowered.backends[index].name == backend
+    transfer_us = moves.transfer_time(task, backend)
+    change_us = 0.0 if chosen else moves.makespan_change(task, backend)
+    sentence = f"{backend} {'takes' if chosen else 'would take'} {sourced(time)}, {_and_permutes(transfer_us)}."
+    if not chosen:
+        sentence += f" Moving it alone there would {effect(change_us)}."
+    return Option(backend, sentence, chosen, "", time, transfer_us, change_us, _pinned(plan, index, backend))
+
+
+def _pinned(plan: Plan, index: OperationIndex, backend: str) -> dict[str, Any]:
+    """The lead's pin takes the unit along, but for members that have one of their own."""
+    held = plan.candidates.pins.held
+    members = [member.index for member in plan.lowered.units[index].members if member.index in held]
+    return {"pins": {**plan.options.pins, **{int(member): backend for member in (index, *members)}}}
+
+
+def _sentence(plan: Plan, moves: Moves, index: OperationIndex) -> str:
+    candidates, backend = plan.candidates, plan.lowered.backends[index].name
+    times, task = candidates.times[index], plan.placement.tasks[index]
+    verb = "Pinned to" if index in candidates.unit_pins else "On"
+    parts = [f"{verb} {backend} ({sourced(times[backend])})."]
+    if index in candidates.pins.declined:
+        parts.append(f"It fell back, as {candidates.pins.declined[index]}.")
+    else:
+        parts += [f"Not on {name}: {refusal.reason}." for name, refusal in candidates.refusals(index).items()]
+
+    rivals = {name: moves.work_change(task, name) for name in times if name != backend}
+    if rivals:
+        rival = min(rivals, key=rivals.__getitem__)
+        parts.append(_against_rival(plan, moves, index, rival, rivals[rival]))
+    elif len(parts) == 1:
+        parts.append("No other backend is in the running.")
+    return " ".join(parts)
+
+
+def _against_rival(plan: Plan, moves: Moves, index: OperationIndex, rival: str, change_us: float) -> str:
+    backend, task = plan.lowered.backends[index].name, plan.placement.tasks[index]
+    times = plan.candidates.times[index]
+    extra_us = moves.transfer_time(task, rival) - moves.transfer_time(task, backend)
+    sentence = f"On {rival} it would take {duration(times[rival].us)} ({times[rival].source})"
+    if abs(extra_us) >= NO_CHANGE_US:
+        sentence += f", with {duration(abs(extra_us))} {'more' if extra_us > 0 else 'less'} in Permutes"
+    # Where work overlaps, only a simulation can tell the change in latency, and that is for `explain` to do.
+    sentence += f"; moving it would {effect(change_us, '' if moves.serial else 'total work')}"
+    if change_us <= -NO_CHANGE_US and index not in plan.candidates.unit_pins:
+        scheduler = plan.placement.schedule.scheduler
+        sentence += (
+            f", which the scheduler {scheduler!r} passed up" if moves.serial else ", though maybe not of latency"
+        )
+    return sentence + "."
+
+
+def _and_permutes(us: float) -> str:
+    return f"and {duration(us)} of Permutes" if us else "and no Permute of its own"

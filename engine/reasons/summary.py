@@ -1,0 +1,185 @@
+"""Where a whole plan's time goes, and what it is up against."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from engine.backends import DEFAULT
+from engine.common.quantities import counted, duration, percent, size
+from engine.compiler.candidates import find_candidates
+from engine.compiler.placement import place
+from engine.ir import OperationIndex
+from engine.plan.plan import Plan
+from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
+from engine.schedule import SCHEDULERS, Schedule, schedule
+from engine.timing import Source
+
+# One repeats the default backend's own plan, one is no plan to run, and one searches for seconds.
+NOT_COMPARED = ("manual", "onert-profiling", "optimal")
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Units that a backend refuses for one reason."""
+
+    backend: str
+    reason: str
+    units: tuple[OperationIndex, ...]
+    us: float  # what they take where they run instead
+
+
+@dataclass(frozen=True)
+class Summary:
+    predicted_us: float
+    sources: tuple[Source, ...]  # of all the times in it, the surest first
+    compute_us: Mapping[str, float]  # by backend
+    transfer_us: float
+    transfer_bytes: int
+    baseline: str  # the CPU backend
+    baseline_us: float  # with everything on it
+    lower_bound_us: float
+    optimal: bool
+    critical_path: tuple[OperationIndex, ...]
+    critical_us: float
+    fallbacks: tuple[Fallback, ...]  # the costliest first
+    sentences: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A scheduler's result for a plan's units, times, pins and executor."""
+
+    scheduler: str
+    predicted_us: float
+    lower_bound_us: float  # the tightest that any of those compared has proven
+    optimal: bool
+    permutes: int
+    chosen: bool  # it is the plan's own
+
+
+def summarize(plan: Plan) -> Summary:
+    lowered, result = plan.lowered, plan.placement.schedule
+    compute_us: dict[str, float] = defaultdict(float)
+    for index in lowered.units:
+        compute_us[lowered.backends[index].name] += plan.timeline[index].us
+    transfer_us = sum(plan.timeline[index].us for index in lowered.permutes)
+    transfer_bytes = sum(lowered.ends(index)[0].nbytes for index in lowered.permutes)
+    sources = sources_of(plan)
+    baseline, baseline_us = _baseline(plan)
+    path = critical_path(plan)
+    critical_us = sum(plan.timeline[index].us for index in path)
+    refused = fallbacks(plan)
+
+    sentences = [
+        f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
+        _division(plan, compute_us, transfer_us, transfer_bytes),
+        _against_baseline(plan, baseline, baseline_us),
+        _against_bound(plan),
+        f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
+        *(
+            f"{counted(len(found.units), 'operation')}, {duration(found.us)} in all, "
+            f"cannot be on {found.backend}: {found.reason}."
+            for found in refused[:3]
+        ),
+    ]
+    return Summary(
+        plan.predicted_us,
+        sources,
+        dict(compute_us),
+        transfer_us,
+        transfer_bytes,
+        baseline,
+        baseline_us,
+        result.lower_bound,
+        result.optimal,
+        path,
+        critical_us,
+        refused,
+        tuple(filter(None, sentences)),
+    )
+
+
+def critical_path(plan: Plan) -> tuple[OperationIndex, ...]:
+    """The longest chain of units and Permutes that each need the one before. No executor can overlap any of it."""
+    length: dict[OperationIndex, float] = {}
+    before: dict[OperationIndex, OperationIndex | None] = {}
+    for index, span in plan.timeline.items():
+        earlier = before[index] = max(plan.graph.predecessors[index], key=length.__getitem__, default=None)
+        length[index] = span.us + (0.0 if earlier is None else length[earlier])
+    path = []
+    last = max(reversed(length), key=length.__getitem__, default=None)
+    while last is not None:
+        path.append(last)
+        last = before[last]
+    return tuple(reversed(path))
+
+
+def fallbacks(plan: Plan) -> tuple[Fallback, ...]:
+    groups = defaultdict(list)
+    for index in plan.lowered.units:
+        for backend, refusal in plan.candidates.refusals(index).items():
+            groups[backend, refusal.reason].append(index)
+    found = (
+        Fallback(backend, reason, tuple(units), sum(plan.timeline[index].us for index in units))
+        for (backend, reason), units in groups.items()
+    )
+    return tuple(sorted(found, key=lambda fallback: -fallback.us))
+
+
+def compare_schedulers(plan: Plan, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
+    """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone."""
+    own = plan.placement.schedule
+    if schedulers is None:
+        quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
+        schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
+    results = [
+        own if name == own.scheduler else schedule(plan.placement.problem, name, plan.options.time_limit)
+        for name in dict.fromkeys(schedulers)
+    ]
+    bound = max(result.lower_bound for result in (own, *results))
+
+    def contender(result: Schedule) -> Contender:
+        optimal = result.makespan <= bound * (1 + 1e-9)
+        return Contender(result.scheduler, result.makespan, bound, optimal, len(result.transfers), result is own)
+
+    return tuple(sorted(map(contender, results), key=lambda found: round(found.predicted_us, 6)))
+
+
+def _baseline(plan: Plan) -> tuple[str, float]:
+    """With an imported table the CPU is the device's own, not this machine's."""
+    on_host = [backend for backend in plan.options.backends if backend.memory == DEFAULT and backend.emulated]
+    cpu = on_host[0] if on_host else plan.lowered.default
+    if plan.options.backends == (cpu,):
+        return cpu.name, plan.predicted_us
+    # Only as far as the placement: whether its memory would fit is not the question here.
+    options = replace(plan.options, backends=(cpu,), scheduler=cpu.name, pins={})
+    return cpu.name, place(find_candidates(plan.model, options)).schedule.makespan
+
+
+def _division(plan: Plan, compute_us: Mapping[str, float], transfer_us: float, transfer_bytes: int) -> str:
+    computing = listed([f"{duration(us)} on {name}" for name, us in compute_us.items()]) or "nothing"
+    if not plan.lowered.permutes:
+        return f"It computes for {computing}, and needs no Permute."
+    share = percent(transfer_us, transfer_us + sum(compute_us.values()))
+    return (
+        f"It computes for {computing}, in {counted(len(plan.partitions), 'partition')}. "
+        f"Moving {size(transfer_bytes)} in {counted(len(plan.lowered.permutes), 'Permute')} "
+        f"takes {duration(transfer_us)}, {share} of all the work."
+    )
+
+
+def _against_baseline(plan: Plan, baseline: str, baseline_us: float) -> str:
+    if abs(baseline_us - plan.predicted_us) < NO_CHANGE_US or not min(baseline_us, plan.predicted_us):
+        return ""
+    ratio = max(baseline_us, plan.predicted_us) / min(baseline_us, plan.predicted_us)
+    verdict = "as fast" if plan.predicted_us < baseline_us else "as slow"
+    return f"On {baseline} alone it would take {duration(baseline_us)}, so this plan is {ratio:,.2f} times {verdict}."
+
+
+def _against_bound(plan: Plan) -> str:
+    result = plan.placement.schedule
+    terms = "with these times" + " and pins" * bool(plan.candidates.unit_pins)
+    if result.optimal:
+        return f"No placement of these units is faster {terms}: it is proven optimal."
+    gap = percent(result.makespan - result.lower_bound, result.makespan)
+    return f"No placement of these units can beat {duration(result.lower_bound)} {terms}, {gap} less than this one."

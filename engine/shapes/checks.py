@@ -1,0 +1,83 @@
+"""Mistakes that the schemas' rules let through, and that would otherwise surface in a kernel or an arena."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from engine.ir import UNKNOWN, Node
+from engine.shapes.facts import Fact
+
+POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs")
+
+
+def check_attributes(node: Node) -> None:
+    """Some rules divide by these without looking."""
+    for name in POSITIVE:
+        value = node.attributes.get(name, 1)
+        if min(value if isinstance(value, tuple) else (value,), default=1) < 1:
+            raise ValueError(f"{name} is {value}, but must be positive")
+
+
+def _reshape(node: Node, inputs: Any, output: Fact) -> None:
+    if inputs[0].static and output.static and inputs[0].size != output.size:
+        raise ValueError(f"{inputs[0].size:,} elements cannot take the shape {list(output.shape)}")
+
+
+def _window(node: Node, inputs: Any, output: Fact) -> None:
+    if output.static and inputs[0].static and inputs[0].size and not output.size:
+        raise ValueError("its window is larger than its input")
+    # The schema's division rounds towards zero, which finds room for one window where there is none.
+    attributes = node.attributes
+    if attributes.get("ceil_mode") or "SAME" in attributes.get("auto_pad", "") or node.type == "ConvTranspose":
+        return
+    space = inputs[0].shape[1:-1] if attributes.get("channels_last") else inputs[0].shape[2:]
+    pads = attributes.get("pads", ())
+    dilations = attributes.get("dilations", (1,) * len(space))
+    for axis, (extent, taps, step) in enumerate(
+        zip(space, attributes.get("kernel_shape", ()), dilations, strict=False)
+    ):
+        if extent > 0 and (taps - 1) * step >= extent + sum(pads[axis :: len(space)]):
+            raise ValueError("its window is larger than its input")
+
+
+def _convolution(node: Node, inputs: Any, output: Fact) -> None:
+    _window(node, inputs, output)
+    image, weights = inputs[0], inputs[3 if node.type == "QLinearConv" else 1]
+    if len(image.shape) < 3 or not weights.static:
+        return
+    channels = image.shape[-1 if node.attributes.get("channels_last") else 1]
+    group = node.attributes.get("group", 1)
+    wanted = weights.shape[0] if node.type == "ConvTranspose" else weights.shape[1] * group
+    if channels not in (UNKNOWN, wanted):
+        raise ValueError(f"its weights are for {wanted} input channels, not {channels}")
+    if node.attributes.get("kernel_shape", weights.shape[2:]) != weights.shape[2:]:
+        raise ValueError(f"its kernel_shape {list(node.attributes['kernel_shape'])} is not that of its weights")
+
+
+def _gather(node: Node, inputs: Any, output: Fact) -> None:
+    """A table of positions is often all that limits the length of a sequence."""
+    shape, indices = inputs[0].shape, inputs[1].value
+    if indices is None or not indices.size or not inputs[0].static:
+        return
+    if node.type == "GatherND":
+        extents = np.array(shape[node.attributes.get("batch_dims", 0) :][: indices.shape[-1]])
+    else:
+        extents = np.array(shape[node.attributes.get("axis", 0)])
+    outside = (indices >= extents) | (indices < -extents)
+    if outside.any():
+        raise ValueError(f"its index {indices[outside][0]} lies outside its input")
+
+
+CHECKS: dict[str, Callable[[Node, Any, Fact], None]] = {
+    "AveragePool": _window,
+    "Conv": _convolution,
+    "ConvInteger": _convolution,
+    "ConvTranspose": _convolution,
+    "Gather": _gather,
+    "GatherElements": _gather,
+    "GatherND": _gather,
+    "MaxPool": _window,
+    "QLinearConv": _convolution,
+    "Reshape": _reshape,
+}

@@ -1,0 +1,171 @@
+"""Shape rules for the operators that ONNX Runtime's quantiser and optimiser write, which have no schema in onnx."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from engine.formats.onnx.schema import schema_of
+from engine.ir import UNKNOWN, UNRANKED, Node, Shape
+from engine.shapes.checks import check_attributes
+from engine.shapes.facts import AnyRule, Fact, Facts, shape_rule
+from engine.shapes.rules import like_the_first
+from engine.shapes.standard import StandardRules
+
+
+def _rule(*names: str) -> Callable[[AnyRule], AnyRule]:
+    return shape_rule(*(f"com.microsoft.{name}" for name in names))
+
+
+def _as_standard(type: str, node: Node, inputs: Facts) -> Shape:
+    """The shape that a standard operator would give, on floats of these shapes and with the node's attributes."""
+    stand_in = replace(node.operation, type=type, inputs=node.operation.inputs[: len(inputs)])
+    schema = schema_of(type)
+    assert schema is not None
+    check_attributes(node)
+    return StandardRules(any_dtype=True).infer(stand_in, schema, inputs)[0].shape
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        known = set(extents) - {1, UNKNOWN}
+        if len(known) > 1:
+            raise ValueError("their shapes cannot be broadcast together")
+        result.append(known.pop() if known else min(extents))
+    return tuple(result)
+
+
+_rule("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")(like_the_first)
+_rule("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax")(like_the_first)
+
+
+@_rule("QuantizeLinear")
+def _quantize(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(inputs[0].shape, inputs[2].dtype if len(inputs) > 2 else np.dtype(np.uint8))]
+
+
+@_rule("DequantizeLinear")
+def _dequantize(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(inputs[0].shape, inputs[1].dtype)]
+
+
+@_rule("QLinearAdd", "QLinearMul")
+def _quantized_binary(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(broadcast(inputs[0].shape, inputs[3].shape), inputs[0].dtype)]
+
+
+@_rule("QLinearGlobalAveragePool")
+def _quantized_global_pool(node: Node, inputs: Any) -> list[Fact]:
+    shape = inputs[0].shape
+    ones = (1,) * (len(shape) - 2)
+    pooled = (shape[0], *ones, shape[-1]) if node.attributes.get("channels_last") else (*shape[:2], *ones)
+    return [Fact(pooled, inputs[0].dtype)]
+
+
+@_rule("QLinearConcat")
+def _quantized_concat(node: Node, inputs: Any) -> list[Fact]:
+    parts, axis = inputs[2::3], node.attributes["axis"]
+    extents = [part.shape[axis] for part in parts]
+    shape = list(parts[0].shape)
+    shape[axis] = UNKNOWN if UNKNOWN in extents else sum(extents)
+    return [Fact(tuple(shape), parts[0].dtype)]
+
+
+@_rule("QGemm")
+def _quantized_gemm(node: Node, inputs: Any) -> list[Fact]:
+    rows = inputs[0].shape[1 if node.attributes.get("transA") else 0]
+    columns = inputs[3].shape[0 if node.attributes.get("transB") else 1]
+    return [Fact((rows, columns), inputs[8].dtype if len(inputs) > 8 else np.dtype(np.float32))]
+
+
+@_rule("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+def _matmul_to_float(node: Node, inputs: Any) -> list[Fact]:
+    left, right = inputs[0].shape, inputs[1].shape
+    shape = (*broadcast(left[:-2], right[:-2]), *left[-2:-1], right[-1]) if len(right) > 1 else UNRANKED
+    return [Fact(shape, inputs[2].dtype)]
+
+
+@_rule("MatMulNBits")
+def _matmul_n_bits(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact((*inputs[0].shape[:-1], node.attributes["N"]), inputs[0].dtype)]
+
+
+@_rule("QLinearWhere")
+def _quantized_where(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(broadcast(inputs[0].shape, inputs[1].shape, inputs[4].shape), inputs[1].dtype)]
+
+
+@_rule("QLinearAveragePool")
+def _quantized_pool(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(_as_standard("AveragePool", node, inputs[:1]), inputs[0].dtype)]
+
+
+@_rule("QLinearConv")
+def _quantized_convolution(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(_as_standard("Conv", node, [inputs[0], inputs[3]]), inputs[7].dtype)]
+
+
+@_rule("FusedConv", "FusedGemm")
+def _fused(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact(_as_standard(node.type.rpartition("Fused")[2], node, inputs[:2]), inputs[0].dtype)]
+
+
+@_rule("FusedMatMul")
+def _fused_matmul(node: Node, inputs: Any) -> list[Fact]:
+    factors: Facts = []
+    for fact, side in zip(inputs, "AB", strict=True):
+        shape = fact.shape
+        if node.attributes.get(f"transBatch{side}"):
+            shape = (*shape[1:-1], shape[0], shape[-1])
+        if node.attributes.get(f"trans{side}"):
+            shape = shape[:-2] + shape[-2:][::-1]
+        factors.append(Fact(shape, fact.dtype))
+    return [Fact(_as_standard("MatMul", node, factors), inputs[0].dtype)]
+
+
+@_rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _skip_normalization(node: Node, inputs: Any) -> list[Fact]:
+    whole = Fact(inputs[0].shape, inputs[0].dtype)
+    statistic = Fact((*whole.shape[:-1], 1), np.dtype(np.float32))
+    return [whole, statistic, statistic, whole]
+
+
+@_rule("EmbedLayerNormalization")
+def _embedding(node: Node, inputs: Any) -> list[Fact]:
+    ids, table = inputs[0], inputs[2]
+    embedded = Fact((*ids.shape, table.shape[1]), table.dtype)
+    return [embedded, Fact(ids.shape[:1], np.dtype(np.int32)), embedded]
+
+
+@_rule("Attention", "QAttention")
+def _attention(node: Node, inputs: Any) -> list[Fact]:
+    hidden, weights = inputs[:2]
+    dtype = inputs[2].dtype if node.type.endswith("QAttention") else hidden.dtype
+    width = node.attributes["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attributes else weights.shape[1] // 3
+    return [Fact((*hidden.shape[:2], width), dtype), Fact(UNRANKED, dtype)]
+
+
+@_rule("MultiHeadAttention")
+def _multi_head_attention(node: Node, inputs: Any) -> list[Fact]:
+    query, value = inputs[0], inputs[2] if len(inputs) > 2 else None
+    width = value.shape[2] if value and len(value.shape) == 3 else UNKNOWN
+    return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+
+
+@_rule("GroupQueryAttention")
+def _group_query_attention(node: Node, inputs: Any) -> list[Fact]:
+    query, key = inputs[:2]
+    heads, width = node.attributes["num_heads"], query.shape[2]
+    if key is None and width != UNKNOWN:  # the keys and values are packed behind the queries
+        width = width * heads // (heads + 2 * node.attributes["kv_num_heads"])
+    return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+
+
+@_rule("DynamicQuantizeLSTM")
+def _quantized_lstm(node: Node, inputs: Any) -> list[Fact]:
+    (steps, batch, _), directions = inputs[0].shape, inputs[1].shape[0]
+    state = Fact((directions, batch, node.attributes["hidden_size"]), inputs[0].dtype)
+    return [Fact((steps, *state.shape), state.dtype), state, state]

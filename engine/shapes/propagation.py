@@ -1,0 +1,176 @@
+"""One sweep through a graph that gives each operand its shape and dtype, and small ones their value."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from engine.common import limits
+from engine.errors import GraphError
+from engine.formats.onnx.schema import find_schema
+from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex, Shape
+from engine.shapes.binding import Symbols, evaluate_signature
+from engine.shapes.checks import CHECKS, check_attributes
+from engine.shapes.control_flow import CONTROL_FLOW
+from engine.shapes.evaluation import is_pure, try_evaluate
+from engine.shapes.facts import MISFITS, NOTHING_KNOWN, RULES, Fact, Facts
+from engine.shapes.standard import StandardRules
+
+# Values of up to this many elements are worked out, since shapes may be computed from them.
+SMALL = 1024
+# Operations whose output's shape follows from their inputs' values, and which is no larger than those.
+BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
+# A loop's body is visited once for each time that its shapes widen, so nested loops multiply.
+MOST_VISITS = 10 * limits.OPERATIONS
+
+
+class Propagation:
+    def __init__(self, format: str, symbols: Symbols) -> None:
+        self.file_has_dtypes = format in ("tflite", "circle")
+        self.standard = StandardRules(any_dtype=self.file_has_dtypes)
+        self.symbols = symbols
+        self.visits = 0
+
+    def through(self, graph: Graph, inputs: Sequence[Fact], strict: bool = False) -> tuple[Graph, list[Fact]]:
+        """The graph with its operands updated, and the facts on its outputs.
+
+        A body is not `strict`: shapes may well not fit in a branch that is never taken.
+        """
+        if len(inputs) != len(graph.inputs):
+            raise ValueError(f"its body {graph.name!r} takes {len(graph.inputs)} inputs, but is given {len(inputs)}")
+        facts = {index: Fact.of(operand) for index, operand in graph.operands.items() if index not in graph.defs}
+        operands, operations = dict(graph.operands), dict(graph.operations)
+        # Operands whose shape is no longer the one that the file's declarations were made for.
+        resized: set[OperandIndex] = set()
+        for index, fact in zip(graph.inputs, inputs, strict=True):
+            facts[index], operands[index] = fact, _updated(operands[index], fact)
+            if _contradicts(graph.operands[index], fact):
+                resized.add(index)
+
+        for operation in graph.operations.values():
+            self.visits += 1
+            limits.check_limit("The number of steps to infer shapes", self.visits, MOST_VISITS)
+            node = Node(operation, _lookup(operands, operation.inputs), _lookup(operands, operation.outputs))
+            given = [None if index is None else facts[index] for index in operation.inputs]
+            # A body's declarations come from tracing one turn, so they are no stand-in for an untyped input's rule.
+            stale = not resized.isdisjoint(operation.inputs) or (not strict and any(x and x.untyped for x in given))
+            # Where shapes are left to the run, so is the verdict: schemas are stricter than exporters.
+            bodies, found = self.step(node, given, stale, strict and all(fact.static for fact in given if fact))
+            if bodies:
+                operations[operation.index] = replace(operation, attributes={**operation.attributes, **bodies})
+            for operand, fact in zip(node.outputs, found, strict=True):
+                if operand is not None:
+                    facts[operand.index], operands[operand.index] = fact, _updated(operand, fact)
+                    if stale and fact.shape != operand.shape:
+                        resized.add(operand.index)
+        return graph.replace(operands=operands, operations=operations), [facts[index] for index in graph.outputs]
+
+    def step(self, node: Node, inputs: Facts, stale: bool, strict: bool) -> tuple[dict[str, Graph], list[Fact]]:
+        """One operation's inferred bodies, and the facts on its outputs."""
+        try:
+            return self._infer(node, inputs, stale)
+        except MISFITS as error:
+            if strict:
+                raise _misfit(node, error) from error
+            return {}, [Fact(UNRANKED, (operand or NOTHING_KNOWN).dtype) for operand in node.outputs]
+
+    def _infer(self, node: Node, inputs: Facts, stale: bool) -> tuple[dict[str, Graph], list[Fact]]:
+        bodies: dict[str, Graph] = {}
+        if node.type in CONTROL_FLOW and node.operation.opset is None:
+            bodies, found = CONTROL_FLOW[node.type](node, inputs, self.through)
+        else:
+            bodies = {name: self._opaque(body) for name, body in node.operation.bodies.items()}
+            found = self._declared(node, stale) if bodies else self._by_rule(node, inputs, stale)
+        if len(found) < len(node.outputs):
+            raise ValueError(f"it lists {len(node.outputs)} outputs, but gives {len(found)}")
+        found = [self._with_dtype(operand, fact) for operand, fact in zip(node.outputs, found, strict=False)]
+        return bodies, _with_values(node, inputs, found)
+
+    def _by_rule(self, node: Node, inputs: Facts, stale: bool) -> list[Fact]:
+        present = [fact for fact in inputs if fact]
+        ranked = all(fact.shape != UNRANKED for fact in present)
+        results = RULES[node.type](node, inputs) if ranked and node.type in RULES else None
+        if results is not None:
+            return [
+                result if isinstance(result, Fact) else Fact(tuple(map(int, result)), (operand or NOTHING_KNOWN).dtype)
+                for operand, result in zip(node.outputs, results, strict=False)
+            ]
+        schema = find_schema(node.operation)
+        if schema is None:
+            return self._declared(node, stale)
+        if any(fact.untyped for fact in present):
+            return self._declared(node, stale)
+        check_attributes(node)
+        found = self.standard.infer(node.operation, schema, inputs)
+        if node.type in CHECKS:
+            CHECKS[node.type](node, inputs, found[0])
+        return found
+
+    def _declared(self, node: Node, stale: bool) -> list[Fact]:
+        """Without a rule, the file's word holds for as long as the inputs are as the file has them."""
+        return [Fact(self._declared_shape(x, stale), x.dtype) if x else NOTHING_KNOWN for x in node.outputs]
+
+    def _declared_shape(self, operand: Operand, stale: bool) -> Shape:
+        if operand.signature and not self.symbols.keys().isdisjoint(operand.signature):
+            return evaluate_signature(operand.signature, self.symbols)
+        return UNRANKED if stale else operand.shape
+
+    def _opaque(self, body: Graph) -> Graph:
+        """The body of an operation without a rule, which may feed it anything."""
+        return self.through(body, [Fact(UNRANKED, body.operands[index].dtype) for index in body.inputs])[0]
+
+    def _with_dtype(self, operand: Operand | None, fact: Fact) -> Fact:
+        if operand is None or fact.dtype == operand.dtype or not (self.file_has_dtypes or fact.untyped):
+            return fact
+        return Fact(fact.shape, operand.dtype, None if fact.value is None else fact.value.astype(operand.dtype))
+
+
+def _with_values(node: Node, inputs: Facts, found: list[Fact]) -> list[Fact]:
+    if not all(fact is None or (fact.value is not None and fact.size <= SMALL) for fact in inputs):
+        return found
+    small = node.type in BOUNDED_BY_INPUTS or all(fact.static and fact.size <= SMALL for fact in found)
+    if not small or any(fact.dtype.hasobject for fact in found) or not is_pure(node):
+        return found
+    outputs = tuple(operand and _updated(operand, fact) for operand, fact in zip(node.outputs, found, strict=True))
+    values = try_evaluate(Node(node.operation, node.inputs, outputs), [fact.value if fact else None for fact in inputs])
+    if values is None:
+        return found
+    return [
+        fact if value is None else Fact(value.shape, fact.dtype, value)
+        for fact, value in zip(found, values, strict=True)
+    ]
+
+
+def _updated(operand: Operand, fact: Fact) -> Operand:
+    _check_size(operand, fact)
+    if operand.shape == fact.shape and operand.dtype == fact.dtype:
+        return operand
+    layout = operand.layout if len(fact.shape) == 4 else Layout.PLAIN
+    return replace(operand, shape=fact.shape, dtype=fact.dtype, layout=layout)
+
+
+def _check_size(operand: Operand, fact: Fact) -> None:
+    nbytes = math.prod(extent for extent in fact.shape if extent > 0) * fact.dtype.itemsize
+    if len(fact.shape) > limits.RANK or nbytes > limits.TENSOR_BYTES:
+        limits.check_limit(f"The rank of {operand}", len(fact.shape), limits.RANK)
+        limits.check_limit(f"The size in bytes of {operand}, of shape {list(fact.shape)},", nbytes, limits.TENSOR_BYTES)
+
+
+def _contradicts(operand: Operand, fact: Fact) -> bool:
+    if operand.shape == UNRANKED:
+        return False
+    same_rank = len(operand.shape) == len(fact.shape)
+    return not same_rank or any(old not in (UNKNOWN, new) for old, new in zip(operand.shape, fact.shape, strict=True))
+
+
+def _lookup(
+    operands: Mapping[OperandIndex, Operand], indices: tuple[OperandIndex | None, ...]
+) -> tuple[Operand | None, ...]:
+    return tuple([None if index is None else operands[index] for index in indices])
+
+
+def _misfit(node: Node, error: Exception) -> GraphError:
+    types = ", ".join(operand.type_text if operand else "none" for operand in node.inputs[:8]) or "no inputs"
+    cause = (
+        str(error).rstrip(".") if isinstance(error, ValueError) else f"its inputs or attributes are malformed ({error})"
+    )
+    return GraphError(f"{node} cannot take {types}: {cause}. Check the input shapes, or export the model again.")

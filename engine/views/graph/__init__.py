@@ -1,0 +1,1 @@
+"""A graph as a diagram, with its layout."""

@@ -1,0 +1,193 @@
+"""A graph as boxes and arrows: what is drawn, before anything has a position."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from engine.common.quantities import counted, duration
+from engine.ir import Graph, OperandIndex, OperationIndex, Role
+from engine.plan.plan import Plan
+from engine.views.graph.groups import HUGE, Group, constant_chains, neighbourhood, partition_groups, section_groups
+from engine.views.parts import text
+from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.subject import Subject
+
+# Long edges are what makes Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
+# attention mask, is drawn again beside each of its distant users.
+MOST_SPAN = 120
+NEAR = 3
+LONGEST_LINE = 34
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much of a graph is drawn."""
+
+    tensors: bool = True  # as nodes between def and uses; otherwise as edges
+    constants: bool = False  # as nodes; otherwise folded into their operations
+    partitions: bool = False  # as clusters
+    collapsed: frozenset[str] = frozenset()  # partitions
+    opened: tuple[str, ...] | None = ("S0",)  # a huge graph's sections; None draws everything, however large
+    around: str | None = None  # draw only the neighbourhood of this key
+    radius: int = 3
+
+
+@dataclass(frozen=True)
+class Box:
+    key: str
+    kind: str  # operation, permute, group, tensor, port, constant or copy
+    lines: tuple[str, ...]
+    color: str = NEUTRAL
+    name: str = ""
+    members: tuple[OperationIndex, ...] = ()  # the operations that it stands for
+
+
+@dataclass
+class Diagram:
+    boxes: list[Box] = field(default_factory=list)
+    arrows: dict[tuple[int, int], str] = field(default_factory=dict)  # from box to box, with the tensor's key
+    frames: list[tuple[Group, list[int]]] = field(default_factory=list)  # open groups and their boxes
+    note: str = ""
+
+    def add(self, box: Box) -> int:
+        self.boxes.append(box)
+        return len(self.boxes) - 1
+
+
+def diagram(shown: Graph | Plan | Subject, detail: Detail | None = None) -> Diagram:
+    return _Drafter(Subject.of(shown), detail or Detail()).draft()
+
+
+def groups_of(subject: Subject, detail: Detail) -> list[Group]:
+    if is_huge(subject.graph) and detail.opened is not None:
+        return section_groups(subject.graph)
+    return partition_groups(subject.placed) if detail.partitions and subject.placed else []
+
+
+def is_huge(graph: Graph) -> bool:
+    return len(graph.operations) > HUGE and len(graph.operations) - len(constant_chains(graph)[0]) > HUGE
+
+
+def is_collapsed(group: Group, detail: Detail) -> bool:
+    return group.key not in (detail.opened or ()) if group.key.startswith("S") else group.key in detail.collapsed
+
+
+class _Drafter:
+    def __init__(self, subject: Subject, detail: Detail) -> None:
+        self.subject, self.graph, self.detail = subject, subject.graph, detail
+        self.drawn = Diagram()
+        self.box_of: dict[OperationIndex, int] = {}
+        self.frame_of: dict[int, list[int]] = {}
+        self.depth: dict[int, int] = {}
+        self.ports = {*self.graph.inputs, *self.graph.outputs}
+        self.hidden, self.folded = (set(), set()) if detail.constants else constant_chains(self.graph)
+        self.near = neighbourhood(self.graph, detail.around, detail.radius) if detail.around else set()
+
+    def draft(self) -> Diagram:
+        self._add_operations()
+        for index in self.graph.operands:
+            if index not in self.folded or index in self.ports:
+                self._add_operand(index)
+        return self.drawn
+
+    def _add_operations(self) -> None:
+        groups = [] if self.near else groups_of(self.subject, self.detail)
+        group_of = {index: group for group in groups for index in group.members}
+        frames: dict[str, list[int]] = {}
+        for index in self.graph.operations:
+            if index in self.box_of or index in self.hidden or (self.near and index not in self.near):
+                continue
+            group = group_of.get(index)
+            if group and is_collapsed(group, self.detail):
+                self.box_of.update(dict.fromkeys(group.members, self.drawn.add(self._group_box(group))))
+                continue
+            self.box_of[index] = box = self.drawn.add(self._operation_box(index))
+            if group:
+                self.frame_of[box] = frames.setdefault(group.key, [])
+                self.frame_of[box].append(box)
+        self.drawn.frames = [(group, frames[group.key]) for group in groups if group.key in frames]
+        self._measure_depths()
+        if self.near:
+            self.drawn.note = f"{len(self.box_of):,} of {len(self.graph.operations):,} operations, around the selection"
+        elif groups and groups[0].key.startswith("S"):
+            self.drawn.note = f"{len(self.graph.operations):,} operations in sections. Double-click one, or search."
+
+    def _measure_depths(self) -> None:
+        for index in self.graph.operations:
+            if (box := self.box_of.get(index)) is not None:
+                above = {self.box_of.get(earlier, box) for earlier in self.graph.predecessors[index]} - {box}
+                self.depth[box] = max([self.depth.get(box, 1), *(self.depth.get(other, 0) + 1 for other in above)])
+
+    def _add_operand(self, index: OperandIndex) -> None:
+        graph, arrows, key = self.graph, self.drawn.arrows, str(index)
+        source = self.box_of.get(graph.defs[index]) if index in graph.defs else None
+        users = sorted({self.box_of[user] for user in graph.uses[index] if user in self.box_of} - {source})
+        ends = users if source is None else [source, *users]
+        if not ends and (self.near or index not in self.ports):
+            return
+        far = self._far(index, source, users)
+        for user in far:
+            copy = self._operand_box(index, "constant" if graph.operands[index].constant else "copy")
+            arrows[self._add_inside(copy, [user]), user] = key
+        users = [user for user in users if user not in far]
+        if source is None and not users and index not in self.ports:
+            return
+        beside_operation = any(self.drawn.boxes[end].kind != "group" for end in ends)
+        if source is None or index in self.ports or (beside_operation and (self.detail.tensors or not users)):
+            box = self._add_inside(self._operand_box(index, "port" if index in self.ports else "tensor"), ends)
+            if source is not None:
+                arrows[source, box] = key
+            source = box
+        for user in users:
+            arrows.setdefault((source, user), key)
+
+    def _far(self, index: OperandIndex, source: int | None, users: list[int]) -> set[int]:
+        if self.graph.operands[index].constant:
+            return set(users)
+        top = min(map(self.depth.__getitem__, users), default=0) if source is None else self.depth[source]
+        spans = {user: self.depth[user] - top for user in users}
+        return {user for user, span in spans.items() if span > NEAR} if sum(spans.values()) > MOST_SPAN else set()
+
+    def _add_inside(self, box: Box, neighbours: list[int]) -> int:
+        """Inside the frame that holds all its neighbours, if one does."""
+        added = self.drawn.add(box)
+        frames = [self.frame_of.get(neighbour) for neighbour in neighbours]
+        if box.kind != "port" and frames and frames[0] is not None and all(frame is frames[0] for frame in frames):
+            frames[0].append(added)
+        return added
+
+    def _operation_box(self, index: OperationIndex) -> Box:
+        subject, operation = self.subject, self.graph.operations[index]
+        facts, kind = [str(index)], "operation"
+        if subject.placed:
+            is_permute = subject.is_permute(index)
+            kind = "permute" if is_permute else kind
+            facts += [operation.name if is_permute else subject.owner(index)]
+            facts += [duration(subject.placed.timeline[index].us)]
+        lines = [subject.label(index), " · ".join(facts)]
+        weights = [self.graph.operands[operand] for operand in operation.reads if operand in self.folded]
+        if largest := max(weights, key=lambda operand: operand.size, default=None):
+            lines.append(f"const {text.extents(largest)}" + f" +{len(weights) - 1}" * (len(weights) > 1))
+        if bodies := self.graph.bodies(index):
+            lines.append("▸ " + ", ".join(bodies))
+        return Box(str(index), kind, _fitted(lines), subject.color(index), operation.name, (index,))
+
+    def _group_box(self, group: Group) -> Box:
+        facts = [counted(len(group.members), "operation")]
+        if plan := self.subject.placed:
+            facts.append(duration(sum(plan.timeline[index].us for index in group.members)))
+        commonest = Counter(self.graph.operations[index].type for index in group.members).most_common(2)
+        lines = [group.title, " · ".join(facts), ", ".join(f"{count} {type}" for type, count in commonest)]
+        return Box(group.key, "group", _fitted(lines), group.color, members=group.members)
+
+    def _operand_box(self, index: OperandIndex, kind: str) -> Box:
+        operand, plan = self.graph.operands[index], self.subject.placed
+        name = self.subject.operand_name(index) if kind == "port" else operand.name
+        lines = [f"{index} · {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
+        if kind == "port":
+            lines = [name or str(index), f"{index} · {operand.dtype.name} {text.extents(operand)}"]
+        color = backend_color(plan.lowered.homes[index].name) if plan and index in plan.lowered.homes else NEUTRAL
+        return Box(str(index), kind, _fitted(lines), color, name)
+
+
+def _fitted(lines: list[str]) -> tuple[str, ...]:
+    return tuple(text.shortened(line, LONGEST_LINE) for line in lines)

@@ -1,0 +1,98 @@
+"""Keeping a large graph readable: what is folded away, what is grouped, and what lies near an operation."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from engine.ir import Graph, OperandIndex, OperationIndex
+from engine.plan.plan import Plan
+from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.subject import operand_in, operation_in
+
+HUGE = 800  # operations; Graphviz takes seconds beyond this, so a larger graph opens in collapsed sections
+SECTION = 100
+MOST_SECTIONS = 250
+MOST_NEIGHBOURS = 150
+
+
+@dataclass(frozen=True)
+class Group:
+    """Operations that are drawn inside one frame, or as one node."""
+
+    key: str
+    title: str
+    color: str
+    members: tuple[OperationIndex, ...]
+
+
+def partition_groups(plan: Plan) -> list[Group]:
+    return [
+        Group(
+            f"P{partition.id}",
+            f"Partition {partition.id} · {partition.backend.name}",
+            backend_color(partition.backend.name),
+            tuple(unit.index for unit in partition.units),
+        )
+        for partition in plan.partitions
+    ]
+
+
+def section_groups(graph: Graph) -> list[Group]:
+    """Stretches of the running order, each ended where the fewest tensors cross."""
+    if "sections" not in graph.derived:
+        order = list(graph.operations)
+        length, crossing = max(SECTION, len(order) // MOST_SECTIONS), _crossing(graph, order)
+        groups: list[Group] = []
+        start = 0
+        while start < len(order):
+            ends = range(start + length, start + length * 2 // 3, -1)
+            end = len(order) if start + length >= len(order) else min(ends, key=crossing.__getitem__)
+            groups.append(Group(f"S{len(groups)}", f"Section {len(groups)}", NEUTRAL, tuple(order[start:end])))
+            start = end
+        graph.derived["sections"] = groups
+    return graph.derived["sections"]
+
+
+def _crossing(graph: Graph, order: Sequence[OperationIndex]) -> list[int]:
+    """How many tensors are defined before each position and used at it or later."""
+    position = {index: n for n, index in enumerate(order)}
+    change: Counter[int] = Counter()
+    for operand, producer in graph.defs.items():
+        change[position[producer] + 1] += 1
+        change[max(map(position.__getitem__, graph.uses[operand]), default=position[producer]) + 1] -= 1
+    return list(accumulate(change[n] for n in range(len(order))))
+
+
+def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex]]:
+    """The operations that only shape weights, and all operands that are constant, with what those operations make."""
+    constants = {index for index, operand in graph.operands.items() if operand.constant}
+    outputs, chains = set(graph.outputs), set()
+    for index, operation in graph.operations.items():
+        if operation.reads and constants.issuperset(operation.reads) and outputs.isdisjoint(operation.writes):
+            chains.add(index)
+            constants.update(operation.writes)
+    return chains, constants
+
+
+def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
+    """The operation that a key names, or the def and uses of the operand that it names."""
+    operation, operand = operation_in(key), operand_in(key)
+    if operation is not None and operation in graph.operations:
+        return [operation]
+    if operand is not None and operand in graph.operands:
+        return ([graph.defs[operand]] if operand in graph.defs else []) + sorted(graph.uses[operand])
+    return []
+
+
+def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
+    """What is at most `radius` operations upstream or downstream of the key, the nearest first."""
+    found = dict.fromkeys(touching(graph, key))
+    upstream, downstream = list(found), list(found)
+    for _ in range(radius):
+        upstream = [earlier for index in upstream for earlier in graph.predecessors[index] if earlier not in found]
+        written = (operand for index in downstream for operand in graph.operations[index].writes)
+        downstream = [later for operand in written for later in sorted(graph.uses[operand]) if later not in found]
+        upstream, downstream = (list(dict.fromkeys(side))[:MOST_NEIGHBOURS] for side in (upstream, downstream))
+        found.update(dict.fromkeys(upstream + downstream))
+    return set(list(found)[:MOST_NEIGHBOURS])

@@ -1,0 +1,135 @@
+"""Positions from Graphviz, in a child process under a time limit."""
+
+import json
+import math
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from engine.errors import GlassrunError
+from engine.views.graph.diagram import Box, Diagram
+
+TIME_LIMIT = 5.0  # seconds, for each of two attempts
+POINTS = 72  # an inch, which is Graphviz's unit of size
+# The second attempt: straight edges and branches that zigzag, but quick on almost anything.
+HASTY = "nslimit=0; mclimit=0.1; splines=line;"
+ROW = 80
+
+Point = tuple[float, float]
+Rectangle = tuple[float, float, float, float]  # left, top, width, height
+
+
+class LayoutError(GlassrunError):
+    """Graphviz could not lay a graph out."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """In the order of a diagram's own lists, with y growing downwards."""
+
+    boxes: list[Rectangle]
+    arrows: list[list[Point]]  # the control points of a chain of cubic curves, then the arrow's tip
+    frames: list[Rectangle]
+    rough: bool = False  # Graphviz gave up, and the boxes just stand in rows
+
+
+def dot_svg(dot: str, time_limit: float = TIME_LIMIT) -> str:
+    """An <svg> element."""
+    document = _graphviz(dot, "svg", time_limit)
+    return document[document.index("<svg") :]
+
+
+def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
+    try:
+        laid = json.loads(_graphviz(_skeleton(drawn), "json0", time_limit))
+    except LayoutError:
+        return _in_rows(drawn)
+    objects = {found["name"]: found for found in laid.get("objects", ())}
+    curves = {int(edge["id"]): _curve(edge.get("pos", "")) for edge in laid.get("edges", ())}
+    boxes = [_around(_point(objects[f"n{number}"]["pos"]), box) for number, box in enumerate(drawn.boxes)]
+    arrows = [curves.get(n) or _straight(boxes[a], boxes[b]) for n, (a, b) in enumerate(drawn.arrows)]
+    return Geometry(boxes, arrows, [_frame(objects[f"cluster{n}"]["bb"]) for n in range(len(drawn.frames))])
+
+
+def box_size(box: Box) -> tuple[int, int]:
+    """From the count of letters, in coarse steps: the fonts are the browser's, and a new time should move nothing."""
+    if box.kind in ("tensor", "constant", "copy"):
+        return 12 + 6 * len(box.lines[0]), 16
+    widest = max([7.2 * len(box.lines[0]), *(5.4 * len(line) for line in box.lines[1:])])
+    return 20 * math.ceil((widest + (36 if box.kind == "permute" else 20)) / 20), 9 + 12 * len(box.lines)
+
+
+def _skeleton(drawn: Diagram) -> str:
+    """Sizes and edges without any text, so that one cached layout serves every plan of that shape."""
+    lines = ['ranksep=0.17; nodesep=0.22; node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.5];']
+    for number, box in enumerate(drawn.boxes):
+        width, height = box_size(box)
+        lines.append(f"n{number} [width={width / POINTS:.3f}, height={height / POINTS:.3f}];")
+    for number, (_, members) in enumerate(drawn.frames):
+        inside = " ".join(f"n{member};" for member in members)
+        lines.append(f'subgraph cluster{number} {{ label=" "; fontsize=8; {inside} }}')
+    lines += [f"n{source} -> n{target} [id={number}];" for number, (source, target) in enumerate(drawn.arrows)]
+    return "digraph {\n" + "\n".join(lines) + "\n}"
+
+
+@lru_cache(maxsize=24)
+def _graphviz(dot: str, format: str, time_limit: float) -> str:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("layout_child.py")), format]
+    trouble = f"it took over {time_limit:g} s"
+    for source in (dot, dot.replace("{", "{" + HASTY, 1)):
+        try:
+            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=time_limit)
+        except subprocess.TimeoutExpired:
+            continue
+        if done.returncode == 0:  # warnings about fonts go to stderr too
+            return done.stdout.decode(errors="replace")
+        trouble = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
+    raise LayoutError(f"Graphviz could not lay the graph out: {trouble}. Draw a part of it, or export it as DOT.")
+
+
+def _in_rows(drawn: Diagram) -> Geometry:
+    """Each box one row below the lowest that feeds it."""
+    above: dict[int, list[int]] = {number: [] for number in range(len(drawn.boxes))}
+    for source, target in drawn.arrows:
+        above[target].append(source)
+    rows: dict[int, int] = {}
+    filled: Counter[int] = Counter()
+    boxes: dict[int, Rectangle] = {}
+    for number in TopologicalSorter(above).static_order():
+        rows[number] = row = max((rows[source] + 1 for source in above[number]), default=0)
+        width, height = box_size(drawn.boxes[number])
+        boxes[number] = (filled[row], row * ROW, width, height)
+        filled[row] += width + 16
+    arrows = [_straight(boxes[source], boxes[target]) for source, target in drawn.arrows]
+    return Geometry([boxes[number] for number in above], arrows, [], rough=True)
+
+
+def _straight(source: Rectangle, target: Rectangle) -> list[Point]:
+    start, tip = (source[0] + source[2] / 2, source[1] + source[3]), (target[0] + target[2] / 2, target[1])
+    end = (tip[0], tip[1] - 5)
+    return [start, start, end, end, tip]
+
+
+def _point(written: str) -> Point:
+    x, y = written.split(",")[-2:]
+    return round(float(x), 1), -round(float(y), 1)
+
+
+def _around(centre: Point, box: Box) -> Rectangle:
+    width, height = box_size(box)
+    return round(centre[0] - width / 2, 1), round(centre[1] - height / 2, 1), width, height
+
+
+def _curve(written: str) -> list[Point]:
+    """Graphviz writes the tip first."""
+    points = [_point(part) for part in written.split()]
+    return points[1:] + points[:1]
+
+
+def _frame(written: str) -> Rectangle:
+    left, bottom, right, top = map(float, written.split(","))
+    return left, -top, right - left, top - bottom

@@ -1,0 +1,49 @@
+"""A plan's graphs in turn, from the file's to the lowered one, and what each step changed."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from engine.ir import Graph, OperationIndex
+from engine.plan.plan import Plan
+from engine.views.parts.sheets import Block, Row, Sheet, muted
+from engine.views.parts.subject import Subject
+
+PLACED, LOWERED = "fused and placed", "lowered"
+
+
+def stages(plan: Plan) -> dict[str, Graph]:
+    passes = {stage.name: stage.graph for stage in plan.candidates.stages}
+    return passes | {PLACED: plan.candidates.units.graph, LOWERED: plan.graph}
+
+
+def at_stage(plan: Plan, name: str) -> tuple[Subject, Sheet]:
+    """The stage's graph with what is new in it marked, and the list of changes."""
+    graphs = stages(plan)
+    position = list(graphs).index(name)
+    before, after = list(graphs.values())[max(position - 1, 0)], graphs[name]
+    added = [index for index in after.operations if index not in before.operations]
+    removed = [index for index in before.operations if index not in after.operations]
+    rewritten = [index for index in after.operations if index in before.operations and _differs(index, before, after)]
+    if position:
+        counts = f"{len(before.operations):,} operations became {len(after.operations):,}."
+        blocks = [Block(paragraphs=[counts if added or removed else "No operation was added or removed."])]
+        blocks += [
+            _listed("Added", added, after),
+            _listed("Fused away" if name == PLACED else "Removed", removed, before),
+        ]
+        blocks.append(_listed("Rewritten", rewritten, after))
+    else:
+        types = Counter(operation.type for operation in after.operations.values()).most_common()
+        rows = [Row([type, f"{count:,}"]) for type, count in types]
+        blocks = [Block(paragraphs=["The graph as the file has it."], columns=["type", ">count"], rows=rows)]
+    return Subject(after, plan, frozenset([*added, *rewritten])), Sheet("This stage", blocks, name)
+
+
+def _differs(index: OperationIndex, before: Graph, after: Graph) -> bool:
+    old, new = before.operations[index], after.operations[index]
+    return (old.type, old.inputs, old.outputs, old.opset) != (new.type, new.inputs, new.outputs, new.opset)
+
+
+def _listed(title: str, indices: Iterable[OperationIndex], graph: Graph) -> Block:
+    rows = [Row([str(i), graph.operations[i].type, muted(graph.operations[i].name[-28:])], str(i)) for i in indices]
+    return Block(f"{title}: {len(rows):,}", rows=rows)

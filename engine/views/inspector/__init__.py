@@ -1,0 +1,53 @@
+"""All that is known about one selected thing."""
+
+from collections import Counter
+
+from engine.common.quantities import counted, duration, percent
+from engine.runtime.trace import Trace
+from engine.views.graph.diagram import Detail, groups_of, is_collapsed
+from engine.views.graph.groups import Group, partition_groups
+from engine.views.inspector.operand import operand_sheet
+from engine.views.inspector.operation import operation_sheet
+from engine.views.parts import what_if
+from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
+from engine.views.parts.subject import Subject, operand_in, operation_in
+
+
+def inspect(
+    subject: Subject, key: str | None, trace: Trace | None = None, detail: Detail | None = None
+) -> Sheet | None:
+    """The sheet for a key, or None if it names nothing. What the plan no longer has is found in its earlier graphs."""
+    plan, operation, operand = subject.plan, operation_in(key), operand_in(key)
+    earlier = [Subject(stage.graph, plan) for stage in reversed(plan.candidates.stages)] if plan else []
+    for found in (subject, *([Subject.of(plan)] if plan else []), *earlier):
+        if operation is not None and operation in found.graph.operations:
+            return operation_sheet(found, operation, trace)
+        if operand is not None and operand in found.graph.operands:
+            return operand_sheet(found, operand)
+    detail = detail or Detail()
+    drawn = groups_of(subject, detail)
+    for group in (*drawn, *(partition_groups(plan) if plan else ())):
+        if group.key == key:
+            toggle = Cell("Expand" if is_collapsed(group, detail) else "Collapse", action=Toggle(group.key))
+            return _group_sheet(subject, group, [toggle] * (group in drawn))
+    return None
+
+
+def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
+    blocks, plan = [Block(buttons=buttons)], subject.plan
+    if plan and group.key.startswith("P"):
+        subject = Subject.of(plan)
+        partition = what_if.partition_of(plan, group.members[0])
+        us = sum(plan.timeline[index].us for index in group.members)
+        entries: Entries = {
+            "time": f"{duration(us)} predicted, {percent(us, plan.predicted_us)} of the latency",
+            "input ports": links([port.index for port in partition.fed_ports]),
+            "output ports": links([port.index for port in partition.output_ports]),
+            "unsupported": partition.reason,
+        }
+        blocks += [facts("", entries), Block("What if", buttons=list(what_if.partition_offers(plan, partition)))]
+    by_label = Counter(map(subject.label, group.members)).most_common()
+    blocks.append(Block("Holds", rows=[Row([label, f"{count:,}"]) for label, count in by_label]))
+    blocks.append(facts("", {"operations": links(group.members, 40)}))
+    lit = [group.key, *map(str, group.members)]
+    return Sheet(group.title, blocks, counted(len(group.members), "operation"), group.color, lit)

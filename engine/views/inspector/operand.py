@@ -1,0 +1,87 @@
+"""The inspector's sheet for a tensor."""
+
+from collections.abc import Sequence
+
+from engine.common.quantities import size
+from engine.ir import Operand, OperandIndex, OperationIndex, Quantization, Role
+from engine.plan.plan import Plan
+from engine.views.parts import text
+from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, ShowValues, facts, links, muted
+from engine.views.parts.subject import Subject
+
+MOST_VALUES = 8
+
+
+def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
+    graph, plan, operand = subject.graph, subject.plan, subject.graph.operands[index]
+    entries: Entries = {
+        "shape": text.extents(operand),
+        "dtype": operand.dtype.name,
+        "bytes": "only a run can tell" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
+        "layout": str(operand.layout),
+        "quantisation": _quantization(operand.quantization) if operand.quantization else None,
+        "values": _values(operand) if operand.constant else None,
+    }
+    blocks, color = [facts("", entries), _use_def(subject, index)], NEUTRAL
+    if plan and index in plan.graph.operands:
+        color = backend_color(plan.lowered.homes[index].name)
+        blocks.append(facts("In memory", _memory(plan, operand)))
+        blocks.append(Block(buttons=[Cell("Show its values", action=ShowValues())]))
+    elif plan:
+        blocks.append(Block("In memory", ["Nowhere: it is inside a fused unit, or a pass removed it."]))
+    lit = [str(index), *([str(graph.defs[index])] if index in graph.defs else [])]
+    return Sheet(f"{index} {_role(subject, operand)}", blocks, subject.operand_name(index), color, lit)
+
+
+def _role(subject: Subject, operand: Operand) -> str:
+    ports = {"input": subject.graph.inputs, "output": subject.graph.outputs}
+    return " and ".join(name for name, indices in ports.items() if operand.index in indices) or str(operand.role)
+
+
+def _use_def(subject: Subject, index: OperandIndex) -> Block:
+    def row(verb: str, operation: OperationIndex) -> Row:
+        link = Cell(f"{operation} {subject.label(operation)}", str(operation), color=subject.color(operation))
+        return Row([muted(verb), link, muted(subject.owner(operation) if subject.placed else "")])
+
+    graph = subject.graph
+    rows = [row("def", graph.defs[index]) if index in graph.defs else Row([muted("def"), muted("no operation"), ""])]
+    return Block("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
+
+
+def _memory(plan: Plan, operand: Operand) -> Entries:
+    index, factor = operand.index, plan.lowered.def_factor(operand.index)
+    entries: Entries = {
+        "kept on": Cell(f"{factor.backend}, {factor.layout}", color=backend_color(factor.backend)),
+        "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_factors(index))),
+    }
+    if index not in plan.memory.offsets:
+        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it outlives a run"}.get(operand.role, "it is dynamic")
+        return entries | {"offset": f"outside the arenas: {why}"}
+    lower, upper = plan.memory.lifespans[index]
+    arena = next(arena for arena in plan.memory.arenas if arena.backend is plan.lowered.homes[index])
+    view = arena.views.get(index)
+    return entries | {
+        "offset": f"{plan.memory.offsets[index]:,} to {plan.memory.offsets[index] + operand.nbytes:,}",
+        "alive": f"steps {lower} to {upper - 1}",
+        "view of": [*links([view.of]), muted(view.kind)] if view else None,
+        "its views": links([other for other, found in arena.views.items() if found.of == index]),
+    }
+
+
+def _quantization(found: Quantization) -> str:
+    if len(found.scale) == 1:
+        return f"scale {found.scale[0]:.6g}, zero point {_span(found.zero_point)}"
+    return f"{len(found.scale)} scales on axis {found.axis}, {_span(found.scale)}; zero point {_span(found.zero_point)}"
+
+
+def _span(values: Sequence[float]) -> str:
+    low, high = min(values, default=0), max(values, default=0)
+    return f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+
+
+def _values(operand: Operand) -> str:
+    if operand.data is None:
+        return "missing from the file"
+    first = (text.shortened(str(value), 24) for value in operand.data.flat[:MOST_VALUES])
+    return ", ".join(first) + ", …" * (operand.data.size > MOST_VALUES)

@@ -1,0 +1,140 @@
+"""The inspector's sheet for an operation or a Permute."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from engine.backends import Backend
+from engine.common.quantities import duration, percent, size
+from engine.ir import Graph, OperationIndex
+from engine.plan.plan import Plan
+from engine.reasons import OperationReason, Option, PermuteReason, explain
+from engine.runtime.trace import Trace
+from engine.views.parts import text, what_if
+from engine.views.parts.charts import event_source
+from engine.views.parts.colors import backend_color
+from engine.views.parts.sheets import (
+    Block,
+    Cell,
+    Content,
+    Enter,
+    Entries,
+    Replan,
+    Row,
+    Sheet,
+    ShowSource,
+    facts,
+    links,
+    muted,
+)
+from engine.views.parts.subject import Subject
+
+MOST_ALIVE = 8
+
+
+def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None) -> Sheet:
+    graph, plan = subject.graph, subject.plan
+    operation, step = graph.operations[index], subject.unit_of.get(index)
+    bodies = graph.bodies(index).items()
+    entries = [Cell(f"Open {name}", action=Enter(f"{name} of {index} {operation.type}", body)) for name, body in bodies]
+    blocks, lit = [Block(buttons=entries)], [str(index), *map(str, operation.writes)]
+    if plan and step is not None:
+        if step != index:
+            blocks.append(facts("", {"runs as part of": Cell(f"{step} {plan.lowered.label(step)}", str(step))}))
+        blocks += [*_decisions(plan, step), _step(plan, step, trace)]
+        lit += map(str, [step, *plan.graph.operations[step].writes])
+    elif plan:
+        blocks.append(Block(paragraphs=["It does not run: a pass folded it, replaced it or found it unused."]))
+    blocks += [_operands(graph, index), facts("Attributes", _attributes(graph, index))]
+    origins = [Row([f"@{origin.index}", origin.type, muted(origin.name)]) for origin in operation.origins]
+    blocks.append(Block("In the file", rows=origins))
+    if plan and step is not None:
+        blocks.append(_alive(plan, step))
+    return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
+
+
+def _decisions(plan: Plan, index: OperationIndex) -> Iterator[Block]:
+    reason = explain(plan, index)
+    if isinstance(reason, PermuteReason):
+        yield from _permute(plan, reason)
+        return
+    yield Block(f"Why on {reason.backend}", [reason.sentence])
+    rows = [_option_row(reason, option) for option in reason.options]
+    yield Block(columns=["backend", ">time", ">if moved", ""], rows=rows)
+    yield Block("What if", buttons=list(what_if.operation_offers(plan, index)))
+
+
+def _option_row(reason: OperationReason, option: Option) -> Row:
+    name = Cell(option.backend, color=backend_color(option.backend), tone="strong" if option.chosen else None)
+    if option.time is None or option.changes is None:
+        return Row([name, muted("refuses"), "", ""], note=option.refusal)
+    change = option.change_us or 0.0
+    effect = Cell(text.signed(change, duration), tone="good" if change < 0 else "bad", tip="in the whole latency")
+    pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
+    button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
+    held = option.chosen and reason.pinned
+    cells: list[Content] = [name, duration(option.time.us), muted("here") if option.chosen else effect]
+    transfers = f"; {duration(option.transfer_us)} of Permutes" if option.transfer_us else ""
+    return Row([*cells, muted("pinned") if held else button], note=f"{option.time.source}{transfers}")
+
+
+def _permute(plan: Plan, reason: PermuteReason) -> Iterator[Block]:
+    yield Block("Why it is there", [reason.sentence])
+    ends = [Cell(name, color=backend_color(name)) for name in (reason.source, reason.destination)]
+    causes = [*([] if reason.producer is None else [reason.producer]), *reason.users]
+    yield facts("", {"from, to": ends, "kind": reason.kind, "bytes": f"{reason.nbytes:,}", "between": links(causes)})
+    offers = [offer for end in plan.lowered.ends(reason.index)[1:] for offer in what_if.link_offers(plan, end)]
+    yield Block("What if", buttons=offers)
+
+
+def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
+    span, position = plan.timeline[index], plan.lowered.positions[index]
+    event = trace.events[position] if trace else None
+    partition = what_if.partition_of(plan, index) if index in plan.lowered.units else None
+    entries: Entries = {
+        "predicted": f"{duration(span.us)} ({span.source}), {percent(span.us, plan.predicted_us)} of the latency",
+        "last run": f"{duration(event.us)} ({event_source(event)})" if event else None,
+        "step": f"{position}, from {duration(span.start_us)}",
+        "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,
+        "layout": str(plan.lowered.operation_factor(index).layout) if partition else None,
+        "kernel": "none: its output is a view" if index in plan.memory.elided else None,
+    }
+    block = facts("In the plan", entries)
+    if partition and index not in plan.memory.elided and type(partition.backend).source is not Backend.source:
+        block.buttons = [Cell("Kernel source", action=ShowSource(index))]
+    return block
+
+
+def _operands(graph: Graph, index: OperationIndex) -> Block:
+    node = graph.node(index)
+    rows = [
+        Row([muted("const" if operand.constant else verb), links([operand.index]), operand.type_text])
+        for verb, operands in (("uses", node.inputs), ("defines", node.outputs))
+        for operand in operands
+        if operand
+    ]
+    return Block("Operands", rows=rows)
+
+
+def _attributes(graph: Graph, index: OperationIndex) -> Entries:
+    return {name: _written(value) for name, value in graph.operations[index].attributes.items()}
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, Graph):
+        return f"a graph of {len(value.operations)} operations"
+    if isinstance(value, np.ndarray) and value.size > 8:
+        return f"{value.dtype.name}{list(value.shape)}"
+    return text.shortened(", ".join(map(_written, value[:32])) if isinstance(value, tuple) else str(value), 160)
+
+
+def _alive(plan: Plan, index: OperationIndex) -> Block:
+    position, rows = plan.lowered.positions[index], []
+    for arena in plan.memory.arenas:
+        alive = [buffer for buffer in arena.buffers if buffer.lower <= position < buffer.upper]
+        name, held = arena.backend.name, sum(buffer.size for buffer in alive)
+        largest = [buffer.source for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
+        backend = Cell(name, color=backend_color(name))
+        rows.append(Row([backend, f"{size(held)} of {size(arena.nbytes)}", links(largest, MOST_ALIVE)]))
+    return Block("Alive during this step", rows=rows)

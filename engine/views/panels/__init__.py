@@ -1,0 +1,1 @@
+"""The panels that the app's pages lay out."""

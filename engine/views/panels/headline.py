@@ -1,0 +1,36 @@
+"""The few figures that sum a plan up, each with where it came from and how the last change moved it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from engine.common.quantities import counted, duration, percent, size
+from engine.plan.plan import Plan
+from engine.views.parts.charts import time_sources
+from engine.views.parts.runs import Run
+from engine.views.parts.text import signed
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: str
+    note: str
+    change: str = ""
+    better: bool = False
+
+
+def headline(plan: Plan, before: Plan | None = None, run: Run | None = None) -> Iterator[Figure]:
+    def figure(name: str, measure: Callable[[Plan], float], write: Callable[[float], str], note: str) -> Figure:
+        change = round(measure(plan) - measure(before), 2) if before else 0
+        return Figure(name, write(measure(plan)), note, signed(change, write) if change else "", change < 0)
+
+    yield figure("Predicted", lambda plan: plan.predicted_us, duration, time_sources(plan))
+    if run:
+        yield Figure("Last run", duration(run.trace.total_us), "emulated on the host" if run.emulated else "measured")
+    share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
+    note = f"{share} of the work, {counted(len(plan.partitions), 'partition')}"
+    yield figure("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
+    bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
+    proven = all(arena.allocation.optimal for arena in plan.memory.arenas)
+    note = "proven smallest" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
+    yield figure("Arenas", lambda plan: plan.arena_bytes, size, note)

@@ -1,0 +1,84 @@
+"""A captured tensor on screen: statistics, a histogram and heat maps."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from engine.ir import Array, Layout, Operand
+from engine.views.parts.colors import backend_color
+from engine.views.parts.figures import blank_figure
+from engine.views.parts.runs import Run, Statistics, real_values
+
+BINS = 64
+MAPS = 16  # channels shown at once
+MOST_CELLS = 96  # along a side of a map; a larger one is sampled
+
+
+def statistics_frame(run: Run) -> pd.DataFrame:
+    graph = run.plan.graph
+    rows = [
+        {
+            "tensor": str(index),
+            "name": graph.operands[index].name,
+            "def": f"{run.plan.lowered.label(graph.defs[index])} {graph.defs[index]}"
+            if index in graph.defs
+            else "input",
+            "type": graph.operands[index].type_text,
+            **vars(found),
+        }
+        for index, found in run.statistics.items()
+    ]
+    return pd.DataFrame(rows)
+
+
+def statistics_sentence(operand: Operand, found: Statistics) -> str:
+    odd = f"{found.nans:,} NaN, {found.infinities:,} infinite" if found.nans or found.infinities else "all finite"
+    return (
+        f"{found.count:,} values, {odd}: from {found.minimum:.4g} to {found.maximum:.4g}, mean {found.mean:.4g}, "
+        f"deviation {found.deviation:.4g}, {found.zeros / (found.count or 1):.0%} zero."
+        + " These are the real values that the stored integers stand for."
+        * bool(operand.quantization)
+    )
+
+
+def histogram_figure(operand: Operand, value: Array, backend: str) -> go.Figure:
+    real = real_values(operand, value)
+    levels, counts = np.unique(real[np.isfinite(real)], return_counts=True)
+    if len(levels) > (256 if value.dtype.kind in "iub" else 1):  # a few whole levels would beat against the bins
+        edges = np.linspace(levels[0] / 2, levels[-1] / 2, BINS + 1) * 2  # halved, lest the range overflow
+        levels, counts = edges[:-1] / 2 + edges[1:] / 2, np.histogram(levels, edges, weights=counts)[0]
+    figure = blank_figure("value", "count", height=300, bargap=0.05).update_yaxes(type="log", dtick=1)
+    return figure.add_bar(x=levels, y=counts, marker={"color": backend_color(backend), "line": {"width": 0}})
+
+
+def channels(operand: Operand, value: Array) -> Array:
+    """As (channel, row, column): an image's first in the batch, or else the last two axes as rows and columns."""
+    real = real_values(operand, value)
+    if not real.size:
+        return np.zeros((0, 1, 1))
+    if operand.layout is not Layout.PLAIN:
+        return np.transpose(real, operand.axes(Layout.NCHW))[0]
+    return real.reshape(-1, *np.atleast_2d(real).shape[-2:])
+
+
+def heat_map_figure(maps: Array, first: int) -> go.Figure:
+    """Channels from `first` on, side by side on one scale, which is centred on zero."""
+    down, across = (math.ceil(extent / MOST_CELLS) for extent in maps.shape[1:])
+    shown = maps[first : first + MAPS, ::down, ::across]
+    count, height, width = shown.shape
+    columns = min(count, max(1, round(math.sqrt(2.2 * count * height / width))))
+    gap = max(1, height // 5)
+    mosaic = np.full((math.ceil(count / columns) * (height + gap), columns * (width + 1)), np.nan, np.float32)
+    labels = []
+    for number, picture in enumerate(shown):
+        top, left = number // columns * (height + gap) + gap, number % columns * (width + 1)
+        mosaic[top : top + height, left : left + width] = np.where(np.abs(picture) < 3e38, picture, np.nan)
+        place = {"x": left - 0.5, "y": top - 0.5, "xanchor": "left", "yanchor": "bottom", "borderpad": 0}
+        labels.append({"text": str(first + number), "showarrow": False, "font": {"size": 10}, **place})
+    figure = blank_figure("", "", height=300, annotations=labels)
+    bar = {"thickness": 10}
+    figure.add_heatmap(z=mosaic, zmid=0, colorscale="RdBu_r", colorbar=bar, hovertemplate="%{z:.4g}<extra></extra>")
+    figure.update_xaxes(visible=False, constrain="domain")
+    return figure.update_yaxes(visible=False, autorange="reversed", scaleanchor="x" if height > 1 else None)

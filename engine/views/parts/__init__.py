@@ -1,0 +1,1 @@
+"""The pieces that all views share: colours, wording, sheets, charts and tables."""

@@ -1,0 +1,74 @@
+"""A plan's charts as Plotly figures."""
+
+from typing import Any
+
+import plotly.graph_objects as go
+
+from engine.errors import OptionError
+from engine.plan.plan import Plan
+from engine.runtime.trace import Trace
+from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_chart
+from engine.views.parts.colors import NEUTRAL
+from engine.views.parts.text import for_plotly
+
+_AXIS_TITLES = {"us": "µs", "step": "step", "number": "time", "bytes": "offset, bytes", "rows": "tensors", "lanes": ""}
+
+
+def timeline_figure(plan: Plan, trace: Trace | None = None) -> go.Figure:
+    """The Gantt chart, with a run beside the prediction if one is given."""
+    return chart_figure(timeline_chart(plan, trace))
+
+
+def lifespan_figure(plan: Plan) -> go.Figure:
+    return chart_figure(lifespan_chart(plan))
+
+
+def arena_figure(plan: Plan, backend: str | None = None) -> go.Figure:
+    """One backend's arena; by default the largest."""
+    arenas = {arena.backend.name: arena for arena in plan.memory.arenas}
+    if backend is not None and backend not in arenas:
+        raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")
+    arena = arenas[backend] if backend else max(arenas.values(), key=lambda arena: arena.nbytes)
+    return chart_figure(arena_chart(plan, arena))
+
+
+def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
+    bars = chart.bars
+    figure = blank_figure(_AXIS_TITLES[chart.x_unit], _AXIS_TITLES[chart.y_unit], showlegend=False)
+    figure.add_bar(
+        orientation="h",
+        base=[bar.left for bar in bars],
+        x=[bar.right - bar.left for bar in bars],
+        y=[(bar.low + bar.high) / 2 for bar in bars],
+        width=[bar.high - bar.low for bar in bars],
+        marker={"color": [bar.color for bar in bars], "opacity": 0.8, "line": {"color": "white", "width": 0.5}},
+        customdata=[bar.key for bar in bars],
+        hovertext=[for_plotly(bar.tip).replace("\n", "<br>") for bar in bars],
+        hoverinfo="text",
+        text=[for_plotly(bar.label) for bar in bars] if labelled else None,
+        insidetextanchor="middle",
+    )
+    if chart.curve:
+        steps, live = zip(*chart.curve, strict=True)
+        figure.add_scatter(x=steps, y=live, mode="lines", line={"shape": "hv", "color": NEUTRAL}, name="live bytes")
+    for level in chart.levels:
+        figure.add_hline(
+            level.at, line={"dash": "dash", "width": 1, "color": NEUTRAL}, annotation_text=for_plotly(level.label)
+        )
+    if chart.y_unit != "bytes":
+        ticks = [lane + 0.5 for lane in range(len(chart.lanes))]
+        figure.update_yaxes(autorange="reversed", tickvals=ticks, ticktext=list(map(for_plotly, chart.lanes)))
+    title = {"text": for_plotly(f"{chart.title}: {chart.caption}"), "font": {"size": 13}}
+    return figure.update_layout(title=title, barmode="overlay", margin={"t": 40})
+
+
+def blank_figure(x_title: str, y_title: str, **layout: Any) -> go.Figure:
+    """The size and margins that all figures share."""
+    shared = {
+        "height": 320,
+        "margin": {"l": 10, "r": 10, "t": 28, "b": 10},
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
+        "xaxis": {"title": {"text": x_title}},
+        "yaxis": {"title": {"text": y_title}},
+    }
+    return go.Figure(layout=shared | layout)

@@ -1,0 +1,104 @@
+"""A run to look at: its times, and each tensor as it was before its bytes were reused."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.common.progress import Progress, portion
+from engine.inputs import Inputs
+from engine.ir import Array, Operand, OperandIndex
+from engine.measure.measuring import profiling_turn
+from engine.plan.plan import Plan
+from engine.runtime.trace import Trace
+
+KEPT_BYTES = 128 << 20
+TIMED_RUNS = 5
+LONG_RUN_US = 1e6  # one of these is enough
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of the finite values; of the real values that a quantised tensor stands for."""
+
+    minimum: float
+    maximum: float
+    mean: float
+    deviation: float
+    zeros: int
+    nans: int
+    infinities: int
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    plan: Plan
+    trace: Trace  # the median of a few warm runs
+    notes: tuple[str, ...]  # where the inputs came from
+    statistics: Mapping[OperandIndex, Statistics]  # of every tensor of numbers
+    values: Mapping[OperandIndex, Array]  # as many as fit in KEPT_BYTES, and the one that was asked for
+
+    @property
+    def emulated(self) -> bool:
+        return any(event.emulated for event in self.trace.events)
+
+
+def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progress: Progress) -> Run:
+    """`Run.plan` is another plan if the inputs have other shapes."""
+    plan = plan.fitting(inputs.arrays)
+    working = dataclasses.replace(plan)  # a twin, so that its arenas and kernels go when this returns
+    statistics: dict[OperandIndex, Statistics] = {}
+    values: dict[OperandIndex, Array] = {}
+    room = KEPT_BYTES
+
+    def observe(operand: Operand, value: Array) -> None:
+        nonlocal room
+        progress(0.6 + 0.2 * len(statistics) / len(plan.graph.operands), "Capturing tensors")
+        if is_numeric(value):
+            statistics[operand.index] = statistics_of(operand, value)
+            if value.nbytes <= room or operand.index == wanted:
+                values[operand.index] = value
+                room -= value.nbytes
+
+    working.prepare(portion(progress, 0, 0.6))
+    for operand in map(plan.graph.operands.__getitem__, plan.graph.inputs):
+        observe(operand, inputs.arrays[operand.name])
+    working.run(inputs.arrays, observer=observe)
+    return Run(plan, _median_trace(working, inputs, portion(progress, 0.8, 1)), inputs.notes, statistics, values)
+
+
+def _median_trace(plan: Plan, inputs: Inputs, progress: Progress) -> Trace:
+    traces: list[Trace] = []
+    with profiling_turn(progress):
+        while len(traces) < TIMED_RUNS and sum(trace.total_us for trace in traces) < LONG_RUN_US:
+            progress(len(traces) / TIMED_RUNS, "Timing")
+            plan.reset()
+            traces.append(plan.trace(inputs.arrays))
+    return sorted(traces, key=lambda trace: trace.total_us)[(len(traces) - 1) // 2]
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
+
+
+def real_values(operand: Operand, value: Array) -> Array:
+    real = value.astype(np.float64)
+    if found := operand.quantization:
+        along = [-1 if axis == found.axis and len(found.scale) > 1 else 1 for axis in range(value.ndim)]
+        return (real - np.reshape(found.zero_point, along)) * np.reshape(found.scale, along)
+    return real
+
+
+def statistics_of(operand: Operand, value: Array) -> Statistics:
+    real = real_values(operand, value)
+    finite = real[np.isfinite(real)]
+    nans = int(np.isnan(real).sum())
+    with np.errstate(over="ignore", invalid="ignore"):
+        low, high, mean, deviation = (
+            float(measure(finite)) if finite.size else np.nan for measure in (np.min, np.max, np.mean, np.std)
+        )
+    return Statistics(
+        low, high, mean, deviation, int((finite == 0).sum()), nans, real.size - finite.size - nans, real.size
+    )

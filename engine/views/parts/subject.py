@@ -1,0 +1,82 @@
+"""What a view is of: one graph, and what a plan decided about it.
+
+Views name things by *key*: `@3` is an operation, `%7` an operand, `P2` a partition and `S4` a section.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
+from engine.plan.plan import Plan
+from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`graph` is any stage of `plan`, from the file's graph to the lowered one. A body or a bare graph has no plan."""
+
+    graph: Graph
+    plan: Plan | None = None
+    changed: frozenset[OperationIndex] = frozenset()  # what the last pass added or rewrote
+
+    @classmethod
+    def of(cls, shown: "Graph | Plan | Subject") -> "Subject":
+        if isinstance(shown, Subject):
+            return shown
+        return cls(shown.graph, shown) if isinstance(shown, Plan) else cls(shown)
+
+    @property
+    def placed(self) -> Plan | None:
+        """The plan, if this graph's operations are its units."""
+        plan = self.plan
+        return plan if plan and self.graph in (plan.graph, plan.candidates.units.graph) else None
+
+    @cached_property
+    def unit_of(self) -> Mapping[int, OperationIndex]:
+        """The plan's step for each operation that is a step, or was fused or folded into one."""
+        if self.plan is None:
+            return {}
+        steps = self.plan.graph.operations
+        members: dict[int, OperationIndex] = {
+            member.index: index for index, unit in self.plan.lowered.units.items() for member in unit.members
+        }
+        folded = {origin.index: index for index, operation in steps.items() for origin in operation.origins}
+        return {**folded, **members, **{index: index for index in steps}}
+
+    def is_permute(self, index: OperationIndex) -> bool:
+        return self.placed is not None and index not in self.placed.lowered.units
+
+    def label(self, index: OperationIndex) -> str:
+        return self.placed.lowered.label(index) if self.placed else self.graph.operations[index].type
+
+    def owner(self, index: OperationIndex) -> str:
+        """What a legend calls the operation's colour."""
+        if self.placed:
+            return PERMUTE if self.is_permute(index) else self.placed.lowered.backends[index].name
+        return "added or rewritten" if index in self.changed else ""
+
+    def color(self, index: OperationIndex) -> str:
+        if self.placed:
+            return PERMUTE_COLOR if self.is_permute(index) else backend_color(self.owner(index))
+        return CHANGED if index in self.changed else NEUTRAL
+
+    def operand_name(self, index: OperandIndex) -> str:
+        graph = self.graph
+        return graph.output_names[graph.outputs.index(index)] if index in graph.outputs else graph.operands[index].name
+
+
+def operation_in(key: str | None) -> OperationIndex | None:
+    number = number_in(key, "@")
+    return None if number is None else OperationIndex(number)
+
+
+def operand_in(key: str | None) -> OperandIndex | None:
+    number = number_in(key, "%")
+    return None if number is None else OperandIndex(number)
+
+
+def number_in(key: str | None, prefix: str) -> int | None:
+    if key and key.startswith(prefix) and key[1:].isdecimal() and len(key) < 12:
+        return int(key[1:])
+    return None

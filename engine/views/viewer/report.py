@@ -1,0 +1,59 @@
+"""A plan's linked view as one HTML file that works offline."""
+
+from collections.abc import Iterator
+from html import escape
+from itertools import islice
+from string import Template
+
+from engine.common.quantities import counted, duration, size
+from engine.plan.plan import Plan
+from engine.reasons import advise, summarize
+from engine.views.graph.diagram import Detail, groups_of, is_huge
+from engine.views.inspector import inspect
+from engine.views.panels.findings import model_sheet
+from engine.views.parts.charts import time_sources
+from engine.views.parts.sheets import Block, Sheet
+from engine.views.parts.subject import Subject
+from engine.views.viewer import FOLDER, STYLE, standalone_module
+from engine.views.viewer.scene import drawing, overview, scene_of, to_json
+
+# No server answers the clicks, so every answer is in the file. This keeps a huge model's to a few megabytes.
+MOST_SHEETS = 3000
+LEFT_OUT = "This file has the details of the slowest operations only. Open the model in the app for the rest."
+
+
+def html_report(plan: Plan) -> str:
+    subject = Subject.of(plan)
+    advice = "Open the model in the app for advice." if is_huge(plan.graph) else advise(plan)
+    data = {
+        "scene": scene_of(subject, overview(plan, drawing(subject), advice)),
+        "summary": model_sheet(plan, summarize(plan)),
+        "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
+        "absent": Sheet("Not in this file", [Block(paragraphs=[LEFT_OUT])]),
+    }
+    options = plan.options
+    facts = (
+        f"{duration(plan.predicted_us)} predicted from {time_sources(plan)} times",
+        counted(len(plan.lowered.permutes), "Permute"),
+        f"{size(plan.arena_bytes)} of arenas",
+        f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",
+    )
+    page = Template((FOLDER / "report.html").read_text(encoding="utf-8"))
+    return page.substitute(
+        name=escape(plan.model.name),
+        facts=escape(" · ".join(facts)),
+        style=STYLE,
+        script=standalone_module(FOLDER / "report.js"),
+        data=to_json(data),
+    )
+
+
+def _keys(subject: Subject, plan: Plan) -> Iterator[str]:
+    """The keys of everything that can be selected, the most important first."""
+    graph = plan.graph
+    yield from map(str, graph.inputs + graph.outputs)
+    yield from (group.key for group in groups_of(subject, Detail()))
+    for index in sorted(plan.timeline, key=lambda index: -plan.timeline[index].us):
+        yield from map(str, (index, *graph.operations[index].writes))
+    yield from (f"P{partition.id}" for partition in plan.partitions)
+    yield from map(str, (*graph.operands, *plan.model.operations))

@@ -1,0 +1,169 @@
+"""What the linked viewer draws. The viewer gets these records as JSON objects with the same field names.
+
+A scene is columns of slots, and a slot shows one of its panels at a time. The inspector stands to their right.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
+
+from engine.ir import Graph
+from engine.plan.plan import Plan
+from engine.reasons import Advice, critical_path
+from engine.runtime.trace import Trace
+from engine.views.graph.diagram import Box, Detail, diagram
+from engine.views.graph.layout import Point, Rectangle, geometry
+from engine.views.panels.findings import finding_sheets
+from engine.views.parts import text
+from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_charts
+from engine.views.parts.sheets import Action, Sheet
+from engine.views.parts.subject import Subject, operand_in
+
+FITTED = 0  # the height of a slot of sheets that takes just what it needs
+ROUGH = "Graphviz ran out of time, so the operations just stand in rows."
+
+
+@dataclass
+class Shape:
+    key: str
+    kind: str
+    x: float
+    y: float
+    width: float
+    height: float
+    lines: Sequence[str]
+    color: str
+    name: str
+    us: float = 0
+    nbytes: int = 0
+    step: int = -1
+    members: Sequence[str] = ()  # of a collapsed group
+
+
+@dataclass
+class Arrow:
+    key: str  # of the tensor
+    source: int  # a position in the drawing's shapes
+    target: int
+    points: list[Point]
+
+
+@dataclass
+class Drawing:
+    title: str
+    caption: str
+    shapes: list[Shape]
+    arrows: list[Arrow]
+    frames: list[Shape]  # around the members of each expanded group
+    legend: dict[str, str]
+    critical: list[str]
+    kind: str = "graph"
+
+
+Panel = Drawing | Chart | Sheet
+
+
+@dataclass
+class Slot:
+    panels: Sequence[Panel]
+    height: float = 1  # its share of the column, or FITTED
+
+
+@dataclass
+class Column:
+    slots: Sequence[Slot]
+    width: float = 1
+
+
+@dataclass
+class SearchEntry:
+    key: str
+    label: str  # an operation's type, or a tensor's shape
+    name: str
+
+
+@dataclass
+class Scene:
+    name: str  # scenes of one name share their zoom
+    columns: Sequence[Column]
+    searchable: list[SearchEntry]
+    steps: list[str]  # the operations' keys, in execution order
+
+
+def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
+    """`stepping` offers to step through the run, where the graph is a plan's lowered one."""
+    graph, plan = subject.graph, subject.plan
+    steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
+    model = plan.model if plan else graph
+    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), steps)
+
+
+def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
+    """What is drawn, and what the file has that was fused or folded away."""
+    graph = subject.graph
+    operations = {index: (subject.label(index), op.name) for index, op in graph.operations.items()}
+    operands = {i: (text.extents(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
+    for index, operation in model.operations.items():
+        operations.setdefault(index, (operation.type, operation.name))
+    for number, operand in model.operands.items():
+        if number not in operands:
+            operands[number] = (text.extents(operand), operand.name)
+    return [SearchEntry(str(index), *words) for table in (operations, operands) for index, words in table.items()]
+
+
+def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()) -> list[Column]:
+    """Every view of a plan at once. `charts` are its `chart_slots`, for a caller that keeps them or has a run."""
+    slots = [Slot(finding_sheets(plan, advice), 2.1), *(charts or chart_slots(plan))]
+    return [Column([Slot([graph])], 1), Column(slots, 1.35)]
+
+
+def chart_slots(plan: Plan, trace: Trace | None = None) -> list[Slot]:
+    arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
+    timelines = timeline_charts(plan, trace)
+    return [
+        Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
+        Slot([lifespan_chart(plan)], 0.9),
+        Slot([arena_chart(plan, arena) for arena in arenas], 1.3),
+    ]
+
+
+def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph") -> Drawing:
+    drawn = diagram(subject, detail)
+    placed = geometry(drawn)
+    shapes = [_shape(subject, box, rectangle) for box, rectangle in zip(drawn.boxes, placed.boxes, strict=True)]
+    arrows = [Arrow(key, *ends, curve) for (ends, key), curve in zip(drawn.arrows.items(), placed.arrows, strict=True)]
+    framed = zip(drawn.frames, placed.frames, strict=False)  # a rough layout has no frames
+    frames = [Shape(group.key, "frame", *rectangle, (), group.color, group.title) for (group, _), rectangle in framed]
+    legend = {subject.owner(index): subject.color(index) for index in subject.graph.operations if subject.owner(index)}
+    critical = list(map(str, critical_path(subject.placed))) if subject.placed else []
+    return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical)
+
+
+def _shape(subject: Subject, box: Box, rectangle: Rectangle) -> Shape:
+    graph, plan = subject.graph, subject.placed
+    shape = Shape(box.key, box.kind, *rectangle, box.lines, box.color, text.shortened(box.name, 80))
+    if (operand := operand_in(box.key)) is not None:
+        return replace(shape, step=plan.memory.lifespans.get(operand, (-1,))[0] if plan else -1)
+    written = (graph.operands[index].nbytes for member in box.members for index in graph.operations[member].writes)
+    return replace(
+        shape,
+        us=round(sum(plan.timeline[member].us for member in box.members), 2) if plan else 0,
+        nbytes=max(written, default=0),
+        step=plan.lowered.positions[box.members[0]] if plan else -1,
+        members=list(map(str, box.members)) if box.kind == "group" else (),
+    )
+
+
+def to_json(value: object, offer: Callable[[Action], int] | None = None) -> str:
+    """`offer` gives each action the number that the viewer sends back. Without it there are no buttons."""
+
+    def plain(record: Any) -> object:
+        if isinstance(record, Action):
+            return offer(record) if offer else False
+        if is_dataclass(record):
+            return {name: member for name, member in vars(record).items() if member is not None}
+        return record.item()  # a NumPy scalar
+
+    # With no "<" in it, the text can stand inside a <script> element.
+    return json.dumps(value, default=plain, separators=(",", ":")).replace("<", "\\u003c")

@@ -1,0 +1,1 @@
+"""One person's set-up, history and background jobs."""

@@ -1,0 +1,62 @@
+"""What a reader is looking at in one graph: the selection, how much is drawn, and the actions on offer."""
+
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from engine.ir import Graph
+from engine.plan.plan import Plan
+from engine.views.graph.diagram import Detail, is_huge
+from engine.views.graph.groups import section_groups, touching
+from engine.views.parts.sheets import Action
+from engine.views.parts.subject import operand_in, operation_in
+
+MOST_OPEN_SECTIONS = 4
+MOST_OFFERS = 5000
+
+_numbers = count()
+
+
+@dataclass
+class Focus:
+    selection: str | None = None
+    detail: Detail = field(default_factory=Detail)
+    # A browser answers with a number, so it can ask only for what it was shown, and nothing from an earlier plan.
+    offers: dict[int, Action] = field(default_factory=dict)
+
+    def offer(self, action: Action) -> int:
+        number = next(_numbers)
+        self.offers[number] = action
+        if len(self.offers) > MOST_OFFERS:
+            del self.offers[next(iter(self.offers))]
+        return number
+
+    def withdraw_offers(self) -> None:
+        self.offers.clear()
+
+    def select(self, key: str | None, graph: Graph) -> None:
+        """In a huge graph, this opens the section that hides it."""
+        self.selection = key
+        near = touching(graph, key)
+        if near and is_huge(graph):
+            holders = [group.key for group in section_groups(graph) if not set(near).isdisjoint(group.members)]
+            if set(holders).isdisjoint(self.detail.opened or ()):
+                self.toggle(holders[0])
+
+    def toggle(self, group: str) -> None:
+        opened = self.detail.opened or ()
+        if not group.startswith("S"):
+            self.detail = replace(self.detail, collapsed=self.detail.collapsed ^ {group})
+        elif group in opened:
+            self.detail = replace(self.detail, opened=tuple(key for key in opened if key != group))
+        else:
+            self.detail = replace(self.detail, opened=(*opened, group)[-MOST_OPEN_SECTIONS:])
+
+    def follow(self, before: Plan, after: Plan) -> None:
+        """Permutes, their copies and partitions are numbered afresh in each plan, so those keys mean nothing now."""
+        if before.placement.backends == after.placement.backends:
+            return
+        operation, operand = operation_in(self.selection), operand_in(self.selection)
+        is_copy = operand in before.graph.operands and operand not in before.candidates.units.source.operands
+        if operation in before.lowered.permutes or is_copy or (self.selection or "").startswith("P"):
+            self.selection = None
+        self.detail = replace(self.detail, collapsed=frozenset())

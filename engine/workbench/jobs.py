@@ -1,0 +1,70 @@
+"""Work in the background, which shows its progress and can be cancelled."""
+
+import logging
+from collections.abc import Callable
+from threading import Event, Thread
+from typing import Generic, TypeVar
+
+from engine.common.progress import Progress
+from engine.errors import GlassrunError
+
+Result = TypeVar("Result")
+
+
+class _Cancelled(BaseException):
+    """Not an Exception, so that nothing on the way out takes it for a failing kernel."""
+
+
+class Job(Generic[Result]):
+    """Once it has finished, it has a `result` or else an `error`."""
+
+    result: Result
+
+    def __init__(self, title: str, work: Callable[[Progress], Result]) -> None:
+        self.title = title
+        self.fraction, self.doing = 0.0, ""
+        self.error: str | None = None
+        self._work = work
+        self._thread = Thread(target=self._run, daemon=True)
+        self._cancelled, self._finished = Event(), Event()
+
+    def start(self) -> None:
+        """Does nothing the second time."""
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def cancel(self) -> None:
+        """It counts as finished at once, and the work stops when it next reports progress."""
+        if not self._finished.is_set():
+            self.error = "Cancelled."
+            self._cancelled.set()
+            self._finished.set()
+
+    def finished(self, wait: float = 0) -> bool:
+        return self._finished.wait(wait)
+
+    def _report(self, fraction: float, doing: str) -> None:
+        if self._cancelled.is_set():
+            raise _Cancelled
+        self.fraction, self.doing = min(max(fraction, 0.0), 1.0), doing
+
+    def _run(self) -> None:
+        try:
+            self._report(0, "")
+            self.result = self._work(self._report)
+        except _Cancelled:
+            pass
+        except Exception as error:
+            self.error = message_for(error)
+        finally:
+            self._finished.set()
+
+
+def message_for(error: Exception) -> str:
+    """What a reader is told. The traceback of a fault of our own goes to the log alone."""
+    if isinstance(error, GlassrunError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory. Try smaller input shapes, or a smaller model."
+    logging.getLogger("glassrun").error("An unexpected error", exc_info=error)
+    return f"Glassrun hit a fault of its own ({type(error).__name__}). The server's log has the details for a report."

@@ -1,0 +1,169 @@
+from functools import partial
+from threading import Event
+
+import numpy as np
+import onnx
+import pytest
+
+import engine
+from engine.common.progress import silent
+from engine.errors import ModelError
+from engine.inputs import Inputs
+from engine.views.panels import tensor_panels
+from engine.views.parts import runs
+from engine.workbench.jobs import Job
+from engine.workbench.sources import from_example, from_uploads
+from engine.workbench.workspace import MEASURING, Workspace
+from tests.views.models import hostile_model
+
+PATIENCE = 60
+
+
+def settled(space):
+    while space.jobs:
+        assert all(job.finished(PATIENCE) for job, _ in space.jobs.values())
+        space.settle()
+    return space
+
+
+@pytest.fixture
+def space(empty_home):
+    """On numpy and the described NPU."""
+    return Workspace(from_example("mobilenet_int8"))
+
+
+def test_a_change_can_be_undone(space):
+    before = space.plan
+    space.change("pin", pins={0: "npu"})
+    assert settled(space).plan.lowered.backends[0].name == "npu"
+    space.undo()
+    assert space.plan is before
+
+
+def test_a_change_that_fails_says_why_and_keeps_the_plan(space):
+    before = space.plan
+    space.change("set a budget", budgets={"numpy": 16})
+    assert settled(space).plan is before
+    assert "budget" in space.error
+    assert not space.history
+
+
+def test_a_bad_file_says_why_and_keeps_the_model(space):
+    space.open("it", partial(from_uploads, {"model.onnx": b""}))
+    assert settled(space).source.example == "mobilenet_int8"
+    assert "model.onnx" in space.error
+    assert "empty" in space.error
+
+
+def test_switching_a_backend_off_drops_what_names_it_and_remembers_its_description(space):
+    slow = space.plan.options.backends[1].replace(link_gbps=0.25)
+    space.change("edit", backends=["numpy", slow], pins={0: "npu"}, scheduler="npu")
+    settled(space).choose_backends(["numpy"])
+    assert (settled(space).plan.options.pins, space.plan.options.scheduler) == ({}, "best")
+    space.choose_backends(["numpy", "npu"])
+    assert settled(space).plan.options.backends[1] == slow
+
+
+def test_a_selected_permute_is_let_go_when_the_placement_changes(space):
+    space.change("delegate", scheduler="delegate")
+    space.focus.selection = str(settled(space).plan.lowered.permutes[0])
+    space.change("pin", pins={0: "numpy"})
+    assert settled(space).focus.selection is None
+
+
+@pytest.mark.parametrize("example", ["mobilenet_int8", "diamond"])  # the second is not fused
+def test_measuring_replaces_estimates(empty_home, example):
+    space = Workspace(from_example(example))
+    space.choose_backends(["numpy", "npu"])
+    settled(space)
+    space.measure()
+    assert "estimated" not in {time["numpy"].source for time in settled(space).plan.candidates.times.values()}
+
+
+def test_a_run_belongs_to_its_plan(space):
+    space.execute()
+    assert len(settled(space).trace.events) == len(space.plan.timeline)
+    space.change("pin", pins={0: "npu"})
+    assert settled(space).trace is None
+    space.undo()
+    assert space.trace is not None
+
+
+def test_inputs_of_another_shape_bring_their_plan_on_screen(space):
+    space.choose_backends(["numpy"])
+    settled(space).open("it", partial(from_uploads, {"m.onnx": hostile_model().SerializeToString()}))
+    model = settled(space).plan.model
+    space.inputs = Inputs({model.operands[model.inputs[0]].name: np.ones((3, 4), np.float32)}, ())
+    space.execute()
+    assert settled(space).run.plan.graph.operands[space.plan.graph.outputs[0]].shape == (3, 4)
+
+
+def test_cancelled_work_stops_and_changes_nothing(space):
+    started, stopped, results = Event(), Event(), []
+
+    def endless(progress):
+        try:
+            while True:
+                progress(0.5, "working")
+                started.set()
+        finally:
+            stopped.set()
+
+    space.start(MEASURING, "Working", endless, results.append)
+    assert started.wait(PATIENCE)
+    space.cancel(MEASURING)
+    assert stopped.wait(PATIENCE)
+    settled(space)
+    assert results == []
+
+
+def test_a_fault_of_our_own_is_logged_and_not_shown(caplog):
+    job = Job("Dividing", lambda progress: 1 / 0)
+    job.start()
+    assert job.finished(PATIENCE)
+    assert "fault of its own" in job.error
+    assert "division by zero" in caplog.text
+
+
+def test_what_is_remembered_is_bounded(space):
+    made = []
+    for key in [*range(1000), 999, 0]:
+        space.remembered(key, partial(made.append, key))
+    assert made == [*range(1000), 0]
+
+
+def test_external_weights_are_uploaded_with_their_model_whatever_it_is_called(tmp_path):
+    onnx.save(hostile_model(), tmp_path / "m", save_as_external_data=True, location="w.bin", size_threshold=0)
+    graph = from_uploads({name: (tmp_path / name).read_bytes() for name in ("w.bin", "m")}).graph
+    assert [list(operand.data) for operand in graph.operands.values() if operand.constant] == [[0, 1, 2, 3]]
+
+
+def test_two_models_at_once_are_refused():
+    with pytest.raises(ModelError, match="both models"):
+        from_uploads({"a.onnx": b"", "b.TFLITE": b""})
+
+
+def test_tensors_are_captured_before_their_bytes_are_reused(monkeypatch):
+    plan = engine.compile(engine.example("diamond"), ["numpy"], policy="debug")
+    x = np.linspace(-1, 1, 256, dtype=np.float32)[None]
+    monkeypatch.setattr(runs, "KEPT_BYTES", 2 * x.nbytes)
+    run = runs.observed_run(plan, Inputs({"x": x}, ()), 3, silent)
+    assert set(run.values) == {0, 1, 3}  # what fits, and the one that was asked for
+    np.testing.assert_array_equal(run.values[1], np.maximum(x, 0))
+    assert (run.statistics[1].zeros, run.statistics[2].minimum) == (128, 0.5)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[np.nan, np.inf, 1], [np.nan], [], 7, np.linspace(-1, 1, 999) * 3e38, np.ones((2, 3, 200, 1))],
+    ids=range(6),
+)
+def test_any_tensor_can_be_pictured(values):
+    value = np.asarray(values, np.float32)
+    operand = engine.GraphBuilder().constant(value)
+    assert sum(tensor_panels.histogram_figure(operand, value, "numpy").data[0].y) == np.isfinite(value).sum()
+    assert runs.statistics_of(operand, value).nans == np.isnan(value).sum()
+    maps = tensor_panels.channels(operand, value)
+    assert maps.size == value.size
+    if len(maps):
+        assert tensor_panels.heat_map_figure(maps, 0).data[0].z.size
