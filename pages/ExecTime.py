@@ -100,7 +100,6 @@ def exchange(space: Workspace) -> None:
     uploader("A table or a profile", "times", take, width=530)
     if names := list(imported_backends(times)):
         say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")
-    say_all(times.notes, "notice")
     say("Export", "heading")
     with row():
         for label, format, name in (
@@ -120,4 +119,5 @@ VIEWS = {
 }
 
 with page("ExecTime") as space:
+    say_all(space.plan.options.times.notes, "notice")
     VIEWS[view_choice(list(VIEWS), "times view")](space)

@@ -39,6 +39,16 @@ class Rates:
     link_us: float  # what one such copy costs before its first byte
 
 
+@dataclass(frozen=True)
+class Overheads:
+    """What a backend pays beyond its `Rates` for work that a compiled kernel does in passing."""
+
+    requantize_us: float = 0.0  # for each operation that widens its integers, and scales its results back
+    requantize_ns: float = 0.0  # for each of those results
+    step_us: float = 0.0  # for each time step of a recurrent layer
+    integer_step_us: float = 0.0  # the same in fixed point
+
+
 class Tensor(ABC):
     """An operand's bytes during a run. Arrays go in and out in the model's shape, whatever the stored layout."""
 
@@ -94,6 +104,7 @@ class Backend(ABC):
 
     name: str
     rates: Rates
+    overheads = Overheads()
     layout: Layout | None = None  # how it stores images; None for the model's own layout
     memory: str = DEFAULT  # the backend whose arena holds its tensors: itself, if it has memory of its own
     resource: str = HOST_CORES  # backends that compute on the same cores cannot overlap

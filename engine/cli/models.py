@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -12,7 +13,10 @@ from engine.cli.console import note, progress_bar, say, table
 from engine.cli.files import npz_bytes, require_new, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
 from engine.files import write_file
-from engine.quantities import duration
+from engine.quantities import counted, duration, percent
+
+if TYPE_CHECKING:
+    from engine.runtime.plan import Plan
 
 
 @flattened
@@ -53,6 +57,7 @@ def run(
     options: PlanOptions,
     inputs: InputOptions,
     outputs: Annotated[Path | None, Option(help="Write the outputs to this .npz file.")] = None,
+    repeat: Annotated[int, Option(min=0, help="Then time this many warm runs, for their median and spread.")] = 0,
 ) -> None:
     """Run a model."""
     if outputs:
@@ -72,6 +77,23 @@ def run(
         f"{n} on {backend.name}" + " (emulated on the host)" * backend.emulated for backend, n in used.items()
     )
     say(f"\nOperations: {where or 'none'}. This first, cold run took {duration(trace.total_us)}.")
+    if repeat:
+        _print_warm_runs(made, arrays, repeat)
+    else:
+        say("That is one sample. For the warm latency and its spread, add --repeat 20.")
+
+
+def _print_warm_runs(made: "Plan", arrays: Mapping[str, Any], count: int) -> None:
+    from engine.runtime.measuring import timed_runs
+    from engine.runtime.samples import MOST_WAITING
+    from engine.views.spread import MEANING, spread_of, with_spread
+
+    timed = timed_runs(made, arrays, count)
+    spread_us = spread_of(timed.runs_us)
+    meaning = "" if spread_us is None else f"; {MEANING}"
+    say(f"The median of {counted(count, 'warm run')} is {with_spread(timed.us, spread_us)}{meaning}.")
+    if timed.waiting > MOST_WAITING:
+        note([f"The machine was too busy: the runs waited for a core {percent(timed.waiting, 1)} of the time."])
 
 
 @flattened

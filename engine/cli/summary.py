@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from engine.cli.console import progress_bar, say, table
-from engine.ir import PERMUTE
-from engine.quantities import counted, duration
+from engine.ir import PERMUTE, OperationIndex
+from engine.quantities import counted
 from engine.runtime.plan import Plan
 from engine.runtime.reasons import advise, placement_reasons, summarize
-from engine.runtime.simulation import Span
 from engine.views.charts import verdict
+from engine.views.spread import MEANING, plan_time, steps_spread, steps_time
 from engine.views.text import exact_size, sources
 
 
@@ -19,16 +19,18 @@ def print_summary(plan: Plan) -> None:
     say(f"{plan.model.name}: {operations} as {units} in {partitions}, with {permutes}.")
     say("\n".join(summarize(plan).sentences) + "\n")
 
-    spans: dict[str, list[Span]] = defaultdict(list)
-    for index, span in plan.timeline.items():
-        spans[lowered.backends[index].name if index in lowered.units else PERMUTE].append(span)
+    steps: dict[str, list[OperationIndex]] = defaultdict(list)
+    for index in plan.timeline:
+        steps[lowered.backends[index].name if index in lowered.units else PERMUTE].append(index)
     table(
         ["work", "steps", "time", "times are"],
         (
-            (name, len(found), duration(sum(span.us for span in found)), sources(span.source for span in found))
-            for name, found in spans.items()
+            (name, len(indices), steps_time(plan, indices), sources(plan.timeline[i].source for i in indices))
+            for name, indices in steps.items()
         ),
     )
+    if steps_spread(plan, plan.timeline) is not None:
+        say(f"The latency is {plan_time(plan)}; {MEANING}.")
     say()
     table(
         ["arena", "size", ""],

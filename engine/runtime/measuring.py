@@ -3,25 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, compress
-from statistics import median
+from itertools import compress
 from threading import Lock
+from time import sleep
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from engine.backends import Backend
-from engine.backends.base import Tensor, now_us
+from engine.backends.base import HOST_CORES, Tensor, now_us
 from engine.home import home
-from engine.ir import Array, Operand, OperationIndex
+from engine.ir import Array, Operand
 from engine.progress import Progress, portion
+from engine.runtime.contention import lost_share, usage
 from engine.runtime.plan import Plan
+from engine.runtime.samples import ROUNDS, Burst, Round, Samples
 from engine.runtime.trace import Trace
 
-# A machine's speed drifts, so plans that will be compared take turns, in several short rounds.
-ROUNDS = 3
+MOST_RETRIES = 6
+RETRY_US = 4_000_000  # retries end after this long, or after as long as the first rounds took if that is longer
+PAUSE_S = 0.1  # before a retry, so that the retries of a small model do not all fall within one disturbance
 BURST_US = 100_000
 FEWEST_SAMPLES, MOST_SAMPLES = 3, 50  # in one burst
 PATIENCE_US = 1_000_000  # a burst this long makes do with fewer
@@ -47,41 +49,81 @@ def profiling_turn(progress: Progress) -> Iterator[None]:
         yield
 
 
-@dataclass
-class Samples:
-    """Of one plan. Timing every operation slows a run down, so there are plain runs beside the traced ones."""
+def sample_plans(
+    plans: Sequence[Plan],
+    inputs: Mapping[str, Array],
+    doing: str,
+    progress: Progress,
+    *,
+    retries: int = MOST_RETRIES,
+    surprising: Callable[[Samples], bool] = lambda samples: False,
+) -> list[Samples]:
+    """Prepare the plans, warm them up, time them, and check each one's sum against later whole runs.
 
-    plan: Plan
-    latencies: list[list[float]] = field(default_factory=list)  # of the plain runs, by round
-    traces: list[list[float]] = field(default_factory=list)  # each operation's cost, by run
-
-    @property
-    def latency_us(self) -> float:
-        return median(chain.from_iterable(self.latencies))
-
-    def by_operation(self) -> dict[OperationIndex, list[float]]:
-        """The costs, scaled so that their medians add up to the median plain run."""
-        costs = list(zip(*self.traces, strict=True))
-        scale = self.latency_us / max(sum(map(median, costs)), 1e-9)
-        return {i: [us * scale for us in taken] for i, taken in zip(self.plan.lowered.order, costs, strict=True)}
-
-
-def sample_plans(plans: Sequence[Plan], inputs: Mapping[str, Array], doing: str, progress: Progress) -> list[Samples]:
-    """Prepare the plans, warm them up, and time them in turns."""
+    A machine's speed drifts, so the plans take turns, in several short rounds. A plan gets further rounds while its
+    samples show a disturbance, or while the caller finds them `surprising`.
+    """
     for done, plan in enumerate(plans):
         plan.prepare(portion(progress, 0.6 * done / len(plans), 0.6 * (done + 1) / len(plans)))
-    last_run_us = [_timed_run(plan, inputs) for plan in plans][-1]
-    results = [Samples(plan) for plan in plans]
+    timer = _Timer(inputs, settles=len(plans) > 1)
+    for plan in plans:
+        timer.warm_up(plan)
+    results, start = [Samples(plan) for plan in plans], now_us()
     for done, samples in enumerate(results * ROUNDS):
-        progress(0.6 + 0.4 * done / (ROUNDS * len(plans)), doing)
-        settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * last_run_us) if len(plans) > 1 else 0)
-        while now_us() < settled:
-            _timed_run(samples.plan, inputs)
-        # Plain runs go back to back, as a model is served: a trace in between would leave the next one cold.
-        samples.latencies.append(_burst(partial(_timed_run, samples.plan, inputs)))
-        samples.traces += _burst(partial(_traced_run, samples.plan, inputs))
-        last_run_us = median(samples.latencies[-1])
+        progress(0.6 + 0.3 * done / (ROUNDS * len(plans)), doing)
+        samples.rounds.append(timer.round(samples.plan))
+    give_up = now_us() + max(RETRY_US, now_us() - start)
+
+    unsettled = results
+    for retry in range(retries + 1):
+        for samples in unsettled:
+            progress(0.9 + 0.1 * retry / (retries + 1), f"{doing} again: the machine seems busy" if retry else doing)
+            if retry:
+                sleep(PAUSE_S)
+                samples.rounds.append(timer.round(samples.plan))
+            if len(samples.in_line) >= ROUNDS:
+                samples.checks.append(timer.whole_runs(samples.plan))
+        unsettled = [samples for samples in unsettled if samples.disturbance or surprising(samples)]
+        if now_us() > give_up:
+            break
     return results
+
+
+def timed_runs(plan: Plan, inputs: Mapping[str, Array], count: int) -> Burst:
+    """Whole runs of a plan that is already warm."""
+    lost = watched(plan)
+    return Burst([_timed_run(plan, inputs) for _ in range(count)], lost())
+
+
+def watched(plan: Plan) -> Callable[[], float]:
+    """Call the result after running the plan, for the share of the time since now that other programs took from it."""
+    on_host = all(backend.emulated or backend.resource == HOST_CORES for backend in plan.lowered.backends.values())
+    before = usage()
+    return lambda: lost_share(before, usage(), on_host=on_host)
+
+
+class _Timer:
+    """It remembers the last run's length, to let that plan's threads go to sleep before another plan is timed."""
+
+    def __init__(self, inputs: Mapping[str, Array], settles: bool) -> None:
+        self._inputs, self._settles, self._last_run_us = inputs, settles, 0.0
+
+    def warm_up(self, plan: Plan) -> None:
+        self._last_run_us = _timed_run(plan, self._inputs)
+
+    def whole_runs(self, plan: Plan) -> Burst:
+        """They go back to back, as a model is served: a trace in between would leave the next one cold."""
+        settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * self._last_run_us) if self._settles else 0)
+        while now_us() < settled:
+            _timed_run(plan, self._inputs)
+        burst = Burst(*_burst(partial(_timed_run, plan, self._inputs), plan))
+        self._last_run_us = burst.us
+        return burst
+
+    def round(self, plan: Plan) -> Round:
+        plain = self.whole_runs(plan)
+        costs, lost = _burst(partial(_traced_run, plan, self._inputs), plan)
+        return Round(plain, Burst([sum(run) for run in costs], lost), costs)
 
 
 def measure_copies(operand: Operand, host: Backend, device: Backend) -> tuple[list[float], list[float]]:
@@ -128,12 +170,13 @@ def _costs(plan: Plan, trace: Trace) -> list[float]:
     return costs
 
 
-def _burst(take: Callable[[], Sample]) -> list[Sample]:
-    start = now_us()
+def _burst(take: Callable[[], Sample], plan: Plan) -> tuple[list[Sample], float]:
+    """The samples, and the share of their time that was lost to other programs."""
+    lost, start = watched(plan), now_us()
     taken = [take()]
     while len(taken) < MOST_SAMPLES and now_us() - start < (BURST_US if len(taken) >= FEWEST_SAMPLES else PATIENCE_US):
         taken.append(take())
-    return taken
+    return taken, lost()
 
 
 def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean
 
 from engine.backends import DEFAULT, Backend, BackendChoice, resolve
 from engine.backends.choose import with_host_backends
@@ -12,15 +12,18 @@ from engine.inputs import check_inputs, random_inputs
 from engine.ir import Array, Graph, OperationIndex
 from engine.progress import Progress, portion, silent
 from engine.runtime.compiler import compile
-from engine.runtime.measuring import Samples, measure_copies, profiling_turn, sample_plans
+from engine.runtime.measuring import measure_copies, profiling_turn, sample_plans
 from engine.runtime.plan import Plan
 from engine.runtime.runnable import runnable_part
+from engine.runtime.samples import TOLERANCE, Samples
+from engine.runtime.vetting import Profile, slowdown, trusted, vet
 from engine.timing import ExecTime, Record, Source, stored_times
 from engine.timing.costs import permute_filing
 from engine.timing.signature import Filing, filing, operation_name
 from engine.timing.store import store_times
 
 MOST_MIXED_PLANS = 6
+MIXED_RETRIES = 2  # few, since each of the mixed plans may need them
 CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted is put down to noise
 
 
@@ -36,6 +39,7 @@ def profile(
 
     Returns all that is stored for these backends. Described and imported ones are never timed, but decide which
     operations fuse, as they and `policy` will in `compile`. `inputs` are for models that cannot run on random ones.
+    The result's `notes` say if the machine was too busy, and whether earlier times were kept for that reason.
     """
     whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit", policy=policy)
     given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
@@ -45,14 +49,18 @@ def profile(
     real = [backend for backend in whole.options.backends if not backend.emulated]
     times = ExecTime(_not_implemented(whole, real))
     part, given, notes = runnable_part(whole, given)
-    if part is not None:
-        with profiling_turn(progress):
-            times = times.merged(_measure(part, real, given, progress))
-
     owners = with_host_backends(real)
-    notes += store_times(times, owners)
+    if part is None:
+        notes += store_times(times, owners)
+    else:
+        with profiling_turn(progress):  # until the times are stored, since the next profile is judged by them
+            stored = stored_times(owners)
+            verdict = vet(_measure(part, real, given, trusted(stored), progress), stored, graph.name)
+            times = times.merged(verdict.times)
+            notes += (*verdict.notes, *store_times(times, owners))
+
     result = stored_times(owners).merged(times)
-    result.notes += notes
+    result.notes = (*notes, *result.notes)
     progress(1.0, "Measured")
     return result
 
@@ -67,18 +75,30 @@ def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
                 yield Record(backend.name, operation_name(node), 0, None, node.quantized, Source.MEASURED)
 
 
-def _measure(plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], progress: Progress) -> ExecTime:
+def _measure(
+    plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], earlier: ExecTime, progress: Progress
+) -> Profile:
     devices = [backend for backend in backends if backend.memory != DEFAULT]
     # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
     names = sorted((backend.name for backend in backends), key=DEFAULT.__eq__)
     plans = [plan.replan(scheduler=name) for name in names]
-    singles = sample_plans(plans, inputs, f"Timing {' and '.join(names)}", portion(progress, 0, 0.7 if devices else 1))
-    times = ExecTime().merged(*map(_records, singles))
-    if not devices:
-        return times
-    copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.75)))
-    fastest = min(singles, key=lambda samples: samples.latency_us).plan
-    return _with_switches(fastest, backends, times, copies, inputs, portion(progress, 0.75, 1.0))
+    singles = sample_plans(
+        plans,
+        inputs,
+        f"Timing {' and '.join(names)}",
+        portion(progress, 0, 0.7 if devices else 1),
+        surprising=lambda samples: slowdown(_records(samples), earlier) > TOLERANCE,
+    )
+    by_plan = dict(zip(names, map(_records, singles), strict=True))
+    disturbances = {name: sign for name, samples in zip(names, singles, strict=True) if (sign := samples.disturbance)}
+    times = ExecTime().merged(*by_plan.values())
+    if devices:
+        copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.75)))
+        fastest = min(singles, key=lambda samples: samples.latency_us).plan
+        times, sign = _with_switches(fastest, backends, times, copies, inputs, portion(progress, 0.75, 1.0))
+        if sign and not disturbances:
+            disturbances[" with ".join(names)] = sign
+    return Profile(times, disturbances, by_plan)
 
 
 def _records(samples: Samples) -> ExecTime:
@@ -124,14 +144,14 @@ def _with_switches(
     copies: ExecTime,
     inputs: Mapping[str, Array],
     progress: Progress,
-) -> ExecTime:
-    """Add to the bare Permutes what a switch of backend costs besides the copy.
+) -> tuple[ExecTime, str | None]:
+    """Add to the bare Permutes what a switch of backend costs besides the copy. Also returns any sign of disturbance.
 
     The queue drains, caches go cold, and one backend's idle threads spin while the other's work. Only a mixed plan
     shows that. So the best plan runs in turns with the `single` backend's, and what it takes beyond its prediction is
     charged to the Permutes, until the best plan keeps its promise. Those in `times` were timed in place and have paid.
     """
-    switch_us = 0.0
+    switch_us, disturbance = 0.0, None
     result = copies.merged(times)
     for done in range(MOST_MIXED_PLANS):
         best = single.replan(backends=backends, times=result, scheduler="best")
@@ -140,19 +160,25 @@ def _with_switches(
             break
         doing = portion(progress, done / MOST_MIXED_PLANS, (done + 1) / MOST_MIXED_PLANS)
         single_us = best.replan(scheduler=single.options.scheduler).predicted_us
-        excess_us = single_us * _worst_ratio(best, single, inputs, doing) - best.predicted_us
+        mixed, alone = sample_plans([best, single], inputs, "Timing a mixed plan", doing, retries=MIXED_RETRIES)
+        # A mixed plan is uneven by nature, so the steady plan beside it tells whether the machine was busy.
+        disturbance = disturbance or alone.disturbance
+        excess_us = single_us * _worst_ratio(mixed, alone) - best.predicted_us
         if excess_us < CLOSE_ENOUGH * best.predicted_us:
             break
         switch_us += math.ceil(excess_us / switches)
         charged = (replace(copy, us=(copy.us or 0) + switch_us, switch_us=switch_us) for copy in copies)
         result = ExecTime(charged).merged(times)
-    return result
+    return result, disturbance
 
 
-def _worst_ratio(mixed: Plan, single: Plan, inputs: Mapping[str, Array], progress: Progress) -> float:
-    """Of their latencies, over the rounds: a gain that does not show in each may be luck."""
-    ours, theirs = sample_plans([mixed, single], inputs, "Timing a mixed plan", progress)
-    return max(median(a) / median(b) for a, b in zip(ours.latencies, theirs.latencies, strict=True))
+def _worst_ratio(mixed: Samples, single: Samples) -> float:
+    """Of their latencies, over the mixed plan's rounds: a gain that does not show in each may be luck.
+
+    Slow rounds are left out, unless the mixed plan stays uneven while the single one is steady: then they are its own.
+    """
+    rounds = mixed.rounds if mixed.disturbance and not single.disturbance else mixed.kept
+    return max(each.plain.us for each in rounds) / single.latency_us
 
 
 def _has_permute(times: ExecTime, plan: Plan, index: OperationIndex) -> bool:

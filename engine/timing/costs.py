@@ -31,7 +31,8 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
 
 
 def estimate(unit: Unit, backend: Backend) -> Time:
-    return Time(work(unit).us(backend.rates), Source.ESTIMATED)
+    todo = work(unit)
+    return Time(todo.us(backend.rates) + todo.overhead_us(backend.overheads), Source.ESTIMATED)
 
 
 def permute_time(times: ExecTime, operand: Operand, source: Backend, destination: Backend) -> Time:
@@ -56,7 +57,7 @@ def permute_filing(operand: Operand, destination: str) -> Filing:
 def _filed_time(times: ExecTime, backend: str, filed: Filing) -> Time | None:
     record = times.exact(backend, filed.operation, filed.signature, quantized=filed.quantized)
     if record is not None and record.us is not None:
-        return Time(record.us, record.source)
+        return Time(record.us, record.source, record.spread_us if record.samples > 1 else None)
     return _series_time(times.series(backend, filed.operation, quantized=filed.quantized), filed.size)
 
 

@@ -14,6 +14,7 @@ from filelock import FileLock
 from engine.backends.base import DEFAULT, Backend
 from engine.errors import FileFormatError
 from engine.home import home
+from engine.timing.doubts import Doubt, doubts
 from engine.timing.record import Record
 from engine.timing.table import ExecTime, NewerFormatError
 
@@ -21,7 +22,7 @@ SET_ASIDE = ".damaged-"
 
 
 def stored_times(backends: Iterable[Backend]) -> ExecTime:
-    """All that was measured on these backends. Its `notes` tell of any file that could not be used."""
+    """All that was measured on these backends. Its `notes` tell of doubtful times, and of files not used."""
     paths = [store_path(backend) for backend in backends if not backend.emulated]
     times = _read_all(tuple((path, _stamp(path)) for path in paths)).merged()
     times.notes += tuple(note for path in paths for note in _set_aside_notes(path))
@@ -29,14 +30,18 @@ def stored_times(backends: Iterable[Backend]) -> ExecTime:
 
 
 def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]:
-    """Add the backends' records to what is stored. Returns a note for each backend whose records could not be."""
+    """Add the backends' records, and the doubts about them, to what is stored.
+
+    Returns a note for each backend whose records could not be stored.
+    """
     notes = []
     for backend in backends:
-        records = [record for record in times if _owner(record) == backend.name]
-        if not records or backend.emulated:
+        own = ExecTime(record for record in times if _owner(record) == backend.name)
+        if not len(own) or backend.emulated:
             continue
+        own.notes = tuple(doubt.about(doubt.records.intersection(own)) for doubt in doubts(times))
         try:
-            _add(store_path(backend), backend.identity, ExecTime(records))
+            _add(store_path(backend), backend.identity, own)
         except (OSError, NewerFormatError) as error:
             notes.append(f"The times of {backend.name} were measured but not stored in {store_path(backend)}: {error}")
     return tuple(notes)
@@ -65,7 +70,9 @@ def _owner(record: Record) -> str:
 def _add(path: Path, identity: str, new: ExecTime) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _lock(path):
-        content = {"identity": identity, **_read_or_set_aside(path).merged(new).to_dict()}
+        table = _read_or_set_aside(path).merged(new)
+        positions = {doubt: [at for at, each in enumerate(table) if each in doubt.records] for doubt in doubts(table)}
+        content = {"identity": identity, **table.to_dict(), "doubts": positions}
         replace_file(path, json.dumps(content).encode())
 
 
@@ -102,9 +109,17 @@ def _read_or_set_aside(path: Path) -> ExecTime:
 
 def _parse(path: Path) -> ExecTime:
     try:
-        return ExecTime.from_dict(json.loads(path.read_bytes()))
+        content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return ExecTime()
+    times = ExecTime.from_dict(content)
+    records = list(times)
+    try:
+        listed = content.get("doubts", {}).items()
+        times.notes = tuple(Doubt(text).about(records[at] for at in positions) for text, positions in listed)
+    except (AttributeError, TypeError, IndexError):
+        raise FileFormatError('"doubts" must give the positions of the records that each note is about.') from None
+    return times
 
 
 def _set_aside_notes(path: Path) -> list[str]:

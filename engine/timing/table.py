@@ -8,6 +8,7 @@ from typing import Any
 
 from engine.display import Displayed
 from engine.errors import FileFormatError, OptionError
+from engine.timing.doubts import merged_notes
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
 from engine.timing.series import Series
 from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime, Source, Time
@@ -109,7 +110,7 @@ class ExecTime(Displayed):
         result._series = dict(self._series)
         result._backends = set(self._backends)
         result.revision = self.revision
-        result.notes = tuple(dict.fromkeys(note for table in (self, *others) for note in table.notes))
+        result.notes = merged_notes((self, *others))
         for other in others:
             for record in other:
                 result.add(record)

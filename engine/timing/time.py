@@ -1,6 +1,6 @@
 """A duration that says where it came from, and the two answers that are not durations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -18,6 +18,8 @@ class Source(StrEnum):
 class Time:
     us: float
     source: Source
+    # The interquartile range of the samples that it is the median of; None if it is no such median.
+    spread_us: float | None = field(default=None, compare=False)
 
     def __add__(self, other: "Time") -> "Time":
         """A sum is only as sure as its least sure part."""

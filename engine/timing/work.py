@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from engine.backends.base import Rates
+from engine.backends.base import Overheads, Rates
 from engine.ir import Node, Operand, Unit
 
 
@@ -13,10 +13,16 @@ from engine.ir import Node, Operand, Unit
 class Work:
     flops: int  # a multiply-add counts as two, in integers as in floats
     nbytes: int  # the least that it must read and write, weights included
+    requantized: tuple[int, ...] = ()  # for each member that computes on quantised values, how many results it has
+    steps: int = 0  # the time steps of a recurrent layer
 
     def us(self, rates: Rates) -> float:
         """A roofline: one launch, then whichever of computing and moving bytes takes longer."""
         return rates.launch_us + max(self.flops / rates.gflops, self.nbytes / rates.memory_gbps) / 1000
+
+    def overhead_us(self, overheads: Overheads) -> float:
+        requantizing = sum(overheads.requantize_us + n * overheads.requantize_ns / 1000 for n in self.requantized)
+        return requantizing + self.steps * (overheads.integer_step_us if self.requantized else overheads.step_us)
 
 
 _works: WeakKeyDictionary[Unit, Work] = WeakKeyDictionary()
@@ -24,9 +30,10 @@ _works: WeakKeyDictionary[Unit, Work] = WeakKeyDictionary()
 
 def work(unit: Unit) -> Work:
     """Dynamic operands count as empty, since nothing is known of their size."""
-    if (found := _works.get(unit)) is None:
-        found = _works[unit] = Work(sum(map(_flops, unit.members)), _bytes(unit))
-    return found
+    if unit not in _works:
+        requantized = tuple(node.output().size for node in unit.members if _requantizes(node))
+        _works[unit] = Work(sum(map(_flops, unit.members)), _bytes(unit), requantized, sum(map(_steps, unit.members)))
+    return _works[unit]
 
 
 # Operations that read only what they write, however large their input, and those that read nothing.
@@ -45,7 +52,38 @@ _PER_ELEMENT = {
     "LayerNormalization": 8, "LeakyRelu": 2, "Log": 10, "LogSoftmax": 14, "PRelu": 2, "Pow": 10, "QuantizeLinear": 4,
     "RMSNormalization": 5, "Resize": 6, "Sigmoid": 12, "Sin": 12, "Softmax": 14, "Softplus": 20, "Sqrt": 4, "Tanh": 14,
 }
+
+# On quantised values these only pick among them, or look them up in a table.
+_NOT_RESCALING = _MOVING | {
+    "Abs", "Elu", "Exp", "Gelu", "Log", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu", "ResizeNearest",
+    "Sigmoid", "Sqrt", "Tanh", "QLinearConcat", "QLinearSigmoid",
+}
 # fmt: on
+
+# ONNX gives these their scales as inputs, so their operands are plain integers.
+_INTEGER_OPERATORS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantizeMatMul")
+
+
+def _requantizes(node: Node) -> bool:
+    name = node.type.rpartition(".")[2]
+    if name in _NOT_RESCALING or node.attributes.get("mode") == "nearest" or not (node.outputs and node.outputs[0]):
+        return False
+    source = node.optional_input(0)
+    return name.startswith(_INTEGER_OPERATORS) or bool(source and source.quantization and node.output().quantization)
+
+
+def _steps(node: Node) -> int:
+    if node.type in ("GRU", "LSTM", "RNN"):
+        time_major = not node.attributes.get("layout")
+    elif node.type in ("tflite.SequenceLSTM", "tflite.SequenceRNN", "tflite.BidirectionalLSTM"):
+        time_major = bool(node.attributes.get("time_major"))
+    else:
+        return int(node.type in ("tflite.LSTM", "tflite.RNN"))
+    sequence = node.optional_input(0)
+    if sequence is None or len(sequence.shape) != 3:
+        return 1
+    both_ways = node.type == "tflite.BidirectionalLSTM" or node.attributes.get("direction") == "bidirectional"
+    return max(sequence.shape[0 if time_major else 1], 1) * (1 + both_ways)
 
 
 def _bytes(unit: Unit) -> int:

@@ -12,6 +12,7 @@ from engine.views.charts import LANE_GAP, Bar, Chart, time_sources
 from engine.views.colors import backend_color
 from engine.views.runs import Run
 from engine.views.sheets import Block, Cell, Row, Sheet, muted
+from engine.views.spread import MEANING
 from engine.views.subject import Subject
 from engine.views.text import signed
 
@@ -50,8 +51,9 @@ def runs_sheet(before: Run, after: Run) -> Sheet:
     caveat = "Host kernels stood in for a chip that is not here: the totals are the host's, and its units are left out."
     columns = ["", ">before", ">after", ">change"]
     total = _change("whole run", before.trace.total_us, after.trace.total_us, duration)
+    spreads = f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."
     blocks = [
-        Block(paragraphs=[caveat] * (before.emulated or after.emulated), columns=columns, rows=[total]),
+        Block(paragraphs=[spreads] + [caveat] * (before.emulated or after.emulated), columns=columns, rows=[total]),
         Block("The largest changes", columns=columns, rows=rows),
     ]
     return Sheet("Measured", blocks)

@@ -24,6 +24,7 @@ from engine.views.sheets import (
     muted,
     waiting,
 )
+from engine.views.spread import steps_time
 from engine.views.subject import Subject
 
 STAND_INS = {
@@ -148,7 +149,7 @@ def permutes_sheet(plan: Plan) -> Sheet:
     for index in sorted(lowered.permutes, key=lambda index: -plan.timeline[index].us):
         operation, span = plan.graph.operations[index], plan.timeline[index]
         cells = [str(index), operation.name, operation.attributes["kind"], size(lowered.ends(index)[0].nbytes)]
-        rows.append(Row([*cells, duration(span.us), muted(span.source)], str(index)))
+        rows.append(Row([*cells, steps_time(plan, [index]), muted(span.source)], str(index)))
     block = Block(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)
     return Sheet("Permutes", [block if rows else Block(paragraphs=["None: no tensor leaves its backend's memory."])])
 
@@ -165,7 +166,7 @@ def _slowest(plan: Plan, title: str, count: int) -> Block:
             [
                 Cell(f"{index} {text.shortened(subject.label(index), 30)}", color=subject.color(index)),
                 subject.owner(index),
-                Cell(duration(span.us), share=span.us / (ranked[0][1].us or 1)),
+                Cell(steps_time(plan, [index]), share=span.us / (ranked[0][1].us or 1)),
                 muted(span.source),
             ],
             str(index),

@@ -10,6 +10,7 @@ from engine.runtime.trace import Trace
 from engine.text import as_cell
 from engine.timing import ExecTime
 from engine.views.charts import event_source
+from engine.views.spread import steps_spread
 from engine.views.subject import Subject
 
 
@@ -30,6 +31,7 @@ def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.Data
         columns["start_us"] = [span.start_us for span in spans]
         columns["predicted_us"] = [span.us for span in spans]
         columns["time_source"] = [str(span.source) for span in spans]
+        columns["spread_us"] = [steps_spread(plan, [index]) for index in operations]
     if trace:
         columns["run_us"] = [event.us for event in trace.events]
         columns["run_source"] = list(map(event_source, trace.events))

@@ -1,12 +1,13 @@
 """The few figures that sum a plan up, each with where it came from and how the last change moved it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.quantities import counted, duration, percent, size
 from engine.runtime.plan import Plan
 from engine.views.charts import time_sources
 from engine.views.runs import Run
+from engine.views.spread import plan_doubts, plan_time
 from engine.views.text import signed
 
 
@@ -24,9 +25,11 @@ def headline(plan: Plan, before: Plan | None = None, run: Run | None = None) -> 
         change = round(measure(plan) - measure(before), 2) if before else 0
         return Figure(name, write(measure(plan)), note, signed(change, write) if change else "", change < 0)
 
-    yield figure("Predicted", lambda plan: plan.predicted_us, duration, time_sources(plan))
+    note = time_sources(plan) + ", in doubt: see Notes" * bool(plan_doubts(plan))
+    yield replace(figure("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
     if run:
-        yield Figure("Last run", duration(run.trace.total_us), "emulated on the host" if run.emulated else "measured")
+        note = "emulated on the host" if run.emulated else "measured"
+        yield Figure("Last run", run.latency, note + ", machine busy" * run.busy)
     share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
     note = f"{share} of the work, {counted(len(plan.partitions), 'partition')}"
     yield figure("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)

@@ -28,6 +28,7 @@ from engine.views.sheets import (
     links,
     muted,
 )
+from engine.views.spread import steps_time, with_spread
 from engine.views.subject import Subject
 
 MOST_ALIVE = 8
@@ -74,7 +75,8 @@ def _option_row(reason: OperationReason, option: Option) -> Row:
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     held = option.chosen and reason.pinned
-    cells: list[Content] = [name, duration(option.time.us), muted("here") if option.chosen else effect]
+    time = with_spread(option.time.us, option.time.spread_us)
+    cells: list[Content] = [name, time, muted("here") if option.chosen else effect]
     transfers = f"; {duration(option.transfer_us)} of Permutes" if option.transfer_us else ""
     return Row([*cells, muted("pinned") if held else button], note=f"{option.time.source}{transfers}")
 
@@ -92,8 +94,9 @@ def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
     span, position = plan.timeline[index], plan.lowered.positions[index]
     event = trace.events[position] if trace else None
     partition = what_if.partition_of(plan, index) if index in plan.lowered.units else None
+    share = percent(span.us, plan.predicted_us)
     entries: Entries = {
-        "predicted": f"{duration(span.us)} ({span.source}), {percent(span.us, plan.predicted_us)} of the latency",
+        "predicted": f"{steps_time(plan, [index])} ({span.source}), {share} of the latency",
         "last run": f"{duration(event.us)} ({event_source(event)})" if event else None,
         "step": f"{position}, from {duration(span.start_us)}",
         "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from engine.quantities import counted, duration, percent
+from engine.quantities import counted, percent
 from engine.runtime.trace import Trace
 from engine.views import what_if
 from engine.views.diagram import Detail, groups_of, is_collapsed
@@ -10,6 +10,7 @@ from engine.views.groups import Group, partition_groups
 from engine.views.inspect_operand import operand_sheet
 from engine.views.inspect_operation import operation_sheet
 from engine.views.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
+from engine.views.spread import steps_time
 from engine.views.subject import Subject, operand_in, operation_in
 
 
@@ -40,7 +41,7 @@ def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
         partition = what_if.partition_of(plan, group.members[0])
         us = sum(plan.timeline[index].us for index in group.members)
         entries: Entries = {
-            "time": f"{duration(us)} predicted, {percent(us, plan.predicted_us)} of the latency",
+            "time": f"{steps_time(plan, group.members)} predicted, {percent(us, plan.predicted_us)} of the latency",
             "input ports": links([port.index for port in partition.fed_ports]),
             "output ports": links([port.index for port in partition.output_ports]),
             "unsupported": partition.reason,

@@ -46,6 +46,8 @@ def html(shown: object) -> str:
     title = f"<p>{escape(repr(shown))}</p>"
     if isinstance(shown, Graph):
         return f'{title}<div style="max-height: {HEIGHT}px; overflow: auto">{to_svg(shown)}</div>'
+    if isinstance(shown, ExecTime):
+        title += "".join(f"<p>{escape(note)}</p>" for note in shown.notes)
     return title + frame(shown, None).to_html(index=False, max_rows=MOST_ROWS, na_rep="")
 
 
@@ -75,6 +77,7 @@ def _series(times: ExecTime) -> go.Figure:
             x=[record.size for record in records],
             y=[record.us for record in records],
             hovertext=[for_plotly(f"{record.operation}, {record.source}") for record in records],
+            error_y={"array": [record.spread_us / 2 for record in records], "thickness": 1, "width": 2},
             mode="markers",
             name=for_plotly(backend),
             marker_color=backend_color(backend),

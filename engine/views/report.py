@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from string import Template
 
-from engine.quantities import counted, duration, size
+from engine.quantities import counted, size
 from engine.runtime.plan import Plan
 from engine.runtime.reasons import advise, summarize
 from engine.views.charts import time_sources
@@ -15,6 +15,7 @@ from engine.views.findings import model_sheet
 from engine.views.inspector import inspect
 from engine.views.scene import drawing, overview, scene_of, to_json, viewer_script, viewer_style
 from engine.views.sheets import Block, Sheet
+from engine.views.spread import plan_doubts, plan_time
 from engine.views.subject import Subject
 
 # No server answers the clicks, so every answer is in the file. This keeps a huge model's to a few megabytes.
@@ -31,9 +32,9 @@ def html_report(plan: Plan) -> str:
         "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
         "absent": Sheet("Not in this file", [Block(paragraphs=[LEFT_OUT])]),
     }
-    options = plan.options
+    options, in_doubt = plan.options, bool(plan_doubts(plan))
     facts = (
-        f"{duration(plan.predicted_us)} predicted from {time_sources(plan)} times",
+        f"{plan_time(plan)} predicted from {time_sources(plan)} times" + " (in doubt: see Notes)" * in_doubt,
         counted(len(plan.lowered.permutes), "Permute"),
         f"{size(plan.arena_bytes)} of arenas",
         f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",

@@ -9,9 +9,11 @@ import numpy as np
 from engine.inputs import Inputs
 from engine.ir import Array, Operand, OperandIndex
 from engine.progress import Progress, portion
-from engine.runtime.measuring import profiling_turn
+from engine.runtime.measuring import profiling_turn, watched
 from engine.runtime.plan import Plan
+from engine.runtime.samples import MOST_WAITING, Burst
 from engine.runtime.trace import Trace
+from engine.views.spread import spread_of, with_spread
 
 KEPT_BYTES = 128 << 20
 TIMED_RUNS = 5
@@ -39,6 +41,15 @@ class Run:
     notes: tuple[str, ...]  # where the inputs came from
     statistics: Mapping[OperandIndex, Statistics]  # of every tensor of numbers
     values: Mapping[OperandIndex, Array]  # as many as fit in KEPT_BYTES, and the one that was asked for
+    timed: Burst | None = None  # all those warm runs
+
+    @property
+    def latency(self) -> str:
+        return with_spread(self.trace.total_us, spread_of(self.timed.runs_us) if self.timed else None)
+
+    @property
+    def busy(self) -> bool:
+        return self.timed is not None and self.timed.waiting > MOST_WAITING
 
     @property
     def emulated(self) -> bool:
@@ -66,17 +77,20 @@ def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progre
     for operand in map(plan.graph.operands.__getitem__, plan.graph.inputs):
         observe(operand, inputs.arrays[operand.name])
     working.run(inputs.arrays, observer=observe)
-    return Run(plan, _median_trace(working, inputs, portion(progress, 0.8, 1)), inputs.notes, statistics, values)
+    trace, timed = _median_trace(working, inputs, portion(progress, 0.8, 1))
+    return Run(plan, trace, inputs.notes, statistics, values, timed)
 
 
-def _median_trace(plan: Plan, inputs: Inputs, progress: Progress) -> Trace:
+def _median_trace(plan: Plan, inputs: Inputs, progress: Progress) -> tuple[Trace, Burst]:
     traces: list[Trace] = []
     with profiling_turn(progress):
+        lost = watched(plan)
         while len(traces) < TIMED_RUNS and sum(trace.total_us for trace in traces) < LONG_RUN_US:
             progress(len(traces) / TIMED_RUNS, "Timing")
             plan.reset()
             traces.append(plan.trace(inputs.arrays))
-    return sorted(traces, key=lambda trace: trace.total_us)[(len(traces) - 1) // 2]
+        timed = Burst([trace.total_us for trace in traces], lost())
+    return sorted(traces, key=lambda trace: trace.total_us)[(len(traces) - 1) // 2], timed
 
 
 def is_numeric(value: object) -> bool:

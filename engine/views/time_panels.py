@@ -18,6 +18,7 @@ from engine.timing.signature import filing
 from engine.views.colors import NEUTRAL, backend_color
 from engine.views.figures import blank_figure
 from engine.views.sheets import Block, Cell, Content, Row, Sheet, muted
+from engine.views.spread import MEANING, with_spread
 from engine.views.subject import Subject
 from engine.views.text import for_plotly, shortened
 
@@ -36,14 +37,16 @@ def unit_times_sheet(plan: Plan) -> Sheet:
         for index in sorted(plan.lowered.units, key=lambda index: -plan.timeline[index].us)
     ]
     block = Block(columns=["operation", *(f">{name}" for name in names)], rows=rows)
-    return Sheet("Each operation on each backend", [block], "slowest first; the plan uses the times with a dot")
+    return Sheet(
+        "Each operation on each backend", [block], f"slowest first; the plan uses the times with a dot; {MEANING}"
+    )
 
 
 def _offer(plan: Plan, index: OperationIndex, name: str) -> Content:
     time, refusal = plan.candidates.times[index].get(name), plan.candidates.refusals(index).get(name)
     if time:
         color = backend_color(name) if plan.lowered.backends[index].name == name else None
-        return [Cell(duration(time.us), color=color, tone=color and "strong"), muted(time.source)]
+        return [Cell(with_spread(time.us, time.spread_us), color=color, tone=color and "strong"), muted(time.source)]
     if refusal:
         return Cell(NOT_IMPLEMENTED if refusal.whole_type else "refuses this one", tone="bad", tip=refusal.reason)
     return muted("not needed")

@@ -14,6 +14,7 @@ from engine.runtime.plan import Plan
 from engine.views.charts import arena_chart, time_sources, timeline_chart
 from engine.views.scene import Column, Slot, drawing
 from engine.views.sources import from_uploads
+from engine.views.spread import plan_time
 from engine.views.subject import Subject
 from engine.views.workspace import Workspace
 from pages.common.linked import below, show
@@ -30,7 +31,7 @@ def _edited_graph(first: str, key: str, height: int) -> tuple[str, Graph | None]
 
 
 def _totals(plan: Plan) -> str:
-    latency = f"{duration(plan.predicted_us)} from {time_sources(plan)} times"
+    latency = f"{plan_time(plan)} from {time_sources(plan)} times"
     return f"{counted(len(plan.lowered.permutes), 'Permute')}, {latency}, {size(plan.arena_bytes)} of arenas."
 
 

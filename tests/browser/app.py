@@ -135,7 +135,7 @@ class App:
         return self.page.locator(f'[data-figure="{name}"]')
 
     def predicted_us(self) -> float:
-        amount, unit = self.figure("Predicted").locator("b").inner_text().replace(",", "").split()
+        amount, unit, *_ = self.figure("Predicted").locator("b").inner_text().replace(",", "").split()
         return float(amount) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit]
 
     def _check_host(self, url: str) -> None:

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import NamedTuple
@@ -184,3 +185,10 @@ def test_without_a_device_everything_runs_on_numpy_and_says_why(tmp_path):
     assert (ran.returncode, "1 on numpy" in ran.stdout, "opencl cannot be used" in ran.stderr) == (0, True, True)
     refused = glassrun("run", "example:diamond", "--scheduler", "opencl")
     assert (refused.returncode, "Traceback" in refused.stderr, "OpenCL" in refused.stderr) == (1, False, True)
+
+
+def test_measured_latencies_come_with_their_spread(glassrun):
+    assert "±" not in glassrun("plan model.txt --backends numpy").out
+    assert "one sample" in glassrun("run model.txt --backends numpy").out
+    for line in ("run model.txt --repeat 5", "profile model.txt", "plan model.txt"):
+        assert re.search(r"\d [µm]?s ± [\d.]+%", glassrun(f"{line} --backends numpy").out)

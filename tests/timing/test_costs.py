@@ -149,3 +149,23 @@ def test_a_table_alone_is_enough_to_plan_and_to_run(phone):
     assert plan.predicted_us == pytest.approx(33 + 10 + 2 * 8192 / 400)
     inputs = engine.random_inputs(graph)
     np.testing.assert_equal(plan.run(inputs), engine.compile(graph, ["numpy"]).run(inputs))
+
+
+def test_only_numpy_pays_for_rescaling_each_integer_result():
+    net = GraphBuilder()
+    scale, zero = np.float32(0.1), np.int8(0)
+    x, weights = net.input("x", (100, 8), np.int8), np.ones((8, 50), np.int8)
+    unit = as_unit(net.finish(net.op("QLinearMatMul", x, scale, zero, weights, scale, zero, scale, zero)))
+    extra_us = NUMPY.overheads.requantize_us + 100 * 50 * NUMPY.overheads.requantize_ns / 1000
+    assert extra_us > 0
+    assert unit_time(ExecTime(), unit, NUMPY).us == pytest.approx(work(unit).us(NUMPY.rates) + extra_us)
+    assert work(unit).overhead_us(resolve("npu").overheads) == 0
+    assert work(as_unit(convolution())).overhead_us(NUMPY.overheads) == 0
+
+
+@pytest.mark.parametrize(("direction", "ways"), [("forward", 1), ("bidirectional", 2)])
+def test_a_recurrent_layer_is_estimated_by_its_time_steps(direction, ways):
+    net = GraphBuilder()
+    x, weights = net.input("x", (7, 1, 3)), (net.weights(ways, 4, 3), net.weights(ways, 4, 4))
+    unit = as_unit(net.finish(net.op("RNN", x, *weights, hidden_size=4, direction=direction)))
+    assert work(unit).overhead_us(NUMPY.overheads) == 7 * ways * NUMPY.overheads.step_us

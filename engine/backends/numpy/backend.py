@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.backends.base import DEFAULT, Backend, Call, Kernel, Rates, Refusal
+from engine.backends.base import DEFAULT, Backend, Call, Kernel, Overheads, Rates, Refusal
 from engine.backends.host import HostBlock
 from engine.backends.numpy import dispatch, units
 from engine.ir import Node, OperandIndex, Unit
@@ -38,6 +38,8 @@ class NumpyBackend(Backend):
     # Fitted to image and language models on two cores. A unit calls numpy many times and passes over its bytes
     # several times, so its launch and its bandwidth are well short of what the hardware can do.
     rates = Rates(gflops=100, memory_gbps=3, launch_us=35, link_gbps=10, link_us=2)
+    # Bit-exact rescaling is about ten passes over int64, which takes longer than the products themselves.
+    overheads = Overheads(requantize_us=30, requantize_ns=7, step_us=60, integer_step_us=900)
 
     def __init__(self) -> None:
         self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {_kernels_version()}"

@@ -1,0 +1,77 @@
+"""What a new profile may do to the stored times, and what the user is told about it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from engine.runtime.samples import TOLERANCE
+from engine.timing import ExecTime, Record
+from engine.timing.doubts import Doubt, counterpart, doubted
+
+
+@dataclass(frozen=True)
+class Profile:
+    times: ExecTime
+    disturbances: Mapping[str, str] = field(default_factory=dict)  # by plan: what shows that the machine was busy
+    by_plan: Mapping[str, ExecTime] = field(default_factory=dict)  # the records of each backend's own plan
+
+
+@dataclass(frozen=True)
+class Verdict:
+    times: ExecTime  # to store. Its notes are stored with it
+    notes: tuple[str, ...] = ()  # to tell only now
+
+
+def slowdown(records: Iterable[Record], stored: ExecTime) -> float:
+    """The records' sum over that of the stored times of the same work. What is not stored counts as unchanged."""
+    pairs = [(record, counterpart(stored, record) or record) for record in records]
+    before_us = sum(old.us or 0 for _, old in pairs)
+    return sum(new.us or 0 for new, _ in pairs) / before_us if before_us else 1.0
+
+
+def trusted(stored: ExecTime) -> ExecTime:
+    suspect = doubted(stored)
+    return ExecTime(record for record in stored if record not in suspect)
+
+
+def vet(profile: Profile, stored: ExecTime, model: str) -> Verdict:
+    """A steady profile replaces what is stored. Any other only fills gaps and replaces times that it proves too long.
+
+    A disturbance can be steady and leave no trace but in the times. So a profile that is far slower than trusted times
+    only casts doubt on them, and it takes a second one to replace them.
+    """
+    if profile.disturbances:
+        signs = "; ".join(f"on {name}, {sign}" for name, sign in profile.disturbances.items())
+        busy = f"The machine was too busy when {model} was measured: {signs}."
+        times, kept = _cautiously(profile.times, stored)
+        doubt = Doubt(f"{busy} The times may be too long. Measure again when the machine is quiet.").about(times)
+        times.notes = (doubt,) if len(times) else ()
+        unchanged = f"{busy} Earlier times were kept in place of {len(kept)} of the {len(profile.times)} new ones."
+        return Verdict(times, (Doubt(unchanged).about(kept),) if kept else ())
+    if slower := _slower_plans(profile, trusted(stored)):
+        times, kept = _cautiously(profile.times, stored)
+        advice = "The machine may have been busy, so those were kept. If it has become slower, measure again."
+        doubt = Doubt(f"The last profile of {model} took {slower} as the stored times. {advice}")
+        times = ExecTime([*times, *kept])
+        times.notes = (doubt.about(times),)
+        return Verdict(times)
+    if slower := _slower_plans(profile, stored):
+        replaced = f"This profile of {model} took {slower} as the stored times. Those were in doubt, and are replaced."
+        return Verdict(profile.times, (Doubt(replaced).about(profile.times),))
+    return Verdict(profile.times)
+
+
+def _slower_plans(profile: Profile, stored: ExecTime) -> str:
+    ratios = {name: slowdown(records, stored) for name, records in profile.by_plan.items()}
+    return " and ".join(f"{ratio:.1f} times as long on {name}" for name, ratio in ratios.items() if ratio > TOLERANCE)
+
+
+def _cautiously(new: ExecTime, stored: ExecTime) -> tuple[ExecTime, list[Record]]:
+    """The new records that are better than what is stored, and the stored ones that stay in place of the others."""
+    suspect, better, kept = doubted(stored), ExecTime(), []
+    for record in new:
+        old = counterpart(stored, record)
+        if old is None or (record.us or 0) * (1 if old in suspect else TOLERANCE) < (old.us or 0):
+            better.add(record)
+        else:
+            kept.append(old)
+    return better, kept

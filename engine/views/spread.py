@@ -1,0 +1,66 @@
+"""How sure a measured time is. `±` is always half the interquartile range of its samples."""
+
+from collections.abc import Iterable, Sequence
+from statistics import quantiles
+from weakref import WeakKeyDictionary
+
+from engine.ir import OperationIndex
+from engine.quantities import duration
+from engine.runtime.plan import Plan
+from engine.runtime.simulation import operation_times
+from engine.timing import Time
+from engine.timing.costs import permute_filing
+from engine.timing.doubts import doubts
+from engine.timing.signature import filing
+
+MEANING = "± is half the interquartile range of the samples"
+
+_times: WeakKeyDictionary[Plan, dict[OperationIndex, Time]] = WeakKeyDictionary()
+
+
+def with_spread(us: float, spread_us: float | None) -> str:
+    """Such as `12.3 ms ± 2%`. A time with no spread, such as an estimate or a single sample, stands alone."""
+    if spread_us is None or not us:
+        return duration(us)
+    share = spread_us / 2 / us
+    return f"{duration(us)} ± {share:.{1 if share < 0.0095 else 0}%}"
+
+
+def spread_of(samples_us: Sequence[float]) -> float | None:
+    if len(samples_us) < 2:
+        return None
+    first, _, third = quantiles(samples_us, method="inclusive")
+    return third - first
+
+
+def steps_spread(plan: Plan, steps: Iterable[OperationIndex]) -> float | None:
+    """The sum of the measured steps' spreads: what slows one step of a run down tends to slow the others too."""
+    if plan not in _times:
+        _times[plan] = operation_times(plan.lowered, plan.candidates)
+    spreads = [spread for index in steps if (spread := _times[plan][index].spread_us) is not None]
+    return sum(spreads) if spreads else None
+
+
+def steps_time(plan: Plan, steps: Sequence[OperationIndex]) -> str:
+    return with_spread(sum(plan.timeline[index].us for index in steps), steps_spread(plan, steps))
+
+
+def plan_time(plan: Plan) -> str:
+    """The predicted latency. It has a spread only if measured steps make up most of it, since the others have none."""
+    spans = plan.timeline
+    measured = [index for index in spans if steps_spread(plan, [index]) is not None]
+    measured_us, all_us = sum(spans[index].us for index in measured), sum(span.us for span in spans.values())
+    if measured_us <= all_us / 2:
+        return duration(plan.predicted_us)
+    return with_spread(plan.predicted_us, (steps_spread(plan, measured) or 0) * plan.predicted_us / all_us)
+
+
+def plan_doubts(plan: Plan) -> list[str]:
+    """The warnings about measurements that this plan uses."""
+    times, lowered = plan.options.times, plan.lowered
+    if not doubts(times):
+        return []
+    keys = [(lowered.backends[index], filing(unit)) for index, unit in lowered.units.items()]
+    keys += [(source, permute_filing(x, to.name)) for x, source, to in map(lowered.ends, lowered.permutes)]
+    used = {times.exact(backend.name, key.operation, key.signature, quantized=key.quantized) for backend, key in keys}
+    return [doubt for doubt in doubts(times) if not used.isdisjoint(doubt.records)]

@@ -1,0 +1,1 @@
+from tests.runtime.made_up_clock import backends, clock  # noqa: F401
