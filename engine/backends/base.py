@@ -78,11 +78,21 @@ class Block(ABC):
 
 
 @dataclass(frozen=True)
+class Slice:
+    """The place of a tensor in a larger one: from `start` onwards along an axis."""
+
+    whole: Operand
+    axis: int
+    start: int
+
+
+@dataclass(frozen=True)
 class Call:
     """A unit and its tensors, by the unit's own operand indices. Constants are read from their operands."""
 
     unit: Unit
     tensors: Mapping[OperandIndex, Tensor]
+    into: Slice | None = None  # where the output goes, if it is a slice of a concatenation, which is among `tensors`
 
 
 @dataclass
@@ -112,6 +122,8 @@ class Backend(ABC):
     capacity: int | None = None  # the most bytes that its arena may take
     # True if it stands for hardware that is not here: host kernels give its outputs, and nothing can time it.
     emulated: bool = False
+    # True if its kernels honour `Call.into`, so that a concatenation along any axis can be written in place.
+    writes_slices: bool = False
 
     @property
     @abstractmethod
@@ -136,6 +148,10 @@ class Backend(ABC):
     def source(self, unit: Unit) -> str | None:
         """The generated source of the unit's kernel, if it has any."""
         return None
+
+    def call_source(self, unit: Unit, into: Slice | None) -> str | None:
+        """The source of the kernel that a call runs. It differs from the unit's only if the backend writes slices."""
+        return self.source(unit)
 
     def wait(self) -> None:  # noqa: B027
         """Return once every launched kernel has finished. Host kernels have finished when `launch` returns."""

@@ -40,6 +40,22 @@ class DynamicTensor(Tensor):
         self.value = detached(value)
 
 
+class SliceTensor(Tensor):
+    """A part of a concatenation, which its kernel writes straight into the whole."""
+
+    def __init__(self, whole: Tensor, axis: int, start: int, extent: int) -> None:
+        self._whole = whole
+        self._part = (*[slice(None)] * axis, slice(start, start + extent))
+
+    def read(self) -> Array:
+        return self._whole.read()[self._part]
+
+    def write(self, value: Array) -> None:
+        whole = np.array(self._whole.read())
+        whole[self._part] = value
+        self._whole.write(whole)
+
+
 class HostBlock(Block):
     def __init__(self, nbytes: int, layout: Layout | None = None) -> None:
         padded = np.zeros(nbytes + PAGE, np.uint8)

@@ -30,18 +30,20 @@ def check_inputs(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(inputs, Mapping):
         raise InputError(f"Give the inputs as a dict by name, not as a {type(inputs).__name__}. {expected(graph)}")
     operands = {operand.name: operand for operand in model_inputs(graph)}
+    if inputs.keys() == operands.keys():
+        return {name: check_input(operand, inputs[name]) for name, operand in operands.items()}
     unknown = ", ".join(repr(name) for name in inputs if name not in operands)
     if unknown:
         raise InputError(f"There is no input called {unknown}. {expected(graph)}")
     missing = ", ".join(repr(name) for name in operands if name not in inputs)
-    if missing:
-        raise InputError(f"No value is given for {missing}. {expected(graph)}")
-    return {name: check_input(operand, inputs[name]) for name, operand in operands.items()}
+    raise InputError(f"No value is given for {missing}. {expected(graph)}")
 
 
 def check_input(operand: Operand, value: Any) -> Any:
     if operand.dtype.hasobject and operand.shape == UNRANKED:
         return value  # a sequence or an optional
+    if type(value) is np.ndarray and value.shape == operand.shape and value.dtype == operand.dtype:
+        return value
     wanted = f"The input {operand.name!r} must be {declared_text(operand)}"
     try:
         array = np.asarray(value)

@@ -1,10 +1,12 @@
 """Views: the tensors that can live in another's bytes, and the operations that then have nothing to do."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 from engine.backends import Backend
+from engine.backends.base import Slice
 from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
 from engine.runtime.lifespans import Precedence
 from engine.runtime.lowering import Lowered
@@ -22,6 +24,7 @@ class View:
     offset: int
     kind: str
     operation: OperationIndex
+    slice: Slice | None = None  # set if its elements alternate with those of other parts
 
 
 def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | None:
@@ -61,8 +64,8 @@ def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[Operand
     ]
 
 
-def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, int]]:
-    """Each input and its offset in the output, if the output is simply one aligned input after another."""
+def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, View]]:
+    """Each input of a concatenation and its place in the output, if all of them can be made there."""
     if len(_copying_members(lowered, index, {"Concat"})) != 1:
         return []
     node = lowered.graph.node(index)
@@ -71,12 +74,28 @@ def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Op
     whole, parts = node.output(), [part for part in node.inputs if part]
     home = lowered.homes[whole.index]
     axis, stored = node.attributes["axis"] % len(whole.shape), _stored_axes(whole, home)
-    offsets = [0, *accumulate(part.nbytes for part in parts[:-1])]
-    fits = stored[:1] == [axis] and all(
-        offset % home.alignment == 0 and _stored_axes(part, home) == [a for a in stored if part.shape[a] != 1]
-        for part, offset in zip(parts, offsets, strict=True)
+    axes = whole.axes(home.layout)
+    step = whole.dtype.itemsize * math.prod(whole.shape[inner] for inner in axes[axes.index(axis) + 1 :])
+    starts = [0, *accumulate(part.shape[axis] for part in parts[:-1])]
+    one_after_another = stored[:1] == [axis] and all(
+        start * step % home.alignment == 0 and _stored_axes(part, home) == [a for a in stored if part.shape[a] != 1]
+        for part, start in zip(parts, starts, strict=True)
     )
-    return list(zip(parts, offsets, strict=True)) if fits else []
+    if not one_after_another and not all(_can_be_a_slice(lowered, part.index) for part in parts):
+        return []
+    return [
+        (part, View(whole.index, start * step, CONCAT, index, None if one_after_another else Slice(whole, axis, start)))
+        for part, start in zip(parts, starts, strict=True)
+    ]
+
+
+def _can_be_a_slice(lowered: Lowered, part: OperandIndex) -> bool:
+    """Kernels read only dense tensors, so the concatenation must be the part's one user."""
+    graph, producer = lowered.graph, lowered.graph.defs.get(part)
+    if producer not in lowered.units or len(graph.uses[part]) > 1 or part in graph.outputs:
+        return False
+    assert producer is not None
+    return lowered.backends[producer].writes_slices and len(lowered.units[producer].outputs) == 1
 
 
 def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
@@ -108,11 +127,13 @@ class _Family:
 
     last_uses: dict[str, int] = field(default_factory=dict)  # the last position on each backend
     holds_output: bool = False
+    shared: bool = False  # whether the source has any view
 
     def adopt(self, other: "_Family") -> None:
         for backend, position in other.last_uses.items():
             self.last_uses[backend] = max(self.last_uses.get(backend, position), position)
         self.holds_output |= other.holds_output
+        self.shared = True
 
 
 class Aliases:
@@ -133,7 +154,7 @@ class Aliases:
             if RESHAPE in kinds and (source := reshaped_input(lowered, index)) is not None:
                 self._join(operation.writes[0], View(source, 0, RESHAPE, index))
             elif CONCAT in kinds and index not in copying and (parts := concatenated_parts(lowered, index)):
-                self._concatenate(index, parts)
+                self._concatenate(parts)
             elif IN_PLACE in kinds:
                 self._overwrite(index, overwritable_inputs(lowered, index))
 
@@ -149,15 +170,19 @@ class Aliases:
             self._shortcuts[view] = (operand, offset)
         return operand, offset
 
-    def _concatenate(self, index: OperationIndex, parts: list[tuple[Operand, int]]) -> None:
-        """Each part moves in with all its views. One that is already a piece of something larger cannot."""
+    def _concatenate(self, parts: list[tuple[Operand, View]]) -> None:
+        """Each part moves in with all its views. One that is already a piece of something larger cannot.
+
+        A slice is not dense, so it can share its bytes with no other tensor.
+        """
         operands = self._lowered.graph.operands
         sources = [self.locate(part.index)[0] for part, _ in parts]
-        whole = all(operands[source].nbytes == part.nbytes for source, (part, _) in zip(sources, parts, strict=True))
-        if whole and len(set(sources)) == len(sources):
-            output = self._lowered.graph.operations[index].writes[0]
-            for source, (_, offset) in zip(sources, parts, strict=True):
-                self._join(source, View(output, offset, CONCAT, index))
+        for source, (part, view) in zip(sources, parts, strict=True):
+            if operands[source].nbytes != part.nbytes or (view.slice and self._family(source).shared):
+                return
+        if len(set(sources)) == len(sources):
+            for source, (_, view) in zip(sources, parts, strict=True):
+                self._join(source, view)
 
     def _overwrite(self, index: OperationIndex, candidates: Iterable[OperandIndex]) -> None:
         """Only if every other reader of those bytes, under any name, is sure to have finished."""

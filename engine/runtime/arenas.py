@@ -8,7 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from engine.backends import Backend
-from engine.ir import OperandIndex, OperationIndex
+from engine.backends.base import Slice
+from engine.ir import OperandIndex, Operation, OperationIndex
 from engine.memory import Allocation, Buffer, TensorPool, live_bytes, lower_bound
 from engine.runtime.aliasing import CONCAT, IN_PLACE, Aliases, View
 from engine.runtime.lifespans import Precedence, lifespans
@@ -70,6 +71,15 @@ class MemoryPlan:
         """The reshapes and concatenations that views leave nothing to do, so that no kernel runs."""
         views = (view for arena in self.arenas for view in arena.views.values())
         return frozenset(view.operation for view in views if view.kind != IN_PLACE)
+
+    @cached_property
+    def slices(self) -> Mapping[OperandIndex, Slice]:
+        """The operands whose kernels write them as slices of a concatenation."""
+        return {index: view.slice for arena in self.arenas for index, view in arena.views.items() if view.slice}
+
+    def slice_of(self, operation: Operation) -> Slice | None:
+        """Where the operation's output goes, if that is a slice of a concatenation."""
+        return next((self.slices[output] for output in operation.writes if output in self.slices), None)
 
     @cached_property
     def offsets(self) -> Mapping[OperandIndex, int]:

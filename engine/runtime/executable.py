@@ -10,7 +10,7 @@ from engine import limits
 from engine.backends import Backend
 from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
 from engine.backends.fake import require_functions
-from engine.backends.host import DynamicTensor, HostTensor, detached, state_tensor
+from engine.backends.host import DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
 from engine.errors import ModelError
 from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
 from engine.progress import Progress, portion
@@ -122,6 +122,8 @@ class Executable:
             return self._states.setdefault(operand.index, state_tensor(operand))
         if operand.dynamic:
             return DynamicTensor()
+        if place := self._memory.slices.get(operand.index):
+            return SliceTensor(self._tensor(place.whole), place.axis, place.start, operand.shape[place.axis])
         return self._blocks[self._lowered.homes[operand.index]].tensor(operand, self._memory.offsets[operand.index])
 
     def _compile(self, progress: Progress) -> dict[OperationIndex, Kernel]:
@@ -149,7 +151,9 @@ class Executable:
         for own, wired in zip(unit.inputs + unit.outputs, operation.inputs + operation.outputs, strict=True):
             if own and wired is not None and not own.constant:
                 tensors[own.index] = self._tensors[wired]
-        return Call(unit, tensors)
+        if into := self._memory.slice_of(operation):
+            tensors[into.whole.index] = self._tensors[into.whole.index]
+        return Call(unit, tensors, into)
 
     def _step(self, index: OperationIndex) -> Step:
         lowered = self._lowered

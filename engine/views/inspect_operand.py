@@ -61,8 +61,10 @@ def _memory(plan: Plan, operand: Operand) -> Entries:
     lower, upper = plan.memory.lifespans[index]
     arena = next(arena for arena in plan.memory.arenas if arena.backend is plan.lowered.homes[index])
     view = arena.views.get(index)
+    start = plan.memory.offsets[index]
+    end = "onwards, interleaved with the other parts" if view and view.slice else f"to {start + operand.nbytes:,}"
     return entries | {
-        "offset": f"{plan.memory.offsets[index]:,} to {plan.memory.offsets[index] + operand.nbytes:,}",
+        "offset": f"{start:,} {end}",
         "alive": f"steps {lower} to {upper - 1}",
         "view of": [*links([view.of]), muted(view.kind)] if view else None,
         "its views": links([other for other, found in arena.views.items() if found.of == index]),

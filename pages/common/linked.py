@@ -166,6 +166,7 @@ def _kernel_source(plan: Plan, index: OperationIndex) -> None:
     unit, backend = plan.lowered.units[index], plan.lowered.backends[index]
     say(f"{unit}, as generated for {backend.identity}", "quiet")
     try:
-        st.code(backend.source(unit) or "// It has no generated source.", "c", line_numbers=True, height=460)
+        source = backend.call_source(unit, plan.memory.slice_of(plan.graph.operations[index]))
+        st.code(source or "// It has no generated source.", "c", line_numbers=True, height=460)
     except GlassrunError as error:
         say(str(error), "error")

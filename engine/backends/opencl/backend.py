@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from engine.backends.base import HOST_CORES, Backend, Call, Kernel, Rates, Refusal, Stopwatch, Tensor, now_us
+from engine.backends.base import HOST_CORES, Backend, Call, Kernel, Refusal, Slice, Stopwatch, Tensor, now_us
 from engine.backends.opencl import kernels
+from engine.backends.opencl.batches import BatchDriver
 from engine.backends.opencl.codegen.launch import Alarm, Launch, Table, program_source
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import digest, recall
-from engine.backends.opencl.driver import Driver, driver_errors
+from engine.backends.opencl.driver import Driver, driver_error, driver_errors
+from engine.backends.opencl.hardware import rates_of, target_of
 from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
 from engine.ir import Node, Operand, OperandIndex, Unit
@@ -42,22 +44,24 @@ class DeviceKernel(Kernel):
 class OpenCLBackend(Backend):
     name = memory = NAME
     layout = LAYOUT
+    writes_slices = True
 
     def __init__(self, device: Device, target: Target | None = None) -> None:
-        """`target` overrides the shapes of work that the device's kind would get."""
+        """`target` overrides the shapes of work that the device would get."""
         self.device = device
-        self.target = target or _target(device)
+        self.target = target or target_of(device)
         self.resource = HOST_CORES if device.kind == "cpu" else NAME
         self.capacity = device.handle.max_mem_alloc_size
-        self.rates = _rates(device)
-        self.driver = Driver(device)
+        self.rates = rates_of(device, self.target)
+        self.driver = (BatchDriver if self.target.batched else Driver)(device)
         self._tables = Tables(self.driver)
         self._has_doubles = "cl_khr_fp64" in device.handle.extensions
 
     @property
     def identity(self) -> str:
-        device, shapes = self.device, "CPU" if self.target.cpu else "GPU"
-        return f"{device.name}, {self.target.threads} units, {device.driver}, {shapes} kernels {_kernels_version()}"
+        device, target = self.device, self.target
+        kernels = f"{'CPU' if target.cpu else 'GPU'} kernels of {target.lanes} lanes {digest(target, _generator())[:8]}"
+        return f"{device.name}, {target.threads} units, {device.driver}, {kernels}"
 
     def refusal(self, node: Node) -> Refusal | None:
         if kernels.needs_doubles(node) and not self._has_doubles:
@@ -68,9 +72,12 @@ class OpenCLBackend(Backend):
         return kernels.overwritable(unit)
 
     def source(self, unit: Unit) -> str | None:
+        return self.call_source(unit, None)
+
+    def call_source(self, unit: Unit, into: Slice | None) -> str | None:
         if any(map(self.refusal, unit.members)):
             return None
-        return program_source(self._recipe(unit).launches)
+        return program_source(self._recipe(unit, into).launches)
 
     def allocate(self, nbytes: int) -> DeviceBlock:
         return DeviceBlock(self.driver, nbytes)
@@ -82,7 +89,7 @@ class OpenCLBackend(Backend):
         recipes = []
         for done, call in enumerate(calls):
             progress(0.1 * done / len(calls), "Writing OpenCL kernels")
-            recipes.append(self._recipe(call.unit))
+            recipes.append(self._recipe(call.unit, call.into))
         return self.compile_recipes(calls, recipes, portion(progress, 0.1, 1))
 
     def compile_recipes(
@@ -96,12 +103,12 @@ class OpenCLBackend(Backend):
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
             progress(0.25 + 0.75 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
             tensors = {operand: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
-            for operand in (*call.unit.inputs, *call.unit.outputs):
+            for operand in (*call.unit.inputs, *([call.into.whole] if call.into else call.unit.outputs)):
                 if operand and not operand.constant:
                     tensors[operand] = _on_device(call.tensors[operand.index])
             blocks = [scratch]
             enqueues = [
-                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call.unit, tensors, blocks))
+                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call, tensors, blocks))
                 for launch in recipe.launches
             ]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
@@ -111,13 +118,13 @@ class OpenCLBackend(Backend):
         """The file that names the autotuner's choice for the units that have these kernels by default."""
         return "tuned/" + digest(self.identity, *(launch.name for launch in default.launches))
 
-    def _recipe(self, unit: Unit) -> kernels.Recipe:
+    def _recipe(self, unit: Unit, into: Slice | None) -> kernels.Recipe:
         default = kernels.generate(unit, self.target)
-        choice = recall(self.tuning_record(default))
-        return kernels.generate(unit, self.target.variants().get(choice, self.target)) if choice else default
+        tuned = self.target.variants().get(recall(self.tuning_record(default)) or "", self.target)
+        return kernels.generate(unit, tuned, into) if into or tuned != self.target else default
 
     def _arguments(
-        self, launch: Launch, unit: Unit, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
+        self, launch: Launch, call: Call, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
     ) -> list[Any]:
         """The launch's arguments as the driver takes them. The memory that they point to is added to `blocks`."""
         values: list[Any] = []
@@ -127,8 +134,8 @@ class OpenCLBackend(Backend):
                 values.append(blocks[-1].buffer)
             elif isinstance(argument, Alarm):
                 blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
-                arena = tensors[unit.members[-1].output()].block
-                arena.alarms[blocks[-1]] = f"{unit} failed: {argument.message}"
+                arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block
+                arena.alarms[blocks[-1]] = f"{call.unit} failed: {argument.message}"
                 values.append(blocks[-1].buffer)
             else:
                 tensor = tensors[argument]
@@ -141,9 +148,8 @@ def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:
     try:
         for enqueue in enqueues:
             enqueue()
-    except cl.Error:
-        with driver_errors("launching a kernel"):
-            raise
+    except cl.Error as error:
+        raise driver_error("launching a kernel", error) from error
 
 
 def _on_device(tensor: Tensor) -> DeviceTensor:
@@ -151,23 +157,9 @@ def _on_device(tensor: Tensor) -> DeviceTensor:
     return tensor
 
 
-def _target(device: Device) -> Target:
-    handle = device.handle
-    if device.kind == "cpu":
-        return Target.for_cpu(handle.max_compute_units)
-    return Target.for_gpu(handle.max_compute_units)
-
-
-def _rates(device: Device) -> Rates:
-    units = device.handle.max_compute_units
-    if device.kind == "cpu":
-        return Rates(gflops=70.0 * units, memory_gbps=30.0, launch_us=12.0, link_gbps=6.0, link_us=25.0)
-    return Rates(gflops=40.0 * units, memory_gbps=50.0, launch_us=15.0, link_gbps=5.0, link_us=60.0)
-
-
 @cache
-def _kernels_version() -> str:
+def _generator() -> str:
     """A digest of the generator, so that no change to a kernel can leave old measurements in force."""
     here = Path(__file__).parent
     paths = sorted(path for pattern in ("codegen/*.*", "kernels/*.*") for path in here.glob(pattern))
-    return digest(*(path.read_bytes() for path in paths))[:8]
+    return digest(*(path.read_bytes() for path in paths))

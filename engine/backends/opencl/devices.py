@@ -18,6 +18,7 @@ from engine.errors import BackendError
 
 TRIAL = Path(__file__).with_name("trial.py")
 TRIAL_SECONDS = 120
+REPORT = re.compile(r"(?:shared|separate) (?:0|4|8|16)\b")  # whether its memory is the host's, and its `x86_lanes`
 KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
 POCL = "Portable Computing Language"
 INSTALLED = (-1, 0)  # the place of the installed driver's device: its platform comes after the system's
@@ -37,6 +38,7 @@ class Device:
     handle: Any = field(default=None, repr=False, compare=False)
     library: Path | None = field(default=None, repr=False)  # the driver, if Glassrun installed it
     same_cores_as: int | None = field(default=None, repr=False)  # an earlier device's number
+    x86_lanes: int = field(default=0, repr=False)  # floats in a vector, if its compiler makes x86-64 code
 
     def __str__(self) -> str:
         twin = "" if self.same_cores_as is None else f"; the same cores as {self.same_cores_as}"
@@ -157,18 +159,19 @@ def _tried(device: Device) -> Device:
     # PoCL links each kernel with the system's linker, and aborts if that has gone.
     record = "trials/" + digest(device, device.handle.platform.version, sys.prefix, shutil.which("ld"))
     result = recall(record)
-    if result not in ("shared", "separate"):
+    if not result or not REPORT.fullmatch(result):
         try:
             result = trial(device.place, device.library)
         except BackendError as error:
             lacks_linker = device.driver.startswith(POCL) and linker_is_missing()
             return replace(device, problem=NO_LINKER if lacks_linker else str(error))
         remember(record, result)
-    return replace(device, shares_host_memory=result == "shared")
+    memory, lanes = result.split()
+    return replace(device, shares_host_memory=memory == "shared", x86_lanes=int(lanes))
 
 
 def trial(place: tuple[int, int], library: Path | None) -> str:
-    """Whether the device's memory is `shared` with the host or `separate`. Raises BackendError if it does not work."""
+    """The trial's REPORT. Raises BackendError if the device does not work."""
     command = [sys.executable, "-P", str(TRIAL), *map(str, place), *([str(library)] if library else [])]
     environment = {**os.environ, **_pocl_settings(), "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
     try:
@@ -184,4 +187,4 @@ def trial(place: tuple[int, int], library: Path | None) -> str:
     if child.returncode:
         complaint = " ".join(child.stderr.split())[-400:].rstrip(".")
         raise BackendError(f"{complaint or 'the driver said nothing'} (exit status {child.returncode})")
-    return "shared" if "shared" in child.stdout.split() else "separate"
+    return report[0] if (report := REPORT.search(child.stdout)) else "separate 0"

@@ -123,7 +123,7 @@ async def download(prefix: Path, final_prefix: Path, cache: Path) -> None:
         cache / "packages",
         client=client,
         execute_link_scripts=False,  # they would register the driver with the whole system
-        reporter=Reporter(records),
+        reporter=Reporter(records),  # type: ignore[abstract]  # the methods that it inherits rightly do nothing
         alternative_target_prefix=final_prefix,
     )
 

@@ -1,6 +1,5 @@
 """An open device: its context, its one queue, and the kernels built for it."""
 
-import re
 import threading
 import warnings
 import weakref
@@ -15,15 +14,21 @@ import pyopencl as cl
 
 from engine.backends.opencl.builds import CachedBuild
 from engine.backends.opencl.codegen.index import ceil_div
-from engine.backends.opencl.codegen.launch import Launch, program_source
+from engine.backends.opencl.codegen.launch import Launch, kernel_names, program_source
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import digest, pocl_folder, prune, recall, remember
 from engine.backends.opencl.residency import Resident
 from engine.errors import BackendError
 from engine.progress import Progress
 
-KERNELS_PER_PROGRAM = 32  # a program costs as much as several kernels, but nothing can report progress inside one
 MOST_KERNELS = 1024  # whose programs stay in memory when no plan uses them
+
+
+def driver_error(doing: str, error: Exception) -> BackendError:
+    return BackendError(
+        f"The OpenCL driver failed while {doing}: {str(error)[:2000]}\n"
+        "Choose another device with GLASSRUN_DEVICE, or leave opencl out of the backends."
+    )
 
 
 @contextmanager
@@ -31,19 +36,20 @@ def driver_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        raise BackendError(
-            f"The OpenCL driver failed while {doing}: {str(error)[:2000]}\n"
-            "Choose another device with GLASSRUN_DEVICE, or leave opencl out of the backends."
-        ) from error
+        raise driver_error(doing, error) from error
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Program:
     handle: cl.Program
     cached: CachedBuild
+    kernels: frozenset[str]
+    entry: Any = None  # the kernel that runs its batches, once one has been bound
 
 
 class Driver:
+    kernels_per_program = 32  # a program costs as much as several kernels, but nothing reports progress inside one
+
     def __init__(self, device: Device) -> None:
         prune()
         self.device = device
@@ -59,12 +65,14 @@ class Driver:
         self._building, self._recording = threading.Lock(), threading.Lock()
         self._clock_offset_us = 0.0
 
+    def flush(self) -> None:
+        """Put all that was launched into `queue`, before anything else goes there. This driver holds nothing back."""
+
     def finish(self) -> None:
         try:
             self.queue.finish()
-        except cl.Error:
-            with driver_errors("running kernels"):
-                raise
+        except cl.Error as error:
+            raise driver_error("running kernels", error) from error
 
     def bind(self, program: Program, launch: Launch, arguments: Sequence[Any]) -> Callable[[], Any]:
         """A function that enqueues a built kernel with these arguments, which the caller must keep alive."""
@@ -97,24 +105,25 @@ class Driver:
         with self._building, driver_errors("building kernels"):
             with suppress(OSError):  # it may have been deleted, and PoCL does not make it again
                 pocl_folder().mkdir(parents=True, exist_ok=True)
-            new = []
-            for done, launch in enumerate(distinct.values()):
-                if launch.name in self._programs:
-                    continue
-                if source := _earlier_program(launch):
-                    progress(done / len(distinct) / 2, "Loading OpenCL programs")
-                    self._build(source)
-                else:
-                    new.append(launch)
-            for start in range(0, len(new), KERNELS_PER_PROGRAM):
-                progress((1 + start / len(new)) / 2, f"Building {len(new)} OpenCL kernels")
-                batch = new[start : start + KERNELS_PER_PROGRAM]
-                source = program_source(batch)
+            earlier = {name: _earlier_program(distinct[name]) for name in distinct if name not in self._programs}
+            new = self._to_build([distinct[name] for name in earlier if not earlier[name]], list(distinct.values()))
+            for start in range(0, len(new), self.kernels_per_program):
+                progress(start / len(distinct), f"Building {len(new)} OpenCL kernels")
+                together = new[start : start + self.kernels_per_program]
+                source = program_source(together)
                 self._build(source)
-                _remember_program(source, batch)
-            programs = {name: self._programs.pop(name) for name in distinct}
+                _remember_program(source, together)
+            for done, (name, earlier_source) in enumerate(earlier.items()):
+                if earlier_source and name not in self._programs:
+                    progress(max(len(new), done) / len(distinct), "Loading OpenCL programs")
+                    self._build(earlier_source)
+            programs = _fewest_programs({name: self._programs.pop(name) for name in distinct})
             self._programs = dict([*self._programs.items(), *programs.items()][-MOST_KERNELS:])
         return programs
+
+    def _to_build(self, new: list[Launch], wanted: list[Launch]) -> list[Launch]:
+        """Which of the wanted kernels to build, given that the `new` ones are in no earlier program."""
+        return new
 
     def _build(self, source: str) -> None:
         # pyopencl adds its own folder to the options.
@@ -122,8 +131,8 @@ class Driver:
         with warnings.catch_warnings(), cached.building():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             handle = cl.Program(self.context, source + cached.marker).build(self._options, None, str(cached.binaries))
-        program = Program(handle, cached)
-        self._programs.update(dict.fromkeys(re.findall(r"^__kernel void (\w+)", source, re.MULTILINE), program))
+        program = Program(handle, cached, frozenset(kernel_names(source)))
+        self._programs.update(dict.fromkeys(program.kernels, program))
 
     def host_times(self, first: Any, last: Any, before_us: float, after_us: float) -> tuple[float, float]:
         """When events began and ended on the host's clock, given that `first` was enqueued between two host times.
@@ -137,6 +146,12 @@ class Driver:
         if not before_us <= queued + offset <= after_us:
             offset = self._clock_offset_us = before_us - queued
         return start + offset, end + offset
+
+
+def _fewest_programs(programs: dict[str, Program]) -> dict[str, Program]:
+    """Take each kernel from the program that holds the most of the others."""
+    held = {program: program.kernels & programs.keys() for program in dict.fromkeys(programs.values())}
+    return {name: program for program in sorted(held, key=lambda program: len(held[program])) for name in held[program]}
 
 
 def _earlier_program(launch: Launch) -> str | None:

@@ -50,6 +50,7 @@ class DeviceBlock(Block):
 
     def fill(self, offset: int, size: int, byte: int) -> None:
         if size:
+            self.driver.flush()
             with driver_errors("filling a buffer"):
                 cl.enqueue_fill_buffer(self.driver.queue, self.buffer, np.full(1, byte, np.uint8), offset, size)
 

@@ -1,6 +1,6 @@
 """A trial launch on one device, run as a script in a child process because a broken driver may abort its caller.
 
-Prints whether the device works directly in host memory.
+Prints whether the device works directly in host memory, and the width of the x86-64 vectors that it compiles for, or 0.
 """
 
 import contextlib
@@ -11,7 +11,18 @@ from ctypes import c_int32, c_uint32, c_void_p
 import numpy as np
 import pyopencl as cl
 
-SOURCE = "__kernel void twice(__global float *x) { x[get_global_id(0)] *= 2; }"
+SOURCE = """
+#if !defined(__x86_64__) || !defined(__clang__)
+#define X86_LANES 0
+#elif defined(__AVX512BW__) && defined(__AVX512VL__)
+#define X86_LANES 16
+#elif defined(__AVX__)
+#define X86_LANES 8
+#else
+#define X86_LANES 4
+#endif
+__kernel void twice(__global float *x) { x[get_global_id(0)] *= get_global_id(0) ? 2 : X86_LANES; }
+"""
 PAGE = 4096
 
 
@@ -40,7 +51,7 @@ def load_platform(library: str) -> cl.Platform:
     return cl.Platform.from_int_ptr(platform.value or 0)
 
 
-def shares_host_memory(device: cl.Device) -> bool:
+def report(device: cl.Device) -> str:
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
     kernel = cl.Kernel(cl.Program(context, SOURCE).build(), "twice")
@@ -49,18 +60,18 @@ def shares_host_memory(device: cl.Device) -> bool:
     values = padded[start : start + PAGE]
     buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=values)
     kernel(queue, values.shape, (1,), buffer).wait()
-    shared = bool(device.type & cl.device_type.CPU) and bool((values == 2).all())
+    shared = bool(device.type & cl.device_type.CPU) and bool((values[1:] == 2).all())
     result = np.empty_like(values)
     cl.enqueue_copy(queue, result, buffer)
-    if not (result == 2).all():
+    if not (result[1:] == 2).all():
         sys.exit("a trial kernel computed the wrong result")
-    return shared
+    return f"{'shared' if shared else 'separate'} {int(result[0])}"
 
 
 if __name__ == "__main__":
     platform, position = map(int, sys.argv[1:3])
     try:
         platforms = [*system_platforms(), *map(load_platform, sys.argv[3:])]
-        print("shared" if shares_host_memory(platforms[platform].get_devices()[position]) else "separate")
+        print(report(platforms[platform].get_devices()[position]))
     except (cl.Error, OSError) as error:
         sys.exit(str(error))

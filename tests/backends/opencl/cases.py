@@ -1,5 +1,7 @@
 """Many small cases as the branches of one ONNX model, so that a few programs hold all their kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
@@ -60,10 +62,26 @@ IMAGES = "images"
 FLOAT, INT32, BOOL = TensorProto.FLOAT, TensorProto.INT32, TensorProto.BOOL
 
 
-def with_shapes(opencl, kind):
-    """The backend on the same device, with the kernels of a CPU, a GPU, or one of the autotuner's variants."""
-    cpu = Target.for_cpu(2)
-    return OpenCLBackend(opencl.device, {"cpu": cpu, "gpu": Target.for_gpu(2), **cpu.variants()}[kind])
+LANES = ("4 lanes", "8 lanes", "16 lanes")
+
+
+def with_shapes(opencl, *kinds):
+    """The backend on the same device, with the kernels of a GPU, of some CPU, or of the autotuner's variants."""
+    own = opencl.target
+    target = Target.for_cpu(2)
+    for kind in kinds:
+        target = {
+            "gpu": Target.for_gpu(2),
+            "4 lanes": Target.for_cpu(2, lanes=4, registers=32, cache_bytes=256 << 10),  # as on Arm
+            "8 lanes": replace(Target.for_cpu(2), batched=own.batched),
+            "16 lanes": replace(
+                Target.for_cpu(3, lanes=16, registers=32, cache_bytes=1 << 20),
+                batched=own.batched,
+                dots_bytes=own.dots_bytes or own.lanes < 16,  # in its portable form, unless the device has AVX-512
+            ),
+            **target.variants(),
+        }[kind]
+    return OpenCLBackend(opencl.device, target)
 
 
 class Results:

@@ -13,7 +13,7 @@ import engine
 from engine.backends.base import now_us
 from engine.backends.opencl import disk, tuning
 from engine.backends.opencl.backend import OpenCLBackend
-from engine.backends.opencl.codegen.launch import Launch
+from engine.backends.opencl.codegen.launch import Launch, kernel_names
 from engine.backends.peaks import measure_peak, stored_peak
 from engine.builder import GraphBuilder
 from engine.errors import BackendError, RunError
@@ -149,7 +149,7 @@ def test_source_holds_no_text_from_the_model_and_needs_no_weights(opencl):
     (unit, _) = on(opencl, small_cnn(name="*/ hostile \\")).lowered.units.values()
     source = opencl.source(unit)
     assert "// Conv(float32[1,8,12,12], float32[16,8,3,3], float32[16])" in source
-    assert source.count("__kernel") == 1
+    assert len(kernel_names(source)) == 1
     assert "hostile" not in source
     bare = replace(unit.lead, inputs=tuple(replace(operand, data=None) for operand in unit.lead.inputs))
     assert "__kernel" in opencl.source(Unit.single(bare))

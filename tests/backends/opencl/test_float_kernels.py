@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.backends.opencl.cases import BOOL, FLOAT, INT32, Results, with_shapes
+from tests.backends.opencl.cases import BOOL, FLOAT, INT32, LANES, Results, with_shapes
 
 
 def conv(image, filters, bias=True, type="Conv", **attributes):
@@ -104,6 +104,7 @@ TILED = {
     ),
     "depthwise": conv((2, 13, 9, 11), (13, 1, 3, 3), group=13, pads=(1, 1, 1, 1)),
     "depthwise with a multiplier": conv((1, 3, 12, 13), (9, 1, 2, 5), group=3, strides=(1, 2), dilations=(2, 1)),
+    "depthwise on many channels": conv((1, 35, 5, 19), (35, 1, 5, 5), group=35, pads=(2, 2, 2, 2)),
     "residual": residual,
     "max pool": pool("MaxPool", (1, 10, 8, 9), kernel_shape=(3, 3), strides=(2, 2), pads=(1, 0, 0, 1), ceil_mode=1),
     "average pool": pool("AveragePool", (2, 7, 6, 7), kernel_shape=(3, 2), pads=(1, 1, 1, 0)),
@@ -177,15 +178,17 @@ OTHERS = {
 WINOGRAD = {
     "ragged patches and channels": conv((2, 11, 13, 10), (19, 11, 3, 3), pads=(1, 1, 1, 1)),
     "uneven pads": conv((1, 8, 6, 23), (8, 8, 3, 3), pads=(0, 2, 3, 0), bias=False),
+    "wide enough for 16 lanes": conv((1, 21, 9, 7), (35, 21, 3, 3), pads=(1, 1, 1, 1)),
     "one patch, shared out by channels": conv((1, 9, 4, 4), (41, 9, 3, 3)),
     "with an epilogue": lambda n: n.Add(n.Relu(conv((1, 8, 7, 7), (16, 8, 3, 3))(n)), n.input(1, 16, 5, 5)),
 }
-CASES = {"cpu": TILED | OTHERS, "gpu": TILED, "Winograd 2x2": WINOGRAD, "Winograd 4x4": WINOGRAD}
+CASES = {"gpu": TILED, **dict.fromkeys(LANES, TILED | OTHERS)}
+CASES |= {f"{lanes}, Winograd {side}": WINOGRAD for lanes in LANES for side in ("2x2", "4x4")}
 
 
 @pytest.fixture(scope="module")
 def results(opencl):
-    return {kind: Results(cases, with_shapes(opencl, kind)) for kind, cases in CASES.items()}
+    return {kind: Results(cases, with_shapes(opencl, *kind.split(", "))) for kind, cases in CASES.items()}
 
 
 @pytest.mark.parametrize(("kind", "case"), [(kind, case) for kind, cases in CASES.items() for case in cases])
@@ -195,10 +198,10 @@ def test_matches_onnxruntime(results, kind, case):
 
 @pytest.mark.parametrize(("case", "function"), [("exp", np.exp), ("erf", np.vectorize(math.erf))])
 def test_our_own_functions_are_accurate_over_their_whole_range(results, case, function):
-    (name,) = results["cpu"].names[case]
+    (name,) = results["8 lanes"].names[case]
     with np.errstate(all="ignore"):
         expected = function(EXTREMES.astype(float)).astype(np.float32)
-    np.testing.assert_allclose(results["cpu"].actual[name], expected, rtol=5e-7 if case == "exp" else 4e-6)
+    np.testing.assert_allclose(results["8 lanes"].actual[name], expected, rtol=5e-7 if case == "exp" else 4e-6)
 
 
 @pytest.mark.parametrize("kind", CASES)

@@ -109,7 +109,10 @@ def random_case(seed):
     return case
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("cpu", range(16)), ("gpu", range(16, 24))])
+@pytest.mark.parametrize(
+    ("kind", "seeds"),
+    [("8 lanes", range(16)), ("gpu", range(16, 24)), ("4 lanes", range(24, 30)), ("16 lanes", range(30, 36))],
+)
 def test_random_chains_match_onnxruntime(opencl, kind, seeds):
     results = Results({seed: random_case(seed) for seed in seeds}, with_shapes(opencl, kind))
     assert results.left_to_numpy() == []

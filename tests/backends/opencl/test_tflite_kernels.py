@@ -10,7 +10,7 @@ from engine.backends.base import Call
 from engine.backends.numpy import evaluate_unit
 from engine.ir import Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Quantization, Role, Unit
 from engine.progress import silent
-from tests.backends.opencl.cases import assert_close, with_shapes
+from tests.backends.opencl.cases import LANES, assert_close, with_shapes
 
 RANDOM = np.random.default_rng(0)
 INDICES = map(OperandIndex, itertools.count())
@@ -74,6 +74,8 @@ TILED = {
     "conv uint8 on three channels": product(
         "Conv", (1, 9, 9, 3), (8, 3, 3, 3), (1, 5, 5, 8), "uint8", strides=(2, 2), activation="Relu6", **SAME
     ),
+    "conv on many channels": product("Conv", (1, 3, 5, 70), (35, 70, 1, 1), (1, 3, 5, 35), activation="Relu", **SAME),
+    "conv on three channels": product("Conv", (1, 6, 25, 3), (16, 3, 3, 3), (1, 3, 13, 16), strides=(2, 2), **SAME),
     "conv grouped": product("Conv", (1, 4, 5, 6), (9, 2, 1, 2), (1, 4, 5, 9), group=3, dilations=(1, 2), **SAME),
     "depthwise": product("Conv", (1, 9, 10, 13), (13, 1, 3, 3), (1, 9, 10, 13), group=13, activation="Relu", **SAME),
     "fully connected": product("Gemm", (5, 33), (21, 33), (5, 21), rounding="float", transB=1),
@@ -82,6 +84,7 @@ TILED = {
 }
 OTHERS = {
     "conv that magnifies": product("Conv", (1, 30, 30, 1), (3, 1, 1, 1), (1, 30, 30, 3), scale=5e-4, **SAME),
+    "depthwise on many channels": product("Conv", (1, 4, 9, 35), (35, 1, 3, 3), (1, 4, 9, 35), group=35, **SAME),
     "depthwise uint8 with a multiplier": product(
         "Conv", (1, 6, 6, 2), (6, 1, 2, 2), (1, 6, 6, 6), "uint8", group=2, **SAME
     ),
@@ -119,7 +122,7 @@ THROUGH_FLOATS = {
     "softmax": node("Softmax", [tensor((9, 12))], tensor((9, 12), scale=1 / 256, zero=-128), axis=-1),
     "resize uint8": resize("uint8", "linear", "half_pixel"),
 }
-CASES = {"cpu": TILED | OTHERS | THROUGH_FLOATS, "gpu": TILED}
+CASES = {"gpu": TILED, **dict.fromkeys(LANES, TILED | OTHERS | THROUGH_FLOATS)}
 
 
 def both_results(backend, units, inputs):

@@ -155,6 +155,10 @@ def replaced(point: Point, axes: Sequence[int], coordinates: Sequence[Index]) ->
     return tuple(changes.get(axis, coordinate) for axis, coordinate in enumerate(point))
 
 
+def shifted(lanes: Lanes, axis: int, amount: int) -> Lanes:
+    return tuple(replaced(point, [axis], [point[axis] + amount]) for point in lanes)
+
+
 def broadcast(point: Point, shape: Sequence[int]) -> Point:
     """The element of a tensor of `shape` that broadcasts to `point`."""
     trailing = ((ZERO,) * len(shape) + point)[len(point) :]

@@ -17,6 +17,7 @@ C_TYPES = {
     "int64": "long",
     "uint64": "ulong",
 }
+WIDEST_VECTOR = 16
 _BY_DTYPE = {np.dtype(name): type for name, type in C_TYPES.items()}
 
 

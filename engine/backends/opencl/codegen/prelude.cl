@@ -8,6 +8,8 @@
 #define convert(vector, x) __builtin_convertvector(x, vector)
 #define expect(at) __builtin_prefetch(at, 0, 2)
 #define INLINE __attribute__((always_inline)) static
+// Without the width, clang splits 512-bit vectors in two for most processors that have them.
+#define BATCHED __attribute__((noinline, min_vector_width(512))) static
 #if __has_builtin(__builtin_elementwise_max)
 #define int_min __builtin_elementwise_min
 #define int_max __builtin_elementwise_max

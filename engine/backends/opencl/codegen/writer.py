@@ -8,7 +8,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, unravel
+from engine.backends.base import Slice
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, vector
 from engine.backends.opencl.codegen.launch import Alarm, Argument, Launch, Table
 from engine.backends.opencl.codegen.target import Target
@@ -55,8 +56,10 @@ def stored(value: Array, axes: tuple[int, ...]) -> Array:
 
 
 class Writer:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, into: Slice | None = None) -> None:
+        """With `into`, the kernel stores its output as a slice of a larger tensor."""
         self.target = target
+        self._into = into
         self.gathers = 0  # vectors so far that were read lane by lane
         # What has been computed already, and is in scope at the current line.
         self.known: ChainMap[Hashable, str] = ChainMap()
@@ -72,8 +75,9 @@ class Writer:
     def finish(self, kind: str, comment: str) -> Launch:
         body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
         parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
+        size = self._items, self.target.group
         return Launch(
-            kind, comment, parameters, body, functions, arguments, self._items, self.target.group, self._workspace
+            kind, comment, parameters, body, functions, arguments, *size, self._workspace, self.target.batched
         )
 
     # Statements
@@ -160,7 +164,7 @@ class Writer:
     def _pieces(self, pieces: int, each: int) -> Iterator[Index]:
         """The numbers of the pieces that this work item does, `each` in a row."""
         items = ceil_div(pieces, each)
-        item = self.let("int", "item", "get_global_id(0)" + (f" - {self._items}" if self._items else ""))
+        item = self.let("int", "item", "id" + (f" - {self._items}" if self._items else ""))
         conditions = [f"{item} >= 0"] * bool(self._items) + [f"{item} < {items}"]
         self._items += items
         with self.when(conditions):
@@ -192,7 +196,7 @@ class Writer:
             name = self._pointers[operand] = self.name(
                 "work" if operand.index == WORKSPACE else "out" if written else "in"
             )
-            self._parameters.append(f"__global {'' if written else 'const '}{type} *{name}, const ulong {name}_offset")
+            self._parameters += [f"__global {'' if written else 'const '}{type} *{name}", f"const ulong {name}_offset"]
             self._offsets.append(f"{name} += {name}_offset;")
         return self._pointers[operand]
 
@@ -224,6 +228,8 @@ class Writer:
         return self.read(c_type(operand.dtype), self.pointer(operand), addresses(operand, lanes))
 
     def store(self, operand: Operand, lanes: Lanes, value: str) -> None:
+        if self._into:
+            operand, lanes = self._into.whole, shifted(lanes, self._into.axis, self._into.start)
         type, width, pointer = c_type(operand.dtype), len(lanes), self.pointer(operand, written=True)
         positions = addresses(operand, lanes)
         if width == 1:

@@ -11,7 +11,7 @@ from engine.backends.opencl.codegen.index import ZERO, Index, unravel
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
-from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, window_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
@@ -71,10 +71,13 @@ class _Direct:
 
     def write(self) -> None:
         writer, window, pixels = self.writer, self.window, math.prod(self.window.pixels)
-        height, columns = choose_tile(writer.target, pixels, window.channels_out // self.groups)
+        count, run = window.channels_out // self.groups, pixels
+        if self.taps * window.x.stride * window.y.stride > 1:  # otherwise all pixels are a fixed distance apart
+            run = choose_run(writer.target, pixels, window.x.outputs, count, self.taps * self.depth)
+        height, columns = choose_tile(writer.target, run, count)
         row_bytes = 4 * window.channels_in * min(self.taps, window.x.stride * window.y.stride)
         blocks = self.groups * columns.blocks
-        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes) as piece:
+        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes, run=run) as piece:
             tile = Tile(writer, height, columns)
             self._accumulate(tile, piece)
             group, block = divmod(piece.block, columns.blocks)
@@ -134,8 +137,7 @@ class _Direct:
             image, y, x = unravel(piece.first_row + i, window.pixels)
             corner = window.point(image, window.y.source(y), window.x.source(x), channel)
             writer.line(f"pixels[{i}] = {plus(writer.pointer(source), address(source, corner))};")
-        unroll = window.x.taps if self.depth * window.x.taps <= SHALLOW + 1 else 1
-        with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps, unroll) as kx:
+        with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
             offset = address(source, window.point(ZERO, ky * window.y.dilation, kx * window.x.dilation, ZERO))
             self._steps(tile, piece, ky * window.x.taps + kx, offset)
 

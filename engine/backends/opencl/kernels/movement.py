@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, unravel
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.kernels.registry import ANY, Check, Form, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
@@ -159,9 +159,9 @@ def pad(values: Values, node: Node, lanes: Lanes) -> str:
     data, pads, mode = node.input(), listed(node, 1), node.attributes.get("mode", "constant")
     axes = [axis % len(data.shape) for axis in listed(node, 3) or range(len(data.shape))]
     if mode == "constant":
-        shifted = [[point[axis] - before for axis, before in zip(axes, pads, strict=False)] for point in lanes]
+        places = [[point[axis] - before for axis, before in zip(axes, pads, strict=False)] for point in lanes]
         zero = data.quantization.zero_point if data.quantization else [0]
-        sources = tuple(replaced(point, axes, moved) for point, moved in zip(lanes, shifted, strict=True))
+        sources = tuple(replaced(point, axes, moved) for point, moved in zip(lanes, places, strict=True))
         return _inside_or(values, node, sources, literal((listed(node, 2) or zero)[0]))
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         if before or after:
@@ -200,8 +200,8 @@ def _neighbours(node: Node) -> range:
     check=lambda node: f"size={node.attributes['size']}" if node.attributes["size"] > 15 else None,
 )
 def local_response(values: Values, node: Node, lanes: Lanes) -> str:
-    shifted = [tuple(replaced(point, [1], [point[1] + step]) for point in lanes) for step in _neighbours(node)]
-    squares = " + ".join("{0} * {0}".format(_inside_or(values, node, others, "0")) for others in shifted)
+    neighbours = [_inside_or(values, node, shifted(lanes, 1, step), "0") for step in _neighbours(node)]
+    squares = " + ".join(f"{neighbour} * {neighbour}" for neighbour in neighbours)
     alpha = literal(node.attributes.get("alpha", 1e-4) / node.attributes["size"])
     beta, bias = literal(float(node.attributes.get("beta", 0.75))), literal(float(node.attributes.get("bias", 1)))
     divisor = f"pow({bias} + {alpha} * ({squares}), ({vector('float', len(lanes))})({beta}))"

@@ -1,43 +1,31 @@
 """Convolution and fully-connected layers on 8-bit tensors, with exact integer sums.
 
-Inputs and weights lose their zero points and become 16-bit numbers, two neighbouring channels to an int, because a CPU
-multiplies and adds such pairs in one instruction. There a tile's inputs are widened once, for all its output channels.
+Each step of the depth takes the two or four channels that a `DotProduct` keeps in one int. On a CPU, a tile's inputs
+are gathered into that form once, for all its output channels.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from string import Template
 
 import numpy as np
 
 from engine.backends.fixed_point import zero_of
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel
-from engine.backends.opencl.codegen.language import convert, vector
+from engine.backends.opencl.codegen.language import WIDEST_VECTOR, convert, vector
 from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_convolution, filter_matrices
+from engine.backends.opencl.kernels.dot_products import DotProduct
 from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product
 from engine.backends.opencl.kernels.registry import BYTES, Form, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, requantized
-from engine.backends.opencl.kernels.stencil import Stencil, by_tap, folded, is_depthwise, weighted
-from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile
+from engine.backends.opencl.kernels.stencil import Stencil, folded, is_depthwise, weighted
+from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_run, choose_tile, first_row_of
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import window_of
 from engine.ir import Array, Node
 
-MOST_WIDENED_BYTES = 64 * 1024  # of a work item's private memory
+MOST_GATHERED_BYTES = 64 * 1024  # of a work item's private memory
 MOST_TAPS_IN_FLOATS = 2**24 // 255**2  # float32 adds this many products of bytes exactly
-
-_PAIRS = Template("""\
-// Each int holds two shorts. Multiplies them by the two in `pair`, and adds the products.
-INLINE $int pairs_$int(int pair, $int weights)
-{
-#if defined(FOR_CPU) && defined(__AVX2__) && $width == 8
-    return __builtin_ia32_pmaddwd256(as_short16((int8)(pair)), as_short16(weights));
-#else
-    return (pair << 16 >> 16) * (weights << 16 >> 16) + (pair >> 16) * (weights >> 16);
-#endif
-}
-""")
 
 
 @dataclass(frozen=True)
@@ -45,6 +33,7 @@ class Matrices:
     """An operation as `groups` products of [rows, taps x depth] and [taps x depth, columns]."""
 
     rows: int
+    image_width: int  # how many rows in turn have their inputs a fixed distance apart
     groups: int
     taps: int
     depth: int
@@ -53,10 +42,6 @@ class Matrices:
     source: Callable[[Index, Index, Index], tuple[Point, list[str]]]
     # From a row, a first channel and a width: the output elements.
     result: Callable[[Index, Index, int], Lanes]
-
-    @property
-    def pairs(self) -> int:
-        return ceil_div(self.depth, 2)
 
 
 def _check(node: Node) -> str | None:
@@ -109,7 +94,9 @@ def convolution(values: Values, node: Node) -> None:
         return tuple(window.point(image, y, x, channel + lane) for lane in range(width))
 
     depth, columns = window.channels_in // groups, window.channels_out // groups
-    _Products(values, node, Matrices(math.prod(window.pixels), groups, taps, depth, columns, source, result)).write()
+    pixels = math.prod(window.pixels)
+    image_width = pixels if taps * window.x.stride * window.y.stride == 1 else window.x.outputs
+    _Products(values, node, Matrices(pixels, image_width, groups, taps, depth, columns, source, result)).write()
 
 
 @operator(
@@ -125,6 +112,7 @@ def fully_connected(values: Values, node: Node) -> None:
     product = Product.of(node)
     matrices = Matrices(
         rows=math.prod(product.rows),
+        image_width=math.prod(product.rows),
         groups=1,
         taps=1,
         depth=product.depth,
@@ -138,93 +126,100 @@ def fully_connected(values: Values, node: Node) -> None:
 class _Products:
     def __init__(self, values: Values, node: Node, matrices: Matrices) -> None:
         self.values, self.writer, self.node, self.matrices = values, values.writer, node, matrices
-        self.height, self.columns = choose_tile(self.writer.target, matrices.rows, matrices.columns, spare=2)
-        self.steps = matrices.taps * matrices.pairs
+        target = self.writer.target
+        self.dot = DotProduct.of(target, node)
+        self.per_tap = ceil_div(matrices.depth, self.dot.channels)  # steps
+        self.steps = matrices.taps * self.per_tap
+        self.run = choose_run(target, matrices.rows, matrices.image_width, matrices.columns, self.steps, spare=2)
+        self.height, self.columns = choose_tile(target, self.run, matrices.columns, spare=2)
 
     def write(self) -> None:
         writer, matrices, height, blocks = self.writer, self.matrices, self.height, self.columns.blocks
-        widens = writer.target.cpu and 4 * height * self.steps <= MOST_WIDENED_BYTES
-        tiles = ceil_div(matrices.rows, height)
+        gathers = writer.target.cpu and 4 * height * self.steps <= MOST_GATHERED_BYTES
+        tiles = matrices.rows // self.run * ceil_div(self.run, height)
         # The blocks of columns are shared out only where there are too few tiles to keep the threads busy.
-        each = ceil_div(blocks, ceil_div(8 * writer.target.threads, tiles * matrices.groups)) if widens else 1
+        each = ceil_div(blocks, ceil_div(8 * writer.target.threads, tiles * matrices.groups)) if gathers else 1
         counts = [("part", ceil_div(blocks, each)), ("tile", tiles), ("group", matrices.groups)]
-        with writer.grid(*(counts if widens else counts[::-1])) as piece:
-            part, tile, group = piece if widens else piece[::-1]
-            first_row = writer.index("first_row", (tile * height).at_most(matrices.rows - height))
-            widened = self._widen(first_row, group) if widens else None
+        with writer.grid(*(counts if gathers else counts[::-1])) as piece:
+            part, tile, group = piece if gathers else piece[::-1]
+            first_row = first_row_of(writer, tile, matrices.rows, height, self.run)
+            gathered = self._gather(first_row, group) if gathers else None
             with writer.loop("block", each) as own, writer.when((part * each + own).within(blocks)):
-                self._multiply(first_row, group, part * each + own, widened)
+                self._multiply(first_row, group, part * each + own, gathered)
 
-    def _widen(self, first_row: Index, group: Index) -> str:
-        """Copy the tile's inputs into a private array, as pairs."""
-        writer, matrices = self.writer, self.matrices
-        widened = writer.name("widened")
-        writer.line(f"int {widened}[{self.height}][{self.steps}];")
+    def _gather(self, first_row: Index, group: Index) -> str:
+        """Copy the tile's inputs into a private array of ints."""
+        writer, matrices, channels = self.writer, self.matrices, self.dot.channels
+        gathered = writer.name("gathered")
+        writer.line(f"int {gathered}[{self.height}][{self.steps}];")
         unroll = matrices.taps if self.steps <= 32 else 1
         with writer.loop("i", self.height) as i, writer.loop("tap", matrices.taps, unroll) as tap:
             done = 0
-            while done < matrices.pairs:
-                width = writer.target.width(matrices.depth // 2 - done)
-                count = max((matrices.depth // 2 - done) // width, 1)
-                with writer.loop("run", count) as run:
-                    first = run * width + done
-                    pairs = self._pairs(first_row + i, tap, group, first, width)
-                    at = f"{widened}[{i}][{tap * matrices.pairs + first}]"
-                    writer.line(f"{at} = {pairs};" if width == 1 else f"store_private(int, {width}, &{at}, {pairs});")
+            while done < self.per_tap:
+                full = matrices.depth // channels - done
+                width = writer.target.width(min(full, WIDEST_VECTOR // channels))
+                count = max(full // width, 1)
+                with writer.loop("vector", count) as number:
+                    first = number * width + done
+                    ints = self._inputs(first_row + i, tap, group, first, width)
+                    at = f"{gathered}[{i}][{tap * self.per_tap + first}]"
+                    writer.line(f"{at} = {ints};" if width == 1 else f"store_private(int, {width}, &{at}, {ints});")
                 done += count * width
-        return widened
+        return gathered
 
-    def _pairs(self, row: Index, tap: Index, group: Index, first: Index, width: int) -> str:
-        """Neighbouring pairs of input channels. An odd last channel is paired with itself, and has a weight of zero."""
-        writer, matrices, source = self.writer, self.matrices, self.node.input()
-        channels = [(first * 2 + lane).at_most(matrices.depth - 1) for lane in range(2 * width)]
+    def _inputs(self, row: Index, tap: Index, group: Index, first: Index, width: int) -> str:
+        """The ints for `width` steps. The last channel fills up the last int, where the weights are zeros."""
+        writer, matrices, source, dot = self.writer, self.matrices, self.node.input(), self.dot
+        channels = [(first * dot.channels + lane).at_most(matrices.depth - 1) for lane in range(dot.channels * width)]
         places = [matrices.source(row, tap, channel + group * matrices.depth) for channel in channels]
-        pairs = writer.variable(vector("int", width), "pairs", "0")
+        ints = writer.variable(vector("int", width), "inputs", f"(int){dot.zero(source) * 0x01010101:#x}")
         with writer.when(places[0][1]):
-            shorts = convert(writer.load(source, tuple(point for point, _ in places)), "short", 2 * width)
-            writer.line(f"{pairs} = as_{vector('int', width)}({shorts} - (short)({zero_of(source)}));")
-        return pairs
+            stored = writer.load(source, tuple(point for point, _ in places))
+            writer.line(f"{ints} = {dot.inputs(source, stored, width)};")
+        return ints
 
-    def _multiply(self, first_row: Index, group: Index, block: Index, widened: str | None) -> None:
+    def _multiply(self, first_row: Index, group: Index, block: Index, gathered: str | None) -> None:
         writer, matrices, columns, weights = self.writer, self.matrices, self.columns, self.node.input(1)
-        table = writer.table("weights", "int", _packed, weights, zero_of(weights), matrices.groups, columns)
+        table = writer.table("weights", "int", _packed, weights, zero_of(weights), matrices.groups, self.dot, columns)
         tile = Tile(writer, self.height, columns, "int")
-        writer.function(_PAIRS.substitute(int=tile.type, width=columns.width))
-        product, start = f"pairs_{tile.type}({{}}, {{}})", (group * columns.blocks + block) * self.steps
-        if widened:
+        name, source = self.dot.function(columns.width)
+        writer.function(source)
+        update, start = f"{name}({{}}, {{}}, {{}})", (group * columns.blocks + block) * self.steps
+        if gathered:
             with writer.loop("step", self.steps) as step:
-                tile.step(lambda i: f"{widened}[{i}][{step}]", tile.packed(table, start + step), product)
+                tile.step(lambda i: f"{gathered}[{i}][{step}]", tile.packed(table, start + step), update)
         else:
-            with writer.loop("tap", matrices.taps) as tap, writer.loop("pair", matrices.pairs) as pair:
-                packed = tile.packed(table, start + tap * matrices.pairs + pair)
-                tile.step(lambda i: self._pairs(first_row + i, tap, group, pair, 1), packed, product)
+            with writer.loop("tap", matrices.taps) as tap, writer.loop("step", self.per_tap) as step:
+                packed = tile.packed(table, start + tap * self.per_tap + step)
+                tile.step(lambda i: self._inputs(first_row + i, tap, group, step, 1), packed, update)
         with tile.each() as (i, j, total):
             channel = columns.first(block, j) + group * columns.count
+            if zero := self.dot.zero(self.node.input()):
+                excess = writer.table("excess", "int", _excess, weights, zero)
+                total += f" - {writer.read('int', excess, [channel + lane for lane in range(columns.width)])}"
             result = requantized(writer, self.node, total, channel, columns.width)
             self.values.finish(self.node, matrices.result(first_row + i, channel, columns.width), result)
 
 
-def _packed(weights: Array, zero_point: int, groups: int, columns: Columns) -> Array:
-    depth = weights.shape[1]
+def _packed(weights: Array, zero_point: int, groups: int, dot: DotProduct, columns: Columns) -> Array:
     matrices = filter_matrices(weights.astype(np.int16) - np.int16(zero_point), groups)
-    even = np.pad(matrices.reshape(groups, -1, depth, columns.count), [(0, 0), (0, 0), (0, depth % 2), (0, 0)])
-    pairs = np.ascontiguousarray(even.reshape(groups, -1, 2, columns.count).swapaxes(-1, -2))
-    return columns.pack(pairs.view(np.int32)[..., 0])
+    by_tap = dot.pack(matrices.reshape(groups, -1, weights.shape[1], columns.count))
+    return columns.pack(by_tap.reshape(groups, -1, columns.count))
+
+
+def _excess(weights: Array, zero: int) -> Array:
+    """What each output channel's sum gains when the inputs keep their zero point."""
+    return weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32) * np.int32(zero)
 
 
 def _depthwise(values: Values, node: Node) -> None:
     """The sums are small enough for floats, whose multiplication is the quicker."""
     writer, weights = values.writer, node.input(1)
-    channels, width = weights.shape[0], writer.target.width(weights.shape[0])
-    table = writer.table("weights", "float", _centred_by_tap, weights, zero_of(weights))
+    width = writer.target.width(weights.shape[0])
 
     def element(stored: str) -> str:
         return writer.let(vector("float", width), "x", convert(centred(node.input(), stored, width), "float", width))
 
-    with folded(values, node, Stencil("float", "0", weighted(writer, table, channels), element)) as result:
+    with folded(values, node, Stencil("float", "0", weighted(writer, weights, zero_of(weights)), element)) as result:
         sums = convert(result.total, "int", width)
         values.finish(node, result.lanes, requantized(writer, node, sums, result.channel, width))
-
-
-def _centred_by_tap(weights: Array, zero_point: int) -> Array:
-    return by_tap(weights).astype(np.float32) - zero_point

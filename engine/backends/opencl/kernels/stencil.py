@@ -1,5 +1,6 @@
 """Pooling and depthwise convolution: each channel's window is folded on its own, a vector of channels at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from engine.backends.opencl.codegen.index import Index, Lanes, ceil_div
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, operator
+from engine.backends.opencl.kernels.tiles import Columns
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Window, check_window, window_of
-from engine.ir import Array, Node
+from engine.ir import Array, Node, Operand
 
 MOST_UNROLLED_TAPS = 7
 POOL_ATTRIBUTES = (*ATTRIBUTES, "ceil_mode", "count_include_pad", "storage_order")
@@ -24,7 +26,7 @@ class Stencil:
 
     type: str  # of the totals
     empty: str
-    # The new total, from the old one, an element, the tap's number and the vector's first channel.
+    # The new total, from the old one, an element, the tap's number and the number of the vector of channels.
     fold: Callable[[str, str, Index, Index], str]
     element: Callable[[str], str] = str  # what becomes of a loaded vector before it is folded
 
@@ -64,7 +66,7 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
             with writer.when(column.within(window.x.inputs)):
                 element = stencil.element(values.at(node.input(), lanes))
                 for pixel, tap in uses:
-                    writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, channel)};")
+                    writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, block)};")
 
         with writer.loop("ky", window.y.taps) as ky:
             row = writer.index("row", window.y.source(y, ky))
@@ -105,26 +107,25 @@ def is_depthwise(node: Node) -> bool:
 
 
 def depthwise(values: Values, node: Node) -> None:
-    writer, channels = values.writer, node.input(1).shape[0]
-    weights, width = writer.table("weights", "float", by_tap, node.input(1)), writer.target.width(channels)
-
-    with folded(values, node, Stencil("float", "0", weighted(writer, weights, channels))) as result:
-        values.finish(node, result.lanes, with_bias(values, node, result.total, result.channel, width))
+    with folded(values, node, Stencil("float", "0", weighted(values.writer, node.input(1)))) as result:
+        values.finish(node, result.lanes, with_bias(values, node, result.total, result.channel, len(result.lanes)))
 
 
-def weighted(writer: Writer, weights: str, channels: int) -> Callable[[str, str, Index, Index], str]:
-    """The fold of a depthwise convolution, whose weights are a table of floats."""
+def weighted(writer: Writer, weights: Operand, zero_point: int = 0) -> Callable[[str, str, Index, Index], str]:
+    """The fold of a depthwise convolution, in floats."""
+    channels, taps = weights.shape[0], math.prod(weights.shape[1:])
+    columns = Columns(channels, writer.target.width(channels), vectors=1)
+    table = writer.table("weights", "float", _packed, weights, zero_point, columns)
 
-    def fold(total: str, element: str, tap: Index, channel: Index) -> str:
-        positions = [tap * channels + channel + lane for lane in range(writer.target.width(channels))]
-        return f"{total} + {element} * {writer.read('float', weights, positions)}"
+    def fold(total: str, element: str, tap: Index, block: Index) -> str:
+        positions = [(block * taps + tap) * columns.width + lane for lane in range(columns.width)]
+        return f"{total} + {element} * {writer.read('float', table, positions)}"
 
     return fold
 
 
-def by_tap(weights: Array) -> Array:
-    """Depthwise weights as [tap, channel]."""
-    return weights.reshape(len(weights), -1).T
+def _packed(weights: Array, zero_point: int, columns: Columns) -> Array:
+    return columns.pack(weights.reshape(len(weights), -1).T.astype(np.float32) - zero_point)
 
 
 def with_bias(values: Values, node: Node, total: str, channel: Index, width: int) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, replaced, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, replaced, shifted, unravel
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
 from engine.backends.opencl.kernels.movement import mover
 from engine.backends.opencl.kernels.registry import Form, known_values
@@ -39,7 +39,7 @@ def concat(values: Values, node: Node) -> None:
     axis, start = node.attributes["axis"] % len(output.shape), 0
 
     def copy(lanes: Lanes) -> None:
-        values.finish(node, _shifted(lanes, axis, start), values.at(part, lanes))
+        values.finish(node, shifted(lanes, axis, start), values.at(part, lanes))
 
     for part in filter(None, node.inputs):
         sweep(values.writer, part.shape, output, copy, flat=False)
@@ -56,12 +56,8 @@ def split(values: Values, node: Node) -> None:
     axis, start = node.attributes.get("axis", 0) % len(whole.shape), 0
 
     def copy(lanes: Lanes) -> None:
-        values.writer.store(part, lanes, values.at(whole, _shifted(lanes, axis, start)))
+        values.writer.store(part, lanes, values.at(whole, shifted(lanes, axis, start)))
 
     for part in filter(None, node.outputs):
         sweep(values.writer, part.shape, part, copy, flat=False)
         start += part.shape[axis]
-
-
-def _shifted(lanes: Lanes, axis: int, amount: int) -> Lanes:
-    return tuple(replaced(point, [axis], [point[axis] + amount]) for point in lanes)

@@ -12,14 +12,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import Index, ceil_div
+from engine.backends.opencl.codegen.index import Index, ceil_div, unravel
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer, plus
 from engine.ir import Array
 
 MOST_ROWS = 8  # each row's address takes a register
-CACHED_BYTES = 160 * 1024  # what can stay in a core's second-level cache while other data streams through it
+ADDRESSING_CYCLES = 12  # to find a pixel's row and column, and test them
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,13 @@ class Tile:
         with self.writer.unrolled("j", self.columns.vectors) as j, self.writer.unrolled("i", self.height) as i:
             yield i, j, f"{self.sums}[{i}][{j}]"
 
-    def step(self, element: Callable[[Index], str], weights: Callable[[Index], str], product: str = "{} * {}") -> None:
-        """One step of the depth, from the expressions for a row's element and a column's weights."""
+    def step(
+        self, element: Callable[[Index], str], weights: Callable[[Index], str], update: str = "{} + {} * {}"
+    ) -> None:
+        """One step of the depth. `update` makes a new sum from the old one, a row's element and a column's weights."""
         with self.writer.unrolled("i", self.height) as i, self.writer.unrolled("j", self.columns.vectors) as j:
-            self.writer.line(f"{self.sums}[{i}][{j}] += {product.format(element(i), weights(j))};")
+            total = f"{self.sums}[{i}][{j}]"
+            self.writer.line(f"{total} = {update.format(total, element(i), weights(j))};")
 
     def packed(self, weights: str, step: Index) -> Callable[[Index], str]:
         """The weights for `step`, counted through all the blocks of a packed table."""
@@ -114,23 +117,51 @@ class Piece:
 
 @contextmanager
 def tile_grid(
-    writer: Writer, rows: int, height: int, blocks: int, row_bytes: int, weight_bytes: int, batches: int = 1
+    writer: Writer,
+    rows: int,
+    height: int,
+    blocks: int,
+    row_bytes: int,
+    weight_bytes: int,
+    batches: int = 1,
+    run: int | None = None,
 ) -> Iterator[Piece]:
-    """Spread the tiles over work items.
+    """Spread the tiles over work items. With `run`, each tile lies inside one run of so many rows.
 
     Small weights stay cached, so a row of tiles goes through all of them. Larger ones are read once for each band of
     as many rows as stay cached; and only once in all if they dwarf the rows.
     """
-    tiles = ceil_div(rows, height)
-    if not writer.target.cpu or weight_bytes <= CACHED_BYTES:
+    run, cached_bytes = run or rows, writer.target.cached_bytes
+    tiles = rows // run * ceil_div(run, height)
+    if not writer.target.cpu or weight_bytes <= cached_bytes:
         bands = tiles
     elif weight_bytes > 3 * rows * row_bytes:
         bands = 1
     else:
-        bands = min(ceil_div(rows * row_bytes, CACHED_BYTES), tiles)
+        bands = min(ceil_div(rows * row_bytes, cached_bytes), tiles)
     turns = ceil_div(tiles, bands)
     counts = ("batch", batches), ("band", ceil_div(tiles, turns)), ("block", blocks), ("turn", turns)
     with writer.grid(*counts) as (batch, band, block, turn):
         number = band * turns + turn
         with writer.when(number.within(tiles)):
-            yield Piece(batch, writer.index("first_row", (number * height).at_most(rows - height)), block, turn, turns)
+            yield Piece(batch, first_row_of(writer, number, rows, height, run), block, turn, turns)
+
+
+def first_row_of(writer: Writer, tile: Index, rows: int, height: int, run: int) -> Index:
+    """Where a tile begins. The run's number stays a term of its own, so that dividing by `run` costs nothing."""
+    number, inside = unravel(tile, (rows // run, ceil_div(run, height)))
+    return writer.index("run", number) * run + writer.index("first_row", (inside * height).at_most(run - height))
+
+
+def choose_run(target: Target, pixels: int, image_width: int, columns: int, steps: int, spare: int = 3) -> int:
+    """How many pixels to cut into tiles at a time: one row of the image, or all of them.
+
+    Inside a row, a tile's pixels are a fixed distance apart, so their addresses cost nothing. But each row's last
+    tile may repeat some work.
+    """
+
+    def cycles(run: int, addressing: int) -> float:
+        tile = choose_tile(target, run, columns, spare)
+        return pixels // run * (tile_cycles(run, *tile) * steps + addressing * run * tile[1].blocks)
+
+    return image_width if target.cpu and cycles(image_width, 0) < cycles(pixels, ADDRESSING_CYCLES) else pixels

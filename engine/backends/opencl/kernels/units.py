@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
@@ -17,7 +19,8 @@ ALIGNMENT = 64
 INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
 
 Members = Sequence[Node]
-Layout = Callable[[Members, Target], Writer]
+NewWriter = Callable[[], Writer]
+Layout = Callable[[Members, NewWriter], Writer]
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,14 @@ class Recipe:
     scratch_bytes: int
 
 
-def generate(unit: Unit, target: Target) -> Recipe:
+def generate(unit: Unit, target: Target, into: Slice | None = None) -> Recipe:
     if _layout(unit.members):
-        launches, between = [_launch(unit.members, unit.lead, target)], []
+        launches, between = [_launch(unit.members, unit.lead, partial(Writer, target, into))], []
     else:
-        launches = [_launch([member], member, target) for member in unit.members]
-        between = [operand for member in unit.members[:-1] for operand in member.outputs if operand]
+        *earlier, last = unit.members
+        launches = [_launch([member], member, partial(Writer, target)) for member in earlier]
+        launches.append(_launch([last], last, partial(Writer, target, into)))
+        between = [operand for member in earlier for operand in member.outputs if operand]
     scratch, size = {}, 0
     for operand in (*between, *(launch.workspace for launch in launches if launch.workspace)):
         scratch[operand] = size
@@ -53,7 +58,7 @@ def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
     return tuple(operand.index for operand in inputs if storage(operand) == storage(output))
 
 
-def _launch(members: Members, lead: Node, target: Target) -> Launch:
+def _launch(members: Members, lead: Node, new_writer: NewWriter) -> Launch:
     layout = _layout(members)
     assert layout, "a single operation always has a layout"
     # Types are those of the registry, and never text from the model.
@@ -62,7 +67,7 @@ def _launch(members: Members, lead: Node, target: Target) -> Launch:
         f" -> {', '.join(operand.type_text for operand in member.outputs if operand)}"
         for member in members
     )
-    return layout(members, target).finish(lead.type.rpartition(".")[2].lower(), comment)
+    return layout(members, new_writer).finish(lead.type.rpartition(".")[2].lower(), comment)
 
 
 def _layout(members: Members) -> Layout | None:
@@ -123,9 +128,9 @@ def _share_rows(leaders: Members, members: Members) -> bool:
     return members[-1].output().index in later
 
 
-def _inline(members: Members, target: Target) -> Writer:
+def _inline(members: Members, new_writer: NewWriter) -> Writer:
     def written(flat: bool) -> Writer:
-        values = Values(Writer(target), members)
+        values = Values(new_writer(), members)
         sweep(values.writer, values.output.shape, values.output, values.store, flat)
         return values.writer
 
@@ -133,8 +138,8 @@ def _inline(members: Members, target: Target) -> Writer:
     return written(flat=False) if writer.gathers else writer
 
 
-def _led(members: Members, target: Target) -> Writer:
-    values = Values(Writer(target), members)
+def _led(members: Members, new_writer: NewWriter) -> Writer:
+    values = Values(new_writer(), members)
     leader = next(member for member in members if form_of(member) not in INLINE)
     write = operator_of(leader).function
     if form_of(leader) is Form.ROW:
@@ -145,8 +150,8 @@ def _led(members: Members, target: Target) -> Writer:
     return values.writer
 
 
-def _in_rows(members: Members, target: Target) -> Writer:
-    values = Values(Writer(target), members)
+def _in_rows(members: Members, new_writer: NewWriter) -> Writer:
+    values = Values(new_writer(), members)
     leaders = [member for member in members if form_of(member) is Form.ROW]
     with rows_of(values.writer, leaders[0]) as row:
         for leader in leaders:

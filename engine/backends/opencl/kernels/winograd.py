@@ -16,7 +16,7 @@ from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import element, plus
 from engine.backends.opencl.kernels.stencil import with_bias
-from engine.backends.opencl.kernels.tiles import CACHED_BYTES, Columns, Tile, choose_tile, tile_cycles
+from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_cycles
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import Window, window_of
 from engine.ir import Array, Node
@@ -135,7 +135,8 @@ def _cycles(target: Target, window: Window, scheme: Scheme) -> float:
     products = points * (depth + 3) * tile_cycles(scheme.patches, scheme.height, scheme.columns) / scheme.parts
     # Weights come from main memory once, then from a cache; so do the points, if they outgrow the core's own.
     weight_bytes, point_bytes = 4 * points * depth * channels, 4 * points * scheme.patches * (depth + channels)
-    traffic = weight_bytes / 48 * (weight_bytes > CACHED_BYTES) + point_bytes / 12 * (point_bytes > CACHED_BYTES)
+    cached = target.cached_bytes
+    traffic = weight_bytes / 48 * (weight_bytes > cached) + point_bytes / 12 * (point_bytes > cached)
     rounds = ceil_div(scheme.groups * scheme.parts, target.threads)
     return rounds * (transforms + traffic) + max(rounds * products, weight_bytes / 3)
 
@@ -196,7 +197,7 @@ class Winograd:
         writer, scheme, depth, columns = self.writer, self.scheme, self.window.channels_in, self.scheme.columns
         packing = self.transform, columns, scheme.parts
         weights = writer.table("weights", "float", _packed, self.node.input(1), *packing)
-        points, large = self.transform.points, 4 * self.node.input(1).nbytes > CACHED_BYTES
+        points, large = self.transform.points, 4 * self.node.input(1).nbytes > writer.target.cached_bytes
         with (
             writer.loop("point", points) as point,
             writer.loop("block", scheme.blocks) as block,

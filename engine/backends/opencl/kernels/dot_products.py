@@ -1,0 +1,82 @@
+"""Exact sums of products of 8-bit numbers, with the processor's widening multiply-add where it has one.
+
+Each lane is an int that holds several neighbouring channels, of the input or of the weights.
+"""
+
+from dataclasses import dataclass
+from string import Template
+
+import numpy as np
+
+from engine.backends.fixed_point import zero_of
+from engine.backends.opencl.codegen.language import convert, vector
+from engine.backends.opencl.codegen.target import Target
+from engine.ir import Array, Node, Operand
+
+_PAIRS = Template("""\
+// Each int holds two shorts. Multiplies them by the two in `x`, and adds the products to the sum.
+INLINE $int pairs_$int($int sum, int x, $int weights)
+{
+#if defined(FOR_CPU) && defined(__SSE2__) && $width == 4
+    return sum + __builtin_ia32_pmaddwd128(as_short8((int4)(x)), as_short8(weights));
+#elif defined(FOR_CPU) && defined(__AVX2__) && $width == 8
+    return sum + __builtin_ia32_pmaddwd256(as_short16((int8)(x)), as_short16(weights));
+#elif defined(FOR_CPU) && defined(__AVX512BW__) && $width == 16
+    typedef short shorts __attribute__((vector_size(64)));
+    return sum + __builtin_ia32_pmaddwd512(__builtin_astype((int16)(x), shorts), __builtin_astype(weights, shorts));
+#else
+    return sum + (x << 16 >> 16) * (weights << 16 >> 16) + (x >> 16) * (weights >> 16);
+#endif
+}
+""")
+
+# Builds of PoCL for many processors compile for AVX-512 without VNNI, so only assembly can name this instruction.
+_QUADS = Template("""\
+// Each int holds four signed bytes. Multiplies them by the four unsigned ones in `x`, and adds the products to the sum.
+INLINE $int quads_$int($int sum, int x, $int weights)
+{
+#if defined(FOR_CPU) && defined(__AVX512VL__) && $width >= 4
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(($int)(x)), "v"(weights));
+    return sum;
+#else
+    return sum + (x & 255) * (weights << 24 >> 24) + (x >> 8 & 255) * (weights << 16 >> 24)
+        + (x >> 16 & 255) * (weights << 8 >> 24) + (x >> 24 & 255) * (weights >> 24);
+#endif
+}
+""")
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """Pairs are shorts without their zero points. Quads are bytes: signed weights, and inputs made unsigned."""
+
+    channels: int  # in one int
+
+    @classmethod
+    def of(cls, target: Target, node: Node) -> "DotProduct":
+        weights = node.input(1)
+        return cls(4 if target.dots_bytes and weights.dtype == np.int8 and not zero_of(weights) else 2)
+
+    def function(self, width: int) -> tuple[str, str]:
+        """The name and the source of the function that adds to a vector of sums."""
+        stem, template = ("quads", _QUADS) if self.channels == 4 else ("pairs", _PAIRS)
+        type = vector("int", width)
+        return f"{stem}_{type}", template.substitute(int=type, width=width)
+
+    def inputs(self, source: Operand, stored: str, width: int) -> str:
+        """`width` ints, from the stored elements that they hold."""
+        type, elements = vector("int", width), self.channels * width
+        if self.channels == 2:
+            return f"as_{type}({convert(stored, 'short', elements)} - (short)({zero_of(source)}))"
+        return f"as_{type}({stored})" + " ^ (int)0x80808080" * (source.dtype == np.int8)
+
+    def zero(self, source: Operand) -> int:
+        """What `inputs` makes of an element that stands for 0. Each sum is too large by this times its weights."""
+        return 0 if self.channels == 2 else zero_of(source) - int(np.iinfo(source.dtype).min)
+
+    def pack(self, matrices: Array) -> Array:
+        """Weights of [..., depth, columns] as ints. The depth is filled up with zeros."""
+        *outer, depth, columns = matrices.shape
+        filled = np.pad(matrices, [*[(0, 0)] * len(outer), (0, -depth % self.channels), (0, 0)])
+        side_by_side = filled.reshape(*outer, -1, self.channels, columns).swapaxes(-1, -2)
+        return np.ascontiguousarray(side_by_side, f"i{4 // self.channels}").view(np.int32)[..., 0]
