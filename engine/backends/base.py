@@ -141,6 +141,10 @@ class Backend(ABC):
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         """A kernel for each call. All of a plan's calls come at once, so that they can share a program."""
 
+    def joined(self, kernels: Sequence[Kernel]) -> Kernel | None:
+        """One kernel that launches these in turn, if that is quicker than launching each."""
+        return None
+
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
         """The inputs whose bytes the unit's kernel could safely use for its one output."""
         return ()

@@ -40,6 +40,13 @@ class DynamicTensor(Tensor):
         self.value = detached(value)
 
 
+class BorrowedTensor(DynamicTensor):
+    """A model input that is read from the caller's own array, which must not change until the run ends."""
+
+    def write(self, value: Array) -> None:
+        self.value = value
+
+
 class SliceTensor(Tensor):
     """A part of a concatenation, which its kernel writes straight into the whole."""
 

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from threading import Lock
 
 from engine import limits
 from engine.backends import Backend
 from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
 from engine.backends.fake import require_functions
-from engine.backends.host import DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
+from engine.backends.host import BorrowedTensor, DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
 from engine.errors import ModelError
 from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
 from engine.progress import Progress, portion
@@ -40,6 +41,7 @@ class Executable:
         self._backends = set(lowered.backends.values())
         self._kernels = self._compile(progress)
         self._steps = [self._step(index) for index in lowered.order]
+        self._joined_steps = self._joined() if self._execute is linear else self._steps
 
     @property
     def scratch_bytes(self) -> int:
@@ -49,7 +51,7 @@ class Executable:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with self._turn:
             self._write(inputs)
-            self._finish(self._execute, self._steps)
+            self._finish(self._execute, self._joined_steps)
             return self._read()
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
@@ -122,9 +124,16 @@ class Executable:
             return self._states.setdefault(operand.index, state_tensor(operand))
         if operand.dynamic:
             return DynamicTensor()
+        if self._only_permuted(operand.index):
+            return BorrowedTensor()
         if place := self._memory.slices.get(operand.index):
             return SliceTensor(self._tensor(place.whole), place.axis, place.start, operand.shape[place.axis])
         return self._blocks[self._lowered.homes[operand.index]].tensor(operand, self._memory.offsets[operand.index])
+
+    def _only_permuted(self, index: OperandIndex) -> bool:
+        """Whether it is a model input that only Permutes read. They can read the caller's array, which saves a copy."""
+        graph, units = self._lowered.graph, self._lowered.units
+        return index not in graph.defs and index not in graph.outputs and not any(u in units for u in graph.uses[index])
 
     def _compile(self, progress: Progress) -> dict[OperationIndex, Kernel]:
         lowered = self._lowered
@@ -160,6 +169,20 @@ class Executable:
         name = str(lowered.units.get(index) or lowered.graph.operations[index])
         after = tuple(lowered.positions[earlier] for earlier in lowered.graph.predecessors[index])
         return Step(name, lowered.backends[index], self._kernels[index].launch, after)
+
+    def _joined(self) -> list[Step]:
+        """The steps that do something, with each run of one device's kernels as one. Python is slow to launch each."""
+        lowered, steps = self._lowered, []
+        active = [index for index in lowered.order if index not in self._memory.elided]
+        for backend, group in groupby(
+            active, lambda index: lowered.backends[index] if index in lowered.units else None
+        ):
+            run = list(group)
+            own = [self._steps[lowered.positions[index]] for index in run]
+            if backend and len(run) > 1 and (kernel := backend.joined([self._kernels[index] for index in run])):
+                own = [Step(f"The run of kernels from {own[0].name}", backend, kernel.launch, ())]
+            steps += own
+        return steps
 
     def _event(self, index: OperationIndex, stopwatch: Stopwatch, origin: float) -> Event:
         lowered = self._lowered

@@ -92,6 +92,11 @@ class OpenCLBackend(Backend):
             recipes.append(self._recipe(call.unit, call.into))
         return self.compile_recipes(calls, recipes, portion(progress, 0.1, 1))
 
+    def joined(self, kernels: Sequence[Kernel]) -> Kernel:
+        enqueues = [enqueue for kernel in kernels if isinstance(kernel, DeviceKernel) for enqueue in kernel.enqueues]
+        assert len(enqueues) >= len(kernels), "each is this backend's own"
+        return Kernel(partial(_enqueue_all, self.driver.joined(enqueues)))
+
     def compile_recipes(
         self, calls: Sequence[Call], recipes: Sequence[kernels.Recipe], progress: Progress
     ) -> list[Kernel]:

@@ -11,6 +11,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -21,26 +22,25 @@ from engine.backends.base import now_us
 from engine.backends.opencl.codegen.launch import BATCH_KERNEL, Launch
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.driver import Driver, Program, driver_error, driver_errors
-from engine.ir import Array
 
 LINE = 8  # words in a cache line, as in batch.cl
 GROUPS_PER_WORKER = 4  # PoCL hands a thread several work groups at once. With these to spare, every thread gets one.
 
 
 @dataclass(frozen=True)
-class _BoundFunction:
-    """`words` are the function's number, its count of items and its arguments. They lie at `address`."""
+class _Steps:
+    """Calls of a program's functions. At each address lie a function's number, its count of items and its arguments."""
 
     program: Program
-    words: Array
-    address: int
-    arguments: Sequence[Any]  # keeps alive the memory that the words point to
+    addresses: Sequence[int]
+    memory: object  # keeps alive all that the addresses lead to
 
 
 @dataclass(eq=False)
 class _Batch:
     program: Program
-    steps: list[_BoundFunction] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)  # their addresses
+    memory: list[object] = field(default_factory=list)
     # These are set when it is submitted.
     words: Sequence[int] = ()  # laid out as batch.cl describes
     event: Any = None
@@ -77,7 +77,14 @@ class BatchDriver(Driver):
                 self._load(program)
         values = [np.asarray(item.hostbuf).ctypes.data if isinstance(item, cl.Buffer) else item for item in arguments]
         words = np.array([launch.number, launch.items, *values], np.uint64)
-        return partial(self._add, _BoundFunction(program, words, words.ctypes.data, arguments))
+        return partial(self._add, _Steps(program, [words.ctypes.data], (words, arguments)))
+
+    def joined(self, enqueues: Sequence[Any]) -> Sequence[Callable[[], Position]]:
+        runs = groupby((enqueue.args[0] for enqueue in enqueues), attrgetter("program"))
+        return [
+            partial(self._add, _Steps(program, [address for steps in run for address in steps.addresses], enqueues))
+            for program, run in runs
+        ]
 
     def flush(self) -> None:
         with self._lock:
@@ -112,20 +119,21 @@ class BatchDriver(Driver):
         self.finish()
         program.cached.launched(BATCH_KERNEL)
 
-    def _add(self, step: _BoundFunction) -> Position:
+    def _add(self, steps: _Steps) -> Position:
         with self._lock:
             batch = self._open
-            if batch is None or batch.program is not step.program:
+            if batch is None or batch.program is not steps.program:
                 self.flush()
-                batch = _Batch(step.program)
-            batch.steps.append(step)
+                batch = _Batch(steps.program)
+            batch.steps += steps.addresses
+            batch.memory.append(steps.memory)
             self._open = batch
             return batch, len(batch.steps) - 1
 
     def _submit(self, batch: _Batch) -> None:
         count, workers, entry = len(batch.steps), self._workers, batch.program.entry
         # This runs with cold caches, where even one call of numpy shows in a small model's time.
-        batch.words = words = array("Q", [count, workers, *map(attrgetter("address"), batch.steps)])
+        batch.words = words = array("Q", [count, workers, *batch.steps])
         words.frombytes(bytes(8 * (1 + count + LINE * (1 + count * (1 + workers)))))
         before = now_us()
         try:

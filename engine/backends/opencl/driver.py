@@ -96,6 +96,10 @@ class Driver:
         )
         return enqueue
 
+    def joined(self, enqueues: Sequence[Callable[[], Any]]) -> Sequence[Callable[[], Any]]:
+        """As few functions as can do the work of these, which `bind` returned."""
+        return enqueues
+
     def build(self, launches: Sequence[Launch], progress: Progress) -> Mapping[str, Program]:
         """The program of each kernel, by name.
 

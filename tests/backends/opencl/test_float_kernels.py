@@ -105,6 +105,8 @@ TILED = {
     "depthwise": conv((2, 13, 9, 11), (13, 1, 3, 3), group=13, pads=(1, 1, 1, 1)),
     "depthwise with a multiplier": conv((1, 3, 12, 13), (9, 1, 2, 5), group=3, strides=(1, 2), dilations=(2, 1)),
     "depthwise on many channels": conv((1, 35, 5, 19), (35, 1, 5, 5), group=35, pads=(2, 2, 2, 2)),
+    "conv with one filter": conv((2, 37, 5, 6), (1, 37, 1, 1), strides=(2, 1)),
+    "conv with two filters": conv((1, 32, 9), (2, 32, 1), bias=False),
     "residual": residual,
     "max pool": pool("MaxPool", (1, 10, 8, 9), kernel_shape=(3, 3), strides=(2, 2), pads=(1, 0, 0, 1), ceil_mode=1),
     "average pool": pool("AveragePool", (2, 7, 6, 7), kernel_shape=(3, 2), pads=(1, 1, 1, 0)),

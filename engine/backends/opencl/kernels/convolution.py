@@ -7,9 +7,11 @@ import math
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import ZERO, Index, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, unravel
+from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
+from engine.backends.opencl.kernels.rows import SUM, Row
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
@@ -53,10 +55,37 @@ def _check_transposed(node: Node) -> str | None:
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):
         depthwise(values, node)
+    elif _is_narrow(node, values.writer.target):
+        _narrow(values, node)
     elif scheme := choose_scheme(values.writer.target, node):
         Winograd(values, node, scheme).write()
     else:
         _Direct(values, node).write()
+
+
+def _is_narrow(node: Node, target: Target) -> bool:
+    """Whether it is a 1x1 convolution with so few filters that vectors of them would be nearly empty."""
+    window = window_of(node)
+    pointwise = all(axis.taps == 1 and not axis.padded for axis in (window.y, window.x))
+    plain = node.type == "Conv" and node.attributes.get("group", 1) == 1
+    return target.cpu and plain and pointwise and 4 * window.channels_out < target.lanes + 4 <= window.channels_in
+
+
+def _narrow(values: Values, node: Node) -> None:
+    """Each output is a dot product, whose vectors run along the input's channels."""
+    writer, window, source = values.writer, window_of(node), node.input()
+    weights = writer.table("weights", "float", np.ravel, node.input(1))
+    counts = *window.pixels, window.channels_out
+    with writer.grid(*zip(("image", "y", "x", "filter"), counts, strict=True), light=True) as (image, y, x, number):
+        first = window.point(image, window.y.source(y), window.x.source(x), ZERO)
+        axis = len(first) - 1 if window.channels_last else 1
+
+        def products(lanes: Lanes) -> str:
+            taps = [number * window.channels_in + point[axis] for point in lanes]
+            return f"{writer.load(source, lanes)} * {writer.read('float', weights, taps)}"
+
+        total = Row(writer, (first,), [axis], [window.channels_in], writer.target.lanes).fold("sum", SUM, products)
+        values.finish(node, (window.point(image, y, x, number),), with_bias(values, node, total, number, 1))
 
 
 class _Direct:

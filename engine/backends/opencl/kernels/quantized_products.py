@@ -17,7 +17,7 @@ from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_co
 from engine.backends.opencl.kernels.dot_products import DotProduct
 from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product
 from engine.backends.opencl.kernels.registry import BYTES, Form, one_of, operator
-from engine.backends.opencl.kernels.rescaling import centred, requantized
+from engine.backends.opencl.kernels.rescaling import bias_of, centred, requantized
 from engine.backends.opencl.kernels.stencil import Stencil, folded, is_depthwise, weighted
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_run, choose_tile, first_row_of
 from engine.backends.opencl.kernels.values import Values
@@ -180,8 +180,12 @@ class _Products:
 
     def _multiply(self, first_row: Index, group: Index, block: Index, gathered: str | None) -> None:
         writer, matrices, columns, weights = self.writer, self.matrices, self.columns, self.node.input(1)
+
+        def first_channel(j: Index) -> Index:
+            return columns.first(block, j) + group * columns.count
+
         table = writer.table("weights", "int", _packed, weights, zero_of(weights), matrices.groups, self.dot, columns)
-        tile = Tile(writer, self.height, columns, "int")
+        tile = Tile(writer, self.height, columns, "int", lambda j: self._start(first_channel(j)))
         name, source = self.dot.function(columns.width)
         writer.function(source)
         update, start = f"{name}({{}}, {{}}, {{}})", (group * columns.blocks + block) * self.steps
@@ -193,12 +197,18 @@ class _Products:
                 packed = tile.packed(table, start + tap * self.per_tap + step)
                 tile.step(lambda i: self._inputs(first_row + i, tap, group, step, 1), packed, update)
         with tile.each() as (i, j, total):
-            channel = columns.first(block, j) + group * columns.count
-            if zero := self.dot.zero(self.node.input()):
-                excess = writer.table("excess", "int", _excess, weights, zero)
-                total += f" - {writer.read('int', excess, [channel + lane for lane in range(columns.width)])}"
+            channel = first_channel(j)
             result = requantized(writer, self.node, total, channel, columns.width)
             self.values.finish(self.node, matrices.result(first_row + i, channel, columns.width), result)
+
+    def _start(self, channel: Index) -> str:
+        """What a vector of sums begins as: the bias, less what the inputs' zero point will add."""
+        writer, width = self.writer, self.columns.width
+        start = bias_of(writer, self.node, channel, width)
+        if zero := self.dot.zero(self.node.input()):
+            excess = writer.table("excess", "int", _excess, self.node.input(1), zero)
+            start += f" - {writer.read('int', excess, [channel + lane for lane in range(width)])}"
+        return start
 
 
 def _packed(weights: Array, zero_point: int, groups: int, dot: DotProduct, columns: Columns) -> Array:
@@ -221,5 +231,5 @@ def _depthwise(values: Values, node: Node) -> None:
         return writer.let(vector("float", width), "x", convert(centred(node.input(), stored, width), "float", width))
 
     with folded(values, node, Stencil("float", "0", weighted(writer, weights, zero_of(weights)), element)) as result:
-        sums = convert(result.total, "int", width)
+        sums = f"{convert(result.total, 'int', width)} + {bias_of(writer, node, result.channel, width)}"
         values.finish(node, result.lanes, requantized(writer, node, sums, result.channel, width))

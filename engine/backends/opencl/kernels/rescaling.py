@@ -13,12 +13,20 @@ from engine.ir import Array, Node, Operand
 
 _RESCALE = Template("""\
 // x * multiplier / 2^(31 + shift), rounded twice: halves go up after the product, and away from zero after the shift.
-// Where a Relu follows, negative results may be rounded carelessly.
-INLINE $int rescale_$int($int x, $int multiplier, $int shift, bool before_relu)
+INLINE $int rescale_$int($int x, $int multiplier, $int shift)
 {
 $product
-    const $int negative = before_relu ? ($int)(0) : high >> 31;
-    return (high + as_$int(as_u$int((($int)(1) << shift) + negative) >> 1)) >> shift;
+    return (high + as_$int(as_u$int((($int)(1) << shift) + (high >> 31)) >> 1)) >> shift;
+}
+""")
+_RESCALE_BEFORE_RELU = Template("""\
+// The same for a shift of 1 or more, but only results of 0 or more are exact. Their two roundings are one addition.
+INLINE $int rescale_positive_$int($int x, $int multiplier, $int shift)
+{
+    const $long a = as_$long(x), b = as_$long(multiplier), shifts = as_$long(shift), half_step = 1 << 30;
+    const $long even = (a << 32 >> 32) * (b << 32 >> 32) + (half_step + (half_step << (shifts & 31)));
+    const $long odd = (a >> 32) * (b >> 32) + (half_step + (half_step << (shifts >> 32)));
+    return as_$int(as_u$long(even) >> 32 | (as_u$long(odd) & 0xffffffff00000000UL)) >> (shift - 1);
 }
 """)
 _SCALAR_PRODUCT = "    const int high = ((long)x * multiplier + (1 << 30)) >> 31;"
@@ -30,15 +38,11 @@ _VECTOR_PRODUCT = Template("""\
     const $int high = as_$int((even >> 31 & 0xffffffffUL) | (odd << 1 & 0xffffffff00000000UL));""")
 
 
-def rescale(
-    writer: Writer, value: str, multiplier: str, right_shift: str, width: int, before_relu: bool = False
-) -> str:
+def rescale(writer: Writer, value: str, multiplier: str, right_shift: str, width: int) -> str:
     type = vector("int", width)
     product = _VECTOR_PRODUCT.substitute(int=type, long=vector("long", width // 2)) if width > 1 else _SCALAR_PRODUCT
     writer.function(_RESCALE.substitute(int=type, product=product))
-    return writer.let(
-        type, "rescaled", f"rescale_{type}({value}, {multiplier}, {right_shift}, {str(before_relu).lower()})"
-    )
+    return writer.let(type, "rescaled", f"rescale_{type}({value}, {multiplier}, {right_shift})")
 
 
 def rescale_by(writer: Writer, value: str, factor: tuple[int, int], width: int) -> str:
@@ -61,12 +65,15 @@ def saturated(writer: Writer, node: Node, steps: str, width: int) -> str:
     return convert(clamped, c_type(output.dtype), width)
 
 
+def bias_of(writer: Writer, node: Node, channel: Index, width: int) -> str:
+    bias = node.optional_input(2)
+    return writer.load(bias, tuple((channel + lane,) for lane in range(width))) if bias and bias.size else "0"
+
+
 def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: int) -> str:
-    """The output of a convolution or matrix product, from its integer sums for `width` channels."""
+    """The output of a convolution or matrix product, from its integer sums for `width` channels, bias included."""
     type, channels = vector("int", width), [channel + lane for lane in range(width)]
-    bias, factors = node.optional_input(2), tuple(product_factors(node).tolist())
-    if bias is not None and bias.size:
-        sums = f"{sums} + {writer.load(bias, tuple((at,) for at in channels))}"
+    factors = tuple(product_factors(node).tolist())
 
     def column(stem: str, element: str, make: Callable[..., Array]) -> str:
         table = writer.table(stem, element, make, factors)
@@ -81,7 +88,10 @@ def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: in
         total = f"{total} << {column('left_shifts', 'int', _left_shifts)}"
     multipliers, shifts = column("multipliers", "int", _multipliers), column("shifts", "int", _right_shifts)
     before_relu = activation_range(node.output(), node.attributes.get("activation"))[0] >= zero_of(node.output())
-    return saturated(writer, node, rescale(writer, total, multipliers, shifts, width, before_relu), width)
+    if before_relu and width > 1 and _right_shifts(factors).all():
+        writer.function(_RESCALE_BEFORE_RELU.substitute(int=type, long=vector("long", width // 2)))
+        return saturated(writer, node, f"rescale_positive_{type}({total}, {multipliers}, {shifts})", width)
+    return saturated(writer, node, rescale(writer, total, multipliers, shifts, width), width)
 
 
 def needs_doubles(node: Node) -> bool:
@@ -97,4 +107,5 @@ def _left_shifts(factors: tuple[float, ...]) -> Array:
 
 
 def _right_shifts(factors: tuple[float, ...]) -> Array:
-    return (-multiplier_and_shift(factors)[1]).clip(min=0).astype(np.int32)
+    multipliers, shifts = multiplier_and_shift(factors)
+    return np.where(multipliers, -shifts, 1).clip(min=0).astype(np.int32)  # any shift suits a multiplier of 0

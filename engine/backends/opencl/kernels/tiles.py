@@ -70,14 +70,22 @@ def choose_tile(target: Target, rows: int, columns: int, spare: int = 3) -> tupl
 
 
 class Tile:
-    def __init__(self, writer: Writer, height: int, columns: Columns, type: str = "float") -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        height: int,
+        columns: Columns,
+        type: str = "float",
+        start: Callable[[Index], str] = lambda _: "0",
+    ) -> None:
+        """`start` gives the first value of the sums in a column of vectors."""
         self.writer, self.height, self.columns = writer, height, columns
         self._scalar = type
         self.type = vector(type, columns.width)
         self.sums = writer.name("sums")
         writer.line(f"{self.type} {self.sums}[{height}][{columns.vectors}];")
-        with self.each() as (_, _, total):
-            writer.line(f"{total} = 0;")
+        with self.each() as (_, j, total):
+            writer.line(f"{total} = {start(j)};")
 
     @contextmanager
     def each(self) -> Iterator[tuple[Index, Index, str]]:

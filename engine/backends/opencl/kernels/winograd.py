@@ -22,6 +22,7 @@ from engine.backends.opencl.kernels.window import Window, window_of
 from engine.ir import Array, Node
 
 MOST_PATCHES = 32  # in a group
+MEMORY_BYTES_PER_CYCLE = 4  # what one core reads from main memory
 LINE = 16  # floats in a cache line. Planes lie one further apart than their size, or all would share a cache set.
 
 
@@ -112,7 +113,13 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
     best = min(schemes, key=lambda scheme: (_cycles(target, window, scheme), scheme.patches, scheme.parts))
     pixels = math.prod(window.pixels)
     direct = tile_cycles(pixels, *choose_tile(target, pixels, window.channels_out)) * 9 * window.channels_in
-    return best if target.patch or _cycles(target, window, best) < 0.85 * direct / target.threads else None
+    direct = max(direct * _slowness(target), node.input(1).nbytes / MEMORY_BYTES_PER_CYCLE) / target.threads
+    return best if target.patch or _cycles(target, window, best) < 0.85 * direct else None
+
+
+def _slowness(target: Target) -> float:
+    """Some processors work through 16 lanes in two halves, and no driver says which. This lies between the two."""
+    return 1.5 if target.lanes == 16 else 1
 
 
 def _schemes(target: Target, window: Window, transform: Transform) -> Iterator[Scheme]:
@@ -137,8 +144,9 @@ def _cycles(target: Target, window: Window, scheme: Scheme) -> float:
     weight_bytes, point_bytes = 4 * points * depth * channels, 4 * points * scheme.patches * (depth + channels)
     cached = target.cached_bytes
     traffic = weight_bytes / 48 * (weight_bytes > cached) + point_bytes / 12 * (point_bytes > cached)
+    from_memory = weight_bytes / MEMORY_BYTES_PER_CYCLE
     rounds = ceil_div(scheme.groups * scheme.parts, target.threads)
-    return rounds * (transforms + traffic) + max(rounds * products, weight_bytes / 3)
+    return rounds * (transforms + traffic) + max(rounds * products * _slowness(target), from_memory)
 
 
 class Winograd:
