@@ -110,3 +110,14 @@ def test_the_target_follows_the_device(opencl, monkeypatch, listed, compiled, ma
     assert (target.lanes, target.accumulators, target.threads) == (lanes, accumulators, 6)
     assert 0 < target.cached_bytes < 1 << 20
     assert compiled or not target.batched
+
+
+def test_joined_kernels_and_a_borrowed_input_give_each_run_its_own_answer(batching):
+    graph = chain(9, 10, 11, 12)
+    plan, host = on(batching, graph), engine.compile(graph, backends=["numpy"])
+    runs = [engine.random_inputs(graph, seed=seed) for seed in (1, 2)]
+    copies = [inputs["image"].copy() for inputs in runs]
+    outputs = [plan.run(inputs) for inputs in runs]
+    for inputs, copy, ours in zip(runs, copies, outputs, strict=True):
+        assert (inputs["image"] == copy).all()
+        assert_close(*ours.values(), *host.run(inputs).values())
