@@ -39,6 +39,16 @@ class Rates:
     link_us: float  # what one such copy costs before its first byte
 
 
+@dataclass(frozen=True)
+class Overheads:
+    """What a backend pays beyond its `Rates` for work that a compiled kernel does in passing."""
+
+    requantize_us: float = 0.0  # for each operation that widens its integers, and scales its results back
+    requantize_ns: float = 0.0  # for each of those results
+    step_us: float = 0.0  # for each time step of a recurrent layer
+    integer_step_us: float = 0.0  # the same in fixed point
+
+
 class Tensor(ABC):
     """An operand's bytes during a run. Arrays go in and out in the model's shape, whatever the stored layout."""
 
@@ -68,11 +78,21 @@ class Block(ABC):
 
 
 @dataclass(frozen=True)
+class Slice:
+    """The place of a tensor in a larger one: from `start` onwards along an axis."""
+
+    whole: Operand
+    axis: int
+    start: int
+
+
+@dataclass(frozen=True)
 class Call:
     """A unit and its tensors, by the unit's own operand indices. Constants are read from their operands."""
 
     unit: Unit
     tensors: Mapping[OperandIndex, Tensor]
+    into: Slice | None = None  # where the output goes, if it is a slice of a concatenation, which is among `tensors`
 
 
 @dataclass
@@ -94,6 +114,7 @@ class Backend(ABC):
 
     name: str
     rates: Rates
+    overheads = Overheads()
     layout: Layout | None = None  # how it stores images; None for the model's own layout
     memory: str = DEFAULT  # the backend whose arena holds its tensors: itself, if it has memory of its own
     resource: str = HOST_CORES  # backends that compute on the same cores cannot overlap
@@ -101,6 +122,8 @@ class Backend(ABC):
     capacity: int | None = None  # the most bytes that its arena may take
     # True if it stands for hardware that is not here: host kernels give its outputs, and nothing can time it.
     emulated: bool = False
+    # True if its kernels honour `Call.into`, so that a concatenation along any axis can be written in place.
+    writes_slices: bool = False
 
     @property
     @abstractmethod
@@ -118,6 +141,10 @@ class Backend(ABC):
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         """A kernel for each call. All of a plan's calls come at once, so that they can share a program."""
 
+    def joined(self, kernels: Sequence[Kernel]) -> Kernel | None:
+        """One kernel that launches these in turn, if that is quicker than launching each."""
+        return None
+
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
         """The inputs whose bytes the unit's kernel could safely use for its one output."""
         return ()
@@ -125,6 +152,10 @@ class Backend(ABC):
     def source(self, unit: Unit) -> str | None:
         """The generated source of the unit's kernel, if it has any."""
         return None
+
+    def call_source(self, unit: Unit, into: Slice | None) -> str | None:
+        """The source of the kernel that a call runs. It differs from the unit's only if the backend writes slices."""
+        return self.source(unit)
 
     def wait(self) -> None:  # noqa: B027
         """Return once every launched kernel has finished. Host kernels have finished when `launch` returns."""

@@ -12,6 +12,7 @@ from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes,
 from engine.lessons import playground as play
 from engine.plan.plan import Plan
 from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
+from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
 from engine.workbench.sources import from_uploads
@@ -30,7 +31,7 @@ def _edited_graph(first: str, key: str, height: int) -> tuple[str, Graph | None]
 
 
 def _totals(plan: Plan) -> str:
-    latency = f"{duration(plan.predicted_us)} from {time_sources(plan)} times"
+    latency = f"{plan_time(plan)} from {time_sources(plan)} times"
     return f"{counted(len(plan.lowered.permutes), 'Permute')}, {latency}, {size(plan.arena_bytes)} of arenas."
 
 

@@ -5,7 +5,7 @@ from html import escape
 from itertools import islice
 from string import Template
 
-from engine.common.quantities import counted, duration, size
+from engine.common.quantities import counted, size
 from engine.plan.plan import Plan
 from engine.reasons import advise, summarize
 from engine.views.graph.diagram import Detail, groups_of, is_huge
@@ -13,6 +13,7 @@ from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.charts import time_sources
 from engine.views.parts.sheets import Block, Sheet
+from engine.views.parts.spread import plan_doubts, plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer import FOLDER, STYLE, standalone_module
 from engine.views.viewer.scene import drawing, overview, scene_of, to_json
@@ -31,9 +32,9 @@ def html_report(plan: Plan) -> str:
         "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
         "absent": Sheet("Not in this file", [Block(paragraphs=[LEFT_OUT])]),
     }
-    options = plan.options
+    options, in_doubt = plan.options, bool(plan_doubts(plan))
     facts = (
-        f"{duration(plan.predicted_us)} predicted from {time_sources(plan)} times",
+        f"{plan_time(plan)} predicted from {time_sources(plan)} times" + " (in doubt: see Notes)" * in_doubt,
         counted(len(plan.lowered.permutes), "Permute"),
         f"{size(plan.arena_bytes)} of arenas",
         f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",

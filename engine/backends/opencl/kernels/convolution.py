@@ -7,11 +7,13 @@ import math
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import ZERO, Index, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, unravel
+from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
+from engine.backends.opencl.kernels.rows import SUM, Row
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
-from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, window_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
@@ -53,10 +55,37 @@ def _check_transposed(node: Node) -> str | None:
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):
         depthwise(values, node)
+    elif _is_narrow(node, values.writer.target):
+        _narrow(values, node)
     elif scheme := choose_scheme(values.writer.target, node):
         Winograd(values, node, scheme).write()
     else:
         _Direct(values, node).write()
+
+
+def _is_narrow(node: Node, target: Target) -> bool:
+    """Whether it is a 1x1 convolution with so few filters that vectors of them would be nearly empty."""
+    window = window_of(node)
+    pointwise = all(axis.taps == 1 and not axis.padded for axis in (window.y, window.x))
+    plain = node.type == "Conv" and node.attributes.get("group", 1) == 1
+    return target.cpu and plain and pointwise and 4 * window.channels_out < target.lanes + 4 <= window.channels_in
+
+
+def _narrow(values: Values, node: Node) -> None:
+    """Each output is a dot product, whose vectors run along the input's channels."""
+    writer, window, source = values.writer, window_of(node), node.input()
+    weights = writer.table("weights", "float", np.ravel, node.input(1))
+    counts = *window.pixels, window.channels_out
+    with writer.grid(*zip(("image", "y", "x", "filter"), counts, strict=True), light=True) as (image, y, x, number):
+        first = window.point(image, window.y.source(y), window.x.source(x), ZERO)
+        axis = len(first) - 1 if window.channels_last else 1
+
+        def products(lanes: Lanes) -> str:
+            taps = [number * window.channels_in + point[axis] for point in lanes]
+            return f"{writer.load(source, lanes)} * {writer.read('float', weights, taps)}"
+
+        total = Row(writer, (first,), [axis], [window.channels_in], writer.target.lanes).fold("sum", SUM, products)
+        values.finish(node, (window.point(image, y, x, number),), with_bias(values, node, total, number, 1))
 
 
 class _Direct:
@@ -71,10 +100,13 @@ class _Direct:
 
     def write(self) -> None:
         writer, window, pixels = self.writer, self.window, math.prod(self.window.pixels)
-        height, columns = choose_tile(writer.target, pixels, window.channels_out // self.groups)
+        count, run = window.channels_out // self.groups, pixels
+        if self.taps * window.x.stride * window.y.stride > 1:  # otherwise all pixels are a fixed distance apart
+            run = choose_run(writer.target, pixels, window.x.outputs, count, self.taps * self.depth)
+        height, columns = choose_tile(writer.target, run, count)
         row_bytes = 4 * window.channels_in * min(self.taps, window.x.stride * window.y.stride)
         blocks = self.groups * columns.blocks
-        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes) as piece:
+        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes, run=run) as piece:
             tile = Tile(writer, height, columns)
             self._accumulate(tile, piece)
             group, block = divmod(piece.block, columns.blocks)
@@ -134,8 +166,7 @@ class _Direct:
             image, y, x = unravel(piece.first_row + i, window.pixels)
             corner = window.point(image, window.y.source(y), window.x.source(x), channel)
             writer.line(f"pixels[{i}] = {plus(writer.pointer(source), address(source, corner))};")
-        unroll = window.x.taps if self.depth * window.x.taps <= SHALLOW + 1 else 1
-        with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps, unroll) as kx:
+        with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
             offset = address(source, window.point(ZERO, ky * window.y.dilation, kx * window.x.dilation, ZERO))
             self._steps(tile, piece, ky * window.x.taps + kx, offset)
 

@@ -16,12 +16,13 @@ from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import element, plus
 from engine.backends.opencl.kernels.stencil import with_bias
-from engine.backends.opencl.kernels.tiles import CACHED_BYTES, Columns, Tile, choose_tile, tile_cycles
+from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_cycles
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import Window, window_of
 from engine.ir import Array, Node
 
 MOST_PATCHES = 32  # in a group
+MEMORY_BYTES_PER_CYCLE = 4  # what one core reads from main memory
 LINE = 16  # floats in a cache line. Planes lie one further apart than their size, or all would share a cache set.
 
 
@@ -112,7 +113,13 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
     best = min(schemes, key=lambda scheme: (_cycles(target, window, scheme), scheme.patches, scheme.parts))
     pixels = math.prod(window.pixels)
     direct = tile_cycles(pixels, *choose_tile(target, pixels, window.channels_out)) * 9 * window.channels_in
-    return best if target.patch or _cycles(target, window, best) < 0.85 * direct / target.threads else None
+    direct = max(direct * _slowness(target), node.input(1).nbytes / MEMORY_BYTES_PER_CYCLE) / target.threads
+    return best if target.patch or _cycles(target, window, best) < 0.85 * direct else None
+
+
+def _slowness(target: Target) -> float:
+    """Some processors work through 16 lanes in two halves, and no driver says which. This lies between the two."""
+    return 1.5 if target.lanes == 16 else 1
 
 
 def _schemes(target: Target, window: Window, transform: Transform) -> Iterator[Scheme]:
@@ -135,9 +142,11 @@ def _cycles(target: Target, window: Window, scheme: Scheme) -> float:
     products = points * (depth + 3) * tile_cycles(scheme.patches, scheme.height, scheme.columns) / scheme.parts
     # Weights come from main memory once, then from a cache; so do the points, if they outgrow the core's own.
     weight_bytes, point_bytes = 4 * points * depth * channels, 4 * points * scheme.patches * (depth + channels)
-    traffic = weight_bytes / 48 * (weight_bytes > CACHED_BYTES) + point_bytes / 12 * (point_bytes > CACHED_BYTES)
+    cached = target.cached_bytes
+    traffic = weight_bytes / 48 * (weight_bytes > cached) + point_bytes / 12 * (point_bytes > cached)
+    from_memory = weight_bytes / MEMORY_BYTES_PER_CYCLE
     rounds = ceil_div(scheme.groups * scheme.parts, target.threads)
-    return rounds * (transforms + traffic) + max(rounds * products, weight_bytes / 3)
+    return rounds * (transforms + traffic) + max(rounds * products * _slowness(target), from_memory)
 
 
 class Winograd:
@@ -196,7 +205,7 @@ class Winograd:
         writer, scheme, depth, columns = self.writer, self.scheme, self.window.channels_in, self.scheme.columns
         packing = self.transform, columns, scheme.parts
         weights = writer.table("weights", "float", _packed, self.node.input(1), *packing)
-        points, large = self.transform.points, 4 * self.node.input(1).nbytes > CACHED_BYTES
+        points, large = self.transform.points, 4 * self.node.input(1).nbytes > writer.target.cached_bytes
         with (
             writer.loop("point", points) as point,
             writer.loop("block", scheme.blocks) as block,
