@@ -19,6 +19,7 @@ lint: .venv/.test node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	node_modules/.bin/eslint --max-warnings 0 .
 
 .venv/.run: requirements.txt

@@ -15,8 +15,8 @@ from onnx import helper, numpy_helper
 
 import engine
 from engine.examples import architecture_model, transformer
-from engine.formats.onnx.schema import type_proto
 from engine.ir import Graph
+from engine.ops.onnx_schema import type_proto
 from engine.passes import simplify
 
 REPEATS = 3

@@ -9,8 +9,8 @@ from onnx import defs
 from benchmarks.conformance import KNOWN_DIFFERENCES
 from engine.backends import opencl, reference
 from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED
-from engine.formats.onnx.schema import NEWEST, has_definition
 from engine.formats.tflite import BUILTINS
+from engine.ops.onnx_schema import NEWEST, has_definition
 
 PAGE = Path(__file__).with_suffix(".md")
 

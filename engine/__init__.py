@@ -3,13 +3,14 @@
 The names in `__all__` are the public interface, described in docs/python.md. What lies below them may change.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import GlassrunError
+from engine.moved import MovedModules
 
 if TYPE_CHECKING:
-    from engine import onnx_backend
     from engine.backends.fake import register
     from engine.examples import example
     from engine.frontend.builder import GraphBuilder
@@ -68,6 +69,8 @@ _MODULES = {
     "register": "backends.fake",
     "verify": "measure.verify",
 }
+
+sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,10 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-import engine
-from engine.errors import InputError, OptionError
-from engine.formats.onnx.schema import NEWEST, type_proto
+from engine.errors import GlassrunError, InputError, OptionError
+from engine.frontend.loading import load
+from engine.ops.onnx_schema import NEWEST, type_proto
+from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -54,9 +55,9 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **options: Any) -
     """Whether the model opens, and every operation has a backend that can run it."""
     try:
         plan = prepare(model, device, **options).plan
-    except engine.GlassrunError:
+    except GlassrunError:
         return False
-    return all(backend.name != "fake" for backend in plan.lowered.backends.values())
+    return not any(backend.runs_user_functions for backend in plan.lowered.backends.values())
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
@@ -65,7 +66,7 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prep
         raise OptionError(f"There is no device {device!r}. Use 'CPU', with backends=['opencl'] for a GPU.")
     # ONNX's test runner hands each case's tolerances to the backend too.
     options = {name: value for name, value in options.items() if name not in ("rtol", "atol")}
-    return PreparedModel(engine.compile(engine.load(model), **options))
+    return PreparedModel(compile(load(model), **options))
 
 
 def run_model(model: onnx.ModelProto, inputs: Inputs, device: str = "CPU", **options: Any) -> tuple[Any, ...]:

@@ -80,7 +80,7 @@ def described(space: Workspace) -> None:
             for name, data in files.items():
                 use(space, parse_description(data, name))
 
-    in_use = [backend.name for backend in space.plan.options.backends if isinstance(backend, DescribedBackend)]
+    in_use = [backend.name for backend in space.plan.options.backends if backend.described]
     names = list(dict.fromkeys([*in_use, *space.described, *EXAMPLES]))
     if st.session_state.get("chip") not in names:
         st.session_state["chip"] = names[0]

@@ -4,10 +4,12 @@ from functools import partial
 
 import streamlit as st
 
+from engine.backends.choose import resolve_all, with_host_backends
 from engine.common.progress import Progress
 from engine.measure.measuring import profiling_turn
-from engine.measure.peaks import has_peak, measure_peak, stored_peak
+from engine.measure.peaks import measure_peak, stored_peak
 from engine.timing import ExecTime, imported_backends
+from engine.timing.store import CURRENT, all_stores
 from engine.views.panels import time_panels as panels
 from engine.views.parts.frames import times_frame
 from engine.views.viewer.scene import Column, Slot
@@ -51,7 +53,7 @@ def series(space: Workspace) -> None:
 
 
 def roofline(space: Workspace) -> None:
-    real = {backend.name: backend for backend in space.plan.options.backends if has_peak(backend)}
+    real = {backend.name: backend for backend in space.plan.options.backends if backend.peak_workloads()}
     if not real:
         say("A roofline needs real hardware. Switch numpy or opencl on.", "notice")
         return
@@ -108,6 +110,12 @@ def exchange(space: Workspace) -> None:
             ("onert's exec_time.json", "onert", "exec_time.json"),
         ):
             download(label, partial(times.to_text, format), name, disabled=not len(times))
+    if unused := [store for store in all_stores(with_host_backends(resolve_all(None))) if store.status != CURRENT]:
+        say("Stored times that plans do not use", "heading")
+    for store in unused:
+        with row():
+            download(store.path.name, store.times.to_text, store.path.name)
+            say(f"{len(store.times):,} records, {store.status}: {store.identity}", "quiet")
 
 
 VIEWS = {

@@ -32,12 +32,12 @@ def arenas(space: Workspace, arena: Arena) -> None:
         sheets = [panels.peak_sheet(plan, arena), panels.views_sheet(plan, savings), panels.left_out_sheet()]
         return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
-    linked(space, ("arenas", arena.backend.name, pending(savings)), columns, below(144))
+    linked(space, ("arenas", arena.memory.name, pending(savings)), columns, below(144))
     say(f"{panels.TENSORS_ONLY} The grey line is the bytes alive at each step.", "quiet")
 
 
 def planners(space: Workspace, arena: Arena) -> None:
-    name = arena.backend.name
+    name = arena.memory.name
     found = answer(space.analysis(("planners", name), "Trying every planner", lambda _: compare_planners(arena)))
 
     def columns() -> list[Column]:
@@ -52,7 +52,7 @@ def trade_offs(space: Workspace, arena: Arena) -> None:
     found = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
     linked(
         space,
-        ("tradeoffs", arena.backend.name, pending(found)),
+        ("tradeoffs", arena.memory.name, pending(found)),
         lambda: [Column([Slot([panels.tradeoffs_sheet(found)], FITTED), Slot([arena_chart(plan, arena)])])],
     )
 
@@ -105,7 +105,7 @@ def micro(space: Workspace, arena: Arena) -> None:
 
 
 def settings(space: Workspace, arena: Arena) -> None:
-    options, name = space.plan.options, arena.backend.name
+    options, name = space.plan.options, arena.memory.name
 
     def set_budget(nbytes: int | None) -> None:
         others = {other: budget for other, budget in options.budgets.items() if other != name}
@@ -125,12 +125,12 @@ VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Trai
 
 with page("Memory") as space:
     plan = space.plan
-    by_name = {found.backend.name: found for found in sorted(plan.memory.arenas, key=lambda found: -found.nbytes)}
+    by_name = {arena.memory.name: arena for arena in sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)}
     arena = by_name.get(st.session_state.get("arena", ""), next(iter(by_name.values())))
     with row():
         view = view_choice(list(VIEWS), "memory view")
         if VIEWS[view] not in (training, micro):
-            choice = bound("arena choice", arena.backend.name, lambda name: st.session_state.update(arena=name))
+            choice = bound("arena choice", arena.memory.name, lambda name: st.session_state.update(arena=name))
             st.selectbox(
                 "Arena",
                 list(by_name),

@@ -57,3 +57,27 @@ def test_the_engine_needs_neither_streamlit_nor_any_rival():
         "print(*sorted({'streamlit', 'onnxruntime', 'ai_edge_litert', 'tflite_micro'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "engine.memory.allocate",
+        "engine.schedule.violations",
+        "engine.backends.described.read_description",
+        "engine.backends.opencl.open_backend",
+        "engine.examples.EXAMPLES",
+        "engine.formats.text.to_text",
+        "engine.passes.inference.shape_rule",
+        "engine.runtime.reasons.advise",
+        "engine.runtime.reasons.summary.summarize",
+        "engine.runtime.micro.export_micro",
+        "engine.runtime.micro.measure_micro",
+        "engine.runtime.training.plan_training",
+        "engine.runtime.tradeoffs.tradeoffs",
+    ],
+)
+def test_what_the_first_manual_imported_is_still_there(path):
+    module, _, name = path.rpartition(".")
+    script = f"import {module}; from {module} import {name}; assert {name} is {path}"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""

@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any
 
 from engine.common.progress import Progress, silent
+from engine.compiler.blueprint import Blueprint
 from engine.compiler.options import VIEWS
 from engine.errors import BudgetError
-from engine.plan.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Tradeoff:
         return sum(self.arenas.values())
 
 
-def tradeoffs(plan: Plan, progress: Progress = silent) -> list[Tradeoff]:
+def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
     """Each different outcome once, by the fewest changes that give it, the fastest first.
 
     Pins and budgets stay as they are, and a plan that breaks a budget is left out.
@@ -38,7 +38,7 @@ def tradeoffs(plan: Plan, progress: Progress = silent) -> list[Tradeoff]:
             other = plan.replan(**changes) if changes else plan
         except BudgetError:
             continue
-        arenas = {arena.backend.name: arena.nbytes for arena in other.memory.arenas}
+        arenas = {arena.memory.name: arena.nbytes for arena in other.memory.arenas}
         outcome = (round(other.predicted_us, 3), other.arena_bytes)
         found.setdefault(outcome, Tradeoff(label, changes, other.predicted_us, arenas))
     points: list[Tradeoff] = []
@@ -49,9 +49,9 @@ def tradeoffs(plan: Plan, progress: Progress = silent) -> list[Tradeoff]:
     return points
 
 
-def _variations(plan: Plan) -> list[dict[str, Any]]:
+def _variations(plan: Blueprint) -> list[dict[str, Any]]:
     options = plan.options
-    names = [backend.name for backend in options.backends if backend.name not in ("reference", "fake")]
+    names = [backend.name for backend in options.backends if not backend.fallback]
     overlap = len({backend.resource for backend in (plan.lowered.default, *options.backends)}) > 1
     schedulers = [options.scheduler, "best", *names] if len(names) > 1 else [options.scheduler]
     executors = [options.executor, "linear", "parallel"] if overlap else [options.executor]

@@ -1,11 +1,14 @@
 """What every backend provides: answers for the planner, and memory and kernels for the runtime."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter_ns
+from typing import NamedTuple, TypeVar
 
 from engine.common.progress import Progress
+from engine.errors import RunError
 from engine.ir import Array, Layout, Node, Operand, OperandIndex, Unit
 
 DEFAULT = "numpy"  # the backend that holds the model's inputs and outputs, and runs the Permutes
@@ -13,6 +16,7 @@ HOST_CORES = "host"
 
 # Tells when a launch began and ended, on the clock of `now_us`, once its backend has been waited for.
 Stopwatch = Callable[[], tuple[float, float]]
+Table = TypeVar("Table")
 
 
 def now_us() -> float:
@@ -26,6 +30,10 @@ class Refusal:
     reason: str
     # True if it has no kernel for the type at all; False if only this dtype, rank or attribute is the trouble.
     whole_type: bool = False
+
+
+class KernelError(RunError):
+    """A failure whose message already names the operation."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,11 @@ class Kernel:
         return lambda: (start, end)
 
 
+class PeakWorkloads(NamedTuple):
+    arithmetic: Callable[[], tuple[Callable[[], object], int]]  # gives a function, and its count of operations
+    copying: Callable[[int], Callable[[], object]]  # gives a function that reads and writes so many bytes in all
+
+
 class Backend(ABC):
     """A place where operations run. It holds no state of any one plan."""
 
@@ -116,14 +129,28 @@ class Backend(ABC):
     rates: Rates
     overheads = Overheads()
     layout: Layout | None = None  # how it stores images; None for the model's own layout
-    memory: str = DEFAULT  # the backend whose arena holds its tensors: itself, if it has memory of its own
     resource: str = HOST_CORES  # backends that compute on the same cores cannot overlap
+
+    # Backends that name the same memory share one `Memory`, which meets all their alignments and capacities.
+    memory: str = DEFAULT
     alignment: int = 64
-    capacity: int | None = None  # the most bytes that its arena may take
-    # True if it stands for hardware that is not here: host kernels give its outputs, and nothing can time it.
-    emulated: bool = False
-    # True if its kernels honour `Call.into`, so that a concatenation along any axis can be written in place.
-    writes_slices: bool = False
+    capacity: int | None = None
+
+    # What kind of backend it is. Code asks these, and never the backend's class or name.
+    emulated: bool = False  # its hardware is not here: host kernels give its outputs, and nothing can time it
+    described: bool = False  # its times follow from its rates, whatever a table holds
+    fallback: bool = False  # it takes only the operations that no chosen backend can run
+    runs_user_functions: bool = False  # its operations are never fused, skipped or timed
+    writes_slices: bool = False  # its kernels honour `Call.into`, so any concatenation can be written in place
+
+    @property
+    def on_host(self) -> bool:
+        """Whether its tensors are in host memory, with the model's inputs and outputs."""
+        return self.memory == DEFAULT
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.on_host and self.resource == HOST_CORES
 
     @property
     @abstractmethod
@@ -140,6 +167,24 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         """A kernel for each call. All of a plan's calls come at once, so that they can share a program."""
+
+    def has_kernel(self, type: str, quantized: bool) -> bool:
+        """Whether it is sure to have a kernel for the type. A stored "not implemented" is then out of date."""
+        return False
+
+    def require_kernels(self, nodes: Iterable[Node]) -> None:  # noqa: B027
+        """Raise UnimplementedError if it accepted one of these for planning, but cannot run it yet."""
+
+    def rates_for(self, node: Node) -> Rates:
+        return self.rates
+
+    def table(self, given: Table) -> Table:
+        """The ExecTime table that prices it. An imported backend falls back on the table that it came from."""
+        return given
+
+    def peak_workloads(self) -> PeakWorkloads | None:
+        """What shows its hardware's highest rates, if that hardware is here."""
+        return None
 
     def joined(self, kernels: Sequence[Kernel]) -> Kernel | None:
         """One kernel that launches these in turn, if that is quicker than launching each."""
@@ -162,3 +207,33 @@ class Backend(ABC):
 
     def __repr__(self) -> str:
         return f"<Backend {self.name}>"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where tensors are kept. The backends that share one use the same arena, and need no Permute between them."""
+
+    name: str
+    capacity: int | None  # the most bytes that its arena may take
+    alignment: int
+    owner: Backend  # it allocates the arena, and its layout and its link hold for all
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.owner.layout
+
+
+def memories_of(backends: Iterable[Backend]) -> dict[str, Memory]:
+    """By name. The owner of each is the backend that has its name, or else the first that uses it."""
+    users: dict[str, list[Backend]] = {}
+    for backend in backends:
+        users.setdefault(backend.memory, []).append(backend)
+    return {
+        name: Memory(
+            name,
+            min((backend.capacity for backend in sharing if backend.capacity is not None), default=None),
+            math.lcm(*(backend.alignment for backend in sharing)),
+            max(sharing, key=lambda backend: backend.name == backend.memory),
+        )
+        for name, sharing in users.items()
+    }

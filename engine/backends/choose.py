@@ -21,6 +21,7 @@ class Availability:
     usable: bool
     detail: str  # what it is, or why it cannot be used and what to do about it
     lacks_driver: str | None = None  # the reason without its remedy, if installing a driver is that remedy
+    fallback: bool = False  # it cannot be chosen: it takes only what the chosen backends refuse
 
 
 def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None) -> Backend:
@@ -75,8 +76,15 @@ def availability() -> list[Availability]:
 
     return [
         *map(_try, REAL),
-        Availability("reference", True, "onnx.reference, for the ONNX operators that no other backend runs"),
-        Availability("fake", True, "holds the operations that nobody runs, until a function is registered for them"),
+        Availability(
+            "reference", True, "onnx.reference, for the ONNX operators that no other backend runs", fallback=True
+        ),
+        Availability(
+            "fake",
+            True,
+            "holds the operations that nobody runs, until a function is registered for them",
+            fallback=True,
+        ),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 

@@ -37,6 +37,7 @@ def register(type: str, function: Callable[..., Any]) -> None:
 
 class FakeBackend(Backend):
     name = "fake"
+    fallback = runs_user_functions = True
     rates = Rates(gflops=10, memory_gbps=5, launch_us=20, link_gbps=10, link_us=2)
 
     @property
@@ -50,20 +51,18 @@ class FakeBackend(Backend):
         return HostBlock(nbytes)
 
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
-        require_functions(call.unit.lead for call in calls)
+        self.require_kernels(call.unit.lead for call in calls)
         return [host_kernel(call, _prepare) for call in calls]
 
-
-def require_functions(nodes: Iterable[Node]) -> None:
-    """Name the operations among these, or inside them, that nobody can compute."""
-    lacking = [found for node in nodes for found in _unclaimed(node) if _function_for(found) is None]
-    if lacking:
-        named = ", ".join(map(str, lacking[:MOST_NAMED]))
-        more = f" and {len(lacking) - MOST_NAMED} more" if len(lacking) > MOST_NAMED else ""
-        raise UnimplementedError(
-            f"The model can be planned but not run: unimplemented on every backend are {named}{more}. "
-            f"Give each type a numpy function, as in engine.register({lacking[0].type!r}, function)."
-        )
+    def require_kernels(self, nodes: Iterable[Node]) -> None:
+        lacking = [inner for node in nodes for inner in _unclaimed(node) if _function_for(inner) is None]
+        if lacking:
+            named = ", ".join(map(str, lacking[:MOST_NAMED]))
+            more = f" and {len(lacking) - MOST_NAMED} more" if len(lacking) > MOST_NAMED else ""
+            raise UnimplementedError(
+                f"The model can be planned but not run: unimplemented on every backend are {named}{more}. "
+                f"Give each type a numpy function, as in engine.register({lacking[0].type!r}, function)."
+            )
 
 
 def _function_for(node: Node) -> Callable[..., Any] | None:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from engine.ir import Array, Node, Operand
+from engine.ops.activations import CLAMPS
 
-ACTIVATION_BOUNDS = {None: (None, None), "Relu": (0, None), "Relu6": (0, 6), "ReluN1To1": (-1, 1)}
+ACTIVATION_BOUNDS = dict([(None, (None, None)), *CLAMPS.items()])
 
 
 def scale_of(operand: Operand) -> float:

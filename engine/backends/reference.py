@@ -14,14 +14,15 @@ from engine.backends.numpy import dispatch
 from engine.backends.numpy.registry import Prepared, copies
 from engine.backends.numpy.units import host_kernel
 from engine.common.progress import Progress
-from engine.formats.onnx.schema import NEWEST, node_proto, schema_of, type_proto
 from engine.ir import Node
+from engine.ops.onnx_schema import NEWEST, node_proto, schema_of, type_proto
 
 _GUESSED_SCRATCH = copies(16)  # it makes no promise about its memory
 
 
 class ReferenceBackend(Backend):
     name = "reference"
+    fallback = True
     rates = Rates(gflops=0.5, memory_gbps=0.5, launch_us=60, link_gbps=10, link_us=2)
 
     @property

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from engine.cli import exercises, export, launch, models, tuning
+from engine.cli import exercises, export, launch, models, times, tuning
 from engine.errors import GlassrunError
 
 commands = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     launch.devices,
     models.plan,
     models.profile,
+    times.times,
     tuning.tune,
     models.run,
     models.verify,

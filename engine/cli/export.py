@@ -82,7 +82,7 @@ def _trace(options: PlanOptions) -> str:
 def _buffers(options: PlanOptions, name: str | None) -> str:
     from engine.memory import buffers_csv
 
-    arenas = {arena.backend.name: arena for arena in options.compile().memory.arenas}
+    arenas = {arena.memory.name: arena for arena in options.compile().memory.arenas}
     if name is None:
         name = max(arenas, key=lambda name: arenas[name].nbytes)
         if len(arenas) > 1:

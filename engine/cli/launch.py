@@ -1,6 +1,7 @@
 """`app` and `devices`."""
 
 import os
+import runpy
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -25,11 +26,9 @@ def app(
     installed = PACKAGE / "_app" / "app.py"
     script = installed if installed.exists() else PACKAGE.parent / "app.py"
 
-    from streamlit.web.cli import main as streamlit
-
     # Streamlit takes its settings from the .streamlit folder beside the script.
     sys.argv = ["streamlit", "run", str(script), *(["--server.port", str(port)] if port else [])]
-    streamlit(prog_name="streamlit")
+    runpy.run_module("streamlit", run_name="__main__")
 
 
 def devices(

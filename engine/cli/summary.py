@@ -34,7 +34,7 @@ def print_summary(plan: Plan) -> None:
     say()
     table(
         ["arena", "size", ""],
-        ((a.backend.name, exact_size(a.nbytes), verdict(a.allocation)) for a in plan.memory.arenas),
+        ((a.memory.name, exact_size(a.nbytes), verdict(a.allocation)) for a in plan.memory.arenas),
     )
     for partition in plan.partitions:
         if not partition.is_supported:

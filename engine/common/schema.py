@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import cache, partial
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import msgspec.inspect
 
@@ -46,7 +46,7 @@ def validate(data: Any, kind: type[T], place: str = "", *, notes: bool = False, 
 
     With `notes`, an unknown key is ignored unless it looks like a misspelling. Without `strict`, 7.0 and "7" are ints.
     """
-    if isinstance(data, dict) and (keys := _fields(kind)):
+    if isinstance(data, dict) and (keys := _fields(cast(Any, kind))):
         for key in (key for key in data if key not in keys):
             if not notes or get_close_matches(key.lower(), keys.keys() - data.keys(), cutoff=0.75):
                 raise FileFormatError(f"The key {_join(place, key)} is unknown. {suggestion(key, keys)}")

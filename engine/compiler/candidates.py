@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from engine.backends import DEFAULT, Backend, Refusal, resolve
+from engine.backends.base import Memory, memories_of
 from engine.compiler.options import Options
 from engine.compiler.pins import Pins, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
@@ -36,6 +37,10 @@ class Candidates:
             for member in unit.members
             if member.index in held
         }
+
+    @cached_property
+    def memories(self) -> Mapping[str, Memory]:
+        return memories_of(self.backends.values())
 
     def refusals(self, index: OperationIndex) -> Mapping[str, Refusal]:
         return self.units.support[index].refusals

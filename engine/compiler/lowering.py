@@ -7,12 +7,12 @@ from itertools import count
 from typing import NamedTuple
 
 from engine.backends import DEFAULT, Backend
-from engine.errors import GraphError
+from engine.backends.base import Memory
 from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
 from engine.partition.units import Units
 
 
-class Factor(NamedTuple):
+class Location(NamedTuple):
     """Where something is computed or kept."""
 
     backend: str
@@ -26,8 +26,12 @@ class Lowered:
     graph: Graph
     units: Mapping[OperationIndex, Unit]  # every operation but the Permutes
     backends: Mapping[OperationIndex, Backend]  # Permutes run on the default backend
-    homes: Mapping[OperandIndex, Backend]  # the backend whose memory holds each operand
-    default: Backend
+    homes: Mapping[OperandIndex, Memory]  # the memory that holds each operand
+    host: Memory
+
+    @property
+    def default(self) -> Backend:
+        return self.host.owner
 
     @cached_property
     def order(self) -> tuple[OperationIndex, ...]:
@@ -46,63 +50,60 @@ class Lowered:
         return self.units[index].label if index in self.units else PERMUTE
 
     def ends(self, permute: OperationIndex) -> tuple[Operand, Backend, Backend]:
-        """What a Permute moves, from where and to where."""
+        """The operand that a Permute copies, and the owners of the memories that it copies from and to."""
         node = self.graph.node(permute)
-        return node.input(), self.homes[node.input().index], self.homes[node.output().index]
+        return node.input(), self.homes[node.input().index].owner, self.homes[node.output().index].owner
 
-    def operation_factor(self, index: OperationIndex) -> Factor:
+    def operation_location(self, index: OperationIndex) -> Location:
         operands = self.graph.node(index).operands
         image = next((operand for operand in operands if operand.layout is not Layout.PLAIN), None)
         backend = self.backends[index]
-        return Factor(backend.name, stored_layout(image, backend) if image else Layout.PLAIN)
+        return Location(backend.name, stored_layout(image, backend) if image else Layout.PLAIN)
 
-    def def_factor(self, index: OperandIndex) -> Factor:
+    def def_location(self, index: OperandIndex) -> Location:
         home = self.homes[index]
-        return Factor(home.name, stored_layout(self.graph.operands[index], home))
+        return Location(home.name, stored_layout(self.graph.operands[index], home))
 
-    def use_factors(self, index: OperandIndex) -> frozenset[Factor]:
+    def use_locations(self, index: OperandIndex) -> frozenset[Location]:
         """A Permute reads its input where that is, and a model output is used on the default backend."""
         users = [self.backends[user] if user in self.units else self.homes[index] for user in self.graph.uses[index]]
         if index in self.graph.outputs:
-            users.append(self.default)
-        return frozenset(Factor(user.name, stored_layout(self.graph.operands[index], user)) for user in users)
+            users.append(self.host)
+        return frozenset(Location(user.name, stored_layout(self.graph.operands[index], user)) for user in users)
 
     def linearized(self, order: Iterable[OperationIndex]) -> "Lowered":
         self.graph.require(Phase.LOWERED, to="linearize")
         operations = {index: self.graph.operations[index] for index in order}
-        graph = self.graph.replace(operations=operations, phase=Phase.LINEARIZED)
-        if len(operations) != len(self.graph.operations) or list(operations) != list(graph.operations):
-            raise GraphError("An execution order must list every operation after those that it depends on.")
-        return replace(self, graph=graph)
+        return replace(self, graph=self.graph.replace(operations=operations, phase=Phase.LINEARIZED))
 
 
-def stored_layout(operand: Operand, backend: Backend) -> Layout:
-    return operand.layout if operand.layout is Layout.PLAIN else backend.layout or operand.layout
+def stored_layout(operand: Operand, place: Backend | Memory) -> Layout:
+    return operand.layout if operand.layout is Layout.PLAIN else place.layout or operand.layout
 
 
 def lower(
-    units: Units, placement: Mapping[OperationIndex, Backend], backends: Mapping[str, Backend], model: Graph
+    units: Units, placement: Mapping[OperationIndex, Backend], memories: Mapping[str, Memory], model: Graph
 ) -> Lowered:
-    """`backends` holds the owner of every memory. New indices start after all that `model` and the passes used."""
+    """New indices start after all that `model` and the passes have used."""
     units.graph.require(Phase.MODEL, to="lower")
-    graph, default = units.graph, backends[DEFAULT]
+    graph, host = units.graph, memories[DEFAULT]
     earlier = (model, units.source)
     copies = _Copies(graph, _fresh([g.operands for g in earlier]), _fresh([g.operations for g in earlier]))
     for index, operand in graph.operands.items():
         if index in graph.defs:
-            copies.homes[index] = backends[placement[graph.defs[index]].memory]
+            copies.homes[index] = memories[placement[graph.defs[index]].memory]
         elif operand.role is Role.TENSOR:
-            copies.homes[index] = default
+            copies.homes[index] = host
 
     for operation in graph.operations.values():
-        memory = backends[placement[operation.index].memory]
+        memory = memories[placement[operation.index].memory]
         inputs = tuple(None if operand is None else copies.on(memory, operand) for operand in operation.inputs)
         copies.operations.append(operation if inputs == operation.inputs else replace(operation, inputs=inputs))
-    outputs = tuple(copies.on(default, operand) for operand in graph.outputs)
+    outputs = tuple(copies.on(host, operand) for operand in graph.outputs)
 
     lowered = graph.with_operations(copies.operations, copies.operands, outputs=outputs, phase=Phase.LOWERED)
-    runs_on = {index: placement.get(index, default) for index in lowered.operations}
-    return Lowered(lowered, units.by_index, runs_on, copies.homes, default)
+    runs_on = {index: placement.get(index, host.owner) for index in lowered.operations}
+    return Lowered(lowered, units.by_index, runs_on, copies.homes, host)
 
 
 def _fresh(taken: Sequence[Iterable[int]]) -> Iterator[int]:
@@ -113,7 +114,7 @@ class _Copies:
     """Hands out each operand in the memory that asks for it, making at most one copy a memory."""
 
     def __init__(self, graph: Graph, operand_indices: Iterator[int], operation_indices: Iterator[int]) -> None:
-        self.homes: dict[OperandIndex, Backend] = {}
+        self.homes: dict[OperandIndex, Memory] = {}
         self.operands: list[Operand] = []
         self.operations: list[Operation] = []
         self._graph = graph
@@ -121,7 +122,7 @@ class _Copies:
         self._operation_indices = operation_indices
         self._made: dict[tuple[OperandIndex, str], OperandIndex] = {}
 
-    def on(self, memory: Backend, index: OperandIndex) -> OperandIndex:
+    def on(self, memory: Memory, index: OperandIndex) -> OperandIndex:
         # Constants and states have no def: they belong to their first user.
         home = self.homes.setdefault(index, memory)
         operand = self._graph.operands[index]
@@ -131,7 +132,7 @@ class _Copies:
             self._made[index, memory.name] = self._copy(operand, home, memory)
         return self._made[index, memory.name]
 
-    def _copy(self, operand: Operand, source: Backend, destination: Backend) -> OperandIndex:
+    def _copy(self, operand: Operand, source: Memory, destination: Memory) -> OperandIndex:
         copy = replace(operand, index=OperandIndex(next(self._operand_indices)))
         self.operands.append(copy)
         self.homes[copy.index] = destination

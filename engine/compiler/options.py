@@ -1,11 +1,13 @@
 """The choices that a plan is made from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
-from engine.backends import Backend
+from engine.backends import Backend, resolve_all
 from engine.errors import OptionError
-from engine.timing import ExecTime
+from engine.schedule.problem import Executor
+from engine.timing import ExecTime, imported_backends
 
 EXECUTORS = {
     "linear": "one thread, in a fixed order that keeps each backend running for as long as it can",
@@ -22,7 +24,7 @@ class Options:
     backends: tuple[Backend, ...]
     times: ExecTime
     scheduler: str = "best"
-    executor: str = "linear"
+    executor: Executor = Executor.LINEAR
     planner: str = "best"
     pins: Mapping[int | str, str] = field(default_factory=dict)
     policy: str = "fusion"
@@ -32,10 +34,35 @@ class Options:
     time_limit: float = 10.0
 
     def __post_init__(self) -> None:
-        if self.executor not in EXECUTORS:
-            raise OptionError(f"There is no executor {self.executor!r}. Choose from {', '.join(EXECUTORS)}.")
         for view in self.views:
             if view not in VIEWS:
                 raise OptionError(f"There is no kind of view {view!r}. Choose from {', '.join(VIEWS)}.")
         if not self.time_limit > 0:
             raise OptionError(f"The time limit is {self.time_limit}. Give a positive number of seconds.")
+
+    def changed(self, changes: Mapping[str, Any]) -> "Options":
+        """`changes` are arguments of `compile`, in any form that it takes."""
+        names = [option.name for option in fields(self)]
+        for name in changes:
+            if name not in names:
+                raise OptionError(f"A plan has no option {name!r}. Choose from {', '.join(names)}.")
+        new = dict(changes)
+        if "backends" in new:
+            known = imported_backends(new.get("times", self.times)) | {b.name: b for b in self.backends}
+            new["backends"] = resolve_all(new["backends"], known)
+        if "executor" in new:
+            if new["executor"] not in EXECUTORS:
+                raise OptionError(f"There is no executor {new['executor']!r}. Choose from {', '.join(EXECUTORS)}.")
+            new["executor"] = Executor(new["executor"])
+        if "pins" in new:
+            new["pins"] = {_pin_key(key): backend for key, backend in (new["pins"] or {}).items()}
+        if "views" in new:
+            new["views"] = VIEWS if new["views"] is True else tuple(new["views"] or ())
+        if "budgets" in new:
+            new["budgets"] = dict(new["budgets"] or {})
+        return replace(self, **new)
+
+
+def _pin_key(key: int | str) -> int | str:
+    """3, "3" and "@3" are the same key."""
+    return int(digits) if (digits := str(key).removeprefix("@")).isdecimal() else str(key)

@@ -1,8 +1,10 @@
 """The order in which each executor takes a lowered graph's operations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+from engine.compiler.arenas.reordering import leanest_order
 from engine.compiler.lowering import Lowered
+from engine.compiler.options import Options
 from engine.compiler.placement import Placement
 from engine.ir import Graph, OperationIndex
 from engine.ir.order import topological_order
@@ -12,19 +14,23 @@ from engine.timing import Time
 
 
 def execution_order(
-    lowered: Lowered, units: Graph, placement: Placement, times: Mapping[OperationIndex, Time], executor: str
-) -> list[OperationIndex]:
-    if executor == "dataflow":
-        return _by_rank(lowered, times)
-    if executor == "parallel" and len({backend.resource for backend in lowered.backends.values()}) > 1:
-        return _as_scheduled(lowered, placement)
-    return _with_permutes(lowered, backend_runs(units, placement.backends))
+    lowered: Lowered, units: Graph, placement: Placement, times: Mapping[OperationIndex, Time], options: Options
+) -> Sequence[OperationIndex]:
+    """Only this function decides the order. The arenas, the timeline and the executors all follow it."""
+    executor = options.executor
+    if executor.overlaps and len({backend.resource for backend in lowered.backends.values()}) > 1:
+        order = _as_scheduled(lowered, placement)
+    elif executor.overlaps or executor.groups_by_backend:
+        order = _with_permutes(lowered, backend_runs(units, placement.backends))
+    else:
+        order = _by_rank(lowered, times)
+    return leanest_order(lowered, order, options) if options.reorder else order
 
 
 def _as_scheduled(lowered: Lowered, placement: Placement) -> list[OperationIndex]:
     """Where work overlaps the order decides the time, so it is the scheduler's, Permutes included."""
     ends = {index: lowered.ends(index) for index in lowered.permutes}
-    permutes = {(operand.index, destination.name): index for index, (operand, _, destination) in ends.items()}
+    permutes = {(operand.index, destination.memory): index for index, (operand, _, destination) in ends.items()}
     return [
         placement.units[event.task]
         if isinstance(event, Slot)

@@ -18,14 +18,6 @@ class Pins:
     declined: Mapping[OperationIndex, str]  # why a pin could not hold, as a clause
 
 
-def normalized(pins: Mapping[int | str, str]) -> dict[int | str, str]:
-    """With 3, "3" and "@3" as one key."""
-    return {
-        int(digits) if (digits := str(key).removeprefix("@")).isdecimal() else str(key): backend
-        for key, backend in pins.items()
-    }
-
-
 def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
     """An index outranks a type, which outranks `*`.
 

@@ -39,10 +39,9 @@ def scheduling_problem(candidates: Candidates) -> Problem:
     """Task n is the n-th operation of `candidates.units.graph`."""
     graph, options = candidates.units.graph, candidates.options
     positions = {index: position for position, index in enumerate(graph.operations)}
-    overlap = options.executor == "parallel"
     return Problem(
         tuple(
-            Processor(name, backend.resource if overlap else HOST_CORES, backend.memory)
+            Processor(name, backend.resource if options.executor.overlaps else HOST_CORES, backend.memory)
             for name, backend in candidates.backends.items()
         ),
         tuple(_task(index, operation.type, candidates.times[index]) for index, operation in graph.operations.items()),
@@ -66,20 +65,19 @@ def _task(index: OperationIndex, type: str, times: Mapping[str, Time]) -> Task:
 
 def _values(candidates: Candidates, positions: Mapping[OperationIndex, int]) -> Iterator[Value]:
     graph, times = candidates.units.graph, candidates.options.times
-    links = list(permutations([backend for name, backend in candidates.backends.items() if backend.memory == name], 2))
-    model_outputs = set(graph.outputs)
+    links = list(permutations(candidates.memories.values(), 2))
     costs: dict[object, dict[tuple[str, str], float]] = {}  # a model has many tensors, but few kinds of them
     for operand in _movable(graph):
         kind = operand.shape, operand.dtype, operand.layout, operand.quantization is None
         if kind not in costs:
-            costs[kind] = {(a.name, b.name): permute_time(times, operand, a, b).us for a, b in links}
+            costs[kind] = {(a.name, b.name): permute_time(times, operand, a.owner, b.owner).us for a, b in links}
         producer = graph.defs.get(operand.index)
         yield Value(
             str(operand.index),
             None if producer is None else positions[producer],
             tuple(sorted(positions[user] for user in graph.uses[operand.index])),
             costs[kind],
-            operand.index in model_outputs,
+            operand.index in graph.output_set,
             operand.nbytes,
         )
     for first, then in graph.state_order:

@@ -8,6 +8,7 @@ from engine.backends.base import HOST_CORES
 from engine.compiler.candidates import Candidates
 from engine.compiler.lowering import Lowered
 from engine.ir import OperationIndex
+from engine.schedule.problem import Executor
 from engine.timing import Time, permute_time
 from engine.timing.time import Source
 
@@ -28,12 +29,12 @@ def operation_times(lowered: Lowered, candidates: Candidates) -> dict[OperationI
     return times | {index: permute_time(candidates.options.times, *lowered.ends(index)) for index in lowered.permutes}
 
 
-def simulate(lowered: Lowered, times: Mapping[OperationIndex, Time], executor: str) -> dict[OperationIndex, Span]:
+def simulate(lowered: Lowered, times: Mapping[OperationIndex, Time], executor: Executor) -> dict[OperationIndex, Span]:
     """Only the parallel executor overlaps anything, and only backends that do not share their cores."""
     spans: dict[OperationIndex, Span] = {}
     free_at: dict[str, float] = defaultdict(float)
     for index in lowered.order:
-        resource = lowered.backends[index].resource if executor == "parallel" else HOST_CORES
+        resource = lowered.backends[index].resource if executor.overlaps else HOST_CORES
         start = max([free_at[resource], *(spans[earlier].end_us for earlier in lowered.graph.predecessors[index])])
         spans[index] = Span(start, start + times[index].us, times[index].source)
         free_at[resource] = spans[index].end_us

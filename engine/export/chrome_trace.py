@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from engine.plan.plan import Plan
+from engine.compiler.blueprint import Blueprint
 from engine.runtime.trace import Trace
 
 PREDICTED, MEASURED = 1, 2  # each is a process, with a thread for each backend
 
 
-def chrome_trace(plan: Plan, trace: Trace | None = None) -> dict[str, Any]:
+def chrome_trace(plan: Blueprint, trace: Trace | None = None) -> dict[str, Any]:
     """The plan's predicted timeline, and beside it a run's if one is given."""
     events: list[dict[str, Any]] = []
     threads: dict[tuple[int, str], int] = {}

@@ -114,7 +114,7 @@ class GraphBuilder:
 
         results = tuple(self._add(name, fact.shape, fact.dtype) for name, fact in zip(outputs, found, strict=True))
         self._facts.update({result.index: fact for result, fact in zip(results, found, strict=True)})
-        origins = (Origin(position, type, outputs[0]),)
+        origins = (Origin(int(position), type, outputs[0]),)
         self._builder.add_operation(
             type, indices, [x.index for x in results], attributes, name=outputs[0], origins=origins
         )

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine import formats
 from engine.common.collector import collector_paused
 from engine.errors import LimitError, OptionError
+from engine.frontend import model_files
 from engine.ir import Graph
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def load(
     from engine.passes.label_layouts import label_layouts
 
     if isinstance(model, str | os.PathLike):
-        graph = formats.read_file(Path(os.path.expanduser(model)), external, signature)
+        graph = model_files.read_file(Path(os.path.expanduser(model)), external, signature)
     else:
-        graph = formats.read_bytes(_as_bytes(model), external, signature=signature)
+        graph = model_files.read_bytes(_as_bytes(model), external, signature=signature)
     return with_bodies(label_layouts, infer_shapes(graph, shapes))
 
 

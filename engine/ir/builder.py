@@ -10,6 +10,7 @@ from engine.errors import PhaseError
 from engine.ir.graph import Graph, Phase
 from engine.ir.operand import UNRANKED, Operand, OperandIndex
 from engine.ir.operation import Operation, OperationIndex
+from engine.ir.order import running_order
 
 
 class Builder:
@@ -58,7 +59,14 @@ class Builder:
         operands = {index: operand for index, operand in self.operands.items() if index in touched}
         if output_names is None:
             output_names = [operands[index].name for index in outputs if index in operands]
-        graph = Graph(operands, self.operations, tuple(inputs), tuple(outputs), tuple(output_names), **fields)
+        graph = Graph(
+            operands,
+            running_order(operands, self.operations),
+            tuple(inputs),
+            tuple(outputs),
+            tuple(output_names),
+            **fields,
+        )
         self.phase = Phase.MODEL
         return graph
 

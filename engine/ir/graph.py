@@ -2,19 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from engine.common.display import Displayed
 from engine.errors import PhaseError
-from engine.ir.operand import Operand, OperandIndex, Role
+from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
-from engine.ir.order import topological_order
-from engine.ir.verify import link, verify_operands, verify_use_def
+from engine.ir.order import predecessors, running_order, state_order
+from engine.ir.verify import verify_use_def
 
 
 class Phase(IntEnum):
@@ -33,7 +32,7 @@ class Phase(IntEnum):
 class Graph(Displayed):
     """Operands and operations by index. Indices may have gaps: a pass keeps the identity of what it leaves.
 
-    `operations` iterates in a valid running order: the given one, as far as it is valid.
+    `operations` must be in a valid running order. `running_order` finds one.
     """
 
     operands: Mapping[OperandIndex, Operand]
@@ -50,38 +49,39 @@ class Graph(Displayed):
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
 
-    defs: Mapping[OperandIndex, OperationIndex] = field(init=False)
-    uses: Mapping[OperandIndex, frozenset[OperationIndex]] = field(init=False)
-
     def __post_init__(self) -> None:
-        defs, uses = link(self.operands, self.operations)
-        object.__setattr__(self, "defs", defs)
-        object.__setattr__(self, "uses", uses)
-        verify_operands(self)
         verify_use_def(self)
-        order = topological_order(self.operations, self.predecessors)
-        object.__setattr__(self, "operations", {index: self.operations[index] for index in order})
+
+    @cached_property
+    def defs(self) -> Mapping[OperandIndex, OperationIndex]:
+        """The operation that writes each operand. Model inputs, constants and states have none."""
+        return {operand: index for index, operation in self.operations.items() for operand in operation.writes}
+
+    @cached_property
+    def uses(self) -> Mapping[OperandIndex, frozenset[OperationIndex]]:
+        """The operations that read each operand. Being a model output is not a use."""
+        users: dict[OperandIndex, list[OperationIndex]] = {index: [] for index in self.operands}
+        for index, operation in self.operations.items():
+            for operand in operation.reads:
+                users[operand].append(index)
+        return {operand: frozenset(readers) for operand, readers in users.items()}
+
+    @cached_property
+    def output_set(self) -> frozenset[OperandIndex]:
+        return frozenset(self.outputs)
 
     @cached_property
     def predecessors(self) -> Mapping[OperationIndex, tuple[OperationIndex, ...]]:
         """What must finish before each operation: its inputs' defs, and the previous user of a state."""
-        before = {
-            index: [self.defs[operand] for operand in operation.reads if operand in self.defs]
-            for index, operation in self.operations.items()
-        }
-        for earlier, later in self.state_order:
-            before[later].append(earlier)
-        return {index: tuple(dict.fromkeys(found)) for index, found in before.items()}
+        return predecessors(self.operands, self.operations)
 
     @cached_property
-    def state_order(self) -> tuple[tuple[OperationIndex, OperationIndex], ...]:
-        """Pairs that share a state, and so keep the file's order though no tensor flows between them."""
-        states = (index for index, operand in self.operands.items() if operand.role is Role.STATE)
-        return tuple(pair for state in states for pair in pairwise(sorted(self.uses[state])))
+    def state_order(self) -> list[tuple[OperationIndex, OperationIndex]]:
+        return state_order(self.operands, self.operations)
 
     @cached_property
-    def derived(self) -> dict[Any, Any]:
-        """A place for costly values that follow from this graph alone, so that they last just as long as it does."""
+    def simplified(self) -> dict[bool, Any]:
+        """The results of `passes.simplify`. The graph keeps them, so that all its plans share the folded weights."""
         return {}
 
     def node(self, index: OperationIndex) -> Node:
@@ -115,7 +115,7 @@ class Graph(Displayed):
             touched.update(operation.inputs, operation.outputs)
         known = {**self.operands, **{operand.index: operand for operand in operands}}
         kept = {index: operand for index, operand in known.items() if index in touched}
-        return self.replace(operands=kept, operations=by_index, **changes)
+        return self.replace(operands=kept, operations=running_order(kept, by_index), **changes)
 
     def _lookup(self, indices: tuple[OperandIndex | None, ...]) -> tuple[Operand | None, ...]:
         return tuple(None if index is None else self.operands[index] for index in indices)

@@ -81,6 +81,11 @@ class Operand:
         """The number of elements; 0 if dynamic."""
         return 0 if self.dynamic else math.prod(self.shape)
 
+    @cached_property
+    def packed(self) -> dict[Any, Any]:
+        """The forms into which host kernels have rearranged a constant. All plans share them."""
+        return {}
+
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize

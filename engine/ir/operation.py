@@ -31,9 +31,6 @@ class Origin:
     type: str
     name: str = ""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "index", int(self.index))  # a plain number, which prints without a sigil
-
 
 @dataclass(frozen=True, eq=False)
 class Operation:

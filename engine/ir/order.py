@@ -1,17 +1,43 @@
-"""Topological order, and the cycle that prevents one."""
+"""The dependencies between operations, and a topological order of them."""
 
 import heapq
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 
 from engine.errors import GraphError
+from engine.ir.operand import Operand, OperandIndex, Role
 from engine.ir.operation import Operation, OperationIndex
 
+Operands = Mapping[OperandIndex, Operand]
+Operations = Mapping[OperationIndex, Operation]
 Predecessors = Mapping[OperationIndex, Collection[OperationIndex]]
 
 LONGEST_CYCLE_SHOWN = 12
 
 
-def topological_order(operations: Mapping[OperationIndex, Operation], before: Predecessors) -> list[OperationIndex]:
+def state_order(operands: Operands, operations: Operations) -> list[tuple[OperationIndex, OperationIndex]]:
+    """Pairs of operations that share a state. They keep the file's order, though no tensor flows between them."""
+    users: dict[OperandIndex, list[OperationIndex]] = {i: [] for i, x in operands.items() if x.role is Role.STATE}
+    for index in sorted(operations) if users else ():
+        for state in users.keys() & operations[index].reads:
+            users[state].append(index)
+    return [pair for indices in users.values() for pair in pairwise(indices)]
+
+
+def predecessors(operands: Operands, operations: Operations) -> dict[OperationIndex, tuple[OperationIndex, ...]]:
+    defs = {operand: index for index, operation in operations.items() for operand in operation.writes}
+    before = {index: [defs[x] for x in operation.reads if x in defs] for index, operation in operations.items()}
+    for earlier, later in state_order(operands, operations):
+        before[later].append(earlier)
+    return {index: tuple(dict.fromkeys(earlier)) for index, earlier in before.items()}
+
+
+def running_order(operands: Operands, operations: Operations) -> Operations:
+    """The operations in their given order, as far as their dependencies allow it."""
+    return {index: operations[index] for index in topological_order(operations, predecessors(operands, operations))}
+
+
+def topological_order(operations: Operations, before: Predecessors) -> list[OperationIndex]:
     """Of the operations that are ready, always take the one that is listed first."""
     listed = list(operations)
     waiting = [len(before[index]) for index in listed]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from engine.ir.operand import Operand
 from engine.ir.operation import Node, Operation, OperationIndex
+from engine.ir.signature import signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,10 @@ class Unit:
             for operand in member.inputs
             if operand is None or operand.index not in inside
         )
+
+    @cached_property
+    def signature(self) -> str:
+        return signature(self.members)
 
     @property
     def outputs(self) -> tuple[Operand | None, ...]:

@@ -18,8 +18,8 @@ from engine.measure.vetting import Profile, slowdown, trusted, vet
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.timing import ExecTime, Record, Source, stored_times
-from engine.timing.costs import permute_filing
-from engine.timing.signature import Filing, filing, operation_name
+from engine.timing.costs import permute_key
+from engine.timing.keys import TimingKey, operation_name, timing_key
 from engine.timing.store import store_times
 
 MOST_MIXED_PLANS = 6
@@ -78,7 +78,7 @@ def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
 def _measure(
     plan: Plan, backends: list[Backend], inputs: Mapping[str, Array], earlier: ExecTime, progress: Progress
 ) -> Profile:
-    devices = [backend for backend in backends if backend.memory != DEFAULT]
+    devices = [backend for backend in backends if not backend.on_host]
     # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
     names = sorted((backend.name for backend in backends), key=DEFAULT.__eq__)
     plans = [plan.replan(scheduler=name) for name in names]
@@ -104,18 +104,18 @@ def _measure(
 def _records(samples: Samples) -> ExecTime:
     """Operations with one signature share a record: their mean in each run is one sample."""
     lowered = samples.plan.lowered
-    alike: dict[tuple[str, Filing], list[list[float]]] = defaultdict(list)
+    alike: dict[tuple[str, TimingKey], list[list[float]]] = defaultdict(list)
     for index, taken in samples.by_operation().items():
         if index in lowered.units:
-            involved, filed = [lowered.backends[index]], filing(lowered.units[index])
+            involved, key = [lowered.backends[index]], timing_key(lowered.units[index])
         else:
             operand, *involved = lowered.ends(index)
-            filed = permute_filing(operand, involved[1].name)
-        if not any(backend.emulated or backend.name == "fake" for backend in involved):
-            alike[involved[0].name, filed].append(taken)
+            key = permute_key(operand, involved[1].name)
+        if not any(backend.emulated or backend.runs_user_functions for backend in involved):
+            alike[involved[0].name, key].append(taken)
     return ExecTime(
-        filed.record(backend, list(map(fmean, zip(*taken, strict=True))), Source.MEASURED)
-        for (backend, filed), taken in alike.items()
+        key.record(backend, list(map(fmean, zip(*taken, strict=True))), Source.MEASURED)
+        for (backend, key), taken in alike.items()
     )
 
 
@@ -124,7 +124,7 @@ def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[
     host, units = resolve(DEFAULT), plan.candidates.units
     for device in devices:
         crossing = {
-            permute_filing(operand, device.name): operand
+            permute_key(operand, device.name): operand
             for index, unit in units.by_index.items()
             if device in units.support[index].able
             for operand in (*unit.inputs, *unit.outputs)
@@ -133,8 +133,8 @@ def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[
         for done, operand in enumerate(crossing.values()):
             progress(done / len(crossing), f"Timing Permutes to and from {device.name}")
             there, back = measure_copies(operand, host, device)
-            yield permute_filing(operand, device.name).record(host.name, there, Source.MEASURED)
-            yield permute_filing(operand, host.name).record(device.name, back, Source.MEASURED)
+            yield permute_key(operand, device.name).record(host.name, there, Source.MEASURED)
+            yield permute_key(operand, host.name).record(device.name, back, Source.MEASURED)
 
 
 def _with_switches(
@@ -183,5 +183,5 @@ def _worst_ratio(mixed: Samples, single: Samples) -> float:
 
 def _has_permute(times: ExecTime, plan: Plan, index: OperationIndex) -> bool:
     operand, source, destination = plan.lowered.ends(index)
-    filed = permute_filing(operand, destination.name)
-    return times.exact(source.name, filed.operation, filed.signature, quantized=filed.quantized) is not None
+    key = permute_key(operand, destination.name)
+    return times.exact(source.name, key.operation, key.signature, quantized=key.quantized) is not None

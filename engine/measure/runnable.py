@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from engine.backends.fake import require_functions
+from engine.backends import Backend
 from engine.common.quantities import counted
+from engine.compiler.blueprint import make_blueprint
 from engine.errors import UnimplementedError
 from engine.inputs import random_inputs
 from engine.ir import Array, Graph, Node, OperationIndex
-from engine.plan.compiling import make_plan
 from engine.plan.plan import Plan
 
 
 def runnable_part(plan: Plan, inputs: Mapping[str, Array]) -> tuple[Plan | None, Mapping[str, Array], tuple[str, ...]]:
     """A plan without the operations that nobody can compute, its inputs, and a note on what was left out."""
     graph = plan.candidates.units.source
-    fake = [index for index, backend in plan.placement.backends.items() if backend.name == "fake"]
-    lacking = {index for index in fake if not _has_function(graph.node(index))}
+    lacking = {index for index, backend in plan.placement.backends.items() if not _runs(backend, graph.node(index))}
     if not lacking:
         return plan, inputs, ()
     left_out = _with_dependants(graph, lacking)
@@ -24,12 +23,12 @@ def runnable_part(plan: Plan, inputs: Mapping[str, Array]) -> tuple[Plan | None,
     if len(left_out) == len(graph.operations):
         return None, inputs, (note,)
     part = _without(graph, left_out)
-    return make_plan(part, plan.options), {**random_inputs(part), **inputs}, (note,)
+    return Plan(make_blueprint(part, plan.options)), {**random_inputs(part), **inputs}, (note,)
 
 
-def _has_function(node: Node) -> bool:
+def _runs(backend: Backend, node: Node) -> bool:
     try:
-        require_functions([node])
+        backend.require_kernels([node])
     except UnimplementedError:
         return False
     return True

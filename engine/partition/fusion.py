@@ -13,20 +13,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from engine.ir import Graph, Node, OperationIndex, Phase, Shape, Unit
+from engine.ops import Kind, traits_of
 
-HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-ELEMENTWISE = frozenset(
-    {
-        *("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Sum", "PRelu", "BatchNormalization"),
-        *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Elu", "Gelu", "Erf"),
-        *("Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal"),
-    }
-)
-REDUCTIONS = frozenset({"ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"})
-NORMALIZATIONS = frozenset({"Softmax", "LogSoftmax"})
-SHUFFLES = frozenset({"Transpose", "DepthToSpace", "SpaceToDepth"})
-RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-SELECTIONS = frozenset({"Slice", "Gather", "Resize"})  # they can be read through, but not written through
+ROWS = (Kind.REDUCTION, Kind.SOFTMAX)
+SELECTIONS = (Kind.SELECTION, Kind.RESIZE)  # a kernel can read through these, but cannot write through them
 MOST_MEMBERS = 16
 
 Rows = tuple[Shape, tuple[int, ...]]  # a shape, and the axes along which it is reduced
@@ -35,7 +25,7 @@ Rows = tuple[Shape, tuple[int, ...]]  # a shape, and the axes along which it is 
 @dataclass
 class _Group:
     members: list[Node] = field(default_factory=list)  # last first
-    heavy: Node | None = None
+    product: Node | None = None
     rows: Rows | None = None
     moves: bool = False
 
@@ -44,31 +34,30 @@ class _Group:
         if len(members) == 1:
             return Unit.single(members[0])
         for pattern, leaders in (
-            ("epilogue", HEAVY),
-            ("rows", REDUCTIONS | NORMALIZATIONS),
-            ("movement", SHUFFLES | SELECTIONS),
+            ("epilogue", (Kind.PRODUCT,)),
+            ("rows", ROWS),
+            ("movement", (Kind.SHUFFLE, *SELECTIONS)),
         ):
-            if lead := next((member for member in members if member.type in leaders), None):
+            if lead := next((member for member in members if _kind(member) in leaders), None):
                 return Unit(members, lead, pattern)
         return Unit(members, members[0], "elementwise")
 
 
-def fuse(graph: Graph, kind: Callable[[OperationIndex], Hashable]) -> list[Unit]:
-    """Every operation in exactly one unit, in a running order. Only operations of equal `kind` share a unit."""
+def fuse(graph: Graph, key: Callable[[OperationIndex], Hashable]) -> list[Unit]:
+    """Every operation in exactly one unit, in a running order. Only operations with an equal `key` share a unit."""
     graph.require(Phase.MODEL, to="fuse")
     rules = _Rules(graph)
-    model_outputs = set(graph.outputs)
     groups: list[_Group] = []
     group_of: dict[OperationIndex, _Group] = {}
 
     def group_to_join(node: Node) -> _Group | None:
-        if node.index not in rules.fusable or node.output().index in model_outputs:
+        if node.index not in rules.fusable or node.output().index in graph.output_set:
             return None
         users = graph.uses[node.output().index]
         group = group_of[min(users)] if users else None
         if group is None or any(group_of[user] is not group for user in users):
             return None
-        return group if kind(node.index) == kind(min(users)) and rules.admit(group, node) else None
+        return group if key(node.index) == key(min(users)) and rules.admit(group, node) else None
 
     for node in reversed(rules.nodes.values()):
         group = group_to_join(node)
@@ -76,9 +65,9 @@ def fuse(graph: Graph, kind: Callable[[OperationIndex], Hashable]) -> list[Unit]
             group = _Group()
             groups.append(group)
         group.members.append(node)
-        group.heavy = node if node.type in HEAVY else group.heavy
+        group.product = node if _kind(node) is Kind.PRODUCT else group.product
         group.rows = rules.rows.get(node.index, group.rows)
-        group.moves |= node.type in SHUFFLES or node.type in RESHAPES
+        group.moves |= _kind(node) in (Kind.SHUFFLE, Kind.RESHAPE)
         group_of[node.index] = group
     return [group.unit() for group in reversed(groups)]
 
@@ -91,28 +80,29 @@ class _Rules:
         self.nodes = {node.index: node for node in graph.nodes()}
         self.fusable: set[OperationIndex] = set()
         self.rows: dict[OperationIndex, Rows] = {}  # of each reduction, and of what is computed from its result alone
-        self.epilogues: set[OperationIndex] = set()  # heavy operations, and what could be their epilogue
+        self.epilogues: set[OperationIndex] = set()  # products, and what could be their epilogue
         for node in self.nodes.values():
             # Quantised operations stay apart, so that their tensors and arenas are the ones that a device has.
-            if len(node.outputs) == 1 and node.outputs[0] and not node.dynamic and not node.quantized:
+            quantized = node.quantized or traits_of(node.type).quantized
+            if len(node.outputs) == 1 and node.outputs[0] and not node.dynamic and not quantized:
                 self._study(node)
 
     def _study(self, node: Node) -> None:
-        if node.type in ELEMENTWISE:
+        if _kind(node) is Kind.ELEMENTWISE:
             for source in self._sources(node):
                 if source.index in self.fusable and source.output().shape == node.output().shape:
                     if source.index in self.epilogues and len(self.graph.uses[source.output().index]) == 1:
                         self.epilogues.add(node.index)
-                    if source.index in self.rows and source.type not in NORMALIZATIONS:
+                    if source.index in self.rows and _kind(source) is not Kind.SOFTMAX:
                         self.rows[node.index] = self.rows[source.index]
-        elif node.type in HEAVY:
+        elif _kind(node) is Kind.PRODUCT:
             self.epilogues.add(node.index)
         elif rows := _rows(node):
             self.rows[node.index] = rows
-        elif node.type in RESHAPES:  # away from a shuffle, it is better left to become a view
-            if not any(other.type in SHUFFLES for other in (*self._sources(node), *self._users(node))):
+        elif _kind(node) is Kind.RESHAPE:  # away from a shuffle, it is better left to become a view
+            if not any(_kind(other) is Kind.SHUFFLE for other in (*self._sources(node), *self._users(node))):
                 return
-        elif node.type not in SHUFFLES | SELECTIONS:
+        elif _kind(node) not in (Kind.SHUFFLE, *SELECTIONS):
             return
         self.fusable.add(node.index)
 
@@ -121,17 +111,17 @@ class _Rules:
         last, users, result = group.members[0], self._users(node), node.output()
         if len(group.members) >= MOST_MEMBERS or last.index not in self.fusable or result.dtype != last.output().dtype:
             return False
-        if any(user.type in HEAVY or user.type in SELECTIONS for user in users):
+        if any(_kind(user) in (Kind.PRODUCT, *SELECTIONS) for user in users):
             return False
         if rows := self.rows.get(node.index):
-            return group.rows in (None, rows) and not (group.heavy or group.moves) and last.output().shape == rows[0]
+            return group.rows in (None, rows) and not (group.product or group.moves) and last.output().shape == rows[0]
         if result.size != last.output().size:
             return False  # it would be computed again for each element that it is broadcast to
         if group.rows:
-            return node.type in ELEMENTWISE and node.index not in self.epilogues
-        if node.type in SELECTIONS:
-            return all(user.type in ELEMENTWISE for user in users)
-        return not (group.heavy and node.type in HEAVY)
+            return _kind(node) is Kind.ELEMENTWISE and node.index not in self.epilogues
+        if _kind(node) in SELECTIONS:
+            return all(_kind(user) is Kind.ELEMENTWISE for user in users)
+        return not (group.product and _kind(node) is Kind.PRODUCT)
 
     def _sources(self, node: Node) -> list[Node]:
         return [self.nodes[self.graph.defs[index]] for index in node.operation.reads if index in self.graph.defs]
@@ -140,13 +130,17 @@ class _Rules:
         return [self.nodes[index] for index in self.graph.uses[node.output().index]]
 
 
+def _kind(node: Node) -> Kind:
+    return traits_of(node.type).kind
+
+
 def _rows(node: Node) -> Rows | None:
     """The rows that a softmax or a reduction works along, if its result broadcasts back over them."""
-    if node.type not in REDUCTIONS and node.type not in NORMALIZATIONS:
+    if _kind(node) not in ROWS:
         return None
     shape, result = node.input().shape, node.output().shape
     if not shape or len(result) != len(shape):
         return None
-    if node.type in NORMALIZATIONS:
+    if _kind(node) is Kind.SOFTMAX:
         return shape, (node.attributes.get("axis", -1) % len(shape),)
     return shape, tuple(axis for axis, extent in enumerate(shape) if result[axis] != extent)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from engine.backends import DEFAULT, Backend, Refusal, resolve
+from engine.backends import Backend, Refusal, resolve
 from engine.backends.choose import FALLBACKS
 from engine.ir import Node, Role
 
@@ -30,14 +30,14 @@ def support(node: Node, chosen: Sequence[Backend], veto: Veto | None = None) -> 
         return not refusal
 
     # Listing `reference` or `fake` does not make them compete: they only ever take what is left.
-    able = tuple(backend for backend in chosen if backend.name not in FALLBACKS[1:] and accepts(backend))
+    able = tuple(backend for backend in chosen if not backend.fallback and accepts(backend))
     if not able:
         able = (next(filter(accepts, map(resolve, FALLBACKS))),)
     return Support(able, refusals)
 
 
 def _storage_refusal(node: Node, backend: Backend) -> Refusal | None:
-    if backend.memory == DEFAULT:
+    if backend.on_host:
         return None
     for operand in node.operands:
         if operand.dynamic:

@@ -37,9 +37,9 @@ class Units:
         """The longest runs on one backend. A unit stands alone under the debug policy, and on the fake backend."""
         groups: list[list[OperationIndex]] = []
         for run in backend_runs(self.graph, placement):
-            alone = self.policy == "debug" or placement[run[0]].name == "fake"
+            alone = self.policy == "debug" or placement[run[0]].runs_user_functions
             groups += [[index] for index in run] if alone else [run]
-        model_outputs = set(self.graph.outputs)
+        model_outputs = self.graph.output_set
 
         def partition(id: int, group: list[OperationIndex]) -> Partition:
             backend, inside = placement[group[0]], set(group)
@@ -50,7 +50,9 @@ class Units:
                 for operand in filter(None, unit.outputs)
                 if operand.index in model_outputs or not inside.issuperset(self.graph.uses[operand.index] or [None])
             )
-            return Partition(id, backend, units, ports, self.why_unclaimed(group[0]) if backend.name == "fake" else "")
+            return Partition(
+                id, backend, units, ports, self.why_unclaimed(group[0]) if backend.runs_user_functions else ""
+            )
 
         return tuple(partition(id, group) for id, group in enumerate(groups))
 
@@ -70,7 +72,7 @@ def find_units(graph: Graph, backends: Sequence[Backend], policy: str, veto: Vet
 
     def kind(index: OperationIndex) -> object:
         able = supported[index].able
-        return index if able[0].name == "fake" else able
+        return index if able[0].runs_user_functions else able
 
     return _units(graph, fuse(graph, kind), supported, policy)
 

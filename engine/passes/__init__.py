@@ -30,7 +30,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Step:
+class NamedPass:
     name: str
     run: Pass
     # Whether it merges, splits or removes operations that the file has for run time.
@@ -38,16 +38,16 @@ class Step:
 
 
 PASSES = (
-    Step("upgrade old opsets", upgrade),
-    Step("expand functions", expand_functions, folds_operations=True),
-    Step("fold constants", fold_constants),
-    Step("inline known branches", inline_branches, folds_operations=True),
-    Step("remove dead code", remove_dead_code),
-    Step("remove identities", remove_identities, folds_operations=True),
-    Step("write Sum as Add", sum_to_add, folds_operations=True),
-    Step("fold padding", fold_padding, folds_operations=True),
-    Step("fold batch-norm and bias", fold_scaling, folds_operations=True),
-    Step("label layouts", label_layouts),
+    NamedPass("upgrade old opsets", upgrade),
+    NamedPass("expand functions", expand_functions, folds_operations=True),
+    NamedPass("fold constants", fold_constants),
+    NamedPass("inline known branches", inline_branches, folds_operations=True),
+    NamedPass("remove dead code", remove_dead_code),
+    NamedPass("remove identities", remove_identities, folds_operations=True),
+    NamedPass("write Sum as Add", sum_to_add, folds_operations=True),
+    NamedPass("fold padding", fold_padding, folds_operations=True),
+    NamedPass("fold batch-norm and bias", fold_scaling, folds_operations=True),
+    NamedPass("label layouts", label_layouts),
 )
 
 
@@ -57,11 +57,9 @@ def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
     The result holds for the input shapes that the graph has now. For others, start again from `infer_shapes`.
     """
     graph.require(Phase.MODEL, to="simplify")
-    # Kept with the graph, so that all its plans and analyses share one set of folded weights.
-    key = ("simplified", fold_operations)
-    if key not in graph.derived:
-        graph.derived[key] = _stages(graph, fold_operations)
-    return graph.derived[key]
+    if fold_operations not in graph.simplified:
+        graph.simplified[fold_operations] = _stages(graph, fold_operations)
+    return graph.simplified[fold_operations]
 
 
 def _stages(graph: Graph, fold_operations: bool) -> tuple[Stage, ...]:
@@ -74,7 +72,7 @@ def _stages(graph: Graph, fold_operations: bool) -> tuple[Stage, ...]:
     return tuple(stages)
 
 
-def _run(step: Step, graph: Graph) -> Graph:
+def _run(step: NamedPass, graph: Graph) -> Graph:
     try:
         return with_bodies(step.run, graph)
     except MISFITS as error:

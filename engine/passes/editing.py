@@ -113,9 +113,7 @@ def as_constant(operand: Operand, value: Array | None) -> Operand:
 
 def only_user(graph: Graph, index: OperandIndex) -> Node | None:
     """The one operation that reads an operand, if nothing else sees it."""
-    if "output set" not in graph.derived:
-        graph.derived["output set"] = frozenset(graph.outputs)
-    if len(graph.uses[index]) != 1 or index in graph.derived["output set"]:
+    if len(graph.uses[index]) != 1 or index in graph.output_set:
         return None
     return graph.node(next(iter(graph.uses[index])))
 

@@ -2,8 +2,8 @@
 
 from engine.errors import GlassrunError
 from engine.formats.onnx.functions import definition
-from engine.formats.onnx.schema import has_definition
 from engine.ir import Graph, Node
+from engine.ops.onnx_schema import has_definition
 from engine.passes.editing import Edit
 from engine.passes.upgrade import upgrade
 from engine.shapes import propagate

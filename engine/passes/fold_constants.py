@@ -6,13 +6,11 @@ import numpy as np
 
 from engine.common import limits
 from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node
+from engine.ops import Kind, traits_of
 from engine.passes.editing import Edit, as_constant
 from engine.shapes.evaluation import has_kernel, is_pure, try_evaluate
 
-OF_SHAPE = ("Shape", "Size", "tflite.Shape")
-# These can take far longer than it takes to write their outputs, so only small ones are folded.
-HEAVY = ("Conv", "MatMul", "Gemm", "Einsum", "Pool", "Attention", "LSTM", "GRU", "RNN", "DFT", "STFT", "Resize", "Det")
-HEAVY_ELEMENTS = 1 << 20
+HEAVY_ELEMENTS = 1 << 20  # a costly operation with more elements than this is not folded
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -20,7 +18,7 @@ def fold_constants(graph: Graph) -> Graph:
     operands = dict(graph.operands)
     budget = limits.FOLDED_BYTES
     for operation in graph.operations.values():
-        of_shape = operation.type in OF_SHAPE
+        of_shape = traits_of(operation.type).kind is Kind.SHAPE
         if not operation.writes or not (of_shape or all(operands[index].constant for index in operation.reads)):
             continue
         inputs = tuple(None if index is None else operands[index] for index in operation.inputs)
@@ -48,7 +46,7 @@ def _from_shape(node: Node) -> list[Array | None] | None:
 
 
 def _from_values(node: Node) -> list[Array | None] | None:
-    heavy = any(name in node.type for name in HEAVY) and sum(x.size for x in node.operands) > HEAVY_ELEMENTS
+    heavy = traits_of(node.type).costly and sum(x.size for x in node.operands) > HEAVY_ELEMENTS
     if heavy or not is_pure(node):
         return None
     if any(operand and operand.data is None for operand in node.inputs):

@@ -7,23 +7,7 @@ from collections import deque
 from dataclasses import replace
 
 from engine.ir import Graph, Layout, OperandIndex, Operation
-
-SPATIAL = {
-    "AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "DepthToSpace",
-    "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "LpPool",
-    "LRN", "MaxPool", "QLinearConv", "SpaceToDepth", "com.microsoft.QLinearAveragePool",
-    "com.microsoft.QLinearGlobalAveragePool",
-}  # fmt: skip
-KEEP_AXES = {
-    "Abs", "Add", "Cast", "Ceil", "Celu", "Clip", "Concat", "Cos", "DequantizeLinear", "Div", "Dropout",
-    "DynamicQuantizeLinear", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity",
-    "LeakyRelu", "Log", "LogSoftmax", "LpNormalization", "Max", "Mean", "Min", "Mish", "Mul", "Neg", "Pad", "Pow",
-    "PRelu", "QuantizeLinear", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu",
-    "Resize", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Softplus", "Softsign", "Split", "Sqrt",
-    "Sub", "Sum", "Swish", "Tanh", "Where", "com.microsoft.QLinearAdd", "com.microsoft.QLinearConcat",
-    "com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearMul", "com.microsoft.QLinearSigmoid", "tflite.Dequantize",
-    "tflite.Quantize",
-}  # fmt: skip
+from engine.ops import Axes, traits_of
 
 
 def label_layouts(graph: Graph) -> Graph:
@@ -31,7 +15,7 @@ def label_layouts(graph: Graph) -> Graph:
         index: operand.layout for index, operand in graph.operands.items() if operand.layout is not Layout.PLAIN
     }
     for operation in graph.operations.values():
-        if operation.type in SPATIAL:
+        if traits_of(operation.type).axes is Axes.IMAGE:
             layout = Layout.NHWC if operation.attributes.get("channels_last") else Layout.NCHW
             for index in (*operation.inputs[:1], *operation.outputs):
                 if index is not None and _could_be_image(graph, index):
@@ -43,7 +27,7 @@ def label_layouts(graph: Graph) -> Graph:
         image = waiting.popleft()
         neighbours = [*sorted(graph.uses[image]), *([graph.defs[image]] if image in graph.defs else [])]
         for operation in (graph.operations[index] for index in neighbours):
-            if operation.type not in KEEP_AXES or operation in visited:
+            if traits_of(operation.type).axes is not Axes.KEPT or operation in visited:
                 continue
             visited.add(operation)
             for index in operation.reads + operation.writes:

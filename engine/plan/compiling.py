@@ -1,23 +1,12 @@
-"""The way through: from a graph and some choices to a Plan."""
+"""`compile`: from a graph and some choices to a Plan."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
-from typing import Any
 
 from engine.backends import BackendChoice, resolve_all
 from engine.backends.choose import REAL, with_host_backends
 from engine.backends.described import EXAMPLES
-from engine.common.collector import collector_paused
-from engine.compiler.arenas.allocation import plan_memory
-from engine.compiler.arenas.budgets import check_budgets
-from engine.compiler.arenas.reordering import leanest_order
-from engine.compiler.candidates import Candidates, find_candidates
-from engine.compiler.lowering import lower
-from engine.compiler.options import VIEWS, Options
-from engine.compiler.ordering import execution_order
-from engine.compiler.pins import normalized
-from engine.compiler.placement import place
-from engine.compiler.simulation import operation_times, simulate
+from engine.compiler.blueprint import make_blueprint
+from engine.compiler.options import Options
 from engine.errors import OptionError
 from engine.ir import Graph
 from engine.plan.plan import Plan
@@ -53,48 +42,12 @@ def compile(
     chosen = resolve_all(_usual_backends(imported, scheduler) if backends is None else backends, imported)
     if times is None:
         times = stored_times(with_host_backends(chosen))
-    options = Options(
-        chosen, times, scheduler, executor, planner, policy=policy, reorder=reorder, time_limit=time_limit
-    )
-    return make_plan(graph, changed_options(options, {"pins": pins, "views": views, "budgets": budgets}))
+    options = Options(chosen, times, scheduler, planner=planner, policy=policy, reorder=reorder, time_limit=time_limit)
+    changes = {"executor": executor, "pins": pins, "views": views, "budgets": budgets}
+    return Plan(make_blueprint(graph, options.changed(changes)))
 
 
 def _usual_backends(imported: Iterable[str], scheduler: str) -> list[str]:
     """An imported table's own, or else this machine's; and the one that the scheduler is named after."""
     names = list(imported) or [backend.name for backend in resolve_all(None)]
     return [*names, scheduler] if scheduler in (*REAL, *EXAMPLES) else names
-
-
-def changed_options(options: Options, changes: Mapping[str, Any]) -> Options:
-    """`changes` are arguments of `compile`, in any form that it takes."""
-    names = [field.name for field in fields(Options)]
-    for name in changes:
-        if name not in names:
-            raise OptionError(f"A plan has no option {name!r}. Choose from {', '.join(names)}.")
-    new = dict(changes)
-    if "backends" in new:
-        known = imported_backends(new.get("times", options.times)) | {b.name: b for b in options.backends}
-        new["backends"] = resolve_all(new["backends"], known)
-    if "pins" in new:
-        new["pins"] = normalized(new["pins"] or {})
-    if "views" in new:
-        new["views"] = VIEWS if new["views"] is True else tuple(new["views"] or ())
-    if "budgets" in new:
-        new["budgets"] = dict(new["budgets"] or {})
-    return replace(options, **new)
-
-
-@collector_paused()
-def make_plan(model: Graph, options: Options, earlier: Candidates | None = None) -> Plan:
-    candidates = find_candidates(model, options, earlier)
-    placement = place(candidates)
-    lowered = lower(candidates.units, placement.backends, candidates.backends, model)
-    times = operation_times(lowered, candidates)
-    order = execution_order(lowered, candidates.units.graph, placement, times, options.executor)
-    if options.reorder:
-        linearized, memory = leanest_order(lowered, order, options)
-    else:
-        linearized = lowered.linearized(order)
-        memory = plan_memory(linearized, options)
-    check_budgets(linearized, memory, options)
-    return Plan(model, candidates, placement, linearized, simulate(linearized, times, options.executor), memory)

@@ -3,21 +3,21 @@
 from typing import Any
 
 from engine.compiler.arenas.allocation import Arena
+from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
-from engine.plan.plan import Plan
 from engine.reasons import placement_reasons
 
 VERSION = 1
 
 
-def plan_dict(plan: Plan) -> dict[str, Any]:
+def plan_dict(plan: Blueprint) -> dict[str, Any]:
     graph, schedule = plan.graph, plan.placement.schedule
     reasons = placement_reasons(plan)
     return {
         "version": VERSION,
         "model": plan.model.name,
         "scheduler": schedule.scheduler,
-        "executor": plan.options.executor,
+        "executor": str(plan.options.executor),
         "predicted_us": plan.predicted_us,
         "lower_bound_us": schedule.lower_bound,
         "optimal": schedule.optimal,
@@ -29,17 +29,17 @@ def plan_dict(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _operation(plan: Plan, index: OperationIndex, reason: str) -> dict[str, Any]:
+def _operation(plan: Blueprint, index: OperationIndex, reason: str) -> dict[str, Any]:
     operation, span = plan.graph.operations[index], plan.timeline[index]
-    factor = plan.lowered.operation_factor(index)
+    location = plan.lowered.operation_location(index)
     return {
         "id": int(index),
         "name": operation.name,
         "type": operation.type,
         "label": plan.lowered.label(index),
         "members": [{"id": origin.index, "type": origin.type, "name": origin.name} for origin in operation.origins],
-        "backend": factor.backend,
-        "layout": str(factor.layout),
+        "backend": location.backend,
+        "layout": str(location.layout),
         "inputs": _ids(operation.inputs),
         "outputs": _ids(operation.outputs),
         "start_us": span.start_us,
@@ -50,16 +50,16 @@ def _operation(plan: Plan, index: OperationIndex, reason: str) -> dict[str, Any]
     }
 
 
-def _operand(plan: Plan, operand: Operand) -> dict[str, Any]:
-    factor = plan.lowered.def_factor(operand.index)
+def _operand(plan: Blueprint, operand: Operand) -> dict[str, Any]:
+    location = plan.lowered.def_location(operand.index)
     return {
         "id": int(operand.index),
         "name": operand.name,
         "shape": None if operand.shape == UNRANKED else [int(n) if n >= 0 else None for n in operand.shape],
         "dtype": operand.dtype.name,
         "bytes": int(operand.nbytes),
-        "backend": factor.backend,
-        "layout": str(factor.layout),
+        "backend": location.backend,
+        "layout": str(location.layout),
         "constant": operand.constant,
         "state": operand.role is Role.STATE,
         "dynamic": operand.dynamic,
@@ -68,7 +68,7 @@ def _operand(plan: Plan, operand: Operand) -> dict[str, Any]:
 
 def _arena(arena: Arena) -> dict[str, Any]:
     return {
-        "backend": arena.backend.name,
+        "backend": arena.memory.name,
         "bytes": arena.nbytes,
         "lower_bound": arena.allocation.lower_bound,
         "planner": arena.allocation.planner,

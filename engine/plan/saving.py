@@ -11,20 +11,20 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, structs
 
 from engine.backends import Backend, resolve_all
-from engine.backends.described import DescribedBackend, toml
+from engine.backends.described import DescribedBackend, described_among, toml
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text, read_file
 from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
 from engine.compiler.options import Options
 from engine.compiler.placement import Placement, place
-from engine.compiler.simulation import operation_times, simulate
+from engine.compiler.simulation import operation_times
 from engine.errors import FileFormatError, GraphError, OptionError
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.memory import violations
 from engine.passes import infer_shapes
-from engine.plan.compiling import changed_options, make_plan
 from engine.plan.plan import Plan
 from engine.timing import ExecTime, imported_backends
 
@@ -79,21 +79,22 @@ class _Outdated(Exception):
     """The saved decisions are about other units or buffers than there are now."""
 
 
-def plan_text(plan: Plan) -> str:
+def plan_text(plan: Blueprint) -> str:
     model, options, lowered, schedule = plan.model, plan.options, plan.lowered, plan.placement.schedule
     inputs = (model.operands[index] for index in model.inputs)
+    descriptions = {backend.name: backend.to_dict() for backend in described_among(options.backends)}
     saved = {
         "format": FORMAT,
         "version": VERSION,
         "model": {"name": model.name, "sha256": model.digest},
         "shapes": {operand.name: list(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
-        "backends": [b.to_dict() if isinstance(b, DescribedBackend) else b.name for b in options.backends],
+        "backends": [descriptions.get(backend.name, backend.name) for backend in options.backends],
         **{name: getattr(options, name) for name in PLAIN_OPTIONS},
         "pins": {f"@{key}" if isinstance(key, int) else key: backend for key, backend in options.pins.items()},
         "schedule": {"lower_bound": schedule.lower_bound, "optimal": schedule.optimal, "found_by": schedule.found_by},
         "steps": [list(_step(lowered, index)) for index in lowered.order],
         "arenas": {
-            arena.backend.name: {
+            arena.memory.name: {
                 "bytes": arena.nbytes,
                 "optimal": arena.allocation.optimal,
                 "offsets": _offsets(lowered, arena),
@@ -125,9 +126,9 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
     except FileFormatError as error:
         raise FileFormatError(f"{name} is a damaged plan. {error} Save it again.") from None
     try:
-        return _restored(saved, model, options)
+        return Plan(_restored(saved, model, options))
     except _Outdated:
-        return make_plan(model.replace(notes=(*model.notes, REPLANNED)), options)
+        return Plan(make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options))
 
 
 def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:
@@ -144,15 +145,15 @@ def _options(saved: _SavedPlan) -> Options:
             raise FileFormatError("A description belongs inside it, not in a file that it names.")
         choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
-    return changed_options(options, {name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
+    return options.changed({name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
 
 
-def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Plan:
+def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     # The file holds the result of the search, so a quick planner is enough to list the buffers.
     quick = replace(options, planner="best" if options.planner == "optimal" else options.planner)
     candidates = find_candidates(model, options)
     placement = _placement(saved, candidates)
-    lowered = lower(candidates.units, placement.backends, candidates.backends, model)
+    lowered = lower(candidates.units, placement.backends, candidates.memories, model)
 
     steps = {_step(lowered, index): index for index in lowered.graph.operations}
     order = [steps.get(step) for step in saved.steps]
@@ -164,11 +165,11 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Plan:
         raise _Outdated from error
 
     memory = plan_memory(lowered, quick)
-    if saved.arenas.keys() != {arena.backend.name for arena in memory.arenas}:
+    if saved.arenas.keys() != {arena.memory.name for arena in memory.arenas}:
         raise _Outdated
-    arenas = tuple(_arena(saved.arenas[arena.backend.name], lowered, arena, options) for arena in memory.arenas)
-    timeline = simulate(lowered, operation_times(lowered, candidates), options.executor)
-    return Plan(model, candidates, placement, lowered, timeline, replace(memory, arenas=arenas))
+    arenas = tuple(_arena(saved.arenas[arena.memory.name], lowered, arena, options) for arena in memory.arenas)
+    times = operation_times(lowered, candidates)
+    return Blueprint(model, candidates, placement, lowered, times, replace(memory, arenas=arenas))
 
 
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
@@ -207,7 +208,7 @@ def _step(lowered: Lowered, index: OperationIndex) -> tuple[str, ...]:
     if index in lowered.units:
         return str(index), lowered.backends[index].name
     operand, _, destination = lowered.ends(index)
-    return str(operand.index), destination.name
+    return str(operand.index), destination.memory
 
 
 def _offsets(lowered: Lowered, arena: Arena) -> dict[str, int]:

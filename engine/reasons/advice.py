@@ -6,8 +6,8 @@ from typing import Any
 
 from engine.common.progress import Progress, silent
 from engine.common.quantities import counted, duration
+from engine.compiler.blueprint import Blueprint
 from engine.errors import BudgetError, LimitError
-from engine.plan.plan import Plan
 from engine.reasons.ideas import Idea, ideas_for
 from engine.reasons.wording import listed, sources_of
 
@@ -24,7 +24,7 @@ class Advice:
     parts: tuple[str, ...]  # all the skills that it adds or the pins that it drops; the sentence may name only some
 
 
-def advise(plan: Plan, progress: Progress = silent) -> tuple[Advice, ...]:
+def advise(plan: Blueprint, progress: Progress = silent) -> tuple[Advice, ...]:
     """The changes that save time, the greatest saving first. Each stands alone: savings do not add up."""
     ideas = list(ideas_for(plan))
     found: list[tuple[Idea, Advice]] = []
@@ -38,7 +38,7 @@ def advise(plan: Plan, progress: Progress = silent) -> tuple[Advice, ...]:
     return tuple(sorted((advice for _, advice in found), key=lambda advice: -advice.saved_us))
 
 
-def _try(plan: Plan, idea: Idea) -> Advice | None:
+def _try(plan: Blueprint, idea: Idea) -> Advice | None:
     changes = dict(idea.changes)
     if plan.options.scheduler == "optimal":
         changes.setdefault("scheduler", "best")  # a long search for every idea would take minutes

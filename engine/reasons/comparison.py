@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from engine.common.quantities import counted, duration, size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import OperandIndex, Origin
-from engine.plan.plan import Plan
 from engine.reasons.origins import file_placement
 from engine.reasons.wording import NO_CHANGE_US
 
@@ -43,7 +43,7 @@ class Comparison:
     sentence: str
 
 
-def compare_plans(before: Plan, after: Plan) -> Comparison:
+def compare_plans(before: Blueprint, after: Blueprint) -> Comparison:
     was, now = file_placement(before), file_placement(after)
     moved = tuple(
         Move(origin, was[origin], now[origin]) for origin in was if now.get(origin, was[origin]) != was[origin]
@@ -70,7 +70,7 @@ def compare_plans(before: Plan, after: Plan) -> Comparison:
     )
 
 
-def _crossings(plan: Plan) -> dict[tuple[OperandIndex, str, str], Crossing]:
+def _crossings(plan: Blueprint) -> dict[tuple[OperandIndex, str, str], Crossing]:
     found = {}
     for index in plan.lowered.permutes:
         operand, source, destination = plan.lowered.ends(index)
@@ -79,8 +79,8 @@ def _crossings(plan: Plan) -> dict[tuple[OperandIndex, str, str], Crossing]:
     return found
 
 
-def _arenas(plan: Plan) -> dict[str, int]:
-    return {arena.backend.name: arena.nbytes for arena in plan.memory.arenas}
+def _arenas(plan: Blueprint) -> dict[str, int]:
+    return {arena.memory.name: arena.nbytes for arena in plan.memory.arenas}
 
 
 def _time_change(before: float, after: float) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from engine.backends import DEFAULT
-from engine.backends.described import DescribedBackend
+from engine.backends.described import DescribedBackend, described_among
 from engine.common.quantities import duration
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, Node, OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons.wording import listed
 
 # Each idea costs a whole plan, so only the most promising of a kind are put forward.
@@ -26,30 +26,29 @@ class Idea(NamedTuple):
         return (self.kind, self.backend) == (other.kind, other.backend) and other.parts < self.parts
 
 
-def ideas_for(plan: Plan) -> Iterator[Idea]:
+def ideas_for(plan: Blueprint) -> Iterator[Idea]:
     """An idea comes after any that it includes."""
     yield from _settings(plan)
     yield from _dropped_pins(plan)
-    for backend in plan.options.backends:
-        if isinstance(backend, DescribedBackend):
-            yield from _wider_support(plan, backend)
-            yield from _faster_link(plan, backend)
+    for backend in described_among(plan.options.backends):
+        yield from _wider_support(plan, backend)
+        yield from _faster_link(plan, backend)
 
 
-def _settings(plan: Plan) -> Iterator[Idea]:
+def _settings(plan: Blueprint) -> Iterator[Idea]:
     options = plan.options
     if options.scheduler != "best" and not plan.placement.schedule.optimal and not plan.candidates.pins.declined:
         yield Idea("scheduler", "with the scheduler 'best'", {"scheduler": "best"})
-    if options.executor != "parallel" and len({b.resource for b in plan.candidates.backends.values()}) > 1:
+    if not options.executor.overlaps and len({b.resource for b in plan.candidates.backends.values()}) > 1:
         yield Idea("executor", "with the parallel executor", {"executor": "parallel"})
     if options.policy != "fusion":
         yield Idea("policy", "with operations fused", {"policy": "fusion"})
-    if not any(backend.memory == DEFAULT for backend in options.backends):
+    if not any(backend.is_cpu for backend in options.backends):
         condition = f"if {DEFAULT} could take more than what is left over"
         yield Idea("backend", condition, {"backends": (plan.lowered.default, *options.backends)})
 
 
-def _dropped_pins(plan: Plan) -> Iterator[Idea]:
+def _dropped_pins(plan: Blueprint) -> Iterator[Idea]:
     pins = plan.options.pins
     for key in list(pins)[-MOST_OF_A_KIND:]:
         rest = {other: backend for other, backend in pins.items() if other != key}
@@ -59,7 +58,7 @@ def _dropped_pins(plan: Plan) -> Iterator[Idea]:
         yield Idea("pin", "without any pins", {"pins": {}}, parts=frozenset(pins))
 
 
-def _wider_support(plan: Plan, backend: DescribedBackend) -> Iterator[Idea]:
+def _wider_support(plan: Blueprint, backend: DescribedBackend) -> Iterator[Idea]:
     """One skill at a time, then the sets of them that clear a whole island of refused units, then all of them."""
     lacking: dict[str, list[Node]] = defaultdict(list)
     needs: dict[OperationIndex, set[str]] = defaultdict(set)
@@ -108,17 +107,17 @@ def _islands(graph: Graph, among: Collection[OperationIndex]) -> Iterator[list[O
         yield island
 
 
-def _time_at_stake(plan: Plan, index: OperationIndex, backend: DescribedBackend) -> float:
+def _time_at_stake(plan: Blueprint, index: OperationIndex, backend: DescribedBackend) -> float:
     """A guess, only for choosing what to try: the unit's own time, and a trip off the chip and back."""
     moved = sum(operand.nbytes for operand in plan.graph.node(index).operands if not operand.constant)
     return plan.timeline[index].us + 2 * backend.rates.link_us + moved / backend.rates.link_gbps / 1000
 
 
-def _faster_link(plan: Plan, backend: DescribedBackend) -> Iterator[Idea]:
+def _faster_link(plan: Blueprint, backend: DescribedBackend) -> Iterator[Idea]:
     gbps, us = 2 * backend.rates.link_gbps, backend.rates.link_us / 2
     condition = f"if {backend.name}'s link were twice as fast ({gbps:g} GB/s, {duration(us)} to start)"
     yield Idea("link", condition, _swapped(plan, backend.replace(link_gbps=gbps, link_us=us)))
 
 
-def _swapped(plan: Plan, new: DescribedBackend) -> dict[str, Any]:
+def _swapped(plan: Blueprint, new: DescribedBackend) -> dict[str, Any]:
     return {"backends": tuple(new if backend.name == new.name else backend for backend in plan.options.backends)}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.common.quantities import duration
+from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
 from engine.ir import OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons.permutes import PermuteReason, explain_permute
 from engine.reasons.wording import NO_CHANGE_US, effect, sourced
 from engine.schedule.moves import Moves
@@ -41,7 +41,7 @@ class OperationReason:
     options: tuple[Option, ...]  # one for each of the plan's backends
 
 
-def explain(plan: Plan, index: int) -> OperationReason | PermuteReason:
+def explain(plan: Blueprint, index: int) -> OperationReason | PermuteReason:
     """`index` is that of a unit, of any operation fused or folded into one, or of a Permute."""
     if index in plan.lowered.permutes:
         return explain_permute(plan, OperationIndex(index))
@@ -58,7 +58,7 @@ def explain(plan: Plan, index: int) -> OperationReason | PermuteReason:
     )
 
 
-def placement_reasons(plan: Plan) -> dict[OperationIndex, str]:
+def placement_reasons(plan: Blueprint) -> dict[OperationIndex, str]:
     """One sentence for every unit and Permute, in time that grows only with the graph's size."""
     moves = Moves(plan.placement.problem, plan.placement.schedule)
     return {
@@ -67,7 +67,7 @@ def placement_reasons(plan: Plan) -> dict[OperationIndex, str]:
     }
 
 
-def _unit_holding(plan: Plan, index: int) -> OperationIndex:
+def _unit_holding(plan: Blueprint, index: int) -> OperationIndex:
     units = plan.lowered.units
     if index in units:
         return OperationIndex(index)
@@ -77,7 +77,7 @@ def _unit_holding(plan: Plan, index: int) -> OperationIndex:
     raise OptionError(f"The plan runs no operation @{index}. It may have been folded into a constant, or never used.")
 
 
-def _option(plan: Plan, moves: Moves, index: OperationIndex, backend: str) -> Option:
+def _option(plan: Blueprint, moves: Moves, index: OperationIndex, backend: str) -> Option:
     time = plan.candidates.times[index].get(backend)
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
@@ -93,14 +93,14 @@ def _option(plan: Plan, moves: Moves, index: OperationIndex, backend: str) -> Op
     return Option(backend, sentence, chosen, "", time, transfer_us, change_us, _pinned(plan, index, backend))
 
 
-def _pinned(plan: Plan, index: OperationIndex, backend: str) -> dict[str, Any]:
+def _pinned(plan: Blueprint, index: OperationIndex, backend: str) -> dict[str, Any]:
     """The lead's pin takes the unit along, but for members that have one of their own."""
     held = plan.candidates.pins.held
     members = [member.index for member in plan.lowered.units[index].members if member.index in held]
     return {"pins": {**plan.options.pins, **{int(member): backend for member in (index, *members)}}}
 
 
-def _sentence(plan: Plan, moves: Moves, index: OperationIndex) -> str:
+def _sentence(plan: Blueprint, moves: Moves, index: OperationIndex) -> str:
     candidates, backend = plan.candidates, plan.lowered.backends[index].name
     times, task = candidates.times[index], plan.placement.tasks[index]
     verb = "Pinned to" if index in candidates.unit_pins else "On"
@@ -119,7 +119,7 @@ def _sentence(plan: Plan, moves: Moves, index: OperationIndex) -> str:
     return " ".join(parts)
 
 
-def _against_rival(plan: Plan, moves: Moves, index: OperationIndex, rival: str, change_us: float) -> str:
+def _against_rival(plan: Blueprint, moves: Moves, index: OperationIndex, rival: str, change_us: float) -> str:
     backend, task = plan.lowered.backends[index].name, plan.placement.tasks[index]
     times = plan.candidates.times[index]
     extra_us = moves.transfer_time(task, rival) - moves.transfer_time(task, backend)

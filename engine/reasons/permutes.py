@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from engine.common.quantities import size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import OperandIndex, OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons.wording import listed, sourced
 from engine.timing import Time
 
@@ -24,7 +24,7 @@ class PermuteReason:
     sentence: str
 
 
-def explain_permute(plan: Plan, index: OperationIndex) -> PermuteReason:
+def explain_permute(plan: Blueprint, index: OperationIndex) -> PermuteReason:
     graph, span = plan.graph, plan.timeline[index]
     operand, source, destination = plan.lowered.ends(index)
     (copy,) = graph.operations[index].writes
@@ -57,11 +57,11 @@ def explain_permute(plan: Plan, index: OperationIndex) -> PermuteReason:
     )
 
 
-def _named(plan: Plan, index: OperationIndex) -> str:
+def _named(plan: Blueprint, index: OperationIndex) -> str:
     return f"{index} {plan.lowered.label(index)}"
 
 
-def _forced(plan: Plan, units: tuple[OperationIndex, ...], other_end: str) -> str:
+def _forced(plan: Blueprint, units: tuple[OperationIndex, ...], other_end: str) -> str:
     """The first of these that had no way to be at the Permute's other end."""
     for index in units:
         if refusal := plan.candidates.refusals(index).get(other_end):

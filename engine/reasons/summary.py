@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from engine.backends import DEFAULT
 from engine.common.quantities import counted, duration, percent, size
+from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import find_candidates
 from engine.compiler.placement import place
 from engine.ir import OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
 from engine.timing import Source
@@ -57,7 +56,7 @@ class Contender:
     chosen: bool  # it is the plan's own
 
 
-def summarize(plan: Plan) -> Summary:
+def summarize(plan: Blueprint) -> Summary:
     lowered, result = plan.lowered, plan.placement.schedule
     compute_us: dict[str, float] = defaultdict(float)
     for index in lowered.units:
@@ -99,7 +98,7 @@ def summarize(plan: Plan) -> Summary:
     )
 
 
-def critical_path(plan: Plan) -> tuple[OperationIndex, ...]:
+def critical_path(plan: Blueprint) -> tuple[OperationIndex, ...]:
     """The longest chain of units and Permutes that each need the one before. No executor can overlap any of it."""
     length: dict[OperationIndex, float] = {}
     before: dict[OperationIndex, OperationIndex | None] = {}
@@ -114,7 +113,7 @@ def critical_path(plan: Plan) -> tuple[OperationIndex, ...]:
     return tuple(reversed(path))
 
 
-def fallbacks(plan: Plan) -> tuple[Fallback, ...]:
+def fallbacks(plan: Blueprint) -> tuple[Fallback, ...]:
     groups = defaultdict(list)
     for index in plan.lowered.units:
         for backend, refusal in plan.candidates.refusals(index).items():
@@ -126,7 +125,7 @@ def fallbacks(plan: Plan) -> tuple[Fallback, ...]:
     return tuple(sorted(found, key=lambda fallback: -fallback.us))
 
 
-def compare_schedulers(plan: Plan, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
+def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
     """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone."""
     own = plan.placement.schedule
     if schedulers is None:
@@ -145,9 +144,9 @@ def compare_schedulers(plan: Plan, schedulers: Iterable[str] | None = None) -> t
     return tuple(sorted(map(contender, results), key=lambda found: round(found.predicted_us, 6)))
 
 
-def _baseline(plan: Plan) -> tuple[str, float]:
+def _baseline(plan: Blueprint) -> tuple[str, float]:
     """With an imported table the CPU is the device's own, not this machine's."""
-    on_host = [backend for backend in plan.options.backends if backend.memory == DEFAULT and backend.emulated]
+    on_host = [backend for backend in plan.options.backends if backend.is_cpu and backend.emulated]
     cpu = on_host[0] if on_host else plan.lowered.default
     if plan.options.backends == (cpu,):
         return cpu.name, plan.predicted_us
@@ -156,7 +155,7 @@ def _baseline(plan: Plan) -> tuple[str, float]:
     return cpu.name, place(find_candidates(plan.model, options)).schedule.makespan
 
 
-def _division(plan: Plan, compute_us: Mapping[str, float], transfer_us: float, transfer_bytes: int) -> str:
+def _division(plan: Blueprint, compute_us: Mapping[str, float], transfer_us: float, transfer_bytes: int) -> str:
     computing = listed([f"{duration(us)} on {name}" for name, us in compute_us.items()]) or "nothing"
     if not plan.lowered.permutes:
         return f"It computes for {computing}, and needs no Permute."
@@ -168,7 +167,7 @@ def _division(plan: Plan, compute_us: Mapping[str, float], transfer_us: float, t
     )
 
 
-def _against_baseline(plan: Plan, baseline: str, baseline_us: float) -> str:
+def _against_baseline(plan: Blueprint, baseline: str, baseline_us: float) -> str:
     if abs(baseline_us - plan.predicted_us) < NO_CHANGE_US or not min(baseline_us, plan.predicted_us):
         return ""
     ratio = max(baseline_us, plan.predicted_us) / min(baseline_us, plan.predicted_us)
@@ -176,7 +175,7 @@ def _against_baseline(plan: Plan, baseline: str, baseline_us: float) -> str:
     return f"On {baseline} alone it would take {duration(baseline_us)}, so this plan is {ratio:,.2f} times {verdict}."
 
 
-def _against_bound(plan: Plan) -> str:
+def _against_bound(plan: Blueprint) -> str:
     result = plan.placement.schedule
     terms = "with these times" + " and pins" * bool(plan.candidates.unit_pins)
     if result.optimal:

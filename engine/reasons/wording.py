@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from engine.common.quantities import duration
-from engine.plan.plan import Plan
+from engine.compiler.blueprint import Blueprint
 from engine.timing import Source, Time
 
 MOST_LISTED = 3
@@ -14,7 +14,7 @@ def sourced(time: Time) -> str:
     return f"{duration(time.us)}, {time.source}"
 
 
-def sources_of(plan: Plan) -> tuple[Source, ...]:
+def sources_of(plan: Blueprint) -> tuple[Source, ...]:
     """Where a plan's times came from, the surest first."""
     used = {span.source for span in plan.timeline.values()}
     return tuple(source for source in Source if source in used)

@@ -1,4 +1,4 @@
-"""A plan made real: its arenas allocated and its kernels compiled."""
+"""A blueprint that is ready to run: its arenas are allocated and its kernels compiled."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +9,15 @@ from threading import Lock
 
 from engine.backends import Backend
 from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
-from engine.backends.fake import require_functions
 from engine.backends.host import BorrowedTensor, DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
 from engine.common import limits
 from engine.common.progress import Progress, portion
 from engine.compiler.arenas.allocation import MemoryPlan
+from engine.compiler.blueprint import Blueprint
 from engine.compiler.lowering import Lowered
 from engine.errors import ModelError
 from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
-from engine.runtime.executors import EXECUTE, Step, linear
+from engine.runtime.executors import Command, parallel, serial
 from engine.runtime.trace import Event, Trace
 
 POISON = 0xFF  # a NaN in every float type
@@ -31,17 +31,18 @@ States = dict[OperandIndex, Tensor]
 class Executable:
     """It has one set of arenas, so runs take turns."""
 
-    def __init__(self, lowered: Lowered, memory: MemoryPlan, executor: str, progress: Progress, states: States) -> None:
+    def __init__(self, blueprint: Blueprint, states: States, progress: Progress) -> None:
+        lowered, memory, overlaps = blueprint.lowered, blueprint.memory, blueprint.options.executor.overlaps
         _require_runnable(lowered, memory)
         self._states = states
-        self._lowered, self._memory, self._execute = lowered, memory, EXECUTE[executor]
+        self._lowered, self._memory, self._execute = lowered, memory, parallel if overlaps else serial
         self._turn = Lock()
-        self._blocks = {arena.backend: arena.backend.allocate(arena.nbytes) for arena in memory.arenas}
+        self._blocks = {arena.memory.name: arena.memory.owner.allocate(arena.nbytes) for arena in memory.arenas}
         self._tensors = {index: self._tensor(operand) for index, operand in lowered.graph.operands.items()}
         self._backends = set(lowered.backends.values())
         self._kernels = self._compile(progress)
         self._steps = [self._step(index) for index in lowered.order]
-        self._joined_steps = self._joined() if self._execute is linear else self._steps
+        self._joined_steps = self._steps if overlaps else self._joined()
 
     @property
     def scratch_bytes(self) -> int:
@@ -79,7 +80,7 @@ class Executable:
         dying = defaultdict(list)
         with self._turn:
             for arena in self._memory.arenas if poison else ():
-                block = self._blocks[arena.backend]
+                block = self._blocks[arena.memory.name]
                 block.fill(0, arena.nbytes, POISON)
                 for buffer in arena.buffers:
                     dying[buffer.upper].append(partial(block.fill, buffer.offset, buffer.size, POISON))
@@ -87,7 +88,7 @@ class Executable:
             for position, (index, step) in enumerate(zip(self._lowered.order, self._steps, strict=True)):
                 for overwrite in dying[position]:
                     overwrite()
-                self._finish(linear, [step])
+                self._finish(serial, [step])
                 for written in graph.operations[index].writes if observer else ():
                     assert observer
                     observer(graph.operands[written], detached(self._tensors[written].read()))
@@ -99,7 +100,7 @@ class Executable:
                 if operand.role is Role.STATE:
                     self._tensors[index].write(state_tensor(operand).read())
 
-    def _finish(self, execute: Callable[[Sequence[Step]], None], steps: Sequence[Step]) -> None:
+    def _finish(self, execute: Callable[[Sequence[Command]], None], steps: Sequence[Command]) -> None:
         try:
             execute(steps)
         finally:
@@ -128,7 +129,9 @@ class Executable:
             return BorrowedTensor()
         if place := self._memory.slices.get(operand.index):
             return SliceTensor(self._tensor(place.whole), place.axis, place.start, operand.shape[place.axis])
-        return self._blocks[self._lowered.homes[operand.index]].tensor(operand, self._memory.offsets[operand.index])
+        return self._blocks[self._lowered.homes[operand.index].name].tensor(
+            operand, self._memory.offsets[operand.index]
+        )
 
     def _only_permuted(self, index: OperandIndex) -> bool:
         """Whether it is a model input that only Permutes read. They can read the caller's array, which saves a copy."""
@@ -164,13 +167,13 @@ class Executable:
             tensors[into.whole.index] = self._tensors[into.whole.index]
         return Call(unit, tensors, into)
 
-    def _step(self, index: OperationIndex) -> Step:
+    def _step(self, index: OperationIndex) -> Command:
         lowered = self._lowered
         name = str(lowered.units.get(index) or lowered.graph.operations[index])
         after = tuple(lowered.positions[earlier] for earlier in lowered.graph.predecessors[index])
-        return Step(name, lowered.backends[index], self._kernels[index].launch, after)
+        return Command(name, lowered.backends[index], self._kernels[index].launch, after)
 
-    def _joined(self) -> list[Step]:
+    def _joined(self) -> list[Command]:
         """The steps that do something, with each run of one device's kernels as one. Python is slow to launch each."""
         lowered, steps = self._lowered, []
         active = [index for index in lowered.order if index not in self._memory.elided]
@@ -180,7 +183,7 @@ class Executable:
             run = list(group)
             own = [self._steps[lowered.positions[index]] for index in run]
             if backend and len(run) > 1 and (kernel := backend.joined([self._kernels[index] for index in run])):
-                own = [Step(f"The run of kernels from {own[0].name}", backend, kernel.launch, ())]
+                own = [Command(f"The run of kernels from {own[0].name}", backend, kernel.launch, ())]
             steps += own
         return steps
 
@@ -200,6 +203,7 @@ def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:
             f"The model can be planned but not run: the weights of {len(missing)} constants are missing, {missing[0]} "
             "among them. Put its external data files beside it and load it again."
         )
-    require_functions(unit.lead for index, unit in lowered.units.items() if lowered.backends[index].name == "fake")
+    for backend in set(lowered.backends.values()):
+        backend.require_kernels(unit.lead for i, unit in lowered.units.items() if lowered.backends[i] is backend)
     for arena in memory.arenas:
-        limits.check_limit(f"The size of the {arena.backend.name} arena", arena.nbytes, limits.ARENA_BYTES)
+        limits.check_limit(f"The size of the {arena.memory.name} arena", arena.nbytes, limits.ARENA_BYTES)

@@ -1,17 +1,17 @@
-"""The executors: three ways to launch a plan's steps."""
+"""The executors, which launch a plan's steps."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Event, Thread
 
 from engine.backends import Backend
+from engine.backends.base import KernelError
 from engine.errors import RunError
 
 
 @dataclass(frozen=True)
-class Step:
+class Command:
     name: str
     backend: Backend
     launch: Callable[[], object]
@@ -19,12 +19,13 @@ class Step:
 
     def failure(self, error: Exception) -> RunError:
         cause = str(error) or type(error).__name__
-        if isinstance(error, RunError) and cause.startswith("@"):  # the kernel has named its operation
+        if isinstance(error, KernelError):
             return RunError(f"On {self.backend.name}, {cause}")
         return RunError(f"{self.name} failed on {self.backend.name}: {cause}")
 
 
-def linear(steps: Sequence[Step]) -> None:
+def serial(steps: Sequence[Command]) -> None:
+    """The linear and dataflow executors. They differ only in the order, which the blueprint has fixed."""
     for step in steps:
         try:
             step.launch()
@@ -32,21 +33,7 @@ def linear(steps: Sequence[Step]) -> None:
             raise step.failure(error) from error
 
 
-def dataflow(steps: Sequence[Step]) -> None:
-    """A step is ready when no producer is left. The plan lists steps by rank, so a position is a priority."""
-    waiting = [len(step.after) for step in steps]
-    followers = _followers(steps)
-    ready = [position for position, count in enumerate(waiting) if not count]
-    while ready:
-        position = heapq.heappop(ready)
-        linear([steps[position]])
-        for follower in followers[position]:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, follower)
-
-
-def parallel(steps: Sequence[Step]) -> None:
+def parallel(steps: Sequence[Command]) -> None:
     """Each backend's worker takes its steps in the plan's order, which the arenas rely on."""
     queues: dict[Backend, list[int]] = defaultdict(list)
     for position, step in enumerate(steps):
@@ -80,14 +67,3 @@ def parallel(steps: Sequence[Step]) -> None:
         worker.join()
     if failures:
         raise failures[0]
-
-
-def _followers(steps: Sequence[Step]) -> list[list[int]]:
-    followers: list[list[int]] = [[] for _ in steps]
-    for position, step in enumerate(steps):
-        for earlier in step.after:
-            followers[earlier].append(position)
-    return followers
-
-
-EXECUTE = {"linear": linear, "dataflow": dataflow, "parallel": parallel}

@@ -10,7 +10,7 @@ from itertools import islice, permutations
 from math import isqrt
 
 from engine.schedule.instance import HOME, Instance, Solution
-from engine.schedule.problem import Candidate, Step
+from engine.schedule.problem import Candidate, Executor, Step
 from engine.schedule.ranks import ready_order
 from engine.schedule.simulate import with_transfers
 
@@ -48,7 +48,7 @@ def _whole(us: float) -> int:
 class _HEScheduler:
     def __init__(self, instance: Instance, profiling: bool) -> None:
         self._instance = instance
-        self._executor = instance.problem.executor
+        self._executor = Executor(instance.problem.executor)
         self._host = instance.names.index(HOST) if HOST in instance.names else HOME
         # The default processor stands for onert's `builtin`, which is no candidate, unless it has work of its own.
         able = {name for task in instance.problem.tasks for name in task.costs}
@@ -151,9 +151,9 @@ class _HEScheduler:
                 yield finish, None
                 continue
             cost = self._permute(position, source, processor, 2 * value.nbytes)
-            if self._executor == "parallel":
+            if self._executor.overlaps:
                 cost *= HOST_FACTOR
-            if self._executor != "linear":
+            if not self._executor.groups_by_backend:
                 cost += TRANSFER_FINE * (2 if self._is_link(task) else 1)
             yield finish, cost
 
@@ -161,7 +161,7 @@ class _HEScheduler:
         """The task's score there, and the (end, start) of the transfers that it would book on the host."""
         name, time = self._instance.names[processor], self._times[task][processor]
         inputs = sorted(self._transfers(task, processor), key=lambda transfer: transfer[0])
-        if self._executor != "parallel":
+        if not self._executor.overlaps:
             score = time + sum(cost or 0 for _, cost in inputs)
             return Candidate(name, 0, score, score), []
 
@@ -191,7 +191,7 @@ class _HEScheduler:
 
     def _book(self, task: int, processor: int, candidate: Candidate, transfers: list[tuple[int, int]]) -> None:
         self._placed[task] = processor, int(candidate.finish)
-        if self._executor == "parallel":
+        if self._executor.overlaps:
             for transfer in transfers:
                 insort(self._bookings[self._host], transfer)
             insort(self._bookings[processor], (int(candidate.finish), int(candidate.start)))

@@ -12,6 +12,24 @@ class Transfers(StrEnum):
     TASK = "task"  # a Permute: it occupies the first processor's resource, once for each destination memory
 
 
+class Executor(StrEnum):
+    """How a plan's steps are launched."""
+
+    LINEAR = "linear"
+    DATAFLOW = "dataflow"
+    PARALLEL = "parallel"
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether each backend has a worker of its own, so that backends on different cores run at once."""
+        return self is Executor.PARALLEL
+
+    @property
+    def groups_by_backend(self) -> bool:
+        """Whether its order keeps each backend running for as long as it can."""
+        return self is Executor.LINEAR
+
+
 @dataclass(frozen=True)
 class Processor:
     name: str

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
-from engine.shapes import onnxruntime_rules, rules  # noqa: F401 (they register themselves)
+from engine.shapes import onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
 from engine.shapes.binding import Shapes, Symbols, defaults, given_shapes
 from engine.shapes.facts import Fact, shape_rule
 from engine.shapes.propagation import Propagation
@@ -13,6 +13,12 @@ __all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 
 NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. With the usual ones: "
 NO_RANK = "The model does not say what shape its input has, so it is planned as dynamic. Give the shape."
+
+
+class ShapeNote(str):
+    """A note on the inputs' shapes. Inferring them again replaces it."""
+
+    input: OperandIndex | None = None  # if it is about one input, it stays until that input's shape is given
 
 
 def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
@@ -25,10 +31,10 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
-    outdated = {_note(graph, index, graph.operands[index].shape) for index in changed | named} | {NO_RANK}
-    notes = tuple(note for note in graph.notes if note not in outdated and not note.startswith(NO_DEFAULT))
+    outdated = {None, *changed, *named}
+    notes = tuple(note for note in graph.notes if not (isinstance(note, ShapeNote) and note.input in outdated))
     if any(shape == UNRANKED and not graph.operands[index].dtype.hasobject for index, shape in bound.items()):
-        notes += (NO_RANK,)
+        notes += (ShapeNote(NO_RANK),)
 
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
     misfits = []
@@ -39,7 +45,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
         except (GraphError, LimitError) as error:  # the guess was ours, so the fault may be too
             misfits.append(str(error))
     if misfits:
-        notes += (NO_DEFAULT + misfits[0],)
+        notes += (ShapeNote(NO_DEFAULT + misfits[0]),)
     return _infer(graph, bound, symbols, notes)
 
 
@@ -57,7 +63,9 @@ def _infer(graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols, 
 def _note(graph: Graph, index: OperandIndex, shape: Shape) -> str:
     operand = graph.operands[index]
     declared = ",".join(map(str, operand.signature or ["?"] * len(shape)))
-    return (
+    note = ShapeNote(
         f"Planned with a default shape: {operand.name!r} is [{declared}], taken as [{','.join(map(str, shape))}]. "
         "Give its shape to plan for another."
     )
+    note.input = index
+    return note

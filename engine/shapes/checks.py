@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from engine.ir import UNKNOWN, Node
+from engine.ops import traits_of
+from engine.ops.window import node_window
 from engine.shapes.facts import Fact
 
 POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs")
@@ -25,25 +27,13 @@ def _reshape(node: Node, inputs: Any, output: Fact) -> None:
 
 
 def _window(node: Node, inputs: Any, output: Fact) -> None:
-    if output.static and inputs[0].static and inputs[0].size and not output.size:
+    """The schema's division rounds towards zero, which finds room for one window where there is none."""
+    if output.static and inputs[0].static and inputs[0].size and not (output.size and all(node_window(node).output)):
         raise ValueError("its window is larger than its input")
-    # The schema's division rounds towards zero, which finds room for one window where there is none.
-    attributes = node.attributes
-    if attributes.get("ceil_mode") or "SAME" in attributes.get("auto_pad", "") or node.type == "ConvTranspose":
-        return
-    space = inputs[0].shape[1:-1] if attributes.get("channels_last") else inputs[0].shape[2:]
-    pads = attributes.get("pads", ())
-    dilations = attributes.get("dilations", (1,) * len(space))
-    for axis, (extent, taps, step) in enumerate(
-        zip(space, attributes.get("kernel_shape", ()), dilations, strict=False)
-    ):
-        if extent > 0 and (taps - 1) * step >= extent + sum(pads[axis :: len(space)]):
-            raise ValueError("its window is larger than its input")
 
 
 def _convolution(node: Node, inputs: Any, output: Fact) -> None:
-    _window(node, inputs, output)
-    image, weights = inputs[0], inputs[3 if node.type == "QLinearConv" else 1]
+    image, weights = inputs[0], inputs[traits_of(node.type).weights]
     if len(image.shape) < 3 or not weights.static:
         return
     channels = image.shape[-1 if node.attributes.get("channels_last") else 1]
@@ -53,6 +43,7 @@ def _convolution(node: Node, inputs: Any, output: Fact) -> None:
         raise ValueError(f"its weights are for {wanted} input channels, not {channels}")
     if node.attributes.get("kernel_shape", weights.shape[2:]) != weights.shape[2:]:
         raise ValueError(f"its kernel_shape {list(node.attributes['kernel_shape'])} is not that of its weights")
+    _window(node, inputs, output)
 
 
 def _gather(node: Node, inputs: Any, output: Fact) -> None:

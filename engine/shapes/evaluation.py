@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.ir import Array, Node, Role
-
-RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+from engine.ops import traits_of
 
 
 def has_effect(node: Node) -> bool:
@@ -19,7 +18,7 @@ def has_effect(node: Node) -> bool:
 def is_random(node: Node) -> bool:
     """Whether it, or an operation inside it, may draw random numbers."""
     may_be_training = node.type == "Dropout" and len(node.inputs) > 2
-    if node.type in RANDOM or node.type.startswith("tflite.Random") or may_be_training:
+    if traits_of(node.type).random or may_be_training:
         return True
     return any(is_random(inner) for body in node.operation.bodies.values() for inner in body.nodes())
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from engine.ir import UNRANKED, Array, Node, Operand, Shape
+from engine.ir import UNKNOWN, UNRANKED, Array, Node, Operand, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +59,14 @@ def shape_rule(*types: str) -> Callable[[AnyRule], AnyRule]:
         return rule
 
     return register
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        known = set(extents) - {1, UNKNOWN}
+        if len(known) > 1:
+            raise ValueError("their shapes cannot be broadcast together")
+        result.append(known.pop() if known else min(extents))
+    return tuple(result)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from engine.formats.onnx.schema import schema_of
 from engine.ir import UNKNOWN, UNRANKED, Node, Shape
+from engine.ops.onnx_schema import schema_of
 from engine.shapes.checks import check_attributes
-from engine.shapes.facts import AnyRule, Fact, Facts, shape_rule
+from engine.shapes.facts import AnyRule, Fact, Facts, broadcast, shape_rule
 from engine.shapes.rules import like_the_first
 from engine.shapes.standard import StandardRules
 
@@ -27,19 +27,7 @@ def _as_standard(type: str, node: Node, inputs: Facts) -> Shape:
     return StandardRules(any_dtype=True).infer(stand_in, schema, inputs)[0].shape
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    result = []
-    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        known = set(extents) - {1, UNKNOWN}
-        if len(known) > 1:
-            raise ValueError("their shapes cannot be broadcast together")
-        result.append(known.pop() if known else min(extents))
-    return tuple(result)
-
-
-_rule("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")(like_the_first)
-_rule("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax")(like_the_first)
+_rule("RotaryEmbedding", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax")(like_the_first)
 
 
 @_rule("QuantizeLinear")

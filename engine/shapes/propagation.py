@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from engine.common import limits
 from engine.errors import GraphError
-from engine.formats.onnx.schema import find_schema
 from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex, Shape
+from engine.ops import Kind, traits_of
+from engine.ops.onnx_schema import find_schema
 from engine.shapes.binding import Symbols, evaluate_signature
 from engine.shapes.checks import CHECKS, check_attributes
 from engine.shapes.control_flow import CONTROL_FLOW
 from engine.shapes.evaluation import is_pure, try_evaluate
-from engine.shapes.facts import MISFITS, NOTHING_KNOWN, RULES, Fact, Facts
+from engine.shapes.facts import MISFITS, NOTHING_KNOWN, RULES, Fact, Facts, broadcast
 from engine.shapes.standard import StandardRules
 
 # Values of up to this many elements are worked out, since shapes may be computed from them.
@@ -95,9 +96,9 @@ class Propagation:
                 for operand, result in zip(node.outputs, results, strict=False)
             ]
         schema = find_schema(node.operation)
-        if schema is None:
-            return self._declared(node, stale)
-        if any(fact.untyped for fact in present):
+        if schema is None and ranked and present and traits_of(node.type).kind is Kind.ELEMENTWISE:
+            return [Fact(broadcast(*(fact.shape for fact in present)), present[0].dtype)]
+        if schema is None or any(fact.untyped for fact in present):
             return self._declared(node, stale)
         check_attributes(node)
         found = self.standard.infer(node.operation, schema, inputs)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.ir import UNKNOWN, Node, Shape
+from engine.ops.window import node_window
 from engine.shapes.checks import CHECKS, check_attributes
 from engine.shapes.facts import Fact, shape_rule
 
@@ -54,13 +55,10 @@ def _conv_transpose(node: Node, inputs: Any) -> list[Fact] | None:
     if not (wanted or same) or not (image.static and weights.static) or attributes.get("channels_last"):
         return None
     check_attributes(node)
-    space, kernel = np.array(image.shape[2:]), np.array(weights.shape[2:])
-    strides, dilations = (np.array(attributes.get(name, 1)) for name in ("strides", "dilations"))
-    full = strides * (space - 1) + dilations * (kernel - 1) + 1 + attributes.get("output_padding", 0)
-    extents = np.array(wanted[-len(space) :]) if wanted else np.minimum(strides * space, full)
-    if not extents.shape == space.shape == kernel.shape or extents.min() < 0:
-        raise ValueError(f"its weights and attributes do not fit an image of {len(space)} axes")
-    output = Fact((image.shape[0], weights.shape[1] * attributes.get("group", 1), *extents.tolist()), image.dtype)
+    extents = node_window(node).output
+    if min(extents) < 0:
+        raise ValueError(f"its weights and attributes do not fit an image of {len(extents)} axes")
+    output = Fact((image.shape[0], weights.shape[1] * attributes.get("group", 1), *extents), image.dtype)
     CHECKS[node.type](node, inputs, output)
     return [output]
 

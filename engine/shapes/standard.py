@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from engine.formats.onnx.schema import NEWEST, node_proto, type_proto
 from engine.formats.onnx.tensors import read_type
 from engine.ir import UNRANKED, Operation
+from engine.ops.onnx_schema import NEWEST, node_proto, type_proto
 from engine.shapes.facts import NOTHING_KNOWN, Fact, Facts
 
 # Shapes, axes, splits and scales are no longer than this; weights need not be shown to a rule.

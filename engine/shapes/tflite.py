@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from engine.ir import UNKNOWN, UNRANKED, Array, Node, Shape
-from engine.ir.tflite import slice_index, split_sizes, strided_index
-from engine.shapes import Fact, shape_rule
+from engine.ops.tflite import slice_index, split_sizes, strided_index
+from engine.ops.window import node_window
+from engine.shapes.facts import Fact, shape_rule
 
 Rule = Callable[..., Any]
 
 KEEP_THEIR_SHAPE = (
-    "Bucketize ComplexAbs Dequantize DynamicUpdateSlice FakeQuant Imag InstanceNorm L2Normalization "
-    "LocalResponseNormalization MatrixSetDiag Quantize ReadVariable Real Reverse ReverseSequence RmsNorm Rsqrt "
-    "Softmax ZerosLike"
+    "DynamicUpdateSlice InstanceNorm L2Normalization LocalResponseNormalization MatrixSetDiag ReadVariable Reverse "
+    "ReverseSequence RmsNorm Softmax"
 )
 
 
@@ -75,11 +75,6 @@ def _samples(node: Node, logits: Shape, count: Array) -> Shape:
     return logits[0], count.item()
 
 
-@rule("Atan2 FloorDiv FloorMod NotEqual RightShift SquaredDifference")
-def _broadcast(node: Node, a: Shape, b: Shape) -> Shape:
-    return np.broadcast_shapes(a, b)
-
-
 @rule("SelectRows")
 def _select_rows(node: Node, condition: Shape, a: Shape, b: Shape) -> Shape:
     return np.broadcast_shapes(a, b)
@@ -131,9 +126,7 @@ def _transpose_conv(node: Node, x: Shape, filters: Shape, bias: Shape | None, sh
 
 @rule("L2Pool")
 def _l2_pool(node: Node, x: Shape) -> Shape:
-    kernel = (1, 1) if "auto_pad" in node.attributes else node.attributes["kernel_shape"]
-    axes = zip(x[1:-1], kernel, node.attributes["strides"], strict=True)
-    return (x[0], *(max((extent - taps) // stride + 1, 0) for extent, taps, stride in axes), x[-1])
+    return (x[0], *node_window(node).output, x[-1])
 
 
 @rule("ResizeNearest", reads=[1])

@@ -1,12 +1,14 @@
 """Backends that are known only from a table of their times."""
 
+from typing import Any
+
 from engine.backends.base import DEFAULT, HOST_CORES, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
 from engine.ir import Node
+from engine.timing.keys import operation_name
 from engine.timing.names import FOLDED_ACTIVATIONS, ONERT_BACKENDS, onert_name
 from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
-from engine.timing.signature import operation_name
 from engine.timing.table import ExecTime
 from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime
 
@@ -31,6 +33,9 @@ class ImportedBackend(EmulatedBackend):
     @property
     def identity(self) -> str:
         return f"imported {self.name}"
+
+    def table(self, given: Any) -> Any:
+        return given if given.knows(self.name) else self.times
 
     def refusal(self, node: Node) -> Refusal | None:
         series = member_series(self.times, self.name, node)

@@ -1,7 +1,7 @@
 """What onert calls our operations."""
 
 from engine.ir import Node
-from engine.timing.signature import operation_name
+from engine.timing.keys import operation_name
 
 # fmt: off
 ONERT_BACKENDS = (

@@ -1,10 +1,12 @@
-"""Measurements on disk: one file for each backend identity, so that old results never speak for a new kernel."""
+"""Measurements on disk. Each backend identity has its own file, so times from older kernels are not used."""
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -18,15 +20,45 @@ from engine.timing.doubts import Doubt, doubts
 from engine.timing.record import Record
 from engine.timing.table import ExecTime, NewerFormatError
 
+FOLDER = "exec-time"
 SET_ASIDE = ".damaged-"
+CURRENT, OLDER_KERNELS, OTHER_DEVICE = (
+    "current",
+    "from older kernels",
+    "from older kernels, or another device or driver",
+)
+
+
+@dataclass(frozen=True)
+class Store:
+    """One file of measurements."""
+
+    path: Path
+    identity: str
+    status: str  # CURRENT, OLDER_KERNELS or OTHER_DEVICE
+    times: ExecTime
 
 
 def stored_times(backends: Iterable[Backend]) -> ExecTime:
-    """All that was measured on these backends. Its `notes` tell of doubtful times, and of files not used."""
-    paths = [store_path(backend) for backend in backends if not backend.emulated]
-    times = _read_all(tuple((path, _stamp(path)) for path in paths)).merged()
-    times.notes += tuple(note for path in paths for note in _set_aside_notes(path))
+    """All that was measured on these backends. Its `notes` tell of doubtful times, and of files that are not used."""
+    real = [backend for backend in backends if not backend.emulated]
+    times = _read_all(tuple((backend, store_path(backend), _stamp(store_path(backend))) for backend in real)).merged()
+    times.notes += tuple(note for backend in real for note in _unused_notes(backend))
     return times
+
+
+def all_stores(backends: Iterable[Backend]) -> list[Store]:
+    """Every readable file, whether or not it is for these backends as they are now. Reading changes none."""
+    identities = [backend.identity for backend in backends]
+    devices = {identity.rpartition(", ")[0] for identity in identities}  # an identity ends with the kernels' version
+    stores = []
+    for path in sorted((home() / FOLDER).glob("*.json")):
+        with suppress(OSError, ValueError, RecursionError, FileFormatError):
+            content = json.loads(path.read_bytes())
+            times, identity = ExecTime.from_dict(content), str(content.get("identity"))
+            status = OLDER_KERNELS if identity.rpartition(", ")[0] in devices else OTHER_DEVICE
+            stores.append(Store(path, identity, CURRENT if identity in identities else status, times))
+    return stores
 
 
 def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]:
@@ -41,7 +73,7 @@ def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]
             continue
         own.notes = tuple(doubt.about(doubt.records.intersection(own)) for doubt in doubts(times))
         try:
-            _add(store_path(backend), backend.identity, own)
+            _add(backend, own)
         except (OSError, NewerFormatError) as error:
             notes.append(f"The times of {backend.name} were measured but not stored in {store_path(backend)}: {error}")
     return tuple(notes)
@@ -49,7 +81,7 @@ def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]
 
 def store_path(backend: Backend) -> Path:
     digest = hashlib.sha256(f"{backend.name}\n{backend.identity}".encode()).hexdigest()[:16]
-    return home() / "exec-time" / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
+    return home() / FOLDER / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -67,19 +99,27 @@ def _owner(record: Record) -> str:
     return (record.destination or DEFAULT) if record.backend == DEFAULT else record.backend
 
 
-def _add(path: Path, identity: str, new: ExecTime) -> None:
+def _add(backend: Backend, new: ExecTime) -> None:
+    path = store_path(backend)
     path.parent.mkdir(parents=True, exist_ok=True)
     with _lock(path):
-        table = _read_or_set_aside(path).merged(new)
+        table = _still_true(_read_or_set_aside(path), backend).merged(new)
         positions = {doubt: [at for at, each in enumerate(table) if each in doubt.records] for doubt in doubts(table)}
-        content = {"identity": identity, **table.to_dict(), "doubts": positions}
+        content = {"identity": backend.identity, **table.to_dict(), "doubts": positions}
         replace_file(path, json.dumps(content).encode())
 
 
 @lru_cache(maxsize=8)
-def _read_all(stamped: tuple[tuple[Path, object], ...]) -> ExecTime:
+def _read_all(stamped: tuple[tuple[Backend, Path, object], ...]) -> ExecTime:
     """The stamps are only there to tell the cache when a file has changed."""
-    return ExecTime().merged(*(_read(path) for path, _ in stamped))
+    return ExecTime().merged(*(_still_true(_read(path), backend) for backend, path, _ in stamped))
+
+
+def _still_true(times: ExecTime, backend: Backend) -> ExecTime:
+    """Drops the "not implemented" of each operation for which the backend has since gained a kernel."""
+    kept = ExecTime(r for r in times if r.us is not None or not backend.has_kernel(r.operation, r.quantized))
+    kept.notes = times.notes
+    return kept
 
 
 def _read(path: Path) -> ExecTime:
@@ -122,12 +162,18 @@ def _parse(path: Path) -> ExecTime:
     return times
 
 
-def _set_aside_notes(path: Path) -> list[str]:
-    return [
-        f"Some stored measurements were damaged, and were set aside as {damaged}. "
-        "Profile again to replace them, and delete that file to dismiss this note."
-        for damaged in sorted(path.parent.glob(f"{path.name}{SET_ASIDE}*"))
-    ]
+def _unused_notes(backend: Backend) -> Iterator[str]:
+    path = store_path(backend)
+    for damaged in sorted(path.parent.glob(f"{path.name}{SET_ASIDE}*")):
+        yield (
+            f"Some stored measurements were damaged, and were set aside as {damaged}. "
+            "Profile again to replace them, and delete that file to dismiss this note."
+        )
+    if not path.exists() and any(path.parent.glob(f"{path.name.rpartition('-')[0]}-*.json")):
+        yield (
+            f"The stored times of {backend.name} are from older kernels or another device, so they are not used. "
+            "Measure again; `glassrun times` lists and exports the old ones."
+        )
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:

@@ -6,9 +6,9 @@ from itertools import count
 from engine.ir import Graph
 from engine.plan.plan import Plan
 from engine.views.graph.diagram import Detail, is_huge
-from engine.views.graph.groups import section_groups, touching
+from engine.views.parts.groups import section_groups
 from engine.views.parts.sheets import Action
-from engine.views.parts.subject import operand_in, operation_in
+from engine.views.parts.subject import operand_in, operation_in, touching
 
 MOST_OPEN_SECTIONS = 4
 MOST_OFFERS = 5000

@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 from engine.backends import Backend, resolve, resolve_all
 from engine.backends.choose import with_host_backends
-from engine.backends.described import DescribedBackend
+from engine.backends.described import described_among
 from engine.backends.opencl.install import install_driver
 from engine.common.progress import Progress
+from engine.compiler.blueprint import make_blueprint
 from engine.inputs import Inputs, random_inputs
 from engine.ir import Graph
 from engine.measure.profiler import profile
 from engine.passes import infer_shapes
-from engine.plan.compiling import compile, make_plan
+from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.plan.saving import open_plan
 from engine.runtime.trace import Trace
@@ -122,7 +123,9 @@ class Workspace:
 
     def reshape(self, shapes: dict[str, Any]) -> None:
         plan, self.inputs = self.plan, None
-        self._plan_again("change the shapes", lambda: make_plan(infer_shapes(plan.model, shapes), plan.options))
+        self._plan_again(
+            "change the shapes", lambda: Plan(make_blueprint(infer_shapes(plan.model, shapes), plan.options))
+        )
 
     def restore(self, saved: bytes) -> None:
         model = self.plan.model
@@ -229,7 +232,7 @@ class Workspace:
 
     def _show(self, plan: Plan) -> None:
         self.plan = plan
-        self.described |= {b.name: b for b in plan.options.backends if isinstance(b, DescribedBackend)}
+        self.described |= {b.name: b for b in described_among(plan.options.backends)}
         self._drop_unfinished_analyses()
         self.analyses = {}
         self._remembered: dict[Hashable, Any] = {}

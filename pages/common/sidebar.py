@@ -83,7 +83,7 @@ def _model(space: Workspace) -> None:
 def _backends(space: Workspace) -> None:
     options = space.plan.options
     chosen = [backend.name for backend in options.backends]
-    usable = [found.name for found in offered_backends() if found.usable and found.name not in ("reference", "fake")]
+    usable = [found.name for found in offered_backends() if found.usable and not found.fallback]
     names = list(dict.fromkeys([*usable, *space.described, *imported_backends(options.times), *chosen]))
     st.pills(
         "Backends",

@@ -57,15 +57,15 @@ def test_a_bad_file_gets_a_message_and_the_model_stays(app, tmp_path):
 
 def test_nobody_sees_anothers_pins_or_inputs(app, browser, tmp_path):
     app.open("?model=mobilenet_int8&select=@0")
-    app.inspector.get_by_title("Pin to npu").click()
-    expect(app.node("@0")).to_contain_text("npu")
+    app.inspector.get_by_title("Pin to numpy").click()
+    expect(app.node("@0")).to_contain_text("numpy")
     Image.new("RGB", (300, 200), "teal").save(tmp_path / "photo.png")
     app.visit("Tensors")
     app.page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(tmp_path / "photo.png")
     expect(app.page.locator(".say", has_text="photo.png")).to_contain_text("300×200")
 
     other = App(browser, app.address).open("?model=mobilenet_int8")
-    expect(other.node("@0")).to_contain_text("numpy")
+    expect(other.node("@0")).to_contain_text("npu")
     expect(other.figure("Last run")).to_have_count(0)
     other.page.context.close()
 

@@ -14,7 +14,7 @@ def test_one_selection_lights_up_in_every_view(app):
     expect(app.node("@20")).to_be_in_viewport()
     output = app.inspector.locator("tr", has_text="defines").get_by_role("link")
     key = output.inner_text()
-    for title in ("Lifespans", "numpy arena"):
+    for title in ("Lifespans", "npu arena"):
         expect(app.panel(title).locator(f'.bar.lit[data-key="{key}"]')).to_have_count(1)
 
     output.click()

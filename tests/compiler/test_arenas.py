@@ -8,10 +8,10 @@ import pytest
 import engine
 from engine.analysis.tradeoffs import tradeoffs
 from engine.backends.numpy import NumpyBackend
-from engine.compiler.arenas.report import arena_peak, compare_planners, live_bytes_by_step, view_savings
+from engine.compiler.arenas.report import arena_peak, compare_planners, view_savings
 from engine.compiler.options import EXECUTORS, VIEWS
 from engine.errors import BudgetError, OptionError
-from engine.memory import PLANNERS, violations
+from engine.memory import PLANNERS, live_bytes, violations
 from tests.plans import Chip, assert_same_outputs, assert_sound, dawdling, randomly_placed
 
 
@@ -225,7 +225,7 @@ def test_a_bad_budget_is_named(budgets, words):
 def test_the_report_on_an_arena():
     plan = on_numpy(two_towers())
     (arena,) = plan.memory.arenas
-    assert live_bytes_by_step(plan.lowered, arena) == [256 * count for count in (17, 33, 33, 18, 2)]
+    assert live_bytes(arena.problem, 64)[:5] == list(enumerate(256 * count for count in (17, 33, 33, 18, 2)))
     peak = arena_peak(plan.lowered, arena)
     assert (peak.operation, [held.source.name for held in peak.tensors]) == (1, ["left", "right", "x"])
     sizes = {name: allocation.size for name, allocation in compare_planners(arena).items()}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import engine
-from engine.compiler.lowering import Factor
+from engine.compiler.lowering import Location
 from engine.errors import OptionError
 from engine.ir import Layout
 from tests.plans import Chip, assert_same_outputs, assert_sound, random_graph, randomly_placed
@@ -33,11 +33,11 @@ def test_users_on_one_backend_share_one_permute_and_constants_take_none():
 
 def test_operands_know_their_def_and_use_factors():
     lowered = engine.compile(fork(), ["numpy", Chip()], pins={0: "chip", 1: "chip", 2: "numpy"}).lowered
-    on_chip, on_host = Factor("chip", Layout.NHWC), Factor("numpy", Layout.NCHW)
-    assert [lowered.operation_factor(index) for index in (0, 2)] == [on_chip, on_host]
+    on_chip, on_host = Location("chip", Layout.NHWC), Location("numpy", Layout.NCHW)
+    assert [lowered.operation_location(index) for index in (0, 2)] == [on_chip, on_host]
     for index in lowered.graph.operands:
-        assert lowered.use_factors(index) == {lowered.def_factor(index)}
-    assert {lowered.def_factor(index) for index in lowered.graph.inputs + lowered.graph.outputs} == {on_host}
+        assert lowered.use_locations(index) == {lowered.def_location(index)}
+    assert {lowered.def_location(index) for index in lowered.graph.inputs + lowered.graph.outputs} == {on_host}
 
 
 def test_a_permuted_output_is_a_new_operand_under_the_old_name():

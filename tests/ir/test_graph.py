@@ -4,7 +4,6 @@ import pytest
 import engine
 from engine.errors import GraphError, PhaseError
 from engine.ir import Builder, Layout, Operand, OperandIndex, OperationIndex, Phase, Role
-from engine.ir.verify import verify_use_def
 
 
 def with_operands(*names):
@@ -62,15 +61,21 @@ def test_a_broken_graph_names_its_fault(operations, message):
         builder.finish([x], [y])
 
 
-@pytest.mark.parametrize(
-    ("links", "operand", "wrong", "kind"),
-    [("uses", 0, frozenset(), "use"), ("uses", 2, frozenset([1]), "use"), ("defs", 0, 1, "def")],
-)
-def test_use_def_is_verified_in_both_directions(links, operand, wrong, kind):
+def test_a_use_before_its_def_is_refused():
     _, graph = square_then_negate()
-    getattr(graph, links)[OperandIndex(operand)] = wrong
-    with pytest.raises(GraphError, match=f"disagree on whether there is a {kind}"):
-        verify_use_def(graph)
+    with pytest.raises(GraphError, match=r"@1 .* reads %1 .*before @0 .* defines it"):
+        graph.replace(operations=dict(reversed(graph.operations.items())))
+
+
+def test_the_users_of_a_state_must_keep_the_file_s_order():
+    builder = Builder()
+    state = builder.add_operand("state", (1,), "float32", role=Role.STATE)
+    outputs = [builder.add_operand(name, (1,), "float32") for name in "ab"]
+    for output in outputs:
+        builder.add_operation("Op", [state], [output])
+    graph = builder.finish([], outputs)
+    with pytest.raises(GraphError, match="@1 runs before @0, but they share a state"):
+        graph.replace(operations=dict(reversed(graph.operations.items())))
 
 
 def test_phases_go_one_way():

@@ -8,15 +8,15 @@ from engine.backends import Refusal, resolve
 from engine.frontend.builder import GraphBuilder
 from engine.ir import Unit
 from engine.timing import ExecTime, Source, Time, Work, imported_backends, permute_time, unit_time, work
-from engine.timing.costs import permute_filing
-from engine.timing.signature import filing
+from engine.timing.costs import permute_key
+from engine.timing.keys import timing_key
 from tests.timing.graphs import as_unit, convolution, elementwise
 
 NUMPY = resolve("numpy")
 
 
 def measured(*pairs):
-    return ExecTime(filing(unit).record("numpy", [us], Source.MEASURED) for unit, us in pairs)
+    return ExecTime(timing_key(unit).record("numpy", [us], Source.MEASURED) for unit, us in pairs)
 
 
 def strided(*strides):
@@ -26,7 +26,7 @@ def strided(*strides):
 
 def test_two_convolutions_of_equal_bytes_keep_their_own_times():
     across, down = strided(1, 2), strided(2, 1)
-    assert filing(across).size == filing(down).size
+    assert timing_key(across).size == timing_key(down).size
     times = measured((across, 10), (down, 30))
     assert unit_time(times, strided(1, 2), NUMPY) == Time(10, Source.MEASURED)
     assert unit_time(times, strided(2, 1), NUMPY) == Time(30, Source.MEASURED)
@@ -45,7 +45,7 @@ def test_lookups_go_from_the_series_to_the_estimate():
 
 def test_one_models_switches_are_not_charged_to_another(opencl):
     small, between, large = (as_unit(elementwise("Relu", size=size)).lead.input() for size in (100, 200, 300))
-    copies = [permute_filing(x, "opencl").record("numpy", [x.size + 500], Source.MEASURED) for x in (small, large)]
+    copies = [permute_key(x, "opencl").record("numpy", [x.size + 500], Source.MEASURED) for x in (small, large)]
     times = ExecTime(replace(copy, switch_us=500) for copy in copies)
     assert permute_time(times, small, NUMPY, opencl) == Time(600, Source.MEASURED)
     assert permute_time(times, between, NUMPY, opencl) == Time(200, Source.INTERPOLATED)

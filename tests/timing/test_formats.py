@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 import engine
 from engine.errors import FileFormatError
 from engine.timing import NOT_IMPLEMENTED, ExecTime, Record, Source, imported_backends
-from engine.timing.signature import filing
+from engine.timing.keys import timing_key
 from tests.timing.graphs import as_unit, convolution
 
 ONERT = {
@@ -60,7 +60,7 @@ def test_onerts_table_is_read_and_written_without_loss():
 
 def test_our_measurements_go_out_under_onerts_names_and_sizes():
     units = [as_unit(convolution(relu=True)), as_unit(convolution(group=8))]
-    times = ExecTime(filing(unit).record("numpy", [12.6], Source.MEASURED) for unit in units)
+    times = ExecTime(timing_key(unit).record("numpy", [12.6], Source.MEASURED) for unit in units)
     times.record_permute("numpy", "opencl", 100, 3)
     times.record_not_implemented("opencl", "Sigmoid")
     images = 2 * 8 * 16 * 16
@@ -79,7 +79,7 @@ def test_a_real_table_of_onerts_has_the_sizes_that_we_work_out(shared_data):
     graph, times = engine.load(folder / "model.tflite"), ExecTime.load(folder / "exec_time.json")
     assert planned_us(graph, times, "cpu") == [115, 46, 3, 0, 4, 1, 1]
     assert sorted(
-        filing(unit).size for unit in engine.compile(graph, ["numpy"], policy="debug").lowered.units.values()
+        timing_key(unit).size for unit in engine.compile(graph, ["numpy"], policy="debug").lowered.units.values()
     ) == (sorted(record.size for record in times))
     assert json.loads(times.to_text("onert")) == json.loads((folder / "exec_time.json").read_text())
 

@@ -7,7 +7,7 @@ import engine
 from engine.examples import transformer
 from engine.views.graph import layout
 from engine.views.graph.diagram import Detail, diagram
-from engine.views.graph.groups import HUGE, section_groups
+from engine.views.parts.groups import HUGE, section_groups
 from engine.workbench.focus import Focus
 
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from engine.backends.base import Rates, Refusal
+from engine.backends.base import DEFAULT, Backend, Rates, Refusal
 from engine.backends.described import toml
 from engine.backends.described.description import Description
 from engine.backends.described.emulated import EmulatedBackend
@@ -21,9 +22,12 @@ EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name
 class DescribedBackend(EmulatedBackend):
     """An immutable value: each change gives a new one, and two with the same description are equal."""
 
+    described = True
+
     def __init__(self, description: Description) -> None:
         self.description = description
-        self.name = self.memory = self.resource = description.name
+        self.name = self.resource = description.name
+        self.memory = DEFAULT if description.memory == "host" else description.memory or self.name
         self.layout = description.layout
         self.capacity = description.memory_bytes
         self.rates = Rates(**{field.name: getattr(description, field.name) for field in dataclasses.fields(Rates)})
@@ -69,6 +73,11 @@ class DescribedBackend(EmulatedBackend):
 
     def __hash__(self) -> int:
         return hash((self.name, self.rates))
+
+
+def described_among(backends: Iterable[Backend]) -> list[DescribedBackend]:
+    """Those whose description can be read and edited."""
+    return [backend for backend in backends if isinstance(backend, DescribedBackend)]
 
 
 def read_description(path: str | PathLike[str]) -> DescribedBackend:

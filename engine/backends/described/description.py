@@ -47,6 +47,7 @@ class Description:
     link_us: Delay = 0.0
     about: str = ""
     layout: Layout | None = None
+    memory: str | None = None  # a name that it shares with other chips, or "host"; None for a memory of its own
     memory_bytes: Bytes | None = None
     dtypes: Dtypes | None = None  # None for any
     max_rank: Rank | None = None

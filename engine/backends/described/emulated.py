@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from engine.backends.base import DEFAULT, Backend, Call, Kernel, Refusal
+from engine.backends.base import Backend, Call, Kernel, Refusal
 from engine.backends.host import HostBlock
 from engine.common.progress import Progress
 from engine.ir import Node, Role
@@ -15,7 +15,7 @@ class EmulatedBackend(Backend):
     emulated = True
 
     def emulation_refusal(self, node: Node) -> Refusal | None:
-        if self.memory != DEFAULT and node.dynamic:
+        if not self.is_cpu and node.dynamic:
             return Refusal(f"{self.name} needs shapes that are known before the run")
         return None
 

@@ -52,7 +52,7 @@ def check_attributes(type: str, attributes: Mapping[str, Sequence[object]], plac
 
     # A custom operator has no schema, but its strides, pads and the like are numbers, as Conv's are.
     declared = get_schema("Conv" if "." in type else type).attributes
-    is_text = TFLITE_ATTRIBUTES | {name: "STRING" in attribute.type.name for name, attribute in declared.items()}
+    is_text = TFLITE_ATTRIBUTES | {name: "STRING" in str(attribute.type) for name, attribute in declared.items()}
     for name, allowed in attributes.items():
         if name not in is_text and "." not in type:
             raise FileFormatError(f"{place}: {type} has no attribute {name}. {suggestion(name, is_text)}")

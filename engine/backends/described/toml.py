@@ -63,8 +63,9 @@ def from_dict(data: Mapping[str, Any]) -> Description:
             raise mistake("layout", '"NCHW" or "NHWC"', table["layout"])
         table["layout"] = layout
     description = validate(table, Description)
-    if not re.fullmatch(r"[^\W\d][\w-]{0,39}", description.name) or description.name in RESERVED_NAMES:
-        raise mistake("name", "one word of letters, digits, - and _, that no backend or scheduler has", table["name"])
+    for key, name in (("name", description.name), ("memory", description.memory)):
+        if name is not None and (not re.fullmatch(r"[^\W\d][\w-]{0,39}", name) or name in RESERVED_NAMES):
+            raise mistake(key, "one word of letters, digits, - and _, that no backend or scheduler has", name)
     return dataclasses.replace(description, operations=supported)
 
 

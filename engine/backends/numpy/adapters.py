@@ -1,31 +1,34 @@
 """What the dispatcher wraps around a kernel, so that no kernel has to do it: layouts, activations and 16-bit floats."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from engine.backends.numpy.dtypes import FLOAT32, HALF_FLOATS, widened
 from engine.backends.numpy.packing import packed
-from engine.backends.numpy.registry import Prepared
+from engine.backends.numpy.registry import PLAIN, Prepared
 from engine.ir import Array, Node, Operand, Role
+from engine.ops.activations import ACTIVATIONS, CLAMPS
 
-ACTIVATIONS: dict[str, Callable[[Array, Array | None], Array]] = {
-    "Relu": lambda x, out: x.clip(0, np.inf if x.dtype.kind == "f" else None, out),
-    "Relu6": lambda x, out: x.clip(0, 6, out),
-    "ReluN1To1": lambda x, out: x.clip(-1, 1, out),
-    "Tanh": lambda x, out: np.tanh(x, out),
-}
+
+def activate(name: str, x: Array, *values: float, out: Array | None = None, **parameters: float) -> Array:
+    """Applies an activation that an attribute names. `values` are its parameters, in order."""
+    if bounds := CLAMPS.get(name) or (name == "Clip" and values):
+        low, high = bounds
+        # numpy's clip is vectorised only if it has both bounds.
+        return x.clip(low, np.inf if high is None and x.dtype.kind == "f" else high, out)
+    kernel, given = PLAIN[name], dict(zip(ACTIVATIONS[name].parameters, values, strict=False)) | parameters
+    return kernel.function(x, **given, out=out) if "out" in kernel.named else kernel.function(x, **given)
 
 
 def with_activation(kernel: Prepared, name: str) -> Prepared:
-    run, activate = kernel.run, ACTIVATIONS[name]
+    run = kernel.run
 
     def run_and_activate(*inputs: Any, out: Array | None = None) -> tuple[Any, ...]:
         first, *others = _as_tuple(run(*inputs, out=out))
         # Any other result may be a view of an input, which must stay as it is.
-        return activate(np.asarray(first), out), *others
+        return activate(name, np.asarray(first), out=out), *others
 
     return Prepared(run_and_activate, kernel.scratch_bytes)
 

@@ -1,24 +1,21 @@
 """The default backend: host memory, the model's own layout, and BLAS."""
 
-import hashlib
 import os
 import platform
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from engine.backends.base import DEFAULT, Backend, Call, Kernel, Overheads, Rates, Refusal
+from engine.backends.base import DEFAULT, Backend, Call, Kernel, Overheads, PeakWorkloads, Rates, Refusal
 from engine.backends.host import HostBlock
 from engine.backends.numpy import dispatch, units
+from engine.backends.numpy.registry import PLAIN, QUANTIZED
 from engine.common.progress import Progress
 from engine.ir import Node, OperandIndex, Unit
 
-
-def _kernels_version() -> str:
-    """A digest of the kernels' source, so that an old "not implemented" can never bar a new kernel."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+# Raise this when a change makes existing kernels faster or slower. Stored times hold for one version only.
+KERNELS_VERSION = 1
+MATRIX_SIZE = 1024
 
 
 def host_processor() -> str:
@@ -42,7 +39,7 @@ class NumpyBackend(Backend):
     overheads = Overheads(requantize_us=30, requantize_ns=7, step_us=60, integer_step_us=900)
 
     def __init__(self) -> None:
-        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels {_kernels_version()}"
+        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels v{KERNELS_VERSION}"
 
     @property
     def identity(self) -> str:
@@ -50,6 +47,12 @@ class NumpyBackend(Backend):
 
     def refusal(self, node: Node) -> Refusal | None:
         return dispatch.refusal(node)
+
+    def has_kernel(self, type: str, quantized: bool) -> bool:
+        return type in PLAIN or (quantized and type in QUANTIZED)
+
+    def peak_workloads(self) -> PeakWorkloads:
+        return PeakWorkloads(_blas, _copying)
 
     def allocate(self, nbytes: int) -> HostBlock:
         return HostBlock(nbytes)
@@ -59,3 +62,13 @@ class NumpyBackend(Backend):
 
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
         return units.overwritable(unit)
+
+
+def _blas() -> tuple[Callable[[], object], int]:
+    left, right, product = np.ones((3, MATRIX_SIZE, MATRIX_SIZE), np.float32)
+    return lambda: np.matmul(left, right, out=product), 2 * MATRIX_SIZE**3
+
+
+def _copying(nbytes: int) -> Callable[[], object]:
+    source, destination = np.ones((2, nbytes // 2), np.uint8)
+    return lambda: np.copyto(destination, source)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.base import Refusal
+from engine.backends.base import KernelError, Refusal
 from engine.backends.numpy import adapters
 from engine.backends.numpy.body import Body, Prepare
 from engine.backends.numpy.dtypes import HALF_FLOATS, is_storage_only
 from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED, Operator, Prepared
 from engine.errors import GlassrunError, GraphError, RunError, UnimplementedError
 from engine.ir import Node, Operand
+from engine.ops.activations import FUSED_ACTIVATIONS
 
 Refuse = Callable[[Node], Refusal | None]
 
@@ -101,7 +102,7 @@ def _as_array(result: Any, dtype: Any) -> Any:
 def _failure(node: Node, inputs: tuple[Any, ...], error: Exception) -> RunError:
     given = ", ".join(f"{x.dtype.name}{list(x.shape)}" for x in inputs if isinstance(x, np.ndarray))
     cause = str(error).strip().rstrip(".") or type(error).__name__
-    return RunError(f"{node} failed{given and ' on ' + given}: {cause}. Check the model and its inputs.")
+    return KernelError(f"{node} failed{given and ' on ' + given}: {cause}. Check the model and its inputs.")
 
 
 def _operator(node: Node) -> Operator | None:
@@ -114,7 +115,7 @@ def _objections(node: Node, operator: Operator) -> Iterator[str | None]:
     if node.operation.opset is not None:
         yield f"its kernel has the newest meaning of {node.type}, not that of opset {node.operation.opset}"
     for name, value in node.attributes.items():
-        applied_here = name == "activation" and not node.quantized and str(value) in adapters.ACTIVATIONS
+        applied_here = name == "activation" and not node.quantized and str(value) in FUSED_ACTIVATIONS.values()
         if not (operator.understands(name) or applied_here or name == "channels_last"):
             yield f"its kernel does not understand the attribute {name}"
     for name in sorted(operator.required.difference(node.attributes)):

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from engine.ir import Array, Operand
 
 Packed = TypeVar("Packed")
 
-_PACKED: WeakKeyDictionary[Operand, dict[Hashable, Any]] = WeakKeyDictionary()
 # What was packed can be packed further, as when float16 filters are widened and then reordered.
 _Key = tuple[int, Callable[..., Any], tuple[Hashable, ...]]
 
@@ -17,7 +15,7 @@ def packed(operand: Operand | None, array: Array, pack: Callable[..., Packed], *
     """`pack(array, *arguments)`, remembered if `array` is the value of a constant. Nobody may write to the result."""
     if operand is None or not operand.constant:
         return pack(array, *arguments)
-    forms = _PACKED.setdefault(operand, {})
+    forms = operand.packed
     key: _Key = (id(array), pack, arguments)
     if key in forms:
         return forms[key]

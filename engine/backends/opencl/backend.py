@@ -2,17 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from engine.backends.base import HOST_CORES, Backend, Call, Kernel, Refusal, Slice, Stopwatch, Tensor, now_us
-from engine.backends.opencl import kernels
+from engine.backends.base import (
+    HOST_CORES,
+    Backend,
+    Call,
+    Kernel,
+    PeakWorkloads,
+    Refusal,
+    Slice,
+    Stopwatch,
+    Tensor,
+    now_us,
+)
+from engine.backends.opencl import kernels, peaks
 from engine.backends.opencl.batches import BatchDriver
-from engine.backends.opencl.codegen.launch import Alarm, Launch, Table, program_source
+from engine.backends.opencl.codegen.launch import ErrorFlag, Launch, Table, program_source
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
@@ -25,6 +35,8 @@ from engine.common.progress import Progress, portion
 from engine.ir import Node, Operand, OperandIndex, Unit
 
 NAME = "opencl"
+# Raise this when a change makes existing kernels faster or slower. Stored times hold for one version only.
+KERNELS_VERSION = 2
 
 
 @dataclass
@@ -60,13 +72,21 @@ class OpenCLBackend(Backend):
     @property
     def identity(self) -> str:
         device, target = self.device, self.target
-        kernels = f"{'CPU' if target.cpu else 'GPU'} kernels of {target.lanes} lanes {digest(target, _generator())[:8]}"
+        kernels = (
+            f"{'CPU' if target.cpu else 'GPU'} kernels of {target.lanes} lanes v{KERNELS_VERSION}.{digest(target)[:6]}"
+        )
         return f"{device.name}, {target.threads} units, {device.driver}, {kernels}"
 
     def refusal(self, node: Node) -> Refusal | None:
         if kernels.needs_doubles(node) and not self._has_doubles:
             return Refusal("rounding=float, since the device has no double precision")
         return kernels.refusal(node)
+
+    def has_kernel(self, type: str, quantized: bool) -> bool:
+        return type in (kernels.QUANTIZED if quantized else kernels.PLAIN)
+
+    def peak_workloads(self) -> PeakWorkloads:
+        return PeakWorkloads(partial(peaks.arithmetic, self), partial(peaks.copying, self))
 
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
         return kernels.overwritable(unit)
@@ -137,10 +157,10 @@ class OpenCLBackend(Backend):
             if isinstance(argument, Table):
                 blocks.append(self._tables.block(argument))
                 values.append(blocks[-1].buffer)
-            elif isinstance(argument, Alarm):
+            elif isinstance(argument, ErrorFlag):
                 blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
                 arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block
-                arena.alarms[blocks[-1]] = f"{call.unit} failed: {argument.message}"
+                arena.error_flags[blocks[-1]] = f"{call.unit} failed: {argument.message}"
                 values.append(blocks[-1].buffer)
             else:
                 tensor = tensors[argument]
@@ -160,11 +180,3 @@ def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:
 def _on_device(tensor: Tensor) -> DeviceTensor:
     assert isinstance(tensor, DeviceTensor), "lowering puts a Permute before every tensor from elsewhere"
     return tensor
-
-
-@cache
-def _generator() -> str:
-    """A digest of the generator, so that no change to a kernel can leave old measurements in force."""
-    here = Path(__file__).parent
-    paths = sorted(path for pattern in ("codegen/*.*", "kernels/*.*") for path in here.glob(pattern))
-    return digest(*(path.read_bytes() for path in paths))

@@ -69,7 +69,7 @@ def choose_device(choice: str | int | None = None) -> Device:
     )
     if len(matching) < len(devices) and has_working_device():
         raise BackendError(f"{reason} Install a newer driver for it, or choose another device with GLASSRUN_DEVICE.")
-    raise no_device(reason)
+    raise no_device(reason, names_linker=NO_LINKER in failed)
 
 
 def has_working_device() -> bool:

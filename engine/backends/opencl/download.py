@@ -129,9 +129,12 @@ async def download(prefix: Path, final_prefix: Path, cache: Path) -> None:
 
 
 if __name__ == "__main__":
+    complaint = ""
     try:
         asyncio.run(download(*map(Path, sys.argv[1:])))
     except SolverError as error:
-        sys.exit(f"the channel has no PoCL that suits this machine ({rattler.Subdir.current()}): {error}")
+        complaint = f"the channel has no PoCL that suits this machine ({rattler.Subdir.current()}): {error}"
     except Exception as error:
-        sys.exit(str(error))
+        complaint = str(error) or type(error).__name__
+    print(complaint, file=sys.stderr, flush=True)
+    os._exit(bool(complaint))  # rattler's threads are still running, and can crash the interpreter's shutdown

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from engine.backends.base import Block, Tensor
+from engine.backends.base import Block, KernelError, Tensor
 from engine.backends.host import HostBlock
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.driver import Driver, driver_errors
@@ -29,7 +29,7 @@ class DeviceBlock(Block):
         self.driver = driver
         self.host: Array | None = None
         # Flags that kernels raise on bad input, each with its message. They are looked at when a result is read.
-        self.alarms: weakref.WeakKeyDictionary[DeviceBlock, str] = weakref.WeakKeyDictionary()
+        self.error_flags: weakref.WeakKeyDictionary[DeviceBlock, str] = weakref.WeakKeyDictionary()
         size, flags = max(nbytes, 1), cl.mem_flags.READ_WRITE
         with driver_errors(f"allocating {nbytes:,} bytes"):
             if driver.device.shares_host_memory:
@@ -74,10 +74,10 @@ class DeviceBlock(Block):
                 cl.enqueue_copy(self.driver.queue, self.buffer, dense, dst_offset=offset)
 
     def raise_alarms(self) -> None:
-        for flag, message in list(self.alarms.items()):
+        for flag, message in list(self.error_flags.items()):
             if flag.get(0, (), np.dtype(np.int32)):
                 flag.put(0, np.zeros((), np.int32))
-                raise RunError(message)
+                raise KernelError(message)
 
 
 class DeviceTensor(Tensor):
@@ -91,7 +91,7 @@ class DeviceTensor(Tensor):
 
     def read(self) -> Array:
         value = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
-        if self.block.alarms:
+        if self.block.error_flags:
             self.block.raise_alarms()
         return value.transpose(self._model_axes)
 

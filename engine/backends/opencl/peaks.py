@@ -1,20 +1,23 @@
 """Kernels that do nothing but arithmetic, or nothing but copy: the most that a device can do."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.index import ZERO
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.writer import Writer
 from engine.common.progress import silent
 from engine.ir import Operand, OperandIndex
 
+if TYPE_CHECKING:
+    from engine.backends.opencl.backend import OpenCLBackend
+
 ROUNDS = 4096
 
 
-def arithmetic(backend: OpenCLBackend) -> tuple[Callable[[], object], int]:
+def arithmetic(backend: "OpenCLBackend") -> tuple[Callable[[], object], int]:
     """A function that runs independent chains of multiply-adds, and how many operations it does."""
     target = backend.target
     writer, type = Writer(target), vector("float", target.lanes)
@@ -32,7 +35,7 @@ def arithmetic(backend: OpenCLBackend) -> tuple[Callable[[], object], int]:
     return _runner(backend, writer, data), 2 * data.size * ROUNDS * target.accumulators
 
 
-def copying(backend: OpenCLBackend, nbytes: int) -> Callable[[], object]:
+def copying(backend: "OpenCLBackend", nbytes: int) -> Callable[[], object]:
     """A function that reads one half of `nbytes` and writes the other."""
     writer, width = Writer(backend.target), backend.target.lanes
     half = nbytes // 8
@@ -48,7 +51,7 @@ def _floats(*shape: int) -> Operand:
     return Operand(OperandIndex(0), "", shape, np.dtype(np.float32))
 
 
-def _runner(backend: OpenCLBackend, writer: Writer, data: Operand) -> Callable[[], object]:
+def _runner(backend: "OpenCLBackend", writer: Writer, data: Operand) -> Callable[[], object]:
     launch = writer.finish("peak", "A measure of the device")
     program = backend.driver.build([launch], silent)[launch.name]
     block = backend.allocate(data.nbytes)

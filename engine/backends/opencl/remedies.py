@@ -24,8 +24,8 @@ def linker_is_missing() -> bool:
     return sys.platform == "linux" and shutil.which("ld") is None
 
 
-def no_device(reason: str) -> BackendError:
+def no_device(reason: str, names_linker: bool = False) -> BackendError:
     if not linker_is_missing():
         return NoDevice(reason)
-    cause = "" if NO_LINKER in reason else f" Glassrun can install a driver for the CPU, but {NO_LINKER}."
+    cause = "" if names_linker else f" Glassrun can install a driver for the CPU, but {NO_LINKER}."
     return BackendError(f"{reason}{cause} {INSTALL_LINKER}")

@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from engine.backends import Backend
-from engine.backends.base import Slice
+from engine.backends.base import Memory, Slice
 from engine.compiler.arenas.lifespans import Precedence
 from engine.compiler.lowering import Lowered
 from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
+from engine.ops import Kind, traits_of, types_of
 
 RESHAPE, IN_PLACE, CONCAT = "reshape", "in-place", "concat"
-RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-RELABELLINGS = RESHAPES | {"Identity", "Transpose"}
+RELABELLINGS = {*types_of(Kind.RESHAPE), "Identity", "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,12 @@ def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | No
     return operation.inputs[0] if all(_keeps_bytes(member, home) for member in members) else None
 
 
-def _keeps_bytes(node: Node, home: Backend) -> bool:
+def _keeps_bytes(node: Node, home: Memory) -> bool:
     source, result = node.input(), node.output()
     if not _same_elements(source, result):
         return False
     before, after = _stored_axes(source, home), _stored_axes(result, home)
-    if node.type in RESHAPES:
+    if traits_of(node.type).kind is Kind.RESHAPE:
         return before == sorted(before) and after == sorted(after)
     if node.type == "Transpose":
         permutation = node.attributes.get("perm") or range(len(source.shape))[::-1]
@@ -100,7 +99,7 @@ def _can_be_a_slice(lowered: Lowered, part: OperandIndex) -> bool:
 
 def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
     """The unit's members, if all are of these types and do nothing besides. A user's own function always runs."""
-    if index not in lowered.units or lowered.backends[index].name == "fake":
+    if index not in lowered.units or lowered.backends[index].runs_user_functions:
         return ()
     members = lowered.units[index].members
     return members if all(node.type in types and not node.attributes.get("activation") for node in members) else ()
@@ -116,7 +115,7 @@ def _same_elements(source: Operand | None, result: Operand) -> bool:
     return source.dtype == result.dtype and source.quantization == result.quantization
 
 
-def _stored_axes(operand: Operand, home: Backend) -> list[int]:
+def _stored_axes(operand: Operand, home: Memory) -> list[int]:
     """From outermost to innermost, without those of extent 1, whose place makes no difference."""
     return [axis for axis in operand.axes(home.layout) if operand.shape[axis] != 1]
 

@@ -7,8 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from engine.backends import Backend
-from engine.backends.base import Slice
+from engine.backends.base import Memory, Slice
 from engine.compiler.arenas.aliasing import CONCAT, IN_PLACE, Aliases, View
 from engine.compiler.arenas.lifespans import Precedence, lifespans
 from engine.compiler.lowering import Lowered
@@ -36,7 +35,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Arena:
-    backend: Backend
+    memory: Memory
     allocation: Allocation
     buffers: tuple[Placed, ...]
     views: Mapping[OperandIndex, View]
@@ -91,7 +90,7 @@ class MemoryPlan:
 def plan_memory(lowered: Lowered, options: Options) -> MemoryPlan:
     """Budgets are noted here, not enforced."""
     request = _Request(lowered, options)
-    homes = dict.fromkeys([lowered.default, *(lowered.homes[index] for index in request.spans)])
+    homes = dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)])
     return MemoryPlan(tuple(_smallest_arena(request, home) for home in homes), request.spans)
 
 
@@ -114,7 +113,7 @@ class _Request:
 class _Sharing:
     """One memory's tensors in a TensorPool, with one choice of views."""
 
-    def __init__(self, request: _Request, home: Backend, aliases: Aliases) -> None:
+    def __init__(self, request: _Request, home: Memory, aliases: Aliases) -> None:
         self._request, self._home, self._aliases = request, home, aliases
         lowered = request.lowered
         here = [index for index in request.spans if lowered.homes[index] is home]
@@ -161,7 +160,7 @@ class _Sharing:
         return lower, upper - 1
 
 
-def _smallest_arena(request: _Request, home: Backend) -> Arena:
+def _smallest_arena(request: _Request, home: Memory) -> Arena:
     """Views tie tensors together, which can hinder a planner. So fewer are tried wherever they might do better."""
     sharings = _sharings(request, home)
     arena = next(sharings).arena()
@@ -171,7 +170,7 @@ def _smallest_arena(request: _Request, home: Backend) -> Arena:
     return arena
 
 
-def _sharings(request: _Request, home: Backend) -> Iterator[_Sharing]:
+def _sharings(request: _Request, home: Memory) -> Iterator[_Sharing]:
     """With ever fewer views, and so with lower bounds that never fall."""
     kinds = set(request.options.views)
     sharing = _Sharing(request, home, request.aliases(kinds))
@@ -185,7 +184,7 @@ def _sharings(request: _Request, home: Backend) -> Iterator[_Sharing]:
         yield _Sharing(request, home, request.aliases(()))
 
 
-def _harmless_concatenations(request: _Request, home: Backend, sharing: _Sharing, limit: int) -> _Sharing | None:
+def _harmless_concatenations(request: _Request, home: Memory, sharing: _Sharing, limit: int) -> _Sharing | None:
     """A concatenation in place claims all its bytes when its first part is born. Where that raises the peak, copy."""
     copying: set[OperationIndex] = set()
     for _ in range(CONCAT_ROUNDS):

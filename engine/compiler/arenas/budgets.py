@@ -5,7 +5,7 @@ from numbers import Integral
 
 from engine.backends import DEFAULT
 from engine.compiler.arenas.allocation import Arena, MemoryPlan
-from engine.compiler.arenas.report import Held, arena_peak
+from engine.compiler.arenas.report import LiveBuffer, arena_peak
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.errors import BudgetError, OptionError
@@ -33,12 +33,12 @@ def _cause(lowered: Lowered, arena: Arena) -> str:
         named.append(f"and {len(rest)} more ({sum(held.nbytes for held in rest):,} bytes)")
     when = "At the start" if peak.operation is None else f"During {peak.operation} {lowered.label(peak.operation)}"
     return (
-        f"The {arena.backend.name} arena needs {arena.nbytes:,} bytes, {arena.overflow:,} more than the "
+        f"The {arena.memory.name} arena needs {arena.nbytes:,} bytes, {arena.overflow:,} more than the "
         f"{arena.budget:,} that it may take. {when}, {peak.nbytes:,} are alive at once: {', '.join(named)}."
     )
 
 
-def _describe(held: Held) -> str:
+def _describe(held: LiveBuffer) -> str:
     operand = held.source
     name = operand.name if len(operand.name) <= LONGEST_NAME else operand.name[:LONGEST_NAME] + "..."
     return f"{operand.index} {name!r} ({operand.type_text}, {held.nbytes:,} bytes)"
@@ -53,9 +53,9 @@ def _remedies(arena: Arena, options: Options) -> Iterator[str]:
         yield "all kinds of views"
     if not options.reorder:
         yield "reordering"
-    if options.executor == "parallel":
+    if options.executor.overlaps:
         yield "the linear executor"
-    if arena.backend.name != DEFAULT:
+    if arena.memory.name != DEFAULT:
         yield "pinning that operation to another backend"
     yield "smaller inputs"
-    yield f"a larger budget for {arena.backend.name}"
+    yield f"a larger budget for {arena.memory.name}"

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from engine.compiler.lowering import Lowered
 from engine.ir import OperandIndex, Role
+from engine.schedule.problem import Executor
 
 
 class Precedence:
@@ -15,8 +16,8 @@ class Precedence:
     a vector clock. With one worker this is simply the execution order.
     """
 
-    def __init__(self, lowered: Lowered, executor: str) -> None:
-        self._workers = [lowered.backends[index].name if executor == "parallel" else "" for index in lowered.order]
+    def __init__(self, lowered: Lowered, executor: Executor) -> None:
+        self._workers = [lowered.backends[index].name if executor.overlaps else "" for index in lowered.order]
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._clocks: list[dict[str, int]] = []
         for position, (index, worker) in enumerate(zip(lowered.order, self._workers, strict=True)):

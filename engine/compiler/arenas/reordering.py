@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from engine.compiler.arenas.aliasing import IN_PLACE, RESHAPE, overwritable_inputs, reshaped_input
-from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
+from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import Options
 from engine.ir import OperandIndex, OperationIndex, Role
@@ -11,11 +11,15 @@ from engine.memory import Job, reorder
 from engine.memory.problem import round_up
 
 
-def leanest_order(lowered: Lowered, usual: Sequence[OperationIndex], options: Options) -> tuple[Lowered, MemoryPlan]:
-    """The graph linearized, and its arenas. A lower peak need not give smaller arenas, so both orders are planned."""
-    orders = dict.fromkeys([tuple(usual), _lowest_peak_order(lowered, usual, options)])
-    planned = [(graph, plan_memory(graph, options)) for graph in map(lowered.linearized, orders)]
-    return min(planned, key=lambda plan: (sum(arena.overflow for arena in plan[1].arenas), plan[1].nbytes))
+def leanest_order(lowered: Lowered, usual: Sequence[OperationIndex], options: Options) -> Sequence[OperationIndex]:
+    """A lower peak need not give smaller arenas, so the arenas of both orders are planned and compared."""
+
+    def cost(order: Sequence[OperationIndex]) -> tuple[int, int]:
+        memory = plan_memory(lowered.linearized(order), options)
+        return sum(arena.overflow for arena in memory.arenas), memory.nbytes
+
+    lowest = _lowest_peak_order(lowered, usual, options)
+    return usual if lowest == tuple(usual) else min(usual, lowest, key=cost)
 
 
 def _lowest_peak_order(

@@ -6,7 +6,7 @@ from engine.compiler.arenas.allocation import Arena, plan_memory
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.ir import Operand, OperationIndex
-from engine.memory import PLANNERS, Allocation, allocate, live_bytes, peak
+from engine.memory import PLANNERS, Allocation, allocate, peak
 
 # An arena's size is tensors only. It is not the arena size to configure on a device.
 LEFT_OUT = (
@@ -18,7 +18,7 @@ LEFT_OUT = (
 
 
 @dataclass(frozen=True)
-class Held:
+class LiveBuffer:
     """A buffer that is alive at the peak."""
 
     source: Operand
@@ -31,7 +31,7 @@ class ArenaPeak:
     step: int
     operation: OperationIndex | None  # None in a graph with no operations
     nbytes: int  # with padding, so the arena's lower bound
-    tensors: tuple[Held, ...]  # the largest first
+    tensors: tuple[LiveBuffer, ...]  # the largest first
 
 
 @dataclass(frozen=True)
@@ -41,29 +41,20 @@ class ViewSaving:
     nbytes: int  # how much larger the arenas are with this kind alone switched off
 
 
-def live_bytes_by_step(lowered: Lowered, arena: Arena) -> list[int]:
-    """For each operation in execution order. The largest is the arena's lower bound."""
-    changes = dict(live_bytes(arena.problem, arena.backend.alignment))
-    alive = [changes.get(0, 0)]
-    for step in range(1, len(lowered.order)):
-        alive.append(changes.get(step, alive[-1]))
-    return alive
-
-
 def arena_peak(lowered: Lowered, arena: Arena) -> ArenaPeak:
-    found = peak(arena.problem, arena.backend.alignment)
+    found = peak(arena.problem, arena.memory.alignment)
     placed = dict(zip(arena.problem, arena.buffers, strict=True))
     tensors = []
     for buffer in found.buffers:
         source, *views = (lowered.graph.operands[index] for index in placed[buffer].operands)
-        tensors.append(Held(source, tuple(views), buffer.size))
+        tensors.append(LiveBuffer(source, tuple(views), buffer.size))
     operation = lowered.order[found.step] if lowered.order else None
     return ArenaPeak(found.step, operation, found.nbytes, tuple(tensors))
 
 
 def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocation]:
     """The arena's buffers under every planner. Offsets are in the order of `arena.buffers`."""
-    alignment = arena.backend.alignment
+    alignment = arena.memory.alignment
     return {name: allocate(arena.problem, name, alignment, time_limit=time_limit) for name in PLANNERS}
 
 

@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 
 from engine.errors import ModelError
 from engine.formats.onnx.reader import Context, GraphReader, qualified, read_opsets
-from engine.formats.onnx.schema import NEWEST
 from engine.formats.onnx.tensors import Buffer, TensorReader, text
 from engine.ir import Graph
+from engine.ops.onnx_schema import NEWEST
 
 __all__ = ["read"]
 

@@ -5,9 +5,9 @@ from typing import Any
 import onnx
 
 from engine.formats.onnx.reader import Context, GraphReader
-from engine.formats.onnx.schema import NEWEST, find_schema, node_proto, type_proto
 from engine.formats.onnx.tensors import TensorReader
 from engine.ir import Graph, Node, Origin
+from engine.ops.onnx_schema import NEWEST, find_schema, node_proto, type_proto
 
 
 def definition(node: Node) -> Graph | None:

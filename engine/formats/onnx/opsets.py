@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from engine.formats.onnx.schema import schema_of
 from engine.ir import Array
+from engine.ops.onnx_schema import schema_of
 
 
 @dataclass

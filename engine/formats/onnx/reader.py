@@ -12,10 +12,11 @@ from onnx import AttributeProto
 from engine.common import limits
 from engine.errors import ModelError
 from engine.formats.onnx.opsets import Draft, modernize
-from engine.formats.onnx.schema import NEWEST
 from engine.formats.onnx.scope import Operands, Scope
 from engine.formats.onnx.tensors import TensorReader, checked_shape, dtype_of, read_type, text
 from engine.ir import Array, Graph, OperandIndex, Operation, OperationIndex, Origin, Role
+from engine.ir.order import running_order
+from engine.ops.onnx_schema import NEWEST
 
 CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -118,7 +119,8 @@ class GraphReader:
         operands = {index: operand for index, operand in self.operands.items() if index in touched}
         names = tuple(operands[index].name for index in self.outputs)
         inputs = (*self.inputs, *captured)
-        return Graph(operands, self.operations, inputs, tuple(self.outputs), names, name, format="onnx", **fields)
+        operations = running_order(operands, self.operations)
+        return Graph(operands, operations, inputs, tuple(self.outputs), names, name, format="onnx", **fields)
 
     def _add_initializer(
         self, scope: Scope, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto, context: Context

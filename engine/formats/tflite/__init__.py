@@ -6,9 +6,8 @@ from engine.formats.tflite.scope import Translation
 from engine.formats.tflite.signatures import entry_point, signature_notes
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS
 from engine.ir import Graph
-from engine.shapes import tflite as shapes
 
-__all__ = ["BUILTINS", "read", "shapes", "translators"]
+__all__ = ["BUILTINS", "read", "translators"]
 
 BUILTINS = tuple(sorted(TRANSLATORS | CUSTOM_TRANSLATORS))
 

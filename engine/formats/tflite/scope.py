@@ -11,7 +11,7 @@ from engine.errors import GraphError, ModelError
 from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
-from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Step, UntranslatableError
+from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Translated, UntranslatableError
 from engine.formats.tflite.variables import Key, handles, loop_handles, variables, widened_states
 from engine.ir import (
     PERMUTE,
@@ -26,6 +26,7 @@ from engine.ir import (
     Origin,
     Role,
 )
+from engine.ir.order import running_order
 
 
 class Translation:
@@ -76,9 +77,10 @@ class Scope:
         self._name_apart(inputs, "input")
         self._name_apart(outputs, "output")
         touched = {*inputs, *outputs, *(index for each in kept.values() for index in each.inputs + each.outputs)}
+        operands = {index: operand for index, operand in self.operands.items() if index in touched}
         return Graph(
-            {index: operand for index, operand in self.operands.items() if index in touched},
-            kept,
+            operands,
+            running_order(operands, kept),
             inputs,
             outputs,
             tuple(self.operands[index].name for index in outputs),
@@ -190,7 +192,7 @@ class Scope:
         for index in map(OperandIndex, set(tensors) - {OMITTED}):
             self.operands[index] = replace(self.operands[index], shape=(UNKNOWN,) * len(self.operands[index].shape))
 
-    def _translated(self, site: Site) -> Step | None:
+    def _translated(self, site: Site) -> Translated | None:
         translator = (CUSTOM_TRANSLATORS if site.operator.custom else TRANSLATORS).get(site.operator.type)
         if translator is None:
             raise UntranslatableError
@@ -209,11 +211,11 @@ def _blank(tensor: Tensor) -> Array:
     return np.broadcast_to(np.array(zero).astype(tensor.dtype), tensor.shape)
 
 
-def _as_in_file(site: Site) -> Step:
+def _as_in_file(site: Site) -> Translated:
     """An operation that no kernel of ours may take for its own, though a user can register one."""
     operator = site.operator
     options: dict[str, Any] = dict(operator.options)
     if operator.custom_options is None:
-        return Step(f"tflite.{operator.type}", site.inputs, options)
+        return Translated(f"tflite.{operator.type}", site.inputs, options)
     taken = defs.has(operator.type) or operator.type == PERMUTE or operator.type.startswith("tflite.")
-    return Step("custom." * taken + operator.type, site.inputs, attributes_of(operator.custom_options))
+    return Translated("custom." * taken + operator.type, site.inputs, attributes_of(operator.custom_options))

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from engine.formats.tflite.records import OMITTED, Operator, Tensor
 from engine.ir import OperandIndex
+from engine.ops.activations import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from engine.formats.tflite.scope import Scope
-
-ACTIVATIONS = {1: "Relu", 2: "ReluN1To1", 3: "Relu6", 4: "Tanh"}
 
 
 class UntranslatableError(Exception):
@@ -21,7 +20,7 @@ class UntranslatableError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class Translated:
     """An operator in the IR's words. Its outputs are the operator's own."""
 
     type: str
@@ -40,17 +39,17 @@ class Site:
     def inputs(self) -> list[OperandIndex | None]:
         return [self.scope.operand(index) for index in self.operator.inputs]
 
-    def step(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, /, **attributes: Any) -> Step:
+    def step(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, /, **attributes: Any) -> Translated:
         """On the operator's own inputs unless others are given, with its fused activation. None is no attribute."""
         code = self.option("fused_activation_function")
-        if code and code not in ACTIVATIONS:
+        if code and code not in FUSED_ACTIVATIONS:
             raise UntranslatableError(f"it has fused activation number {code}")
-        attributes["activation"] = ACTIVATIONS.get(code)
+        attributes["activation"] = FUSED_ACTIVATIONS.get(code)
         given = list(self.inputs if inputs is None else inputs)
         while given and given[-1] is None:
             given.pop()
         kept = {name: int(v) if isinstance(v, bool) else v for name, v in attributes.items() if v is not None}
-        return Step(type, given, kept)
+        return Translated(type, given, kept)
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)
@@ -98,7 +97,7 @@ class Site:
         return "asymmetric" if asymmetric else "symmetric"
 
 
-Translator = Callable[[Site], Step | None]  # None for an operator that does nothing in a run
+Translator = Callable[[Site], Translated | None]  # None for an operator that does nothing in a run
 TRANSLATORS: dict[str, Translator] = {}
 CUSTOM_TRANSLATORS: dict[str, Translator] = {}
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from engine.errors import GlassrunError, ModelError
-from engine.formats.onnx.schema import operator_names, schema_of
 from engine.frontend.builder import GraphBuilder
 from engine.ir import Graph, Operand
+from engine.ops.onnx_schema import operator_names, schema_of
 
 VERSION = 1
 LONGEST_LINE = 2000

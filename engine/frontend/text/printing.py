@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from engine.errors import OptionError
-from engine.formats.onnx.schema import schema_of
 from engine.frontend.text.parsing import DTYPES, RESERVED
 from engine.ir import UNRANKED, Graph, Node, Operand, OperandIndex
+from engine.ops.onnx_schema import schema_of
 
 LONGEST_LITERAL = 16  # a float32 constant with more elements is printed as random weights
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-import engine
 from engine.common.home import home
 from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
 from engine.memory.problem import Buffer
@@ -85,7 +84,7 @@ def _compiled_search(
 
 
 def _start_worker() -> subprocess.Popen[str]:
-    search_path = [str(Path(engine.__file__).resolve().parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    search_path = [str(Path(__file__).resolve().parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", WORKER],
         stdin=subprocess.PIPE,

@@ -8,8 +8,8 @@ from statistics import median
 
 from engine.errors import FileFormatError
 from engine.ir import Graph, Node, Unit
+from engine.timing.keys import timing_key
 from engine.timing.record import MAX_US, Record
-from engine.timing.signature import filing
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
 
@@ -75,7 +75,7 @@ def table_of(graph: Graph, samples: Sequence[Sample]) -> ExecTime:
 
 def _record(backend: str, node: Node, parts: list[list[float]]) -> Record:
     absorbed_us = sum(map(median, parts[1:]))
-    return filing(Unit.single(node)).record(backend, [us + absorbed_us for us in parts[0]], Source.IMPORTED)
+    return timing_key(Unit.single(node)).record(backend, [us + absorbed_us for us in parts[0]], Source.IMPORTED)
 
 
 def _plain(type: str) -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from engine.common.quantities import counted, duration
 from engine.ir import Graph, OperandIndex, OperationIndex, Role
 from engine.plan.plan import Plan
-from engine.views.graph.groups import HUGE, Group, constant_chains, neighbourhood, partition_groups, section_groups
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.subject import Subject
+from engine.views.parts.groups import HUGE, Group, constant_chains, partition_groups
+from engine.views.parts.subject import Subject, neighbourhood
 
 # Long edges are what makes Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
 # attention mask, is drawn again beside each of its distant users.
@@ -59,7 +59,7 @@ def diagram(shown: Graph | Plan | Subject, detail: Detail | None = None) -> Diag
 
 def groups_of(subject: Subject, detail: Detail) -> list[Group]:
     if is_huge(subject.graph) and detail.opened is not None:
-        return section_groups(subject.graph)
+        return subject.sections
     return partition_groups(subject.placed) if detail.partitions and subject.placed else []
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 from engine.common.quantities import counted, percent
 from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Detail, groups_of, is_collapsed
-from engine.views.graph.groups import Group, partition_groups
 from engine.views.inspector.operand import operand_sheet
 from engine.views.inspector.operation import operation_sheet
 from engine.views.parts import what_if
+from engine.views.parts.groups import Group, partition_groups
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject, operand_in, operation_in
@@ -25,6 +25,8 @@ def inspect(
             return operation_sheet(found, operation, trace)
         if operand is not None and operand in found.graph.operands:
             return operand_sheet(found, operand)
+    if not key:
+        return None
     detail = detail or Detail()
     drawn = groups_of(subject, detail)
     for group in (*drawn, *(partition_groups(plan) if plan else ())):

@@ -50,16 +50,16 @@ def _use_def(subject: Subject, index: OperandIndex) -> Block:
 
 
 def _memory(plan: Plan, operand: Operand) -> Entries:
-    index, factor = operand.index, plan.lowered.def_factor(operand.index)
+    index, factor = operand.index, plan.lowered.def_location(operand.index)
     entries: Entries = {
         "kept on": Cell(f"{factor.backend}, {factor.layout}", color=backend_color(factor.backend)),
-        "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_factors(index))),
+        "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
     if index not in plan.memory.offsets:
         why = {Role.CONSTANT: "it is a constant", Role.STATE: "it outlives a run"}.get(operand.role, "it is dynamic")
         return entries | {"offset": f"outside the arenas: {why}"}
     lower, upper = plan.memory.lifespans[index]
-    arena = next(arena for arena in plan.memory.arenas if arena.backend is plan.lowered.homes[index])
+    arena = next(arena for arena in plan.memory.arenas if arena.memory is plan.lowered.homes[index])
     view = arena.views.get(index)
     start = plan.memory.offsets[index]
     end = "onwards, interleaved with the other parts" if view and view.slice else f"to {start + operand.nbytes:,}"

@@ -100,7 +100,7 @@ def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
         "last run": f"{duration(event.us)} ({event_source(event)})" if event else None,
         "step": f"{position}, from {duration(span.start_us)}",
         "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,
-        "layout": str(plan.lowered.operation_factor(index).layout) if partition else None,
+        "layout": str(plan.lowered.operation_location(index).layout) if partition else None,
         "kernel": "none: its output is a view" if index in plan.memory.elided else None,
     }
     block = facts("In the plan", entries)
@@ -136,7 +136,7 @@ def _alive(plan: Plan, index: OperationIndex) -> Block:
     position, rows = plan.lowered.positions[index], []
     for arena in plan.memory.arenas:
         alive = [buffer for buffer in arena.buffers if buffer.lower <= position < buffer.upper]
-        name, held = arena.backend.name, sum(buffer.size for buffer in alive)
+        name, held = arena.memory.name, sum(buffer.size for buffer in alive)
         largest = [buffer.source for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
         backend = Cell(name, color=backend_color(name))
         rows.append(Row([backend, f"{size(held)} of {size(arena.nbytes)}", links(largest, MOST_ALIVE)]))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from engine.common.quantities import counted, duration, percent, size
 from engine.ir import PERMUTE
 from engine.plan.plan import Plan
-from engine.reasons import Advice, Contender, Fallback, Summary, fallbacks
+from engine.reasons import Advice, Contender, Summary, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views.parts import text, what_if
 from engine.views.parts.colors import PERMUTE_COLOR, backend_color
@@ -111,7 +111,12 @@ def fallbacks_sheet(plan: Plan) -> Sheet:
 def _fallbacks(plan: Plan, most: int) -> Block:
     rows = [
         Row(
-            [Cell(_attributed(found), color=backend_color(found.backend)), links(found.units, 2), duration(found.us)],
+            [
+                Cell(found.backend, color=backend_color(found.backend)),
+                found.reason,
+                links(found.units, 2),
+                duration(found.us),
+            ],
             str(found.units[0]),
         )
         for found in fallbacks(plan)
@@ -119,11 +124,7 @@ def _fallbacks(plan: Plan, most: int) -> Block:
     if not rows:
         return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
     title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
-    return Block(title, columns=["refusal", "operations", ">time elsewhere"], rows=rows[:most])
-
-
-def _attributed(found: Fallback) -> str:
-    return found.reason if found.reason.startswith(found.backend) else f"{found.backend}: {found.reason}"
+    return Block(title, columns=["backend", "refusal", "operations", ">time elsewhere"], rows=rows[:most])
 
 
 def _advice(advice: Sequence[Advice] | str) -> Block:

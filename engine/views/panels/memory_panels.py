@@ -128,7 +128,7 @@ def planners_sheet(plan: Plan, allocations: Mapping[str, Allocation] | str) -> S
 
 
 def planner_charts(arena: Arena, allocations: Mapping[str, Allocation]) -> list[Chart]:
-    color, order = backend_color(arena.backend.name), sorted(allocations, key="tflite-micro".__ne__)
+    color, order = backend_color(arena.memory.name), sorted(allocations, key="tflite-micro".__ne__)
     return [buffers_chart(name, arena.problem, allocations[name], lambda _: color) for name in order]
 
 

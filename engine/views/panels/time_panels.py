@@ -14,7 +14,7 @@ from engine.measure.peaks import Peak
 from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import NOT_IMPLEMENTED, ExecTime, NoTime, Source, work
-from engine.timing.signature import filing
+from engine.timing.keys import timing_key
 from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.figures import blank_figure
 from engine.views.parts.sheets import Block, Cell, Content, Row, Sheet, muted
@@ -105,7 +105,7 @@ def series_figure(plan: Plan, operation: str, quantized: bool) -> go.Figure:
             marker={"color": color, "size": 7},
             name=f"{name}, {records[0].source}",
         )
-    filed = map(filing, plan.lowered.units.values())
+    filed = map(timing_key, plan.lowered.units.values())
     if own := sorted({found.size for found in filed if (found.operation, found.quantized) == (operation, quantized)}):
         marker = {"color": NEUTRAL, "symbol": "triangle-up"}
         figure.add_scatter(x=own, y=[0] * len(own), mode="markers", marker=marker, name="sizes in this model")

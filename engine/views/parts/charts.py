@@ -101,7 +101,7 @@ def lifespan_chart(plan: Plan) -> Chart:
 
 def arena_chart(plan: Plan, arena: Arena) -> Chart:
     """Offset against time, with the live bytes, their peak, which is the bound, and the budget."""
-    name, allocation = arena.backend.name, arena.allocation
+    name, allocation = arena.memory.name, arena.allocation
     levels = [Rule(allocation.lower_bound, f"lower bound {size(allocation.lower_bound)}")]
     if arena.nbytes > allocation.lower_bound:
         levels.append(Rule(arena.nbytes, f"arena {size(arena.nbytes)}"))
@@ -109,7 +109,7 @@ def arena_chart(plan: Plan, arena: Arena) -> Chart:
     caption = f"{text.exact_size(arena.nbytes)}, {verdict(allocation)}"
     if budget is not None and budget <= 3 * arena.nbytes:  # a far larger one would flatten the picture
         levels.append(Rule(budget, f"budget {size(budget)}"))
-    elif budget is not None and (arena.backend.emulated or name in plan.options.budgets):
+    elif budget is not None and (arena.memory.owner.emulated or name in plan.options.budgets):
         caption += f"; budget {size(budget)}"
     return Chart(
         f"{name} arena",

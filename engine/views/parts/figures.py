@@ -25,7 +25,7 @@ def lifespan_figure(plan: Plan) -> go.Figure:
 
 def arena_figure(plan: Plan, backend: str | None = None) -> go.Figure:
     """One backend's arena; by default the largest."""
-    arenas = {arena.backend.name: arena for arena in plan.memory.arenas}
+    arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if backend is not None and backend not in arenas:
         raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")
     arena = arenas[backend] if backend else max(arenas.values(), key=lambda arena: arena.nbytes)

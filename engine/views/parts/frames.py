@@ -51,7 +51,7 @@ def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
         "bytes": [operand.nbytes for operand in operands.values()],
     }
     if plan := subject.plan:
-        factors = [plan.lowered.def_factor(index) for index in operands]
+        factors = [plan.lowered.def_location(index) for index in operands]
         spans = [plan.memory.lifespans.get(index, (None, None)) for index in operands]
         columns["backend"] = [factor.backend for factor in factors]
         columns["layout"] = [str(factor.layout) for factor in factors]

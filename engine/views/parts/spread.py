@@ -2,20 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from statistics import quantiles
-from weakref import WeakKeyDictionary
 
 from engine.common.quantities import duration
-from engine.compiler.simulation import operation_times
+from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
-from engine.plan.plan import Plan
-from engine.timing import Time
-from engine.timing.costs import permute_filing
+from engine.timing.costs import permute_key
 from engine.timing.doubts import doubts
-from engine.timing.signature import filing
+from engine.timing.keys import timing_key
 
 MEANING = "± is half the interquartile range of the samples"
-
-_times: WeakKeyDictionary[Plan, dict[OperationIndex, Time]] = WeakKeyDictionary()
 
 
 def with_spread(us: float, spread_us: float | None) -> str:
@@ -33,19 +28,17 @@ def spread_of(samples_us: Sequence[float]) -> float | None:
     return third - first
 
 
-def steps_spread(plan: Plan, steps: Iterable[OperationIndex]) -> float | None:
+def steps_spread(plan: Blueprint, steps: Iterable[OperationIndex]) -> float | None:
     """The sum of the measured steps' spreads: what slows one step of a run down tends to slow the others too."""
-    if plan not in _times:
-        _times[plan] = operation_times(plan.lowered, plan.candidates)
-    spreads = [spread for index in steps if (spread := _times[plan][index].spread_us) is not None]
+    spreads = [spread for index in steps if (spread := plan.times[index].spread_us) is not None]
     return sum(spreads) if spreads else None
 
 
-def steps_time(plan: Plan, steps: Sequence[OperationIndex]) -> str:
+def steps_time(plan: Blueprint, steps: Sequence[OperationIndex]) -> str:
     return with_spread(sum(plan.timeline[index].us for index in steps), steps_spread(plan, steps))
 
 
-def plan_time(plan: Plan) -> str:
+def plan_time(plan: Blueprint) -> str:
     """The predicted latency. It has a spread only if measured steps make up most of it, since the others have none."""
     spans = plan.timeline
     measured = [index for index in spans if steps_spread(plan, [index]) is not None]
@@ -55,12 +48,12 @@ def plan_time(plan: Plan) -> str:
     return with_spread(plan.predicted_us, (steps_spread(plan, measured) or 0) * plan.predicted_us / all_us)
 
 
-def plan_doubts(plan: Plan) -> list[str]:
+def plan_doubts(plan: Blueprint) -> list[str]:
     """The warnings about measurements that this plan uses."""
     times, lowered = plan.options.times, plan.lowered
     if not doubts(times):
         return []
-    keys = [(lowered.backends[index], filing(unit)) for index, unit in lowered.units.items()]
-    keys += [(source, permute_filing(x, to.name)) for x, source, to in map(lowered.ends, lowered.permutes)]
+    keys = [(lowered.backends[index], timing_key(unit)) for index, unit in lowered.units.items()]
+    keys += [(source, permute_key(x, to.name)) for x, source, to in map(lowered.ends, lowered.permutes)]
     used = {times.exact(backend.name, key.operation, key.signature, quantized=key.quantized) for backend, key in keys}
     return [doubt for doubt in doubts(times) if not used.isdisjoint(doubt.records)]

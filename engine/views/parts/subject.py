@@ -10,6 +10,9 @@ from functools import cached_property
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
 from engine.plan.plan import Plan
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
+from engine.views.parts.groups import Group, section_groups
+
+MOST_NEIGHBOURS = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,10 @@ class Subject:
         }
         folded = {origin.index: index for index, operation in steps.items() for origin in operation.origins}
         return {**folded, **members, **{index: index for index in steps}}
+
+    @cached_property
+    def sections(self) -> list[Group]:
+        return section_groups(self.graph)
 
     def is_permute(self, index: OperationIndex) -> bool:
         return self.placed is not None and index not in self.placed.lowered.units
@@ -80,3 +87,26 @@ def number_in(key: str | None, prefix: str) -> int | None:
     if key and key.startswith(prefix) and key[1:].isdecimal() and len(key) < 12:
         return int(key[1:])
     return None
+
+
+def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
+    """The operation that a key names, or the def and uses of the operand that it names."""
+    operation, operand = operation_in(key), operand_in(key)
+    if operation is not None and operation in graph.operations:
+        return [operation]
+    if operand is not None and operand in graph.operands:
+        return ([graph.defs[operand]] if operand in graph.defs else []) + sorted(graph.uses[operand])
+    return []
+
+
+def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
+    """What is at most `radius` operations upstream or downstream of the key, the nearest first."""
+    found = dict.fromkeys(touching(graph, key))
+    upstream, downstream = list(found), list(found)
+    for _ in range(radius):
+        upstream = [earlier for index in upstream for earlier in graph.predecessors[index] if earlier not in found]
+        written = (operand for index in downstream for operand in graph.operations[index].writes)
+        downstream = [later for operand in written for later in sorted(graph.uses[operand]) if later not in found]
+        upstream, downstream = (list(dict.fromkeys(side))[:MOST_NEIGHBOURS] for side in (upstream, downstream))
+        found.update(dict.fromkeys(upstream + downstream))
+    return set(list(found)[:MOST_NEIGHBOURS])

@@ -2,46 +2,47 @@
 
 from collections.abc import Iterable, Iterator
 
-from engine.backends import Backend
-from engine.backends.described import DescribedBackend
+from engine.backends import DEFAULT, Backend
+from engine.backends.described import DescribedBackend, described_among
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Node, OperationIndex
 from engine.partition import Partition
-from engine.plan.plan import Plan
 from engine.views.parts.sheets import Cell, Replan
 
 
-def with_backend(plan: Plan, backend: Backend) -> dict[str, object]:
+def with_backend(plan: Blueprint, backend: Backend) -> dict[str, object]:
     """The changes that put `backend` in place of its namesake, or add it."""
     backends = {found.name: found for found in plan.options.backends} | {backend.name: backend}
     return with_backends(plan, backends.values())
 
 
-def with_backends(plan: Plan, backends: Iterable[Backend]) -> dict[str, object]:
+def with_backends(plan: Blueprint, backends: Iterable[Backend]) -> dict[str, object]:
     """The changes that leave just these backends, and drop the pins, budgets and scheduler that name any other."""
     options, kept = plan.options, list(backends)
     gone = {backend.name for backend in options.backends} - {backend.name for backend in kept}
+    memories = {DEFAULT, *(backend.memory for backend in kept)}
     return {
         "backends": kept,
         "pins": {key: name for key, name in options.pins.items() if name not in gone},
-        "budgets": {name: budget for name, budget in options.budgets.items() if name not in gone},
+        "budgets": {name: budget for name, budget in options.budgets.items() if name in memories},
         "scheduler": "best" if options.scheduler in gone else options.scheduler,
     }
 
 
-def switch_off(plan: Plan, name: str) -> Cell | None:
+def switch_off(plan: Blueprint, name: str) -> Cell | None:
     others = [backend for backend in plan.options.backends if backend.name != name]
     if not others or len(others) == len(plan.options.backends):
         return None
     return Cell("Switch off", action=Replan(f"switch {name} off", with_backends(plan, others)))
 
 
-def unpin(plan: Plan, keys: Iterable[int | str], label: str = "Unpin") -> Cell:
+def unpin(plan: Blueprint, keys: Iterable[int | str], label: str = "Unpin") -> Cell:
     dropped = set(keys)
     pins = {key: name for key, name in plan.options.pins.items() if key not in dropped}
     return Cell(label, action=Replan("unpin", {"pins": pins}))
 
 
-def operation_offers(plan: Plan, index: OperationIndex) -> Iterator[Cell]:
+def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
     """Beyond pinning the unit itself: its type, its partition, and what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
     own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
@@ -53,12 +54,11 @@ def operation_offers(plan: Plan, index: OperationIndex) -> Iterator[Cell]:
             changes = {"pins": {**plan.options.pins, type: name}}
             yield Cell(f"Pin every {type} to {name}", action=Replan(f"pin every {type} to {name}", changes))
     yield from partition_offers(plan, partition_of(plan, index))
-    for backend in plan.options.backends:
-        if isinstance(backend, DescribedBackend):
-            yield from _support_offers(plan, index, backend)
+    for backend in described_among(plan.options.backends):
+        yield from _support_offers(plan, index, backend)
 
 
-def partition_offers(plan: Plan, partition: Partition) -> Iterator[Cell]:
+def partition_offers(plan: Blueprint, partition: Partition) -> Iterator[Cell]:
     """To each other backend that runs all of it."""
     for name in plan.candidates.backends:
         if name != partition.backend.name and all(name in plan.candidates.times[u.index] for u in partition.units):
@@ -67,20 +67,19 @@ def partition_offers(plan: Plan, partition: Partition) -> Iterator[Cell]:
             yield Cell(f"Pin its partition to {name}", action=action)
 
 
-def link_offers(plan: Plan, backend: Backend) -> Iterator[Cell]:
-    if isinstance(backend, DescribedBackend):
+def link_offers(plan: Blueprint, backend: Backend) -> Iterator[Cell]:
+    for chip in described_among([backend]):
         for words, factor in (("twice as fast", 2), ("half as fast", 0.5)):
-            rates = backend.rates
-            changed = backend.replace(link_gbps=rates.link_gbps * factor, link_us=rates.link_us / factor)
-            action = Replan(f"make {backend.name}'s link {words}", with_backend(plan, changed))
-            yield Cell(f"{backend.name}'s link {words}", action=action)
+            changed = chip.replace(link_gbps=chip.rates.link_gbps * factor, link_us=chip.rates.link_us / factor)
+            action = Replan(f"make {chip.name}'s link {words}", with_backend(plan, changed))
+            yield Cell(f"{chip.name}'s link {words}", action=action)
 
 
-def partition_of(plan: Plan, index: OperationIndex) -> Partition:
+def partition_of(plan: Blueprint, index: OperationIndex) -> Partition:
     return next(partition for partition in plan.partitions if any(unit.index == index for unit in partition.units))
 
 
-def _support_offers(plan: Plan, index: OperationIndex, backend: DescribedBackend) -> Iterator[Cell]:
+def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBackend) -> Iterator[Cell]:
     unit, name = plan.lowered.units[index], backend.name
     if name in plan.candidates.times[index]:
         same_type = (node for node in plan.candidates.units.source.nodes() if node.type == unit.lead.type)

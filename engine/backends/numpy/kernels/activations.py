@@ -176,3 +176,7 @@ def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
 @operator("Shrink", scratch=copies(10))
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
+
+
+operator("Affine")(lambda x, *, alpha=1.0, beta=0.0: alpha * x + beta)
+operator("ScaledTanh")(lambda x, *, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x))

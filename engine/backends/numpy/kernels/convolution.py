@@ -5,10 +5,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, window_of
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, slide
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node, Shape
+from engine.ops.window import Window, WindowAttributes, window_of
 
 TILE_ELEMENTS = 1 << 19  # large enough for BLAS to reach its pace
 DEPTHWISE_TILE_ELEMENTS = 1 << 16  # a single filter is bound by memory, so its columns should stay in the cache
@@ -50,7 +51,7 @@ def convolve(x: Array, filters: Array, window: Window, out: Array | None = None)
     else:
         multiply = _channels_last
     for image in range(len(x)):
-        multiply(window.slide(window.padded(x[image : image + 1]))[0], filters, out[image])
+        multiply(slide(window, x[image : image + 1])[0], filters, out[image])
     return out
 
 

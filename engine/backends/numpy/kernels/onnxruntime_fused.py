@@ -1,32 +1,21 @@
 """The fused float operators that ONNX Runtime's optimiser writes into the models it saves."""
 
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
+from engine.backends.numpy.adapters import activate
 from engine.backends.numpy.kernels import activations
 from engine.backends.numpy.kernels.convolution import conv, float_convolution_scratch
 from engine.backends.numpy.kernels.matmul import gemm, matmul
 from engine.backends.numpy.kernels.normalization import layer_normalization, rms_normalization
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, WindowAttributes
+from engine.backends.numpy.kernels.window import KNOWN_PADDING
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
+from engine.ops.activations import ACTIVATIONS
+from engine.ops.window import WindowAttributes
 
-# Each takes the tensor and its parameters, in order.
-FUSED: dict[str, Callable[..., Array]] = {
-    "": lambda x: x,
-    "Clip": lambda x, low, high: x.clip(low, high, x),
-    "Elu": lambda x, alpha=1.0: activations.elu(x, alpha=alpha),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: activations.hard_sigmoid(x, alpha=alpha, beta=beta),
-    "LeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha=alpha),
-    "Relu": lambda x: activations.relu(x, out=x),
-    "Sigmoid": lambda x: activations.sigmoid(x, out=x),
-    "Softplus": activations.softplus,
-    "Softsign": activations.softsign,
-    "Tanh": np.tanh,
-}
-KNOWN_ACTIVATION = one_of(activation=tuple(FUSED))
+KNOWN_ACTIVATION = one_of(activation=("", *ACTIVATIONS))
 
 
 @operator(
@@ -50,7 +39,7 @@ def fused_conv(
     y = conv(x, filters, bias, node=node, out=out, group=group, **geometry)
     if residual is not None:
         y += residual
-    return FUSED[activation](y, *activation_params)
+    return activate(activation, y, *activation_params, out=y) if activation else y
 
 
 @operator("com.microsoft.FusedGemm", check=KNOWN_ACTIVATION)
@@ -65,7 +54,8 @@ def fused_gemm(
     transB: int = 0,
 ) -> Array:
     parameters = [value for value in (activation_alpha, activation_beta) if value is not None]
-    return FUSED[activation](gemm(*inputs, alpha=alpha, beta=beta, transA=transA, transB=transB), *parameters)
+    y = gemm(*inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return activate(activation, y, *parameters, out=y) if activation else y
 
 
 @operator("com.microsoft.FusedMatMul")

@@ -15,9 +15,10 @@ from engine.backends.numpy.kernels.quantization import (
     product_scratch,
     to_integers,
 )
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, WindowAttributes
+from engine.backends.numpy.kernels.window import KNOWN_PADDING
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
+from engine.ops.window import WindowAttributes
 
 Zero = Array | None
 

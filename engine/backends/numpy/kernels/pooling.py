@@ -8,9 +8,10 @@ import numpy as np
 
 from engine.backends.numpy.dtypes import extremes
 from engine.backends.numpy.kernels.generators import check_size
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, Window, WindowAttributes, overlap, window_of
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, overlap, slide
 from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node, Shape
+from engine.ops.window import Window, WindowAttributes, window_of
 
 MOST_TAPS_IN_TURN = 8  # a longer window is cheaper as one reduction than as one pass for each tap
 
@@ -82,8 +83,8 @@ def _indices_of(maxima: Array, x: Array, window: Window, storage_order: int) -> 
     plane = math.prod(window.input)
     cells = np.arange(plane).reshape(window.input, order="F" if storage_order else "C")
     rank = len(window.kernel)
-    places = window.slide(window.padded(cells[None, None], -1))
-    values = window.slide(window.padded(x))
+    places = slide(window, cells[None, None], -1)
+    values = slide(window, x)
     found = (values == np.expand_dims(maxima, tuple(range(2, 2 + rank)))) & (places >= 0)
     first = found.reshape(*x.shape[:2], -1, *window.output).argmax(axis=2, keepdims=True)
     within = np.take_along_axis(places.reshape(1, 1, -1, *window.output), first, axis=2)[:, :, 0]

@@ -14,10 +14,11 @@ from engine.backends.numpy.dtypes import FLOAT32, DType, dtype_of, is_integer
 from engine.backends.numpy.kernels.casting import convert
 from engine.backends.numpy.kernels.convolution import convolution_scratch, convolve, pack_filters, per_channel
 from engine.backends.numpy.kernels.matmul import matmul
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, WindowAttributes, window_of
+from engine.backends.numpy.kernels.window import KNOWN_PADDING
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import Scratch, copies, operator
 from engine.ir import Array, Node, Operand, Shape
+from engine.ops.window import WindowAttributes, window_of
 
 EXACT_IN_FLOAT32 = 1 << 24
 LARGEST_CENTRED_BYTE = 255  # an 8-bit value less its zero point

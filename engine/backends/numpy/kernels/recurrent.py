@@ -6,31 +6,19 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from engine.backends.numpy.kernels import activations
+from engine.backends.numpy.adapters import activate
 from engine.backends.numpy.kernels.quantization import centred, dequantize_linear, dynamic_quantize_linear
 from engine.backends.numpy.registry import one_of, operator
 from engine.ir import Array, Node
+from engine.ops.activations import ACTIVATIONS
 
 Activation = Callable[[Array], Array]
 # Given a step's share of the gates and the states (hidden first), gives the next states.
-Step = Callable[[Array, Sequence[Array]], Sequence[Array]]
+Recurrence = Callable[[Array, Sequence[Array]], Sequence[Array]]
 # Given a direction's number and its activations, gives the bias of the inputs' share, and the step.
-Cell = Callable[[int, list[Activation]], tuple[Array | int, Step]]
+Cell = Callable[[int, list[Activation]], tuple[Array | int, Recurrence]]
 
-# Each function with the parameters that it takes from `activation_alpha` and `activation_beta`.
-ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
-    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
-    "elu": (activations.elu, ("alpha",)),
-    "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "leakyrelu": (activations.leaky_relu, ("alpha",)),
-    "relu": (activations.relu, ()),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
-    "sigmoid": (activations.sigmoid, ()),
-    "softplus": (activations.softplus, ()),
-    "softsign": (activations.softsign, ()),
-    "tanh": (np.tanh, ()),
-    "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
-}
+NAMES = {name.lower(): name for name in ACTIVATIONS if name != "Clip"}  # exporters vary in their letter case
 
 
 class RecurrentAttributes(TypedDict, total=False):
@@ -45,7 +33,7 @@ class RecurrentAttributes(TypedDict, total=False):
 
 def _check(node: Node) -> str | None:
     for name in node.attributes.get("activations", ()):
-        if name.lower() not in ACTIVATIONS:
+        if name.lower() not in NAMES:
             return f"its kernel does not know the activation {name}"
     return one_of(direction=("forward", "reverse", "bidirectional"))(node)
 
@@ -62,13 +50,15 @@ def _quantized_scratch(node: Node) -> int:
 
 
 def _activations(attributes: RecurrentAttributes, defaults: tuple[str, ...]) -> Iterator[Activation]:
-    supplies = {
+    supplies: dict[str, list[Any]] = {
         "alpha": list(attributes.get("activation_alpha", ())),
         "beta": list(attributes.get("activation_beta", ())),
     }
     for name in attributes.get("activations") or defaults * 2:
-        function, parameters = ACTIVATIONS[name.lower()]
-        yield partial(function, **{key: supplies[key].pop(0) for key in parameters if supplies[key]})
+        parameters = ACTIVATIONS[NAMES[name.lower()]].parameters
+        yield partial(
+            activate, NAMES[name.lower()], **{key: supplies[key].pop(0) for key in parameters if supplies[key]}
+        )
 
 
 def _clipped(gates: Array, attributes: RecurrentAttributes) -> Array:
@@ -108,7 +98,9 @@ def _recur(
     return sequence, *last
 
 
-def _sweep(step: Step, shares: Array, states: Sequence[Array], running: Array | None, out: Array) -> Sequence[Array]:
+def _sweep(
+    step: Recurrence, shares: Array, states: Sequence[Array], running: Array | None, out: Array
+) -> Sequence[Array]:
     """Beyond its own length, a sequence keeps its states and gives zeros."""
     if running is not None and running.all():
         running = None
@@ -136,7 +128,7 @@ def rnn(
     initial_hidden: Array | None = None,
     **attributes: Unpack[RecurrentAttributes],
 ) -> tuple[Array, ...]:
-    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Recurrence]:
         def step(share: Array, states: Sequence[Array]) -> list[Array]:
             return [functions[0](_clipped(share + states[0] @ recurrence[way].T, attributes))]
 
@@ -159,7 +151,7 @@ def gru(
 ) -> tuple[Array, ...]:
     size = recurrence.shape[2]
 
-    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Recurrence]:
         gate, squash = functions
         of_gates, of_candidate = recurrence[way, : 2 * size].T, recurrence[way, 2 * size :].T
         input_bias, hidden_bias = np.zeros((2, 3 * size), x.dtype) if biases is None else biases[way].reshape(2, -1)
@@ -219,7 +211,7 @@ def _lstm(
 ) -> tuple[Array, ...]:
     size = recurrence.shape[2]
 
-    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Step]:
+    def cell(way: int, functions: list[Activation]) -> tuple[Array | int, Recurrence]:
         def gate(number: int, gates: Array, memory: Array) -> Array:
             """0 is the input gate, 1 the output gate and 2 the forget gate."""
             part = slice(number * size, (number + 1) * size)

@@ -9,9 +9,9 @@ import numpy as np
 
 from engine.backends.numpy.kernels.convolution import pack_filters, per_channel
 from engine.backends.numpy.kernels.resize import cubic_weights
-from engine.backends.numpy.kernels.window import WindowAttributes, window_of
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
+from engine.ops.window import WindowAttributes, window_of
 
 KNOWN_MODES = one_of(mode=("linear", "nearest", "cubic"), padding_mode=("zeros", "border", "reflection"))
 

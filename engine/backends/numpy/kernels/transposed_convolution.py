@@ -1,15 +1,17 @@
 """Transposed convolution: each tap of the kernel is one matrix product, added into the output at its own offset."""
 
 import math
+from typing import Unpack
 
 import numpy as np
 
 from engine.backends.numpy.kernels.convolution import per_channel
 from engine.backends.numpy.kernels.generators import check_size
-from engine.backends.numpy.kernels.window import KNOWN_PADDING, overlap, split_padding, window_of
+from engine.backends.numpy.kernels.window import KNOWN_PADDING, overlap
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node, Shape
+from engine.ops.window import WindowAttributes, window_of
 
 
 def _pack_taps(filters: Array, group: int) -> Array:
@@ -26,34 +28,20 @@ def conv_transpose(
     *,
     node: Node,
     out: Array | None = None,
-    auto_pad: str = "NOTSET",
-    channels_last: int = 0,
-    dilations: Shape = (),
     group: int = 1,
-    kernel_shape: Shape = (),
     output_padding: Shape = (),
     output_shape: Shape = (),
-    pads: Shape = (),
-    strides: Shape = (),
+    **geometry: Unpack[WindowAttributes],
 ) -> Array:
-    spatial, kernel = x.shape[1:-1] if channels_last else x.shape[2:], filters.shape[2:]
-    rank = len(spatial)
-    steps, gaps = np.array(strides or (1,) * rank), np.array(dilations or (1,) * rank)
-    full = steps * (np.array(spatial) - 1) + gaps * (np.array(kernel) - 1) + 1 + (output_padding or 0)
-    if output_shape or auto_pad.startswith("SAME"):
-        extents = np.array(output_shape[-rank:]) if output_shape else np.minimum(steps * spatial, full)
-        before = [split_padding(max(int(total), 0), auto_pad)[0] for total in full - extents]
-    else:
-        before, after = np.reshape(pads or (0,) * (2 * rank), (2, rank)).tolist()
-        extents = full - before - after
-
-    channels = group * filters.shape[1]
+    window = window_of(x.shape, filters.shape[2:], True, output_padding, output_shape, **geometry)
+    channels_last = window.channels_last
     if out is None:
-        out = np.empty((len(x), *extents, channels) if channels_last else (len(x), channels, *extents), x.dtype)
+        out = np.empty(window.shape(len(x), group * filters.shape[1], window.output), x.dtype)
     out[...] = 0 if bias is None else per_channel(bias, x.ndim, channels_last)
-    leading = (slice(None),) * (1 if channels_last else 2)
-    for tap, matrices in zip(np.ndindex(kernel), packed(node.input(1), filters, _pack_taps, group), strict=True):
-        sources, targets = zip(*map(overlap, spatial, extents, steps, gaps * tap - before), strict=True)
+    leading = (slice(None),) * window.first_axis
+    for tap, matrices in zip(np.ndindex(window.kernel), packed(node.input(1), filters, _pack_taps, group), strict=True):
+        offsets = np.multiply(window.dilations, tap) - window.before
+        sources, targets = zip(*map(overlap, window.input, window.output, window.strides, offsets), strict=True)
         out[leading + targets] += _mix_channels(x, matrices, channels_last)[leading + sources]
     return out
 

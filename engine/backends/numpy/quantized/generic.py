@@ -12,22 +12,8 @@ from engine.backends.numpy.quantized.conversion import PIECE_SCRATCH_BYTES, dequ
 from engine.backends.numpy.registry import ANY_OPERATION, Prepared, copies, operator
 from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
 from engine.ir import Array, Node, Operand
+from engine.ops import Axes, traits_of
 
-_MOVERS = (
-    "ArgMax ArgMin Cast DepthToSpace Expand Gather GatherND Identity Max Min Pad ReduceMax ReduceMin Reshape Slice "
-    "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where"
-)
-_TFLITE_MOVERS = (
-    "ArgMax ArgMin AssignVariable BatchGather BatchToSpace Bitcast DynamicUpdateSlice OneHot Pad Rank ReadVariable "
-    "ResizeNearest Reverse ReverseSequence ScatterNd SelectRows Shape Slice SpaceToBatch Split StridedSlice TopK "
-    "Transpose Unpack"
-)
-# These move, pick or count values, and so never look at a scale.
-ON_STORED_VALUES = {*_MOVERS.split(), *(f"tflite.{name}" for name in _TFLITE_MOVERS.split())}
-# These do the same as long as all their operands have one scale, which is usual.
-ON_STORED_VALUES_IF_ALIKE = {"Concat", "tflite.Pack"}
-# For a byte's 256 values, these are worked out once.
-TABULATED = {"Abs", "Elu", "Exp", "Gelu", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh"}
 # The position of the value to pad with, which is the zero point unless the operation gives one.
 PADDING_VALUE = {"Pad": 2, "tflite.Pad": 2, "tflite.SpaceToBatch": 3}
 
@@ -35,9 +21,10 @@ PADDING_VALUE = {"Pad": 2, "tflite.Pad": 2, "tflite.SpaceToBatch": 3}
 def _on_stored_values(node: Node) -> bool:
     if node.type == "Resize":
         return node.attributes.get("mode") == "nearest"
-    if node.type in ON_STORED_VALUES_IF_ALIKE and "activation" not in node.attributes:
-        return len({operand.quantization for operand in node.operands}) == 1
-    return node.type in ON_STORED_VALUES
+    traits = traits_of(node.type)
+    if traits.moves_data and not traits.ignores_scale and "activation" not in node.attributes:
+        return len({operand.quantization for operand in node.operands}) == 1  # the parts of a Concat may differ
+    return traits.ignores_scale
 
 
 def _float_twin(node: Node) -> Node:
@@ -54,7 +41,9 @@ def any_operation(node: Node, **attributes: Any) -> Prepared:
     if _on_stored_values(node):
         return through_stored_values(node)
     kernel = through_floats(node)
-    return tabulated(kernel.run, node) if node.type in TABULATED and node.input().dtype.itemsize == 1 else kernel
+    return (
+        tabulated(kernel.run, node) if traits_of(node.type).tabulated and node.input().dtype.itemsize == 1 else kernel
+    )
 
 
 def through_stored_values(node: Node) -> Prepared:
@@ -94,7 +83,7 @@ def _hybrid_input(node: Node, x: Array, how: str) -> Array:
     """A convolution finds one scale for each image, and a matrix product one for each row."""
     if node.type == "tflite.FullyConnected":
         return as_hybrid_sees(x.reshape(-1, node.input(1).shape[1]), how).reshape(x.shape)
-    if "Conv" in node.type:
+    if traits_of(node.type).axes is Axes.IMAGE:
         return as_hybrid_sees(x, how, tuple(range(1, x.ndim)))
     return as_hybrid_sees(x, how, -2 if node.attributes.get("adj_x") else -1)
 

@@ -14,11 +14,11 @@ from engine.backends.fixed_point import (
 )
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.kernels.pooling import cells_per_window, pool
-from engine.backends.numpy.kernels.window import WindowAttributes, window_of
 from engine.backends.numpy.quantized.generic import any_operation, objection
 from engine.backends.numpy.registry import Prepared, copies, one_of, operator
 from engine.backends.resampling import FRACTION_BITS, ONE, fixed_point_neighbours
 from engine.ir import Array, Node
+from engine.ops.window import WindowAttributes, window_of
 
 _CLAMPS = one_of(activation=tuple(ACTIVATION_BOUNDS))
 

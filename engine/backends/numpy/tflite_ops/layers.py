@@ -7,10 +7,10 @@ import numpy as np
 
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.kernels.pooling import cells_per_window, pool
-from engine.backends.numpy.kernels.window import WindowAttributes, window_of
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node, Shape
-from engine.ir.tflite import transposed_padding
+from engine.ops.tflite import transposed_padding
+from engine.ops.window import WindowAttributes, window_of
 
 SMALLEST_NORM = 1e-6
 

@@ -9,7 +9,7 @@ from engine.backends.numpy.body import Body
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node
-from engine.ir.tflite import slice_index, split_sizes, strided_index
+from engine.ops.tflite import slice_index, split_sizes, strided_index
 
 FIXED_SHAPE = "a variable cannot change its shape"
 

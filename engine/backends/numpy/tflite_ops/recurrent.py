@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.numpy.adapters import ACTIVATIONS
+from engine.backends.numpy.adapters import activate
 from engine.backends.numpy.registry import copies, operator
 from engine.backends.numpy.tflite_ops.hybrid import as_hybrid_sees
 from engine.ir import Array, Node, Role
@@ -58,7 +58,7 @@ def over_time(step: Callable[[Array], Array], x: Array, time_major: int) -> Arra
 
 
 def _activate(x: Array, name: str | None) -> Array:
-    return x if name is None else ACTIVATIONS[name](x, None)
+    return x if name is None else activate(name, x)
 
 
 def _sigmoid(x: Array) -> Array:

@@ -25,13 +25,13 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Alarm:
+class ErrorFlag:
     """A flag that a kernel raises when its input is invalid."""
 
     message: str
 
 
-Argument = Operand | Table | Alarm
+Argument = Operand | Table | ErrorFlag
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, vector
-from engine.backends.opencl.codegen.launch import Alarm, Argument, Launch, Table
+from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, Launch, Table
 from engine.backends.opencl.codegen.target import Target
 from engine.ir import Array, Layout, Operand, OperandIndex
 
@@ -204,7 +204,7 @@ class Writer:
         return self._buffer(Table(make, arguments), stem, f"const {type} *restrict ")
 
     def alarm(self, message: str) -> str:
-        return self._buffer(Alarm(message), "alarm", "int *")
+        return self._buffer(ErrorFlag(message), "alarm", "int *")
 
     def _buffer(self, argument: Argument, stem: str, type: str) -> str:
         if argument not in self._pointers:

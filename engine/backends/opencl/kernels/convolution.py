@@ -15,7 +15,7 @@ from engine.backends.opencl.kernels.rows import SUM, Row
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, window_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, plane_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
 from engine.ir import Array, Node
 
@@ -34,7 +34,7 @@ def _check_filters(node: Node) -> str | None:
     weights, bias, groups = node.input(1), node.optional_input(2), node.attributes.get("group", 1)
     if len(weights.shape) != len(node.input().shape) or groups < 1 or weights.shape[0] % groups:
         return f"weights of {weights.type_text} with group={groups}"
-    window, channels = window_of(node), (weights.shape[1] * groups, weights.shape[0])
+    window, channels = plane_of(node), (weights.shape[1] * groups, weights.shape[0])
     if (window.channels_in, window.channels_out) != (channels if node.type == "Conv" else channels[::-1]):
         return f"weights of {weights.type_text}, which do not fit {node.input().type_text} with group={groups}"
     if bias is not None and bias.size and bias.shape != (window.channels_out,):
@@ -65,7 +65,7 @@ def convolution(values: Values, node: Node) -> None:
 
 def _is_narrow(node: Node, target: Target) -> bool:
     """Whether it is a 1x1 convolution with so few filters that vectors of them would be nearly empty."""
-    window = window_of(node)
+    window = plane_of(node)
     pointwise = all(axis.taps == 1 and not axis.padded for axis in (window.y, window.x))
     plain = node.type == "Conv" and node.attributes.get("group", 1) == 1
     return target.cpu and plain and pointwise and 4 * window.channels_out < target.lanes + 4 <= window.channels_in
@@ -73,7 +73,7 @@ def _is_narrow(node: Node, target: Target) -> bool:
 
 def _narrow(values: Values, node: Node) -> None:
     """Each output is a dot product, whose vectors run along the input's channels."""
-    writer, window, source = values.writer, window_of(node), node.input()
+    writer, window, source = values.writer, plane_of(node), node.input()
     weights = writer.table("weights", "float", np.ravel, node.input(1))
     counts = *window.pixels, window.channels_out
     with writer.grid(*zip(("image", "y", "x", "filter"), counts, strict=True), light=True) as (image, y, x, number):
@@ -91,7 +91,7 @@ def _narrow(values: Values, node: Node) -> None:
 class _Direct:
     def __init__(self, values: Values, node: Node) -> None:
         self.values, self.writer, self.node = values, values.writer, node
-        self.window = window = window_of(node)
+        self.window = window = plane_of(node)
         self.transposed = node.type == "ConvTranspose"
         self.groups = node.attributes.get("group", 1)
         self.depth = window.channels_in // self.groups

@@ -62,6 +62,8 @@ _formula("HardSwish", "{0} * least(greatest({0} * (1.0f / 6) + 0.5f, ({T})(0)), 
 _formula("Softsign", "{0} / (1.0f + fabs({0}))")
 _formula("Softplus", "greatest({0}, ({T})(0)) + log1p(exp(-fabs({0})))")
 _formula("Mish", "{0} * tanh(log1p(exp({0})))")
+_formula("Affine", "{alpha} * {0} + {beta}", alpha=1.0, beta=0.0)
+_formula("ScaledTanh", "{alpha} * tanh({beta} * {0})", alpha=1.0, beta=1.0)
 _formula("Round", "rint({0})")
 for _name in ("Sqrt", "Log", "Tanh", "Sin", "Cos", "Floor", "Ceil"):
     _formula(_name, _name.lower() + "({0})")

@@ -10,9 +10,10 @@ from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.kernels.registry import ANY, Check, Form, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
 from engine.ir import Array, Node
+from engine.ops import Kind, types_of
 
 Mapper = Callable[[Node, Point], Point]
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+RESHAPES = types_of(Kind.RESHAPE)
 
 
 def mover(

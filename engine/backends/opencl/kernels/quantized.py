@@ -22,7 +22,7 @@ from engine.backends.opencl.kernels.rescaling import centred, rescale_by, satura
 from engine.backends.opencl.kernels.rows import Row
 from engine.backends.opencl.kernels.stencil import POOL_ATTRIBUTES, Stencil, check_pool, folded, window_size
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import window_of
+from engine.backends.opencl.kernels.window import plane_of
 from engine.ir import Array, Layout, Node, OperandIndex
 
 # Functions of one 8-bit element, which a table of 256 entries holds whole.
@@ -168,7 +168,7 @@ def _check_pool(node: Node) -> str | None:
 def pool(values: Values, node: Node) -> None:
     """Both work on the stored values as they are: input and output have the same scale."""
     writer = values.writer
-    width = writer.target.width(window_of(node).channels_out)
+    width = writer.target.width(plane_of(node).channels_out)
 
     def element(stored: str) -> str:
         return writer.let(vector("int", width), "x", convert(stored, "int", width))

@@ -21,7 +21,7 @@ from engine.backends.opencl.kernels.rescaling import bias_of, centred, requantiz
 from engine.backends.opencl.kernels.stencil import Stencil, folded, is_depthwise, weighted
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_run, choose_tile, first_row_of
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import window_of
+from engine.backends.opencl.kernels.window import plane_of
 from engine.ir import Array, Node
 
 MOST_GATHERED_BYTES = 64 * 1024  # of a work item's private memory
@@ -78,7 +78,7 @@ def _check_convolution(node: Node) -> str | None:
     quantized=True,
 )
 def convolution(values: Values, node: Node) -> None:
-    window, groups = window_of(node), node.attributes.get("group", 1)
+    window, groups = plane_of(node), node.attributes.get("group", 1)
     taps = window.y.taps * window.x.taps
     if is_depthwise(node) and taps <= MOST_TAPS_IN_FLOATS:
         _depthwise(values, node)

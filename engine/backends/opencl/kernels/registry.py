@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from engine.backends.base import Refusal
 from engine.backends.opencl.codegen.language import C_TYPES
 from engine.ir import Node, Operand, Role, Shape
+from engine.ops.activations import CLAMPS, FUSED_ACTIVATIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[Node], str | None]  # gives the reason why a kernel cannot take an operation, or None
@@ -16,7 +17,6 @@ FLOAT = frozenset({"float32"})
 NUMBERS = frozenset({"float32", "int32", "int64"})
 ANY = frozenset(C_TYPES)
 BYTES = frozenset({"int8", "uint8"})
-ACTIVATIONS = ("Relu", "Relu6", "ReluN1To1", "Tanh")
 MOST_ELEMENTS = 2**30  # positions are ints, with room for padding
 MOST_OPERANDS = 48  # every device takes 1,024 bytes of arguments, and a tensor is 16 of them
 
@@ -109,7 +109,7 @@ def _unknown_attribute(node: Node, found: Operator) -> str | None:
         return f"the meaning that it has in opset {node.operation.opset}"
     for name, value in node.attributes.items():
         if name == "activation":
-            if value not in ACTIVATIONS or (value == "Tanh" and node.output().dtype.kind != "f"):
+            if value not in FUSED_ACTIVATIONS.values() or (value not in CLAMPS and node.output().dtype.kind != "f"):
                 return f"activation={value}"
         elif name not in found.attributes:
             return f"attribute {name}"

@@ -13,7 +13,7 @@ from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, operator
 from engine.backends.opencl.kernels.tiles import Columns
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Window, check_window, window_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Plane, check_window, plane_of
 from engine.ir import Array, Node, Operand
 
 MOST_UNROLLED_TAPS = 7
@@ -43,7 +43,7 @@ class Folded:
 @contextmanager
 def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
     """Fold every window. A piece of work is a few neighbouring pixels, which share the columns that they load."""
-    writer, window = values.writer, window_of(node)
+    writer, window = values.writer, plane_of(node)
     width = writer.target.width(window.channels_out)
     pixels = _pixels_together(window.x, writer.target.accumulators * 2 // 3)
     counts = window.batch, window.y.outputs, ceil_div(window.x.outputs, pixels), ceil_div(window.channels_out, width)
@@ -154,7 +154,7 @@ def average_pool(values: Values, node: Node) -> None:
 
 def window_size(values: Values, node: Node, at: Folded) -> str:
     """The number of elements that an average is over."""
-    window: Window = window_of(node)
+    window: Plane = plane_of(node)
     with_padding = bool(node.attributes.get("count_include_pad"))
     factors = []
     for axis, position in ((window.y, at.y), (window.x, at.x)):

@@ -12,11 +12,10 @@ from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, form_of, operator_of
 from engine.ir import Node, Operand, OperandIndex
+from engine.ops.activations import CLAMPS
 
 # For the movements that only rearrange: where an element of the input goes.
 DESTINATIONS: dict[str, Callable[[Node, Point], Point]] = {}
-
-CLAMPS = {"Relu": (0, None), "Relu6": (0, 6), "ReluN1To1": (-1, 1)}
 
 
 class Values:

@@ -1,10 +1,11 @@
-"""The geometry of convolution and pooling. One spatial dimension is treated as two, with a single row."""
+"""A `Window` as kernels index it: always two axes, so one spatial dimension becomes a single row."""
 
 from dataclasses import dataclass
 
-from engine.backends.opencl.codegen.index import Index, Point, ceil_div
+from engine.backends.opencl.codegen.index import Index, Point
 from engine.backends.opencl.kernels.registry import one_of
 from engine.ir import Node
+from engine.ops.window import PADDING_MODES, node_window
 
 ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "channels_last")
 FARTHEST = 1 << 15  # so that a product of two such numbers is an int
@@ -35,7 +36,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Window:
+class Plane:
     batch: int
     channels_in: int
     channels_out: int
@@ -62,25 +63,14 @@ def check_window(node: Node) -> str | None:
     for name in ("pads", "strides", "dilations", "kernel_shape"):
         if max(node.attributes.get(name, ()), default=0) > FARTHEST:
             return f"{name} over {FARTHEST:,}"
-    return one_of(node, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    return one_of(node, "auto_pad", *PADDING_MODES)
 
 
-def window_of(node: Node) -> Window:
-    attributes, last = node.attributes, bool(node.attributes.get("channels_last"))
-    source, result = node.input().shape, node.output().shape
-    channel, spatial = (-1, slice(1, -1)) if last else (1, slice(2, None))
-    rank, mode = len(source) - 2, attributes.get("auto_pad", "NOTSET")
-    taps = attributes["kernel_shape"] if node.type.endswith("Pool") else node.input(1).shape[2:]
-    strides, dilations = attributes.get("strides") or (1,) * rank, attributes.get("dilations") or (1,) * rank
-    pads = (mode == "NOTSET" and attributes.get("pads")) or (0,) * 2 * rank
-    axes = []
-    for axis, (inputs, outputs) in enumerate(zip(source[spatial], result[spatial], strict=True)):
-        before, after = pads[axis], pads[rank + axis]
-        if mode.startswith("SAME"):
-            total = max((outputs - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1 - inputs, 0)
-            before = total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2)
-            after = total - before
-        axes.append(Axis(inputs, outputs, taps[axis], strides[axis], dilations[axis], before, after))
-    return Window(
-        source[0], source[channel], result[channel], axes[0] if rank == 2 else Axis(), axes[-1], last, rank == 1
+def plane_of(node: Node) -> Plane:
+    window, source, result = node_window(node), node.input().shape, node.output().shape
+    sizes = window.input, window.output, window.kernel, window.strides, window.dilations, window.before, window.after
+    *rows, x = map(Axis, *sizes)
+    channel = -1 if window.channels_last else 1
+    return Plane(
+        source[0], source[channel], result[channel], rows[0] if rows else Axis(), x, window.channels_last, not rows
     )

@@ -18,7 +18,7 @@ from engine.backends.opencl.codegen.writer import element, plus
 from engine.backends.opencl.kernels.stencil import with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_cycles
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import Window, window_of
+from engine.backends.opencl.kernels.window import Plane, plane_of
 from engine.ir import Array, Node
 
 MOST_PATCHES = 32  # in a group
@@ -101,7 +101,7 @@ class Scheme:
 
 def choose_scheme(target: Target, node: Node) -> Scheme | None:
     """The quickest scheme by a rough count of cycles, or None if direct convolution is as quick."""
-    window = window_of(node)
+    window = plane_of(node)
     plain = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (window.y, window.x))
     wide = min(window.channels_in, window.channels_out) >= target.lanes
     if not (target.cpu and plain and wide and node.type == "Conv" and node.attributes.get("group", 1) == 1):
@@ -122,7 +122,7 @@ def _slowness(target: Target) -> float:
     return 1.5 if target.lanes == 16 else 1
 
 
-def _schemes(target: Target, window: Window, transform: Transform) -> Iterator[Scheme]:
+def _schemes(target: Target, window: Plane, transform: Transform) -> Iterator[Scheme]:
     count = math.prod(_patch_counts(window, transform))
     for size in sorted({ceil_div(count, ceil_div(count, most)) for most in range(4, MOST_PATCHES + 1)}):
         height, columns = choose_tile(target, size, window.channels_out)
@@ -132,11 +132,11 @@ def _schemes(target: Target, window: Window, transform: Transform) -> Iterator[S
             yield Scheme(transform, groups, tiles, height, columns, parts)
 
 
-def _patch_counts(window: Window, transform: Transform) -> tuple[int, int, int]:
+def _patch_counts(window: Plane, transform: Transform) -> tuple[int, int, int]:
     return window.batch, ceil_div(window.y.outputs, transform.side), ceil_div(window.x.outputs, transform.side)
 
 
-def _cycles(target: Target, window: Window, scheme: Scheme) -> float:
+def _cycles(target: Target, window: Plane, scheme: Scheme) -> float:
     points, depth, channels = scheme.transform.points, window.channels_in, scheme.blocks * scheme.columns.per_block
     transforms = scheme.patches * (depth + channels) / target.lanes * scheme.transform.cycles
     products = points * (depth + 3) * tile_cycles(scheme.patches, scheme.height, scheme.columns) / scheme.parts
@@ -152,7 +152,7 @@ def _cycles(target: Target, window: Window, scheme: Scheme) -> float:
 class Winograd:
     def __init__(self, values: Values, node: Node, scheme: Scheme) -> None:
         self.values, self.writer, self.node, self.scheme = values, values.writer, node, scheme
-        self.window, self.transform = window_of(node), scheme.transform
+        self.window, self.transform = plane_of(node), scheme.transform
         self.width = scheme.columns.width
         self.type = vector("float", self.width)
         self.counts = _patch_counts(self.window, self.transform)

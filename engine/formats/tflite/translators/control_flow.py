@@ -1,6 +1,6 @@
 """Operators that call subgraphs, and those on resource variables."""
 
-from engine.formats.tflite.site import Site, Step, UntranslatableError, translates
+from engine.formats.tflite.site import Site, Translated, UntranslatableError, translates
 from engine.formats.tflite.variables import first_values
 from engine.ir import Graph
 
@@ -10,18 +10,18 @@ def _body(site: Site, option: str) -> Graph:
 
 
 @translates("WHILE")
-def _while(site: Site) -> Step:
+def _while(site: Site) -> Translated:
     return site.step("tflite.While", cond=_body(site, "cond_subgraph_index"), body=_body(site, "body_subgraph_index"))
 
 
 @translates("IF")
-def _if(site: Site) -> Step:
+def _if(site: Site) -> Translated:
     branches = {f"{name}_branch": _body(site, f"{name}_subgraph_index") for name in ("then", "else")}
     return site.step("If", captured=len(site.inputs) - 1, **branches)
 
 
 @translates("STABLEHLO_COMPOSITE")
-def _composite(site: Site) -> Step:
+def _composite(site: Site) -> Translated:
     return site.step("tflite.Call", body=_body(site, "decomposition_subgraph_index"))
 
 
@@ -38,7 +38,7 @@ def _handle(site: Site) -> None:
 
 
 @translates("READ_VARIABLE", "ASSIGN_VARIABLE")
-def _access(site: Site) -> Step:
+def _access(site: Site) -> Translated:
     _require_state(site, site.operator.inputs[0])
     return site.step("tflite." + site.operator.type.title().replace("_", ""))
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from engine.formats.tflite.records import Tensor
-from engine.formats.tflite.site import Site, Step, translates
+from engine.formats.tflite.site import Site, Translated, translates
 
 # The type in the IR, and the options that become its attributes under the same name.
 DIRECT: dict[str, tuple[str, ...]] = {
@@ -114,13 +114,13 @@ REDUCTIONS = {
 
 
 @translates(*DIRECT)
-def _direct(site: Site) -> Step:
+def _direct(site: Site) -> Translated:
     type, *options = DIRECT[site.operator.type]
     return site.step(type, **{name: site.option(name) for name in options})
 
 
 @translates("ADD", "SUB", "MUL")
-def _arithmetic(site: Site) -> Step:
+def _arithmetic(site: Site) -> Translated:
     shifts = site.option("pot_scale_int16") and all(
         map(_int16_in_powers_of_two, (site.tensor(0), site.tensor(1), site.output))
     )
@@ -135,12 +135,12 @@ def _int16_in_powers_of_two(tensor: Tensor) -> bool:
 
 
 @translates("SQUARE")
-def _square(site: Site) -> Step:
+def _square(site: Site) -> Translated:
     return site.step("Mul", [site.input(), site.input()], rounding=site.rounding())
 
 
 @translates(*CLIPS)
-def _clip(site: Site) -> Step:
+def _clip(site: Site) -> Translated:
     low, high = CLIPS[site.operator.type]
     return site.step(
         "Clip", [site.input(), site.constant("min", low, np.float32), site.constant("max", high, np.float32)]
@@ -148,32 +148,32 @@ def _clip(site: Site) -> Step:
 
 
 @translates("GELU")
-def _gelu(site: Site) -> Step:
+def _gelu(site: Site) -> Translated:
     return site.step("Gelu", approximate="tanh" if site.option("approximate") else "none")
 
 
 @translates("SOFTMAX")
-def _softmax(site: Site) -> Step:
+def _softmax(site: Site) -> Translated:
     beta = site.option("beta", 1.0)
     return site.step("Softmax", axis=-1) if beta == 1 else site.step("tflite.Softmax", beta=beta)
 
 
 @translates("CAST")
-def _cast(site: Site) -> Step:
+def _cast(site: Site) -> Translated:
     if site.tensor().dtype.kind == "c" and site.output.dtype.kind != "c":
         return site.step("tflite.Real")
     return site.step("Cast", to=np_dtype_to_tensor_dtype(site.output.dtype))
 
 
 @translates("DEQUANTIZE")
-def _dequantize(site: Site) -> Step | None:
+def _dequantize(site: Site) -> Translated | None:
     if site.output.variable and site.operator.outputs[0] not in site.scope.written:
         return None  # it gives a state its first value
     return site.step("tflite.Dequantize") if site.tensor().quantization else _cast(site)
 
 
 @translates(*REDUCTIONS)
-def _reduction(site: Site) -> Step:
+def _reduction(site: Site) -> Translated:
     axes, listed = site.input(1), site.integers(1)
     if listed is not None:
         rank = len(site.tensor().shape)
@@ -185,13 +185,13 @@ def _reduction(site: Site) -> Step:
 
 
 @translates("ARG_MAX", "ARG_MIN")
-def _arg_extreme(site: Site) -> Step:
+def _arg_extreme(site: Site) -> Translated:
     type = "ArgMax" if site.operator.type == "ARG_MAX" else "ArgMin"
     axis = site.integers(1)
     return site.step(type, [site.input()], axis=axis[0], keepdims=0) if axis else site.step(f"tflite.{type}")
 
 
 @translates("SELECT")
-def _select(site: Site) -> Step:
+def _select(site: Site) -> Translated:
     chooses_rows = len(site.tensor(0).shape) == 1 < len(site.tensor(1).shape)
     return site.step("tflite.SelectRows" if chooses_rows else "Where")

@@ -5,9 +5,9 @@ from typing import Any
 
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.filters import FILTERS, ORDERS
-from engine.formats.tflite.site import Site, Step, UntranslatableError, translates
+from engine.formats.tflite.site import Site, Translated, UntranslatableError, translates
 from engine.ir import Shape
-from engine.ir.tflite import transposed_padding
+from engine.ops.tflite import transposed_padding
 
 SAME = 0
 POOLS = {"AVERAGE_POOL_2D": "AveragePool", "MAX_POOL_2D": "MaxPool", "L2_POOL_2D": "tflite.L2Pool"}
@@ -40,7 +40,7 @@ def _filter_shape(site: Site) -> Shape:
 
 
 @translates("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
-def _convolution(site: Site) -> Step:
+def _convolution(site: Site) -> Translated:
     _, depth, *kernel = _filter_shape(site)
     axes = "dhw"[-len(kernel) :]
     channels = site.tensor(0, len(kernel) + 2).shape[-1]
@@ -61,7 +61,7 @@ def _convolution(site: Site) -> Step:
 
 
 @translates("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
-def _transposed_convolution(site: Site) -> Step:
+def _transposed_convolution(site: Site) -> Translated:
     kernel = _filter_shape(site)[2:]
     axes = "dhw"[-len(kernel) :]
     geometry, image = _geometry(site, axes), site.tensor(2, len(kernel) + 2)
@@ -78,7 +78,7 @@ def _transposed_convolution(site: Site) -> Step:
 
 
 @translates("Convolution2DTransposeBias", custom=True)
-def _mediapipe_transposed_convolution(site: Site) -> Step:
+def _mediapipe_transposed_convolution(site: Site) -> Translated:
     options = site.operator.custom_options or b""
     if len(options) < 12:
         raise ValueError("its options lack the padding and strides")
@@ -94,13 +94,13 @@ def _mediapipe_transposed_convolution(site: Site) -> Step:
 
 
 @translates(*POOLS)
-def _pool(site: Site) -> Step:
+def _pool(site: Site) -> Translated:
     kernel = site.option("filter_height"), site.option("filter_width")
     return site.step(POOLS[site.operator.type], kernel_shape=kernel, **_geometry(site, "hw"))
 
 
 @translates("FULLY_CONNECTED")
-def _fully_connected(site: Site) -> Step:
+def _fully_connected(site: Site) -> Translated:
     if site.option("weights_format"):
         raise UntranslatableError("its weights are shuffled for one processor")
     numerics = {
@@ -114,7 +114,7 @@ def _fully_connected(site: Site) -> Step:
 
 
 @translates("BATCH_MATMUL")
-def _batch_matmul(site: Site) -> Step:
+def _batch_matmul(site: Site) -> Translated:
     numerics = {
         "rounding": site.rounding(),
         "quantize_input": site.input_quantization(1, site.option("asymmetric_quantize_inputs")),
@@ -125,7 +125,7 @@ def _batch_matmul(site: Site) -> Step:
 
 
 @translates(*RECURRENT)
-def _recurrent(site: Site) -> Step:
+def _recurrent(site: Site) -> Translated:
     type, weights = RECURRENT[site.operator.type]
     if site.option("kernel_type") or site.option("diagonal_recurrent_tensors"):
         raise UntranslatableError("it is the basic or the diagonal kind")
@@ -141,6 +141,6 @@ def _recurrent(site: Site) -> Step:
 
 
 @translates("TFLite_Detection_PostProcess", custom=True)
-def _detection(site: Site) -> Step:
+def _detection(site: Site) -> Translated:
     options = attributes_of(site.operator.custom_options or b"")
     return site.step("tflite.DetectionPostProcess", **{name: options.get(name) for name in DETECTION_OPTIONS.split()})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.formats.tflite.site import Site, Step, translates
+from engine.formats.tflite.site import Site, Translated, translates
 from engine.ir import OperandIndex
 
 FAR = np.iinfo(np.int64).max  # a slice's bound beyond the end of any axis
@@ -10,7 +10,7 @@ MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axi
 
 
 @translates("RESHAPE")
-def _reshape(site: Site) -> Step:
+def _reshape(site: Site) -> Translated:
     if site.has(1) and len(site.tensor(1).shape) == 1:
         return site.step("Reshape", allowzero=1)
     # Old converters give the shape as an option, write [0] for a scalar, or leave it to the output.
@@ -19,14 +19,14 @@ def _reshape(site: Site) -> Step:
 
 
 @translates("SQUEEZE")
-def _squeeze(site: Site) -> Step:
+def _squeeze(site: Site) -> Translated:
     rank = len(site.tensor().shape)
     axes = sorted({axis + rank if axis < 0 else axis for axis in site.option("squeeze_dims", ())})
     return site.step("Squeeze", [site.input(), site.constant("axes", axes) if axes else None])
 
 
 @translates("EXPAND_DIMS")
-def _expand_dims(site: Site) -> Step:
+def _expand_dims(site: Site) -> Translated:
     return site.step("Unsqueeze", [site.input(), _as_vector(site, 1, "axes")])
 
 
@@ -36,7 +36,7 @@ def _as_vector(site: Site, position: int, name: str) -> OperandIndex | None:
 
 
 @translates("TRANSPOSE")
-def _transpose(site: Site) -> Step:
+def _transpose(site: Site) -> Translated:
     order = site.integers(1)
     if not order:
         return site.step("tflite.Transpose")
@@ -44,19 +44,19 @@ def _transpose(site: Site) -> Step:
 
 
 @translates("FILL")
-def _fill(site: Site) -> Step:
+def _fill(site: Site) -> Translated:
     return site.step("Expand", [site.input(1), site.input(0)])
 
 
 @translates("GATHER")
-def _gather(site: Site) -> Step:
+def _gather(site: Site) -> Translated:
     if site.option("batch_dims"):
         return site.step("tflite.BatchGather", axis=site.option("axis"), batch_dims=site.option("batch_dims"))
     return site.step("Gather", axis=site.option("axis"))
 
 
 @translates("SPLIT")
-def _split(site: Site) -> Step:
+def _split(site: Site) -> Translated:
     axis = site.integers(0)
     if not axis:
         return site.step("tflite.Split", [site.input(1), site.input(0)])
@@ -64,7 +64,7 @@ def _split(site: Site) -> Step:
 
 
 @translates("SPLIT_V")
-def _split_by_sizes(site: Site) -> Step:
+def _split_by_sizes(site: Site) -> Translated:
     sizes, axis = site.integers(1), site.integers(2)
     if not sizes or not axis or -1 in sizes:
         return site.step("tflite.Split", [site.input(0), site.input(2), site.input(1)])
@@ -72,7 +72,7 @@ def _split_by_sizes(site: Site) -> Step:
 
 
 @translates("SLICE")
-def _slice(site: Site) -> Step:
+def _slice(site: Site) -> Translated:
     starts, sizes = site.integers(1), site.integers(2)
     if not starts or not sizes:
         return site.step("tflite.Slice")
@@ -81,7 +81,7 @@ def _slice(site: Site) -> Step:
 
 
 @translates("STRIDED_SLICE")
-def _strided_slice(site: Site) -> Step:
+def _strided_slice(site: Site) -> Translated:
     masks = {name: site.option(name) for name in MASKS}
     starts, ends, steps = map(site.integers, (1, 2, 3))
     if not (starts and ends and steps) or min(steps) < 1 or any(masks[name] for name in MASKS[2:]):
@@ -93,7 +93,7 @@ def _strided_slice(site: Site) -> Step:
 
 
 @translates("PAD", "PADV2", "MIRROR_PAD")
-def _pad(site: Site) -> Step:
+def _pad(site: Site) -> Translated:
     mode = "constant"
     if site.operator.type == "MIRROR_PAD":
         mode = "symmetric" if site.option("mode") else "reflect"
@@ -106,19 +106,19 @@ def _pad(site: Site) -> Step:
 
 
 @translates("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
-def _blocks(site: Site) -> Step:
+def _blocks(site: Site) -> Translated:
     type = site.operator.type.title().replace("_", "")
     return site.step(type, blocksize=site.option("block_size"), channels_last=1)
 
 
 @translates("RESIZE_BILINEAR")
-def _resize_bilinear(site: Site) -> Step:
+def _resize_bilinear(site: Site) -> Translated:
     coordinates = "align_corners" if site.option("align_corners") else "asymmetric"
     return _resize(site, "linear", "half_pixel" if site.option("half_pixel_centers") else coordinates)
 
 
 @translates("RESIZE_NEAREST_NEIGHBOR")
-def _resize_nearest(site: Site) -> Step:
+def _resize_nearest(site: Site) -> Translated:
     align_corners, half_pixel = site.option("align_corners"), site.option("half_pixel_centers")
     image, sizes = site.tensor(0, rank=4), site.integers(1)
     extents = (image.signature or image.shape)[1:3]
@@ -132,7 +132,7 @@ def _power_of_two(size: int, extent: int) -> bool:
     return extent > 0 and size % extent == 0 and (size // extent).bit_count() == 1
 
 
-def _resize(site: Site, mode: str, coordinates: str) -> Step:
+def _resize(site: Site, mode: str, coordinates: str) -> Translated:
     return site.step(
         "Resize",
         [site.input(), None, None, site.input(1)],

@@ -1,4 +1,4 @@
-"""Keeping a large graph readable: what is folded away, what is grouped, and what lies near an operation."""
+"""Keeps a large graph readable: which operations are grouped, and which are folded away."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,12 +8,10 @@ from itertools import accumulate
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.plan.plan import Plan
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.subject import operand_in, operation_in
 
 HUGE = 800  # operations; Graphviz takes seconds beyond this, so a larger graph opens in collapsed sections
 SECTION = 100
 MOST_SECTIONS = 250
-MOST_NEIGHBOURS = 150
 
 
 @dataclass(frozen=True)
@@ -40,18 +38,16 @@ def partition_groups(plan: Plan) -> list[Group]:
 
 def section_groups(graph: Graph) -> list[Group]:
     """Stretches of the running order, each ended where the fewest tensors cross."""
-    if "sections" not in graph.derived:
-        order = list(graph.operations)
-        length, crossing = max(SECTION, len(order) // MOST_SECTIONS), _crossing(graph, order)
-        groups: list[Group] = []
-        start = 0
-        while start < len(order):
-            ends = range(start + length, start + length * 2 // 3, -1)
-            end = len(order) if start + length >= len(order) else min(ends, key=crossing.__getitem__)
-            groups.append(Group(f"S{len(groups)}", f"Section {len(groups)}", NEUTRAL, tuple(order[start:end])))
-            start = end
-        graph.derived["sections"] = groups
-    return graph.derived["sections"]
+    order = list(graph.operations)
+    length, crossing = max(SECTION, len(order) // MOST_SECTIONS), _crossing(graph, order)
+    groups: list[Group] = []
+    start = 0
+    while start < len(order):
+        ends = range(start + length, start + length * 2 // 3, -1)
+        end = len(order) if start + length >= len(order) else min(ends, key=crossing.__getitem__)
+        groups.append(Group(f"S{len(groups)}", f"Section {len(groups)}", NEUTRAL, tuple(order[start:end])))
+        start = end
+    return groups
 
 
 def _crossing(graph: Graph, order: Sequence[OperationIndex]) -> list[int]:
@@ -73,26 +69,3 @@ def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex
             chains.add(index)
             constants.update(operation.writes)
     return chains, constants
-
-
-def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
-    """The operation that a key names, or the def and uses of the operand that it names."""
-    operation, operand = operation_in(key), operand_in(key)
-    if operation is not None and operation in graph.operations:
-        return [operation]
-    if operand is not None and operand in graph.operands:
-        return ([graph.defs[operand]] if operand in graph.defs else []) + sorted(graph.uses[operand])
-    return []
-
-
-def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
-    """What is at most `radius` operations upstream or downstream of the key, the nearest first."""
-    found = dict.fromkeys(touching(graph, key))
-    upstream, downstream = list(found), list(found)
-    for _ in range(radius):
-        upstream = [earlier for index in upstream for earlier in graph.predecessors[index] if earlier not in found]
-        written = (operand for index in downstream for operand in graph.operations[index].writes)
-        downstream = [later for operand in written for later in sorted(graph.uses[operand]) if later not in found]
-        upstream, downstream = (list(dict.fromkeys(side))[:MOST_NEIGHBOURS] for side in (upstream, downstream))
-        found.update(dict.fromkeys(upstream + downstream))
-    return set(list(found)[:MOST_NEIGHBOURS])

@@ -1,51 +1,15 @@
-"""What a unit is filed under: an operation name and a size for the series, and a signature for exact records."""
+"""Signatures: all that decides an operation's speed, as text. They hold no names and no weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from engine.ir import Graph, Layout, Node, Operand, OperandIndex, Unit
-from engine.timing.record import Record
-from engine.timing.time import Source
+from engine.ir.graph import Graph
+from engine.ir.operand import Layout, Operand, OperandIndex
+from engine.ir.operation import Node
 
 SHORT_CONSTANT = 8  # integer constants up to this long are axes, pads and the like, and decide the work
-
-
-@dataclass(frozen=True)
-class Filing:
-    operation: str  # such as `DepthwiseConv+Relu`
-    quantized: bool
-    size: int
-    signature: str
-
-    def record(self, backend: str, samples_us: Sequence[float], source: Source) -> Record:
-        return Record(backend, self.operation, self.size, 0, self.quantized, source, self.signature).timed(samples_us)
-
-
-_filings: WeakKeyDictionary[Unit, Filing] = WeakKeyDictionary()
-
-
-def filing(unit: Unit) -> Filing:
-    if (found := _filings.get(unit)) is None:
-        found = _filings[unit] = Filing(
-            "+".join(map(operation_name, unit.members)),
-            any(member.quantized for member in unit.members),
-            sum(operand.nbytes for operand in (*unit.inputs, *unit.outputs) if operand),
-            _signature(unit),
-        )
-    return found
-
-
-def operation_name(node: Node) -> str:
-    """The type. Depthwise convolutions get a series of their own: byte for byte they do far less work."""
-    if node.type == "Conv" and isinstance(group := node.attributes.get("group"), int) and group > 1:
-        weights = node.optional_input(1)
-        if weights is not None and weights.shape[1:2] == (1,):
-            return "DepthwiseConv"
-    return node.type
 
 
 def operand_signature(operand: Operand) -> str:
@@ -58,11 +22,10 @@ def operand_signature(operand: Operand) -> str:
     return f"{'const ' * operand.constant}{operand.dtype.type.__name__}[{shape}]{layout}"
 
 
-def _signature(unit: Unit) -> str:
-    """All that decides the unit's speed, and nothing that is particular to one model: no names, no weights."""
+def signature(members: Sequence[Node]) -> str:
     inside: dict[OperandIndex, str] = {}
     steps = []
-    for position, member in enumerate(unit.members):
+    for position, member in enumerate(members):
         arguments = [
             "-" if operand is None else inside.get(operand.index) or operand_signature(operand)
             for operand in member.inputs
@@ -70,7 +33,7 @@ def _signature(unit: Unit) -> str:
         arguments += _attribute_signatures(member.attributes)
         steps.append(f"{member.type}({', '.join(arguments)})")
         inside.update(dict.fromkeys(member.operation.writes, f"#{position}"))
-    results = ", ".join(operand_signature(operand) for operand in unit.outputs if operand)
+    results = ", ".join(operand_signature(operand) for operand in members[-1].outputs if operand)
     return f"{' '.join(steps)} -> {results}"
 
 

@@ -1,0 +1,73 @@
+"""A Blueprint: every decision about how a model runs, as an immutable value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from engine.common.collector import collector_paused
+from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
+from engine.compiler.arenas.budgets import check_budgets
+from engine.compiler.candidates import Candidates, find_candidates
+from engine.compiler.lowering import Lowered, lower
+from engine.compiler.options import Options
+from engine.compiler.ordering import execution_order
+from engine.compiler.placement import Placement, place
+from engine.compiler.simulation import Span, operation_times, simulate
+from engine.ir import Graph, OperationIndex
+from engine.partition import Partition
+from engine.timing import Time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blueprint:
+    """Making one needs no weights, allocates no arena and launches no kernel."""
+
+    model: Graph  # as it was loaded
+    candidates: Candidates
+    placement: Placement
+    lowered: Lowered
+    times: Mapping[OperationIndex, Time]  # of each unit and Permute
+    memory: MemoryPlan
+
+    @property
+    def options(self) -> Options:
+        return self.candidates.options
+
+    @property
+    def graph(self) -> Graph:
+        """Units and Permutes, in execution order."""
+        return self.lowered.graph
+
+    @cached_property
+    def timeline(self) -> Mapping[OperationIndex, Span]:
+        """The predicted start and end of each operation, in execution order."""
+        return simulate(self.lowered, self.times, self.options.executor)
+
+    @cached_property
+    def predicted_us(self) -> float:
+        return max((span.end_us for span in self.timeline.values()), default=0.0)
+
+    @property
+    def arena_bytes(self) -> int:
+        return self.memory.nbytes
+
+    @cached_property
+    def partitions(self) -> tuple[Partition, ...]:
+        return self.candidates.units.partitions(self.placement.backends)
+
+    def replan(self, **changes: Any) -> "Blueprint":
+        """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""
+        return make_blueprint(self.model, self.options.changed(changes), self.candidates)
+
+
+@collector_paused()
+def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = None) -> Blueprint:
+    candidates = find_candidates(model, options, earlier)
+    placement = place(candidates)
+    lowered = lower(candidates.units, placement.backends, candidates.memories, model)
+    times = operation_times(lowered, candidates)
+    lowered = lowered.linearized(execution_order(lowered, candidates.units.graph, placement, times, options))
+    memory = plan_memory(lowered, options)
+    check_budgets(lowered, memory, options)
+    return Blueprint(model, candidates, placement, lowered, times, memory)

@@ -1,0 +1,93 @@
+"""Model files, told apart by their content."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from engine.common import limits
+from engine.common.text import decode_text
+from engine.errors import FileFormatError, ModelError, OptionError
+from engine.ir import Graph
+
+FLATBUFFER_FORMATS = {b"TFL3": "tflite", b"CIR0": "circle"}
+TEXT_BYTES = 1 << 20
+
+# What people open by mistake, by its first bytes.
+FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint. Unpack it, or export it to ONNX or TFLite",
+    b"\x1f\x8b": "a gzip archive. Unpack it first",
+    b"\x80\x02": "a Python pickle, which is never opened here. Export the model to ONNX",
+    b"\x89HDF": "an HDF5 file, such as a Keras model. Convert it to TFLite or ONNX",
+    b"GGUF": "a GGUF file. Use an ONNX or TFLite export of the model",
+    b"\x93NUMPY": "a numpy array, not a model. Give it as an input",
+    b"<!DOCTYPE": "a web page, not a model. Download the raw file",
+    b"<!doctype": "a web page, not a model. Download the raw file",
+    b"<html": "a web page, not a model. Download the raw file",
+}
+
+
+def read_file(
+    path: Path, external: Mapping[str, bytes | memoryview] | None = None, signature: str | None = None
+) -> Graph:
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is a folder or a device. Give the path of a model file.")
+        limits.check_limit(f"The size in bytes of {path.name}", path.stat().st_size, limits.FILE_BYTES)
+        data = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise ModelError(f"Cannot open {str(path)!r}: {error}. Check the path.") from error
+    return read_bytes(data, external, path.absolute(), signature)
+
+
+def read_bytes(
+    data: bytes,
+    external: Mapping[str, bytes | memoryview] | None = None,
+    path: Path | None = None,
+    signature: str | None = None,
+) -> Graph:
+    """The graph as the file has it, before shapes are inferred."""
+    limits.check_limit("The size in bytes of the model", len(data), limits.FILE_BYTES)
+    _refuse_foreign(data, path.name if path else "The file")
+    format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
+    if format == "onnx" and signature is not None:
+        raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")
+    if format == "onnx" and (source := _text_form(data)):
+        from engine.frontend import text
+
+        format, graph = "text", text.parse(source)
+    elif format == "onnx":
+        from engine.formats import onnx
+
+        graph = onnx.read(data, path, external)
+    else:
+        from engine.formats import tflite
+
+        graph = tflite.read(data, signature)
+    name = path.stem if path else graph.name
+    return graph.replace(format=format, path=path, digest=hashlib.sha256(data).hexdigest(), name=name)
+
+
+def _refuse_foreign(data: bytes, name: str) -> None:
+    if not data:
+        raise ModelError(f"{name} is empty. Download or export the model again.")
+    if data[4:8] == b"ORTM":
+        raise ModelError(f"{name} is in ONNX Runtime's own .ort format. Use the .onnx file that it was made from.")
+    start = data[:64].lstrip(b"\xef\xbb\xbf \t\r\n")
+    for magic, what in FOREIGN.items():
+        if start.startswith(magic) and data[4:8] not in FLATBUFFER_FORMATS:
+            raise ModelError(f"{name} is {what}.")
+
+
+def _text_form(data: bytes) -> str | None:
+    """The file's text, if it declares an input as our text form does."""
+    if len(data) > TEXT_BYTES or data.startswith(b"\x08"):  # as an ONNX file does, whatever strings it holds
+        return None
+    try:
+        source = decode_text(data)
+    except FileFormatError:
+        return None
+    return source if re.search(r"\binput[^\S\n]+\w+[^\S\n]*:", source, re.IGNORECASE) else None

@@ -1,0 +1,6 @@
+"""What each operator is, whichever file it came from and whichever backend runs it."""
+
+from engine.ops.table import traits_of, types_of
+from engine.ops.traits import Axes, Keeps, Kind, Traits
+
+__all__ = ["Axes", "Keeps", "Kind", "Traits", "traits_of", "types_of"]

@@ -1,0 +1,53 @@
+"""A Session: all that changes when a blueprint runs."""
+
+from collections.abc import Mapping
+from threading import Lock
+
+import numpy as np
+
+from engine.common.progress import Progress, silent
+from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.inputs.checking import model_inputs
+from engine.ir import Array, Shape
+from engine.runtime.executable import Executable, States
+from engine.shapes import infer_shapes
+
+MOST_RESHAPED = 8
+
+
+class Session:
+    """Owns a blueprint's arenas and kernels, the model's states, and the sessions for other input shapes."""
+
+    def __init__(self, blueprint: Blueprint, states: States | None = None) -> None:
+        self.blueprint = blueprint
+        self._states = {} if states is None else states
+        self._lock = Lock()
+        self._executable: Executable | None = None
+        self._reshaped: dict[tuple[Shape, ...], Session] = {}  # the least recently used comes first
+
+    def prepare(self, progress: Progress = silent) -> Executable:
+        with self._lock:
+            self._executable = self._executable or Executable(self.blueprint, self._states, progress)
+            return self._executable
+
+    def fitting(self, inputs: Mapping[str, Array]) -> "Session":
+        """This session, or one that shares its states and is planned for the shapes of these inputs."""
+        model = self.blueprint.model
+        planned = {operand.name: operand.shape for operand in model_inputs(model) if not operand.dtype.hasobject}
+        shapes = {name: np.shape(inputs[name]) for name in planned}
+        if shapes == planned:
+            return self
+        with self._lock:
+            key = tuple(shapes.values())
+            session = self._reshaped.pop(key, None)
+            if session is None:
+                session = Session(make_blueprint(infer_shapes(model, shapes), self.blueprint.options), self._states)
+            self._reshaped[key] = session
+            if len(self._reshaped) > MOST_RESHAPED:
+                del self._reshaped[next(iter(self._reshaped))]
+            return session
+
+    def reset(self) -> None:
+        for session in (self, *self._reshaped.values()):
+            if session._executable:
+                session._executable.reset()
