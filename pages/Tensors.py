@@ -8,9 +8,8 @@ import streamlit as st
 from engine.inputs import SCALINGS, read_inputs
 from engine.ir import Array, OperandIndex
 from engine.views.panels import tensor_panels as panels
-from engine.views.parts.groups import touching
 from engine.views.parts.runs import Run
-from engine.views.parts.subject import operand_in
+from engine.views.parts.subject import operand_in, touching
 from engine.views.parts.text import shortened
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page

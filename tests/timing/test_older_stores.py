@@ -10,6 +10,7 @@ from engine.backends import resolve
 from engine.backends.numpy.backend import NumpyBackend
 from engine.backends.opencl import kernels
 from engine.backends.opencl.backend import KERNELS_VERSION
+from engine.backends.opencl.codegen.target import Target
 from engine.cli import main
 from engine.common.home import home
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, stored_times
@@ -53,5 +54,5 @@ def test_the_opencl_kernels_do_not_change_unnoticed():
     """If the change alters their speed, raise KERNELS_VERSION. In either case, put the new digest here."""
     plans = [engine.compile(engine.example(name), ["numpy"]) for name in ("squeezenet", "mobilenet_int8")]
     units = [u for plan in plans for u in plan.lowered.units.values() if not any(map(kernels.refusal, u.members))]
-    names = [launch.name for unit in units for launch in kernels.generate(unit, TARGET).launches]
+    names = [launch.name for unit in units for launch in kernels.generate(unit, Target.for_cpu(2)).launches]
     assert (KERNELS_VERSION, hashlib.sha256(repr(names).encode()).hexdigest()[:12]) == (2, "DIGEST")
