@@ -5,24 +5,3 @@ from engine.ir.graph import Graph, Phase
 from engine.ir.operand import UNKNOWN, UNRANKED, Array, Layout, Operand, OperandIndex, Quantization, Role, Shape
 from engine.ir.operation import PERMUTE, Node, Operation, OperationIndex, Origin
 from engine.ir.unit import Unit
-
-__all__ = [
-    "PERMUTE",
-    "UNKNOWN",
-    "UNRANKED",
-    "Array",
-    "Builder",
-    "Graph",
-    "Layout",
-    "Node",
-    "Operand",
-    "OperandIndex",
-    "Operation",
-    "OperationIndex",
-    "Origin",
-    "Phase",
-    "Quantization",
-    "Role",
-    "Shape",
-    "Unit",
-]

@@ -8,22 +8,3 @@ from engine.memory.pool import TensorPool
 from engine.memory.problem import Allocation, Buffer
 from engine.memory.reordering import Job, Reordering, reorder
 from engine.memory.validate import violations
-
-__all__ = [
-    "PLANNERS",
-    "Allocation",
-    "Buffer",
-    "Job",
-    "Lifespan",
-    "Peak",
-    "Reordering",
-    "TensorPool",
-    "allocate",
-    "buffers_csv",
-    "live_bytes",
-    "lower_bound",
-    "peak",
-    "read_buffers",
-    "reorder",
-    "violations",
-]

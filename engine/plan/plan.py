@@ -21,6 +21,7 @@ class Plan(Blueprint, Displayed):
 
     def __init__(self, blueprint: Blueprint, session: Session | None = None) -> None:
         super().__init__(*(getattr(blueprint, field.name) for field in fields(Blueprint)))
+        self.blueprint = blueprint
         self.session = session or Session(blueprint)
 
     def replan(self, **changes: Any) -> "Plan":

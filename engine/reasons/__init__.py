@@ -14,23 +14,3 @@ from engine.reasons.summary import (
     fallbacks,
     summarize,
 )
-
-__all__ = [
-    "Advice",
-    "Comparison",
-    "Contender",
-    "Fallback",
-    "OperationReason",
-    "Option",
-    "PermuteReason",
-    "Summary",
-    "advise",
-    "compare_plans",
-    "compare_schedulers",
-    "critical_path",
-    "explain",
-    "fallbacks",
-    "onert_map",
-    "placement_reasons",
-    "summarize",
-]

@@ -15,21 +15,3 @@ from engine.schedule.problem import (
 from engine.schedule.registry import SCHEDULERS, schedule
 from engine.schedule.task_file import read_tasks, schedule_dict
 from engine.schedule.validator import violations
-
-__all__ = [
-    "SCHEDULERS",
-    "Candidate",
-    "Problem",
-    "Processor",
-    "Schedule",
-    "Slot",
-    "Step",
-    "Task",
-    "Transfer",
-    "Transfers",
-    "Value",
-    "read_tasks",
-    "schedule",
-    "schedule_dict",
-    "violations",
-]

@@ -8,20 +8,3 @@ from engine.timing.store import stored_times
 from engine.timing.table import ExecTime
 from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime, Source, Time
 from engine.timing.work import Work, work
-
-__all__ = [
-    "NEVER_MEASURED",
-    "NOT_IMPLEMENTED",
-    "ExecTime",
-    "NoTime",
-    "Record",
-    "Series",
-    "Source",
-    "Time",
-    "Work",
-    "imported_backends",
-    "permute_time",
-    "stored_times",
-    "unit_time",
-    "work",
-]

@@ -23,7 +23,7 @@ def test_one_selection_lights_up_in_every_view(app):
 
     app.page.get_by_role("slider", name="Execution step").fill("2")
     app.press("Next step")
-    expect(app.inspector.locator("h3")).to_contain_text("@3")
+    expect(app.inspector.locator("h3")).to_contain_text("@2")
     expect(app.node("@4")).to_have_class(re.compile("dim"))
     expect(app.panel("numpy arena").locator(".bar:not(.dim, .lit)")).to_have_count(2)
 

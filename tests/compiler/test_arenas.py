@@ -181,7 +181,7 @@ def test_poison_shows_a_buffer_that_is_released_too_soon():
     plan = on_numpy(two_towers())
     (arena,) = plan.memory.arenas
     short = replace(arena, buffers=(replace(arena.buffers[0], upper=1), *arena.buffers[1:]))
-    broken = replace(plan, memory=replace(plan.memory, arenas=(short,)))
+    broken = engine.Plan(replace(plan.blueprint, memory=replace(plan.memory, arenas=(short,))))
     (output,) = broken.run(engine.random_inputs(plan.model), poison=True).values()
     assert np.isnan(output).all()
 

@@ -63,7 +63,7 @@ def test_a_broken_graph_names_its_fault(operations, message):
 
 def test_a_use_before_its_def_is_refused():
     _, graph = square_then_negate()
-    with pytest.raises(GraphError, match=r"@1 .* reads %1 .*before @0 .* defines it"):
+    with pytest.raises(GraphError, match=r"@0 Neg reads %1 'square' before @1 Mul defines it"):
         graph.replace(operations=dict(reversed(graph.operations.items())))
 
 

@@ -122,7 +122,9 @@ def test_poison_exposes_a_plan_that_frees_a_tensor_too_early():
     plan = engine.compile(engine.example("diamond"), ["numpy"], policy="debug", planner="bump", views=False)
     (arena,) = plan.memory.arenas
     cut_short = [replace(b, upper=b.lower + 1) if b.source == 1 else b for b in arena.buffers]
-    broken = replace(plan, memory=replace(plan.memory, arenas=(replace(arena, buffers=tuple(cut_short)),)))
+    broken = engine.Plan(
+        replace(plan.blueprint, memory=replace(plan.memory, arenas=(replace(arena, buffers=tuple(cut_short)),)))
+    )
     inputs = engine.random_inputs(plan.model)
     assert np.isfinite(broken.run(inputs)["y"]).all()
     assert np.isnan(broken.run(inputs, poison=True)["y"]).all()
@@ -134,7 +136,7 @@ def test_other_sizes_of_a_free_dimension_are_planned_for_once():
     for rows in (1, 5, 0, 5):
         inputs = {"x": np.ones((rows, 2), np.float32)}
         np.testing.assert_array_equal(plan.run(inputs)["y"], -inputs["x"])
-    assert plan.fitting(inputs) is plan.fitting(inputs) is not plan
+    assert plan.fitting(inputs).session is plan.fitting(inputs).session is not plan.session
 
 
 def test_a_model_that_no_default_shape_fits_is_planned_once_it_has_inputs():

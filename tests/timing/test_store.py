@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
 
@@ -12,19 +12,29 @@ from engine.timing.store import store_path, store_times
 
 pytestmark = pytest.mark.usefixtures("empty_home")
 
-HOST = SimpleNamespace(name="numpy", identity="a processor", emulated=False)
-DEVICE = SimpleNamespace(name="opencl", identity="a device, kernels 1", emulated=False)
-NEWER_KERNELS = SimpleNamespace(name="opencl", identity="a device, kernels 2", emulated=False)
+
+class Chip(NamedTuple):
+    name: str
+    identity: str
+    emulated: bool = False
+
+    def has_kernel(self, type, quantized):
+        return False
+
+
+HOST = Chip("numpy", "a processor")
+DEVICE = Chip("opencl", "a device, kernels 1")
+NEWER_KERNELS = Chip("opencl", "a device, kernels 2")
 
 WRITER = """
 import os, signal, sys
-from types import SimpleNamespace
+from tests.timing.test_store import Chip
 from engine.timing import ExecTime, Record
 from engine.timing.store import store_times
 
 if sys.argv[1] == "killed":
     os.fsync = lambda descriptor: (os.ftruncate(descriptor, 20), os.kill(os.getpid(), signal.SIGKILL))
-host = SimpleNamespace(name="numpy", identity="a processor", emulated=False)
+host = Chip("numpy", "a processor")
 for size in range(20):
     store_times(ExecTime([Record("numpy", sys.argv[1], size, 1)]), [host])
 """

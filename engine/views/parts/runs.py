@@ -1,6 +1,5 @@
 """A run to look at: its times, and each tensor as it was before its bytes were reused."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -59,7 +58,7 @@ class Run:
 def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progress: Progress) -> Run:
     """`Run.plan` is another plan if the inputs have other shapes."""
     plan = plan.fitting(inputs.arrays)
-    working = dataclasses.replace(plan)  # a twin, so that its arenas and kernels go when this returns
+    working = Plan(plan.blueprint)  # a twin, so that its arenas and kernels go when this returns
     statistics: dict[OperandIndex, Statistics] = {}
     values: dict[OperandIndex, Array] = {}
     room = KEPT_BYTES
