@@ -27,28 +27,6 @@ if TYPE_CHECKING:
     from engine.runtime.trace import Trace
     from engine.timing import ExecTime
 
-__all__ = [
-    "ExecTime",
-    "GlassrunError",
-    "Graph",
-    "GraphBuilder",
-    "Lifespan",
-    "Partition",
-    "Plan",
-    "TensorPool",
-    "Trace",
-    "compile",
-    "example",
-    "load",
-    "onnx_backend",
-    "open_plan",
-    "partitions",
-    "profile",
-    "random_inputs",
-    "register",
-    "verify",
-]
-
 # Each is imported on first use: child processes and small commands need little of the engine, and start at once.
 _MODULES = {
     "ExecTime": "timing",
@@ -69,6 +47,7 @@ _MODULES = {
     "register": "backends.fake",
     "verify": "measure.verify",
 }
+__all__ = sorted([*_MODULES, "GlassrunError", "onnx_backend"])
 
 sys.meta_path.insert(0, MovedModules())
 

@@ -1,4 +1,4 @@
-"""Everything that a user can cause. A message names the cause and the next step."""
+"""The errors that a user can cause. Each message names the cause and the next step."""
 
 
 class GlassrunError(Exception):

@@ -81,3 +81,8 @@ def test_what_the_first_manual_imported_is_still_there(path):
     module, _, name = path.rpartition(".")
     script = f"import {module}; from {module} import {name}; assert {name} is {path}"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
+
+
+def test_an_arena_still_names_its_backend():
+    plan = engine.compile(engine.example("diamond"), ["numpy", "gpu"], scheduler="gpu")
+    assert [arena.backend.name for arena in plan.memory.arenas] == ["numpy", "gpu"]

@@ -36,5 +36,5 @@ def kept_for_derivative(node: Node, of: Collection[Operand | None]) -> list[Oper
 
 
 def _activated(node: Node) -> list[Operand | None]:
-    """A fused activation is undone through its output."""
+    """The derivative of a fused activation is computed from the output."""
     return list(node.outputs) if node.attributes.get("activation") else []

@@ -25,11 +25,11 @@ class Tradeoff:
 
 
 def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
-    """Each different outcome once, by the fewest changes that give it, the fastest first.
+    """Lists each distinct outcome once, with the fewest changes that give it. The fastest comes first.
 
     Pins and budgets stay as they are, and a plan that breaks a budget is left out.
     """
-    found: dict[tuple[float, int], Tradeoff] = {}
+    outcomes: dict[tuple[float, int], Tradeoff] = {}
     variations = _variations(plan)
     for done, changes in enumerate(variations):
         label = ", ".join(_words(*change) for change in changes.items()) or "as planned"
@@ -40,11 +40,11 @@ def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
             continue
         arenas = {arena.memory.name: arena.nbytes for arena in other.memory.arenas}
         outcome = (round(other.predicted_us, 3), other.arena_bytes)
-        found.setdefault(outcome, Tradeoff(label, changes, other.predicted_us, arenas))
+        outcomes.setdefault(outcome, Tradeoff(label, changes, other.predicted_us, arenas))
     points: list[Tradeoff] = []
     smallest = float("inf")
-    for outcome in sorted(found):
-        points.append(replace(found[outcome], on_frontier=outcome[1] < smallest))
+    for outcome in sorted(outcomes):
+        points.append(replace(outcomes[outcome], on_frontier=outcome[1] < smallest))
         smallest = min(smallest, outcome[1])
     return points
 
@@ -55,7 +55,7 @@ def _variations(plan: Blueprint) -> list[dict[str, Any]]:
     overlap = len({backend.resource for backend in (plan.lowered.default, *options.backends)}) > 1
     schedulers = [options.scheduler, "best", *names] if len(names) > 1 else [options.scheduler]
     executors = [options.executor, "linear", "parallel"] if overlap else [options.executor]
-    # Every variation is as lean as it can be for free.
+    # Every variation uses all views and a good planner, since these cost no run time.
     lean = {"views": VIEWS, "planner": "optimal" if options.planner == "optimal" else "best"}
     variations: list[dict[str, Any]] = [{}]
     for scheduler, executor, reorder in product(schedulers, executors, (False, True)):

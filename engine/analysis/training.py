@@ -50,7 +50,7 @@ class TrainingPlan:
 
 
 def trainable_operations(model: Graph) -> list[OperationIndex]:
-    """Those with weights, in running order, once the model is simplified: batch norms are folded, and so frozen."""
+    """The operations with weights in the simplified model, in running order. Batch norms are folded, so frozen."""
     return _with_weights(simplify(model)[-1].graph)
 
 
@@ -139,12 +139,12 @@ class _Requests:
             self._use("optimizer", weights if self._moments else (), Lifespan.MAX, copies=self._moments)
 
     def _use(self, kind: str, operands: Iterable[Operand | None], lifespan: Lifespan, copies: int = 1) -> None:
-        """The latest step uses this kind of tensor of each operand."""
+        """Records that the latest step uses this kind of tensor for each operand."""
         for operand in operands:
             if operand is None or not operand.size or (kind == "activation" and operand.role is not Role.TENSOR):
                 continue
             name = f"{kind} {operand.index}"
-            # What is learnt from a quantised tensor needs more precision than the tensor has.
+            # The derivative of a quantised tensor needs more precision than the tensor has.
             as_stored = kind in ("activation", "weight") or operand.dtype.kind == "f"
             dtype = operand.dtype if as_stored else np.float32
             self.pool.request_or_extend(name, (copies, operand.size), [len(self.steps) - 1], lifespan, dtype)

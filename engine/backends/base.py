@@ -49,7 +49,7 @@ class Rates:
 
 @dataclass(frozen=True)
 class Overheads:
-    """What a backend pays beyond its `Rates` for work that a compiled kernel does in passing."""
+    """The time that a backend needs, beyond its `Rates`, for work that is almost free in a compiled kernel."""
 
     requantize_us: float = 0.0  # for each operation that widens its integers, and scales its results back
     requantize_ns: float = 0.0  # for each of those results
@@ -224,7 +224,7 @@ class Memory:
 
 
 def memories_of(backends: Iterable[Backend]) -> dict[str, Memory]:
-    """By name. The owner of each is the backend that has its name, or else the first that uses it."""
+    """The backends' memories by name. The owner of each is the backend with that name, or else its first user."""
     users: dict[str, list[Backend]] = {}
     for backend in backends:
         users.setdefault(backend.memory, []).append(backend)

@@ -21,14 +21,14 @@ def schedule(
     from engine import schedule as scheduling
 
     problem = scheduling.read_tasks(tasks)
-    found = scheduling.schedule_dict(problem, scheduling.schedule(problem, scheduler, time_limit))
+    result = scheduling.schedule_dict(problem, scheduling.schedule(problem, scheduler, time_limit))
     if as_json:
-        print(json.dumps(found, indent=1))
+        print(json.dumps(result, indent=1))
         return
     columns = ["id", "processor", "start", "end"]
-    table(columns, ([task[column] for column in columns] for task in found["tasks"]))
-    bound = "proven optimal" if found["optimal"] else f"the lower bound is {found['lower_bound']:g}"
-    say(f"\nMakespan {found['makespan']:g}: {bound}.")
+    table(columns, ([task[column] for column in columns] for task in result["tasks"]))
+    bound = "proven optimal" if result["optimal"] else f"the lower bound is {result['lower_bound']:g}"
+    say(f"\nMakespan {result['makespan']:g}: {bound}.")
 
 
 def alloc(
@@ -47,14 +47,19 @@ def alloc(
     require_new(output, [buffers])
     given = read_buffers(buffers)
     planner = planner or ("best" if capacity is None and time_limit is None else "optimal")
-    found = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)
-    write_file(output, buffers_csv(given, found.offsets))
-    bound = "proven optimal" if found.optimal else f"{found.excess:.1%} over the lower bound of {found.lower_bound:,}"
-    say(f"{len(given):,} buffers take {found.size:,} bytes: {bound}.")
-    if capacity is not None and found.size > capacity:
-        hopeless = found.optimal or found.lower_bound > capacity
+    allocation = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)
+    write_file(output, buffers_csv(given, allocation.offsets))
+    bound = (
+        "proven optimal"
+        if allocation.optimal
+        else f"{allocation.excess:.1%} over the lower bound of {allocation.lower_bound:,}"
+    )
+    say(f"{len(given):,} buffers take {allocation.size:,} bytes: {bound}.")
+    if capacity is not None and allocation.size > capacity:
+        hopeless = allocation.optimal or allocation.lower_bound > capacity
         remedy = "No plan can fit it." if hopeless else "A longer --time-limit may find a plan that fits."
         print(
-            f"glassrun: That is {found.size - capacity:,} over the capacity of {capacity:,}. {remedy}", file=sys.stderr
+            f"glassrun: That is {allocation.size - capacity:,} over the capacity of {capacity:,}. {remedy}",
+            file=sys.stderr,
         )
         raise Exit(1)

@@ -1,4 +1,4 @@
-"""A plan in a terminal."""
+"""Prints a plan in a terminal."""
 
 from collections import defaultdict
 

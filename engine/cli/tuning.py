@@ -1,4 +1,4 @@
-"""`tune`."""
+"""`tune`: the OpenCL autotuner."""
 
 from typing import TYPE_CHECKING, Annotated, cast
 

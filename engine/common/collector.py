@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of the way."""
+"""Pauses Python's cycle collector."""
 
 import gc
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How long work reports on itself."""
+"""Progress reports from long-running work."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ Progress = Callable[[float, str], None]
 
 
 def silent(fraction: float, doing: str) -> None:
-    """The progress of a caller who is not watching."""
+    """Ignores progress reports."""
 
 
 def portion(progress: Progress, start: float, end: float) -> Progress:
-    """The progress of a sub-task that takes the whole from `start` to `end`."""
+    """Reports a sub-task's progress as the part of the whole from `start` to `end`."""
     return lambda fraction, doing: progress(start + fraction * (end - start), doing)

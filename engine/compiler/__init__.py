@@ -1,1 +1,1 @@
-"""From a graph and some options to every decision about how it runs."""
+"""Compiles a graph and some options into a Blueprint: every decision about how the model runs."""

@@ -47,7 +47,7 @@ class Candidates:
 
 
 def find_candidates(model: Graph, options: Options, earlier: Candidates | None = None) -> Candidates:
-    """`earlier`, made for the same model, lends whatever the new options leave as it was."""
+    """`earlier` is for the same model. Its results are reused where the new options do not change them."""
     model.require(Phase.MODEL, to="compile")
     if earlier and _same_costs(earlier, options):
         stages, unpinned = earlier.stages, earlier.unpinned

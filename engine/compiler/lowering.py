@@ -1,4 +1,4 @@
-"""Lowering: every operation and operand gets its place, and a Permute stands wherever a tensor changes memory."""
+"""Lowering gives each operation and operand a place, and inserts a Permute where a tensor changes memory."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -111,7 +111,7 @@ def _fresh(taken: Sequence[Iterable[int]]) -> Iterator[int]:
 
 
 class _Copies:
-    """Hands out each operand in the memory that asks for it, making at most one copy a memory."""
+    """Gives each operand in the memory that asks for it. It makes at most one copy for each memory."""
 
     def __init__(self, graph: Graph, operand_indices: Iterator[int], operation_indices: Iterator[int]) -> None:
         self.homes: dict[OperandIndex, Memory] = {}

@@ -28,7 +28,7 @@ def execution_order(
 
 
 def _as_scheduled(lowered: Lowered, placement: Placement) -> list[OperationIndex]:
-    """Where work overlaps the order decides the time, so it is the scheduler's, Permutes included."""
+    """When work overlaps, the order affects the latency. So the scheduler's own order is kept, with its Permutes."""
     ends = {index: lowered.ends(index) for index in lowered.permutes}
     permutes = {(operand.index, destination.memory): index for index, (operand, _, destination) in ends.items()}
     return [
@@ -40,7 +40,7 @@ def _as_scheduled(lowered: Lowered, placement: Placement) -> list[OperationIndex
 
 
 def _with_permutes(lowered: Lowered, runs: Iterable[list[OperationIndex]]) -> list[OperationIndex]:
-    """Each Permute just before the first run that needs it, so that none interrupts a run; the outputs' come last."""
+    """Puts each Permute before the first run that needs it, so that no run is interrupted. Outputs' come last."""
     order: dict[OperationIndex, None] = {}
     for run in runs:
         needed = (before for index in run for before in lowered.graph.predecessors[index])

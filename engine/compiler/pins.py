@@ -1,4 +1,4 @@
-"""Pins: from a user's wishes, by index or by type, to a backend for each pinned operation."""
+"""Resolves the user's pins, given by index or by type, to a backend for each operation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
 
 
 def _keys(operation: Operation) -> list[int | str]:
-    """What may pin an operation, strongest first. It answers for the file's operations that were folded into it."""
+    """The keys that can pin an operation, strongest first. Those of operations folded into it count too."""
     file_types = [origin.type for origin in operation.origins[:1]]
     return [operation.index, *(origin.index for origin in operation.origins), operation.type, *file_types, EVERYTHING]
 
@@ -53,7 +53,9 @@ def _keys(operation: Operation) -> list[int | str]:
 def _check_names(model: Graph, units: Units, options: Options) -> None:
     backends = {DEFAULT, *(backend.name for backend in options.backends)}
     backends.update(backend.name for support in units.support.values() for backend in support.able)
-    known = {key for graph in (model, units.source) for found in graph.operations.values() for key in _keys(found)}
+    known = {
+        key for graph in (model, units.source) for operation in graph.operations.values() for key in _keys(operation)
+    }
     for key, backend in options.pins.items():
         if backend not in backends:
             raise OptionError(f"A pin names {backend!r}, but this plan's backends are {', '.join(sorted(backends))}.")

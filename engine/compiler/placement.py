@@ -19,7 +19,7 @@ class Placement:
     schedule: Schedule
     backends: dict[OperationIndex, Backend]  # by unit, in the schedule's order
     units: tuple[OperationIndex, ...]  # what each task stands for
-    operands: tuple[OperandIndex, ...]  # what each value stands for; those that only keep order come after them
+    operands: tuple[OperandIndex, ...]  # the operand of each value; values that only keep an order come after these
 
     @cached_property
     def tasks(self) -> Mapping[OperationIndex, int]:

@@ -1,4 +1,4 @@
-"""Predicted times: a lowered plan played through under its executor."""
+"""Predicts times by simulating a lowered graph under its executor."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from engine.timing.time import Source
 class Span:
     start_us: float
     end_us: float
-    source: Source  # of its length
+    source: Source  # where its duration came from
 
     @property
     def us(self) -> float:

@@ -30,7 +30,7 @@ class Phase(IntEnum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph(Displayed):
-    """Operands and operations by index. Indices may have gaps: a pass keeps the identity of what it leaves.
+    """Operands and operations by index. Indices may have gaps, because passes never renumber what they keep.
 
     `operations` must be in a valid running order. `running_order` finds one.
     """
@@ -108,7 +108,7 @@ class Graph(Displayed):
     def with_operations(
         self, operations: Iterable[Operation], operands: Iterable[Operand] = (), **changes: Any
     ) -> "Graph":
-        """This graph with other operations, `operands` added or replaced, and what nothing touches dropped."""
+        """A copy with these operations, and with `operands` added or replaced. Unused operands are dropped."""
         by_index = {operation.index: operation for operation in operations}
         touched = {*changes.get("inputs", self.inputs), *changes.get("outputs", self.outputs)}
         for operation in by_index.values():

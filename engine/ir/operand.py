@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-UNKNOWN = -1  # a dimension that only a run can tell
-UNRANKED: Shape = (-2,)  # the shape of an operand whose very rank only a run can tell
+UNKNOWN = -1  # a dimension that is known only at run time
+UNRANKED: Shape = (-2,)  # the shape of an operand whose rank is known only at run time
 
 
 class OperandIndex(int):
@@ -73,7 +73,7 @@ class Operand:
 
     @cached_property
     def dynamic(self) -> bool:
-        """Whether only a run can tell its size, so that it lives outside the arenas."""
+        """Whether its size is known only at run time. It then lives outside the arenas."""
         return self.dtype.hasobject or any(extent < 0 for extent in self.shape)
 
     @cached_property

@@ -45,7 +45,7 @@ class Operation:
     outputs: tuple[OperandIndex | None, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
-    # What it stands for in the file: its own operation first, then any that were folded into it.
+    # The file's operations that it stands for: its own first, then any that were folded into it.
     origins: tuple[Origin, ...] = ()
     # The ONNX opset that gives it its meaning, where that is not the newest.
     opset: int | None = None

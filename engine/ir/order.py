@@ -65,7 +65,7 @@ def topological_order(operations: Operations, before: Predecessors) -> list[Oper
 
 
 def _find_cycle(stuck: set[OperationIndex], before: Predecessors) -> list[OperationIndex]:
-    # Every stuck operation waits for another, so walking backwards must come round.
+    # Every stuck operation waits for another, so a walk backwards must reach a cycle.
     visited: dict[OperationIndex, int] = {}
     index = min(stuck)
     while index not in visited:

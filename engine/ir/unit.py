@@ -16,7 +16,7 @@ class Unit:
     """
 
     members: tuple[Node, ...]
-    # The member that does most of the work. It lends the unit its index and type.
+    # The member that does most of the work. The unit takes its index and type.
     lead: Node
     # The fusion pattern that made it.
     pattern: str = "single"
@@ -55,7 +55,7 @@ class Unit:
 
     @cached_property
     def operation(self) -> Operation:
-        """The unit seen from outside, as one operation."""
+        """The unit as one operation, with only its outer inputs and outputs."""
         lead = self.lead.operation
         return Operation(
             lead.index,

@@ -1,4 +1,4 @@
-"""Who can run what, fusion into units, and partitions with their ports."""
+"""Finds which backends can run each operation, fuses operations into units, and groups those into partitions."""
 
 from collections.abc import Iterable
 

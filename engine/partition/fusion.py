@@ -73,7 +73,7 @@ def fuse(graph: Graph, key: Callable[[OperationIndex], Hashable]) -> list[Unit]:
 
 
 class _Rules:
-    """What a walk from the inputs can tell of each operation, and from that, which groups may take it."""
+    """Classifies each operation in one forward walk, and from that decides which groups may take it."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -99,7 +99,7 @@ class _Rules:
             self.epilogues.add(node.index)
         elif rows := _rows(node):
             self.rows[node.index] = rows
-        elif _kind(node) is Kind.RESHAPE:  # away from a shuffle, it is better left to become a view
+        elif _kind(node) is Kind.RESHAPE:  # without a shuffle beside it, a reshape should become a view
             if not any(_kind(other) is Kind.SHUFFLE for other in (*self._sources(node), *self._users(node))):
                 return
         elif _kind(node) not in (Kind.SHUFFLE, *SELECTIONS):

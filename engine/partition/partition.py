@@ -86,7 +86,7 @@ class Partition:
         if shapes is not None and len(shapes) != len(self.fed_ports):
             raise OptionError(f"Partition {self.id} takes {len(self.fed_ports)} shapes, one a fed port.")
         for port in self.fed_ports:
-            # Inside a model neither is a name unique nor a dimension free; at a port both must be.
+            # Inside a model, names may repeat and dimensions are fixed. A port needs a unique name and free dimensions.
             free = tuple(f"{port.index}.{axis}" for axis in range(len(port.shape)))
             operands[port.index] = replace(port, name=str(port.index), signature=free)
         graph = Graph(

@@ -1,4 +1,4 @@
-"""Who can run what."""
+"""Finds the backends that can run an operation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from engine.backends import Backend, Refusal, resolve
 from engine.backends.choose import FALLBACKS
 from engine.ir import Node, Role
 
-# A second opinion, for a backend that says yes: a table of times may know that it is not implemented there.
+# Can refuse an operation that a backend accepts: an ExecTime table may mark it as not implemented there.
 Veto = Callable[[Node, Backend], Refusal | None]
 
 
@@ -29,7 +29,7 @@ def support(node: Node, chosen: Sequence[Backend], veto: Veto | None = None) -> 
             refusals[backend.name] = refusal
         return not refusal
 
-    # Listing `reference` or `fake` does not make them compete: they only ever take what is left.
+    # Choosing a fallback backend changes nothing: it only takes what the others refuse.
     able = tuple(backend for backend in chosen if not backend.fallback and accepts(backend))
     if not able:
         able = (next(filter(accepts, map(resolve, FALLBACKS))),)

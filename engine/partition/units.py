@@ -17,13 +17,13 @@ POLICIES = ("fusion", "debug")
 @dataclass(frozen=True, eq=False)
 class Units:
     source: Graph  # the graph whose operations are the members
-    graph: Graph  # one operation a unit
+    graph: Graph  # it has one operation for each unit
     by_index: Mapping[OperationIndex, Unit]
     support: Mapping[OperationIndex, Support]  # of every member; a unit's members have the same able backends
     policy: str
 
     def parted(self, pins: Mapping[OperationIndex, str]) -> "Units":
-        """These units, split where a member is pinned otherwise than its lead. Unpinned members follow the lead."""
+        """Splits each unit where a member's pin differs from its lead's. Unpinned members follow the lead."""
         wishes = {
             member.index: (unit.index, pins.get(member.index, pins.get(unit.index)))
             for unit in self.by_index.values()

@@ -1,4 +1,4 @@
-"""What would make a plan faster. Ideas are cheap; each figure comes from really planning again."""
+"""Advice on what would make a plan faster. Each figure comes from planning again with the change."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,21 +21,21 @@ class Advice:
     saved_us: float
     predicted_us: float  # once it is applied
     changes: Mapping[str, Any]  # `plan.replan(**changes)` applies it
-    parts: tuple[str, ...]  # all the skills that it adds or the pins that it drops; the sentence may name only some
+    parts: tuple[str, ...]  # the operators that it adds or the pins that it drops; the sentence may name only some
 
 
 def advise(plan: Blueprint, progress: Progress = silent) -> tuple[Advice, ...]:
     """The changes that save time, the greatest saving first. Each stands alone: savings do not add up."""
     ideas = list(ideas_for(plan))
-    found: list[tuple[Idea, Advice]] = []
+    useful: list[tuple[Idea, Advice]] = []
     for done, idea in enumerate(ideas):
         progress(done / len(ideas), f"Planning again {idea.condition}")
         advice = _try(plan, idea)
-        # It is worth telling only if it does more than any of its parts alone.
-        to_beat = max((earlier.saved_us for part, earlier in found if idea.includes(part)), default=0.0)
+        # A combined change is shown only if it saves more than each of its parts.
+        to_beat = max((earlier.saved_us for part, earlier in useful if idea.includes(part)), default=0.0)
         if advice and advice.saved_us > to_beat + LEAST_GAIN * plan.predicted_us:
-            found.append((idea, advice))
-    return tuple(sorted((advice for _, advice in found), key=lambda advice: -advice.saved_us))
+            useful.append((idea, advice))
+    return tuple(sorted((advice for _, advice in useful), key=lambda advice: -advice.saved_us))
 
 
 def _try(plan: Blueprint, idea: Idea) -> Advice | None:

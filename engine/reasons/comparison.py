@@ -19,7 +19,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Crossing:
-    """A Permute, by what it does: its own index means nothing in another plan."""
+    """A Permute, named by what it copies and where, because its index differs from plan to plan."""
 
     operand: OperandIndex
     source: str
@@ -71,12 +71,12 @@ def compare_plans(before: Blueprint, after: Blueprint) -> Comparison:
 
 
 def _crossings(plan: Blueprint) -> dict[tuple[OperandIndex, str, str], Crossing]:
-    found = {}
+    crossings = {}
     for index in plan.lowered.permutes:
         operand, source, destination = plan.lowered.ends(index)
         key = operand.index, source.name, destination.name
-        found[key] = Crossing(*key, operand.nbytes, plan.timeline[index].us)
-    return found
+        crossings[key] = Crossing(*key, operand.nbytes, plan.timeline[index].us)
+    return crossings
 
 
 def _arenas(plan: Blueprint) -> dict[str, int]:

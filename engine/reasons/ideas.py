@@ -20,7 +20,7 @@ class Idea(NamedTuple):
     condition: str
     changes: Mapping[str, Any]
     backend: str = ""  # the one that it changes
-    parts: frozenset[object] = frozenset()  # the skills that it adds, or the pins that it drops
+    parts: frozenset[object] = frozenset()  # the operators that it adds, or the pins that it drops
 
     def includes(self, other: "Idea") -> bool:
         return (self.kind, self.backend) == (other.kind, other.backend) and other.parts < self.parts
@@ -59,34 +59,34 @@ def _dropped_pins(plan: Blueprint) -> Iterator[Idea]:
 
 
 def _wider_support(plan: Blueprint, backend: DescribedBackend) -> Iterator[Idea]:
-    """One skill at a time, then the sets of them that clear a whole island of refused units, then all of them."""
+    """Adds one missing operator at a time, then the sets that clear a connected group of refusals, then all."""
     lacking: dict[str, list[Node]] = defaultdict(list)
     needs: dict[OperationIndex, set[str]] = defaultdict(set)
     for index, unit in plan.lowered.units.items():
         for member in unit.members:
             if not member.dynamic and backend.description.refusal(member):
-                skill = backend.missing_for(member)
-                lacking[skill].append(member)
-                needs[index].add(skill)
+                operator = backend.missing_for(member)
+                lacking[operator].append(member)
+                needs[index].add(operator)
 
     stakes = {index: _time_at_stake(plan, index, backend) for index in needs}
     singles: dict[frozenset[str], float] = defaultdict(float)
-    for index, skills in needs.items():
-        for skill in sorted(skills):
-            singles[frozenset([skill])] += stakes[index]
+    for index, operators in needs.items():
+        for operator in sorted(operators):
+            singles[frozenset([operator])] += stakes[index]
     sets: dict[frozenset[str], float] = defaultdict(float)
     for island in _islands(plan.candidates.units.graph, needs):
         sets[frozenset().union(*(needs[index] for index in island))] += sum(stakes[index] for index in island)
 
     bundles = dict.fromkeys([*_most_promising(singles), *_most_promising(sets), frozenset(lacking)])
     for bundle in sorted(filter(None, bundles), key=len):
-        names = sorted(bundle, key=lambda skill: (-singles[frozenset([skill])], skill))
-        wider = backend.supporting(*(node for skill in names for node in lacking[skill]))
+        names = sorted(bundle, key=lambda operator: (-singles[frozenset([operator])], operator))
+        wider = backend.supporting(*(node for operator in names for node in lacking[operator]))
         yield Idea("support", f"if {backend.name} ran {listed(names)}", _swapped(plan, wider), backend.name, bundle)
 
 
 def _most_promising(stakes: Mapping[frozenset[str], float]) -> list[frozenset[str]]:
-    return sorted(stakes, key=lambda skills: -stakes[skills])[:MOST_OF_A_KIND]
+    return sorted(stakes, key=lambda operators: -stakes[operators])[:MOST_OF_A_KIND]
 
 
 def _islands(graph: Graph, among: Collection[OperationIndex]) -> Iterator[list[OperationIndex]]:
@@ -100,7 +100,7 @@ def _islands(graph: Graph, among: Collection[OperationIndex]) -> Iterator[list[O
     for first in filter(unseen.__contains__, among):
         unseen.remove(first)
         island = [first]
-        for index in island:  # which grows as it goes
+        for index in island:  # the list grows during the loop
             reached = unseen.intersection(neighbours[index])
             unseen -= reached
             island += reached
@@ -108,7 +108,7 @@ def _islands(graph: Graph, among: Collection[OperationIndex]) -> Iterator[list[O
 
 
 def _time_at_stake(plan: Blueprint, index: OperationIndex, backend: DescribedBackend) -> float:
-    """A guess, only for choosing what to try: the unit's own time, and a trip off the chip and back."""
+    """A rough guess, used only to rank ideas: the unit's own time, plus copies off the chip and back."""
     moved = sum(operand.nbytes for operand in plan.graph.node(index).operands if not operand.constant)
     return plan.timeline[index].us + 2 * backend.rates.link_us + moved / backend.rates.link_gbps / 1000
 

@@ -13,20 +13,20 @@ from engine.reasons.wording import NO_CHANGE_US, effect, sourced
 from engine.schedule.moves import Moves
 from engine.timing import Time
 
-# What keeps a backend from an operation that it never refused.
+# The reason why a fallback backend does not get an operation that it could run.
 LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
 
 
 @dataclass(frozen=True)
 class Option:
-    """One backend's offer for an operation, or its refusal."""
+    """What an operation would cost on one backend, or why that backend refuses it."""
 
     backend: str
     sentence: str
     chosen: bool = False
     refusal: str = ""  # if there is one, the fields below are None
     time: Time | None = None
-    transfer_us: float | None = None  # the Permutes for its own inputs and outputs, were it there
+    transfer_us: float | None = None  # the Permutes that its inputs and outputs would need there
     change_us: float | None = None  # in the whole model's latency, if it alone moved there
     changes: Mapping[str, Any] | None = None  # for `Plan.replan`: they pin it there
 
@@ -94,7 +94,7 @@ def _option(plan: Blueprint, moves: Moves, index: OperationIndex, backend: str) 
 
 
 def _pinned(plan: Blueprint, index: OperationIndex, backend: str) -> dict[str, Any]:
-    """The lead's pin takes the unit along, but for members that have one of their own."""
+    """Pinning the lead moves the whole unit. Members that have pins of their own are pinned too."""
     held = plan.candidates.pins.held
     members = [member.index for member in plan.lowered.units[index].members if member.index in held]
     return {"pins": {**plan.options.pins, **{int(member): backend for member in (index, *members)}}}

@@ -62,7 +62,7 @@ def _named(plan: Blueprint, index: OperationIndex) -> str:
 
 
 def _forced(plan: Blueprint, units: tuple[OperationIndex, ...], other_end: str) -> str:
-    """The first of these that had no way to be at the Permute's other end."""
+    """Names the first of these units that could not be placed at the Permute's other end, and says why."""
     for index in units:
         if refusal := plan.candidates.refusals(index).get(other_end):
             return f" {index} cannot be on {other_end}: {refusal.reason}."

@@ -1,4 +1,4 @@
-"""Where a whole plan's time goes, and what it is up against."""
+"""Summarises a plan: where its time goes, and how it compares with a baseline and a lower bound."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
 from engine.timing import Source
 
-# One repeats the default backend's own plan, one is no plan to run, and one searches for seconds.
+# `manual` repeats the default backend's plan, `onert-profiling` is not meant to be run, and `optimal` is slow.
 NOT_COMPARED = ("manual", "onert-profiling", "optimal")
 
 
@@ -76,9 +76,9 @@ def summarize(plan: Blueprint) -> Summary:
         _against_bound(plan),
         f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
         *(
-            f"{counted(len(found.units), 'operation')}, {duration(found.us)} in all, "
-            f"cannot be on {found.backend}: {found.reason}."
-            for found in refused[:3]
+            f"{counted(len(fallback.units), 'operation')}, {duration(fallback.us)} in all, "
+            f"cannot be on {fallback.backend}: {fallback.reason}."
+            for fallback in refused[:3]
         ),
     ]
     return Summary(
@@ -118,11 +118,11 @@ def fallbacks(plan: Blueprint) -> tuple[Fallback, ...]:
     for index in plan.lowered.units:
         for backend, refusal in plan.candidates.refusals(index).items():
             groups[backend, refusal.reason].append(index)
-    found = (
+    refused = (
         Fallback(backend, reason, tuple(units), sum(plan.timeline[index].us for index in units))
         for (backend, reason), units in groups.items()
     )
-    return tuple(sorted(found, key=lambda fallback: -fallback.us))
+    return tuple(sorted(refused, key=lambda fallback: -fallback.us))
 
 
 def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
@@ -141,7 +141,7 @@ def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None)
         optimal = result.makespan <= bound * (1 + 1e-9)
         return Contender(result.scheduler, result.makespan, bound, optimal, len(result.transfers), result is own)
 
-    return tuple(sorted(map(contender, results), key=lambda found: round(found.predicted_us, 6)))
+    return tuple(sorted(map(contender, results), key=lambda entry: round(entry.predicted_us, 6)))
 
 
 def _baseline(plan: Blueprint) -> tuple[str, float]:
@@ -150,7 +150,7 @@ def _baseline(plan: Blueprint) -> tuple[str, float]:
     cpu = on_host[0] if on_host else plan.lowered.default
     if plan.options.backends == (cpu,):
         return cpu.name, plan.predicted_us
-    # Only as far as the placement: whether its memory would fit is not the question here.
+    # Only the placement is computed, because the baseline need not fit any memory budget.
     options = replace(plan.options, backends=(cpu,), scheduler=cpu.name, pins={})
     return cpu.name, place(find_candidates(plan.model, options)).schedule.makespan
 

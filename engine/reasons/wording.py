@@ -7,7 +7,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.timing import Source, Time
 
 MOST_LISTED = 3
-NO_CHANGE_US = 0.005  # it would be written as zero
+NO_CHANGE_US = 0.005  # a smaller change would be printed as zero
 
 
 def sourced(time: Time) -> str:
@@ -28,7 +28,7 @@ def listed(items: Sequence[str]) -> str:
 
 
 def effect(change_us: float, of_what: str = "") -> str:
-    """What follows `would`."""
+    """A verb phrase for the change, to follow the word `would`."""
     if abs(change_us) < NO_CHANGE_US:
         return "make no difference" + (f" to the {of_what}" if of_what else "")
     return f"{'add' if change_us > 0 else 'save'} {duration(abs(change_us))}" + (f" of {of_what}" if of_what else "")

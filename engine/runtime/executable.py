@@ -22,14 +22,14 @@ from engine.runtime.trace import Event, Trace
 
 POISON = 0xFF  # a NaN in every float type
 
-# Shown each tensor right after the operation that defines it, before its bytes are reused.
+# Is called with each tensor right after the operation that defines it, before its bytes are reused.
 Observer = Callable[[Operand, Array], None]
 # The plans for a model's other input shapes share these, so that a stream may come in pieces of any length.
 States = dict[OperandIndex, Tensor]
 
 
 class Executable:
-    """It has one set of arenas, so runs take turns."""
+    """It has one set of arenas, so only one run can use it at a time."""
 
     def __init__(self, blueprint: Blueprint, states: States, progress: Progress) -> None:
         lowered, memory, overlaps = blueprint.lowered, blueprint.memory, blueprint.options.executor.overlaps
@@ -174,7 +174,7 @@ class Executable:
         return Command(name, lowered.backends[index], self._kernels[index].launch, after)
 
     def _joined(self) -> list[Command]:
-        """The steps that do something, with each run of one device's kernels as one. Python is slow to launch each."""
+        """Drops the elided steps, and joins each run of one device's kernels, because launching from Python is slow."""
         lowered, steps = self._lowered, []
         active = [index for index in lowered.order if index not in self._memory.elided]
         for backend, group in groupby(

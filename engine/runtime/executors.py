@@ -57,7 +57,7 @@ def parallel(steps: Sequence[Command]) -> None:
             except Exception as error:
                 failures.append(step.failure(error))
                 failures[-1].__cause__ = error
-                for event in finished.values():  # wake everybody, to see the failure and stop
+                for event in finished.values():  # wake all workers, so that they see the failure and stop
                     event.set()
 
     workers = [Thread(target=work, args=(queue,), name=backend.name, daemon=True) for backend, queue in queues.items()]

@@ -1,4 +1,4 @@
-"""Schedulers: pure functions from tasks and costs to who runs what, and when."""
+"""Schedulers: pure functions that decide which processor runs each task, and when."""
 
 from engine.schedule.problem import (
     Candidate,

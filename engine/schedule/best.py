@@ -1,4 +1,4 @@
-"""The best of many quick answers, judged by the simulator. Its budget is work, not seconds, so it is repeatable."""
+"""Picks the fastest of many quick schedules. Its effort is limited in steps, not seconds, so results repeat."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ MOVING_WORK = 6_000
 CUT_ROUNDS = 3
 
 
-class Judged(NamedTuple):
+class Simulated(NamedTuple):
     solution: Solution
     timing: Timing
 
@@ -34,11 +34,11 @@ def best(instance: Instance) -> Solution:
     if instance.serial and len(instance.usable_memories) <= 2:
         return _exact_cut(instance)
     seldom = [cpop, onert, fastest, delegate] if len(instance.tasks) <= THOROUGH_TASKS else []
-    winner = _pick(_judge(instance, heuristic(instance)) for heuristic in (heft, peft, *seldom))
+    winner = _pick(_simulated(instance, heuristic(instance)) for heuristic in (heft, peft, *seldom))
     for name, assignment in _placements(instance):
-        # Finding an order takes far longer than seeing that none could win.
+        # Finding an order is slow, so skip a placement whose load already rules it out.
         if not is_less(winner.timing.makespan, _busiest_load(instance, assignment)):
-            winner = _pick([_judge(instance, _arranged(instance, name, assignment)), winner])
+            winner = _pick([_simulated(instance, _arranged(instance, name, assignment)), winner])
     return _recut(instance, winner) if instance.serial else _move_tasks(instance, winner)
 
 
@@ -47,12 +47,12 @@ def _exact_cut(instance: Instance) -> Solution:
     assignment = instance.fastest_assignment()
     for far in instance.usable_memories[1:]:
         assignment = split(instance, assignment, HOME, far)
-    solution, timing = _judge(instance, _arranged(instance, CUT, assignment))
+    solution, timing = _simulated(instance, _arranged(instance, CUT, assignment))
     return replace(solution, lower_bound=timing.makespan)
 
 
 def _placements(instance: Instance) -> Iterator[tuple[str, Assignment]]:
-    """For each other memory, the least total work with that one and the default one. Then each processor alone."""
+    """Yields a minimum cut between the default memory and each other one, and then each processor alone."""
     alone = {processor: all_on(instance, processor) for processor in instance.usable}
     for far, start in {instance.memory_of[processor]: start for processor, start in alone.items()}.items():
         if far != HOME:
@@ -68,12 +68,12 @@ def _busiest_load(instance: Instance, assignment: Assignment) -> float:
     return max(loads)
 
 
-def _recut(instance: Instance, winner: Judged) -> Solution:
+def _recut(instance: Instance, winner: Simulated) -> Solution:
     """Cut afresh between one pair of memories after another, until no pair has anything to gain."""
     pairs = list(combinations(instance.usable_memories, 2))
     fruitless = 0
     for near, far in islice(cycle(pairs), CUT_ROUNDS * len(pairs)):
-        rival = _judge(instance, _arranged(instance, CUT, split(instance, winner.solution.assignment, near, far)))
+        rival = _simulated(instance, _arranged(instance, CUT, split(instance, winner.solution.assignment, near, far)))
         if rival.timing.beats(winner.timing):
             winner, fruitless = rival, 0
         fruitless += 1
@@ -82,7 +82,7 @@ def _recut(instance: Instance, winner: Judged) -> Solution:
     return winner.solution
 
 
-def _move_tasks(instance: Instance, winner: Judged) -> Solution:
+def _move_tasks(instance: Instance, winner: Simulated) -> Solution:
     """Move one task at a time to another processor, for as long as that helps and the budget lasts."""
     moves = [(task, processor) for task, costs in enumerate(instance.costs) for processor in costs if len(costs) > 1]
     if not moves or len(instance.tasks) > THOROUGH_TASKS:
@@ -99,13 +99,13 @@ def _move_tasks(instance: Instance, winner: Judged) -> Solution:
         assignment = list(winner.solution.assignment)
         assignment[task] = processor
         order = adapted(instance, assignment, winner.solution.order)
-        rival = _judge(instance, searched(instance, name, assignment, order, "the best of the placements tried"))
+        rival = _simulated(instance, searched(instance, name, assignment, order, "the best of the placements tried"))
         if rival.timing.beats(winner.timing):
             winner, fruitless = rival, 0
     return winner.solution
 
 
-def _pick(contest: Iterable[Judged]) -> Judged:
+def _pick(contest: Iterable[Simulated]) -> Simulated:
     """The fastest; on a tie the one with fewer transfers, and then the earlier."""
     winner, *rivals = contest
     for rival in rivals:
@@ -114,8 +114,8 @@ def _pick(contest: Iterable[Judged]) -> Judged:
     return winner
 
 
-def _judge(instance: Instance, solution: Solution) -> Judged:
-    return Judged(solution, simulate(instance, solution.assignment, solution.order))
+def _simulated(instance: Instance, solution: Solution) -> Simulated:
+    return Simulated(solution, simulate(instance, solution.assignment, solution.order))
 
 
 def _arranged(instance: Instance, name: str, assignment: Assignment) -> Solution:

@@ -19,7 +19,7 @@ def lower_bound(instance: Instance) -> float:
 
 
 def sum_bound(instance: Instance) -> float:
-    """Where nothing overlaps. With one or two memories it is the optimum itself."""
+    """The bound for a problem in which nothing overlaps. With one or two memories it is the optimum itself."""
     memories = instance.usable_memories
     if len(memories) == 1:
         return sum(min(costs.values()) for costs in instance.costs)

@@ -70,10 +70,10 @@ class Search:
         assert status not in (cp_model.INFEASIBLE, cp_model.MODEL_INVALID), "the known schedule is a solution"
         if status == cp_model.UNKNOWN:
             return None, 0.0
-        found = self._solution(solver)
+        solution = self._solution(solver)
         if status == cp_model.OPTIMAL:
-            return found, simulate(self._instance, found.assignment, found.order).makespan
-        return found, solver.best_objective_bound / self._scale
+            return solution, simulate(self._instance, solution.assignment, solution.order).makespan
+        return solution, solver.best_objective_bound / self._scale
 
     def _ticks(self, time: float) -> int:
         """Rounded down, so that a bound in ticks holds for the real times too."""

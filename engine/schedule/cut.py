@@ -39,7 +39,7 @@ class Network:
         if len(users) == 1:
             (copy,) = users
         else:
-            copy = self._new_node()  # any user on that side drags it along
+            copy = self._new_node()  # this node is on that side if any user is
             for user in users:
                 self._arcs += (copy, user, inf, 0) if side == FAR else (user, copy, inf, 0)
         self._arcs += (source, copy, cost, 1) if side == FAR else (copy, source, cost, 1)
@@ -67,11 +67,13 @@ class Network:
 
 
 def split(instance: Instance, assignment: Assignment, near: int, far: int) -> list[int]:
-    """Share out the tasks now in two memories between those two, for the least sum. All other tasks stay."""
+    """Divides the tasks of two memories between those two so that the total time is least. Other tasks stay."""
     network = Network()
     options = instance.fastest_by_memory
     sides = {near: NEAR, far: FAR}
-    nodes: dict[int | None, int] = {None: sides[HOME]} if HOME in sides else {}  # None stands for the model's user
+    nodes: dict[int | None, int] = (
+        {None: sides[HOME]} if HOME in sides else {}
+    )  # None stands for the caller of the model
     for task, processor in enumerate(assignment):
         memory, row, costs = instance.memory_of[processor], options[task], instance.costs[task]
         if memory in sides:

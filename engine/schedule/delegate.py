@@ -1,4 +1,4 @@
-"""As TFLite's delegates do: each accelerator in turn takes all that it can, and cost is never asked."""
+"""Schedules as TFLite's delegates do: each accelerator in turn takes all that it can, whatever that costs."""
 
 from engine.schedule.instance import HOME, Instance, Solution
 from engine.schedule.listing import arrange

@@ -16,7 +16,7 @@ Job = int | tuple[int, int]  # a task, or the transfer of (value, destination me
 
 @dataclass(frozen=True)
 class Solution:
-    """What a scheduler returns. Its times are the simulator's to tell."""
+    """What a scheduler returns. It holds no times: the simulator computes them."""
 
     found_by: str
     assignment: Assignment
@@ -109,5 +109,5 @@ class Instance:
 
 
 def is_less(time: float, other: float) -> bool:
-    """Less by more than rounding."""
+    """Whether `time` is less than `other` by more than a rounding error."""
     return time < other * (1 - TOLERANCE)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from engine.schedule.board import Board
+from engine.schedule.gantt import GanttChart
 from engine.schedule.instance import Assignment, Instance, Job, Solution
 from engine.schedule.problem import Candidate, Step
 from engine.schedule.ranks import by_falling_rank, upward_ranks
@@ -27,23 +27,23 @@ class Rule:
 
 
 def list_schedule(instance: Instance, rule: Rule) -> Solution:
-    board = Board(instance)
+    chart = GanttChart(instance)
     for task in rule.order:
         if task in rule.fixed:
-            board.place(task, rule.fixed[task], board.trial(task, rule.fixed[task]))
+            chart.place(task, rule.fixed[task], chart.trial(task, rule.fixed[task]))
             continue
-        trials = {processor: board.trial(task, processor) for processor in instance.costs[task]}
+        trials = {processor: chart.trial(task, processor) for processor in instance.costs[task]}
         _, choice = min([(rule.score(task, option, trial.finish), option) for option, trial in trials.items()])
-        board.place(task, choice, trials[choice])
-    assignment = board.assignment
-    return Solution(rule.name, assignment, board.finish(), lambda: replay(instance, rule, assignment))
+        chart.place(task, choice, trials[choice])
+    assignment = chart.assignment
+    return Solution(rule.name, assignment, chart.finish(), lambda: replay(instance, rule, assignment))
 
 
 def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[Step]:
     """Go through the decisions again, this time noting every candidate."""
-    board = Board(instance)
+    chart = GanttChart(instance)
     for task in rule.order:
-        trials = {processor: board.trial(task, processor) for processor in instance.costs[task]}
+        trials = {processor: chart.trial(task, processor) for processor in instance.costs[task]}
         candidates = tuple(
             Candidate(instance.names[processor], trial.start, trial.finish, rule.score(task, processor, trial.finish))
             for processor, trial in trials.items()
@@ -51,7 +51,7 @@ def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[S
         choice = assignment[task]
         note = "pinned" if task in instance.problem.pins else rule.notes.get(task, "")
         yield Step(task, rule.ranks[task], candidates, instance.names[choice], note)
-        board.place(task, choice, trials[choice])
+        chart.place(task, choice, trials[choice])
 
 
 def searched(instance: Instance, name: str, assignment: Assignment, order: Sequence[Job], note: str) -> Solution:
@@ -70,7 +70,7 @@ def arrange(instance: Instance, name: str, assignment: Assignment, notes: Mappin
 
     def rule() -> Rule:
         ranks = upward_ranks(instance)
-        # Where order makes no difference to time, the one given stays: it is often kind to memory.
+        # If the order does not affect the time, keep the given one, which often needs less memory.
         order = instance.tasks if instance.serial else by_falling_rank(instance, ranks)
         return Rule(name, ranks, order, fixed=dict(enumerate(assignment)), notes=notes)
 

@@ -1,4 +1,4 @@
-"""The user decides: one processor for all, then by type, then by task. The narrowest wish that can be met wins."""
+"""The user assigns processors: one for all tasks, by type, or by task. The most specific possible choice wins."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from engine.schedule.listing import arrange
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """Unlike a pin, a wish gives way where its processor cannot run the task."""
+class Choices:
+    """The user's choices. Unlike a pin, a choice falls back if its processor cannot run the task."""
 
     everything: int = HOME
     by_type: Mapping[str, int] = field(default_factory=dict)
@@ -19,12 +19,12 @@ class Wishes:
 
 
 def manual(instance: Instance, text: str = "") -> Solution:
-    return _grant(instance, "manual", _parse_wishes(instance, text))
+    return _grant(instance, "manual", _parse_choices(instance, text))
 
 
 def single(instance: Instance, processor: int) -> Solution:
-    """All that it can on one processor, and the rest on the first one that can run it."""
-    return _grant(instance, instance.names[processor], Wishes(processor))
+    """Puts every task that it can on one processor, and each other task on the first one that can run it."""
+    return _grant(instance, instance.names[processor], Choices(processor))
 
 
 def all_on(instance: Instance, processor: int) -> list[int]:
@@ -32,11 +32,11 @@ def all_on(instance: Instance, processor: int) -> list[int]:
     return [processor if processor in costs else next(iter(costs)) for costs in instance.costs]
 
 
-def _grant(instance: Instance, name: str, wishes: Wishes) -> Solution:
-    assignment, notes = all_on(instance, wishes.everything), {}
+def _grant(instance: Instance, name: str, choices: Choices) -> Solution:
+    assignment, notes = all_on(instance, choices.everything), {}
     for position, (task, costs) in enumerate(zip(instance.problem.tasks, instance.costs, strict=True)):
-        by_type = wishes.by_type.get(task.type, wishes.everything)
-        wanted = wishes.by_task.get(position, by_type)
+        by_type = choices.by_type.get(task.type, choices.everything)
+        wanted = choices.by_task.get(position, by_type)
         assignment[position] = next(option for option in (wanted, by_type, assignment[position]) if option in costs)
         notes[position] = (
             "asked for" if wanted in costs else f"fell back, because {instance.names[wanted]} cannot run it"
@@ -44,7 +44,7 @@ def _grant(instance: Instance, name: str, wishes: Wishes) -> Solution:
     return arrange(instance, name, assignment, notes)
 
 
-def _parse_wishes(instance: Instance, text: str) -> Wishes:
+def _parse_choices(instance: Instance, text: str) -> Choices:
     """Read `npu;Conv=gpu;3=cpu`. onert's OP_BACKEND_MAP is the same, with tasks only."""
     positions = {task.id.removeprefix("@"): position for position, task in enumerate(instance.problem.tasks)}
     types = {task.type for task in instance.problem.tasks}
@@ -65,4 +65,4 @@ def _parse_wishes(instance: Instance, text: str) -> Wishes:
                 f"The wish {wish!r} names no task or type that is placed here. "
                 "Fused operations go by the index and type of the one that leads them."
             )
-    return Wishes(everything, by_type, by_task)
+    return Choices(everything, by_type, by_task)

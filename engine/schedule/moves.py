@@ -25,7 +25,7 @@ class Moves:
         return self._instance.serial
 
     def transfer_time(self, task: int, processor: str) -> float:
-        """The transfers of its inputs and outputs with the task there, but for those that other tasks need anyway."""
+        """The time to transfer the task's inputs and outputs if it ran there, less what other tasks need anyway."""
         instance = self._instance
         memory = instance.memory_of[instance.names.index(processor)]
         now = instance.memory_of[self._assignment[task]]

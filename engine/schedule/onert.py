@@ -26,7 +26,7 @@ def onert(instance: Instance) -> Solution:
 
 
 def onert_profiling(instance: Instance) -> Solution:
-    """Draw work to the backends where it was never measured. Once all is known, provoke Permutes instead."""
+    """Sends work to the backends where it was never measured. Once all is measured, it causes Permutes instead."""
     scheduler = _HEScheduler(instance, profiling=True)
     unknown = any(task.unmeasured for task in instance.problem.tasks)
     return _solution(instance, "onert-profiling", scheduler.decide() if unknown else scheduler.deal())
@@ -90,7 +90,7 @@ class _HEScheduler:
             yield Step(task, self._ranks[task], (), self._instance.names[processor], "dealt in turn, to time Permutes")
 
     def _weight(self, task: int) -> int:
-        """The mean time, times its deviation: a task that cares where it runs gets to choose first."""
+        """The mean time multiplied by its deviation, so that a task whose times differ most is placed first."""
         times = self._times[task].values()
         mean = sum(times) // len(times)
         variance = sum((time - mean) ** 2 for time in times) // len(times)

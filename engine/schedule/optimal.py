@@ -12,7 +12,7 @@ DEFAULT_TIME_LIMIT = 10.0
 
 
 def optimal(instance: Instance, time_limit: float = DEFAULT_TIME_LIMIT) -> Solution:
-    """When the seconds run out, the best so far, with the bound that the search had reached."""
+    """At the time limit it returns the best schedule so far, with the bound that the search had reached."""
     deadline = monotonic() + time_limit
     solution = best(instance)
     timing = simulate(instance, solution.assignment, solution.order)
@@ -22,7 +22,7 @@ def optimal(instance: Instance, time_limit: float = DEFAULT_TIME_LIMIT) -> Solut
 
     from engine.schedule.constraints import Search
 
-    found, searched_bound = Search(instance, solution, timing).run(deadline - monotonic())
-    if found and simulate(instance, found.assignment, found.order).beats(timing):
-        solution = found
+    improved, searched_bound = Search(instance, solution, timing).run(deadline - monotonic())
+    if improved and simulate(instance, improved.assignment, improved.order).beats(timing):
+        solution = improved
     return replace(solution, lower_bound=max(bound, searched_bound))

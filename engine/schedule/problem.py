@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Transfers(StrEnum):
-    DELAY = "delay"  # the textbooks': a transfer takes time but occupies nothing
+    DELAY = "delay"  # as in textbooks: a transfer takes time but occupies nothing
     TASK = "task"  # a Permute: it occupies the first processor's resource, once for each destination memory
 
 
@@ -122,12 +122,12 @@ class Schedule:
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
-        """In the order in which they were decided. Few plans are ever asked, so they are written down only then."""
+        """The decisions in order. They are computed on first use, since few plans need them."""
         return tuple(self.replay())
 
     @property
     def slots(self) -> tuple[Slot, ...]:
-        """One a task, in a topological order."""
+        """One slot for each task, in a topological order."""
         return tuple(event for event in self.events if isinstance(event, Slot))
 
     @property

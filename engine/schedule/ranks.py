@@ -41,7 +41,7 @@ def downward_ranks(instance: Instance) -> list[float]:
 
 
 def optimistic_costs(instance: Instance) -> list[list[float]]:
-    """By task and memory: the least time from the task's end there to the end, if nothing ever waits its turn."""
+    """By task and memory: the least time from the task's end to the graph's end, if no resource is ever busy."""
     memories = range(len(instance.memories))
     table = [[0.0] * len(memories) for _ in instance.tasks]
     # By task: (memory, the least time from its start there to the end), once for each processor.
@@ -67,7 +67,7 @@ def by_falling_rank(instance: Instance, ranks: Sequence[float]) -> list[int]:
 
 
 def ready_order(instance: Instance, keys: Sequence[Any]) -> list[int]:
-    """Again and again the task with the least key, among those whose inputs are all made."""
+    """Repeatedly takes the task with the least key, among those whose inputs are ready."""
     waiting = [0] * len(keys)
     for successors in instance.successors:
         for successor in successors:

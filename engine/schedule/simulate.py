@@ -64,13 +64,15 @@ def with_transfers(instance: Instance, assignment: Assignment, tasks: Iterable[i
 
 
 def adapted(instance: Instance, assignment: Assignment, order: Sequence[Job]) -> list[Job]:
-    """An order made for another assignment, less the transfers that this one does not need and with those it does."""
+    """Adapts an order to a new assignment: it drops the transfers that are not needed, and adds those that are."""
     needed = with_transfers(instance, assignment, (job for job in order if isinstance(job, int)))
     upcoming, remaining = iter(needed), set(needed)
     result: dict[Job, None] = {}
     for job in order:
         if isinstance(job, int):
-            result.update(dict.fromkeys(iter(upcoming.__next__, job)))  # its transfers, unless they have been already
+            result.update(
+                dict.fromkeys(iter(upcoming.__next__, job))
+            )  # the task's transfers, unless they are listed already
         if job in remaining:
             result.setdefault(job)
     return list(result | dict.fromkeys(upcoming))

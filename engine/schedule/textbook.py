@@ -1,4 +1,4 @@
-"""The textbooks' form of the problem: named tasks in any order, and edges that delay."""
+"""Builds a Problem from the textbook form: named tasks in any order, and edges with delays."""
 
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter

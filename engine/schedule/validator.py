@@ -11,8 +11,8 @@ from engine.schedule.problem import Problem, Schedule, Slot, Transfer, Transfers
 def violations(problem: Problem, schedule: Schedule) -> list[str]:
     """Every rule that the schedule breaks, in words. An empty list means that it is valid."""
     slack = 1e-9 * schedule.makespan
-    if found := list(_placement(problem, schedule, slack)):
-        return found  # the other rules take for granted that each task has its one slot
+    if misplaced := list(_placement(problem, schedule, slack)):
+        return misplaced  # the other rules take for granted that each task has its one slot
     return [*_flow(problem, schedule, slack), *_overlaps(problem, schedule, slack), *_claims(schedule, slack)]
 
 

@@ -1,4 +1,4 @@
-"""Views: the tensors that can live in another's bytes, and the operations that then have nothing to do."""
+"""Finds views: tensors that can share another's bytes. Some operations then need no kernel."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -17,7 +17,7 @@ RELABELLINGS = {*types_of(Kind.RESHAPE), "Identity", "Transpose"}
 
 @dataclass(frozen=True)
 class View:
-    """A tensor lives `offset` bytes into `of`, thanks to `operation`."""
+    """A tensor that lives `offset` bytes into `of`. `operation` is the one that allows this."""
 
     of: OperandIndex
     offset: int
@@ -98,7 +98,7 @@ def _can_be_a_slice(lowered: Lowered, part: OperandIndex) -> bool:
 
 
 def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
-    """The unit's members, if all are of these types and do nothing besides. A user's own function always runs."""
+    """The unit's members, if all have these types and no activation. A user's function is never skipped."""
     if index not in lowered.units or lowered.backends[index].runs_user_functions:
         return ()
     members = lowered.units[index].members
@@ -116,13 +116,13 @@ def _same_elements(source: Operand | None, result: Operand) -> bool:
 
 
 def _stored_axes(operand: Operand, home: Memory) -> list[int]:
-    """From outermost to innermost, without those of extent 1, whose place makes no difference."""
+    """The axes from outermost to innermost. Those of extent 1 are left out, since their place has no effect."""
     return [axis for axis in operand.axes(home.layout) if operand.shape[axis] != 1]
 
 
 @dataclass
 class _Family:
-    """What must be known of a source and all its views before their bytes are overwritten or moved."""
+    """A source and all its views, with the facts that decide whether their bytes may be overwritten or moved."""
 
     last_uses: dict[str, int] = field(default_factory=dict)  # the last position on each backend
     holds_output: bool = False
@@ -170,7 +170,7 @@ class Aliases:
         return operand, offset
 
     def _concatenate(self, parts: list[tuple[Operand, View]]) -> None:
-        """Each part moves in with all its views. One that is already a piece of something larger cannot.
+        """Moves each part, with its views, into the whole, unless one is already a piece of a larger tensor.
 
         A slice is not dense, so it can share its bytes with no other tensor.
         """
@@ -184,7 +184,7 @@ class Aliases:
                 self._join(source, view)
 
     def _overwrite(self, index: OperationIndex, candidates: Iterable[OperandIndex]) -> None:
-        """Only if every other reader of those bytes, under any name, is sure to have finished."""
+        """Writes the output over an input, if every other reader of those bytes is sure to have finished."""
         operation, now = self._lowered.graph.operations[index], self._lowered.positions[index]
         for candidate in candidates:
             source = self.locate(candidate)[0]

@@ -1,4 +1,4 @@
-"""One arena a memory: where each tensor of a linearized plan lives."""
+"""Plans one arena for each memory, and gives every tensor of a linearized graph its offset."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from engine.backends.base import Memory, Slice
+from engine.backends.base import Backend, Memory, Slice
 from engine.compiler.arenas.aliasing import CONCAT, IN_PLACE, Aliases, View
 from engine.compiler.arenas.lifespans import Precedence, lifespans
 from engine.compiler.lowering import Lowered
@@ -19,7 +19,7 @@ CONCAT_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedBuffer:
     """A range of an arena during [lower, upper) of the execution order."""
 
     operands: Mapping[OperandIndex, int]  # all that share it, its source first, each with its offset inside it
@@ -37,9 +37,13 @@ class Placed:
 class Arena:
     memory: Memory
     allocation: Allocation
-    buffers: tuple[Placed, ...]
+    buffers: tuple[PlacedBuffer, ...]
     views: Mapping[OperandIndex, View]
     budget: int | None  # the most that it may take
+
+    @property
+    def backend(self) -> Backend:
+        return self.memory.owner
 
     @property
     def nbytes(self) -> int:
@@ -59,7 +63,7 @@ class Arena:
 @dataclass(frozen=True, eq=False)
 class MemoryPlan:
     arenas: tuple[Arena, ...]
-    lifespans: Mapping[OperandIndex, tuple[int, int]]  # each operand's own, whatever it shares
+    lifespans: Mapping[OperandIndex, tuple[int, int]]  # each operand's own lifespan, even if it shares a buffer
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +71,7 @@ class MemoryPlan:
 
     @cached_property
     def elided(self) -> frozenset[OperationIndex]:
-        """The reshapes and concatenations that views leave nothing to do, so that no kernel runs."""
+        """The reshapes and concatenations that run no kernel, because their outputs are views."""
         views = (view for arena in self.arenas for view in arena.views.values())
         return frozenset(view.operation for view in views if view.kind != IN_PLACE)
 
@@ -88,14 +92,14 @@ class MemoryPlan:
 
 
 def plan_memory(lowered: Lowered, options: Options) -> MemoryPlan:
-    """Budgets are noted here, not enforced."""
+    """Each arena records its budget, but this function does not enforce it."""
     request = _Request(lowered, options)
     homes = dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)])
     return MemoryPlan(tuple(_smallest_arena(request, home) for home in homes), request.spans)
 
 
 class _Request:
-    """What all of a plan's arenas are made from."""
+    """The inputs that all of a plan's arenas share."""
 
     def __init__(self, lowered: Lowered, options: Options) -> None:
         self.lowered, self.options = lowered, options
@@ -133,11 +137,11 @@ class _Sharing:
         self.bound = lower_bound(self._buffers, home.alignment)
 
     def concatenations(self) -> dict[OperationIndex, str]:
-        """Those done in place, each with the buffer that it is in."""
+        """The concatenations that are done in place, each with the name of its buffer."""
         return {v.operation: self._pool.source(str(index)) for index, v in self.views.items() if v.kind == CONCAT}
 
     def alive_above(self, limit: int) -> set[str]:
-        """The buffers that are alive at some step where more than `limit` bytes are."""
+        """The buffers that are alive at a step where more than `limit` bytes are alive."""
         live = dict(live_bytes(self._buffers, self._home.alignment))
         excesses_before = dict(zip(live, accumulate((n > limit for n in live.values()), initial=0), strict=False))
         return {buffer.id for buffer in self._buffers if excesses_before[buffer.upper] > excesses_before[buffer.lower]}
@@ -147,9 +151,9 @@ class _Sharing:
         allocation = self._pool.finalize(options.planner, alignment=home.alignment, time_limit=options.time_limit)
         planned = {buffer.id: buffer for buffer in self._buffers}
         placed = [
-            Placed(members, self._pool.offset(buffer.id), buffer.size, buffer.lower, buffer.upper)
+            PlacedBuffer(members, self._pool.offset(buffer.id), buffer.size, buffer.lower, buffer.upper)
             if (buffer := planned.get(str(source)))
-            else Placed(members, 0, 0, *self._request.spans[source])
+            else PlacedBuffer(members, 0, 0, *self._request.spans[source])
             for source, members in self._members.items()
         ]
         allocation = replace(allocation, offsets=tuple(buffer.offset for buffer in placed))
@@ -161,7 +165,7 @@ class _Sharing:
 
 
 def _smallest_arena(request: _Request, home: Memory) -> Arena:
-    """Views tie tensors together, which can hinder a planner. So fewer are tried wherever they might do better."""
+    """Views tie tensors together, which can hinder a planner. So this tries fewer views where they might help."""
     sharings = _sharings(request, home)
     arena = next(sharings).arena()
     while arena.allocation.excess and (sharing := next(sharings, None)):
@@ -171,7 +175,7 @@ def _smallest_arena(request: _Request, home: Memory) -> Arena:
 
 
 def _sharings(request: _Request, home: Memory) -> Iterator[_Sharing]:
-    """With ever fewer views, and so with lower bounds that never fall."""
+    """Choices with fewer and fewer views. Their lower bounds therefore never fall."""
     kinds = set(request.options.views)
     sharing = _Sharing(request, home, request.aliases(kinds))
     if sharing.concatenations():
@@ -185,7 +189,7 @@ def _sharings(request: _Request, home: Memory) -> Iterator[_Sharing]:
 
 
 def _harmless_concatenations(request: _Request, home: Memory, sharing: _Sharing, limit: int) -> _Sharing | None:
-    """A concatenation in place claims all its bytes when its first part is born. Where that raises the peak, copy."""
+    """An in-place Concat needs all its bytes from its first part on. One that would raise the peak copies instead."""
     copying: set[OperationIndex] = set()
     for _ in range(CONCAT_ROUNDS):
         if sharing.bound > limit:

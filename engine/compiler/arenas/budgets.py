@@ -11,7 +11,7 @@ from engine.compiler.options import VIEWS, Options
 from engine.errors import BudgetError, OptionError
 
 TENSORS_NAMED = 5
-LONGEST_NAME = 40  # converters join the names of all that they fuse
+LONGEST_NAME = 40  # converters join the names of all the layers that they fuse
 
 
 def check_budgets(lowered: Lowered, memory: MemoryPlan, options: Options) -> None:
@@ -28,9 +28,9 @@ def check_budgets(lowered: Lowered, memory: MemoryPlan, options: Options) -> Non
 
 def _cause(lowered: Lowered, arena: Arena) -> str:
     peak = arena_peak(lowered, arena)
-    named = [_describe(held) for held in peak.tensors[:TENSORS_NAMED]]
+    named = [_describe(buffer) for buffer in peak.tensors[:TENSORS_NAMED]]
     if rest := peak.tensors[TENSORS_NAMED:]:
-        named.append(f"and {len(rest)} more ({sum(held.nbytes for held in rest):,} bytes)")
+        named.append(f"and {len(rest)} more ({sum(buffer.nbytes for buffer in rest):,} bytes)")
     when = "At the start" if peak.operation is None else f"During {peak.operation} {lowered.label(peak.operation)}"
     return (
         f"The {arena.memory.name} arena needs {arena.nbytes:,} bytes, {arena.overflow:,} more than the "
@@ -38,10 +38,10 @@ def _cause(lowered: Lowered, arena: Arena) -> str:
     )
 
 
-def _describe(held: LiveBuffer) -> str:
-    operand = held.source
+def _describe(buffer: LiveBuffer) -> str:
+    operand = buffer.source
     name = operand.name if len(operand.name) <= LONGEST_NAME else operand.name[:LONGEST_NAME] + "..."
-    return f"{operand.index} {name!r} ({operand.type_text}, {held.nbytes:,} bytes)"
+    return f"{operand.index} {name!r} ({operand.type_text}, {buffer.nbytes:,} bytes)"
 
 
 def _remedies(arena: Arena, options: Options) -> Iterator[str]:

@@ -43,7 +43,7 @@ class Precedence:
 
 
 def lifespans(lowered: Lowered, precedence: Precedence) -> dict[OperandIndex, tuple[int, int]]:
-    """For each operand that belongs in an arena. Inputs are alive from the start, and outputs to the end."""
+    """The lifespan of each operand in an arena. Inputs are alive from the start, and outputs to the end."""
     graph, positions = lowered.graph, lowered.positions
     model_outputs = set(graph.outputs)
     spans = {}

@@ -28,7 +28,7 @@ def _lowest_peak_order(
     """The peak is that of all arenas together, with operations one at a time."""
     graph = lowered.graph
     positions = {index: position for position, index in enumerate(order)}
-    sources: dict[OperandIndex, OperandIndex] = {}  # of reshapes, which are no tensors of their own
+    sources: dict[OperandIndex, OperandIndex] = {}  # the tensor that each reshape's output is a view of
 
     def stored(operands: Sequence[OperandIndex]) -> tuple[OperandIndex, ...]:
         return tuple(sources.get(operand, operand) for operand in operands)

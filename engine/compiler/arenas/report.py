@@ -1,4 +1,4 @@
-"""Answers about a plan's arenas, as plain records."""
+"""Reports on a plan's arenas: their peaks, other planners' results, and what views save."""
 
 from dataclasses import dataclass, replace
 
@@ -30,7 +30,7 @@ class LiveBuffer:
 class ArenaPeak:
     step: int
     operation: OperationIndex | None  # None in a graph with no operations
-    nbytes: int  # with padding, so the arena's lower bound
+    nbytes: int  # with padding, so it equals the arena's lower bound
     tensors: tuple[LiveBuffer, ...]  # the largest first
 
 
@@ -42,14 +42,14 @@ class ViewSaving:
 
 
 def arena_peak(lowered: Lowered, arena: Arena) -> ArenaPeak:
-    found = peak(arena.problem, arena.memory.alignment)
+    highest = peak(arena.problem, arena.memory.alignment)
     placed = dict(zip(arena.problem, arena.buffers, strict=True))
     tensors = []
-    for buffer in found.buffers:
+    for buffer in highest.buffers:
         source, *views = (lowered.graph.operands[index] for index in placed[buffer].operands)
         tensors.append(LiveBuffer(source, tuple(views), buffer.size))
-    operation = lowered.order[found.step] if lowered.order else None
-    return ArenaPeak(found.step, operation, found.nbytes, tuple(tensors))
+    operation = lowered.order[highest.step] if lowered.order else None
+    return ArenaPeak(highest.step, operation, highest.nbytes, tuple(tensors))
 
 
 def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocation]:
@@ -59,7 +59,7 @@ def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocat
 
 
 def view_savings(lowered: Lowered, options: Options) -> list[ViewSaving]:
-    """What each kind of view saves, by planning without it, and last what "all" save together."""
+    """What each kind of view saves, found by planning without it. The last entry, "all", is for all kinds."""
     shared = plan_memory(lowered, replace(options, views=VIEWS))
     used = [view.kind for arena in shared.arenas for view in arena.views.values()]
 

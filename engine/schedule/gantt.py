@@ -11,7 +11,7 @@ GAPS_TRIED = 32
 
 
 class Timeline:
-    """When a resource is idle, as sorted gaps. The last one never ends."""
+    """The sorted gaps in which a resource is idle. The last gap has no end."""
 
     def __init__(self) -> None:
         self._starts = [0.0]
@@ -48,7 +48,7 @@ class Trial(NamedTuple):
     transfers: list[tuple[int, float, float]]  # value, start, end
 
 
-class Board:
+class GanttChart:
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.assignment = [HOME] * len(instance.tasks)
@@ -92,7 +92,7 @@ class Board:
                 arrival[value] = trial.finish
 
     def finish(self) -> list[Job]:
-        """Bring the outputs home, and return all jobs by start time."""
+        """Copy the outputs to the default memory, and return all jobs by start time."""
         away = [value for value in self.instance.results if value not in self._arrival[HOME]]
         self._book_transfers(self._fetch(away, HOME), HOME)
         return [job for _, _, job in sorted(self._booked, key=lambda booking: booking[:2])]
