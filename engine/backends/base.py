@@ -101,6 +101,7 @@ class Call:
     unit: Unit
     tensors: Mapping[OperandIndex, Tensor]
     into: Slice | None = None  # where the output goes, if it is a slice of a concatenation, which is among `tensors`
+    workspace: Tensor | None = None  # the bytes for the tensors inside its bodies, if it has any
 
 
 @dataclass

@@ -5,6 +5,9 @@ import sys
 import typer
 
 from engine.cli import exercises, export, launch, models, times, tuning
+from engine.cli.console import printable
+from engine.common.files import protecting_reads
+from engine.common.limits import out_of_memory
 from engine.errors import GlassrunError
 
 commands = typer.Typer(
@@ -32,9 +35,14 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        commands(arguments, prog_name="glassrun")
+        with protecting_reads():
+            commands(arguments, prog_name="glassrun")
     except GlassrunError as error:
-        from engine.cli.console import printable
+        sys.exit(_complain(str(error)))
+    except MemoryError as error:
+        sys.exit(_complain(str(out_of_memory("This command", str(error)))))
 
-        print(f"glassrun: {printable(str(error))}", file=sys.stderr)
-        sys.exit(1)
+
+def _complain(message: str) -> int:
+    print(f"glassrun: {printable(message)}", file=sys.stderr)
+    return 1

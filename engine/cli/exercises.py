@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from engine.cli.console import say, table
-from engine.common.files import write_file
+from engine.common.files import require_writable, write_file
 
 
 def schedule(
@@ -40,11 +40,10 @@ def alloc(
     alignment: Annotated[int, Option(min=1, help="Every offset is a multiple of this.")] = 1,
 ) -> None:
     """Give buffers offsets in the smallest arena that can be found."""
-    from engine.cli.files import require_new
     from engine.memory import allocate, buffers_csv, read_buffers
     from engine.memory.planners import TIME_LIMIT
 
-    require_new(output, [buffers])
+    require_writable(output, [buffers])
     given = read_buffers(buffers)
     planner = planner or ("best" if capacity is None and time_limit is None else "optimal")
     allocation = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)

@@ -2,20 +2,10 @@
 
 import io
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.errors import OptionError
-
-
-def require_new(output: Path, sources: Iterable[str | Path | None]) -> None:
-    """Checked before any long work: the output has a folder, and is none of the files that it is made from."""
-    if not output.parent.is_dir():
-        raise OptionError(f"{output} cannot be written: there is no folder {output.parent}. Create it first.")
-    for source in filter(None, sources):
-        if output.exists() and Path(source).exists() and output.samefile(source):
-            raise OptionError(f"{output} is a file that this command reads. Choose another name for the output.")
+from engine.common.files import require_writable as require_new  # noqa: F401
 
 
 def npz_bytes(arrays: Mapping[str, Any]) -> bytes:

@@ -10,9 +10,9 @@ from typer import Exit, Option
 
 import engine
 from engine.cli.console import note, progress_bar, say, table
-from engine.cli.files import npz_bytes, require_new, tensors_in
+from engine.cli.files import npz_bytes, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
-from engine.common.files import write_file
+from engine.common.files import require_writable, write_file
 from engine.common.quantities import counted, duration, percent
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def profile(options: ModelOptions) -> None:
     from engine.common.home import home
 
     graph = options.load()
+    engine.compile(graph, ["numpy"]).require_room()
     with progress_bar() as progress:
         times = engine.profile(graph, options.backends, progress=progress)
     note(times.notes)
@@ -61,8 +62,10 @@ def run(
 ) -> None:
     """Run a model."""
     if outputs:
-        require_new(outputs, [options.model, *(inputs.inputs or ())])
+        require_writable(outputs, [options.model, options.saved, *(options.times or ()), *(inputs.inputs or ())])
     made = options.compile()
+    if not inputs.inputs:  # files may have other shapes, and so need other arenas
+        made.require_room()
     arrays = inputs.read(made.model)
     made = made.fitting(arrays)
     with progress_bar() as progress:
@@ -100,6 +103,8 @@ def _print_warm_runs(made: "Plan", arrays: Mapping[str, Any], count: int) -> Non
 def verify(options: ModelOptions, inputs: InputOptions) -> None:
     """Compare the backends tensor by tensor. Exit 1 if one diverges or makes a NaN."""
     graph = options.load()
+    if not inputs.inputs:
+        engine.compile(graph, ["numpy"]).require_room()
     arrays = inputs.read(graph)
     with progress_bar() as progress:
         result = engine.verify(graph, arrays, options.backends, progress)

@@ -1,26 +1,83 @@
-"""Writing a user's file."""
+"""The one writer of users' files, and the record of the files that a command has read."""
 
 import os
+import stat
+import sys
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from engine.errors import FileFormatError
+from engine.errors import FileFormatError, OptionError
+
+FilePath = str | os.PathLike[str]
+
+_records: list[set[str]] = []  # the paths read in each `protecting_reads` block that is open
 
 
-def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
-    """Whole or not at all: a failure leaves what was there."""
+@contextmanager
+def protecting_reads() -> Iterator[None]:
+    """Inside the block, `write_file` refuses every file that was opened for reading, by whichever library."""
+    _listen()
+    _records.append(set())
+    try:
+        yield
+    finally:
+        _records.pop()
+
+
+def require_writable(path: FilePath, sources: Iterable[FilePath | None] = ()) -> None:
+    """Raises unless the file may be written. `sources` are files that the command has yet to read."""
+    target = Path(os.path.expanduser(path))
+    if not target.parent.is_dir():
+        raise OptionError(f"{path} cannot be written: there is no folder {target.parent}. Create it first.")
+    if not target.is_file():
+        return
+    for source in set(filter(None, sources)).union(*_records):
+        with suppress(OSError, ValueError):
+            if target.samefile(os.path.expanduser(source)):
+                raise OptionError(f"{path} is a file that this command reads. Choose another name for the output.")
+    if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise FileFormatError(f"{path} is read-only, so it was not replaced. Choose another name, or change its mode.")
+
+
+def write_file(path: FilePath, content: str | bytes) -> None:
+    """Writes the whole file or nothing. A file that is replaced keeps its mode, and a link still points to it."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
-    target = Path(path)
+    target = Path(os.path.expanduser(path))
     try:
         if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
             target.write_bytes(data)
             return
-        target = target.resolve()
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            draft.write_bytes(data)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        if target.exists():
+            require_writable(path)
+        _replace(target.resolve(), data)
     except OSError as error:
         raise FileFormatError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():  # before any data is written, since the file may be private
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@cache
+def _listen() -> None:
+    """Python reports each `open` to its audit hooks, so no reader has to remember to record its file."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _records and not isinstance(arguments[0], int) and not arguments[2] & os.O_WRONLY:
+            _records[-1].add(os.fsdecode(arguments[0]))
+
+    sys.addaudithook(hook)

@@ -19,3 +19,10 @@ def check_limit(what: str, amount: int, limit: int) -> None:
             f"{what} is {amount:,}, over the limit of {limit:,}. "
             "If the model is not damaged, use smaller input shapes or a part of it."
         )
+
+
+def out_of_memory(what: str, detail: str = "") -> LimitError:
+    cause = f" ({detail})" if detail else ""
+    return LimitError(
+        f"{what} needs more memory than this process can get{cause}. Use smaller input shapes, or a larger machine."
+    )

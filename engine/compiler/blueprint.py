@@ -1,13 +1,14 @@
 """A Blueprint: every decision about how a model runs, as an immutable value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from engine.common.collector import collector_paused
 from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
-from engine.compiler.arenas.budgets import check_budgets
+from engine.compiler.arenas.budgets import check_budgets, refusal
+from engine.compiler.budgeting import BudgetSearch
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
 from engine.compiler.options import Options
@@ -16,6 +17,7 @@ from engine.compiler.placement import Placement, place
 from engine.compiler.simulation import Span, operation_times, simulate
 from engine.ir import Graph, OperationIndex
 from engine.partition import Partition
+from engine.schedule.instance import is_less
 from engine.timing import Time
 
 
@@ -29,6 +31,7 @@ class Blueprint:
     lowered: Lowered
     times: Mapping[OperationIndex, Time]  # of each unit and Permute
     memory: MemoryPlan
+    unbudgeted_us: float | None = None  # set if the scheduler's first choice did not fit: that plan's latency
 
     @property
     def options(self) -> Options:
@@ -49,6 +52,12 @@ class Blueprint:
         return max((span.end_us for span in self.timeline.values()), default=0.0)
 
     @property
+    def optimal(self) -> bool:
+        """Whether it meets the schedule's lower bound. Reordering can make it slower than its schedule."""
+        schedule = self.placement.schedule
+        return schedule.optimal and not is_less(schedule.makespan, self.predicted_us)
+
+    @property
     def arena_bytes(self) -> int:
         return self.memory.nbytes
 
@@ -63,11 +72,34 @@ class Blueprint:
 
 @collector_paused()
 def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = None) -> Blueprint:
-    candidates = find_candidates(model, options, earlier)
-    placement = place(candidates)
+    check_budgets(options)
+    blueprint = _within_budgets(model, find_candidates(model, options, earlier))
+    if not blueprint.memory.overflow:
+        return blueprint
+
+    def fits(changes: dict[str, Any]) -> bool:
+        candidates = find_candidates(model, options.changed(changes), blueprint.candidates)
+        if candidates.options.planner == "optimal":  # it searches for seconds, so it gets one placement only
+            return not _complete(model, candidates, place(candidates)).memory.overflow
+        return not _within_budgets(model, candidates, thorough=False).memory.overflow
+
+    raise refusal(blueprint.lowered, blueprint.memory, options, fits)
+
+
+def _within_budgets(model: Graph, candidates: Candidates, thorough: bool = True) -> Blueprint:
+    first = _complete(model, candidates, place(candidates))
+    if not first.memory.overflow:
+        return first
+    closest = BudgetSearch(first, partial(_complete, model, quickly=True)).run(thorough)
+    if candidates.options.planner == "optimal":
+        closest = _complete(model, closest.candidates, closest.placement)
+    return replace(closest, unbudgeted_us=first.predicted_us)
+
+
+def _complete(model: Graph, candidates: Candidates, placement: Placement, quickly: bool = False) -> Blueprint:
+    """All the stages after placement."""
+    options = candidates.options.without_search() if quickly else candidates.options
     lowered = lower(candidates.units, placement.backends, candidates.memories, model)
     times = operation_times(lowered, candidates)
     lowered = lowered.linearized(execution_order(lowered, candidates.units.graph, placement, times, options))
-    memory = plan_memory(lowered, options)
-    check_budgets(lowered, memory, options)
-    return Blueprint(model, candidates, placement, lowered, times, memory)
+    return Blueprint(model, candidates, placement, lowered, times, plan_memory(lowered, options))

@@ -1,7 +1,7 @@
 """All that is known before placement: the units, and what each would cost on each backend."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from engine.backends import DEFAULT, Backend, Refusal, resolve
@@ -41,6 +41,20 @@ class Candidates:
     @cached_property
     def memories(self) -> Mapping[str, Memory]:
         return memories_of(self.backends.values())
+
+    def limit(self, memory: str) -> int | None:
+        """The most bytes that a memory's arena may take: its budget, or else its capacity."""
+        return self.options.budgets.get(memory, self.memories[memory].capacity)
+
+    def with_default(self) -> "Candidates":
+        """Adds the default backend for each unit that no chosen CPU backend runs, for when a memory is too small."""
+        default, times = self.backends[DEFAULT], dict(self.times)
+        for index, unit in self.units.by_index.items():
+            if not any(self.backends[name].is_cpu for name in times[index]) and not any(
+                map(default.refusal, unit.members)
+            ):
+                times[index] = {**times[index], DEFAULT: _time(unit, default, self.options)}
+        return replace(self, times=times)
 
     def refusals(self, index: OperationIndex) -> Mapping[str, Refusal]:
         return self.units.support[index].refusals

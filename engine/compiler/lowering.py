@@ -6,8 +6,11 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
 from engine.backends import DEFAULT, Backend
 from engine.backends.base import Memory
+from engine.backends.workspace import workspace_bytes
 from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
 from engine.partition.units import Units
 
@@ -28,6 +31,8 @@ class Lowered:
     backends: Mapping[OperationIndex, Backend]  # Permutes run on the default backend
     homes: Mapping[OperandIndex, Memory]  # the memory that holds each operand
     host: Memory
+    # The extra, last output of a control-flow operation, which holds the tensors of its bodies while it runs.
+    workspaces: Mapping[OperationIndex, OperandIndex]
 
     @property
     def default(self) -> Backend:
@@ -95,15 +100,19 @@ def lower(
         elif operand.role is Role.TENSOR:
             copies.homes[index] = host
 
+    workspaces = {}
     for operation in graph.operations.values():
         memory = memories[placement[operation.index].memory]
         inputs = tuple(None if operand is None else copies.on(memory, operand) for operand in operation.inputs)
+        if operation.attributes and (nbytes := workspace_bytes(operation)):
+            workspaces[operation.index] = copies.workspace(memory, operation, nbytes)
+            operation = replace(operation, outputs=(*operation.outputs, workspaces[operation.index]))
         copies.operations.append(operation if inputs == operation.inputs else replace(operation, inputs=inputs))
     outputs = tuple(copies.on(host, operand) for operand in graph.outputs)
 
     lowered = graph.with_operations(copies.operations, copies.operands, outputs=outputs, phase=Phase.LOWERED)
     runs_on = {index: placement.get(index, host.owner) for index in lowered.operations}
-    return Lowered(lowered, units.by_index, runs_on, copies.homes, host)
+    return Lowered(lowered, units.by_index, runs_on, copies.homes, host, workspaces)
 
 
 def _fresh(taken: Sequence[Iterable[int]]) -> Iterator[int]:
@@ -131,6 +140,12 @@ class _Copies:
         if (index, memory.name) not in self._made:
             self._made[index, memory.name] = self._copy(operand, home, memory)
         return self._made[index, memory.name]
+
+    def workspace(self, memory: Memory, operation: Operation, nbytes: int) -> OperandIndex:
+        index = OperandIndex(next(self._operand_indices))
+        self.operands.append(Operand(index, f"body tensors of {operation.index}", (nbytes,), np.dtype(np.uint8)))
+        self.homes[index] = memory
+        return index
 
     def _copy(self, operand: Operand, source: Memory, destination: Memory) -> OperandIndex:
         copy = replace(operand, index=OperandIndex(next(self._operand_indices)))

@@ -40,6 +40,10 @@ class Options:
         if not self.time_limit > 0:
             raise OptionError(f"The time limit is {self.time_limit}. Give a positive number of seconds.")
 
+    def without_search(self) -> "Options":
+        """With `best` in place of the planner `optimal`, which may search for seconds."""
+        return replace(self, planner="best") if self.planner == "optimal" else self
+
     def changed(self, changes: Mapping[str, Any]) -> "Options":
         """`changes` are arguments of `compile`, in any form that it takes."""
         names = [option.name for option in fields(self)]

@@ -10,6 +10,7 @@ from engine.backends.base import HOST_CORES
 from engine.compiler.candidates import Candidates
 from engine.ir import Graph, Operand, OperandIndex, OperationIndex, Role
 from engine.schedule import Problem, Processor, Schedule, Task, Transfers, Value, schedule
+from engine.schedule.moves import Moves
 from engine.timing import ExecTime, Source, Time, permute_time
 
 
@@ -25,11 +26,18 @@ class Placement:
     def tasks(self) -> Mapping[OperationIndex, int]:
         return {index: position for position, index in enumerate(self.units)}
 
+    @cached_property
+    def moves(self) -> Moves:
+        return Moves(self.problem, self.schedule)
+
 
 def place(candidates: Candidates) -> Placement:
-    graph, options = candidates.units.graph, candidates.options
-    problem = scheduling_problem(candidates)
-    result = schedule(problem, options.scheduler, options.time_limit)
+    problem, options = scheduling_problem(candidates), candidates.options
+    return placement_of(candidates, problem, schedule(problem, options.scheduler, options.time_limit))
+
+
+def placement_of(candidates: Candidates, problem: Problem, result: Schedule) -> Placement:
+    graph = candidates.units.graph
     units = tuple(graph.operations)
     backends = {units[slot.task]: candidates.backends[slot.processor] for slot in result.slots}
     return Placement(problem, result, backends, units, tuple(operand.index for operand in _movable(graph)))

@@ -11,7 +11,7 @@ from engine.common.progress import Progress, silent
 from engine.compiler.blueprint import Blueprint
 from engine.inputs import check_inputs
 from engine.ir import Array
-from engine.runtime.executable import Executable, Observer
+from engine.runtime.executable import Executable, Observer, require_room
 from engine.runtime.session import Session
 from engine.runtime.trace import Trace
 
@@ -31,6 +31,11 @@ class Plan(Blueprint, Displayed):
     def prepare(self, progress: Progress = silent) -> Executable:
         """Allocate the arenas and compile the kernels now, rather than in the first run."""
         return self.session.prepare(progress)
+
+    def require_room(self) -> None:
+        """Raise LimitError now if a run's arenas, inputs and outputs are too large, before any input is made."""
+        ports = self.graph.inputs + self.graph.outputs
+        require_room(self.memory, sum(self.graph.operands[index].nbytes for index in ports))
 
     def run(
         self, inputs: Mapping[str, Array], *, observer: Observer | None = None, poison: bool = False

@@ -5,7 +5,7 @@ from typing import Any
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
-from engine.reasons import placement_reasons
+from engine.reasons import assumptions, outside_arenas, placement_reasons
 
 VERSION = 1
 
@@ -20,7 +20,10 @@ def plan_dict(plan: Blueprint) -> dict[str, Any]:
         "executor": str(plan.options.executor),
         "predicted_us": plan.predicted_us,
         "lower_bound_us": schedule.lower_bound,
-        "optimal": schedule.optimal,
+        "optimal": plan.optimal,
+        "unbudgeted_us": plan.unbudgeted_us,
+        "assumptions": assumptions(plan),
+        "outside_arenas": outside_arenas(plan),
         "inputs": {graph.operands[index].name: int(index) for index in graph.inputs},
         "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
         "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],

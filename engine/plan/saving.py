@@ -15,6 +15,7 @@ from engine.backends.described import DescribedBackend, described_among, toml
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text, read_file
 from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.arenas.budgets import check_budgets
 from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
@@ -73,6 +74,7 @@ class _SavedPlan(Struct):
     steps: list[Annotated[tuple[Annotated[str, Meta(pattern=r"^[@%]\d{1,9}$")], str], 'a pair like ["@3", "npu"]']]
     arenas: dict[str, _Arena]
     times: dict[str, Any]
+    unbudgeted_us: float | None = None
 
 
 class _Outdated(Exception):
@@ -101,6 +103,7 @@ def plan_text(plan: Blueprint) -> str:
             }
             for arena in plan.memory.arenas
         },
+        "unbudgeted_us": plan.unbudgeted_us,
         "times": options.times.to_dict(),
     }
     return json.dumps(saved, indent=1) + "\n"
@@ -149,9 +152,10 @@ def _options(saved: _SavedPlan) -> Options:
 
 
 def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
-    # The file holds the result of the search, so a quick planner is enough to list the buffers.
-    quick = replace(options, planner="best" if options.planner == "optimal" else options.planner)
     candidates = find_candidates(model, options)
+    if saved.unbudgeted_us is not None:
+        candidates = candidates.with_default()
+    check_budgets(options)
     placement = _placement(saved, candidates)
     lowered = lower(candidates.units, placement.backends, candidates.memories, model)
 
@@ -164,12 +168,12 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     except GraphError as error:
         raise _Outdated from error
 
-    memory = plan_memory(lowered, quick)
+    memory = plan_memory(lowered, options.without_search())  # it only lists the buffers: the file has their offsets
     if saved.arenas.keys() != {arena.memory.name for arena in memory.arenas}:
         raise _Outdated
     arenas = tuple(_arena(saved.arenas[arena.memory.name], lowered, arena, options) for arena in memory.arenas)
     times = operation_times(lowered, candidates)
-    return Blueprint(model, candidates, placement, lowered, times, replace(memory, arenas=arenas))
+    return Blueprint(model, candidates, placement, lowered, times, replace(memory, arenas=arenas), saved.unbudgeted_us)
 
 
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
@@ -178,7 +182,7 @@ def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
     chosen = {OperationIndex(int(key[1:])): backend for key, backend in saved.steps if key.startswith("@")}
     if chosen.keys() != candidates.times.keys() or any(name not in candidates.times[i] for i, name in chosen.items()):
         raise _Outdated
-    if options.scheduler != "optimal":
+    if options.scheduler != "optimal" and saved.unbudgeted_us is None:
         placement = place(candidates)
         if {index: backend.name for index, backend in placement.backends.items()} == chosen:
             return placement

@@ -1,6 +1,7 @@
 """Why a plan is as it is, and what would make it faster: plain records, each with sentences to show."""
 
 from engine.reasons.advice import Advice, advise
+from engine.reasons.caveats import assumptions, outside_arenas
 from engine.reasons.comparison import Comparison, compare_plans
 from engine.reasons.operations import OperationReason, Option, explain, placement_reasons
 from engine.reasons.origins import onert_map

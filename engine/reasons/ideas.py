@@ -37,7 +37,7 @@ def ideas_for(plan: Blueprint) -> Iterator[Idea]:
 
 def _settings(plan: Blueprint) -> Iterator[Idea]:
     options = plan.options
-    if options.scheduler != "best" and not plan.placement.schedule.optimal and not plan.candidates.pins.declined:
+    if options.scheduler != "best" and not plan.optimal and not plan.candidates.pins.declined:
         yield Idea("scheduler", "with the scheduler 'best'", {"scheduler": "best"})
     if not options.executor.overlaps and len({b.resource for b in plan.candidates.backends.values()}) > 1:
         yield Idea("executor", "with the parallel executor", {"executor": "parallel"})

@@ -6,11 +6,11 @@ from typing import Any
 
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
-from engine.errors import OptionError
+from engine.compiler.budgeting import too_large
+from engine.errors import BudgetError, OptionError
 from engine.ir import OperationIndex
 from engine.reasons.permutes import PermuteReason, explain_permute
 from engine.reasons.wording import NO_CHANGE_US, effect, sourced
-from engine.schedule.moves import Moves
 from engine.timing import Time
 
 # The reason why a fallback backend does not get an operation that it could run.
@@ -27,7 +27,7 @@ class Option:
     refusal: str = ""  # if there is one, the fields below are None
     time: Time | None = None
     transfer_us: float | None = None  # the Permutes that its inputs and outputs would need there
-    change_us: float | None = None  # in the whole model's latency, if it alone moved there
+    change_us: float | None = None  # in the whole model's latency, once `changes` are applied; None if not planned
     changes: Mapping[str, Any] | None = None  # for `Plan.replan`: they pin it there
 
 
@@ -41,28 +41,30 @@ class OperationReason:
     options: tuple[Option, ...]  # one for each of the plan's backends
 
 
-def explain(plan: Blueprint, index: int) -> OperationReason | PermuteReason:
-    """`index` is that of a unit, of any operation fused or folded into one, or of a Permute."""
-    if index in plan.lowered.permutes:
+def explain(plan: Blueprint, index: int, replan: bool = True) -> OperationReason | PermuteReason:
+    """`index` is that of a unit, of any operation fused or folded into one, or of a Permute.
+
+    Each `change_us` comes from planning again with the pin, as the scheduler may then move other operations too.
+    `replan=False` saves that time, and leaves them out.
+    """
+    if index in plan.graph.operations and index not in plan.lowered.units:
         return explain_permute(plan, OperationIndex(index))
     unit = _unit_holding(plan, index)
-    moves = Moves(plan.placement.problem, plan.placement.schedule)
-    options = (_option(plan, moves, unit, name) for name in plan.candidates.backends)
+    options = (_option(plan, unit, name, replan) for name in plan.candidates.backends)
     return OperationReason(
         unit,
         plan.lowered.label(unit),
         plan.lowered.backends[unit].name,
         unit in plan.candidates.unit_pins,
-        _sentence(plan, moves, unit),
+        _sentence(plan, unit),
         tuple(options),
     )
 
 
 def placement_reasons(plan: Blueprint) -> dict[OperationIndex, str]:
     """One sentence for every unit and Permute, in time that grows only with the graph's size."""
-    moves = Moves(plan.placement.problem, plan.placement.schedule)
     return {
-        index: _sentence(plan, moves, index) if index in plan.lowered.units else explain_permute(plan, index).sentence
+        index: _sentence(plan, index) if index in plan.lowered.units else explain_permute(plan, index).sentence
         for index in plan.graph.operations
     }
 
@@ -77,7 +79,7 @@ def _unit_holding(plan: Blueprint, index: int) -> OperationIndex:
     raise OptionError(f"The plan runs no operation @{index}. It may have been folded into a constant, or never used.")
 
 
-def _option(plan: Blueprint, moves: Moves, index: OperationIndex, backend: str) -> Option:
+def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) -> Option:
     time = plan.candidates.times[index].get(backend)
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
@@ -85,12 +87,22 @@ def _option(plan: Blueprint, moves: Moves, index: OperationIndex, backend: str) 
         return Option(backend, f"{backend} does not run it: {reason}.", refusal=reason)
 
     task, chosen = plan.placement.tasks[index], plan.lowered.backends[index].name == backend
-    transfer_us = moves.transfer_time(task, backend)
-    change_us = 0.0 if chosen else moves.makespan_change(task, backend)
+    transfer_us, changes = plan.placement.moves.transfer_time(task, backend), _pinned(plan, index, backend)
     sentence = f"{backend} {'takes' if chosen else 'would take'} {sourced(time)}, {_and_permutes(transfer_us)}."
-    if not chosen:
-        sentence += f" Moving it alone there would {effect(change_us)}."
-    return Option(backend, sentence, chosen, "", time, transfer_us, change_us, _pinned(plan, index, backend))
+    change_us = 0.0 if chosen else None
+    if replan and not chosen:
+        try:
+            change_us = plan.replan(**changes).predicted_us - plan.predicted_us
+        except BudgetError:
+            reason = _lack_of_room(plan, index, backend) or "no plan with it there fits the memory budgets"
+            return Option(backend, f"{backend} cannot take it: {reason}.", refusal=reason)
+        sentence += f" Pinning it there would {effect(change_us)}."
+    return Option(backend, sentence, chosen, "", time, transfer_us, change_us, changes)
+
+
+def _lack_of_room(plan: Blueprint, index: OperationIndex, backend: str) -> str:
+    nbytes, memory = too_large(plan.candidates, index, backend), plan.candidates.backends[backend].memory
+    return f"its tensors need {nbytes:,} bytes, and {memory} has {plan.candidates.limit(memory):,}" if nbytes else ""
 
 
 def _pinned(plan: Blueprint, index: OperationIndex, backend: str) -> dict[str, Any]:
@@ -100,7 +112,7 @@ def _pinned(plan: Blueprint, index: OperationIndex, backend: str) -> dict[str, A
     return {"pins": {**plan.options.pins, **{int(member): backend for member in (index, *members)}}}
 
 
-def _sentence(plan: Blueprint, moves: Moves, index: OperationIndex) -> str:
+def _sentence(plan: Blueprint, index: OperationIndex) -> str:
     candidates, backend = plan.candidates, plan.lowered.backends[index].name
     times, task = candidates.times[index], plan.placement.tasks[index]
     verb = "Pinned to" if index in candidates.unit_pins else "On"
@@ -110,29 +122,33 @@ def _sentence(plan: Blueprint, moves: Moves, index: OperationIndex) -> str:
     else:
         parts += [f"Not on {name}: {refusal.reason}." for name, refusal in candidates.refusals(index).items()]
 
-    rivals = {name: moves.work_change(task, name) for name in times if name != backend}
+    too_small = {name: reason for name in times if (reason := _lack_of_room(plan, index, name))}
+    parts += [f"Not on {name}: {reason}." for name, reason in too_small.items()]
+    rivals = {name: plan.placement.moves.work_change(task, name) for name in times if name not in (backend, *too_small)}
     if rivals:
         rival = min(rivals, key=rivals.__getitem__)
-        parts.append(_against_rival(plan, moves, index, rival, rivals[rival]))
+        parts.append(_against_rival(plan, index, rival, rivals[rival]))
     elif len(parts) == 1:
         parts.append("No other backend is in the running.")
     return " ".join(parts)
 
 
-def _against_rival(plan: Blueprint, moves: Moves, index: OperationIndex, rival: str, change_us: float) -> str:
+def _against_rival(plan: Blueprint, index: OperationIndex, rival: str, change_us: float) -> str:
     backend, task = plan.lowered.backends[index].name, plan.placement.tasks[index]
-    times = plan.candidates.times[index]
+    times, moves = plan.candidates.times[index], plan.placement.moves
     extra_us = moves.transfer_time(task, rival) - moves.transfer_time(task, backend)
     sentence = f"On {rival} it would take {duration(times[rival].us)} ({times[rival].source})"
     if abs(extra_us) >= NO_CHANGE_US:
         sentence += f", with {duration(abs(extra_us))} {'more' if extra_us > 0 else 'less'} in Permutes"
-    # Where work overlaps, only a simulation can tell the change in latency, and that is for `explain` to do.
-    sentence += f"; moving it would {effect(change_us, '' if moves.serial else 'total work')}"
+    # This looks at the unit's neighbours only. A pin lets the scheduler move others too, which `explain` plans.
+    sentence += f"; moving it alone would {effect(change_us, '' if moves.serial else 'total work')}"
     if change_us <= -NO_CHANGE_US and index not in plan.candidates.unit_pins:
-        scheduler = plan.placement.schedule.scheduler
-        sentence += (
-            f", which the scheduler {scheduler!r} passed up" if moves.serial else ", though maybe not of latency"
-        )
+        if plan.unbudgeted_us is not None:
+            sentence += ", if that fitted the memory budgets"
+        elif moves.serial:
+            sentence += f", which the scheduler {plan.placement.schedule.scheduler!r} passed up"
+        else:
+            sentence += ", though maybe not of latency"
     return sentence + "."
 
 

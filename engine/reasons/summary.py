@@ -8,7 +8,9 @@ from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import find_candidates
 from engine.compiler.placement import place
+from engine.errors import BudgetError
 from engine.ir import OperationIndex
+from engine.reasons.caveats import assumptions
 from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
 from engine.timing import Source
@@ -72,6 +74,7 @@ def summarize(plan: Blueprint) -> Summary:
     sentences = [
         f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
         _division(plan, compute_us, transfer_us, transfer_bytes),
+        _budget_cost(plan),
         _against_baseline(plan, baseline, baseline_us),
         _against_bound(plan),
         f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
@@ -80,6 +83,7 @@ def summarize(plan: Blueprint) -> Summary:
             f"cannot be on {fallback.backend}: {fallback.reason}."
             for fallback in refused[:3]
         ),
+        *assumptions(plan),
     ]
     return Summary(
         plan.predicted_us,
@@ -90,7 +94,7 @@ def summarize(plan: Blueprint) -> Summary:
         baseline,
         baseline_us,
         result.lower_bound,
-        result.optimal,
+        plan.optimal,
         path,
         critical_us,
         refused,
@@ -131,17 +135,39 @@ def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None)
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
         schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
-    results = [
-        own if name == own.scheduler else schedule(plan.placement.problem, name, plan.options.time_limit)
-        for name in dict.fromkeys(schedulers)
-    ]
-    bound = max(result.lower_bound for result in (own, *results))
+    results = [own if name == own.scheduler else _schedule(plan, name) for name in dict.fromkeys(schedulers)]
+    bound = max(result.lower_bound for result in (own, *results) if result)
 
     def contender(result: Schedule) -> Contender:
         optimal = result.makespan <= bound * (1 + 1e-9)
         return Contender(result.scheduler, result.makespan, bound, optimal, len(result.transfers), result is own)
 
-    return tuple(sorted(map(contender, results), key=lambda entry: round(entry.predicted_us, 6)))
+    return tuple(sorted(map(contender, filter(None, results)), key=lambda entry: round(entry.predicted_us, 6)))
+
+
+def _schedule(plan: Blueprint, scheduler: str) -> Schedule | None:
+    """None if the scheduler finds nothing that fits."""
+    if not plan.options.budgets and plan.unbudgeted_us is None:
+        return schedule(plan.placement.problem, scheduler, plan.options.time_limit)
+    try:
+        other = plan.replan(scheduler=scheduler)
+    except BudgetError:
+        return None
+    # A scheduler whose first choice fits has proven only the bound of the problem without budgets. That still holds.
+    return other.placement.schedule
+
+
+def _budget_cost(plan: Blueprint) -> str:
+    if plan.unbudgeted_us is None:
+        return ""
+    cost_us = plan.predicted_us - plan.unbudgeted_us
+    limits = {name: plan.candidates.limit(name) for name in plan.candidates.memories}
+    named = [f"{nbytes:,} bytes for {name}" for name, nbytes in limits.items() if nbytes is not None]
+    cost = f"costs {duration(cost_us)}" if cost_us >= NO_CHANGE_US else "costs no time"
+    return (
+        f"The scheduler's first choice, at {duration(plan.unbudgeted_us)}, did not fit in memory. "
+        f"Keeping to the budget ({listed(named)}) {cost}."
+    )
 
 
 def _baseline(plan: Blueprint) -> tuple[str, float]:
@@ -177,8 +203,9 @@ def _against_baseline(plan: Blueprint, baseline: str, baseline_us: float) -> str
 
 def _against_bound(plan: Blueprint) -> str:
     result = plan.placement.schedule
-    terms = "with these times" + " and pins" * bool(plan.candidates.unit_pins)
-    if result.optimal:
+    given = ["times", *["pins"] * bool(plan.candidates.unit_pins), *["budgets"] * (plan.unbudgeted_us is not None)]
+    terms = f"with these {listed(given)}"
+    if plan.optimal:
         return f"No placement of these units is faster {terms}: it is proven optimal."
-    gap = percent(result.makespan - result.lower_bound, result.makespan)
+    gap = percent(plan.predicted_us - result.lower_bound, plan.predicted_us)
     return f"No placement of these units can beat {duration(result.lower_bound)} {terms}, {gap} less than this one."

@@ -7,6 +7,8 @@ from functools import partial
 from itertools import groupby
 from threading import Lock
 
+import numpy as np
+
 from engine.backends import Backend
 from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
 from engine.backends.host import BorrowedTensor, DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
@@ -89,9 +91,9 @@ class Executable:
                 for overwrite in dying[position]:
                     overwrite()
                 self._finish(serial, [step])
-                for written in graph.operations[index].writes if observer else ():
-                    assert observer
-                    observer(graph.operands[written], detached(self._tensors[written].read()))
+                for written in graph.operations[index].writes:
+                    if observer and written != self._lowered.workspaces.get(index):
+                        observer(graph.operands[written], detached(self._tensors[written].read()))
             return self._read()
 
     def reset(self) -> None:
@@ -160,12 +162,13 @@ class Executable:
         """Lowering may have rewired the unit's inputs to copies; they still match position by position."""
         unit, operation = self._lowered.units[index], self._lowered.graph.operations[index]
         tensors: dict[OperandIndex, Tensor] = {}
-        for own, wired in zip(unit.inputs + unit.outputs, operation.inputs + operation.outputs, strict=True):
+        for own, wired in zip(unit.inputs + unit.outputs, operation.inputs + operation.outputs, strict=False):
             if own and wired is not None and not own.constant:
                 tensors[own.index] = self._tensors[wired]
         if into := self._memory.slice_of(operation):
             tensors[into.whole.index] = self._tensors[into.whole.index]
-        return Call(unit, tensors, into)
+        workspace = self._lowered.workspaces.get(index)
+        return Call(unit, tensors, into, None if workspace is None else self._tensors[workspace])
 
     def _step(self, index: OperationIndex) -> Command:
         lowered = self._lowered
@@ -205,5 +208,15 @@ def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:
         )
     for backend in set(lowered.backends.values()):
         backend.require_kernels(unit.lead for i, unit in lowered.units.items() if lowered.backends[i] is backend)
+    require_room(memory)
+
+
+def require_room(memory: MemoryPlan, beside: int = 0) -> None:
+    """Raises LimitError if a run would pass a limit, or if this process cannot get the arenas and `beside` bytes more."""
     for arena in memory.arenas:
         limits.check_limit(f"The size of the {arena.memory.name} arena", arena.nbytes, limits.ARENA_BYTES)
+    nbytes = beside + sum(arena.nbytes for arena in memory.arenas if arena.backend.emulated or arena.backend.on_host)
+    try:
+        np.empty(nbytes, np.uint8)  # this reserves addresses, and touches no page
+    except MemoryError:
+        raise limits.out_of_memory(f"A run with {nbytes:,} bytes of tensors") from None

@@ -3,15 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
-from engine.schedule.instance import HOME, Instance, Job
-from engine.schedule.problem import Problem, Schedule, Slot
-from engine.schedule.simulate import adapted, simulate
+from engine.schedule.instance import HOME, Instance
+from engine.schedule.problem import Problem, Schedule
 
 
 class Moves:
     def __init__(self, problem: Problem, schedule: Schedule) -> None:
         self._instance = instance = Instance(replace(problem, pins={}))  # a pinned task can be asked about too
-        self._schedule = schedule
         self._assignment = [instance.names.index(slot.processor) for slot in sorted(schedule.slots)]
         # By value: how many readers it has in each memory. Counted once, as a mask can have thousands.
         self._readers = [Counter([HOME] * value.is_output) for value in problem.values]
@@ -43,16 +41,3 @@ class Moves:
         costs = self._instance.problem.tasks[task].costs
         now = self._instance.names[self._assignment[task]]
         return costs[processor] + self.transfer_time(task, processor) - costs[now] - self.transfer_time(task, now)
-
-    def makespan_change(self, task: int, processor: str) -> float:
-        """With the order kept. Where work can overlap, this simulates the whole schedule."""
-        if self.serial:
-            return self.work_change(task, processor)
-        instance = self._instance
-        assignment = list(self._assignment)
-        assignment[task] = instance.names.index(processor)
-        order: list[Job] = [
-            event.task if isinstance(event, Slot) else (event.value, instance.memories.index(event.destination))
-            for event in self._schedule.events
-        ]
-        return simulate(instance, assignment, adapted(instance, assignment, order)).makespan - self._schedule.makespan

@@ -2,10 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 from engine.backends.base import Overheads, Rates
 from engine.ir import Node, Unit
 from engine.ops import Kind, traits_of
+from engine.ops.control_flow import trip_count
+
+ASSUMED_TURNS = 1  # for a loop whose trip count depends on the data
+# Branches are compared at these rates, so that every backend prices the same one.
+TYPICAL_RATES = Rates(gflops=50, memory_gbps=5, launch_us=10, link_gbps=10, link_us=0)
 
 
 @dataclass(frozen=True)
@@ -14,20 +20,42 @@ class Work:
     nbytes: int  # the least that it must read and write, weights included
     requantized: tuple[int, ...] = ()  # for each member that computes on quantised values, how many results it has
     steps: int = 0  # the time steps of a recurrent layer
+    body: tuple["Work", ...] = ()  # for control flow: the operations of one turn, or of the costlier branch
+    turns: int = 1
 
     def us(self, rates: Rates) -> float:
         """A roofline: one launch, then whichever of computing and moving bytes takes longer."""
+        if self.body:
+            return rates.launch_us + self.turns * sum(inner.us(rates) for inner in self.body)
         return rates.launch_us + max(self.flops / rates.gflops, self.nbytes / rates.memory_gbps) / 1000
 
     def overhead_us(self, overheads: Overheads) -> float:
         requantizing = sum(overheads.requantize_us + n * overheads.requantize_ns / 1000 for n in self.requantized)
-        return requantizing + self.steps * (overheads.integer_step_us if self.requantized else overheads.step_us)
+        stepping = self.steps * (overheads.integer_step_us if self.requantized else overheads.step_us)
+        return requantizing + stepping + self.turns * sum(inner.overhead_us(overheads) for inner in self.body)
 
 
 def work(unit: Unit) -> Work:
     """Dynamic operands count as empty, since their size is unknown."""
+    if unit.lead.operation.bodies:
+        trips = trip_count(unit.lead)
+        turns, body = ASSUMED_TURNS if trips is None else trips, priced_body(unit.lead)[1]
+        return Work(turns * sum(w.flops for w in body), turns * sum(w.nbytes for w in body), body=body, turns=turns)
     requantized = tuple(node.output().size for node in unit.members if _requantizes(node))
     return Work(sum(map(_flops, unit.members)), _bytes(unit), requantized, sum(map(_steps, unit.members)))
+
+
+def priced_body(node: Node) -> tuple[str, tuple[Work, ...]]:
+    """The branch that an If is priced by, and the work of that branch or of one turn of a loop."""
+    works = {name: tuple(work(Unit.single(n)) for n in body.nodes()) for name, body in node.operation.bodies.items()}
+    if node.type != "If":
+        return "", tuple(chain(*works.values()))
+    condition = node.input()
+    if condition.constant and condition.data is not None:
+        name = "then_branch" if condition.data.all() else "else_branch"
+    else:
+        name = max(works, key=lambda name: sum(inner.us(TYPICAL_RATES) for inner in works[name]))
+    return name, works[name]
 
 
 def _requantizes(node: Node) -> bool:

@@ -212,7 +212,8 @@ def test_a_backends_capacity_is_its_budget_unless_another_is_given():
     chip = Chip()
     chip.capacity = 1000
     with pytest.raises(BudgetError, match=r"chip arena needs .* the 1,000 that it may take"):
-        engine.compile(two_towers(), [chip], scheduler="chip")
+        engine.compile(two_towers(), [chip], pins={"*": "chip"})
+    assert engine.compile(two_towers(), [chip], scheduler="chip").memory.arenas[-1].memory.name == "numpy"
     assert engine.compile(two_towers(), [chip], scheduler="chip", budgets={"chip": 10**6}).arena_bytes > 1000
 
 

@@ -79,7 +79,7 @@ def test_the_price_of_a_move_is_the_change_in_the_whole_sum(machine):
     moves = Moves(problem, result)
     names = [slot.processor for slot in sorted(result.slots)]
     for position, task in enumerate(problem.tasks):
-        assert moves.makespan_change(position, names[position]) == pytest.approx(0, abs=1e-9)
+        assert moves.work_change(position, names[position]) == pytest.approx(0, abs=1e-9)
         for name in task.costs:
             moved = [*names[:position], name, *names[position + 1 :]]
             change = total_time(problem, moved) - total_time(problem, names)

@@ -69,6 +69,10 @@ class MemoryPlan:
     def nbytes(self) -> int:
         return sum(arena.nbytes for arena in self.arenas)
 
+    @property
+    def overflow(self) -> int:
+        return sum(arena.overflow for arena in self.arenas)
+
     @cached_property
     def elided(self) -> frozenset[OperationIndex]:
         """The reshapes and concatenations that run no kernel, because their outputs are views."""

@@ -1,7 +1,8 @@
-"""Memory budgets: a plan that does not fit says which tensors make it so."""
+"""Checks the budgets that a user gave, and explains a plan that does not fit them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral
+from typing import Any
 
 from engine.backends import DEFAULT
 from engine.compiler.arenas.allocation import Arena, MemoryPlan
@@ -14,16 +15,23 @@ TENSORS_NAMED = 5
 LONGEST_NAME = 40  # converters join the names of all the layers that they fuse
 
 
-def check_budgets(lowered: Lowered, memory: MemoryPlan, options: Options) -> None:
+def check_budgets(options: Options) -> None:
     memories = list(dict.fromkeys([DEFAULT, *(backend.memory for backend in options.backends)]))
     for name, budget in options.budgets.items():
         if name not in memories:
             raise OptionError(f"There is no arena {name!r} to give a budget. Choose from {', '.join(memories)}.")
         if not isinstance(budget, Integral) or budget < 0:
             raise OptionError(f"The budget for {name} is {budget!r}. Give a whole number of bytes.")
-    for arena in memory.arenas:
-        if arena.overflow:
-            raise BudgetError(f"{_cause(lowered, arena)} Try {', or '.join(_remedies(arena, options))}.")
+
+
+def refusal(
+    lowered: Lowered, memory: MemoryPlan, options: Options, fits: Callable[[dict[str, Any]], bool]
+) -> BudgetError:
+    """`memory` is of the plan that came closest. `fits` plans with some options changed: only what works is offered."""
+    arena = next(arena for arena in memory.arenas if arena.overflow)
+    remedies = [words for words, changes in _remedies(memory, options) if fits(changes)]
+    advice = f"It fits with {', or with '.join(remedies)}." if remedies else "No other option that was tried fits."
+    return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}")
 
 
 def _cause(lowered: Lowered, arena: Arena) -> str:
@@ -44,18 +52,22 @@ def _describe(buffer: LiveBuffer) -> str:
     return f"{operand.index} {name!r} ({operand.type_text}, {buffer.nbytes:,} bytes)"
 
 
-def _remedies(arena: Arena, options: Options) -> Iterator[str]:
-    gaps = arena.nbytes - arena.allocation.lower_bound
-    if gaps >= arena.overflow and not arena.allocation.optimal:
-        searching = "a longer time limit" if options.planner == "optimal" else "the planner optimal"
-        yield f"{searching}, since {gaps:,} bytes are gaps"
+def _remedies(memory: MemoryPlan, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
+    over = [arena for arena in memory.arenas if arena.overflow]
+    only_gaps = all(not a.allocation.optimal and a.nbytes - a.allocation.lower_bound >= a.overflow for a in over)
+    if only_gaps and options.planner not in ("best", "optimal"):
+        yield "the planner best", {"planner": "best"}
+    elif only_gaps and options.planner == "best":
+        yield "the planner optimal", {"planner": "optimal"}
     if set(options.views) != set(VIEWS):
-        yield "all kinds of views"
+        yield "all kinds of views", {"views": VIEWS}
     if not options.reorder:
-        yield "reordering"
+        yield "reordering", {"reorder": True}
     if options.executor.overlaps:
-        yield "the linear executor"
-    if arena.memory.name != DEFAULT:
-        yield "pinning that operation to another backend"
-    yield "smaller inputs"
-    yield f"a larger budget for {arena.memory.name}"
+        yield "the linear executor", {"executor": "linear"}
+    if options.pins:
+        yield "no pins", {"pins": {}}
+    if all(arena.memory.name in options.budgets or arena.backend.emulated for arena in over):  # a real one cannot grow
+        larger = {arena.memory.name: arena.nbytes for arena in over}
+        words = " and ".join(f"a budget of {nbytes:,} bytes for {name}" for name, nbytes in larger.items())
+        yield words, {"budgets": {**options.budgets, **larger}}

@@ -16,7 +16,7 @@ def leanest_order(lowered: Lowered, usual: Sequence[OperationIndex], options: Op
 
     def cost(order: Sequence[OperationIndex]) -> tuple[int, int]:
         memory = plan_memory(lowered.linearized(order), options)
-        return sum(arena.overflow for arena in memory.arenas), memory.nbytes
+        return memory.overflow, memory.nbytes
 
     lowest = _lowest_peak_order(lowered, usual, options)
     return usual if lowest == tuple(usual) else min(usual, lowest, key=cost)

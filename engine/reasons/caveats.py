@@ -1,0 +1,54 @@
+"""What a plan's figures assume, and the memory that they leave out."""
+
+from collections.abc import Iterator
+
+from engine.common.quantities import counted, size
+from engine.compiler.blueprint import Blueprint
+from engine.ir import Graph, Node, Role
+from engine.ops.control_flow import trip_count
+from engine.reasons.wording import listed
+from engine.timing import Source
+from engine.timing.work import ASSUMED_TURNS, priced_body
+
+
+def assumptions(plan: Blueprint) -> list[str]:
+    """The branch or the trip count behind the time of each If, Loop, Scan and While."""
+    sentences = []
+    for index, unit in plan.lowered.units.items():
+        if unit.lead.operation.bodies:
+            computed = plan.times[index].source in (Source.ESTIMATED, Source.DESCRIBED)
+            path = "is timed for the branches and trip counts of the run that was profiled"
+            sentences.append(f"{index} {unit.label} {_priced_as(unit.lead) if computed else path}.")
+    return sentences
+
+
+def _priced_as(node: Node) -> str:
+    branch, trips = priced_body(node)[0], trip_count(node)
+    if branch:
+        how = f"is priced by its {branch}" + ("" if node.input().constant else ", the costlier one")
+    elif trips is None:
+        how = f"is priced at {counted(ASSUMED_TURNS, 'turn')}, because only a run can tell how many it takes"
+    else:
+        how = f"is priced at {counted(trips, 'turn')}" + ", its limit" * (node.type == "Loop")
+    inner = [n for body in node.operation.bodies.values() for graph in _graphs(body) for n in graph.nodes()]
+    if any(n.operation.bodies for n in inner):
+        how += f"; inside it, an If counts as its costlier branch, and a loop of unknown length as {ASSUMED_TURNS} turn"
+    return how + "; its tensors of unknown size count as empty" * any(n.dynamic for n in inner)
+
+
+def outside_arenas(plan: Blueprint) -> str:
+    """The tensors that need memory but are in no arena, as a phrase. It is empty if there are none."""
+    states = [operand for operand in plan.graph.operands.values() if operand.role is Role.STATE]
+    dynamic = sum(operand.dynamic and operand.role is Role.TENSOR for operand in plan.graph.operands.values())
+    for body in list(_graphs(plan.graph))[1:]:
+        dynamic += sum(body.operands[index].dynamic for index in body.defs)
+    parts = [f"{counted(dynamic, 'tensor')} of unknown size"] * bool(dynamic)
+    parts += [f"{size(sum(state.nbytes for state in states))} of state"] * bool(states)
+    return listed(parts)
+
+
+def _graphs(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for operation in graph.operations.values():
+        for body in operation.bodies.values() if operation.attributes else ():
+            yield from _graphs(body)
