@@ -3,16 +3,17 @@
 Schedulers know nothing of bytes, so the search narrows the backends that each unit may use, and schedules again:
 
 1. A unit cannot use a memory that is too small for its own tensors. This is often enough, and gives a lower bound.
-2. While an arena is too large, the units that run when it is fullest are evicted from its memory.
-3. Evictions that were not needed are taken back, one at a time.
-4. Each backend is tried alone. If there are few placements, all are tried, the quickest first.
+2. To get some plan that fits, it evicts the units that run while an arena is too full, and tries each backend alone.
+3. To get a quicker one, it branches and bounds: one of the units around the arena's peak has to move.
+4. If there are few placements, it tries them all, the quickest first.
 
 Every trial is judged by its real arenas.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise, product
+from heapq import heappop, heappush
+from itertools import count, pairwise, product
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -58,10 +59,12 @@ class BudgetSearch:
         start = self._try(self._possible)
         bound = start.placement.schedule.lower_bound
         if start.memory.overflow and not self._hopeless:
-            self._take_back(self._evict(start))
+            self._evict(start)
         if self._unfinished(bound):
             for backend in self._candidates.backends:
                 self._try({i: (backend,) if backend in names else names for i, names in self._possible.items()})
+        if thorough and start.memory.overflow and not self._hopeless and self._unfinished(bound):
+            self._branch(start)
         few = prod(map(len, self._possible.values())) <= MOST_PLACEMENTS
         if thorough and few and not self._hopeless and self._unfinished(bound) and self._try_all():
             bound = self._best.predicted_us
@@ -84,7 +87,7 @@ class BudgetSearch:
         self._best = min(self._best, trial, key=lambda plan: (plan.memory.overflow, plan.predicted_us))
         return trial
 
-    def _evict(self, plan: "Blueprint") -> Allowed:
+    def _evict(self, plan: "Blueprint") -> None:
         allowed, backends = dict(self._possible), self._candidates.backends
         for _ in range(MOST_EVICTION_ROUNDS):
             before = dict(allowed)
@@ -97,22 +100,22 @@ class BudgetSearch:
             if allowed == before:
                 break
             plan = self._try(allowed)
-        return allowed
 
-    def _take_back(self, allowed: Allowed) -> None:
-        times = self._candidates.times
-
-        def loss(index: OperationIndex) -> float:
-            kept, all_of = (min(times[index][name].us for name in names[index]) for names in (allowed, self._possible))
-            return kept - all_of
-
-        evicted = sorted(
-            (index for index in allowed if allowed[index] != self._possible[index]), key=loss, reverse=True
-        )
-        for index in evicted[: 0 if self._best.memory.overflow else self._trials]:
-            wider = {**allowed, index: self._possible[index]}
-            if not self._try(wider).memory.overflow:
-                allowed = wider
+    def _branch(self, start: "Blueprint") -> None:
+        """Best first. In a node's k-th child, its first k suspects stay where they are, and the next one moves."""
+        frontier, numbers, trials = [(start.predicted_us, 0, self._possible, start)], count(1), self._trials
+        while frontier and trials > 0:
+            us, _, allowed, plan = heappop(frontier)
+            if not self._best.memory.overflow and not is_less(us, self._best.predicted_us):
+                return
+            arena = next(arena for arena in plan.memory.arenas if arena.overflow)
+            for index in sorted(set().union(*_suspects(plan, arena, peak_only=True))):
+                here = plan.lowered.backends[index].name
+                if others := tuple(name for name in allowed[index] if name != here):
+                    child, trials = self._try(moved := {**allowed, index: others}), trials - 1
+                    if child.memory.overflow:
+                        heappush(frontier, (child.predicted_us, next(numbers), moved, child))
+                allowed = {**allowed, index: (here,)}
 
     def _try_all(self) -> bool:
         """Returns whether it has shown that no quicker placement fits."""
@@ -149,12 +152,15 @@ def _least_bytes(unit: Unit, backend: Backend) -> int:
     return max(read, written) if may_share else read + written
 
 
-def _suspects(plan: "Blueprint", arena: Arena) -> Iterator[set[OperationIndex]]:
+def _suspects(plan: "Blueprint", arena: Arena, peak_only: bool = False) -> Iterator[set[OperationIndex]]:
     """The units of this memory that run while it is too full, and then those that use the tensors alive then."""
     assert arena.budget is not None
     lowered, curve = plan.lowered, live_bytes(arena.problem, arena.memory.alignment)
-    level = min(arena.budget + 1, max(nbytes for _, nbytes in curve))  # if only gaps are to blame, the peak
-    full = [(start, end) for (start, nbytes), (end, _) in pairwise(curve) if nbytes >= level]
+    peak = max(nbytes for _, nbytes in curve)
+    level = peak if peak_only else min(arena.budget + 1, peak)  # gaps alone can make an arena too large
+    full = [(start, end) for (start, nbytes), (end, _) in pairwise(curve) if nbytes >= level][
+        : 1 if peak_only else None
+    ]
     here = {index for index in lowered.units if lowered.backends[index].memory == arena.memory.name}
     yield here.intersection(index for start, end in full for index in lowered.order[start:end])
     alive = (

@@ -212,7 +212,7 @@ def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:
 
 
 def require_room(memory: MemoryPlan, beside: int = 0) -> None:
-    """Raises LimitError if a run would pass a limit, or if this process cannot get the arenas and `beside` bytes more."""
+    """Raises LimitError if an arena passes the limit, or if this process cannot get them and `beside` bytes more."""
     for arena in memory.arenas:
         limits.check_limit(f"The size of the {arena.memory.name} arena", arena.nbytes, limits.ARENA_BYTES)
     nbytes = beside + sum(arena.nbytes for arena in memory.arenas if arena.backend.emulated or arena.backend.on_host)

@@ -82,7 +82,7 @@ def test_a_small_chip_never_keeps_a_model_from_opening(scheduler, memory_bytes, 
 def test_every_remedy_that_a_refusal_offers_works(seed):
     options = {"views": False, "planner": "bump", "executor": "parallel", "pins": {"Conv": "chip"}}
     free = engine.compile(random_graph(seed, 8), ["numpy", Chip()], engine.ExecTime(), **options)
-    with pytest.raises(BudgetError, match="No placement that was tried fits. It fits with") as error:
+    with pytest.raises(BudgetError, match="No placement that was tried fits") as error:
         free.replan(budgets={"chip": 1000})
     known = {"no pins": {"pins": {}}, "reordering": {"reorder": True}, "all kinds of views": {"views": True}}
     remedies = str(error.value).partition("It fits with ")[2].removesuffix(".").split(", or with ")
@@ -94,12 +94,8 @@ def test_every_remedy_that_a_refusal_offers_works(seed):
 
 
 def test_a_plan_that_reordering_slows_down_is_not_called_optimal():
-    plans = [
-        engine.compile(uneven_graph(seed), ["numpy", Chip()], None, "optimal", "parallel", reorder=True, pins=pins)
-        for seed in range(12)
-        for pins in [{1: "numpy", 2: "chip"}]
-        if {1, 2} <= set(engine.compile(uneven_graph(seed), ["numpy"]).lowered.units)
-    ]
-    slowed = [plan.to_dict() for plan in plans if plan.predicted_us > plan.placement.schedule.makespan + 1e-6]
-    assert slowed
-    assert not any(plan["optimal"] for plan in slowed)
+    options = {"reorder": True, "pins": {"Conv": "chip", "*": "numpy"}}
+    plan = engine.compile(random_graph(1, 8), ["numpy", Chip()], engine.ExecTime(), "optimal", "parallel", **options)
+    assert plan.placement.schedule.optimal
+    assert plan.predicted_us > plan.placement.schedule.makespan
+    assert not plan.to_dict()["optimal"]

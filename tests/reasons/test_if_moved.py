@@ -7,7 +7,7 @@ from tests.plans import Chip, random_graph
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-@pytest.mark.parametrize(("seed", "scheduler"), enumerate(["best", "best", "heft", "chip"]))
+@pytest.mark.parametrize(("seed", "scheduler"), [(0, "best"), (1, "best"), (2, "heft"), (3, "chip")])
 def test_if_moved_is_what_the_pin_does(seed, scheduler, executor):
     backends = ["numpy", Chip(lacks=["MaxPool"])]
     plan = engine.compile(random_graph(seed, 7), backends, engine.ExecTime(), scheduler, executor)
