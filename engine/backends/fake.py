@@ -1,4 +1,4 @@
-"""The backend of last resort. It takes what nobody claims, so that any model can be planned and drawn.
+"""The backend of last resort. It takes what no other backend can run, so that any model can be planned and drawn.
 
 It has no kernels of its own: an operation on it runs only once the user has registered a function for its type.
 """
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from engine.backends import reference
-from engine.backends.base import Backend, Call, Kernel, Rates, Refusal
-from engine.backends.host import HostBlock
+from engine.backends.base import Call, Kernel, Rates, Refusal
+from engine.backends.host import HostBackend
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.registry import Prepared
 from engine.backends.numpy.units import host_kernel
@@ -25,7 +25,7 @@ _functions: dict[str, Callable[..., Any]] = {}
 
 
 def register(type: str, function: Callable[..., Any]) -> None:
-    """Say how to compute an operation that no backend knows, in plans made before and after.
+    """Say how to compute an operation that no backend knows. This also applies to plans that already exist.
 
     `function` gets the input arrays by position and, by keyword, the attributes that it has parameters for.
     It returns an array, or a tuple of them.
@@ -35,7 +35,7 @@ def register(type: str, function: Callable[..., Any]) -> None:
     _functions[type] = function
 
 
-class FakeBackend(Backend):
+class FakeBackend(HostBackend):
     name = "fake"
     fallback = runs_user_functions = True
     rates = Rates(gflops=10, memory_gbps=5, launch_us=20, link_gbps=10, link_us=2)
@@ -46,9 +46,6 @@ class FakeBackend(Backend):
 
     def refusal(self, node: Node) -> Refusal | None:
         return None
-
-    def allocate(self, nbytes: int) -> HostBlock:
-        return HostBlock(nbytes)
 
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         self.require_kernels(call.unit.lead for call in calls)
@@ -71,7 +68,7 @@ def _function_for(node: Node) -> Callable[..., Any] | None:
 
 
 def _is_control_flow(node: Node) -> bool:
-    """Whether it is on the fake backend only for what its bodies hold."""
+    """Whether numpy could run the operation itself, but not everything inside its bodies."""
     return bool(node.operation.bodies) and dispatch.refusal(node, lambda inside: None) is None
 
 
@@ -91,8 +88,7 @@ def _prepare(node: Node) -> Prepared:
         )
 
     def run(*inputs: Any, out: Any = None) -> Any:
-        function = _function_for(node)
-        assert function, "compile checked this"
+        function: Any = _function_for(node)  # looked up in each run, since the user may register another
         results = function(*map(_read_only, inputs), **_named_by(function, node.attributes))
         return tuple(results) if isinstance(results, list) and len(node.outputs) > 1 else results
 

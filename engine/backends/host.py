@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.base import Block, Tensor
+from engine.backends.base import Backend, Block, Tensor
 from engine.errors import RunError
 from engine.ir import Array, Layout, Operand
 
@@ -80,15 +80,20 @@ class HostBlock(Block):
         self.bytes[offset : offset + size] = byte
 
 
+class HostBackend(Backend):
+    def allocate(self, nbytes: int) -> HostBlock:
+        return HostBlock(nbytes)
+
+
 def detached(value: Any) -> Any:
-    """A copy that no arena backs, of a tensor, a sequence of them or an empty optional."""
+    """Copy a tensor, a sequence of tensors or an empty optional out of the arena."""
     if isinstance(value, list):
         return [detached(item) for item in value]
     return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
 
 
 def state_tensor(operand: Operand) -> Tensor:
-    """A state at its first value, outside the arenas."""
+    """A tensor outside the arenas that holds a state's initial value."""
     tensor = DynamicTensor() if operand.dynamic else HostTensor(operand, np.zeros(operand.shape, operand.dtype))
     if operand.data is not None:
         tensor.write(operand.data)

@@ -1,4 +1,4 @@
-"""The long tail of ONNX, through `onnx.reference`: slow, not our own work, and used only where nothing else can be."""
+"""Runs rare ONNX operators through `onnx.reference`. It is slow, not our own work, and used only as a fallback."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,19 +8,19 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from engine.backends.base import Backend, Call, Kernel, Rates, Refusal
-from engine.backends.host import HostBlock, detached
+from engine.backends.base import Call, Kernel, Rates, Refusal
+from engine.backends.host import HostBackend, detached
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.registry import Prepared, copies
 from engine.backends.numpy.units import host_kernel
 from engine.common.progress import Progress
 from engine.ir import Node
-from engine.ops.onnx_schema import NEWEST, node_proto, schema_of, type_proto
+from engine.ops.onnx_schema import NEWEST, has_definition, node_proto, schema_of, type_proto
 
 _GUESSED_SCRATCH = copies(16)  # it makes no promise about its memory
 
 
-class ReferenceBackend(Backend):
+class ReferenceBackend(HostBackend):
     name = "reference"
     fallback = True
     rates = Rates(gflops=0.5, memory_gbps=0.5, launch_us=60, link_gbps=10, link_us=2)
@@ -32,9 +32,6 @@ class ReferenceBackend(Backend):
     def refusal(self, node: Node) -> Refusal | None:
         return _own_refusal(node)
 
-    def allocate(self, nbytes: int) -> HostBlock:
-        return HostBlock(nbytes)
-
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         return [host_kernel(call, _own_kernel) for call in calls]
 
@@ -45,7 +42,7 @@ def refusal(node: Node) -> Refusal | None:
 
 
 def prepare(node: Node) -> Prepared:
-    """The kernel of such an operation: numpy's, if it has one."""
+    """The kernel of an operation inside a body: numpy's if it has one, and otherwise that of `onnx.reference`."""
     return _own_kernel(node) if dispatch.refusal(node) else dispatch.prepare(node)
 
 
@@ -71,7 +68,7 @@ def implements(type: str, opset: int | None = None) -> bool:
     schema: Any = schema_of(type, opset)
     if schema is None:
         return False
-    if schema.has_function or schema.has_context_dependent_function:
+    if has_definition(type, opset):
         return True
     libraries: dict[str, Any] = {"": ops, "ai.onnx.ml": aionnxml, "ai.onnx.preview.training": aionnx_preview_training}
     try:
@@ -93,7 +90,7 @@ def _own_kernel(node: Node) -> Prepared:
         if types not in evaluators:
             evaluators[types] = _evaluator(node, feeds)
         results = iter(evaluators[types].run(None, feeds))
-        return tuple(output and _as_we_hold(next(results)) for output in node.outputs)
+        return tuple(output and _strings_as_objects(next(results)) for output in node.outputs)
 
     return dispatch.finished(Prepared(run, _GUESSED_SCRATCH(node)), node)
 
@@ -118,6 +115,5 @@ def _evaluator(node: Node, feeds: dict[str, Any]) -> Any:
     )
 
 
-def _as_we_hold(value: Any) -> Any:
-    """Strings are arrays of objects."""
+def _strings_as_objects(value: Any) -> Any:
     return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else value

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from engine.common import limits
-from engine.errors import GraphError, PhaseError
+from engine.errors import GraphError
 from engine.ir import (
     UNKNOWN,
     UNRANKED,
@@ -21,7 +21,6 @@ from engine.ir import (
     Operation,
     OperationIndex,
     Origin,
-    Phase,
     Role,
 )
 from engine.passes import infer_shapes
@@ -99,7 +98,6 @@ class GraphBuilder:
         self, type: str, inputs: Sequence[Operand | ArrayLike | None], outputs: Sequence[str], /, **attributes: Any
     ) -> tuple[Operand, ...]:
         """Add an operation with these outputs, by name, and give them all."""
-        self._require_building()
         given = tuple(None if value is None else self._operand(value) for value in inputs)
         indices = tuple(operand.index if operand else None for operand in given)
         attributes = {key: tuple(value) if isinstance(value, list) else value for key, value in attributes.items()}
@@ -110,10 +108,10 @@ class GraphBuilder:
         blanks = tuple(Operand(OperandIndex(-1), name, UNRANKED, np.dtype(object)) for name in outputs)
         trial = Operation(position, type, indices, tuple(blank.index for blank in blanks), attributes, outputs[0])
         facts = [self._facts[operand.index] if operand else None for operand in given]
-        _, found = self._inference.step(Node(trial, given, blanks), facts, stale=False, strict=True)
+        _, inferred = self._inference.step(Node(trial, given, blanks), facts, stale=False, strict=True)
 
-        results = tuple(self._add(name, fact.shape, fact.dtype) for name, fact in zip(outputs, found, strict=True))
-        self._facts.update({result.index: fact for result, fact in zip(results, found, strict=True)})
+        results = tuple(self._add(name, fact.shape, fact.dtype) for name, fact in zip(outputs, inferred, strict=True))
+        self._facts.update({result.index: fact for result, fact in zip(results, inferred, strict=True)})
         origins = (Origin(int(position), type, outputs[0]),)
         self._builder.add_operation(
             type, indices, [x.index for x in results], attributes, name=outputs[0], origins=origins
@@ -139,19 +137,14 @@ class GraphBuilder:
 
     def finish(self, *outputs: Operand, shapes: Shapes | None = None, notes: Sequence[str] = ()) -> Graph:
         """Verify the graph and leave the building phase."""
-        self._require_building()
         indices = list(dict.fromkeys(self._operand(output).index for output in outputs))
         if len({self._builder.operands[index].name for index in indices}) != len(indices) or not indices:
             raise GraphError("A graph needs at least one output, and a name of its own for each.")
         graph = self._builder.finish(self._inputs, indices, name=self.name, notes=tuple(notes), digest=self._digest())
         return label_layouts(infer_shapes(graph, shapes))
 
-    def _require_building(self) -> None:
-        if self._builder.phase is not Phase.BUILDING:
-            raise PhaseError(f"{self.name!r} has left the building phase and cannot change. Start a new GraphBuilder.")
-
     def _digest(self) -> str:
-        """Stands for a file's hash, so that saved set-ups and caches can tell built graphs apart."""
+        """Takes the place of a file's hash, so that saved set-ups and caches can tell built graphs apart."""
         digest = hashlib.sha256(repr([*self._builder.operands.values(), *self._builder.operations.values()]).encode())
         for operand in self._builder.operands.values():
             if operand.data is not None:

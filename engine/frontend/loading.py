@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.common.collector import collector_paused
-from engine.errors import LimitError, OptionError
+from engine.errors import LimitError, ModelError, OptionError
+from engine.formats.files import read_whole
 from engine.frontend import model_files
 from engine.ir import Graph
 
@@ -37,7 +38,8 @@ def load(
     from engine.passes.label_layouts import label_layouts
 
     if isinstance(model, str | os.PathLike):
-        graph = model_files.read_file(Path(os.path.expanduser(model)), external, signature)
+        path = Path(os.path.expanduser(model))
+        graph = model_files.read_bytes(read_whole(path, ModelError), external, path.absolute(), signature)
     else:
         graph = model_files.read_bytes(_as_bytes(model), external, signature=signature)
     return with_bodies(label_layouts, infer_shapes(graph, shapes))

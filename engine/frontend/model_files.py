@@ -28,21 +28,6 @@ FOREIGN = {
 }
 
 
-def read_file(
-    path: Path, external: Mapping[str, bytes | memoryview] | None = None, signature: str | None = None
-) -> Graph:
-    try:
-        if path.exists() and not path.is_file():
-            raise ModelError(f"{path} is a folder or a device. Give the path of a model file.")
-        limits.check_limit(f"The size in bytes of {path.name}", path.stat().st_size, limits.FILE_BYTES)
-        data = path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
-        raise ModelError(f"Cannot open {str(path)!r}: {error}. Check the path.") from error
-    return read_bytes(data, external, path.absolute(), signature)
-
-
 def read_bytes(
     data: bytes,
     external: Mapping[str, bytes | memoryview] | None = None,

@@ -1,4 +1,4 @@
-"""Whether tensors are what a model takes."""
+"""Checks that tensors have the names, shapes and dtypes that a model takes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -63,10 +63,9 @@ def _converted(array: Array, operand: Operand) -> Array | None:
     if array.dtype == dtype:
         return array
     if dtype.hasobject:
-        return np.char.decode(array, errors="replace").astype(object) if array.dtype.kind == "S" else _strings(array)
-    if array.dtype.kind in "OSUMm" or array.dtype.names or (array.dtype.kind == "c" and dtype.kind != "c"):
-        return None
-    if array.dtype.kind == "V" and array.dtype.type is np.void:
+        strings = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
+        return strings.astype(object) if strings.dtype.kind in "UT" else None
+    if array.dtype.kind in "OSUMm" or array.dtype.type is np.void or (array.dtype.kind == "c" and dtype.kind != "c"):
         return None
     # Real values for a quantised input need scaling, even where they happen to be whole.
     if operand.quantization and is_floating(array.dtype) and not is_floating(dtype):
@@ -76,10 +75,6 @@ def _converted(array: Array, operand: Operand) -> Array | None:
         if is_floating(dtype) or dtype.kind == "c":
             return converted if (np.isfinite(converted) == np.isfinite(array)).all() else None
         return converted if (converted == array).all() else None
-
-
-def _strings(array: Array) -> Array | None:
-    return array.astype(object) if array.dtype.kind in "UT" else None
 
 
 def _remedy(operand: Operand) -> str:

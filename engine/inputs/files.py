@@ -17,6 +17,7 @@ from numpy.lib import format as npy
 
 from engine.common import limits
 from engine.errors import InputError
+from engine.formats.files import read_whole
 from engine.formats.onnx.tensors import TensorReader, text
 from engine.inputs.checking import check_inputs, expected, model_inputs
 from engine.inputs.images import image_layout, is_image, read_image
@@ -85,13 +86,7 @@ def _content(file: File) -> tuple[str, bytes]:
     if isinstance(file, tuple):
         return file
     path = Path(os.path.expanduser(file))
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a folder or a device. Give the input files themselves.")
-        limits.check_limit(f"The size in bytes of {path.name}", path.stat().st_size, limits.FILE_BYTES)
-        return path.name, path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    return path.name, read_whole(path, InputError)
 
 
 def _tensors(

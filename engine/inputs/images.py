@@ -56,11 +56,7 @@ def read_image(data: bytes, name: str, operand: Operand, scaling: str | None) ->
     pixels, original = _pixels(data, name, MODES[channels], (width, height))
     values, scaled = _scaled(pixels.reshape(height, width, channels), operand, scaling)
     values = values.transpose(2, 0, 1) if layout is Layout.NCHW else values
-    resized = (
-        f"{width}×{height}"
-        if original == (width, height)
-        else "{}×{}".format(*original) + f" resized to {width}×{height}"
-    )
+    resized = " resized to ".join(f"{w}×{h}" for w, h in dict.fromkeys([original, (width, height)]))
     return np.broadcast_to(values, operand.shape).copy(), f"{resized}, {MODES[channels]}, {scaled}, {layout}"
 
 

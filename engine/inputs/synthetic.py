@@ -11,7 +11,7 @@ from engine.inputs.checking import is_floating, model_inputs
 from engine.ir import UNRANKED, Array, Graph, Operand
 
 SAMPLE_RATE = 16_000
-# How far from an input we look for the table that it indexes.
+# We follow an input through these operations to find the table that it indexes.
 PASS_THROUGH = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -57,7 +57,7 @@ def _indices(
         longest = (other.shape[1] for other in model_inputs(graph) if len(other.shape) > 1 and other.shape[1] > 0)
         return np.full(shape, next(longest, 1))
     rows = _rows_indexed(graph, operand)
-    # With nothing to go by, ones do no harm as a count, an index, a size or a divisor.
+    # If its purpose is unknown, small positive values are safe as a count, an index, a size or a divisor.
     return random.integers(0, rows, shape) if rows else random.integers(1, 2 if len(shape) < 2 else 10, shape)
 
 

@@ -30,10 +30,6 @@ def operator_names() -> list[str]:
     return [schema.name for schema in defs.get_all_schemas() if not schema.domain]
 
 
-def find_schema(operation: Operation) -> defs.OpSchema | None:
-    return schema_of(operation.type, operation.opset)
-
-
 @cache
 def has_definition(type: str, opset: int | None) -> bool:
     """Whether the schema defines the operator in terms of others."""

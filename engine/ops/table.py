@@ -106,15 +106,10 @@ declare("ConvTranspose tflite.TransposeConv", CONVOLUTION, multiply_adds=_transp
 declare("ConvInteger", CONVOLUTION, quantized=True, rescales=True, trainable=())
 declare("QLinearConv ms.QLinearConv", CONVOLUTION, quantized=True, rescales=True, weights=3, trainable=(3,))
 declare("MatMul ms.FusedMatMul tflite.BatchMatMul", MATMUL)
-declare(
-    "MatMulInteger ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat",
-    MATMUL,
-    quantized=True,
-    rescales=True,
-    trainable=(),
-)
-declare("ms.MatMulNBits", MATMUL, quantized=True, trainable=())
-declare("QLinearMatMul", MATMUL, quantized=True, rescales=True, weights=3, trainable=(3,))
+QUANTIZED_MATMUL = replace(MATMUL, quantized=True, rescales=True, trainable=())
+declare("MatMulInteger ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat", QUANTIZED_MATMUL)
+declare("ms.MatMulNBits", QUANTIZED_MATMUL, rescales=False)
+declare("QLinearMatMul", QUANTIZED_MATMUL, weights=3, trainable=(3,))
 declare("Gemm ms.FusedGemm", PRODUCT, multiply_adds=_gemm)
 declare("ms.QGemm", PRODUCT, multiply_adds=_gemm, quantized=True, rescales=True, weights=3, trainable=())
 declare("tflite.FullyConnected", PRODUCT, multiply_adds=_dense_layer)

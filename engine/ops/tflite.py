@@ -1,4 +1,4 @@
-"""What some `tflite.*` operations mean by their bounds and sizes. Shape rules and kernels both ask here."""
+"""Decodes the bounds and sizes of some `tflite.*` operations, for both the shape rules and the kernels."""
 
 from typing import Any
 
@@ -24,9 +24,8 @@ def strided_index(starts: Array, ends: Array, steps: Array, **masks: int) -> tup
             entries.append(0 if "begin_mask" in marked else start)
         else:
             end += start if masks["offset"] else 0
-            entries.append(
-                slice(None if "begin_mask" in marked else start, None if "end_mask" in marked else end, step)
-            )
+            first, last = None if "begin_mask" in marked else start, None if "end_mask" in marked else end
+            entries.append(slice(first, last, step))
     return tuple(entries)
 
 

@@ -1,4 +1,4 @@
-"""From the file's own graph to the one that is planned. Each pass is a function from a graph to a graph."""
+"""Turns the file's own graph into the one that is planned. Each pass is a function from a graph to a graph."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class Stage:
 class NamedPass:
     name: str
     run: Pass
-    # Whether it merges, splits or removes operations that the file has for run time.
+    # Whether it merges, splits or removes operations that would otherwise run. The debug policy skips these.
     folds_operations: bool = False
 
 
@@ -58,18 +58,14 @@ def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
     """
     graph.require(Phase.MODEL, to="simplify")
     if fold_operations not in graph.simplified:
-        graph.simplified[fold_operations] = _stages(graph, fold_operations)
+        stages = [Stage("as loaded", graph)]
+        for step in PASSES:
+            if fold_operations or not step.folds_operations:
+                result = _run(step, stages[-1].graph)
+                if result is not stages[-1].graph:
+                    stages.append(Stage(step.name, result))
+        graph.simplified[fold_operations] = tuple(stages)
     return graph.simplified[fold_operations]
-
-
-def _stages(graph: Graph, fold_operations: bool) -> tuple[Stage, ...]:
-    stages = [Stage("as loaded", graph)]
-    for step in PASSES:
-        if fold_operations or not step.folds_operations:
-            result = _run(step, stages[-1].graph)
-            if result is not stages[-1].graph:
-                stages.append(Stage(step.name, result))
-    return tuple(stages)
 
 
 def _run(step: NamedPass, graph: Graph) -> Graph:

@@ -1,4 +1,4 @@
-"""What passes share when they make a new graph from an old one."""
+"""Tools that passes use to make a new graph from an old one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,11 +24,11 @@ class Edit:
         self._operation_indices = count(max((*graph.operations, *origins), default=-1) + 1)
 
     def replace(self, index: OperationIndex, *operations: Operation) -> None:
-        """Put operations, or none, in the place of one."""
+        """Replace an operation with these. With none, it is removed."""
         self.replaced[index] = operations
 
     def alias(self, old: OperandIndex, new: OperandIndex) -> None:
-        """Have whatever read `old` read `new`."""
+        """Make every reader of `old` read `new` instead."""
         self.aliases[old] = self.resolve(new)
 
     def resolve(self, index: OperandIndex) -> OperandIndex:
@@ -40,9 +40,7 @@ class Edit:
         return index
 
     def tensor(self, name: str, shape: Iterable[int], dtype: Any) -> OperandIndex:
-        index = OperandIndex(next(self._operand_indices))
-        self.operands[index] = Operand(index, name, tuple(shape), dtype)
-        return index
+        return self.operand(Operand(OperandIndex(-1), name, tuple(shape), dtype))
 
     def constant(self, name: str, shape: Iterable[int], dtype: Any, value: Array | None) -> OperandIndex:
         """`value` is None where it would come from weights that are missing."""
@@ -112,7 +110,7 @@ def as_constant(operand: Operand, value: Array | None) -> Operand:
 
 
 def only_user(graph: Graph, index: OperandIndex) -> Node | None:
-    """The one operation that reads an operand, if nothing else sees it."""
+    """The one operation that reads an operand, unless the operand is also a model output."""
     if len(graph.uses[index]) != 1 or index in graph.output_set:
         return None
     return graph.node(next(iter(graph.uses[index])))

@@ -13,7 +13,7 @@ CANDIDATES = ONLY_RETYPE | OF_MANY | {"Dropout", "Identity", "Pad", "Transpose"}
 
 def remove_identities(graph: Graph) -> Graph:
     edit = Edit(graph)
-    # Two outputs of the model, or an output and an input, keep an operand each.
+    # The model's inputs and outputs must remain distinct operands.
     ports = {*graph.inputs, *graph.outputs}
     for index, operation in graph.operations.items():
         if operation.type not in CANDIDATES or not operation.inputs or not operation.outputs:
@@ -48,9 +48,7 @@ def _changes_nothing(graph: Graph, node: Node) -> bool:
         return False
     if node.type == "Pad":
         return node.operation.opset is None and _is_zero(node, 1)
-    if node.type == "Transpose":
-        return node.attributes.get("perm") == tuple(range(len(source.shape)))
-    return True
+    return node.type != "Transpose" or node.attributes.get("perm") == tuple(range(len(source.shape)))
 
 
 def _is_zero(node: Node, position: int) -> bool:

@@ -53,7 +53,7 @@ def _softmax(edit: Edit, node: Node) -> list[Operation]:
     if axis == -1:
         return [_newest(node, [source.index], axis=-1)]
     if source.shape != UNRANKED:
-        long_axes = [found for found in range(len(source.shape))[axis:] if source.shape[found] != 1]
+        long_axes = [each for each in range(len(source.shape))[axis:] if source.shape[each] != 1]
         if len(long_axes) <= 1:
             return [_newest(node, [source.index], axis=long_axes[0] if long_axes else -1)]
 

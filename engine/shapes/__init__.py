@@ -42,7 +42,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
         stated = tuple(_note(graph, index, guess[index]) for index in free)
         try:
             return _infer(graph, guess, guessed_symbols, notes + stated)
-        except (GraphError, LimitError) as error:  # the guess was ours, so the fault may be too
+        except (GraphError, LimitError) as error:  # our default may be the cause, so try the next one
             misfits.append(str(error))
     if misfits:
         notes += (ShapeNote(NO_DEFAULT + misfits[0]),)
@@ -50,7 +50,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
 
 
 def propagate(graph: Graph) -> Graph:
-    """Infer again from the inputs as they are, after a pass has learnt more."""
+    """Infer again from the inputs as they are, after a pass has changed the graph."""
     return Propagation(graph.format, {}).through(graph, [Fact.of(graph.operands[index]) for index in graph.inputs])[0]
 
 

@@ -53,7 +53,7 @@ def fits(operand: Operand, shape: Shape) -> bool:
 
 
 def given_shapes(graph: Graph, shapes: Shapes) -> tuple[dict[OperandIndex, Shape], Symbols]:
-    """The shape of every input, with UNKNOWN where neither the user nor an earlier binding tells, and the symbols."""
+    """The shape of every input, with UNKNOWN for dimensions that are still free, and the values of the symbols."""
     inputs = [graph.operands[index] for index in graph.inputs]
     by_name = {operand.name: operand for operand in inputs}
     symbolic = {name for operand in inputs for name in _symbols(operand, operand.shape)}
@@ -147,7 +147,7 @@ def _is_past(operand: Operand, axis: int, name: str) -> bool:
 
 
 def _first_step(operand: Operand, axis: int, name: str) -> int:
-    """With nothing cached, the mask is as long as the tokens, whatever its length is called."""
+    """The first step of decoding: the cache is empty, so the mask is as long as the tokens."""
     like_a_cache = axis == 2 and [extent == UNKNOWN for extent in operand.shape[1:]] == [False, True, False]
     cached = operand.dtype.kind == "f" and (like_a_cache or _is_past(operand, axis, name))
     return 0 if cached else _usual(operand, axis, name)

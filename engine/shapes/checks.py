@@ -14,7 +14,7 @@ POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_o
 
 
 def check_attributes(node: Node) -> None:
-    """Some rules divide by these without looking."""
+    """Some of ONNX's rules divide by these attributes without checking them."""
     for name in POSITIVE:
         value = node.attributes.get(name, 1)
         if min(value if isinstance(value, tuple) else (value,), default=1) < 1:

@@ -14,7 +14,7 @@ Inferred = tuple[dict[str, Graph], list[Fact]]  # the bodies by attribute name, 
 
 
 def either(one: Fact, other: Fact) -> Fact:
-    """What holds of a value that may be either."""
+    """What is known of a value that may be either of the two."""
     if one.dtype != other.dtype:
         return NOTHING_KNOWN
     if len(one.shape) != len(other.shape) or UNRANKED in (one.shape, other.shape):
@@ -39,7 +39,7 @@ def _loop(node: Node, inputs: Any, infer: InferBody) -> Inferred:
     declared = node.attributes["body"]
     counter = Fact((1,) if declared.operands[declared.inputs[0]].shape == (1,) else (), np.dtype(np.int64))
     body, carried, scanned = _settle(node, [counter], [condition, *inputs[2:formal]], inputs[formal:], infer)
-    # With no turn at all, a scanned output is empty and nothing tells its other extents.
+    # After zero iterations a scanned output is empty, and its other dimensions are not known.
     return {"body": body}, [*carried[1:], *(Fact(UNRANKED, fact.dtype) for fact in scanned)]
 
 
@@ -58,7 +58,7 @@ def _scan(node: Node, inputs: Any, infer: InferBody) -> Inferred:
 def _settle(
     node: Node, before: list[Fact], carried: list[Fact], after: list[Fact], infer: InferBody
 ) -> tuple[Graph, list[Fact], list[Fact]]:
-    """Forget about the carried values until what is left holds on every turn."""
+    """Widen the shapes of the carried values until they hold in every iteration."""
     carried = [Fact(fact.shape, fact.dtype) for fact in carried]
     while True:
         body, results = infer(node.attributes["body"], [*before, *carried, *after])

@@ -35,7 +35,7 @@ def has_kernel(node: Node) -> bool:
 
 
 def try_evaluate(node: Node, values: Sequence[Array | None]) -> list[Array | None] | None:
-    """Its outputs by position, or None if they cannot be had now. The run then reports whatever is wrong."""
+    """Its outputs by position, or None if they cannot be computed now. The run then reports any error."""
     from engine.backends.numpy import evaluate
 
     try:
@@ -43,13 +43,7 @@ def try_evaluate(node: Node, values: Sequence[Array | None]) -> list[Array | Non
             results = evaluate(node, values)
     except Exception:  # a kernel may fail in any way on a damaged model, or in a branch that is never taken
         return None
-    if len(results) < len(node.outputs):
+    pairs = list(zip(node.outputs, results, strict=False))
+    if len(pairs) < len(node.outputs) or any(x and not isinstance(y, np.ndarray | np.generic) for x, y in pairs):
         return None
-    arrays: list[Array | None] = []
-    for operand, result in zip(node.outputs, results, strict=False):
-        if operand is not None and not isinstance(result, np.ndarray | np.generic):
-            return None
-        arrays.append(
-            None if operand is None else np.asarray(result, None if operand.dtype.hasobject else operand.dtype)
-        )
-    return arrays
+    return [np.asarray(y, None if x.dtype.hasobject else x.dtype) if x else None for x, y in pairs]

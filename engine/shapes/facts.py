@@ -41,7 +41,7 @@ Facts = list[Fact | None]  # by input position, with None for an omitted input
 Rule = Callable[[Node, Any], Sequence[Shape | Fact] | None]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
-# What code that takes an operation at its word raises when the operation is malformed.
+# What a rule or a pass may raise when it meets a malformed operation.
 MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 RULES: dict[str, Rule] = {}

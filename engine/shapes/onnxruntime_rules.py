@@ -9,7 +9,7 @@ import numpy as np
 from engine.ir import UNKNOWN, UNRANKED, Node, Shape
 from engine.ops.onnx_schema import schema_of
 from engine.shapes.checks import check_attributes
-from engine.shapes.facts import AnyRule, Fact, Facts, broadcast, shape_rule
+from engine.shapes.facts import AnyRule, Fact, Facts, shape_rule
 from engine.shapes.rules import like_the_first
 from engine.shapes.standard import StandardRules
 
@@ -21,8 +21,7 @@ def _rule(*names: str) -> Callable[[AnyRule], AnyRule]:
 def _as_standard(type: str, node: Node, inputs: Facts) -> Shape:
     """The shape that a standard operator would give, on floats of these shapes and with the node's attributes."""
     stand_in = replace(node.operation, type=type, inputs=node.operation.inputs[: len(inputs)])
-    schema = schema_of(type)
-    assert schema is not None
+    schema: Any = schema_of(type)
     check_attributes(node)
     return StandardRules(any_dtype=True).infer(stand_in, schema, inputs)[0].shape
 
@@ -35,70 +34,42 @@ def _quantize(node: Node, inputs: Any) -> list[Fact]:
     return [Fact(inputs[0].shape, inputs[2].dtype if len(inputs) > 2 else np.dtype(np.uint8))]
 
 
-@_rule("DequantizeLinear")
-def _dequantize(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(inputs[0].shape, inputs[1].dtype)]
+# type -> the standard operator with the same shapes, the inputs that it takes, and the input with the output's dtype.
+LIKE_STANDARD = {
+    "DequantizeLinear": ("Identity", (0,), 1),
+    "DynamicQuantizeMatMul": ("MatMul", (0, 1), 2),
+    "FusedConv": ("Conv", (0, 1), 0),
+    "FusedGemm": ("Gemm", (0, 1), 0),
+    "MatMulIntegerToFloat": ("MatMul", (0, 1), 2),
+    "QLinearAdd": ("Add", (0, 3), 0),
+    "QLinearAveragePool": ("AveragePool", (0,), 0),
+    "QLinearConv": ("Conv", (0, 3), 7),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", (0,), 0),
+    "QLinearMul": ("Mul", (0, 3), 0),
+    "QLinearWhere": ("Where", (0, 1, 4), 1),
+}
 
 
-@_rule("QLinearAdd", "QLinearMul")
-def _quantized_binary(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(broadcast(inputs[0].shape, inputs[3].shape), inputs[0].dtype)]
-
-
-@_rule("QLinearGlobalAveragePool")
-def _quantized_global_pool(node: Node, inputs: Any) -> list[Fact]:
-    shape = inputs[0].shape
-    ones = (1,) * (len(shape) - 2)
-    pooled = (shape[0], *ones, shape[-1]) if node.attributes.get("channels_last") else (*shape[:2], *ones)
-    return [Fact(pooled, inputs[0].dtype)]
+@_rule(*LIKE_STANDARD)
+def _like_standard(node: Node, inputs: Any) -> list[Fact]:
+    type, positions, typed = LIKE_STANDARD[node.type.removeprefix("com.microsoft.")]
+    return [Fact(_as_standard(type, node, [inputs[position] for position in positions]), inputs[typed].dtype)]
 
 
 @_rule("QLinearConcat")
 def _quantized_concat(node: Node, inputs: Any) -> list[Fact]:
-    parts, axis = inputs[2::3], node.attributes["axis"]
-    extents = [part.shape[axis] for part in parts]
-    shape = list(parts[0].shape)
-    shape[axis] = UNKNOWN if UNKNOWN in extents else sum(extents)
-    return [Fact(tuple(shape), parts[0].dtype)]
+    return [Fact(_as_standard("Concat", node, inputs[2::3]), inputs[2].dtype)]
 
 
 @_rule("QGemm")
 def _quantized_gemm(node: Node, inputs: Any) -> list[Fact]:
-    rows = inputs[0].shape[1 if node.attributes.get("transA") else 0]
-    columns = inputs[3].shape[0 if node.attributes.get("transB") else 1]
-    return [Fact((rows, columns), inputs[8].dtype if len(inputs) > 8 else np.dtype(np.float32))]
-
-
-@_rule("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
-def _matmul_to_float(node: Node, inputs: Any) -> list[Fact]:
-    left, right = inputs[0].shape, inputs[1].shape
-    shape = (*broadcast(left[:-2], right[:-2]), *left[-2:-1], right[-1]) if len(right) > 1 else UNRANKED
-    return [Fact(shape, inputs[2].dtype)]
+    dtype = inputs[8].dtype if len(inputs) > 8 else np.dtype(np.float32)
+    return [Fact(_as_standard("Gemm", node, [inputs[0], inputs[3]]), dtype)]
 
 
 @_rule("MatMulNBits")
 def _matmul_n_bits(node: Node, inputs: Any) -> list[Fact]:
     return [Fact((*inputs[0].shape[:-1], node.attributes["N"]), inputs[0].dtype)]
-
-
-@_rule("QLinearWhere")
-def _quantized_where(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(broadcast(inputs[0].shape, inputs[1].shape, inputs[4].shape), inputs[1].dtype)]
-
-
-@_rule("QLinearAveragePool")
-def _quantized_pool(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(_as_standard("AveragePool", node, inputs[:1]), inputs[0].dtype)]
-
-
-@_rule("QLinearConv")
-def _quantized_convolution(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(_as_standard("Conv", node, [inputs[0], inputs[3]]), inputs[7].dtype)]
-
-
-@_rule("FusedConv", "FusedGemm")
-def _fused(node: Node, inputs: Any) -> list[Fact]:
-    return [Fact(_as_standard(node.type.rpartition("Fused")[2], node, inputs[:2]), inputs[0].dtype)]
 
 
 @_rule("FusedMatMul")

@@ -8,7 +8,7 @@ from engine.common import limits
 from engine.errors import GraphError
 from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex, Shape
 from engine.ops import Kind, traits_of
-from engine.ops.onnx_schema import find_schema
+from engine.ops.onnx_schema import schema_of
 from engine.shapes.binding import Symbols, evaluate_signature
 from engine.shapes.checks import CHECKS, check_attributes
 from engine.shapes.control_flow import CONTROL_FLOW
@@ -18,7 +18,7 @@ from engine.shapes.standard import StandardRules
 
 # Values of up to this many elements are worked out, since shapes may be computed from them.
 SMALL = 1024
-# Operations whose output's shape follows from their inputs' values, and which is no larger than those.
+# The output shapes of these depend on the values of their inputs, but a small input gives a small output.
 BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
 # A loop's body is visited once for each time that its shapes widen, so nested loops multiply.
 MOST_VISITS = 10 * limits.OPERATIONS
@@ -52,13 +52,13 @@ class Propagation:
             limits.check_limit("The number of steps to infer shapes", self.visits, MOST_VISITS)
             node = Node(operation, _lookup(operands, operation.inputs), _lookup(operands, operation.outputs))
             given = [None if index is None else facts[index] for index in operation.inputs]
-            # A body's declarations come from tracing one turn, so they are no stand-in for an untyped input's rule.
+            # A body's declared shapes come from tracing one iteration, so they are not trusted for untyped inputs.
             stale = not resized.isdisjoint(operation.inputs) or (not strict and any(x and x.untyped for x in given))
-            # Where shapes are left to the run, so is the verdict: schemas are stricter than exporters.
-            bodies, found = self.step(node, given, stale, strict and all(fact.static for fact in given if fact))
+            # With dynamic inputs, errors are left to the run, because schemas are stricter than exporters.
+            bodies, inferred = self.step(node, given, stale, strict and all(fact.static for fact in given if fact))
             if bodies:
                 operations[operation.index] = replace(operation, attributes={**operation.attributes, **bodies})
-            for operand, fact in zip(node.outputs, found, strict=True):
+            for operand, fact in zip(node.outputs, inferred, strict=True):
                 if operand is not None:
                     facts[operand.index], operands[operand.index] = fact, _updated(operand, fact)
                     if stale and fact.shape != operand.shape:
@@ -77,14 +77,14 @@ class Propagation:
     def _infer(self, node: Node, inputs: Facts, stale: bool) -> tuple[dict[str, Graph], list[Fact]]:
         bodies: dict[str, Graph] = {}
         if node.type in CONTROL_FLOW and node.operation.opset is None:
-            bodies, found = CONTROL_FLOW[node.type](node, inputs, self.through)
+            bodies, inferred = CONTROL_FLOW[node.type](node, inputs, self.through)
         else:
             bodies = {name: self._opaque(body) for name, body in node.operation.bodies.items()}
-            found = self._declared(node, stale) if bodies else self._by_rule(node, inputs, stale)
-        if len(found) < len(node.outputs):
-            raise ValueError(f"it lists {len(node.outputs)} outputs, but gives {len(found)}")
-        found = [self._with_dtype(operand, fact) for operand, fact in zip(node.outputs, found, strict=False)]
-        return bodies, _with_values(node, inputs, found)
+            inferred = self._declared(node, stale) if bodies else self._by_rule(node, inputs, stale)
+        if len(inferred) < len(node.outputs):
+            raise ValueError(f"it lists {len(node.outputs)} outputs, but gives {len(inferred)}")
+        inferred = [self._with_dtype(operand, fact) for operand, fact in zip(node.outputs, inferred, strict=False)]
+        return bodies, _with_values(node, inputs, inferred)
 
     def _by_rule(self, node: Node, inputs: Facts, stale: bool) -> list[Fact]:
         present = [fact for fact in inputs if fact]
@@ -95,19 +95,19 @@ class Propagation:
                 result if isinstance(result, Fact) else Fact(tuple(map(int, result)), (operand or NOTHING_KNOWN).dtype)
                 for operand, result in zip(node.outputs, results, strict=False)
             ]
-        schema = find_schema(node.operation)
+        schema = schema_of(node.type, node.operation.opset)
         if schema is None and ranked and present and traits_of(node.type).kind is Kind.ELEMENTWISE:
             return [Fact(broadcast(*(fact.shape for fact in present)), present[0].dtype)]
         if schema is None or any(fact.untyped for fact in present):
             return self._declared(node, stale)
         check_attributes(node)
-        found = self.standard.infer(node.operation, schema, inputs)
+        inferred = self.standard.infer(node.operation, schema, inputs)
         if node.type in CHECKS:
-            CHECKS[node.type](node, inputs, found[0])
-        return found
+            CHECKS[node.type](node, inputs, inferred[0])
+        return inferred
 
     def _declared(self, node: Node, stale: bool) -> list[Fact]:
-        """Without a rule, the file's word holds for as long as the inputs are as the file has them."""
+        """Without a rule, we trust the file's declared shapes, unless the inputs' shapes differ from the file's."""
         return [Fact(self._declared_shape(x, stale), x.dtype) if x else NOTHING_KNOWN for x in node.outputs]
 
     def _declared_shape(self, operand: Operand, stale: bool) -> Shape:
@@ -116,7 +116,7 @@ class Propagation:
         return UNRANKED if stale else operand.shape
 
     def _opaque(self, body: Graph) -> Graph:
-        """The body of an operation without a rule, which may feed it anything."""
+        """Infer the body of an operation that has no rule. Its inputs may have any shape."""
         return self.through(body, [Fact(UNRANKED, body.operands[index].dtype) for index in body.inputs])[0]
 
     def _with_dtype(self, operand: Operand | None, fact: Fact) -> Fact:
@@ -125,19 +125,19 @@ class Propagation:
         return Fact(fact.shape, operand.dtype, None if fact.value is None else fact.value.astype(operand.dtype))
 
 
-def _with_values(node: Node, inputs: Facts, found: list[Fact]) -> list[Fact]:
+def _with_values(node: Node, inputs: Facts, inferred: list[Fact]) -> list[Fact]:
     if not all(fact is None or (fact.value is not None and fact.size <= SMALL) for fact in inputs):
-        return found
-    small = node.type in BOUNDED_BY_INPUTS or all(fact.static and fact.size <= SMALL for fact in found)
-    if not small or any(fact.dtype.hasobject for fact in found) or not is_pure(node):
-        return found
-    outputs = tuple(operand and _updated(operand, fact) for operand, fact in zip(node.outputs, found, strict=True))
+        return inferred
+    small = node.type in BOUNDED_BY_INPUTS or all(fact.static and fact.size <= SMALL for fact in inferred)
+    if not small or any(fact.dtype.hasobject for fact in inferred) or not is_pure(node):
+        return inferred
+    outputs = tuple(operand and _updated(operand, fact) for operand, fact in zip(node.outputs, inferred, strict=True))
     values = try_evaluate(Node(node.operation, node.inputs, outputs), [fact.value if fact else None for fact in inputs])
     if values is None:
-        return found
+        return inferred
     return [
         fact if value is None else Fact(value.shape, fact.dtype, value)
-        for fact, value in zip(found, values, strict=True)
+        for fact, value in zip(inferred, values, strict=True)
     ]
 
 

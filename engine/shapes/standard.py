@@ -1,4 +1,4 @@
-"""The shape rules of ONNX's own schemas, asked one operation at a time."""
+"""Applies the shape rules of ONNX's own schemas to one operation at a time."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -89,12 +89,12 @@ def _ask(operation: Operation, schema: defs.OpSchema, inputs: Facts) -> list[Fac
     values = {name: numpy_helper.from_array(fact.value) for name, fact in present.items() if fact.value is not None}
     opsets = [helper.make_opsetid("", NEWEST), helper.make_opsetid(schema.domain, schema.since_version)]
     try:
-        found = onnx.shape_inference.infer_node_outputs(
+        outputs = onnx.shape_inference.infer_node_outputs(
             schema, node_proto(operation, schema), types, values, opset_imports=opsets
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
         raise ValueError(str(error).rpartition("InferenceError] ")[2].strip().partition("\n")[0]) from error
-    return [_fact_of(found.get(f"o{position}")) for position in range(len(operation.outputs))]
+    return [_fact_of(outputs.get(f"o{position}")) for position in range(len(operation.outputs))]
 
 
 def _type_of(fact: Fact) -> onnx.TypeProto:

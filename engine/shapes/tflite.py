@@ -10,6 +10,7 @@ from engine.ir import UNKNOWN, UNRANKED, Array, Node, Shape
 from engine.ops.tflite import slice_index, split_sizes, strided_index
 from engine.ops.window import node_window
 from engine.shapes.facts import Fact, shape_rule
+from engine.shapes.rules import like_the_first
 
 Rule = Callable[..., Any]
 
@@ -30,8 +31,8 @@ def rule(names: str, reads: Sequence[int] = ()) -> Callable[[Rule], Rule]:
             given = [(position in reads, fact) for position, fact in enumerate(facts)]
             if any(fact and (fact.value is None if read else not fact.static) for read, fact in given):
                 return [(UNKNOWN,) * len(each.shape) if each and each.shape else UNRANKED for each in node.outputs]
-            found = function(node, *(fact and (fact.value if read else fact.shape) for read, fact in given))
-            shapes = found if isinstance(found, list) else [found]
+            result = function(node, *(fact and (fact.value if read else fact.shape) for read, fact in given))
+            shapes = result if isinstance(result, list) else [result]
             if any(extent < UNKNOWN for shape in shapes if isinstance(shape, tuple) for extent in shape):
                 raise ValueError(f"its outputs would have the shapes {shapes}")
             return shapes
@@ -55,9 +56,7 @@ def _with(shape: Shape, axis: int, extent: int) -> Shape:
     return np.moveaxis(_hollow((extent, *shape)), 0, axis).shape
 
 
-@shape_rule(*(f"tflite.{name}" for name in KEEP_THEIR_SHAPE.split()))
-def _unchanged(node: Node, facts: list[Fact]) -> list[Shape]:
-    return [facts[0].shape]
+shape_rule(*(f"tflite.{name}" for name in KEEP_THEIR_SHAPE.split()))(like_the_first)
 
 
 @rule("AssignVariable")

@@ -1,7 +1,13 @@
 """The numpy backend. `registry` says how to add a kernel."""
 
-from engine.backends.numpy import kernels, quantized, tflite_ops  # noqa: F401
+from importlib import import_module
+from pkgutil import walk_packages
+
 from engine.backends.numpy.backend import NumpyBackend
 from engine.backends.numpy.units import evaluate, evaluate_unit
 
 __all__ = ["NumpyBackend", "evaluate", "evaluate_unit"]
+
+# Importing a file registers its kernels.
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

@@ -1,4 +1,4 @@
-"""What the dispatcher wraps around a kernel, so that no kernel has to do it: layouts, activations and 16-bit floats."""
+"""Wrappers that handle layouts, fused activations and 16-bit floats, so that the kernels do not have to."""
 
 import dataclasses
 from typing import Any
@@ -12,8 +12,10 @@ from engine.ir import Array, Node, Operand, Role
 from engine.ops.activations import ACTIVATIONS, CLAMPS
 
 
-def activate(name: str, x: Array, *values: float, out: Array | None = None, **parameters: float) -> Array:
-    """Applies an activation that an attribute names. `values` are its parameters, in order."""
+def activate(name: str | None, x: Array, *values: float, out: Array | None = None, **parameters: float) -> Array:
+    """Apply the activation that an attribute names, if it names one. `values` are its parameters, in order."""
+    if not name:
+        return x
     if bounds := CLAMPS.get(name) or (name == "Clip" and values):
         low, high = bounds
         # numpy's clip is vectorised only if it has both bounds.
@@ -27,7 +29,7 @@ def with_activation(kernel: Prepared, name: str) -> Prepared:
 
     def run_and_activate(*inputs: Any, out: Array | None = None) -> tuple[Any, ...]:
         first, *others = _as_tuple(run(*inputs, out=out))
-        # Any other result may be a view of an input, which must stay as it is.
+        # Only `out` may be overwritten: a result elsewhere may be a view of an input.
         return activate(name, np.asarray(first), out=out), *others
 
     return Prepared(run_and_activate, kernel.scratch_bytes)

@@ -3,11 +3,12 @@
 import os
 import platform
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from engine.backends.base import DEFAULT, Backend, Call, Kernel, Overheads, PeakWorkloads, Rates, Refusal
-from engine.backends.host import HostBlock
+from engine.backends.base import DEFAULT, Call, Kernel, Overheads, PeakWorkloads, Rates, Refusal
+from engine.backends.host import HostBackend
 from engine.backends.numpy import dispatch, units
 from engine.backends.numpy.registry import PLAIN, QUANTIZED
 from engine.common.progress import Progress
@@ -30,20 +31,17 @@ def host_processor() -> str:
     return f"{name}, {cores} cores"
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(HostBackend):
     name = DEFAULT
     # Fitted to image and language models on two cores. A unit calls numpy many times and passes over its bytes
-    # several times, so its launch and its bandwidth are well short of what the hardware can do.
+    # several times, so both figures are much worse than the hardware's.
     rates = Rates(gflops=100, memory_gbps=3, launch_us=35, link_gbps=10, link_us=2)
     # Bit-exact rescaling is about ten passes over int64, which takes longer than the products themselves.
     overheads = Overheads(requantize_us=30, requantize_ns=7, step_us=60, integer_step_us=900)
 
-    def __init__(self) -> None:
-        self._identity = f"{host_processor()}, numpy {np.__version__}, kernels v{KERNELS_VERSION}"
-
-    @property
+    @cached_property
     def identity(self) -> str:
-        return self._identity
+        return f"{host_processor()}, numpy {np.__version__}, kernels v{KERNELS_VERSION}"
 
     def refusal(self, node: Node) -> Refusal | None:
         return dispatch.refusal(node)
@@ -53,9 +51,6 @@ class NumpyBackend(Backend):
 
     def peak_workloads(self) -> PeakWorkloads:
         return PeakWorkloads(_blas, _copying)
-
-    def allocate(self, nbytes: int) -> HostBlock:
-        return HostBlock(nbytes)
 
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         return [units.host_kernel(call) for call in calls]

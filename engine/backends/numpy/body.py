@@ -45,7 +45,7 @@ class Body:
 
     @cached_property
     def _steps(self) -> list[tuple[Node, Prepared, list[OperandIndex]]]:
-        """Made on the first call: a branch that is never taken need not make sense for these shapes."""
+        """Prepared on the first call, because a branch that is never taken may not fit the current shapes."""
         steps = []
         needed_later = set(self.graph.outputs)
         for node in reversed(list(self.graph.nodes())):

@@ -1,4 +1,4 @@
-"""From an operation to its kernel, or to the reason why numpy has none."""
+"""Finds the kernel of an operation, or the reason why numpy has none."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ SHAPES_REMEMBERED = 8
 
 
 def refusal(node: Node, inner: Refuse | None = None) -> Refusal | None:
-    """None if numpy can run the operation. `inner` answers for those in its bodies, if not numpy alone."""
+    """None if numpy can run the operation. If given, `inner` judges the operations in its bodies."""
     operator = _operator(node)
     if operator is None:
         kind = "quantised " if node.type in PLAIN else ""
@@ -43,7 +43,7 @@ def refusal(node: Node, inner: Refuse | None = None) -> Refusal | None:
 def prepare(node: Node, inner: Prepare | None = None) -> Prepared:
     """The kernel of an operation that is not refused. Its `run` returns a tuple, in the types of the outputs.
 
-    `inner` supplies the kernels of the operations in its bodies, if not numpy alone.
+    If given, `inner` supplies the kernels of the operations in its bodies.
     """
     operator = _operator(node)
     if operator is None:
@@ -74,7 +74,7 @@ def works_in_place(node: Node) -> bool:
 
 
 def finished(kernel: Prepared, node: Node) -> Prepared:
-    """Make a kernel's results arrays of the declared types, and its failures errors that name the operation."""
+    """Wrap a kernel so that its results have the declared types, and its errors name the operation."""
     run = kernel.run
     dtypes = [None if output is None or output.dtype.hasobject else output.dtype for output in node.outputs]
     expected = max((position + 1 for position, output in enumerate(node.outputs) if output), default=0)

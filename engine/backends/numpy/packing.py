@@ -1,4 +1,4 @@
-"""Weights rearranged for a kernel once, and shared by all plans for as long as their operand lives."""
+"""Weights rearranged for a kernel once, and shared by all plans while their operand lives."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ def packed(operand: Operand | None, array: Array, pack: Callable[..., Packed], *
     if key in forms:
         return forms[key]
     result = pack(array, *arguments)
-    # An id means something only while its array lives, which the operand and `forms` see to.
+    # An id is unique only while its array lives, so only arrays that the operand keeps alive are remembered.
     if array is operand.data or any(array is form for form in list(forms.values())):
         forms[key] = result
     return result

@@ -59,27 +59,24 @@ class Operator:
     any_type: bool
 
     @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())
+    def _spec(self) -> inspect.FullArgSpec:
+        return inspect.getfullargspec(self.function)
+
+    @cached_property
+    def _typed_dicts(self) -> tuple[Any, ...]:
+        return get_args(self._spec.annotations.get(self._spec.varkw or ""))
 
     @cached_property
     def named(self) -> frozenset[str]:
         """Its keyword-only parameters, and the keys of the TypedDict that its `**` parameter unpacks."""
-        names = {parameter.name for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY}
-        return frozenset(names.union(*(keys.__annotations__ for keys in self._unpacked or ())))
+        return frozenset(self._spec.kwonlyargs).union(*(keys.__annotations__ for keys in self._typed_dicts))
 
     @cached_property
     def required(self) -> frozenset[str]:
-        keywords = (parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY)
-        return frozenset(keyword.name for keyword in keywords if keyword.default is keyword.empty) - SUPPLIED
-
-    @cached_property
-    def _unpacked(self) -> tuple[Any, ...] | None:
-        rest = [parameter for parameter in self._parameters if parameter.kind is parameter.VAR_KEYWORD]
-        return get_args(rest[0].annotation) if rest else None
+        return frozenset(self._spec.kwonlyargs).difference(self._spec.kwonlydefaults or (), SUPPLIED)
 
     def understands(self, attribute: str) -> bool:
-        takes_anything = self._unpacked == ()
+        takes_anything = bool(self._spec.varkw) and not self._typed_dicts
         return takes_anything or (attribute in self.named and attribute not in SUPPLIED)
 
 

@@ -1,4 +1,4 @@
-"""A unit's members run in turn, over arrays or over the tensors of a plan."""
+"""Runs the members of a unit in turn, on arrays or on the tensors of a plan."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ class Program:
     """A unit as a function. Overflow and invalid values give infinities and NaNs quietly, as on any device."""
 
     def __init__(self, unit: Unit, prepare: Prepare = dispatch.prepare) -> None:
-        self._constants = _constants(unit)
+        self._constants: dict[Any, Any] = {x.index: x.data for x in unit.inputs if x and x.constant}
         in_output = members_in_output(unit)
         self._steps = [(member.operation, prepare(member), member in in_output) for member in unit.members]
         between = sum(y.nbytes for node in unit.members[:-1] if node not in in_output for y in node.outputs if y)
@@ -37,10 +37,6 @@ class Program:
             results = kernel.run(*arguments, out=out if in_output else None)
             values.update(zip(operation.outputs, results, strict=False))
         return results
-
-
-def _constants(unit: Unit) -> dict[Any, Any]:
-    return {operand.index: operand.data for operand in unit.inputs if operand and operand.constant}
 
 
 def members_in_output(unit: Unit) -> list[Node]:
@@ -102,15 +98,15 @@ def evaluate(node: Node, arrays: Sequence[Any]) -> list[Any]:
 
 
 def evaluate_unit(unit: Unit, arrays: Mapping[OperandIndex, Any]) -> list[Any]:
-    """The outputs of a unit, given all its inputs but the constants. They are dense, and views of constants at most."""
+    """The outputs of a unit, given its non-constant inputs. They are contiguous, and share no memory with those."""
     for member in unit.members:
         if refused := dispatch.refusal(member):
             raise UnimplementedError(f"numpy cannot run {member}: {refused.reason}.")
     variables = [arrays[x.index] for x in unit.inputs if x and not x.constant]
-    return [_own(result, variables) for result in Program(unit).run(arrays)]
+    return [_unshared(result, variables) for result in Program(unit).run(arrays)]
 
 
-def _own(result: Any, inputs: list[Any]) -> Any:
+def _unshared(result: Any, inputs: list[Any]) -> Any:
     if not isinstance(result, np.ndarray):
         return detached(result)
     shared = any(isinstance(x, list) or np.may_share_memory(result, x) for x in inputs)

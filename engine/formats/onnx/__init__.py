@@ -21,7 +21,7 @@ def read(data: bytes, path: Path | None = None, external: Mapping[str, Buffer] |
     tensors = TensorReader(path, external)
     # The first version of the format had no opsets.
     opsets = {"": 1 if 0 < model.ir_version < 3 else NEWEST} | read_opsets(model.opset_import)
-    functions = {(qualified(found.domain, found.name), found.overload): found for found in model.functions}
+    functions = {(qualified(each.domain, each.name), each.overload): each for each in model.functions}
     reader = GraphReader()
     reader.read(model.graph, Context(tensors, opsets, functions))
     reader.outputs = list(dict.fromkeys(reader.outputs))

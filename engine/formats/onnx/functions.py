@@ -7,12 +7,12 @@ import onnx
 from engine.formats.onnx.reader import Context, GraphReader
 from engine.formats.onnx.tensors import TensorReader
 from engine.ir import Graph, Node, Origin
-from engine.ops.onnx_schema import NEWEST, find_schema, node_proto, type_proto
+from engine.ops.onnx_schema import NEWEST, node_proto, schema_of, type_proto
 
 
 def definition(node: Node) -> Graph | None:
     """A graph that does what the node does, or None. It takes the node's present inputs and gives its outputs."""
-    schema = find_schema(node.operation)
+    schema = schema_of(node.type, node.operation.opset)
     if schema is None or any(operand and operand.dtype.hasobject for operand in node.inputs):
         return None
     # With quantisation, a fused activation or a body, an operation means more than the definition says.
@@ -24,11 +24,11 @@ def definition(node: Node) -> Graph | None:
         return None
 
     reader = GraphReader()
-    arguments = [reader.operands.add(x.name, x.shape, x.dtype) if x else None for x in node.inputs]
-    results = [reader.operands.add(x.name) if x else None for x in node.outputs]
+    arguments = [reader.builder.add_operand(x.name, x.shape, x.dtype) if x else None for x in node.inputs]
+    results = [reader.builder.add_operand(x.name) if x else None for x in node.outputs]
     reader.inputs = [index for index in arguments if index is not None]
     reader.outputs = [index for index in results if index is not None]
-    defaults = {name: found.default_value for name, found in schema.attributes.items() if found.default_value.type}
+    defaults = {name: known.default_value for name, known in schema.attributes.items() if known.default_value.type}
     given = {attribute.name: attribute for attribute in proto.attribute}
     context = Context(TensorReader(), {"": NEWEST}).calling(function, defaults | given)
     reader.scope.prefix = f"{node.operation.name or node.type}/"

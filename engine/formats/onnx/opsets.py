@@ -1,6 +1,6 @@
 """Older forms of ONNX's operators, rewritten as the newest.
 
-Where that takes the inputs' types or ranks, the operation keeps its `opset` until `engine.passes.upgrade` knows them.
+If a rewrite needs the inputs' types or ranks, the operation keeps its `opset`, and `engine.passes.upgrade` does it.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from engine.ir import Array
+from engine.ops import Kind, types_of
 from engine.ops.onnx_schema import schema_of
 
 
@@ -30,14 +31,13 @@ class Draft:
         self.inputs[position] = value
 
     def value(self, position: int) -> Array | None:
-        found = self.inputs[position] if position < len(self.inputs) else ""
-        return self.constant(found) if isinstance(found, str) else found
+        given = self.inputs[position] if position < len(self.inputs) else ""
+        return self.constant(given) if isinstance(given, str) else given
 
-
-REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 
 # type -> the opset from which these attributes are inputs, and their positions.
 BECAME_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
+    **dict.fromkeys(types_of(Kind.REDUCTION), (18, {"axes": 1})),
     "DFT": (20, {"axis": 2}),
     "Reshape": (5, {"shape": 1}),
     "ReduceSum": (13, {"axes": 1}),
@@ -46,7 +46,6 @@ BECAME_INPUTS: dict[str, tuple[int, dict[str, int]]] = {
     "Squeeze": (13, {"axes": 1}),
     "TopK": (10, {"k": 1}),
     "Unsqueeze": (13, {"axes": 1}),
-    **{f"Reduce{name}": (18, {"axes": 1}) for name in REDUCTIONS},
 }
 
 # type -> the opset that changed a default, and the defaults before it.
@@ -95,8 +94,31 @@ def modernize(draft: Draft, opset: int) -> None:
         draft.opset = opset
     if opset < 7:
         _explicit_broadcast(draft, opset)
-    if draft.type in REWRITES:
-        REWRITES[draft.type](draft, opset)
+    _rewrite(draft, opset)
+
+
+def _rewrite(draft: Draft, opset: int) -> None:
+    """The changes that are particular to one operator."""
+    attributes = draft.attributes
+    match draft.type:
+        case "BatchNormalization":
+            _batch_normalization(draft, opset)
+        case "Cast" if isinstance(attributes.get("to"), str):
+            attributes["to"] = onnx.TensorProto.DataType.Value(attributes["to"].upper())
+        case "Dropout":
+            attributes.pop("ratio", None)
+        case "GridSample" if attributes.get("mode") in MODES:
+            attributes["mode"] = MODES[attributes["mode"]]
+        case "Loop":
+            draft.inputs += [""] * (2 - len(draft.inputs))  # captured values must not take the condition's place
+        case "Resize" | "Upsample":
+            _resize(draft, opset)
+        case "Scatter":
+            draft.type = "ScatterElements"
+        case "SimplifiedLayerNormalization" if len(draft.outputs) == 1:  # ONNX Runtime's earlier name
+            draft.type = "RMSNormalization"
+        case "Split" if len(draft.inputs) < 2:
+            attributes.setdefault("num_outputs", len(draft.outputs))
 
 
 def _move_to_inputs(draft: Draft, positions: dict[str, int]) -> None:
@@ -134,24 +156,6 @@ def _batch_normalization(draft: Draft, opset: int) -> None:
         draft.opset = opset
 
 
-def _cast(draft: Draft, opset: int) -> None:
-    if isinstance(draft.attributes.get("to"), str):
-        draft.attributes["to"] = onnx.TensorProto.DataType.Value(draft.attributes["to"].upper())
-
-
-def _dropout(draft: Draft, opset: int) -> None:
-    draft.attributes.pop("ratio", None)
-
-
-def _grid_sample(draft: Draft, opset: int) -> None:
-    if draft.attributes.get("mode") in MODES:
-        draft.attributes["mode"] = MODES[draft.attributes["mode"]]
-
-
-def _loop(draft: Draft, opset: int) -> None:
-    draft.inputs += [""] * (2 - len(draft.inputs))  # captured values must not take the condition's place
-
-
 def _resize(draft: Draft, opset: int) -> None:
     if draft.type == "Upsample" or opset < 11:
         _resize_by_scales(draft)
@@ -176,31 +180,3 @@ def _resize_by_scales(draft: Draft) -> None:
         "coordinate_transformation_mode": "asymmetric",
         "nearest_mode": "ceil" if shrinks else "floor",
     }
-
-
-def _scatter(draft: Draft, opset: int) -> None:
-    draft.type = "ScatterElements"
-
-
-def _simplified_layer_normalization(draft: Draft, opset: int) -> None:
-    if len(draft.outputs) == 1:  # ONNX Runtime's name for what the standard took up later
-        draft.type = "RMSNormalization"
-
-
-def _split(draft: Draft, opset: int) -> None:
-    if len(draft.inputs) < 2:
-        draft.attributes.setdefault("num_outputs", len(draft.outputs))
-
-
-REWRITES: dict[str, Callable[[Draft, int], None]] = {
-    "BatchNormalization": _batch_normalization,
-    "Cast": _cast,
-    "Dropout": _dropout,
-    "GridSample": _grid_sample,
-    "Loop": _loop,
-    "Resize": _resize,
-    "Scatter": _scatter,
-    "SimplifiedLayerNormalization": _simplified_layer_normalization,
-    "Split": _split,
-    "Upsample": _resize,
-}

@@ -1,4 +1,4 @@
-"""An ONNX graph as a Graph: bodies made self-contained, the model's functions inlined, old forms rewritten."""
+"""Reads an ONNX graph. It makes bodies self-contained, inlines the model's functions, and rewrites old forms."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +12,9 @@ from onnx import AttributeProto
 from engine.common import limits
 from engine.errors import ModelError
 from engine.formats.onnx.opsets import Draft, modernize
-from engine.formats.onnx.scope import Operands, Scope
+from engine.formats.onnx.scope import Scope
 from engine.formats.onnx.tensors import TensorReader, checked_shape, dtype_of, read_type, text
-from engine.ir import Array, Graph, OperandIndex, Operation, OperationIndex, Origin, Role
-from engine.ir.order import running_order
+from engine.ir import Array, Builder, Graph, OperandIndex, Operation, OperationIndex, Origin, Role
 from engine.ops.onnx_schema import NEWEST
 
 CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
@@ -23,7 +22,7 @@ CONSTANT_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_strin
 
 @dataclass(frozen=True)
 class Context:
-    """What a list of nodes is read with."""
+    """What reading a list of nodes needs to know of the model and of the enclosing calls."""
 
     tensors: TensorReader
     opsets: Mapping[str, int]
@@ -44,12 +43,8 @@ class Context:
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
         """A node's attributes, with references to those of the enclosing call filled in."""
-        found = {}
-        for attribute in node.attribute:
-            value = self.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-            if value is not None:
-                found[text(attribute.name)] = value
-        return found
+        given = {text(x.name): self.arguments.get(x.ref_attr_name) if x.ref_attr_name else x for x in node.attribute}
+        return {name: attribute for name, attribute in given.items() if attribute is not None}
 
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -68,9 +63,8 @@ class GraphReader:
     """Reads one graph. The file's n-th node becomes operation @n; those that a function adds come after the last."""
 
     def __init__(self, outer: Scope | None = None) -> None:
-        self.operands = Operands()
-        self.scope = Scope(self.operands, outer)
-        self.operations: dict[OperationIndex, Operation] = {}
+        self.builder = Builder()
+        self.scope = Scope(self.builder, outer)
         self.inputs: list[OperandIndex] = []
         self.outputs: list[OperandIndex] = []
         self.spare = count()
@@ -113,14 +107,7 @@ class GraphReader:
                 self._inline(function, node, origin, scope, context)
 
     def finish(self, name: str, captured: Sequence[OperandIndex] = (), **fields: Any) -> Graph:
-        touched: set[OperandIndex | None] = {*self.inputs, *captured, *self.outputs}
-        for operation in self.operations.values():
-            touched.update(operation.inputs, operation.outputs)
-        operands = {index: operand for index, operand in self.operands.items() if index in touched}
-        names = tuple(operands[index].name for index in self.outputs)
-        inputs = (*self.inputs, *captured)
-        operations = running_order(operands, self.operations)
-        return Graph(operands, operations, inputs, tuple(self.outputs), names, name, format="onnx", **fields)
+        return self.builder.finish((*self.inputs, *captured), self.outputs, name=name, format="onnx", **fields)
 
     def _add_initializer(
         self, scope: Scope, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto, context: Context
@@ -130,7 +117,7 @@ class GraphReader:
         else:
             data, dtype = context.tensors.sparse(tensor), dtype_of(tensor.values.data_type)
         shape = checked_shape(name, tensor.dims, dtype) if data is None else data.shape
-        scope.names[name] = self.operands.add(scope.prefix + name, shape, dtype, role=Role.CONSTANT, data=data)
+        scope.names[name] = self.builder.add_operand(scope.prefix + name, shape, dtype, role=Role.CONSTANT, data=data)
 
     def _add_constant_node(self, scope: Scope, node: onnx.NodeProto, context: Context) -> None:
         name = text(node.output[0])
@@ -141,7 +128,7 @@ class GraphReader:
                 )
             if key.removesuffix("s") in CONSTANT_TYPES:
                 value = np.array(_attribute_value(attribute, context), CONSTANT_TYPES[key.removesuffix("s")])
-                scope.names[name] = self.operands.add_constant(scope.prefix + name, value)
+                scope.names[name] = scope.add_constant(name, value)
                 return None
         raise ModelError(f"The Constant that defines {name!r} has no value. Export the model again.")
 
@@ -183,22 +170,22 @@ class GraphReader:
         origin: Origin,
         opset: int | None = None,
     ) -> None:
-        index = OperationIndex(next(self.spare) if origin.index in self.operations else origin.index)
-        self.operations[index] = Operation(
+        index = OperationIndex(next(self.spare) if origin.index in self.builder.operations else origin.index)
+        self.builder.operations[index] = Operation(
             index, type, tuple(inputs), tuple(outputs), attributes, origin.name, (origin,), opset
         )
 
     def _input(self, value: str | Array, draft: Draft, position: int, scope: Scope) -> OperandIndex | None:
         if isinstance(value, str):
             return scope.use(value) if value else None
-        return self.operands.add_constant(f"{scope.prefix}{''.join(draft.outputs[:1])}/input_{position}", value)
+        return scope.add_constant(f"{''.join(draft.outputs[:1])}/input_{position}", value)
 
     def _inline(
         self, function: onnx.FunctionProto, node: onnx.NodeProto, origin: Origin, scope: Scope, context: Context
     ) -> None:
         arguments = [scope.use(name) if scope.present(name) else None for name in map(text, node.input)]
         results = [scope.define(text(name)) if name else None for name in node.output]
-        inner = Scope(self.operands, prefix=f"{origin.name or origin.type}/")
+        inner = Scope(self.builder, prefix=f"{origin.name or origin.type}/")
         self.call(function, arguments, results, inner, context.calling(function, context.attributes(node)), origin)
 
     def call(
@@ -260,10 +247,8 @@ def _attribute_value(attribute: AttributeProto, context: Context) -> Any:
         return text(attribute.s)
     if kind == AttributeProto.STRINGS:
         return tuple(map(text, attribute.strings))
-    if kind == AttributeProto.INT:
-        return attribute.i
-    if kind == AttributeProto.FLOAT:
-        return attribute.f
+    if kind in (AttributeProto.INT, AttributeProto.FLOAT):
+        return attribute.i if kind == AttributeProto.INT else attribute.f
     if kind in (AttributeProto.INTS, AttributeProto.FLOATS):
         return tuple(attribute.ints if kind == AttributeProto.INTS else attribute.floats)
     raise ModelError(

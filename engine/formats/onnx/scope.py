@@ -5,32 +5,15 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any
 
-from engine.formats.onnx.tensors import UNTYPED
-from engine.ir import UNRANKED, Array, Operand, OperandIndex, Role
-
-
-class Operands(dict[OperandIndex, Operand]):
-    """The operands of one graph, numbered as they are added."""
-
-    def add(self, name: str, shape: Any = UNRANKED, dtype: Any = UNTYPED, **fields: Any) -> OperandIndex:
-        index = OperandIndex(len(self))
-        self[index] = Operand(index, name, shape, dtype, **fields)
-        return index
-
-    def add_constant(self, name: str, value: Array) -> OperandIndex:
-        return self.add(name, value.shape, value.dtype, role=Role.CONSTANT, data=value)
-
-    def add_copy(self, operand: Operand) -> OperandIndex:
-        index = OperandIndex(len(self))
-        self[index] = dataclasses.replace(operand, index=index)
-        return index
+from engine.ir import Array, Builder, Operand, OperandIndex, Role
 
 
 class Scope:
     """The names of a graph, or of one call of a function inside it. Nodes may come in any order."""
 
-    def __init__(self, operands: Operands, outer: "Scope | None" = None, prefix: str = "") -> None:
-        self.operands = operands
+    def __init__(self, builder: Builder, outer: "Scope | None" = None, prefix: str = "") -> None:
+        self.builder = builder
+        self.operands = builder.operands
         self.outer = outer
         self.prefix = prefix
         self.names: dict[str, OperandIndex] = {}
@@ -69,7 +52,7 @@ class Scope:
         return self.names[name]
 
     def define(self, name: str) -> OperandIndex:
-        """A name that is defined again stands for the new value from there on, as converters from Caffe mean it."""
+        """Converters from Caffe define a name more than once. Later uses then mean the latest value."""
         if name not in self.awaited or name not in self.names:
             self.names[name] = self._new(name)
         self.awaited.discard(name)
@@ -80,14 +63,22 @@ class Scope:
             return self.operands[self.names[name]].data
         return self.outer.constant(name) if self.outer and name not in self.awaited else None
 
+    def add_constant(self, name: str, value: Array) -> OperandIndex:
+        return self.builder.add_operand(self.prefix + name, value.shape, value.dtype, role=Role.CONSTANT, data=value)
+
     def capture(self, outer: Operand) -> OperandIndex:
         if outer.index not in self.captures:
-            self.captures[outer.index] = self.operands.add_copy(outer)
+            self.captures[outer.index] = self._copy(outer)
         return self.captures[outer.index]
 
     def _borrow(self, outer: "Scope", name: str) -> OperandIndex:
         operand = outer.operands[outer.use(name)]
-        return self.operands.add_copy(operand) if operand.constant else self.capture(operand)
+        return self._copy(operand) if operand.constant else self.capture(operand)
+
+    def _copy(self, operand: Operand) -> OperandIndex:
+        index = OperandIndex(len(self.operands))
+        self.operands[index] = dataclasses.replace(operand, index=index)
+        return index
 
     def _new(self, name: str) -> OperandIndex:
-        return self.operands.add(self.prefix + name, **self.declared.get(name, {}))
+        return self.builder.add_operand(self.prefix + name, **self.declared.get(name, {}))

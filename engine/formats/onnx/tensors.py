@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from engine.common import limits
 from engine.errors import ModelError
+from engine.formats.files import read_whole
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 
 Buffer = bytes | memoryview
@@ -40,7 +41,7 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
 
 
 def read_type(proto: onnx.TypeProto) -> tuple[Shape, np.dtype[Any], Signature | None]:
-    """Shape, dtype, and the declared dimensions if some are free. All but tensors are untyped and unranked."""
+    """Shape, dtype, and the declared dimensions if some are free. Other kinds of value have neither."""
     if not proto.HasField("tensor_type"):
         return UNRANKED, UNTYPED, None
     dtype = dtype_of(proto.tensor_type.elem_type)
@@ -142,11 +143,7 @@ class TensorReader:
         folders = self.path.parent.resolve(), self.path.resolve().parent
         if not any(path.resolve().is_relative_to(folder) for folder in folders):
             raise _outside(location)
-        try:
-            limits.check_limit(f"The size in bytes of {location!r}", path.stat().st_size, limits.FILE_BYTES)
-            return path.read_bytes()
-        except OSError as error:
-            raise ModelError(f"Cannot read the model's weights from {path}: {error.strerror}.") from error
+        return read_whole(path, ModelError)
 
 
 def _outside(location: str) -> ModelError:

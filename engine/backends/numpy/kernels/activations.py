@@ -8,7 +8,7 @@ import numpy as np
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
 
-# A function of many passes takes this many elements through all of them at a time, so that they stay in the cache.
+# A function that makes many passes works on this many elements at a time, so that they stay in the cache.
 CHUNK = 1 << 15
 
 # erf(x) = tanh(x * P(x²)) within 2e-7, which is float32's own resolution. P is a minimax fit on |x| <= 4, highest
@@ -124,7 +124,7 @@ def geglu(gate: Array, value: Array, *, out: Array | None = None, approximate: s
 
 @operator("PRelu", scratch=copies(2), in_place=True)
 def prelu(x: Array, slope: Array, *, out: Array | None = None) -> Array:
-    # Both halves and a sum are several times quicker than a choice for each element.
+    # Adding the negative part to the positive part is several times quicker than `np.where`.
     negative = x.clip(-np.inf if x.dtype.kind == "f" else None, 0) * slope
     return np.add(relu(x, out=out), negative, out=out)
 

@@ -59,16 +59,14 @@ def _register(type: str, ufunc: np.ufunc) -> None:
         return ufunc(*inputs, out=out, casting="unsafe")
 
 
-def _register_variadic(type: str, ufunc: np.ufunc) -> None:
-    @operator(type, scratch=lambda node: copies(2 if len(node.inputs) > 2 else 0)(node), in_place=True)
-    def kernel(first: Array, *others: Array, out: Array | None = None) -> Array:
-        return ufunc(reduce(ufunc, others[:-1], first), others[-1], out=out) if others else first
-
-
 for _type, _ufunc in UFUNCS.items():
     _register(_type, _ufunc)
-for _type, _ufunc in VARIADIC.items():
-    _register_variadic(_type, _ufunc)
+
+
+@operator(*VARIADIC, scratch=lambda node: copies(2 if len(node.inputs) > 2 else 0)(node), in_place=True)
+def variadic(first: Array, *others: Array, node: Node, out: Array | None = None) -> Array:
+    combine = VARIADIC[node.type]
+    return combine(reduce(combine, others[:-1], first), others[-1], out=out) if others else first
 
 
 @operator("Mean")
@@ -84,7 +82,7 @@ def _scratch_if_integer(node: Node) -> int:
 def divide(a: Array, b: Array, *, out: Array | None = None) -> Array:
     if a.dtype.kind not in "iu":
         return np.divide(a, b, out=out)
-    # ONNX rounds towards zero and numpy downwards; they agree once the remainder is gone.
+    # ONNX rounds towards zero, and numpy rounds down. Without the remainder, there is nothing to round.
     return np.floor_divide(a - np.fmod(a, b), b, out=out)
 
 

@@ -11,7 +11,7 @@ from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node, Shape
 from engine.ops.window import Window, WindowAttributes, window_of
 
-TILE_ELEMENTS = 1 << 19  # large enough for BLAS to reach its pace
+TILE_ELEMENTS = 1 << 19  # large enough for BLAS to reach its full speed
 DEPTHWISE_TILE_ELEMENTS = 1 << 16  # a single filter is bound by memory, so its columns should stay in the cache
 
 
@@ -91,7 +91,7 @@ def _channels_last(windows: Array, filters: Array, out: Array) -> None:
 
 
 def _depthwise_channels_last(windows: Array, filters: Array, out: Array) -> None:
-    """BLAS has nothing to add up across channels, so the taps are summed along them instead."""
+    """A depthwise filter sums no channels, so BLAS does not help. `einsum` sums the taps of all channels at once."""
     channels, _, multiplier = filters.shape
     rank = out.ndim - 1
     taps = np.ascontiguousarray(filters.transpose(2, 1, 0)).reshape(multiplier, *windows.shape[rank:])
@@ -107,7 +107,7 @@ def _depthwise_channels_last(windows: Array, filters: Array, out: Array) -> None
 
 
 def _even_tile(total: int, most: int) -> int:
-    """The size of the fewest equal tiles that cover `total`, so that the last is not a sliver."""
+    """The size of the fewest equal tiles that cover `total`, so that the last one is not tiny."""
     tiles = -(-total // max(most, 1))
     return -(-total // tiles)
 

@@ -1,4 +1,4 @@
-"""What detectors end in: non-maximum suppression, and features pooled over regions."""
+"""The last steps of a detector: non-maximum suppression, and pooling over regions."""
 
 import math
 
@@ -103,9 +103,8 @@ def _samples(start: float, length: float, bins: int, ratio: int, extent: int) ->
     places = places.clip(0, extent - 1)
     below = places.astype(np.intp)
     fraction = (places - below).astype(np.float32)
-    return np.hstack([below, np.minimum(below + 1, extent - 1)]), np.hstack(
-        [(1 - fraction) * inside, fraction * inside]
-    )
+    neighbours = np.hstack([below, np.minimum(below + 1, extent - 1)])
+    return neighbours, np.hstack([(1 - fraction) * inside, fraction * inside])
 
 
 @operator("MaxRoiPool")

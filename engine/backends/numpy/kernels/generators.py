@@ -13,7 +13,7 @@ from engine.ir import Array, Shape
 
 
 def check_size(shape: Iterable[int], dtype: DType) -> Shape:
-    """A shape that came from data, once it is known not to be absurd."""
+    """Return a shape that came from data, or raise LimitError if such a tensor would be too large."""
     extents = tuple(map(int, shape))
     check_limit(
         f"The size in bytes of a tensor of shape {list(extents)}", math.prod(extents) * dtype.itemsize, TENSOR_BYTES
@@ -107,6 +107,6 @@ def dropout(
 
 @operator("Multinomial", scratch=lambda node: 24 * node.input().size * node.attributes.get("sample_size", 1))
 def multinomial(logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Array:
-    # With Gumbel noise added, each class is the largest as often as its softmax says.
+    # The Gumbel-max trick: with this noise added, a class is the largest with its softmax probability.
     noise = _generator(seed).gumbel(size=check_size((sample_size, *logits.shape), np.dtype(np.float64)))
     return (logits + noise).argmax(axis=-1).T.astype(dtype_of(dtype))

@@ -5,11 +5,7 @@ import math
 import numpy as np
 
 from engine.backends.numpy.registry import copies, operator
-from engine.ir import Array, Node
-
-
-def _output_bytes(node: Node) -> int:
-    return node.output().size * max(node.output().dtype.itemsize, 4)
+from engine.ir import Array
 
 
 @operator("MatMul", scratch=copies(1))
@@ -24,7 +20,7 @@ def matmul(a: Array, b: Array, *, out: Array | None = None) -> Array:
     return out
 
 
-@operator("Gemm", scratch=lambda node: 4 * _output_bytes(node))
+@operator("Gemm", scratch=lambda node: 4 * node.output().size * max(node.output().dtype.itemsize, 4))
 def gemm(
     a: Array,
     b: Array,

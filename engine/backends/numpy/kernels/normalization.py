@@ -9,7 +9,7 @@ from engine.backends.numpy.kernels.convolution import per_channel
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node, Shape
 
-SHORT_AXIS = 8  # numpy reduces a last axis row by row, which for rows this short costs more than a pass a column
+SHORT_AXIS = 8  # numpy reduces a last axis row by row. For rows this short, one pass for each column is quicker.
 MANY_ROWS = 256
 
 

@@ -39,7 +39,7 @@ def by_head(x: Array, heads: int) -> Array:
 
 
 def _visible(mask: Array, batch: int, length: int) -> Array:
-    """Which keys count. A vector holds where each sequence ends, and perhaps then where each starts."""
+    """The keys to attend to. A mask of rank 1 lists each sequence's end, optionally followed by each one's start."""
     if mask.ndim > 1:
         return mask.reshape(batch, 1, -1, length) > 0
     bounds, time = mask.reshape(-1, batch, 1, 1, 1), np.arange(length)
@@ -55,9 +55,8 @@ def _attend(
     if bias is not None:
         scores += bias
     if mask is not None:
-        scores += np.where(_visible(mask, batch, length), 0, attributes.get("mask_filter_value", -1e4)).astype(
-            key.dtype
-        )
+        penalty = attributes.get("mask_filter_value", -1e4)
+        scores += np.where(_visible(mask, batch, length), 0, penalty).astype(key.dtype)
     if attributes.get("unidirectional"):
         np.copyto(scores, np.finfo(scores.dtype).min, where=~np.tri(count, length, length - count, bool))
     return (softmax(scores, out=scores) @ value).swapaxes(1, 2).reshape(batch, count, -1)

@@ -39,7 +39,7 @@ def fused_conv(
     y = conv(x, filters, bias, node=node, out=out, group=group, **geometry)
     if residual is not None:
         y += residual
-    return activate(activation, y, *activation_params, out=y) if activation else y
+    return activate(activation, y, *activation_params, out=y)
 
 
 @operator("com.microsoft.FusedGemm", check=KNOWN_ACTIVATION)
@@ -55,7 +55,7 @@ def fused_gemm(
 ) -> Array:
     parameters = [value for value in (activation_alpha, activation_beta) if value is not None]
     y = gemm(*inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return activate(activation, y, *parameters, out=y) if activation else y
+    return activate(activation, y, *parameters, out=y)
 
 
 @operator("com.microsoft.FusedMatMul")

@@ -22,7 +22,7 @@ from engine.ops.window import WindowAttributes
 
 Zero = Array | None
 
-DEQUANTIZED_AT_ONCE = 1 << 18  # weights of a MatMulNBits; whole, they would take eight times their stored size
+DEQUANTIZED_AT_ONCE = 1 << 18  # weights of a MatMulNBits: as floats they take eight times their stored size
 
 
 def _real(x: Array, scale: Array, zero_point: Zero) -> Array:
@@ -36,7 +36,7 @@ def _stored(real: Array, scale: Array, zero_point: Zero, like: Array) -> Array:
 
 
 def _by_table(function: Callable[[Array], Array], x: Array, *scales: Any) -> Array:
-    """A byte has 256 values, so a function of one is a look-up."""
+    """Compute the function for all 256 values of a byte, and look `x` up in the results."""
     x_scale, x_zero, y_scale, y_zero = scales
     every = np.arange(256, dtype=np.uint8).view(x.dtype)
     return _stored(function(_real(every, x_scale, x_zero)), y_scale, y_zero, x).take(x.view(np.uint8))
@@ -54,16 +54,13 @@ def qlinear_leaky_relu(
     return _by_table(lambda real: activations.leaky_relu(real, alpha=alpha), x, x_scale, x_zero, y_scale, y_zero)
 
 
-def _register_binary(type: str, combine: np.ufunc) -> None:
-    @operator(type)
-    def kernel(
-        a: Array, a_scale: Array, a_zero: Zero, b: Array, b_scale: Array, b_zero: Zero, scale: Array, zero: Zero = None
-    ) -> Array:
-        return _stored(combine(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero, a)
-
-
-_register_binary("com.microsoft.QLinearAdd", np.add)
-_register_binary("com.microsoft.QLinearMul", np.multiply)
+@operator("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def qlinear_binary(
+    a: Array, a_scale: Array, a_zero: Zero, b: Array, b_scale: Array, b_zero: Zero, *output: Any, node: Node
+) -> Array:
+    scale, zero, *_ = *output, None
+    combine: np.ufunc = np.add if node.type == "com.microsoft.QLinearAdd" else np.multiply
+    return _stored(combine(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero, a)
 
 
 @operator("com.microsoft.QLinearWhere", scratch=copies(5))

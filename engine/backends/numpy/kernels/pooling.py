@@ -1,4 +1,4 @@
-"""Pooling. A box is separable, so it is reduced one spatial axis at a time."""
+"""Pooling. A rectangular window is separable, so each spatial axis is reduced in turn."""
 
 import math
 from functools import lru_cache, reduce
@@ -85,8 +85,8 @@ def _indices_of(maxima: Array, x: Array, window: Window, storage_order: int) -> 
     rank = len(window.kernel)
     places = slide(window, cells[None, None], -1)
     values = slide(window, x)
-    found = (values == np.expand_dims(maxima, tuple(range(2, 2 + rank)))) & (places >= 0)
-    first = found.reshape(*x.shape[:2], -1, *window.output).argmax(axis=2, keepdims=True)
+    is_maximum = (values == np.expand_dims(maxima, tuple(range(2, 2 + rank)))) & (places >= 0)
+    first = is_maximum.reshape(*x.shape[:2], -1, *window.output).argmax(axis=2, keepdims=True)
     within = np.take_along_axis(places.reshape(1, 1, -1, *window.output), first, axis=2)[:, :, 0]
     return within + plane * np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *(1,) * rank)
 

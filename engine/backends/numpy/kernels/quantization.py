@@ -118,7 +118,7 @@ class ZeroPoint:
 
 
 def _exact(weights: Array, summed: int) -> Array:
-    """The weights in float32 if no sum of their products with bytes can pass its integers, else in float64."""
+    """The weights in float32 if it holds every sum of their products with bytes exactly. Otherwise in float64."""
     largest_sum = np.abs(weights).sum(summed, np.float64).max(initial=0) * LARGEST_CENTRED_BYTE
     return weights if largest_sum <= EXACT_IN_FLOAT32 else weights.astype(np.float64)
 
@@ -133,7 +133,7 @@ def _pack_filters(filters: Array, zero_point: ZeroPoint, group: int, channels_la
 
 
 def fixed_weights(node: Node, weights: int, zero_point: int) -> Operand | None:
-    """The operand to remember packed weights by: none if their zero point changes from run to run."""
+    """The operand that caches the packed weights, or None if their zero point changes from run to run."""
     zero = node.optional_input(zero_point)
     return node.input(weights) if zero is None or zero.constant else None
 
@@ -165,7 +165,7 @@ def _integer_convolution(
 
 
 def product_scratch(node: Node) -> int:
-    """All that is not constant, twice over in float64."""
+    """Two float64 copies of every tensor that is not constant."""
     return 16 * sum(operand.size for operand in node.operands if not operand.constant)
 
 

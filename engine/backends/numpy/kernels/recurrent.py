@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The inputs' share of every step is one matrix product; only the recurrence is a loop."""
+"""RNN, GRU and LSTM. One matrix product handles the inputs of all steps; only the recurrence is a loop."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -181,7 +181,7 @@ def lstm(*inputs: Any, input_forget: int = 0, **attributes: Unpack[RecurrentAttr
 def dynamic_quantize_lstm(
     x: Array, *inputs: Any, input_forget: int = 0, **attributes: Unpack[RecurrentAttributes]
 ) -> tuple[Array, ...]:
-    """Its weights are bytes, transposed, and what they multiply is rounded to bytes first."""
+    """An LSTM with transposed 8-bit weights. It quantises the input and the hidden state before it multiplies them."""
     weights, recurrence, *as_in_lstm, weights_scale, weights_zero, recurrence_scale, recurrence_zero = inputs
 
     def real(stored: Array, scale: Array, zero_point: Array) -> Array:

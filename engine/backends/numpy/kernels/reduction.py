@@ -7,11 +7,11 @@ import numpy as np
 
 from engine.backends.numpy.dtypes import extremes
 from engine.backends.numpy.registry import copies, operator
-from engine.ir import Array, Shape
+from engine.ir import Array, Node, Shape
 
 Reduction = Callable[[Array, Shape], Array]  # keeps the reduced axes
 
-LONG_ROW = 1024  # where selecting before sorting pays for a step in Python
+LONG_ROW = 1024  # from this length on, it is quicker to select candidates row by row than to sort everything
 
 
 def _sum(x: Array, axes: Shape) -> Array:
@@ -47,43 +47,32 @@ REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _register(type: str, reduction: Reduction) -> None:
-    @operator(type)
-    def kernel(x: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
-        listed = () if axes is None else tuple(dict.fromkeys(range(x.ndim)[axis] for axis in axes.reshape(-1)))
-        along = listed if listed or noop_with_empty_axes else tuple(range(x.ndim))
-        result = np.asarray(reduction(x, along), x.dtype)
-        return result if keepdims else result.squeeze(along)
+@operator(*REDUCTIONS)
+def reduce_axes(
+    x: Array, axes: Array | None = None, *, node: Node, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Array:
+    listed = () if axes is None else tuple(dict.fromkeys(range(x.ndim)[axis] for axis in axes.reshape(-1)))
+    along = listed if listed or noop_with_empty_axes else tuple(range(x.ndim))
+    result = np.asarray(REDUCTIONS[node.type](x, along), x.dtype)
+    return result if keepdims else result.squeeze(along)
 
 
-for _type, _reduction in REDUCTIONS.items():
-    _register(_type, _reduction)
+@operator("ArgMax", "ArgMin")
+def arg_extreme(x: Array, *, node: Node, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+    search: Callable[..., Array] = np.argmax if node.type == "ArgMax" else np.argmin
+    if select_last_index:
+        return x.shape[axis] - 1 - search(np.flip(x, axis), axis, keepdims=bool(keepdims))
+    return search(x, axis, keepdims=bool(keepdims))
 
 
-def _register_search(type: str, search: Callable[..., Array]) -> None:
-    @operator(type)
-    def kernel(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
-        if select_last_index:
-            return x.shape[axis] - 1 - search(np.flip(x, axis), axis, keepdims=bool(keepdims))
-        return search(x, axis, keepdims=bool(keepdims))
-
-
-_register_search("ArgMax", np.argmax)
-_register_search("ArgMin", np.argmin)
-
-
-def _register_running(type: str, combine: np.ufunc) -> None:
-    @operator(type)
-    def kernel(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        order = slice(None, None, -1 if reverse else 1)
-        steps = np.moveaxis(x, axis.item(), 0)[order]
-        totals = np.full(steps.shape, combine.identity, x.dtype)
-        combine.accumulate(steps[:-1] if exclusive else steps, 0, x.dtype, totals[1:] if exclusive else totals)
-        return np.moveaxis(totals[order], 0, axis.item())
-
-
-_register_running("CumSum", np.add)
-_register_running("CumProd", np.multiply)
+@operator("CumSum", "CumProd")
+def cumulative(x: Array, axis: Array, *, node: Node, exclusive: int = 0, reverse: int = 0) -> Array:
+    combine: np.ufunc = np.add if node.type == "CumSum" else np.multiply
+    order = slice(None, None, -1 if reverse else 1)
+    steps = np.moveaxis(x, axis.item(), 0)[order]
+    totals = np.full(steps.shape, combine.identity, x.dtype)
+    combine.accumulate(steps[:-1] if exclusive else steps, 0, x.dtype, totals[1:] if exclusive else totals)
+    return np.moveaxis(totals[order], 0, axis.item())
 
 
 @operator("LogCumSumExp")
@@ -103,7 +92,7 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
 
 
 def _lowest(keys: Array, count: int) -> Array:
-    """Where each row's lowest keys are, in their order. Of a long row, only those that can be among them are sorted."""
+    """The indices of each row's `count` lowest keys, lowest first. In a long row, only the candidates are sorted."""
     if not count or keys.shape[-1] < max(LONG_ROW, 4 * count):
         return np.argsort(keys, kind="stable")[..., :count]
     indices = np.empty((*keys.shape[:-1], count), np.int64)

@@ -82,7 +82,7 @@ def resize(
     check_size([changed[axis].resized if axis in changed else n for axis, n in enumerate(x.shape)], x.dtype)
 
     y = x if mode == "nearest" or x.dtype.kind == "f" else x.astype(np.float64)
-    # Inner axes move single elements and outer ones whole rows, so an inner axis goes while the tensor is small.
+    # Resizing an inner axis moves single elements and is slow, so it is done while the tensor is at its smallest.
     for axis in sorted(changed, key=lambda axis: axis if changed[axis].scale < 1 else 2 * x.ndim - axis):
         y = _resample(y, axis, *_taps(changed[axis], method))
     if y.dtype != x.dtype:

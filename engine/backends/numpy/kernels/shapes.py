@@ -11,7 +11,6 @@ from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node, Shape
 
 VIEW = copies(0)
-COPY = copies(1)
 
 
 def integers(values: Array) -> list[int]:
@@ -23,7 +22,7 @@ def identity(x: Array) -> Array:
     return x
 
 
-@operator("Shape", any_type=True, scratch=VIEW)
+@operator("Shape", "tflite.Shape", any_type=True, scratch=VIEW)
 def shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
@@ -152,7 +151,7 @@ def depth_to_space(x: Array, *, out: Array | None = None, blocksize: int, mode: 
     return out
 
 
-@operator("SpaceToDepth", any_type=True, check=KNOWN_BLOCK_ORDER, scratch=COPY)
+@operator("SpaceToDepth", any_type=True, check=KNOWN_BLOCK_ORDER, scratch=copies(1))
 def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     batch, channels, height, width = x.shape
     blocks = x.reshape(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize)

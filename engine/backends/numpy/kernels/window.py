@@ -1,13 +1,12 @@
 """Pads and slides a `Window` over an array."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import one_of
-from engine.common.limits import TENSOR_BYTES, check_limit
 from engine.ir import Array
 from engine.ops.window import PADDING_MODES, Window
 
@@ -33,15 +32,14 @@ def _padded(window: Window, x: Array, value: Any) -> Array:
     if window.padded_extents == window.input:
         return x
     shape = window.shape(len(x), x.shape[-1 if window.channels_last else 1], window.padded_extents)
-    check_limit("A padded tensor's size in bytes", math.prod(shape) * x.itemsize, TENSOR_BYTES)
-    padded = np.full(shape, value, x.dtype)
+    padded = np.full(check_size(shape, x.dtype), value, x.dtype)
     inside = [slice(start, start + extent) for start, extent in zip(window.before, window.input, strict=True)]
     padded[(slice(None),) * window.first_axis + tuple(inside)] = x
     return padded
 
 
 def overlap(count: int, extent: int, stride: int, offset: int) -> tuple[slice, slice]:
-    """Of `count` windows, those whose tap at `offset + window * stride` lies inside `extent`, and where it does."""
+    """The windows whose tap at `offset + window * stride` lies inside `extent`, and the positions of those taps."""
     first = max(-(offset // stride), 0)
     end = min((extent - 1 - offset) // stride + 1, count)
     if end <= first:

@@ -1,4 +1,4 @@
-"""Between stored integers and the real numbers that they stand for."""
+"""Converts between stored integers and the real numbers that they stand for."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Add, Sub, Mul and comparisons, bit for bit, and the steps into and out of quantised form."""
+"""Bit-exact Add, Sub, Mul and comparisons, and the conversions to and from quantised form."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from engine.backends import fixed_point
 from engine.backends.fixed_point import rescale, scale_of, shift_right, zero_of
 from engine.backends.numpy.quantized.conversion import all_integer, dequantized, quantized
 from engine.backends.numpy.quantized.generic import objection, tabulated, through_floats
-from engine.backends.numpy.registry import Prepared, copies, operator
+from engine.backends.numpy.registry import Prepared, Scratch, copies, operator
 from engine.ir import Array, Node, Operand, Quantization
 
 COMPARISONS = {
@@ -32,8 +32,17 @@ def _stored(steps: Array, node: Node) -> Array:
     return np.clip(steps + zero_of(node.output()), low, high).astype(node.output().dtype)
 
 
+def unary(node: Node, scratch: Scratch, steps: Callable[[Array], Array]) -> Prepared:
+    """A kernel for `steps`, which takes and gives stored values less their zero points."""
+
+    def run(x: Array, out: Array | None = None) -> Array:
+        return _stored(steps(_centred(x, node.input())), node)
+
+    return tabulated(run, node) if node.input().dtype.itemsize == 1 else Prepared(run, scratch(node))
+
+
 def _binary(node: Node, steps: Callable[[Array, Array], Array]) -> Prepared:
-    """`steps` gives the output's steps from the inputs', all counted from their zero points."""
+    """As `unary`, for two inputs."""
     if not all_integer(node):
         return through_floats(node)
     first, second = node.input(0), node.input(1)
@@ -93,7 +102,7 @@ def squared_difference(node: Node) -> Prepared:
 @operator("Mul", quantized=True, prepares=True, check=objection)
 def multiply(node: Node, **attributes: Any) -> Prepared:
     if node.input().dtype == np.int16 and node.output().dtype.itemsize == 1:
-        # The step out of an old LSTM cell, which takes all three tensors as fractions whatever their scales say.
+        # This is the output of an old LSTM cell. LiteRT ignores the scales here, and takes all three as fractions.
         return _binary(node, lambda a, b: shift_right(fixed_point.high_product(a, b, 15), 8))
     factor = fixed_point.mul_parameters(node)
     return _binary(node, lambda a, b: rescale(a * b, *factor))
@@ -115,11 +124,7 @@ def quantize(node: Node) -> Prepared:
     if source.quantization is None:
         return Prepared(lambda x, out=None: quantized(x, target), copies(8)(node))
     factor = fixed_point.multiplier_and_shift(scale_of(source) / scale_of(target))
-
-    def requantize(x: Array, out: Array | None = None) -> Array:
-        return _stored(rescale(_centred(x, source), *factor), node)
-
-    return tabulated(requantize, node) if source.dtype.itemsize == 1 else Prepared(requantize, copies(10)(node))
+    return unary(node, copies(10), lambda x: rescale(x, *factor))
 
 
 @operator("tflite.Dequantize", quantized=True)

@@ -1,4 +1,4 @@
-"""Any quantised operation, by way of its plain kernel: on the stored values, or on the real ones."""
+"""Runs any quantised operation through its plain kernel, on either the stored values or the real ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -41,9 +41,8 @@ def any_operation(node: Node, **attributes: Any) -> Prepared:
     if _on_stored_values(node):
         return through_stored_values(node)
     kernel = through_floats(node)
-    return (
-        tabulated(kernel.run, node) if traits_of(node.type).tabulated and node.input().dtype.itemsize == 1 else kernel
-    )
+    by_table = traits_of(node.type).tabulated and node.input().dtype.itemsize == 1
+    return tabulated(kernel.run, node) if by_table else kernel
 
 
 def through_stored_values(node: Node) -> Prepared:

@@ -24,7 +24,7 @@ CHANNEL_AXES = {"Conv": 0, "Gemm": 0, "tflite.FullyConnected": 0, "ConvTranspose
 
 @operator(*CHANNEL_AXES, "MatMul", "tflite.BatchMatMul", quantized=True, prepares=True, check=objection)
 def product(node: Node, **attributes: Any) -> Prepared:
-    """The plain kernel gives the sums, of the inputs less their zero points; the bias and the scales come after."""
+    """The plain kernel multiplies the inputs less their zero points. The bias and the scales are applied after it."""
     if not all_integer(node):
         return through_floats(node)
     dtype = _exact_type(node)
@@ -54,7 +54,7 @@ def _centred(stored: Array, quantization: Quantization, dtype: Any) -> Array:
 
 
 def _exact_type(node: Node) -> Any:
-    """float32 if no partial sum can leave its whole numbers, whatever the input; else float64."""
+    """float32 if it holds every partial sum exactly, for any input. Otherwise float64."""
     x, weights = node.input(0), node.input(1)
     if weights.data is None or weights.quantization is None or node.type not in CHANNEL_AXES:
         return np.float64

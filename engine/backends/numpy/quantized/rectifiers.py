@@ -1,28 +1,16 @@
-"""Hard swish and leaky ReLU, bit for bit: one follows nearly every layer of some models, so a stray step would grow."""
-
-from collections.abc import Callable
+"""Bit-exact hard swish and leaky ReLU. Some models have one after each layer, so rounding errors would add up."""
 
 import numpy as np
 
-from engine.backends.fixed_point import high_product, multiplier_and_shift, rescale, scale_of, shift_right, zero_of
-from engine.backends.numpy.quantized.generic import any_operation, tabulated
+from engine.backends.fixed_point import high_product, multiplier_and_shift, rescale, scale_of, shift_right
+from engine.backends.numpy.quantized.elementwise import unary
+from engine.backends.numpy.quantized.generic import any_operation
 from engine.backends.numpy.quantized.sigmoids import saturated
 from engine.backends.numpy.registry import Prepared, copies, operator
 from engine.ir import Array, Node
 
 FRACTION_BITS = 15  # hard swish works in int16
-HEADROOM_BITS = 7  # what a byte, counted from its zero point, leaves free of those
-
-
-def _kernel(node: Node, steps: Callable[[Array], Array]) -> Prepared:
-    """`steps` gives the output's steps from the input's, both counted from their zero points."""
-    source, target = node.input(), node.output()
-    limits = np.iinfo(target.dtype)
-
-    def run(x: Array, out: Array | None = None) -> Array:
-        return np.clip(steps(x.astype(np.int64) - zero_of(source)) + zero_of(target), limits.min, limits.max)
-
-    return tabulated(run, node) if source.dtype.itemsize == 1 else Prepared(run, copies(12)(node))
+HEADROOM_BITS = 7  # the bits of an int16 that a byte, less its zero point, does not use
 
 
 def _all_quantized(node: Node) -> bool:
@@ -35,7 +23,7 @@ def leaky_relu(node: Node, *, alpha: float = 0.01) -> Prepared:
         return any_operation(node)
     source, target = scale_of(node.input()), scale_of(node.output())
     rising, leaking = multiplier_and_shift(source / target), multiplier_and_shift(source * alpha / target)
-    return _kernel(node, lambda x: np.where(x < 0, rescale(x, *leaking), rescale(x, *rising)))
+    return unary(node, copies(12), lambda x: np.where(x < 0, rescale(x, *leaking), rescale(x, *rising)))
 
 
 @operator("HardSwish", quantized=True, prepares=True)
@@ -56,7 +44,7 @@ def hard_swish(node: Node) -> Prepared:
         product = gate * high_product(fine, to_output, FRACTION_BITS)
         return shift_right(np.sign(product) * (np.abs(product) >> FRACTION_BITS), -output_shift)
 
-    return _kernel(node, steps)
+    return unary(node, copies(12), steps)
 
 
 def _short_factor(factor: np.float32) -> tuple[int, int]:

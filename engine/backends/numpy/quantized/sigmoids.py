@@ -1,4 +1,4 @@
-"""The 16-bit logistic and tanh of an integer LSTM, as tables. Their errors feed back, so they must be the same ones.
+"""The 16-bit logistic and tanh of an integer LSTM, as tables. Errors feed back, so they must match LiteRT's.
 
 The method is gemmlowp's: exp by a Taylor series on a quarter and a factor for each higher bit, then a reciprocal by
 three Newton-Raphson steps. A fraction has 15 bits unless a comment says otherwise.

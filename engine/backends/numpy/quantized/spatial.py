@@ -60,7 +60,7 @@ def resize(node: Node, **attributes: Any) -> Prepared:
 
 
 def _interpolated(x: Array, axis: int, size: int, mode: str) -> Array:
-    """Along one axis, and larger by `ONE`."""
+    """Interpolate along one axis. The result is scaled by `ONE`."""
     lower, upper, fractions = fixed_point_neighbours(x.shape[axis], size, mode)
     weights = fractions.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
     return x.take(lower, axis) * (ONE - weights) + x.take(upper, axis) * weights

@@ -1,4 +1,4 @@
-"""Activations on int16. TFLite interpolates them in short tables, which strays by more than a step from the truth."""
+"""Activations on int16. We use TFLite's interpolated tables, since exact values differ from them by over a step."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,1 @@
-"""Kernels for the `tflite.*` operations: those of TFLite and Circle that ONNX has no word for."""
-
-from engine.backends.numpy.tflite_ops import arithmetic, detection, layers, movement, recurrent, sampling
-
-__all__ = ["arithmetic", "detection", "layers", "movement", "recurrent", "sampling"]
+"""Kernels for the `tflite.*` operations: those of TFLite and Circle that have no equivalent in ONNX."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.backends.fixed_point import round_away
 from engine.backends.numpy.dtypes import extremes
+from engine.backends.numpy.kernels import reduction
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node
@@ -32,12 +33,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _SEGMENT_REDUCTIONS = {"Max": np.maximum, "Min": np.minimum, "Prod": np.multiply, "Sum": np.add}
 
 
-def _register(name: str, function: Callable[..., Any]) -> None:
-    operator(f"tflite.{name}")(lambda *inputs: np.asarray(function(*inputs)))
-
-
-for _name, _function in _FUNCTIONS.items():
-    _register(_name, _function)
+@operator(*(f"tflite.{name}" for name in _FUNCTIONS))
+def simple_function(*inputs: Array, node: Node) -> Array:
+    return np.asarray(_FUNCTIONS[node.type.removeprefix("tflite.")](*inputs))
 
 
 @operator("tflite.Bucketize")
@@ -64,10 +62,9 @@ def top_k(x: Array, count: Array) -> tuple[Array, Array]:
 
 @operator("tflite.Unique")
 def unique(x: Array) -> tuple[Array, Array]:
-    """In the order of first appearance."""
-    values, first, inverse = np.unique(x, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return values[order], np.argsort(order)[inverse]
+    """The values come in the order of their first appearance."""
+    values, _, positions, _ = reduction.unique(x, sorted=0)
+    return values, positions
 
 
 @operator("tflite.SegmentSum")

@@ -71,7 +71,7 @@ def detection_post_process(
     detections_per_class: int = 100,
     use_regular_nms: int = 0,
 ) -> tuple[Array, ...]:
-    """Boxes, classes, scores and their number. Regular suppression goes class by class; the fast kind once."""
+    """Boxes, classes, scores and their number. Regular suppression runs once a class, the fast kind once in all."""
     boxes = _decoded(offsets[0, :, :4] / np.array([y_scale, x_scale, h_scale, w_scale]), anchors)
     scores = predictions[0, :, -num_classes:]  # any before these are the background's
     thresholds = nms_score_threshold, nms_iou_threshold
@@ -84,8 +84,8 @@ def detection_post_process(
         picked = _select(boxes, scores.max(axis=1), max_detections, *thresholds)
         ranked = np.argsort(-scores[picked], kind="stable")[:, :max_classes_per_detection]
         picked, classes, count = picked.repeat(ranked.shape[1]), ranked.ravel(), len(picked)
-    found = boxes[picked], classes, scores[picked, classes]
-    return *(_filled(each, max_detections * max_classes_per_detection)[None] for each in found), np.array([count])
+    kept = boxes[picked], classes, scores[picked, classes]
+    return *(_filled(each, max_detections * max_classes_per_detection)[None] for each in kept), np.array([count])
 
 
 def _decoded(offsets: Array, anchors: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.numpy.body import Body
+from engine.backends.numpy.kernels import shapes
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node
@@ -14,11 +15,6 @@ from engine.ops.tflite import slice_index, split_sizes, strided_index
 FIXED_SHAPE = "a variable cannot change its shape"
 
 mover = partial(operator, any_type=True)
-
-
-@mover("tflite.Shape")
-def shape(x: Array) -> Array:
-    return np.array(x.shape)
 
 
 @mover("tflite.Rank")
@@ -30,11 +26,9 @@ def rank(x: Array) -> Array:
 def bitcast(x: Array, *, node: Node) -> Array:
     dtype = node.output().dtype
     cast = x.flatten().view(dtype)
-    return (
-        cast.reshape(*x.shape, -1)
-        if dtype.itemsize < x.itemsize
-        else cast.reshape(x.shape[: x.ndim - (dtype.itemsize > x.itemsize)])
-    )
+    if dtype.itemsize < x.itemsize:
+        return cast.reshape(*x.shape, -1)
+    return cast.reshape(x.shape if dtype.itemsize == x.itemsize else x.shape[:-1])
 
 
 @mover("tflite.Pack")
@@ -119,10 +113,7 @@ def reverse(x: Array, axes: Array) -> Array:
 
 @mover("tflite.ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
-    sequences = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))
-    times, ends = np.arange(sequences.shape[1]), lengths[:, None]
-    picked = sequences[np.arange(len(lengths))[:, None], np.where(times < ends, ends - 1 - times, times)]
-    return np.moveaxis(picked, (0, 1), (batch_dim, seq_dim))
+    return shapes.reverse_sequence(x, lengths, batch_axis=batch_dim, time_axis=seq_dim)
 
 
 @mover("tflite.SelectRows")
@@ -153,9 +144,8 @@ def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -
 
 @mover("tflite.MatrixDiag")
 def matrix_diag(diagonal: Array) -> Array:
-    return matrix_set_diag(
-        np.zeros(check_size((*diagonal.shape, diagonal.shape[-1]), diagonal.dtype), diagonal.dtype), diagonal
-    )
+    shape = check_size((*diagonal.shape, diagonal.shape[-1]), diagonal.dtype)
+    return matrix_set_diag(np.zeros(shape, diagonal.dtype), diagonal)
 
 
 @mover("tflite.MatrixSetDiag")

@@ -22,7 +22,7 @@ STATE_POSITIONS = {
 
 @dataclass(frozen=True)
 class LstmInputs:
-    """An LSTM's inputs after the first, be they arrays or operands. A list has an entry for each gate."""
+    """An LSTM's inputs after the first, as arrays or as operands. A list has an entry for each gate."""
 
     weights: Sequence[Any]
     recurrent: Sequence[Any]
@@ -42,7 +42,7 @@ class LstmInputs:
 
 
 def updatable(node: Node, *inputs: Any) -> list[Any]:
-    """The inputs after the first, fit to update. A state that the model computes is copied: others may read it."""
+    """The inputs after the first. A state that is an ordinary tensor is copied, since other operations may read it."""
     return [
         value.copy() if n in STATE_POSITIONS[node.type] and operand and operand.role is not Role.STATE else value
         for n, (operand, value) in enumerate(zip(node.inputs[1:], inputs, strict=False), 1)
@@ -55,10 +55,6 @@ def over_time(step: Callable[[Array], Array], x: Array, time_major: int) -> Arra
         return step(x)
     axis = 0 if time_major else 1
     return np.stack([step(now) for now in np.moveaxis(x, axis, 0)], axis)
-
-
-def _activate(x: Array, name: str | None) -> Array:
-    return x if name is None else activate(name, x)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -91,8 +87,8 @@ def lstm(
         seen = as_hybrid_sees(x, quantize_input), as_hybrid_sees(layer.output, quantize_input)
         forget = _sigmoid(gate(FORGET, *seen))
         admit = 1 - forget if layer.weights[INPUT] is None else _sigmoid(gate(INPUT, *seen))
-        layer.cell[...] = _clipped(forget * layer.cell + admit * _activate(gate(CELL, *seen), activation), cell_clip)
-        output = _sigmoid(gate(OUTPUT, *seen)) * _activate(layer.cell, activation)
+        layer.cell[...] = _clipped(forget * layer.cell + admit * activate(activation, gate(CELL, *seen)), cell_clip)
+        output = _sigmoid(gate(OUTPUT, *seen)) * activate(activation, layer.cell)
         if layer.projection is not None:
             output = as_hybrid_sees(output, quantize_input) @ layer.projection.T
             output = _clipped(output if layer.projection_bias is None else output + layer.projection_bias, proj_clip)
@@ -136,10 +132,9 @@ def rnn(
     *_, state = updatable(node, weights, recurrent, bias, state)
 
     def step(x: Array) -> Array:
-        total = (
-            as_hybrid_sees(x, quantize_input) @ weights.T + as_hybrid_sees(state, quantize_input) @ recurrent.T + bias
-        )
-        state[...] = _activate(total, activation)
+        now, before = as_hybrid_sees(x, quantize_input), as_hybrid_sees(state, quantize_input)
+        total = now @ weights.T + before @ recurrent.T + bias
+        state[...] = activate(activation, total)
         return state.copy()
 
     return over_time(step, x, time_major)
