@@ -89,18 +89,14 @@ def micro(space: Workspace, arena: Arena) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         place = st.container(width="content")
         reorder = st.toggle("Reorder its operations, if that saves memory", help=define("reordering"))
-    found = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
-    if isinstance(found, str):
-        say(found, "notice")
+    report = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
+    if isinstance(report, str):
+        say(report, "notice")
         return
     with place:
-        download(
-            "Download the file with this plan",
-            lambda: found.export.data,
-            f"{model.name}-planned.tflite",
-            type="primary",
-        )
-    slots = [Slot([micro_sheet(found)], FITTED), *(Slot([chart]) for chart in micro_charts(found.export))]
+        name = f"{model.name}-planned.tflite"
+        download("Download the file with this plan", lambda: report.export.data, name, type="primary")
+    slots = [Slot([micro_sheet(report)], FITTED), *(Slot([chart]) for chart in micro_charts(report.export))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 

@@ -1,10 +1,8 @@
 """`export`: a plan, in the formats that other tools read."""
 
 import json
-from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -15,17 +13,7 @@ from engine.cli.options import EXAMPLE_PREFIX, PlanOptions, flattened
 from engine.common.files import write_file
 from engine.errors import ModelError, OptionError, UnimplementedError
 
-
-class Format(StrEnum):
-    DOT = "dot"
-    SVG = "svg"
-    HTML = "html"
-    TRACE = "trace"
-    BUFFERS = "buffers"
-    EXEC_TIME = "exec-time"
-    ONERT_MAP = "onert-map"
-    TFLITE_MICRO = "tflite-micro"
-    PLAN = "plan"
+Format = Literal["dot", "svg", "html", "trace", "buffers", "exec-time", "onert-map", "tflite-micro", "plan"]
 
 
 @flattened
@@ -37,32 +25,34 @@ def export(
 ) -> None:
     """Write a model's plan for another tool, or for a device."""
     require_new(output, [options.model, options.saved, *(options.times or ())])
-    if format is Format.BUFFERS:
-        content: str | bytes = _buffers(options, arena)
-    elif format is Format.EXEC_TIME:
-        content = _exec_time(options, output)
-    else:
-        content = _WRITERS[format](options)
+    content: str | bytes
+    match format:
+        case "dot" | "svg":
+            from engine.views.graph.dot import to_dot, to_svg
+
+            content = (to_dot if format == "dot" else to_svg)(options.compile())
+        case "html":
+            from engine.views.viewer.report import html_report
+
+            content = html_report(options.compile())
+        case "trace":
+            content = _trace(options)
+        case "buffers":
+            content = _buffers(options, arena)
+        case "exec-time":
+            content = _exec_time(options, output)
+        case "onert-map":
+            from engine.reasons import onert_map
+
+            content = onert_map(options.compile()) + "\n"
+        case "tflite-micro":
+            content = _tflite_micro(options)
+        case "plan":
+            from engine.plan.saving import plan_text
+
+            content = plan_text(options.compile())
     write_file(output, content)
     say(f"Wrote {output}.")
-
-
-def _dot(options: PlanOptions) -> str:
-    from engine.views.graph.dot import to_dot
-
-    return to_dot(options.compile())
-
-
-def _svg(options: PlanOptions) -> str:
-    from engine.views.graph.dot import to_svg
-
-    return to_svg(options.compile())
-
-
-def _html(options: PlanOptions) -> str:
-    from engine.views.viewer.report import html_report
-
-    return html_report(options.compile())
 
 
 def _trace(options: PlanOptions) -> str:
@@ -101,12 +91,6 @@ def _exec_time(options: PlanOptions, output: Path) -> str:
     return times_text(times, "csv" if output.suffix.lower() == ".csv" else "onert")
 
 
-def _onert_map(options: PlanOptions) -> str:
-    from engine.reasons import onert_map
-
-    return onert_map(options.compile()) + "\n"
-
-
 def _tflite_micro(options: PlanOptions) -> bytes:
     from engine.examples import EXAMPLES
     from engine.export.micro import export_micro
@@ -114,25 +98,8 @@ def _tflite_micro(options: PlanOptions) -> bytes:
     example = EXAMPLES.get(options.model.removeprefix(EXAMPLE_PREFIX)) if options.is_example else None
     if example and not example.file:
         raise OptionError(f"{options.model} is not a TFLite file. Try {EXAMPLE_PREFIX}mobilenet_int8.")
-    made = export_micro(example.file() if example and example.file else Path(options.model), options.reorder)
-    before = f"instead of {made.head_before:,}" if made.head_after < made.head_before else "as it did before"
-    say(f"The arena's head takes {made.head_after:,} bytes, {before}.")
-    note(made.notes)
-    return made.data
-
-
-def _plan(options: PlanOptions) -> str:
-    from engine.plan.saving import plan_text
-
-    return plan_text(options.compile())
-
-
-_WRITERS: dict[Format, Callable[[PlanOptions], str | bytes]] = {
-    Format.DOT: _dot,
-    Format.SVG: _svg,
-    Format.HTML: _html,
-    Format.TRACE: _trace,
-    Format.ONERT_MAP: _onert_map,
-    Format.TFLITE_MICRO: _tflite_micro,
-    Format.PLAN: _plan,
-}
+    result = export_micro(example.file() if example and example.file else Path(options.model), options.reorder)
+    before = f"instead of {result.head_before:,}" if result.head_after < result.head_before else "as it did before"
+    say(f"The arena's head takes {result.head_after:,} bytes, {before}.")
+    note(result.notes)
+    return result.data

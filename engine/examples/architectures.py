@@ -1,4 +1,4 @@
-"""The onnx package's full-size architectures, which ship without weights, given seeded random ones."""
+"""The onnx package's full-size architectures. They ship without weights, so they get seeded random ones."""
 
 import math
 from pathlib import Path
@@ -14,8 +14,8 @@ NOTE = (
     "The weights are seeded random numbers: times and memory are those of the trained model, the outputs mean nothing."
 )
 
-# How much of each filter's mean is taken out. With none, depth makes all inputs look alike and any kernel passes a
-# comparison; with all of it, rounding errors grow as fast as differences between inputs do.
+# How much of each filter's mean is subtracted. With 0, a deep model gives nearly the same output for all inputs, so
+# a wrong kernel passes a comparison. With 1, rounding errors grow as fast as differences between inputs do.
 CENTRING = 0.6
 # Residual sums grow the activations. This brings the logits back to where Softmax does not saturate.
 CLASSIFIER_GAINS = {"resnet50": 0.1, "shufflenet": 0.03}
@@ -33,11 +33,10 @@ def architecture_model(name: str, seed: int = 0, logits: bool = False) -> onnx.M
 
 
 def architecture(name: str, seed: int = 0, logits: bool = False) -> Graph:
-    """The same as a Graph, without copying the weights through a file."""
+    """The same model as a Graph, without copying the weights through a file."""
     model, weights = _skeleton(name, seed, logits)
-    graph = load(
-        model, external={location: array.reshape(-1).view(np.uint8).data for location, array in weights.items()}
-    )
+    external = {location: array.reshape(-1).view(np.uint8).data for location, array in weights.items()}
+    graph = load(model, external=external)
     return graph.replace(name=name, notes=(NOTE, *graph.notes))
 
 
@@ -77,16 +76,14 @@ def _external(name: str, shape: Shape) -> onnx.TensorProto:
 def _random_weights(
     nodes: list[onnx.NodeProto], shapes: dict[str, Shape], gain: float, random: np.random.Generator
 ) -> dict[str, Array]:
-    # A weight may be reshaped on the way to the operation that shows what it is for.
+    # A weight's values depend on the operation that uses it, and a Reshape may come between the two.
     sources = {node.output[0]: node.input[0] for node in nodes if node.op_type in ("Reshape", "Unsqueeze")}
     weights = {}
     for node in nodes:
         for position, input in enumerate(node.input):
             name = sources.get(input, input)
             if name in shapes and node.output[0] not in sources:
-                weights[name] = _weight(
-                    node.op_type, position, shapes[name], gain if node.op_type == "Gemm" else 1, random
-                )
+                weights[name] = _weight(node.op_type, position, shapes[name], gain, random)
     return weights
 
 
@@ -95,7 +92,7 @@ def _weight(type: str, position: int, shape: Shape, gain: float, random: np.rand
     if type in ("Conv", "Gemm") and position == 1:
         filters = values.reshape(next(extent for extent in shape if extent > 1), -1)
         filters -= 0.5 + CENTRING * (filters.mean(axis=1, keepdims=True) - 0.5)
-        filters *= gain * math.sqrt(12 * 2 / filters.shape[1])
+        filters *= (gain if type == "Gemm" else 1) * math.sqrt(12 * 2 / filters.shape[1])
     elif type == "Mul" or (type == "BatchNormalization" and position in (1, 4)):
         values *= 0.5
         values += 0.75

@@ -7,7 +7,7 @@ NOTES = ("The weights are seeded random numbers.",)
 
 
 def branching_cnn() -> Graph:
-    """Its convolutions are heavy enough to pay for a trip to an accelerator; its last steps are not."""
+    """Its convolutions are slow enough to be worth the copies to an accelerator. Its last operations are not."""
     net = GraphBuilder("branching_cnn")
     image = net.input("image", (1, 3, 96, 96))
     stem = net.op("Relu", net.conv(image, 32, name="stem"))

@@ -1,7 +1,7 @@
 """An int8 MobileNet-like .tflite, written in code. Its weights are random, so its classes mean nothing.
 
-It has two lessons built in. Several blocks pad by reflection, which small accelerators refuse, so an accelerator's
-share falls into many partitions. And its early tensors have sizes for which the greedy arena is not the smallest.
+It shows two things. Several blocks pad by reflection, which small accelerators refuse, so an accelerator's
+work is split into many partitions. And its early tensors have sizes for which the greedy arena is not the smallest.
 """
 
 import math
@@ -100,7 +100,7 @@ class _Network:
         return self.layer("MIRROR_PAD", name, [x, paddings], (1, side + 2, side + 2, channels), RECTIFIED, mode=0)
 
     def weighted(self, name: str, x: int, shape: Shape, axis: int = 0, gain: float = 1.4) -> list[int]:
-        """A layer's input, weights and bias. The weights keep the signal's size, and have a scale for each channel."""
+        """A layer's input, weights and bias. The weights keep the input's magnitude, and have per-channel scales."""
         others = tuple(other for other in range(len(shape)) if other != axis)
         weights = self.random.normal(0, gain / math.sqrt(math.prod(shape) / shape[axis]), shape)
         scales = np.abs(weights).max(others, keepdims=True).astype(np.float32) / 127

@@ -27,14 +27,8 @@ def chrome_trace(plan: Blueprint, trace: Trace | None = None) -> dict[str, Any]:
     name("process_name", "predicted", PREDICTED)
     for index, span in plan.timeline.items():
         details = {"name": plan.graph.operations[index].name, "time": str(span.source)}
-        add(
-            PREDICTED,
-            lowered.backends[index].name,
-            f"{index} {lowered.label(index)}",
-            span.start_us,
-            span.us,
-            **details,
-        )
+        label = f"{index} {lowered.label(index)}"
+        add(PREDICTED, lowered.backends[index].name, label, span.start_us, span.us, **details)
     if trace:
         name("process_name", "measured", MEASURED)
         for event in trace.events:

@@ -4,7 +4,6 @@ It covers the file's own tensors and operations, unfused and unaliased, because 
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +13,14 @@ from engine.common.limits import GIB, check_limit
 from engine.errors import GraphError, ModelError, OptionError
 from engine.export.micro_measure import MicroArena, measure_micro
 from engine.formats.tflite import read
-from engine.formats.tflite.micro_needs import keeps_its_turn, scratch_sizes, tensor_sizes
+from engine.formats.tflite.micro_needs import has_side_effects, scratch_sizes, tensor_sizes
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph, OperandIndex
 from engine.memory import Allocation, Buffer, Job
-from engine.memory.problem import round_up
+from engine.memory.occupancy import place_in_order
+from engine.memory.problem import height, padded
 from engine.passes import infer_shapes
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
@@ -47,7 +47,7 @@ class MicroExport:
 
     data: bytes
     buffers: tuple[Buffer, ...]  # with the operations in the file's order
-    greedy: Allocation  # what the runtime makes of `buffers` when it is given no plan
+    greedy: Allocation  # the runtime's own placement of `buffers`, when the file has no plan
     order: tuple[int, ...]  # the original's operations, as the copy runs them
     planned_buffers: tuple[Buffer, ...]  # with the operations in `order`
     allocation: Allocation
@@ -66,7 +66,7 @@ class MicroExport:
 def export_micro(source: Path | bytes, reorder: bool = False) -> MicroExport:
     """With `reorder`, the operations change their order if that makes the arena smaller."""
     data = _tflite_bytes(source)
-    graph = read(data)  # a graph that makes no sense has no lifespans
+    graph = read(data)  # this rejects an invalid graph, whose lifespans would be meaningless
     model = parse(data)
     main = model.subgraphs[0]
     notes = (HEAD_ONLY,) if _shapes_hold(graph, main) else (HEAD_ONLY, PLACEHOLDERS)
@@ -137,31 +137,19 @@ def _best(buffers: Sequence[Buffer], greedy: Allocation) -> Allocation:
 
 def _with_scratch_placed(buffers: Sequence[Buffer], allocation: Allocation) -> Allocation:
     """A plan cannot place scratch buffers. The runtime puts each, largest first, in the first gap that fits."""
-    offsets = list(allocation.offsets)
-    sizes = [round_up(buffer.size, ALIGNMENT) for buffer in buffers]
-    tensors = [n for n, buffer in enumerate(buffers) if buffer.id.startswith("%")]
-    by_step = defaultdict(list)
-    for n in range(len(tensors), len(buffers)):
-        by_step[buffers[n].lower].append(n)
-    for step, scratch in by_step.items():
-        alive = [n for n in tensors if buffers[n].lower <= step < buffers[n].upper]
-        for n in sorted(scratch, key=lambda n: (sizes[n], n), reverse=True):
-            offsets[n] = 0
-            for other in sorted(alive, key=offsets.__getitem__):
-                if offsets[other] < offsets[n] + sizes[n]:
-                    offsets[n] = max(offsets[n], offsets[other] + sizes[other])
-            alive.append(n)
-    size = max(map(sum, zip(offsets, sizes, strict=True)), default=0)
-    return replace(
-        allocation, offsets=tuple(offsets), size=size, optimal=allocation.optimal and size <= allocation.size
-    )
+    fixed = {n: allocation.offsets[n] for n, buffer in enumerate(buffers) if buffer.id.startswith("%")}
+    aligned = padded(buffers, ALIGNMENT)
+    offsets = place_in_order(aligned, lambda n: (n not in fixed, -aligned[n].size, -n), fixed=fixed)
+    size = height(aligned, offsets)
+    optimal = allocation.optimal and size <= allocation.size
+    return replace(allocation, offsets=tuple(offsets), size=size, optimal=optimal)
 
 
 def _reordered(subgraph: Subgraph) -> tuple[int, ...]:
     jobs, previous = [], list[int]()
     for number, operator in enumerate(subgraph.operators):
-        in_turn = keeps_its_turn(operator, subgraph.tensors)
+        ordered = has_side_effects(operator, subgraph.tensors)
         reads, writes = (tuple(n for n in indices if n >= 0) for indices in (operator.inputs, operator.outputs))
-        jobs.append(Job(reads, writes, tuple(previous) if in_turn else ()))
-        previous = [number] if in_turn else previous
+        jobs.append(Job(reads, writes, tuple(previous) if ordered else ()))
+        previous = [number] if ordered else previous
     return memory.reorder(jobs, tensor_sizes(subgraph), subgraph.outputs).order

@@ -22,7 +22,7 @@ runtime.Interpreter.from_bytes(sys.stdin.buffer.read(), arena_size={ARENA_BYTES}
 @dataclass(frozen=True)
 class MicroArena:
     head: int  # tensors and scratch buffers
-    tail: int  # what the runtime keeps for good; its pointers are this computer's, so a 32-bit chip needs less
+    tail: int  # the runtime's persistent data; it holds this computer's pointers, so a 32-bit chip needs less
     total: int
 
 
@@ -37,11 +37,11 @@ def measure_micro(data: bytes) -> MicroArena | None:
     except subprocess.TimeoutExpired as error:
         raise RunError(f"TFLite Micro did not load the model within {TIME_LIMIT_S} s. Try it on the device.") from error
     printed = (child.stdout + child.stderr).decode(errors="replace")
-    found = {name: int(size) for name, size in re.findall(r"Arena allocation (head|tail|total) (\d+) bytes", printed)}
-    if child.returncode or len(found) < 3:
+    sizes = {name: int(size) for name, size in re.findall(r"Arena allocation (head|tail|total) (\d+) bytes", printed)}
+    if child.returncode or len(sizes) < 3:
         complaint = printed.partition("Traceback")[0].strip() or printed.strip().rpartition("\n")[2]
         raise RunError(
             f"TFLite Micro cannot run this model: {' '.join(complaint.split())[:300] or 'it aborted'}. "
             "Check that it has kernels for the model's operations and types."
         )
-    return MicroArena(**found)
+    return MicroArena(**sizes)

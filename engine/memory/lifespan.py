@@ -6,7 +6,7 @@ _ACROSS_ITERATIONS = 16 | 32 | 64
 
 
 class Lifespan(IntFlag):
-    UNMANAGED = 0  # its memory is somebody else's
+    UNMANAGED = 0  # its memory comes from outside the pool
     FORWARD_FUNC = 1
     CALC_DERIV = 2
     CALC_GRAD = 4

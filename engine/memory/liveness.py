@@ -1,4 +1,4 @@
-"""What is alive when, and the lower bound that follows from it."""
+"""The bytes alive at each step, and the lower bound that they give."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,10 +40,10 @@ def peak(buffers: Sequence[Buffer], alignment: int = 1) -> Peak:
 
 
 def sections(buffers: Sequence[Buffer]) -> list[tuple[int, int]]:
-    """Each buffer's interval on the shortest clock that keeps who meets whom.
+    """Each buffer's interval with time compressed as far as possible, so that the same pairs of buffers overlap.
 
-    The clock ticks only where a buffer begins after another has ended, so each tick, or *section*,
-    stands for one largest set of buffers that are alive together.
+    Time advances only where a buffer ends after another has begun. Each unit of it, a *section*,
+    stands for one maximal set of buffers that are alive together.
     """
     beginnings = {buffer.lower for buffer in buffers}
     ends = {buffer.upper for buffer in buffers}

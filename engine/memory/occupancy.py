@@ -1,46 +1,45 @@
-"""Which bytes are taken when: what the greedy planners ask as they place one buffer after another."""
+"""Tracks which bytes are in use at which steps, for planners that place one buffer after another."""
 
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine.memory.liveness import sections
 from engine.memory.problem import LARGEST, Buffer
 
 # Disjoint byte ranges as one rising list: start, end, start, end...
 Ranges = array
-Offsets = NDArray[np.int64]
 # Picks an offset for a size, clear of all the ranges.
 Fit = Callable[[Sequence[Ranges], int], int]
 
-_GROUND, _SKY = array("q", [0, 0]), array("q", [LARGEST - 1, LARGEST - 1])
+_BOTTOM, _TOP = array("q", [0, 0]), array("q", [LARGEST - 1, LARGEST - 1])
 
 
 class Occupancy:
-    """A segment tree over time. Ranges that touch are merged, so a full arena is as quick to ask as an empty one."""
+    """A segment tree over time. Ranges that touch are merged, so a full arena is as quick to query as an empty one."""
 
     def __init__(self, steps: int) -> None:
         self._leaves = 1 << steps.bit_length()
-        # By node: the bytes taken throughout its steps, and those taken by buffers filed at or under it.
+        # By node: the bytes taken throughout its steps, and those taken by buffers stored at or below it.
         self._throughout: dict[int, Ranges] = defaultdict(partial(array, "q"))
         self._within: dict[int, Ranges] = defaultdict(partial(array, "q"))
 
     def taken(self, lower: int, upper: int) -> list[Ranges]:
         """The bytes in use at any of the steps [lower, upper)."""
-        found = [self._within[node] for node in self._nodes(lower, upper) if node in self._within]
+        ranges = [self._within[node] for node in self._nodes(lower, upper) if node in self._within]
         left, right = self._leaves + lower, self._leaves + upper - 1
         while left := left >> 1:
             right >>= 1
             if left in self._throughout:
-                found.append(self._throughout[left])
+                ranges.append(self._throughout[left])
             if right != left and right in self._throughout:
-                found.append(self._throughout[right])
-        return found
+                ranges.append(self._throughout[right])
+        return ranges
 
     def take(self, lower: int, upper: int, start: int, end: int) -> None:
         for node in self._nodes(lower, upper):
@@ -71,10 +70,10 @@ def _add(ranges: Ranges, start: int, end: int) -> bool:
     return True
 
 
-def _gaps(taken: Sequence[Ranges]) -> tuple[Offsets, Offsets]:
+def _gaps(taken: Sequence[Ranges]) -> tuple[np.ndarray, np.ndarray]:
     """Where each gap starts, rising, and its width. Where ranges overlap the width is negative; the last is endless."""
-    edges = np.frombuffer(b"".join([_GROUND, *taken, _SKY]), np.int64).reshape(-1, 2).T.copy()
-    edges.sort()  # starts and ends apart: there is a gap wherever as many ranges have ended as have started
+    edges = np.frombuffer(b"".join([_BOTTOM, *taken, _TOP]), np.int64).reshape(-1, 2).T.copy()
+    edges.sort()  # starts and ends separately: a gap is wherever as many ranges have ended as have started
     return edges[1, :-1], edges[0, 1:] - edges[1, :-1]
 
 
@@ -88,14 +87,18 @@ def tightest_gap(taken: Sequence[Ranges], size: int) -> int:
     return int(starts[np.where(widths >= size, widths, LARGEST).argmin()])
 
 
-def place_in_order(buffers: Sequence[Buffer], order: Iterable[int], fit: Fit = lowest_gap) -> list[int]:
-    """Offsets from placing the buffers at the positions in `order`, each clear of those before it."""
+def place_in_order(
+    buffers: Sequence[Buffer], key: Callable[[int], Any], fit: Fit = lowest_gap, fixed: Mapping[int, int] | None = None
+) -> list[int]:
+    """Place the buffers in the order of `key`, each clear of those before it. `key` and `fixed` go by position."""
     intervals = sections(buffers)
     occupancy = Occupancy(max((upper for _, upper in intervals), default=0))
     offsets = [0] * len(buffers)
-    for position in order:
+    for position in sorted(range(len(buffers)), key=key):
         lower, upper = intervals[position]
         size = buffers[position].size
-        offsets[position] = offset = fit(occupancy.taken(lower, upper), size)
+        offsets[position] = offset = (
+            fixed[position] if fixed and position in fixed else fit(occupancy.taken(lower, upper), size)
+        )
         occupancy.take(lower, upper, offset, offset + size)
     return offsets

@@ -113,7 +113,7 @@ class TensorPool:
         lifespan: Lifespan = Lifespan.FORWARD_FUNC,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        """Create the tensor or, if it exists, extend it: how several users share one without agreeing who is first."""
+        """Create the tensor, or extend it if it exists. Several users can share one this way, in any order."""
         if lifespan == Lifespan.UNMANAGED:
             raise PoolError(f"{name!r} cannot be shared with an unmanaged lifespan. Make it a placeholder instead.")
         if name not in self:
@@ -141,7 +141,7 @@ class TensorPool:
         referred.source.tensors += old.tensors
 
     def fill_placeholder(self, name: str, array: NDArray[Any] | None) -> None:
-        """Point a placeholder and its views at the array's own memory, with no copy; None lets go of it."""
+        """Point a placeholder and its views at the array's own memory, with no copy; None releases it."""
         source = self._entry(name).source
         owner = source.owner
         if source.managed:
@@ -160,11 +160,8 @@ class TensorPool:
         sources = [entry.source for entry in self._entries.values() if entry is entry.source.owner]
         if last is None:
             last = max((max(source.orders, default=first) for source in sources), default=first)
-        found = []
-        for source in sources:
-            if source.managed and (steps := _steps_alive(source, first, last)):
-                found.append(Buffer(source.owner.name, source.owner.nbytes, steps.start, steps.stop))
-        return tuple(found)
+        lives = ((source.owner, _steps_alive(source, first, last)) for source in sources if source.managed)
+        return tuple(Buffer(owner.name, owner.nbytes, steps.start, steps.stop) for owner, steps in lives if steps)
 
     def finalize(
         self,
@@ -191,7 +188,7 @@ class TensorPool:
         self._allocated = True
 
     def deallocate(self) -> None:
-        """Let go of the block. The plan stays."""
+        """Release the block. The plan stays."""
         for name in self._offsets:
             self._entries[name].source.memory = None
         self._allocated = False
@@ -261,7 +258,7 @@ class TensorPool:
         if source.managed and lifespan == Lifespan.UNMANAGED:
             raise PoolError(f"{source.owner.name!r} is managed by the pool, and cannot be given an unmanaged lifespan.")
         added = list(orders)
-        if source.managed and lifespan != source.lifespan:
+        if source.managed:
             source.lifespan |= lifespan
         source.orders += added
         self._allocation = None

@@ -21,10 +21,10 @@ class Allocation:
     """Where buffers go. Each takes its size rounded up to the alignment, in `size` and `lower_bound` alike."""
 
     planner: str
-    offsets: tuple[int, ...]  # one a buffer, in the order given
+    offsets: tuple[int, ...]  # one for each buffer, in the order given
     size: int
     lower_bound: int  # the most bytes alive at once
-    optimal: bool  # proven so: it meets the bound, or a complete search found nothing smaller
+    optimal: bool  # proven: it meets the bound, or a complete search found nothing smaller
     alignment: int = 1
 
     @property
@@ -38,7 +38,7 @@ def round_up(size: int, alignment: int) -> int:
 
 
 def padded(buffers: Sequence[Buffer], alignment: int) -> list[Buffer]:
-    """The buffers with their sizes rounded up. Stack them in any way, and every offset is aligned."""
+    """The buffers with their sizes rounded up. Any stack of these has aligned offsets."""
     return [
         replace(buffer, size=round_up(buffer.size, alignment)) if buffer.size % alignment else buffer
         for buffer in buffers
@@ -51,7 +51,7 @@ def height(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
 
 
 def flaw(buffer: Buffer) -> str | None:
-    """What keeps a buffer from being planned, if anything does."""
+    """Why a buffer cannot be planned, or None if it can."""
     if not all(isinstance(number, int | np.integer) for number in (buffer.size, buffer.lower, buffer.upper)):
         return "its size, lower and upper must be whole numbers"
     if buffer.size < 0:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-WORK = 400_000  # jobs weighed in all; about a second
+WORK = 400_000  # the most jobs that a search considers; about a second
 
 
 @dataclass(frozen=True)
 class Job:
-    """An operation, as far as memory goes. Its outputs are claimed before its inputs are released."""
+    """An operation's effect on memory. Its outputs are claimed before its inputs are released."""
 
     reads: tuple[Hashable, ...]
     writes: tuple[Hashable, ...]
@@ -28,7 +28,7 @@ class Reordering:
     order: tuple[int, ...]  # positions among the jobs given
     peak: int
     before: int  # the peak of the order given
-    optimal: bool  # proven so
+    optimal: bool  # proven for these jobs and sizes
 
 
 def reorder(
@@ -40,10 +40,9 @@ def reorder(
     stay alive to the end. The search ends after `work` steps, with the best order so far.
     """
     flow = _Flow(jobs, sizes, kept)
-    given = list(range(len(jobs)))
-    before = max(flow.usage(given), default=0)
-    order = flow.with_late_sources(given)
-    stretches = flow.stretches(order)
+    given = range(len(jobs))
+    before = max((alive + during for alive, during, _ in flow.walk(given)), default=0)
+    stretches = flow.stretches()
     floor = max((stretch.floor for stretch in stretches), default=0)  # no order does better
     reached = floor
     for stretch in sorted(stretches, key=lambda stretch: -stretch.peak):
@@ -64,7 +63,7 @@ class _Flow:
         writers = {tensor: position for position, job in enumerate(jobs) for tensor in job.writes}
         self.reads = [[tensor for tensor in dict.fromkeys(job.reads) if tensor in sizes] for job in jobs]
         self.readers = Counter(tensor for reads in self.reads for tensor in reads)
-        self.readers.update(self.kept)  # a reader that never comes
+        self.readers.update(self.kept)  # an extra reader keeps them alive to the end
         self.claimed = [sum(sizes.get(tensor, 0) for tensor in job.writes) for job in jobs]
         self.left = [sum(sizes.get(tensor, 0) for tensor in job.writes if self.readers[tensor]) for job in jobs]
         self.initial = sum(sizes.get(tensor, 0) for tensor in self.readers if tensor not in writers)
@@ -75,40 +74,33 @@ class _Flow:
                 self.later[other].append(position)
 
     def effect(self, job: int, readers: Mapping[Hashable, int]) -> tuple[int, int]:
-        """The bytes that a job adds while it runs, and for good, given how many readers each tensor has left."""
+        """The bytes that a job adds while it runs, and after it, given how many readers each tensor has left."""
         dying = [tensor for tensor in self.reads[job] if readers[tensor] == 1]
         reused = max((self.sizes[tensor] for tensor in self.jobs[job].overwrites if tensor in dying), default=0)
         return max(self.claimed[job] - reused, 0), self.left[job] - sum(self.sizes[tensor] for tensor in dying)
 
-    def usage(self, order: Sequence[int]) -> list[int]:
-        return [alive + during for alive, during, _ in self._walk(order)]
-
-    def with_late_sources(self, order: Sequence[int]) -> list[int]:
-        """The order with each *source*, such as the unpacking of weights, moved to just before its one user."""
-        return [job for group in self._groups(order) for job in group]
-
-    def stretches(self, order: Sequence[int]) -> list["_Stretch"]:
-        groups = self._groups(order)
+    def stretches(self) -> list["_Stretch"]:
+        groups = self._groups()
         place = {job: position for position, group in enumerate(groups) for job in group}
         first_user = [min((place[job] for job in self.later[group[-1]]), default=len(groups)) for group in groups]
-        last_maker = [
+        last_producer = [
             max((place[job] for job in self.earlier[group[-1]] if place[job] < position), default=-1)
             for position, group in enumerate(groups)
         ]
         all_used_by = [0, *accumulate(first_user, max)]
-        all_made_from = [*accumulate(reversed(last_maker), min)][::-1]
+        all_made_from = [*accumulate(reversed(last_producer), min)][::-1]
         cuts = [p + 1 for p in range(len(groups) - 1) if all_used_by[p] <= p <= all_made_from[p + 1]]
 
-        walk = self._walk(order)
+        walk = self.walk([job for group in groups for job in group])
         return [
             _Stretch(self, groups[start:end], walk) for start, end in pairwise([0, *cuts, len(groups)]) if start < end
         ]
 
-    def _groups(self, order: Sequence[int]) -> list[list[int]]:
-        """Jobs that run together at no loss: one that starts from nothing can always wait until its only user."""
+    def _groups(self) -> list[list[int]]:
+        """A job that reads nothing, such as the unpacking of weights, can wait for its only user. They form a group."""
         sources = defaultdict(list)
         groups = []
-        for job in order:
+        for job in range(len(self.jobs)):
             starts_from_nothing = not self.earlier[job] and not self.reads[job]
             if starts_from_nothing and len(self.later[job]) == 1 and self.claimed[job] == self.left[job]:
                 sources[self.later[job][0]].append(job)
@@ -116,7 +108,7 @@ class _Flow:
                 groups.append([*sources[job], job])
         return groups
 
-    def _walk(self, order: Sequence[int]) -> Iterator[tuple[int, int, Mapping[Hashable, int]]]:
+    def walk(self, order: Sequence[int]) -> Iterator[tuple[int, int, Mapping[Hashable, int]]]:
         """Just before each job: the bytes alive, what the job adds while it runs, and the readers left."""
         alive, readers = self.initial, dict(self.readers)
         for job in order:
@@ -134,7 +126,7 @@ class _Stretch:
         self, flow: _Flow, groups: list[list[int]], walk: Iterator[tuple[int, int, Mapping[Hashable, int]]]
     ) -> None:
         self._flow = flow
-        self._groups = {group[-1]: group for group in groups}  # each goes by the name of its last job
+        self._groups = {group[-1]: group for group in groups}  # a group is identified by its last job
         self._bits = {job: position for position, job in enumerate(self._groups)}
         self._waiting_sources = {group[-1]: sum(flow.left[job] for job in group[:-1]) for group in groups}
         self._readers: dict[Hashable, int] = {}  # how many each tensor has left at the start
@@ -154,15 +146,15 @@ class _Stretch:
     def improve(self, enough: int, work: int) -> int:
         """Lower the peak until it is `enough`, proven the lowest, or the work is spent. Returns the work left."""
         while self.peak > enough and not self.proven and work > 0:
-            work = self._undercut(work)
+            work = self._search_lower_peak(work)
         return work
 
     def _own_need(self, job: int) -> int:
         read = sum(self._flow.sizes[tensor] for tensor in self._flow.reads[job])
         return read + self._flow.effect(job, defaultdict(lambda: 1))[0]
 
-    def _undercut(self, work: int) -> int:
-        """Search depth first for an order with a lower peak. A dead end stays one for every lower peak."""
+    def _search_lower_peak(self, work: int) -> int:
+        """Search depth first for an order with a lower peak. A dead end is also one for every lower peak."""
         flow, readers = self._flow, dict(self._readers)
         waiting = {job: sum(other in self._groups for other in flow.earlier[job]) for job in self._groups}
         ready = {job for job, count in waiting.items() if not count}
@@ -213,5 +205,5 @@ class _Stretch:
             if alive + sources + during < self.peak:
                 moves.append((growth + sources, job, alive + sources + during))
         moves.sort(reverse=True)
-        # One that leaves no more alive than it found can only help the others, so nothing else need be tried.
+        # A move that does not increase the bytes alive cannot hurt later moves, so no other is tried.
         return moves[-1:] if moves and moves[-1][0] <= 0 else moves

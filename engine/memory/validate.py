@@ -1,4 +1,4 @@
-"""Checks an allocation. It shares no reasoning with the planners."""
+"""Checks an allocation. It shares no logic with the planners."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +8,13 @@ from engine.memory.problem import Allocation, Buffer
 
 
 def violations(buffers: Sequence[Buffer], allocation: Allocation) -> list[str]:
-    """The rules that the allocation breaks, in words. A sound one breaks none."""
+    """A sentence for each rule that the allocation breaks. The list is empty if it is valid."""
     if len(allocation.offsets) != len(buffers):
         return [f"there are {len(allocation.offsets)} offsets for {len(buffers)} buffers"]
-    found = [*_misplaced(buffers, allocation), *_overlaps(buffers, allocation.offsets)]
+    broken = [*_misplaced(buffers, allocation), *_overlaps(buffers, allocation.offsets)]
     if allocation.size < allocation.lower_bound:
-        found.append(f"the arena, {allocation.size} bytes, is below its lower bound of {allocation.lower_bound}")
-    return found
+        broken.append(f"the arena, {allocation.size} bytes, is below its lower bound of {allocation.lower_bound}")
+    return broken
 
 
 def _misplaced(buffers: Sequence[Buffer], allocation: Allocation) -> Iterator[str]:
@@ -26,7 +26,7 @@ def _misplaced(buffers: Sequence[Buffer], allocation: Allocation) -> Iterator[st
 
 
 def _overlaps(buffers: Sequence[Buffer], offsets: Sequence[int]) -> Iterator[str]:
-    """Sweeps through time. The live ranges kept are disjoint, so a newcomer can only hit a neighbour."""
+    """Sweeps through time. The live ranges kept are disjoint, so a new one is compared only with its two neighbours."""
     events = [
         (step, begins, position)
         for position, buffer in enumerate(buffers)

@@ -10,7 +10,7 @@ LONGEST_MAP = 1 << 16  # in bytes; entries may share their values, so decoding a
 
 
 def attributes_of(raw: bytes) -> dict[str, Any]:
-    """A flat FlexBuffers map, as converters write them, gives its entries. Anything else stays bytes."""
+    """The entries of a flat FlexBuffers map, which is what converters write. Any other encoding is kept as bytes."""
     if not raw:
         return {}
     try:

@@ -1,4 +1,4 @@
-"""Convolutions' filters in ONNX's order of axes, without a copy and without a Transpose."""
+"""Puts the axes of convolution filters in ONNX's order, without a copy or a Transpose."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -15,25 +15,25 @@ ORDERS: dict[str, Shape] = {
     "CONV_3D": (4, 3, 0, 1, 2),
     "CONV_3D_TRANSPOSE": (4, 3, 0, 1, 2),
 }
-# These unpack compressed weights one by one, so the order of axes passes through them.
+# These unpack compressed weights one by one, so their output has the axis order of their input.
 UNPACKING = {"DEQUANTIZE", "DENSIFY"}
 
 
 def stored_orders(subgraph: Subgraph) -> dict[int, Shape]:
-    """The tensors that can be held in ONNX's order, because they are fixed and all their users want the same one."""
-    wishes: dict[int, set[Shape | None]] = defaultdict(set)
+    """The tensors that can be stored in ONNX's order: constants whose users all need the same order."""
+    needed: dict[int, set[Shape | None]] = defaultdict(set)
     for index in subgraph.inputs + subgraph.outputs:
-        wishes[index].add(None)
+        needed[index].add(None)
 
     def agreed(index: int) -> Shape | None:
-        order = next(iter(wishes[index])) if len(wishes[index]) == 1 else None
+        order = next(iter(needed[index])) if len(needed[index]) == 1 else None
         return order if order and len(order) == len(subgraph.tensors[index].shape) else None
 
     for operator in reversed(subgraph.operators):
         unpacks = operator.type in UNPACKING and len(operator.outputs) == 1
         for position, index in enumerate(operator.inputs):
             own = ORDERS.get(operator.type) if position == FILTERS else None
-            wishes[index].add(agreed(operator.outputs[0]) if unpacks else own)
+            needed[index].add(agreed(operator.outputs[0]) if unpacks else own)
 
     orders = {}
     for index, tensor in enumerate(subgraph.tensors):

@@ -13,7 +13,7 @@ REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"}
 
 
 def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
-    """The bytes of each tensor that can be planned. Constants stay in the file; states and handles, in the tail."""
+    """The bytes of each tensor that can be planned. Constants stay in the file, and states and handles in the tail."""
     written = {*subgraph.inputs, *(index for operator in subgraph.operators for index in operator.outputs)}
     # Old converters leave the shapes of a custom operation's outputs to its kernel.
     custom = {index for operator in subgraph.operators if operator.custom for index in operator.outputs}
@@ -54,8 +54,8 @@ def scratch_sizes(operator: Operator, tensors: Sequence[Tensor]) -> list[int]:
     return []
 
 
-def keeps_its_turn(operator: Operator, tensors: Sequence[Tensor]) -> bool:
-    """Whether it may affect others in a way that no tensor shows: through a state, a subgraph or unknown code."""
+def has_side_effects(operator: Operator, tensors: Sequence[Tensor]) -> bool:
+    """Whether it may affect other operators through a state, a subgraph or custom code, and so must keep its order."""
     touched = (tensors[index] for index in operator.inputs + operator.outputs if index != OMITTED)
     opaque = operator.custom or any(name.endswith("subgraph_index") for name in operator.options)
     return opaque or any(tensor.variable or tensor.dtype.hasobject for tensor in touched)

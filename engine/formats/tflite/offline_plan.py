@@ -1,7 +1,7 @@
 """Write TFLite Micro's offline memory plan into a copy of a file, and change nothing else.
 
-FlatBuffers' references are relative and point forwards. So the old file moves as a whole, behind a new root table
-that refers into it, and whatever it holds survives, known to us or not.
+FlatBuffers' references are relative and point forwards. So the old file is placed whole after a new root table
+that refers into it. Everything in it is kept, including fields that our schema does not know.
 """
 
 import struct
@@ -19,7 +19,7 @@ from engine.formats.tflite.schema import IDENTIFIERS, record
 
 NAME = b"OfflineMemoryAllocation"
 FORMAT_VERSION = 1
-AT_RUN_TIME = -1  # in place of an offset: the runtime finds the tensor a place
+AT_RUN_TIME = -1  # in place of an offset: the runtime chooses the tensor's offset
 
 KEPT_ALIGNMENT = 64  # the old bytes move by a multiple of this
 VERSION, BUFFERS, METADATA = 0, 4, 6  # fields of the root table; all but the first are references
@@ -97,7 +97,7 @@ class _Builder(flatbuffers.Builder):
 
 
 def _references(root: Any) -> dict[int, int]:
-    """What each field of the root table points to, those of schemas newer than ours included."""
+    """The position that each field of the root table points to, including fields of newer schemas."""
     vtable = root.Pos - struct.unpack_from("<i", root.Bytes, root.Pos)[0]
     count = (struct.unpack_from("<H", root.Bytes, vtable)[0] - 4) // 2
     places = {field: root.Pos + slot for field in range(VERSION + 1, count) if (slot := _slot(root, field))}

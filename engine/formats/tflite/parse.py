@@ -1,4 +1,4 @@
-"""From a file's bytes to records, trusting nothing that the file says."""
+"""Parses a file into records, and checks every length and index in it."""
 
 import math
 import struct
@@ -18,7 +18,7 @@ from engine.ir import Array, Quantization, Shape
 
 # How the generated code fails when an offset or a length points outside the file.
 DAMAGE = (struct.error, TypeError, ValueError, LookupError, OverflowError, AttributeError)
-# Tables may be shared, so a small file could claim to hold any amount. No real one holds more items than this a byte.
+# Tables may be shared, so a small file can claim any number of items. Real files stay below this many per byte.
 ITEMS_PER_BYTE = 8
 DATA_FORMAT_SLOT = 14  # of a Circle subgraph's field 5, which the newest schema no longer names
 
@@ -74,7 +74,7 @@ class _Parser:
     def _signature(self, table: Any, subgraphs: list[Subgraph]) -> Signature:
         if table.SubgraphIndex() >= len(subgraphs):
             raise ValueError(f"one names subgraph {table.SubgraphIndex()}, and the file has {len(subgraphs)}")
-        # Tools that edit a graph often leave its signature behind, which does the graph itself no harm.
+        # Tools that edit a graph often forget its signature. The graph is still valid, so stale outputs are skipped.
         present = set(subgraphs[table.SubgraphIndex()].outputs)
         self._spend(len(present))
         pairs = map(table.Outputs, self._range(table.OutputsLength()))
@@ -166,7 +166,7 @@ class _Parser:
     def _unreadable(self, table: Any, type_name: str) -> str:
         if type_name not in schema.DTYPES and type_name not in schema.PACKED_TYPES:
             return type_name
-        # One field says in Circle how the values are compressed, and in TFLite which other file holds them.
+        # The same field gives the compression in Circle, and the external file that holds the values in TFLite.
         if table.CompressionType():
             return "compressed data" if self.format == "circle" else "data in another file"
         quantization = table.Quantization()

@@ -20,7 +20,7 @@ class Tensor:
     quantization: Quantization | None = None
     variable: bool = False
     signature: Shape | None = None  # the shape with -1 for each dimension that may change, if there is one
-    unreadable: str = ""  # the encoding of its values, where it is one that we do not know
+    unreadable: str = ""  # the encoding of its values, if Glassrun cannot decode it
 
 
 @dataclass(frozen=True, eq=False)

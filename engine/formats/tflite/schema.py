@@ -38,26 +38,30 @@ _CIRCLE_NAMES = {"adj_x": "adjointLhs", "adj_y": "adjointRhs"}  # the fields tha
 _TFLITE_NAMES = {theirs: name for name, theirs in _CIRCLE_NAMES.items()}
 
 
+def camel_case(name: str) -> str:
+    return name.title().replace("_", "")
+
+
 def record(table: str, **fields: Any) -> Any:
     """A new object of the generated code, for the table of this name."""
-    made = getattr(getattr(circle, table), f"{table}T")()
+    instance = getattr(getattr(circle, table), f"{table}T")()
     for name, value in fields.items():
         attribute = _CIRCLE_NAMES.get(name) or re.sub(r"_(.)", lambda match: match[1].upper(), name)
-        if not hasattr(made, attribute):
+        if not hasattr(instance, attribute):
             raise KeyError(f"{table} has no field {name}")
-        setattr(made, attribute, value)
-    return made
+        setattr(instance, attribute, value)
+    return instance
 
 
-def fields(made: Any) -> dict[str, Any]:
-    """The fields that a generated object has a value for, by the schema's own names."""
-    found = {}
-    for attribute, value in vars(made).items():
+def fields(instance: Any) -> dict[str, Any]:
+    """The fields of a generated object that are set, by their names in the schema."""
+    values = {}
+    for attribute, value in vars(instance).items():
         if isinstance(value, np.ndarray):
             value = tuple(value.tolist())
         elif isinstance(value, bytes):
             value = value.decode(errors="replace")
         if value is not None:
             name = _TFLITE_NAMES.get(attribute) or re.sub(r"[A-Z]", lambda match: "_" + match[0].lower(), attribute)
-            found[name] = value
-    return found
+            values[name] = value
+    return values

@@ -1,7 +1,6 @@
-"""A subgraph on its way into the IR. Operand %n is its n-th tensor, and operation @n its n-th operator."""
+"""Translates a subgraph into the IR. Operand %n is its n-th tensor, and operation @n its n-th operator."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from onnx import defs
@@ -38,8 +37,8 @@ class Translation:
         self.notes = dict.fromkeys(model.notes)
         self._graphs: dict[int, Graph] = {}
         self._callers: list[int] = []
-        # How many operations each subgraph stands for, with every call spelt out.
-        self._weights = [len(subgraph.operators) for subgraph in model.subgraphs]
+        # The number of operations in each subgraph, counting a called subgraph once for each call.
+        self._operation_counts = [len(subgraph.operators) for subgraph in model.subgraphs]
 
     def graph(self, number: int) -> Graph:
         if not 0 <= number < len(self.model.subgraphs) or number in self._callers:
@@ -50,8 +49,8 @@ class Translation:
             self._graphs[number] = Scope(self, number).graph()
             self._callers.pop()
         for caller in self._callers[-1:]:
-            self._weights[caller] += self._weights[number]
-            limits.check_limit("The number of operations", self._weights[caller], limits.OPERATIONS)
+            self._operation_counts[caller] += self._operation_counts[number]
+            limits.check_limit("The number of operations", self._operation_counts[caller], limits.OPERATIONS)
         return self._graphs[number]
 
 
@@ -74,8 +73,8 @@ class Scope:
         outputs = tuple(self.states.get(index, OperandIndex(index)) for index in self.subgraph.outputs)
         if len(set(inputs)) < len(inputs):
             raise GraphError("The model lists one tensor twice among its inputs. Convert it again.")
-        self._name_apart(inputs, "input")
-        self._name_apart(outputs, "output")
+        self._make_names_unique(inputs, "input")
+        self._make_names_unique(outputs, "output")
         touched = {*inputs, *outputs, *(index for each in kept.values() for index in each.inputs + each.outputs)}
         operands = {index: operand for index, operand in self.operands.items() if index in touched}
         return Graph(
@@ -91,22 +90,19 @@ class Scope:
     def operand(self, tensor: int) -> OperandIndex | None:
         return None if tensor == OMITTED else self.states.get(tensor, OperandIndex(tensor))
 
-    def add_constant(self, name: str, data: Array) -> OperandIndex:
-        return self._add(Operand(OperandIndex(0), name, data.shape, data.dtype, Role.CONSTANT, data=data))
-
     def filters(self, operator: Operator) -> OperandIndex:
-        """A convolution's filters in ONNX's order. Only those that a run computes need a Transpose."""
+        """A convolution's filters in ONNX's order. A Transpose is added only if they are not constant."""
         source, order = OperandIndex(operator.inputs[filters.FILTERS]), filters.ORDERS[operator.type]
         if source in self.orders:
             return source
-        index = self._add(filters.reordered(self.operands[source], order))
+        index = self.add(filters.reordered(self.operands[source], order))
         if self.operands[source].role is not Role.CONSTANT:
             self.operands[index] = replace(self.operands[index], role=Role.TENSOR, data=None, signature=None)
             number = OperationIndex(len(self.subgraph.operators) + len(self.added))
             self.added.append(Operation(number, "Transpose", (source,), (index,), {"perm": order}))
         return index
 
-    def _add(self, operand: Operand) -> OperandIndex:
+    def add(self, operand: Operand) -> OperandIndex:
         index = OperandIndex(len(self.operands))
         self.operands[index] = replace(operand, index=index)
         return index
@@ -114,9 +110,9 @@ class Scope:
     def _operand(self, number: int, tensor: Tensor) -> Operand:
         role, data, shape, signature = Role.TENSOR, None, tensor.shape, None
         if tensor.variable and number not in self.written:
-            role, data = Role.STATE, _blank(tensor) if tensor.data is None else tensor.data
+            role, data = Role.STATE, _zeros(tensor) if tensor.data is None else tensor.data
         elif number not in self.written and (tensor.data is not None or tensor.unreadable or 0 in shape):
-            role, data = Role.CONSTANT, _blank(tensor) if 0 in shape else tensor.data
+            role, data = Role.CONSTANT, _zeros(tensor) if 0 in shape else tensor.data
         elif tensor.signature:
             # Where a dimension is free the file has a 1 for it, which is a placeholder; any other size is a default.
             shape = tuple(free if extent == 1 else extent for extent, free in zip(shape, tensor.signature, strict=True))
@@ -135,7 +131,7 @@ class Scope:
         for tensor, state in widened_states(self.subgraph).items():
             self.written.discard(tensor)
             self.operands[OperandIndex(tensor)] = self._operand(tensor, state)
-        if self.is_body:  # it is handed the state itself, and updates it in place
+        if self.is_body:  # a body receives the state itself, and updates it in place
             given = (index for index in self.subgraph.inputs if self.subgraph.tensors[index].dtype.hasobject)
             self.states.update({index: OperandIndex(index) for index in given})
         else:
@@ -153,8 +149,8 @@ class Scope:
                 self.written.discard(index)
                 self.operands[index] = self._operand(index, known[key])
 
-    def _name_apart(self, indices: tuple[OperandIndex, ...], kind: str) -> None:
-        """Users tell inputs and outputs by name, and stripped files have none."""
+    def _make_names_unique(self, indices: tuple[OperandIndex, ...], kind: str) -> None:
+        """Users address inputs and outputs by name, but a stripped file has no names."""
         taken = set()
         for position, index in enumerate(dict.fromkeys(indices)):
             name = self.operands[index].name or f"{kind}_{position}"
@@ -166,29 +162,29 @@ class Scope:
     def _operation(self, number: int, operator: Operator) -> Operation | None:
         site = Site(self, operator)
         try:
-            step = self._translated(site)
+            result = self._translated(site)
         except UntranslatableError as reason:
             if str(reason):
                 self.translation.notes[f"{operator.type} cannot be run where {reason}."] = None
-            step = _as_in_file(site)
+            result = _as_in_file(site)
             if self.is_body:
                 self._forget_shapes(operator.outputs)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise ModelError(
                 f"Operation @{number}, {operator.type}, is malformed: {error}. Convert the model again."
             ) from error
-        if step is None:
+        if result is None:
             return None
         outputs = tuple(None if n == OMITTED or n in self.states else OperandIndex(n) for n in operator.outputs)
         # Operators have no names of their own, and converters name the first output after the layer.
         name = next((self.operands[index].name for index in outputs if index is not None), "")
         origin = Origin(number, operator.type, name)
         return Operation(
-            OperationIndex(number), step.type, tuple(step.inputs), outputs, step.attributes, name, (origin,)
+            OperationIndex(number), result.type, result.inputs, outputs, result.attributes, name, (origin,)
         )
 
     def _forget_shapes(self, tensors: tuple[int, ...]) -> None:
-        """What unknown code gives in a loop may change its shape from turn to turn, whatever the file declares."""
+        """In a loop, an unknown operator's output may change shape in each iteration, whatever the file declares."""
         for index in map(OperandIndex, set(tensors) - {OMITTED}):
             self.operands[index] = replace(self.operands[index], shape=(UNKNOWN,) * len(self.operands[index].shape))
 
@@ -199,23 +195,22 @@ class Scope:
         for index in site.operator.inputs + site.operator.outputs:
             if index != OMITTED and (encoding := self.subgraph.tensors[index].unreadable):
                 raise UntranslatableError(f"a tensor holds {encoding}")
-        step = translator(site)
-        if step and self.subgraph.channels_first and {"channels_last", "nearest_mode"} & step.attributes.keys():
+        result = translator(site)
+        if result and self.subgraph.channels_first and {"channels_last", "nearest_mode"} & result.attributes.keys():
             raise UntranslatableError("the graph is channels-first")
-        return step
+        return result
 
 
-def _blank(tensor: Tensor) -> Array:
-    """Zeros, which in int8 are the zero point. It takes no memory until a run copies it."""
+def _zeros(tensor: Tensor) -> Array:
+    """An array of zeros, or of the zero point for int8. It takes no memory until a run copies it."""
     zero = tensor.quantization.zero_point[0] if tensor.quantization and tensor.dtype == np.int8 else 0
     return np.broadcast_to(np.array(zero).astype(tensor.dtype), tensor.shape)
 
 
 def _as_in_file(site: Site) -> Translated:
-    """An operation that no kernel of ours may take for its own, though a user can register one."""
+    """The operator unchanged, under a type that matches no built-in kernel. A user can register a kernel for it."""
     operator = site.operator
-    options: dict[str, Any] = dict(operator.options)
     if operator.custom_options is None:
-        return Translated(f"tflite.{operator.type}", site.inputs, options)
+        return Translated(f"tflite.{operator.type}", site.inputs, dict(operator.options))
     taken = defs.has(operator.type) or operator.type == PERMUTE or operator.type.startswith("tflite.")
     return Translated("custom." * taken + operator.type, site.inputs, attributes_of(operator.custom_options))

@@ -1,4 +1,4 @@
-"""From records to a new file."""
+"""Writes records as a new file."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _CODES = {name: code for code, name in schema.BUILTINS.items()}
 _TYPE_CODES = {name: code for code, name in schema.TENSOR_TYPES.items()}
 _TABLE_CODES = {name.upper(): code for code, name in schema.OPTION_TABLES.items()}
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}
-# An operator's options are in the table that is named after it, but for these.
+# An operator's options are in the table that is named after it, except for these.
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
@@ -81,30 +81,30 @@ def _subgraph(subgraph: Subgraph, kinds: list[tuple[str, bool]], buffers: list[A
 
 def _tensor(tensor: Tensor, buffers: list[Any]) -> Any:
     type_name = "RESOURCE" if tensor.dtype.hasobject else tensor.dtype.name.upper()
-    made = record("Tensor", name=tensor.name, shape=list(tensor.shape), type=_TYPE_CODES[type_name])
-    made.isVariable = tensor.variable
-    made.shapeSignature = tensor.signature and list(tensor.signature)
+    table = record("Tensor", name=tensor.name, shape=list(tensor.shape), type=_TYPE_CODES[type_name])
+    table.isVariable = tensor.variable
+    table.shapeSignature = tensor.signature and list(tensor.signature)
     if tensor.data is not None:
-        made.buffer = len(buffers)
+        table.buffer = len(buffers)
         buffers.append(_AlignedBuffer())
         buffers[-1].data = np.frombuffer(tensor.data.tobytes(), np.uint8)
     if quantization := tensor.quantization:
-        made.quantization = record(
+        table.quantization = record(
             "QuantizationParameters",
             scale=list(quantization.scale),
             zero_point=list(quantization.zero_point),
             quantized_dimension=quantization.axis,
         )
-    return made
+    return table
 
 
 def _operator(operator: Operator, code_index: int) -> Any:
-    made = record("Operator", opcode_index=code_index, inputs=list(operator.inputs), outputs=list(operator.outputs))
-    made.intermediates = list(operator.intermediates) or None
+    table = record("Operator", opcode_index=code_index, inputs=list(operator.inputs), outputs=list(operator.outputs))
+    table.intermediates = list(operator.intermediates) or None
     if operator.custom_options:
-        made.customOptions = np.frombuffer(operator.custom_options, np.uint8)
+        table.customOptions = np.frombuffer(operator.custom_options, np.uint8)
     if operator.options:
-        table = _SHARED_TABLES.get(operator.type, operator.type.replace("_", "")) + "Options"
-        made.builtinOptionsType = _TABLE_CODES[table.upper()]
-        made.builtinOptions = record(schema.OPTION_TABLES[made.builtinOptionsType], **operator.options)
-    return made
+        name = _SHARED_TABLES.get(operator.type, operator.type.replace("_", "")) + "Options"
+        table.builtinOptionsType = _TABLE_CODES[name.upper()]
+        table.builtinOptions = record(schema.OPTION_TABLES[table.builtinOptionsType], **operator.options)
+    return table

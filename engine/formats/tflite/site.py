@@ -1,14 +1,14 @@
 """What a translator sees of one operator, and the registry of translators."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from engine.formats.tflite.records import OMITTED, Operator, Tensor
-from engine.ir import OperandIndex
+from engine.ir import Operand, OperandIndex, Role
 from engine.ops.activations import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
@@ -16,31 +16,31 @@ if TYPE_CHECKING:
 
 
 class UntranslatableError(Exception):
-    """An operator that is valid but beyond us. It stays in the graph as the file has it, for the fake backend."""
+    """A valid operator that Glassrun cannot translate. It stays in the graph unchanged, for the fake backend."""
 
 
 @dataclass(frozen=True)
 class Translated:
-    """An operator in the IR's words. Its outputs are the operator's own."""
+    """An operator's type, inputs and attributes in the IR. Its outputs do not change."""
 
     type: str
-    inputs: Sequence[OperandIndex | None]
-    attributes: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple[OperandIndex | None, ...]
+    attributes: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Site:
-    """An operator in its subgraph. Asking for what it should have, but lacks, raises ValueError."""
+    """An operator in its subgraph. A method raises ValueError if the operator lacks what is asked for."""
 
     scope: "Scope"
     operator: Operator
 
     @property
-    def inputs(self) -> list[OperandIndex | None]:
-        return [self.scope.operand(index) for index in self.operator.inputs]
+    def inputs(self) -> tuple[OperandIndex | None, ...]:
+        return tuple(map(self.scope.operand, self.operator.inputs))
 
-    def step(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, /, **attributes: Any) -> Translated:
-        """On the operator's own inputs unless others are given, with its fused activation. None is no attribute."""
+    def emit(self, type: str, inputs: Sequence[OperandIndex | None] | None = None, /, **attributes: Any) -> Translated:
+        """Inputs default to the operator's own. Its fused activation is added, and None attributes are left out."""
         code = self.option("fused_activation_function")
         if code and code not in FUSED_ACTIVATIONS:
             raise UntranslatableError(f"it has fused activation number {code}")
@@ -49,7 +49,7 @@ class Site:
         while given and given[-1] is None:
             given.pop()
         kept = {name: int(v) if isinstance(v, bool) else v for name, v in attributes.items() if v is not None}
-        return Translated(type, given, kept)
+        return Translated(type, tuple(given), kept)
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)
@@ -75,7 +75,7 @@ class Site:
         return self.scope.subgraph.tensors[self.operator.outputs[0]]
 
     def integers(self, position: int) -> list[int] | None:
-        """An input's values in a flat list, or None if only a run can tell them."""
+        """An input's values in a flat list, or None if it is not a constant."""
         tensor = self.tensor(position)
         if tensor.dtype.kind not in "iu":
             raise ValueError(f"its input {position} should hold integers, but is {tensor.dtype.name}")
@@ -83,18 +83,19 @@ class Site:
         return None if data is None else data.ravel().tolist()
 
     def constant(self, name: str, value: ArrayLike, dtype: DTypeLike = np.int64) -> OperandIndex:
-        """A new operand for what ONNX takes as an input, and TFLite as an option or in another form."""
-        return self.scope.add_constant(f"{self.output.name}/{name}", np.asarray(value, dtype))
+        """A new constant, for a value that is an input in ONNX but an option, or differently arranged, in TFLite."""
+        data, name = np.asarray(value, dtype), f"{self.output.name}/{name}"
+        return self.scope.add(Operand(OperandIndex(0), name, data.shape, data.dtype, Role.CONSTANT, data=data))
 
     def rounding(self, mode: str = "double") -> str | None:
         """The attribute that says how an integer result is rescaled. A float operation has none."""
         return mode if self.output.quantization else None
 
-    def input_quantization(self, weights: int, asymmetric: bool) -> str | None:
-        """The attribute of a hybrid operation, which quantises its float input afresh in every run."""
+    def input_quantization(self, weights: int, asymmetric: bool = False) -> str | None:
+        """The attribute of a hybrid operation, which quantises its float input in every run."""
         if self.output.dtype.kind != "f" or not self.tensor(weights).quantization:
             return None
-        return "asymmetric" if asymmetric else "symmetric"
+        return "asymmetric" if asymmetric or self.option("asymmetric_quantize_inputs") else "symmetric"
 
 
 Translator = Callable[[Site], Translated | None]  # None for an operator that does nothing in a run

@@ -1,4 +1,4 @@
-"""Resource variables. Each becomes a state operand, in the place of the first handle that names it."""
+"""Resource variables. Each becomes a state operand, which takes the index of its first handle."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,28 +21,27 @@ def handles(subgraph: Subgraph) -> dict[int, Key]:
 
 
 def loop_handles(model: Model, subgraph: Subgraph) -> Iterator[tuple[int, int]]:
-    """Each tensor that a loop hands on untouched, as it does a handle, with the output that it then becomes."""
+    """Pairs of a loop's input and output, for each tensor that its body passes through unchanged, such as a handle."""
     for operator in subgraph.operators:
         number = operator.options.get("body_subgraph_index", 0)
         if operator.type == "WHILE" and 0 < number < len(model.subgraphs):
             body = model.subgraphs[number]
-            for given, taken, kept, result in zip(
-                operator.inputs, body.inputs, body.outputs, operator.outputs, strict=False
-            ):
-                if taken == kept and result != OMITTED:
+            carried = zip(operator.inputs, body.inputs, body.outputs, operator.outputs, strict=False)
+            for given, body_input, body_output, result in carried:
+                if body_input == body_output and result != OMITTED:
                     yield given, result
 
 
 def widened_states(subgraph: Subgraph) -> dict[int, Tensor]:
-    """A float16 model fills each variable tensor by a DEQUANTIZE of its first value, which only the first run does."""
-    found = {}
+    """The variable tensors that a float16 model initialises with a DEQUANTIZE, which takes effect in the first run."""
+    states = {}
     for operator in subgraph.operators:
         ends = (*operator.inputs, *operator.outputs)
         if operator.type == "DEQUANTIZE" and len(ends) == 2 and OMITTED not in ends:
             first, state = (subgraph.tensors[index] for index in ends)
             if state.variable and first.data is not None and first.dtype == np.float16:
-                found[ends[1]] = replace(state, shape=first.shape, data=first.data.astype(state.dtype))
-    return found
+                states[ends[1]] = replace(state, shape=first.shape, data=first.data.astype(state.dtype))
+    return states
 
 
 def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
@@ -65,12 +64,12 @@ def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
 
 def variables(model: Model, main: Subgraph) -> dict[Key, Tensor]:
     """Each variable of an outermost graph as a tensor: its type, and its first value if the file gives one."""
-    keys, found = handles(main), {}
+    keys, states = handles(main), {}
     for operator in main.operators:
         if operator.type in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs and operator.inputs[0] in keys:
             value = (*operator.inputs, *operator.outputs)[-1]
-            found[keys[operator.inputs[0]]] = replace(main.tensors[value], data=None)
+            states[keys[operator.inputs[0]]] = replace(main.tensors[value], data=None)
     for number in {each.options.get("init_subgraph_index", 0) for each in main.operators if each.type == "CALL_ONCE"}:
         for key, first in (first_values(model, number) or {}).items():
-            found[key] = replace(first, quantization=found.get(key, first).quantization)
-    return {key: replace(tensor, name=key[1], variable=True, signature=None) for key, tensor in found.items()}
+            states[key] = replace(first, quantization=states.get(key, first).quantization)
+    return {key: replace(tensor, name=key[1], variable=True, signature=None) for key, tensor in states.items()}

@@ -1,4 +1,4 @@
-"""One way in to every planner."""
+"""`allocate` checks a problem and gives it to the chosen planner."""
 
 from collections.abc import Sequence
 from math import inf
@@ -30,19 +30,19 @@ def allocate(
 ) -> Allocation:
     """Give each buffer an offset, a multiple of `alignment`, so that no two share a byte while both are alive.
 
-    Only `optimal` heeds the last two arguments. It stops once the buffers fit `capacity`, or after `time_limit`
+    Only `optimal` uses the last two arguments. It stops once the buffers fit `capacity`, or after `time_limit`
     seconds; either way it returns its best plan, so compare that plan's size with the capacity.
     """
     _check(buffers, planner, alignment, capacity, time_limit)
-    solid = padded([buffer for buffer in buffers if buffer.size], alignment)
-    limits.check_limit("The sum of the buffers' sizes", sum(buffer.size for buffer in solid), LARGEST // 2)
+    nonempty = padded([buffer for buffer in buffers if buffer.size], alignment)
+    limits.check_limit("The sum of the buffers' sizes", sum(buffer.size for buffer in nonempty), LARGEST // 2)
     if planner == "optimal":
-        known = optimal_plan(solid, capacity or 0, time_limit)
+        known = optimal_plan(nonempty, capacity or 0, time_limit)
     else:
-        known = best_plan(solid) if planner == "best" else by_rule(solid, planner)
+        known = best_plan(nonempty) if planner == "best" else by_rule(nonempty, planner)
     placed = iter(known.offsets)
     offsets = tuple(next(placed) if buffer.size else 0 for buffer in buffers)
-    return Allocation(planner, offsets, known.size, lower_bound(solid), known.settled(0), alignment)
+    return Allocation(planner, offsets, known.size, lower_bound(nonempty), known.settled(0), alignment)
 
 
 def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: int | None, time_limit: float) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.greedy import RULES
 from engine.memory.problem import Buffer, height
-from engine.memory.search.restarts import Known, Search, setup_work
+from engine.memory.search.restarts import Incumbent, Search, setup_work
 
 WORK = 3_000_000  # under a second
-WORK_A_BUFFER = 500  # enough for one attempt to get through a very long model
+WORK_PER_BUFFER = 500  # enough for one attempt to get through a very long model
 FIRST_RULE = "wic"  # it often meets the bound, and then nothing else need run
 
 
-def best_plan(buffers: Sequence[Buffer]) -> Known:
+def best_plan(buffers: Sequence[Buffer]) -> Incumbent:
     known = by_rule(buffers, FIRST_RULE)
-    budget = max(WORK, WORK_A_BUFFER * len(buffers))
+    budget = max(WORK, WORK_PER_BUFFER * len(buffers))
     if not known.settled(0) and setup_work(buffers) < budget // 4:
         search = Search(buffers, known, 0)
         while not known.settled(0) and search.work < budget:
@@ -23,12 +23,12 @@ def best_plan(buffers: Sequence[Buffer]) -> Known:
     return known
 
 
-def try_other_rules(buffers: Sequence[Buffer], known: Known, until: Callable[[], bool]) -> None:
+def try_other_rules(buffers: Sequence[Buffer], known: Incumbent, until: Callable[[], bool]) -> None:
     for name in RULES:
         if name != FIRST_RULE and not until():
-            known.absorb(by_rule(buffers, name))
+            known.merge(by_rule(buffers, name))
 
 
-def by_rule(buffers: Sequence[Buffer], name: str) -> Known:
+def by_rule(buffers: Sequence[Buffer], name: str) -> Incumbent:
     offsets = RULES[name].place(buffers)
-    return Known(offsets, height(buffers, offsets), lower_bound(buffers))
+    return Incumbent(offsets, height(buffers, offsets), lower_bound(buffers))

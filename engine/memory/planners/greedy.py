@@ -1,15 +1,36 @@
 """The planners that decide each offset once, by a rule. They take buffers of positive, already padded sizes."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-from engine.memory.planners.best_fit import best_fit
-from engine.memory.planners.bump import bump
-from engine.memory.planners.first_fit import first_fit
-from engine.memory.planners.tflite_micro import tflite_micro
+from engine.memory.occupancy import place_in_order, tightest_gap
 from engine.memory.planners.v1 import v1
-from engine.memory.planners.wic import wic
 from engine.memory.problem import Buffer
+
+
+def bump(buffers: Sequence[Buffer]) -> list[int]:
+    return list(accumulate((buffer.size for buffer in buffers), initial=0))[:-1]
+
+
+def first_fit(buffers: Sequence[Buffer]) -> list[int]:
+    """Like `malloc`, it ignores the buffers that come later."""
+    return place_in_order(buffers, lambda i: buffers[i].lower)
+
+
+def wic(buffers: Sequence[Buffer]) -> list[int]:
+    """Weighted interval colouring. Large buffers go first, because small ones can still fill the gaps."""
+    return place_in_order(buffers, lambda i: (-buffers[i].size, buffers[i].lower))
+
+
+def tflite_micro(buffers: Sequence[Buffer]) -> list[int]:
+    """It differs from `wic` only in breaking ties by position, so give the buffers in the file's order of tensors."""
+    return place_in_order(buffers, lambda i: (-buffers[i].size, -i))
+
+
+def best_fit(buffers: Sequence[Buffer]) -> list[int]:
+    """Pisarchyk and Lee's "greedy by size". Taking the tightest gap keeps the wide gaps for later buffers."""
+    return place_in_order(buffers, lambda i: -buffers[i].size, tightest_gap)
 
 
 class Rule(NamedTuple):

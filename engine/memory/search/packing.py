@@ -22,7 +22,7 @@ BENEATH = -1  # in a reason, in place of a value: this neighbour was one of thos
 
 
 def attempt(state: State, capacity: int, most_conflicts: int, most_work: int) -> int:
-    """Search afresh, but for the nogoods. On FITS the offsets are in `state.low`."""
+    """Search from the start, keeping only the nogoods. On FITS the offsets are in `state.low`."""
     _reset(state)
     headroom = len(state.trail.buffers) - 2 * len(state.size)
     mark = 0
@@ -93,7 +93,7 @@ def _choose(state: State) -> int:
     section = node - leaves
     starts, neighbours = state.neighbours
     while True:
-        buffer = lowest = _favourite(state, section)
+        buffer = lowest = _highest_priority(state, section)
         state.work[0] += 32 + 2 * (starts[buffer + 1] - starts[buffer])
         for other in neighbours[starts[buffer] : starts[buffer + 1]]:
             if not laid[other] and low[other] + size[other] <= low[buffer] and low[other] < low[lowest]:
@@ -106,7 +106,7 @@ def _choose(state: State) -> int:
                 section = later
 
 
-def _favourite(state: State, section: int) -> int:
+def _highest_priority(state: State, section: int) -> int:
     starts, members = state.members
     chosen = -1
     for buffer in members[starts[section] : starts[section + 1]]:
@@ -117,7 +117,7 @@ def _favourite(state: State, section: int) -> int:
 
 
 def _sections_hold(state: State, capacity: int) -> bool:
-    """Check the stale sections, and rank them afresh. On False, the conflict is in `blame`."""
+    """Check the stale sections, and rank them again. On False, the conflict is in `blame`."""
     low, size, laid, urgency, weights = state.low, state.size, state.laid, state.urgency, state.weights
     starts, members = state.members
     first, end, leaves = state.stale[0], state.stale[1], len(urgency) // 2
@@ -157,7 +157,7 @@ def _blame_unlaid(state: State, start: int, stop: int, value: int) -> None:
 
 
 def _blame(state: State, buffer: int, value: int) -> None:
-    """Add a bound to the conflict. One of 0 or less is no bound at all."""
+    """Add a bound to the conflict. A bound of 0 or less always holds, so it is skipped."""
     if value > max(state.blame[buffer], 0):
         if state.blame[buffer] < 0:
             _push(state.blamed, buffer, 0)
@@ -193,7 +193,7 @@ def _jump_back(state: State, capacity: int) -> bool:
 
 
 def _lift(state: State, buffer: int, trail_end: int) -> None:
-    """Laying the buffer, just undone, pushed neighbours into the conflict. So one of those must go beneath it."""
+    """Laying the buffer (now undone) pushed some neighbours into the conflict, so one of them must go beneath it."""
     low, size, blame, reasons = state.low, state.size, state.blame, state.reasons
     reason_start, lowest_top = reasons.length[0], -1
     for other in state.trail.buffers[state.trail.length[0] : trail_end]:

@@ -55,7 +55,7 @@ class State(NamedTuple):
     low: Row  # the lowest offset still open to it, or its offset once laid
     laid: Row
     priority: Row
-    blame: Row  # the bound that it adds to the conflict in hand; 0 if none, and -1 if not even listed in `blamed`
+    blame: Row  # the bound that it adds to the current conflict; 0 if none, and -1 if not even listed in `blamed`
     # By section.
     members: Lists  # kept in falling order of `low`
     floor: Row  # the least `low` among those not laid
@@ -80,7 +80,7 @@ def entries(intervals: Sequence[tuple[int, int]]) -> int:
 
 
 def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: int, arrays: bool) -> State:
-    """`room` is the length of the stacks whose need cannot be told beforehand."""
+    """`room` is the length of the stacks whose depth is not known in advance."""
     count, section_count = len(sizes), max(upper for _, upper in intervals)
     members: list[list[int]] = [[] for _ in range(section_count)]
     neighbours: list[list[int]] = [[] for _ in range(count)]

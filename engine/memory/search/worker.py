@@ -1,4 +1,4 @@
-"""The compiled search, as a child process: a problem comes in on stdin, and each advance goes out as a line of JSON."""
+"""The compiled search, as a child process. It reads a problem from stdin, and prints each improvement as JSON."""
 
 import inspect
 import json
@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 
 from engine.memory.problem import Buffer
 from engine.memory.search import packing
-from engine.memory.search.restarts import Attempt, Known, Search
+from engine.memory.search.restarts import Attempt, Incumbent, Search
 
 ATTEMPT_WORK = 1 << 32  # some seconds; it bounds how long a child outlives a parent that was killed
 # The search allocates nothing and is never called from C. Saying so takes two fifths off the time to compile.
@@ -29,7 +29,7 @@ def compiled_attempt() -> Attempt:
 def main() -> None:
     task = json.load(sys.stdin)
     deadline = time.monotonic() + task["seconds"]
-    known = Known(**task["known"])
+    known = Incumbent(**task["known"])
     buffers = [Buffer("", *numbers) for numbers in task["buffers"]]
     search = Search(buffers, known, task["enough"], compiled_attempt(), seed=1)
     while not known.settled(task["enough"]) and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""From each of TFLite's operators to one operation: ONNX's where it means the same, else `tflite.Name`."""
+"""Each TFLite operator becomes one operation: an ONNX type if one means the same, and otherwise `tflite.Name`."""
 
 from engine.formats.tflite.translators import control_flow, direct, layers, movement
 

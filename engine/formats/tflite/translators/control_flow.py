@@ -1,5 +1,6 @@
 """Operators that call subgraphs, and those on resource variables."""
 
+from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.site import Site, Translated, UntranslatableError, translates
 from engine.formats.tflite.variables import first_values
 from engine.ir import Graph
@@ -11,23 +12,23 @@ def _body(site: Site, option: str) -> Graph:
 
 @translates("WHILE")
 def _while(site: Site) -> Translated:
-    return site.step("tflite.While", cond=_body(site, "cond_subgraph_index"), body=_body(site, "body_subgraph_index"))
+    return site.emit("tflite.While", cond=_body(site, "cond_subgraph_index"), body=_body(site, "body_subgraph_index"))
 
 
 @translates("IF")
 def _if(site: Site) -> Translated:
     branches = {f"{name}_branch": _body(site, f"{name}_subgraph_index") for name in ("then", "else")}
-    return site.step("If", captured=len(site.inputs) - 1, **branches)
+    return site.emit("If", captured=len(site.inputs) - 1, **branches)
 
 
 @translates("STABLEHLO_COMPOSITE")
 def _composite(site: Site) -> Translated:
-    return site.step("tflite.Call", body=_body(site, "decomposition_subgraph_index"))
+    return site.emit("tflite.Call", body=_body(site, "decomposition_subgraph_index"))
 
 
 @translates("CALL_ONCE")
 def _call_once(site: Site) -> None:
-    """The values that it assigns are already the states' first ones."""
+    """It needs no operation, because the states already start with the values that it assigns."""
     if first_values(site.scope.translation.model, site.option("init_subgraph_index")) is None:
         raise UntranslatableError("it does more than give variables their first values")
 
@@ -40,7 +41,7 @@ def _handle(site: Site) -> None:
 @translates("READ_VARIABLE", "ASSIGN_VARIABLE")
 def _access(site: Site) -> Translated:
     _require_state(site, site.operator.inputs[0])
-    return site.step("tflite." + site.operator.type.title().replace("_", ""))
+    return site.emit(f"tflite.{camel_case(site.operator.type)}")
 
 
 def _require_state(site: Site, handle: int) -> None:

@@ -1,4 +1,4 @@
-"""Convolution, pooling, matrix products, recurrent layers and the detector's last step."""
+"""Convolution, pooling, matrix products, recurrent layers and detection post-processing."""
 
 import struct
 from typing import Any
@@ -11,7 +11,7 @@ from engine.ops.tflite import transposed_padding
 
 SAME = 0
 POOLS = {"AVERAGE_POOL_2D": "AveragePool", "MAX_POOL_2D": "MaxPool", "L2_POOL_2D": "tflite.L2Pool"}
-# The type in the IR, and the position of a weight that tells whether it is hybrid.
+# The type in the IR, and the position of a weight whose type shows whether the layer is hybrid.
 RECURRENT = {
     "LSTM": ("tflite.LSTM", 2),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": ("tflite.SequenceLSTM", 2),
@@ -48,7 +48,7 @@ def _convolution(site: Site) -> Translated:
         raise ValueError(f"its filters are {depth} deep, which does not divide its {channels} channels")
     scales = site.tensor(FILTERS).quantization
     asymmetric = site.operator.type == "DEPTHWISE_CONV_2D" or bool(scales and len(set(scales.scale)) > 1)
-    return site.step(
+    return site.emit(
         "Conv",
         [site.input(0), site.scope.filters(site.operator), site.input(2)],
         kernel_shape=tuple(kernel),
@@ -71,10 +71,10 @@ def _transposed_convolution(site: Site) -> Translated:
     numerics = {"rounding": site.rounding(), "quantize_input": site.input_quantization(FILTERS, asymmetric=True)}
     extents = (site.integers(0) or site.output.signature or site.output.shape)[1:-1]
     if len(extents) != len(kernel) or -1 in (*extents, *(image.signature or ())[1:-1]):
-        return site.step("tflite.TransposeConv", [*inputs, site.input(0)], **geometry, **numerics)
+        return site.emit("tflite.TransposeConv", [*inputs, site.input(0)], **geometry, **numerics)
     same = geometry.pop("auto_pad") is not None
     cropping = transposed_padding(image.shape[1:-1], tuple(extents), kernel, geometry["strides"], same)
-    return site.step("ConvTranspose", inputs, kernel_shape=kernel, **geometry, **cropping, **numerics)
+    return site.emit("ConvTranspose", inputs, kernel_shape=kernel, **geometry, **cropping, **numerics)
 
 
 @translates("Convolution2DTransposeBias", custom=True)
@@ -90,38 +90,32 @@ def _mediapipe_transposed_convolution(site: Site) -> Translated:
         cropped = [max(k - (n - 1) % s - 1, 0) for k, n, s in zip(kernel, extents, strides, strict=True)]
     pads = (*(n // 2 for n in cropped), *(n - n // 2 for n in cropped))
     inputs = [site.input(0), site.scope.filters(site.operator), site.input(2)]
-    return site.step("ConvTranspose", inputs, channels_last=1, kernel_shape=kernel, strides=strides, pads=pads)
+    return site.emit("ConvTranspose", inputs, channels_last=1, kernel_shape=kernel, strides=strides, pads=pads)
 
 
 @translates(*POOLS)
 def _pool(site: Site) -> Translated:
     kernel = site.option("filter_height"), site.option("filter_width")
-    return site.step(POOLS[site.operator.type], kernel_shape=kernel, **_geometry(site, "hw"))
+    return site.emit(POOLS[site.operator.type], kernel_shape=kernel, **_geometry(site, "hw"))
 
 
 @translates("FULLY_CONNECTED")
 def _fully_connected(site: Site) -> Translated:
     if site.option("weights_format"):
         raise UntranslatableError("its weights are shuffled for one processor")
-    numerics = {
-        "rounding": site.rounding("float"),
-        "quantize_input": site.input_quantization(1, site.option("asymmetric_quantize_inputs")),
-    }
+    numerics = {"rounding": site.rounding("float"), "quantize_input": site.input_quantization(1)}
     x, depth = site.tensor(0), site.tensor(1, rank=2).shape[1]
     if (x.signature or x.shape)[1:] == (depth,):
-        return site.step("Gemm", transB=1, **numerics)
-    return site.step("tflite.FullyConnected", keep_dims=site.option("keep_num_dims"), **numerics)
+        return site.emit("Gemm", transB=1, **numerics)
+    return site.emit("tflite.FullyConnected", keep_dims=site.option("keep_num_dims"), **numerics)
 
 
 @translates("BATCH_MATMUL")
 def _batch_matmul(site: Site) -> Translated:
-    numerics = {
-        "rounding": site.rounding(),
-        "quantize_input": site.input_quantization(1, site.option("asymmetric_quantize_inputs")),
-    }
+    numerics = {"rounding": site.rounding(), "quantize_input": site.input_quantization(1)}
     if site.option("adj_x") or site.option("adj_y"):
-        return site.step("tflite.BatchMatMul", adj_x=site.option("adj_x"), adj_y=site.option("adj_y"), **numerics)
-    return site.step("MatMul", **numerics)
+        return site.emit("tflite.BatchMatMul", adj_x=site.option("adj_x"), adj_y=site.option("adj_y"), **numerics)
+    return site.emit("MatMul", **numerics)
 
 
 @translates(*RECURRENT)
@@ -136,11 +130,10 @@ def _recurrent(site: Site) -> Translated:
     if any(inner):
         attributes["inner_scales"] = tuple(each.scale[0] if each else 0.0 for each in inner)
         attributes["inner_zero_points"] = tuple(each.zero_point[0] if each else 0 for each in inner)
-    hybrid = site.input_quantization(weights, site.option("asymmetric_quantize_inputs"))
-    return site.step(type, quantize_input=hybrid, **attributes)
+    return site.emit(type, quantize_input=site.input_quantization(weights), **attributes)
 
 
 @translates("TFLite_Detection_PostProcess", custom=True)
 def _detection(site: Site) -> Translated:
     options = attributes_of(site.operator.custom_options or b"")
-    return site.step("tflite.DetectionPostProcess", **{name: options.get(name) for name in DETECTION_OPTIONS.split()})
+    return site.emit("tflite.DetectionPostProcess", **{name: options.get(name) for name in DETECTION_OPTIONS.split()})
