@@ -11,7 +11,7 @@ from engine.errors import BackendError, OptionError
 BackendChoice = str | Path | Backend  # a name, a description's file, or the backend itself
 
 REAL = (DEFAULT, "opencl")
-# What takes an operation that none of the chosen backends can run, in this order.
+# An operation that no chosen backend can run goes to the first of these that can.
 FALLBACKS = (DEFAULT, "reference", "fake")
 
 
@@ -53,7 +53,7 @@ def resolve_all(
 ) -> tuple[Backend, ...]:
     """The chosen backends, each once. None chooses every real backend that this machine can use."""
     if choices is None:
-        choices = [found.name for found in map(_try, REAL) if found.usable]
+        choices = [name for name in REAL if _availability(name).usable]
     elif isinstance(choices, str):
         choices = [name.strip() for name in choices.split(",") if name.strip()]
     backends: dict[str, Backend] = {}
@@ -66,7 +66,7 @@ def resolve_all(
 
 
 def with_host_backends(backends: Iterable[Backend]) -> list[Backend]:
-    """These, and the two that run what they refuse: all whose times a plan can need."""
+    """These backends plus numpy and reference, which run what they refuse. A plan may need the times of all."""
     return list(dict.fromkeys([resolve(DEFAULT), *backends, resolve("reference")]))
 
 
@@ -74,22 +74,18 @@ def availability() -> list[Availability]:
     """Every backend that has a name here, and whether it can be used."""
     from engine.backends.described import EXAMPLES
 
+    fallbacks = {
+        "reference": "onnx.reference, for the ONNX operators that no other backend runs",
+        "fake": "holds the operations that nobody runs, until a function is registered for them",
+    }
     return [
-        *map(_try, REAL),
-        Availability(
-            "reference", True, "onnx.reference, for the ONNX operators that no other backend runs", fallback=True
-        ),
-        Availability(
-            "fake",
-            True,
-            "holds the operations that nobody runs, until a function is registered for them",
-            fallback=True,
-        ),
+        *map(_availability, REAL),
+        *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 
 
-def _try(name: str) -> Availability:
+def _availability(name: str) -> Availability:
     from engine.backends.opencl.remedies import NoDevice
 
     try:

@@ -1,11 +1,11 @@
-"""The options that several commands share, and what they turn into."""
+"""The options that several commands share, and the graph, plan and inputs that they give."""
 
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -34,6 +34,7 @@ class ModelOptions:
         return self.model.startswith(EXAMPLE_PREFIX)
 
     def load(self) -> "Graph":
+        from engine.backends import availability
         from engine.passes import infer_shapes
         from engine.shapes.binding import parse_shape
 
@@ -45,9 +46,7 @@ class ModelOptions:
             graph = engine.load(self.model, shapes=shapes or None, signature=self.signature)
         note(graph.notes)
         if self.backends is None:
-            from engine.backends import availability
-
-            note(f"{found.name} cannot be used. {found.detail}" for found in availability() if not found.usable)
+            note(f"{each.name} cannot be used. {each.detail}" for each in availability() if not each.usable)
         return graph
 
 
@@ -135,8 +134,6 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in own.items() if name not in groups]
     parameters += [parameter for group in groups.values() for parameter in inspect.signature(group).parameters.values()]
     vars(call)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
-    for group in groups.values():
-        call.__annotations__ = call.__annotations__ | get_type_hints(group, include_extras=True)
     return call
 
 

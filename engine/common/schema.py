@@ -1,17 +1,18 @@
-"""Reads JSON, and checks parsed JSON or TOML against declared types. msgspec checks; this module words its refusals.
+"""Reads JSON, and checks parsed JSON or TOML against declared types. msgspec checks, and this module words the errors.
 
 A type may be `Annotated` with a phrase that completes "must be". The error message then uses that phrase.
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cache, partial
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import msgspec.inspect
 
-from engine.errors import FileFormatError
+from engine.errors import FileFormatError, OptionError
 
 T = TypeVar("T")
 
@@ -27,14 +28,33 @@ PHRASES: dict[Any, str] = {
 }
 
 
-def parse_json(text: str, strip_keys: bool = False) -> Any:
+class NewerFormatError(FileFormatError):
+    """A file was written by a later Glassrun."""
+
+
+def check_version(version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(f"It has version {version}, and this Glassrun reads up to {newest}. Upgrade Glassrun.")
+
+
+@contextmanager
+def errors_at(prefix: str, suffix: str = "") -> Iterator[None]:
+    """Says where in which file a mistake is. A value that a constructor refuses is a mistake in the file too."""
+    try:
+        yield
+    except (FileFormatError, OptionError) as error:
+        kind = type(error) if isinstance(error, FileFormatError) else FileFormatError
+        raise kind(f"{prefix}{error}{suffix}") from None
+
+
+def parse_json(text: str | bytes, strip_keys: bool = False) -> Any:
     if not text.strip():
         raise FileFormatError("It is empty.")
     try:
         return json.loads(text, object_pairs_hook=partial(_unique_keys, strip_keys))
     except json.JSONDecodeError as error:
         raise FileFormatError(
-            f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}, at {text[error.pos :][:20]!r}. "
+            f"Line {error.lineno}, column {error.colno} is not JSON: {error.msg}, at {error.doc[error.pos :][:20]!r}. "
             "JSON has no comments, and no comma after a last item."
         ) from None
     except (RecursionError, ValueError):
@@ -58,6 +78,13 @@ def validate(data: Any, kind: type[T], place: str = "", *, notes: bool = False, 
     for path, part, part_kind in _parts(data, kind, place):
         validate(part, part_kind, path, notes=notes, strict=strict)
     raise mistake(place or "It", _phrase(kind), data)
+
+
+def plain_number(value: Any) -> Any:
+    """20.0 becomes 20, and numpy's float, which msgspec refuses, becomes Python's. Other values stay as they are."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else float(value)
+    return value
 
 
 def mistake(place: str, wanted: str, value: Any) -> FileFormatError:

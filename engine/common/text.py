@@ -1,5 +1,8 @@
 """Reads users' text files, and escapes the CSV cells that Glassrun writes."""
 
+import csv
+import io
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +13,10 @@ ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def read_file(path: str | PathLike[str]) -> bytes:
+def read_file(path: str | PathLike[str] | bytes) -> bytes:
+    """The file's content. Bytes, such as an upload's, are the content already."""
+    if isinstance(path, bytes):
+        return path
     try:
         limits.check_limit(f"The size of {path} in bytes", Path(path).stat().st_size, limits.FILE_BYTES)
         return Path(path).read_bytes()
@@ -33,6 +39,13 @@ def decode_text(data: bytes) -> str:
 def as_cell(text: str) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe."""
     return "'" + text if text.startswith(FORMULA_STARTS) else text
+
+
+def csv_text(rows: Iterable[Iterable[object]], quote_text: bool = False) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL)
+    writer.writerows([as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue()
 
 
 def from_cell(cell: str) -> str:

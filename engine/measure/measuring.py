@@ -1,8 +1,9 @@
-"""Taking samples of time: warm, repeated, and one profiling run at a time."""
+"""Takes repeated samples of warm plans. Only one profiling run is active at a time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from threading import Lock
@@ -26,7 +27,7 @@ RETRY_US = 4_000_000  # retries end after this long, or after as long as the fir
 PAUSE_S = 0.1  # before a retry, so that the retries of a small model do not all fall within one disturbance
 BURST_US = 100_000
 FEWEST_SAMPLES, MOST_SAMPLES = 3, 50  # in one burst
-PATIENCE_US = 1_000_000  # a burst this long makes do with fewer
+PATIENCE_US = 1_000_000  # a burst that has taken this long stops even with fewer samples
 # A BLAS's threads spin for about this long after their last work. A plan of a few microseconds never woke them.
 SETTLE_US, SETTLE_RUNS = 150_000, 300
 COPIES = 7
@@ -65,9 +66,8 @@ def sample_plans(
     """
     for done, plan in enumerate(plans):
         plan.prepare(portion(progress, 0.6 * done / len(plans), 0.6 * (done + 1) / len(plans)))
-    timer = _Timer(inputs, settles=len(plans) > 1)
-    for plan in plans:
-        timer.warm_up(plan)
+    warm_ups_us = [_timed_run(plan, inputs) for plan in plans]
+    timer = _Timer(inputs, settles=len(plans) > 1, last_run_us=warm_ups_us[-1])
     results, start = [Samples(plan) for plan in plans], now_us()
     for done, samples in enumerate(results * ROUNDS):
         progress(0.6 + 0.3 * done / (ROUNDS * len(plans)), doing)
@@ -96,33 +96,32 @@ def timed_runs(plan: Plan, inputs: Mapping[str, Array], count: int) -> Burst:
 
 
 def watched(plan: Plan) -> Callable[[], float]:
-    """Call the result after running the plan, for the share of the time since now that other programs took from it."""
+    """Returns a function to call after running the plan. It gives the share of time lost to other programs."""
     on_host = all(backend.emulated or backend.resource == HOST_CORES for backend in plan.lowered.backends.values())
     before = usage()
     return lambda: lost_share(before, usage(), on_host=on_host)
 
 
+@dataclass
 class _Timer:
-    """It remembers the last run's length, to let that plan's threads go to sleep before another plan is timed."""
+    """Times plans in turn. It remembers the last run's length, to let that plan's threads go to sleep first."""
 
-    def __init__(self, inputs: Mapping[str, Array], settles: bool) -> None:
-        self._inputs, self._settles, self._last_run_us = inputs, settles, 0.0
-
-    def warm_up(self, plan: Plan) -> None:
-        self._last_run_us = _timed_run(plan, self._inputs)
+    inputs: Mapping[str, Array]
+    settles: bool
+    last_run_us: float
 
     def whole_runs(self, plan: Plan) -> Burst:
-        """They go back to back, as a model is served: a trace in between would leave the next one cold."""
-        settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * self._last_run_us) if self._settles else 0)
+        """The runs go back to back, as when a model is served. A trace in between would leave the next run cold."""
+        settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * self.last_run_us) if self.settles else 0)
         while now_us() < settled:
-            _timed_run(plan, self._inputs)
-        burst = Burst(*_burst(partial(_timed_run, plan, self._inputs), plan))
-        self._last_run_us = burst.us
+            _timed_run(plan, self.inputs)
+        burst = Burst(*_burst(partial(_timed_run, plan, self.inputs), plan))
+        self.last_run_us = burst.us
         return burst
 
     def round(self, plan: Plan) -> Round:
         plain = self.whole_runs(plan)
-        costs, lost = _burst(partial(_traced_run, plan, self._inputs), plan)
+        costs, lost = _burst(lambda: _costs(plan, plan.trace(self.inputs)), plan)
         return Round(plain, Burst([sum(run) for run in costs], lost), costs)
 
 
@@ -138,7 +137,7 @@ def measure_copies(operand: Operand, host: Backend, device: Backend) -> tuple[li
         device.wait()
         return now_us() - start
 
-    _, *pairs = [(copy(here, there), copy(there, here)) for _ in range(1 + COPIES)]
+    _, *pairs = [(copy(here, there), copy(there, here)) for _ in range(1 + COPIES)]  # the first pair warms up
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
 
@@ -146,7 +145,7 @@ def _costs(plan: Plan, trace: Trace) -> list[float]:
     """Each operation's own time, and its part of the time in which nothing ran.
 
     The gaps around a Permute are its own: a queue drains before it and fills after it. The other gaps are launches,
-    which stall now this kernel and now that one, so a backend's kernels share them equally.
+    which delay different kernels in each run, so a backend's kernels share them equally.
     """
     events, units = trace.events, plan.lowered.units
     costs = [max(event.us, 0.0) for event in events]
@@ -183,10 +182,6 @@ def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:
     start = now_us()
     plan.run(inputs)
     return now_us() - start
-
-
-def _traced_run(plan: Plan, inputs: Mapping[str, Array]) -> list[float]:
-    return _costs(plan, plan.trace(inputs))
 
 
 def _lock_home(held: ExitStack) -> bool:

@@ -1,11 +1,12 @@
-"""The roof of a roofline: the most arithmetic and memory traffic that a backend's hardware was measured to do."""
+"""Measures the highest compute rate and memory bandwidth of a backend's hardware, for the roofline chart."""
 
 import contextlib
 import hashlib
-import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from engine.backends.base import Backend, now_us
 from engine.common.home import home
@@ -14,8 +15,6 @@ from engine.errors import OptionError
 MEMORY_BYTES = 256 << 20
 CACHE_BYTES = 4 << 20
 MEASURING_US = 300_000
-
-Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,15 @@ def measure_peak(backend: Backend) -> Peak:
     peak = Peak(_rate(arithmetic, operations), _rate(copying(most), most), _rate(copying(CACHE_BYTES), CACHE_BYTES))
     with contextlib.suppress(OSError):  # it can be measured again
         _path(backend).parent.mkdir(parents=True, exist_ok=True)
-        _path(backend).write_text(json.dumps(asdict(peak)), encoding="utf-8")
+        _path(backend).write_bytes(msgspec.json.encode(peak))
     return peak
 
 
 def stored_peak(backend: Backend) -> Peak | None:
     """What `measure_peak` last found for this backend, if anything."""
     try:
-        fields = json.loads(_path(backend).read_text(encoding="utf-8"))
-        return Peak(**{name: float(value) for name, value in fields.items()})
-    except (OSError, ValueError, TypeError, AttributeError):
+        return msgspec.json.decode(_path(backend).read_bytes(), type=Peak)
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
 
 
@@ -51,8 +49,8 @@ def _path(backend: Backend) -> Path:
     return home() / "peaks" / f"{hashlib.sha256(backend.identity.encode()).hexdigest()[:16]}.json"
 
 
-def _rate(work: Work, amount: int) -> float:
-    """Billions a second, in the quickest of several runs."""
+def _rate(work: Callable[[], object], amount: int) -> float:
+    """`amount` in billions a second, from the quickest of several runs."""
     work()
     times: list[float] = []
     while len(times) < 3 or sum(times) < MEASURING_US:

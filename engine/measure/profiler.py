@@ -1,4 +1,4 @@
-"""The profiler: it times units inside real runs, where caches are as cold and queues as full as they will be."""
+"""The profiler: it times units inside real runs, so that caches and queues are in their usual state."""
 
 import math
 from collections import defaultdict
@@ -24,7 +24,7 @@ from engine.timing.store import store_times
 
 MOST_MIXED_PLANS = 6
 MIXED_RETRIES = 2  # few, since each of the mixed plans may need them
-CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted is put down to noise
+CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted counts as noise
 
 
 def profile(
@@ -55,9 +55,9 @@ def profile(
     else:
         with profiling_turn(progress):  # until the times are stored, since the next profile is judged by them
             stored = stored_times(owners)
-            verdict = vet(_measure(part, real, given, trusted(stored), progress), stored, graph.name)
-            times = times.merged(verdict.times)
-            notes += (*verdict.notes, *store_times(times, owners))
+            accepted, warnings = vet(_measure(part, real, given, trusted(stored), progress), stored, graph.name)
+            times = times.merged(accepted)
+            notes += (*warnings, *store_times(times, owners))
 
     result = stored_times(owners).merged(times)
     result.notes = (*notes, *result.notes)
@@ -66,7 +66,7 @@ def profile(
 
 
 def _not_implemented(plan: Plan, backends: list[Backend]) -> Iterator[Record]:
-    """A refusal of one dtype, rank or attribute is that operation's answer alone, and is not recorded."""
+    """Only the refusal of a whole type is recorded, not that of one dtype, rank or attribute."""
     units = plan.candidates.units
     for node in units.source.nodes():
         for backend in backends:
@@ -148,8 +148,8 @@ def _with_switches(
     """Add to the bare Permutes what a switch of backend costs besides the copy. Also returns any sign of disturbance.
 
     The queue drains, caches go cold, and one backend's idle threads spin while the other's work. Only a mixed plan
-    shows that. So the best plan runs in turns with the `single` backend's, and what it takes beyond its prediction is
-    charged to the Permutes, until the best plan keeps its promise. Those in `times` were timed in place and have paid.
+    shows that. So the best plan runs in turns with the `single` backend's plan, and its time beyond the prediction is
+    added to the Permutes, until the prediction holds. The Permutes in `times` were timed in place and include it.
     """
     switch_us, disturbance = 0.0, None
     result = copies.merged(times)
@@ -173,9 +173,9 @@ def _with_switches(
 
 
 def _worst_ratio(mixed: Samples, single: Samples) -> float:
-    """Of their latencies, over the mixed plan's rounds: a gain that does not show in each may be luck.
+    """The mixed plan's latency in its worst round over the single plan's. A gain in only some rounds may be luck.
 
-    Slow rounds are left out, unless the mixed plan stays uneven while the single one is steady: then they are its own.
+    Slow rounds are left out, unless the single plan is steady. Then the mixed plan itself is the cause.
     """
     rounds = mixed.rounds if mixed.disturbance and not single.disturbance else mixed.kept
     return max(each.plain.us for each in rounds) / single.latency_us

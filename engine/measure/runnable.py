@@ -13,7 +13,7 @@ from engine.plan.plan import Plan
 
 
 def runnable_part(plan: Plan, inputs: Mapping[str, Array]) -> tuple[Plan | None, Mapping[str, Array], tuple[str, ...]]:
-    """A plan without the operations that nobody can compute, its inputs, and a note on what was left out."""
+    """A plan without the operations that no backend can run, its inputs, and a note on what was left out."""
     graph = plan.candidates.units.source
     lacking = {index for index, backend in plan.placement.backends.items() if not _runs(backend, graph.node(index))}
     if not lacking:
@@ -35,7 +35,7 @@ def _runs(backend: Backend, node: Node) -> bool:
 
 
 def _with_dependants(graph: Graph, lacking: set[OperationIndex]) -> set[OperationIndex]:
-    """A missing tensor can be made up only if its shape is known."""
+    """Adds the readers of dynamic results: a random stand-in for a missing tensor needs a known shape."""
     left_out = set(lacking)
     for index, operation in graph.operations.items():
         if any(graph.defs.get(read) in left_out and graph.operands[read].dynamic for read in operation.reads):
@@ -44,7 +44,7 @@ def _with_dependants(graph: Graph, lacking: set[OperationIndex]) -> set[Operatio
 
 
 def _without(graph: Graph, left_out: set[OperationIndex]) -> Graph:
-    """What the missing operations wrote becomes an input, and what they read an output."""
+    """The results of the missing operations become inputs, and the tensors that they read become outputs."""
     kept = [operation for index, operation in graph.operations.items() if index not in left_out]
     read = dict.fromkeys(index for operation in kept for index in operation.reads)
     made_up = [index for index in read if graph.defs.get(index) in left_out]

@@ -74,7 +74,7 @@ class Samples:
 
     @property
     def disturbance(self) -> str | None:
-        """What shows that the machine was too busy, in words, or None."""
+        """A phrase that says what shows that the machine was too busy, or None."""
         if len(self.in_line) < ROUNDS:
             if (waiting := median(each.waiting for each in self.rounds)) > MOST_WAITING:
                 return f"its runs waited for a core {percent(waiting, 1)} of the time"

@@ -1,4 +1,4 @@
-"""What a new profile may do to the stored times, and what the user is told about it."""
+"""Decides which times of a new profile are stored, and words the warnings about them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,14 +15,8 @@ class Profile:
     by_plan: Mapping[str, ExecTime] = field(default_factory=dict)  # the records of each backend's own plan
 
 
-@dataclass(frozen=True)
-class Verdict:
-    times: ExecTime  # to store. Its notes are stored with it
-    notes: tuple[str, ...] = ()  # to tell only now
-
-
 def slowdown(records: Iterable[Record], stored: ExecTime) -> float:
-    """The records' sum over that of the stored times of the same work. What is not stored counts as unchanged."""
+    """The ratio of these times to the stored times of the same work. Work that is not stored counts as unchanged."""
     pairs = [(record, counterpart(stored, record) or record) for record in records]
     before_us = sum(old.us or 0 for _, old in pairs)
     return sum(new.us or 0 for new, _ in pairs) / before_us if before_us else 1.0
@@ -33,31 +27,30 @@ def trusted(stored: ExecTime) -> ExecTime:
     return ExecTime(record for record in stored if record not in suspect)
 
 
-def vet(profile: Profile, stored: ExecTime, model: str) -> Verdict:
+def vet(profile: Profile, stored: ExecTime, model: str) -> tuple[ExecTime, list[str]]:
     """A steady profile replaces what is stored. Any other only fills gaps and replaces times that it proves too long.
 
     A disturbance can be steady and leave no trace but in the times. So a profile that is far slower than trusted times
-    only casts doubt on them, and it takes a second one to replace them.
+    only casts doubt on them, and a second such profile replaces them.
+    Returns the times to store, whose notes are stored with them, and the warnings that are shown only once.
     """
+    times, kept = _cautiously(profile.times, stored)
     if profile.disturbances:
         signs = "; ".join(f"on {name}, {sign}" for name, sign in profile.disturbances.items())
         busy = f"The machine was too busy when {model} was measured: {signs}."
-        times, kept = _cautiously(profile.times, stored)
         doubt = Doubt(f"{busy} The times may be too long. Measure again when the machine is quiet.").about(times)
         times.notes = (doubt,) if len(times) else ()
         unchanged = f"{busy} Earlier times were kept in place of {len(kept)} of the {len(profile.times)} new ones."
-        return Verdict(times, (Doubt(unchanged).about(kept),) if kept else ())
+        return times, [Doubt(unchanged).about(kept)] if kept else []
     if slower := _slower_plans(profile, trusted(stored)):
-        times, kept = _cautiously(profile.times, stored)
         advice = "The machine may have been busy, so those were kept. If it has become slower, measure again."
         doubt = Doubt(f"The last profile of {model} took {slower} as the stored times. {advice}")
-        times = ExecTime([*times, *kept])
-        times.notes = (doubt.about(times),)
-        return Verdict(times)
+        records = [*times, *kept]
+        return ExecTime(records, [doubt.about(records)]), []
     if slower := _slower_plans(profile, stored):
         replaced = f"This profile of {model} took {slower} as the stored times. Those were in doubt, and are replaced."
-        return Verdict(profile.times, (Doubt(replaced).about(profile.times),))
-    return Verdict(profile.times)
+        return profile.times, [Doubt(replaced).about(profile.times)]
+    return profile.times, []
 
 
 def _slower_plans(profile: Profile, stored: ExecTime) -> str:

@@ -1,13 +1,12 @@
 """MiniMalloc's CSV: one row for each buffer, with the columns id, lower, upper and size, and offset in a solution."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from os import PathLike
 
+from engine.common.schema import errors_at
 from engine.common.tables import Row, find_table
-from engine.common.text import as_cell, decode_text, read_file
+from engine.common.text import csv_text, decode_text, read_file
 from engine.errors import FileFormatError
 from engine.memory.problem import LARGEST, Buffer, flaw
 
@@ -16,22 +15,18 @@ COLUMNS = ("id", "lower", "upper", "size")
 
 def buffers_csv(buffers: Sequence[Buffer], offsets: Sequence[int] | None = None) -> str:
     """An id that a spreadsheet would take for a formula gets an apostrophe, which `read_buffers` takes off."""
-    rows = [[as_cell(buffer.id), buffer.lower, buffer.upper, buffer.size] for buffer in buffers]
-    if offsets is not None:
-        rows = [[*row, offset] for row, offset in zip(rows, offsets, strict=True)]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([COLUMNS if offsets is None else (*COLUMNS, "offset"), *rows])
-    return text.getvalue()
+    rows = [(buffer.id, buffer.lower, buffer.upper, buffer.size) for buffer in buffers]
+    if offsets is None:
+        return csv_text([COLUMNS, *rows])
+    return csv_text([(*COLUMNS, "offset"), *((*row, offset) for row, offset in zip(rows, offsets, strict=True))])
 
 
 def read_buffers(source: str | PathLike[str] | bytes) -> list[Buffer]:
     """The buffers in a file, or in its bytes. Any offsets in it are left out, to be planned afresh."""
     name = "The buffers' CSV" if isinstance(source, bytes) else str(source)
-    data = source if isinstance(source, bytes) else read_file(source)
-    try:
+    data = read_file(source)
+    with errors_at(f"{name}: "):
         return _buffers(decode_text(data))
-    except FileFormatError as error:
-        raise FileFormatError(f"{name}: {error}") from None
 
 
 def _buffers(text: str) -> list[Buffer]:

@@ -48,6 +48,6 @@ def compile(
 
 
 def _usual_backends(imported: Iterable[str], scheduler: str) -> list[str]:
-    """An imported table's own, or else this machine's; and the one that the scheduler is named after."""
+    """The imported table's backends, or else this machine's. A scheduler named after a backend adds that backend."""
     names = list(imported) or [backend.name for backend in resolve_all(None)]
     return [*names, scheduler] if scheduler in (*REAL, *EXAMPLES) else names

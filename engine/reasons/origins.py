@@ -8,7 +8,7 @@ ONERT_COUNTERPARTS = {"numpy": "cpu", "reference": "cpu", "fake": "cpu", "opencl
 
 
 def file_placement(plan: Blueprint) -> dict[Origin, str]:
-    """The backend of each operation that runs, by rising index. One that became several goes by its longest part."""
+    """The backend of each of the file's operations, by index. One that was split gets its slowest part's backend."""
     by_time = sorted(plan.lowered.units, key=lambda index: plan.timeline[index].us)
     placed = {
         origin: plan.lowered.backends[index].name

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from engine.common.schema import parse_json, validate
+from engine.common.schema import errors_at, parse_json, plain_number, validate
 from engine.common.text import decode_text, read_file
-from engine.errors import FileFormatError, OptionError
+from engine.errors import FileFormatError
 from engine.schedule.problem import Problem, Schedule
 from engine.schedule.textbook import textbook_problem
 
@@ -47,10 +47,8 @@ _read = partial(validate, notes=True, strict=False)
 
 def read_tasks(path: str | PathLike[str]) -> Problem:
     data = read_file(path)
-    try:
+    with errors_at(f"{path}: "):
         return _problem(parse_json(decode_text(data), strip_keys=True))
-    except (FileFormatError, OptionError) as error:
-        raise FileFormatError(f"{path}: {error}") from None
 
 
 def schedule_dict(problem: Problem, schedule: Schedule) -> dict[str, Any]:
@@ -60,11 +58,16 @@ def schedule_dict(problem: Problem, schedule: Schedule) -> dict[str, Any]:
         "version": VERSION,
         "scheduler": schedule.scheduler,
         "found_by": schedule.found_by,
-        "makespan": _plain(schedule.makespan),
-        "lower_bound": _plain(schedule.lower_bound),
+        "makespan": plain_number(schedule.makespan),
+        "lower_bound": plain_number(schedule.lower_bound),
         "optimal": schedule.optimal,
         "tasks": [
-            {"id": ids[slot.task], "processor": slot.processor, "start": _plain(slot.start), "end": _plain(slot.end)}
+            {
+                "id": ids[slot.task],
+                "processor": slot.processor,
+                "start": plain_number(slot.start),
+                "end": plain_number(slot.end),
+            }
             for slot in schedule.slots
         ],
         "steps": [
@@ -72,10 +75,6 @@ def schedule_dict(problem: Problem, schedule: Schedule) -> dict[str, Any]:
             for step in schedule.steps
         ],
     }
-
-
-def _plain(time: float) -> float:
-    return int(time) if time == int(time) else time
 
 
 def _problem(data: Any) -> Problem:

@@ -1,7 +1,7 @@
-"""What a unit or a Permute costs on a backend: the surest answer that a table and the backend's rates can give."""
+"""What a unit or a Permute costs on a backend: from the ExecTime table if possible, or else estimated."""
 
 from engine.backends.base import Backend, Refusal
-from engine.ir import Node, Operand, Unit
+from engine.ir import Operand, Unit
 from engine.ir.signature import operand_signature
 from engine.timing.imported import HOST_BACKENDS, member_series, table_refusal
 from engine.timing.keys import TimingKey, timing_key
@@ -13,9 +13,9 @@ from engine.timing.work import work
 
 
 def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
-    """Its exact record, else its series, else the sum of its members, else an estimate.
+    """The unit's time from the first of: its exact record, its series, the sum of its members, an estimate.
 
-    The Refusal is the table's "not implemented". What the backend itself refuses is for `backend.refusal` to say.
+    A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
     if backend.described:
         return Time(work(unit).us(backend.rates_for(unit.lead)), Source.DESCRIBED)
@@ -30,8 +30,8 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
 
 
 def estimate(unit: Unit, backend: Backend) -> Time:
-    todo = work(unit)
-    return Time(todo.us(backend.rates) + todo.overhead_us(backend.overheads), Source.ESTIMATED)
+    needed = work(unit)
+    return Time(needed.us(backend.rates) + needed.overhead_us(backend.overheads), Source.ESTIMATED)
 
 
 def permute_time(times: ExecTime, operand: Operand, source: Backend, destination: Backend) -> Time:
@@ -41,8 +41,8 @@ def permute_time(times: ExecTime, operand: Operand, source: Backend, destination
     times = destination.table(source.table(times))
     for source_name in filter(times.knows, _names_in_table(source, destination)):
         for destination_name in _names_in_table(destination, source):
-            if found := _keyed_time(times, source_name, permute_key(operand, destination_name)):
-                return found
+            if time := _keyed_time(times, source_name, permute_key(operand, destination_name)):
+                return time
     return Time(_link_us(operand, source, destination), Source.ESTIMATED)
 
 
@@ -65,29 +65,22 @@ def _series_time(series: Series | NoTime, size: int) -> Time | None:
         return series.at(size)
     # Beyond its records the estimate is the better guess: a line through two noisy neighbours can point anywhere.
     if series.sizes[0] <= size <= series.sizes[-1]:
-        # Even at a recorded size: what was measured there was some other operation of as many bytes.
+        # This holds even at a recorded size, since that record is of another operation with as many bytes.
         return Time(series.at(size).us, Source.INTERPOLATED)
     return None
 
 
 def _sum_of_members(times: ExecTime, unit: Unit, backend: Backend, members: list[Series | NoTime]) -> Time:
-    """How a table of single operations prices a fused unit. A member that it lacks is taken to be fused for free."""
-    found = {
-        member: _member_time(times, backend.name, member, series)
-        for member, series in zip(unit.members, members, strict=True)
-    }
-    lead = found.pop(unit.lead)
+    """Prices a fused unit from a table of single operations. A member that the table lacks costs nothing."""
+    member_times = {}
+    for member, series in zip(unit.members, members, strict=True):
+        key = timing_key(Unit.single(member))
+        member_times[member] = _keyed_time(times, backend.name, key) or _series_time(series, key.size)
+    lead = member_times.pop(unit.lead)
     if lead is None:
         return estimate(unit, backend)
-    total = sum((time for time in found.values() if time), lead)
+    total = sum((time for time in member_times.values() if time), lead)
     return Time(total.us, Source.INTERPOLATED) if total.source is Source.MEASURED else total
-
-
-def _member_time(times: ExecTime, backend: str, member: Node, series: Series | NoTime) -> Time | None:
-    if isinstance(series, NoTime):
-        return None
-    key = timing_key(Unit.single(member))
-    return _keyed_time(times, backend, key) or _series_time(series, key.size)
 
 
 def _names_in_table(backend: Backend, other_end: Backend) -> tuple[str, ...]:

@@ -44,8 +44,13 @@ def onert_name(node: Node) -> str:
     return onert_series_name(operation_name(node))
 
 
+def onert_quantized(node: Node) -> bool:
+    """onert files int8 operations with the float ones."""
+    return any(operand.dtype == "uint8" for operand in node.inputs if operand)
+
+
 def onert_series_name(operation: str) -> str:
-    """For one of our series. `Conv+Relu` is one operation there; other fusions get a name that onert ignores."""
+    """onert's name for a series. `Conv+Relu` is one operation there; other fusions get a name that onert ignores."""
     first, *rest = operation.split("+")
     members = [first] if all(member in FOLDED_ACTIVATIONS for member in rest) else [first, *rest]
     return "+".join(_ONERT_NAMES.get(member, member.removeprefix("tflite.")) for member in members)

@@ -15,11 +15,11 @@ from engine.timing.time import Source, Time
 class Series:
     sizes: tuple[int, ...]  # rising, and never empty
     times_us: tuple[float, ...]
-    measured: bool  # here, by the profiler
+    measured: bool  # whether the profiler measured every record on this machine
 
     @classmethod
     def of(cls, records: Collection[Record]) -> "Series":
-        """Records of one size, such as two different convolutions, give their mean. Permutes give the bare copy."""
+        """Records of one size, such as two different convolutions, give their mean. `switch_us` is left out."""
         by_size = defaultdict(list)
         for record in records:
             by_size[record.size].append((record.us or 0) - record.switch_us)

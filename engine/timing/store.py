@@ -15,18 +15,17 @@ from filelock import FileLock
 
 from engine.backends.base import DEFAULT, Backend
 from engine.common.home import home
+from engine.common.schema import NewerFormatError, parse_json, validate
 from engine.errors import FileFormatError
 from engine.timing.doubts import Doubt, doubts
 from engine.timing.record import Record
-from engine.timing.table import ExecTime, NewerFormatError
+from engine.timing.table import ExecTime
 
 FOLDER = "exec-time"
 SET_ASIDE = ".damaged-"
-CURRENT, OLDER_KERNELS, OTHER_DEVICE = (
-    "current",
-    "from older kernels",
-    "from older kernels, or another device or driver",
-)
+CURRENT = "current"
+OLDER_KERNELS = "from older kernels"
+OTHER_DEVICE = "from older kernels, or another device or driver"
 
 
 @dataclass(frozen=True)
@@ -40,22 +39,21 @@ class Store:
 
 
 def stored_times(backends: Iterable[Backend]) -> ExecTime:
-    """All that was measured on these backends. Its `notes` tell of doubtful times, and of files that are not used."""
+    """All that was measured on these backends. Its `notes` warn of doubtful times and of unused files."""
     real = [backend for backend in backends if not backend.emulated]
-    times = _read_all(tuple((backend, store_path(backend), _stamp(store_path(backend))) for backend in real)).merged()
+    times = ExecTime().merged(*map(_read, real))
     times.notes += tuple(note for backend in real for note in _unused_notes(backend))
     return times
 
 
 def all_stores(backends: Iterable[Backend]) -> list[Store]:
-    """Every readable file, whether or not it is for these backends as they are now. Reading changes none."""
+    """Every readable store, also those of other kernels and devices. No file is changed."""
     identities = [backend.identity for backend in backends]
     devices = {identity.rpartition(", ")[0] for identity in identities}  # an identity ends with the kernels' version
     stores = []
     for path in sorted((home() / FOLDER).glob("*.json")):
-        with suppress(OSError, ValueError, RecursionError, FileFormatError):
-            content = json.loads(path.read_bytes())
-            times, identity = ExecTime.from_dict(content), str(content.get("identity"))
+        with suppress(OSError, FileFormatError):
+            identity, times = _parse(path.read_bytes())
             status = OLDER_KERNELS if identity.rpartition(", ")[0] in devices else OTHER_DEVICE
             stores.append(Store(path, identity, CURRENT if identity in identities else status, times))
     return stores
@@ -84,7 +82,7 @@ def store_path(backend: Backend) -> Path:
     return home() / FOLDER / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def _replace_file(path: Path, data: bytes) -> None:
     """Write beside the file and then rename, so that a kill leaves either the old content or the new."""
     partial = path.with_name(path.name + ".partial")
     with partial.open("wb") as file:
@@ -95,7 +93,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def _owner(record: Record) -> str:
-    """A Permute's time holds for the device at its far end."""
+    """A Permute's time is stored with the device that it copies to or from."""
     return (record.destination or DEFAULT) if record.backend == DEFAULT else record.backend
 
 
@@ -103,63 +101,51 @@ def _add(backend: Backend, new: ExecTime) -> None:
     path = store_path(backend)
     path.parent.mkdir(parents=True, exist_ok=True)
     with _lock(path):
-        table = _still_true(_read_or_set_aside(path), backend).merged(new)
+        table = _read_or_set_aside(path, backend).merged(new)
         positions = {doubt: [at for at, each in enumerate(table) if each in doubt.records] for doubt in doubts(table)}
         content = {"identity": backend.identity, **table.to_dict(), "doubts": positions}
-        replace_file(path, json.dumps(content).encode())
+        _replace_file(path, json.dumps(content).encode())
 
 
-@lru_cache(maxsize=8)
-def _read_all(stamped: tuple[tuple[Backend, Path, object], ...]) -> ExecTime:
-    """The stamps are only there to tell the cache when a file has changed."""
-    return ExecTime().merged(*(_still_true(_read(path), backend) for backend, path, _ in stamped))
-
-
-def _still_true(times: ExecTime, backend: Backend) -> ExecTime:
-    """Drops the "not implemented" of each operation for which the backend has since gained a kernel."""
-    kept = ExecTime(r for r in times if r.us is not None or not backend.has_kernel(r.operation, r.quantized))
-    kept.notes = times.notes
-    return kept
-
-
-def _read(path: Path) -> ExecTime:
+def _read(backend: Backend) -> ExecTime:
+    path = store_path(backend)
     try:
-        try:
-            return _parse(path)
-        except (ValueError, RecursionError, FileFormatError):
-            # Again under the lock: a writer may have put a good file in its place by now.
-            with _lock(path):
-                return _read_or_set_aside(path)
+        with suppress(FileFormatError):
+            return _still_true(path, backend)
+        with _lock(path):  # read it again: a writer may have put a good file in its place by now
+            return _read_or_set_aside(path, backend)
     except (OSError, NewerFormatError) as error:
-        unusable = ExecTime()
-        unusable.notes = (f"The measurements in {path} were left alone and not used: {error}",)
-        return unusable
+        return ExecTime(notes=[f"The measurements in {path} were left alone and not used: {error}"])
 
 
-def _read_or_set_aside(path: Path) -> ExecTime:
+def _read_or_set_aside(path: Path, backend: Backend) -> ExecTime:
     try:
-        return _parse(path)
+        return _still_true(path, backend)
     except NewerFormatError:
         raise
-    except (ValueError, RecursionError, FileFormatError):
+    except FileFormatError:
         names = (path.with_name(f"{path.name}{SET_ASIDE}{number}") for number in count(1))
         path.rename(next(name for name in names if not name.exists()))
         return ExecTime()
 
 
-def _parse(path: Path) -> ExecTime:
-    try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return ExecTime()
-    times = ExecTime.from_dict(content)
-    records = list(times)
-    try:
-        listed = content.get("doubts", {}).items()
-        times.notes = tuple(Doubt(text).about(records[at] for at in positions) for text, positions in listed)
-    except (AttributeError, TypeError, IndexError):
-        raise FileFormatError('"doubts" must give the positions of the records that each note is about.') from None
-    return times
+def _still_true(path: Path, backend: Backend) -> ExecTime:
+    """The stored records, without the "not implemented" of operations for which the backend now has a kernel."""
+    _, times = _parse(path.read_bytes()) if path.exists() else ("", ExecTime())
+    kept = (r for r in times if r.us is not None or not backend.has_kernel(r.operation, r.quantized))
+    return ExecTime(kept, times.notes)
+
+
+@lru_cache(maxsize=8)
+def _parse(data: bytes) -> tuple[str, ExecTime]:
+    """The identity and the times in a store's file."""
+    content = parse_json(data)
+    records = list(ExecTime.from_dict(content))
+    listed = validate(content.get("doubts", {}), dict[str, list[int]], "doubts")
+    if any(not 0 <= at < len(records) for positions in listed.values() for at in positions):
+        raise FileFormatError('"doubts" must give the positions of the records that each note is about.')
+    notes = (Doubt(text).about(records[at] for at in positions) for text, positions in listed.items())
+    return str(content.get("identity")), ExecTime(records, notes)
 
 
 def _unused_notes(backend: Backend) -> Iterator[str]:
@@ -174,14 +160,6 @@ def _unused_notes(backend: Backend) -> Iterator[str]:
             f"The stored times of {backend.name} are from older kernels or another device, so they are not used. "
             "Measure again; `glassrun times` lists and exports the old ones."
         )
-
-
-def _stamp(path: Path) -> tuple[int, int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _lock(path: Path) -> FileLock:

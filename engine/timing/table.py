@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from itertools import count
 from os import PathLike
-from typing import Annotated, Any, Literal
-
-from msgspec import Struct
+from pathlib import Path
+from typing import Any
 
 from engine.common.display import Displayed
-from engine.common.schema import mistake, validate
+from engine.common.files import write_file
+from engine.common.schema import check_version, mistake, validate
 from engine.errors import FileFormatError, OptionError
 from engine.timing.doubts import merged_notes
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
@@ -22,36 +22,21 @@ VERSION = 1
 _revisions = count(1)
 
 
-class NewerFormatError(FileFormatError):
-    """A table was written by a later Glassrun."""
-
-
-class _Header(Struct):
-    """It is checked first, since a newer version may have another body."""
-
-    format: Annotated[Literal["glassrun-exec-time"], f'"{FORMAT}"']
-    version: int
-
-
-class _Body(Struct):
-    records: list[dict[str, Any]]
-
-
 class ExecTime(Displayed):
     """backend -> operation -> quantised -> size -> microseconds, with exact records beside the sizes.
 
     "Not implemented" is a value of its own: it clears its series, answers for every size, and is never undone.
     """
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._records: dict[SeriesKey, dict[str | int, Record]] = {}  # by signature, or else by size
-        self._not_implemented: dict[SeriesKey, Record] = {}
+    def __init__(self, records: Iterable[Record] = (), notes: Iterable[str] = ()) -> None:
+        # By signature, or else by size. A series that is not implemented has one record, under NOT_IMPLEMENTED.
+        self._records: dict[SeriesKey, dict[str | int, Record]] = {}
         self._series: dict[SeriesKey, Series] = {}  # built on first use
         self._backends: set[str] = set()
-        # Changes with every change. Two tables with one revision hold the same records.
+        # Every change gives a new revision. Two tables with the same revision hold the same records.
         self.revision = 0
         # Messages for the user from reading it, such as a damaged store or rows that matched no operation.
-        self.notes: tuple[str, ...] = ()
+        self.notes = tuple(notes)
         for record in records:
             self.add(record)
 
@@ -75,13 +60,12 @@ class ExecTime(Displayed):
     def add(self, record: Record) -> None:
         """Enter a record as it is, in place of any of the same signature, or of the same size if it has none."""
         key = record.key
-        if key in self._not_implemented:
+        records = self._records.setdefault(key, {})
+        if NOT_IMPLEMENTED in records:
             return
         if record.us is None:
-            self._not_implemented[key] = record
-            self._records.pop(key, None)
-        else:
-            self._records.setdefault(key, {})[record.signature or record.size] = record
+            records.clear()
+        records[NOT_IMPLEMENTED if record.us is None else record.signature or record.size] = record
         self._series.pop(key, None)
         self._backends.add(record.backend)
         self.revision = next(_revisions)
@@ -96,7 +80,9 @@ class ExecTime(Displayed):
     def series(self, backend: str, operation: str, *, quantized: bool = False) -> Series | NoTime:
         key = SeriesKey(backend, operation, quantized)
         if key not in self._records:
-            return NOT_IMPLEMENTED if key in self._not_implemented else NEVER_MEASURED
+            return NEVER_MEASURED
+        if NOT_IMPLEMENTED in self._records[key]:
+            return NOT_IMPLEMENTED
         if key not in self._series:
             self._series[key] = Series.of(self._records[key].values())
         return self._series[key]
@@ -107,7 +93,7 @@ class ExecTime(Displayed):
     @property
     def keys(self) -> list[SeriesKey]:
         """Every (backend, operation, quantised) that has times or is marked "not implemented"."""
-        return sorted([*self._records, *self._not_implemented])
+        return sorted(self._records)
 
     @property
     def backends(self) -> list[str]:
@@ -118,26 +104,15 @@ class ExecTime(Displayed):
 
     def merged(self, *others: "ExecTime") -> "ExecTime":
         """A new table with the records of all. Later ones win, except against "not implemented"."""
-        result = ExecTime()
-        result._records = {key: dict(records) for key, records in self._records.items()}
-        result._not_implemented = dict(self._not_implemented)
-        result._series = dict(self._series)
-        result._backends = set(self._backends)
-        result.revision = self.revision
-        result.notes = merged_notes((self, *others))
-        for other in others:
-            for record in other:
-                result.add(record)
-        return result
+        tables = (self, *others)
+        records = (record for table in tables for series in table._records.values() for record in series.values())
+        return ExecTime(records, merged_notes(tables))
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each record, for tables. `us` is a number or the words "not implemented"."""
         return [
-            {
-                **vars(record),
-                "us": str(NOT_IMPLEMENTED) if record.us is None else record.us,
-                "source": str(record.source),
-            }
+            vars(record)
+            | {"us": str(NOT_IMPLEMENTED) if record.us is None else record.us, "source": str(record.source)}
             for record in self
         ]
 
@@ -146,8 +121,10 @@ class ExecTime(Displayed):
 
     @classmethod
     def from_dict(cls, data: Any) -> "ExecTime":
-        check_version(validate(data, _Header, notes=True, strict=False).version)
-        rows = validate(data, _Body, notes=True).records
+        if validate(data, dict[str, Any]).get("format") != FORMAT:
+            raise mistake("format", f'"{FORMAT}"', data.get("format"))
+        check_version(validate(data.get("version"), int, "version", strict=False), VERSION)
+        rows = validate(data.get("records"), list[dict[str, Any]], "records")
         return cls(_record_from_row(row, f"records[{position}]") for position, row in enumerate(rows))
 
     def to_text(self, format: str = "json") -> str:
@@ -158,9 +135,9 @@ class ExecTime(Displayed):
 
     def save(self, path: str | PathLike[str], format: str | None = None) -> None:
         """By default a `.csv` is CSV, `exec_time.json` is onert's, and any other file is our own JSON."""
-        from engine.timing.formats import save_times
-
-        save_times(self, path, format)
+        name = Path(path).name.lower()
+        by_name = "csv" if name.endswith(".csv") else "onert" if name == "exec_time.json" else "json"
+        write_file(path, self.to_text(format or by_name))
 
     @classmethod
     def load(cls, source: str | PathLike[str] | bytes, **options: Any) -> "ExecTime":
@@ -171,13 +148,10 @@ class ExecTime(Displayed):
 
     def __iter__(self) -> Iterator[Record]:
         for key in self.keys:
-            if key in self._not_implemented:
-                yield self._not_implemented[key]
-            else:
-                yield from sorted(self._records[key].values(), key=lambda record: (record.size, record.signature))
+            yield from sorted(self._records[key].values(), key=lambda record: (record.size, record.signature))
 
     def __len__(self) -> int:
-        return len(self._not_implemented) + sum(map(len, self._records.values()))
+        return sum(map(len, self._records.values()))
 
     def __bool__(self) -> bool:
         """An empty table is still a table: `times or stored_times(...)` must not replace it."""
@@ -185,11 +159,6 @@ class ExecTime(Displayed):
 
     def __repr__(self) -> str:
         return f"<ExecTime: {len(self)} records on {', '.join(self.backends) or 'no backend'}>"
-
-
-def check_version(version: int) -> None:
-    if version > VERSION:
-        raise NewerFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
 
 
 def _record_from_row(row: dict[str, Any], place: str) -> Record:

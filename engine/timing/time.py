@@ -1,11 +1,11 @@
-"""A duration that says where it came from, and the two answers that are not durations."""
+"""Times with their source, and the markers for "not implemented" and "never measured"."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 
 class Source(StrEnum):
-    """From the surest to the least sure."""
+    """Where a time comes from, from the most reliable to the least."""
 
     MEASURED = "measured"
     INTERPOLATED = "interpolated"
@@ -18,11 +18,11 @@ class Source(StrEnum):
 class Time:
     us: float
     source: Source
-    # The interquartile range of the samples that it is the median of; None if it is no such median.
+    # If the time is a median of samples, this is their interquartile range.
     spread_us: float | None = field(default=None, compare=False)
 
     def __add__(self, other: "Time") -> "Time":
-        """A sum is only as sure as its least sure part."""
+        """A sum has the source of its least reliable part."""
         return Time(self.us + other.us, max(self.source, other.source, key=list(Source).index))
 
 

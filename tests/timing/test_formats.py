@@ -265,7 +265,7 @@ def test_no_exported_cell_is_a_formula():
         ('{"cpu": {"Add": {"0": [[1, 2],]}}}', "Line 1, column 31 is not JSON"),
         ('{"cpu": {"Add": {"0": [[1, -2]]}}}', r"cpu.Add.0\[0\]: us must be a number"),
         ('{"cpu": {"Add": {"0": [1, 2]}}}', r"cpu.Add.0\[0\] must be a pair"),
-        ('{"cpu": {"Add": [[1, 2]]}}', "cpu.Add must be an object"),
+        ('{"cpu": {"Add": [[1, 2]]}}', "cpu.Add must be a table of keys"),
         ('{"cpu": {"Add": {"int8": []}}}', 'cpu.Add.int8 must be "0"'),
         ('{"cpu": {}, "cpu": {}}', "'cpu' is given twice"),
         ("[{}]", "no kernel times"),

@@ -1,4 +1,4 @@
-"""Backends that are a file: what a chip supports and costs, for planning with hardware that is not at hand."""
+"""Described backends. A TOML file says what a chip supports and costs, so planning needs no hardware."""
 
 from engine.backends.described.backend import (
     EXAMPLES,

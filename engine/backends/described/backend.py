@@ -3,17 +3,19 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from engine.backends.base import DEFAULT, Backend, Rates, Refusal
 from engine.backends.described import toml
 from engine.backends.described.description import Description
 from engine.backends.described.emulated import EmulatedBackend
+from engine.common.schema import errors_at
 from engine.common.text import decode_text, read_file
-from engine.errors import FileFormatError
 from engine.ir import Node
 
 EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
@@ -44,29 +46,26 @@ class DescribedBackend(EmulatedBackend):
         return dataclasses.replace(self.rates, gflops=support.gflops) if support and support.gflops else self.rates
 
     def missing_for(self, node: Node) -> str:
-        """What it would have to learn in order to run the operation, such as `reflect Pad`."""
+        """What the chip lacks to run the operation, such as `reflect Pad`."""
         return self.description.missing_for(node)
 
     def supporting(self, *nodes: Node) -> "DescribedBackend":
-        """With the least change that lets it run these operations, if their shapes are static."""
-        description = self.description
-        for node in nodes:
-            description = description.supporting(node)
-        return DescribedBackend(description)
+        """A copy with the smallest change that lets it run these operations, if their shapes are static."""
+        return DescribedBackend(reduce(Description.supporting, nodes, self.description))
 
     def without(self, *types: str) -> "DescribedBackend":
         kept = {type: support for type, support in self.description.operations.items() if type not in types}
         return DescribedBackend(dataclasses.replace(self.description, operations=kept))
 
     def replace(self, **changes: Any) -> "DescribedBackend":
-        """With other values for keys of its file, checked as there: `npu.replace(link_gbps=8)`. None drops a key."""
+        """A copy with other values for keys of its file: `npu.replace(link_gbps=8)`. None removes a key."""
         return DescribedBackend(toml.from_dict({**self.to_dict(), **changes}))
 
     def to_dict(self) -> dict[str, Any]:
         return toml.to_dict(self.description)
 
     def to_toml(self) -> str:
-        return toml.to_toml(self.description)
+        return tomli_w.dumps(self.to_dict())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DescribedBackend) and self.description == other.description
@@ -76,7 +75,7 @@ class DescribedBackend(EmulatedBackend):
 
 
 def described_among(backends: Iterable[Backend]) -> list[DescribedBackend]:
-    """Those whose description can be read and edited."""
+    """The backends whose description can be read and edited."""
     return [backend for backend in backends if isinstance(backend, DescribedBackend)]
 
 
@@ -86,7 +85,5 @@ def read_description(path: str | PathLike[str]) -> DescribedBackend:
 
 def parse_description(text: str | bytes, name: str = "The description") -> DescribedBackend:
     """`name` is what messages call the text."""
-    try:
+    with errors_at(f"{name} cannot be used. "):
         return DescribedBackend(toml.from_toml(decode_text(text) if isinstance(text, bytes) else text))
-    except FileFormatError as error:
-        raise FileFormatError(f"{name} cannot be used. {error}") from None

@@ -1,4 +1,4 @@
-"""Hardware that is not here: host kernels give its outputs, in an arena laid out as its own would be."""
+"""Emulates absent hardware: host kernels compute the outputs, in an arena with that hardware's layout."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -33,7 +33,7 @@ def _run_on_host(call: Call) -> None:
     for operand in call.unit.inputs:
         if operand is not None and not operand.constant:
             value = call.tensors[operand.index].read()
-            # A state is updated in place, so the kernel must get the very array.
+            # A state is updated in place, so the kernel must get the same array, not a copy.
             keep = operand.role is Role.STATE or operand.dynamic
             arrays[operand.index] = value if keep else np.asarray(value, order="C")
     for operand, result in zip(call.unit.outputs, evaluate_unit(call.unit, arrays), strict=False):

@@ -5,13 +5,13 @@ import re
 import tomllib
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-import tomli_w
+from msgspec import Meta
 
 from engine.backends.described.description import Description, Support
 from engine.backends.described.names import check_attributes, check_type, intended_type
-from engine.common.schema import mistake, suggestion, validate
+from engine.common.schema import check_version, mistake, plain_number, suggestion, validate
 from engine.errors import FileFormatError
 from engine.ir import Layout
 from engine.schedule import SCHEDULERS
@@ -22,6 +22,7 @@ DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
 )
+Version = Annotated[int, Meta(ge=1), str(VERSION)]
 CHIP_KEYS = [field.name for field in dataclasses.fields(Description)]
 
 
@@ -36,16 +37,8 @@ def from_toml(text: str) -> Description:
     return description
 
 
-def to_toml(description: Description) -> str:
-    return tomli_w.dumps(to_dict(description))
-
-
 def from_dict(data: Mapping[str, Any]) -> Description:
-    version = validate(_plain_number(data.get("version", VERSION)), int, "version")
-    if version > VERSION:
-        raise FileFormatError(f"It has version {version}, and this Glassrun reads up to {VERSION}. Upgrade Glassrun.")
-    if version < 1:
-        raise mistake("version", str(VERSION), version)
+    check_version(validate(plain_number(data.get("version", VERSION)), Version, "version"), VERSION)
     table = _normalized({key: value for key, value in data.items() if key != "version"}, "")
     if (operations := table.pop("operations", None)) is None:
         raise FileFormatError("It lacks the key 'operations'. List the operation types that the chip runs.")
@@ -80,13 +73,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in kept.items()}
     if isinstance(value, tuple):
         return list(value)
-    return str(value) if isinstance(value, Layout) else _plain_number(value)
-
-
-def _plain_number(value: Any) -> Any:
-    if isinstance(value, float):  # or numpy's subclass of it, which msgspec refuses
-        return int(value) if value.is_integer() else float(value)
-    return value
+    return str(value) if isinstance(value, Layout) else plain_number(value)
 
 
 def _normalized(table: Any, place: str) -> dict[str, Any]:
@@ -97,7 +84,7 @@ def _normalized(table: Any, place: str) -> dict[str, Any]:
         if name in values:
             raise FileFormatError(f"The key {place}{name} is given twice. Keep one.")
         if value is not None:
-            values[name] = value.strip() if isinstance(value, str) else _plain_number(value)
+            values[name] = value.strip() if isinstance(value, str) else plain_number(value)
     if "dtypes" in values:
         values["dtypes"] = [str(dtype).strip().lower() for dtype in _as_list(values["dtypes"])]
         for dtype in set(values["dtypes"]) - set(DTYPES):

@@ -2,12 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from engine.common.files import write_file
-from engine.common.schema import parse_json
+from engine.common.schema import errors_at, parse_json
 from engine.common.tables import find_table
 from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
@@ -37,17 +37,14 @@ def read_times(
     timer. A profile's backend is named after its runtime; `backend` adds the device, as in `litert@phone`.
     """
     device = "@" + re.sub(r"[^\w.-]+", "_", backend.strip()) if backend else ""
-    data = source if isinstance(source, bytes) else read_file(source)
-    try:
+    data = read_file(source)
+    with errors_at(f"{'The table' if isinstance(source, bytes) else Path(source).name} cannot be imported. "):
         text = decode_text(data)
         if JSON_START.match(text):
             times = _from_json(parse_json(text), graph, device)
         else:
             times = _from_csv(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
-    except FileFormatError as error:
-        name = "The table" if isinstance(source, bytes) else Path(source).name
-        raise type(error)(f"{name} cannot be imported. {error}") from None
-    times.notes += _spelling_notes(times)
+    times.notes += tuple(_spelling_notes(times))
     return times
 
 
@@ -57,22 +54,14 @@ def times_text(times: ExecTime, format: str) -> str:
     return WRITERS[format](times)
 
 
-def save_times(times: ExecTime, path: str | PathLike[str], format: str | None = None) -> None:
-    name = Path(path).name.lower()
-    by_name = "csv" if name.endswith(".csv") else "onert" if name == "exec_time.json" else "json"
-    write_file(path, times_text(times, format or by_name))
-
-
-def _spelling_notes(times: ExecTime) -> tuple[str, ...]:
+def _spelling_notes(times: ExecTime) -> Iterator[str]:
     """An export may really hold both `npu` and `NPU`, so it is not refused. More often, one of them is a typo."""
-    notes = []
     backends = {*times.backends, *(record.destination for record in times if record.destination)}
     for names in (backends, {record.operation for record in times if not record.destination}):
         spellings: dict[str, str] = {}
         for name in sorted(names):
             if (first := spellings.setdefault(own_csv.plain_spelling(name), name)) != name:
-                notes.append(f"The table has both {first!a} and {name!a}. If they are one, spell them the same.")
-    return tuple(notes)
+                yield f"The table has both {first!a} and {name!a}. If they are one, spell them the same."
 
 
 def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:

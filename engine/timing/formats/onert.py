@@ -4,9 +4,10 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from engine.errors import FileFormatError, OptionError
+from engine.common.schema import errors_at, validate
+from engine.errors import FileFormatError
 from engine.ir import Graph
 from engine.timing.formats.samples import Sample, checked_us, matched_table, require_model
 from engine.timing.names import ONERT_BACKENDS, onert_name, onert_series_name
@@ -17,20 +18,21 @@ from engine.timing.table import ExecTime
 MAX = 2**31 - 1  # how onert writes "not implemented"
 FLAGS = {"0": False, "1": True, "false": False, "true": True}
 
+Pair = Annotated[tuple[int, int | float], "a pair [size, microseconds]"]
+
 
 def read_table(data: dict[str, Any]) -> ExecTime:
     """backend -> operation, or destination of a Permute -> "0" or "1" for quantised -> [size, µs] pairs."""
-    times = ExecTime()
-    for backend, operations in data.items():
-        for name, by_flag in _object(operations, backend).items():
+    records: list[Record] = []
+    for backend, operations in validate(data, dict[str, dict[str, dict[str, list[Pair]]]], strict=False).items():
+        for name, by_flag in operations.items():
             operation = PERMUTE_TO + name if name in data or name in ONERT_BACKENDS else name
-            for flag, pairs in _object(by_flag, f"{backend}.{name}").items():
+            for flag, pairs in by_flag.items():
                 place = f"{backend}.{name}.{flag}"
                 if flag.lower() not in FLAGS:
                     raise FileFormatError(f'The key {place} must be "0" for float or "1" for quantised.')
-                for record in _records(SeriesKey(backend, operation, FLAGS[flag.lower()]), pairs, place):
-                    times.add(record)
-    return times
+                records += _records(SeriesKey(backend, operation, FLAGS[flag.lower()]), pairs, place)
+    return ExecTime(records)
 
 
 def write_table(times: ExecTime) -> str:
@@ -50,7 +52,7 @@ def read_trace(events: Any, graph: Graph | None) -> ExecTime:
     samples = []
     for position, event in enumerate(events if isinstance(events, list) else ()):
         place = f"traceEvents[{position}]"
-        name = re.match(r"@(\d{1,9}) (\w+)", str(_object(event, place).get("name")))
+        name = re.match(r"@(\d{1,9}) (\w+)", str(validate(event, dict[str, Any], place).get("name")))
         lane = re.search(r"\$0 subg, (\w+)$", str(event.get("tid")))
         if name and lane and event.get("ph") in ("B", "E"):
             at = checked_us(event.get("ts"), f"{place}.ts")
@@ -64,18 +66,11 @@ def read_trace(events: Any, graph: Graph | None) -> ExecTime:
     return matched_table(require_model(graph, "onert's trace"), samples, onert_name)
 
 
-def _records(key: SeriesKey, pairs: Any, place: str) -> Iterator[Record]:
-    if not isinstance(pairs, list):
-        raise FileFormatError(f"{place} must be a list of [size, microseconds] pairs, not {pairs!r:.60}.")
+def _records(key: SeriesKey, pairs: list[Pair], place: str) -> Iterator[Record]:
     sizes = set()
-    for position, pair in enumerate(pairs):
-        if not isinstance(pair, list) or len(pair) != 2 or None in pair:
-            raise FileFormatError(f"{place}[{position}] must be a pair [size, microseconds], not {pair!r:.60}.")
-        size = int(pair[0]) if isinstance(pair[0], float) and pair[0].is_integer() else pair[0]
-        try:
-            yield Record(key.backend, key.operation, size, None if pair[1] == MAX else pair[1], key.quantized)
-        except OptionError as error:
-            raise FileFormatError(f"{place}[{position}]: {error}.") from None
+    for position, (size, us) in enumerate(pairs):
+        with errors_at(f"{place}[{position}]: ", "."):
+            yield Record(key.backend, key.operation, size, None if us == MAX else us, key.quantized)
         if size in sizes:
             raise FileFormatError(f"{place} has the size {size} twice. Keep one.")
         sizes.add(size)
@@ -88,9 +83,3 @@ def _pairs(records: list[Record]) -> list[list[int]]:
         return [[records[0].size, MAX]]
     series = Series.of(timed)
     return [[size, min(round(us), MAX - 1)] for size, us in zip(series.sizes, series.times_us, strict=True)]
-
-
-def _object(value: Any, place: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise FileFormatError(f"{place} must be an object in braces, not {value!r:.60}.")
-    return value

@@ -35,10 +35,8 @@ def read_profile(events: list[Any], graph: Graph | None, device: str) -> ExecTim
             sized[blank].append(us)
     if not named and not sized:
         raise FileFormatError("It is a JSON list, but holds no kernel times of ONNX Runtime. Run the session once.")
-    times = table_of(graph, named) if graph and named else ExecTime()
-    for blank, samples in sized.items():
-        times.add(blank.timed(samples))
-    return times
+    exact = table_of(graph, named) if graph and named else ()
+    return ExecTime([*exact, *(blank.timed(samples) for blank, samples in sized.items())])
 
 
 def _blank_record(args: dict[str, Any], device: str) -> Record:

@@ -1,15 +1,14 @@
 """Glassrun's own CSV: one row for each record, for spreadsheets and for tables written by hand."""
 
-import csv
 import dataclasses
-import io
 import unicodedata
 
+from engine.common.schema import check_version
 from engine.common.tables import Row, Table
-from engine.common.text import as_cell
+from engine.common.text import csv_text
 from engine.errors import OptionError
 from engine.timing.record import PERMUTE_TO, Record
-from engine.timing.table import VERSION, ExecTime, check_version
+from engine.timing.table import VERSION, ExecTime
 from engine.timing.time import NOT_IMPLEMENTED, Source
 
 COLUMNS = "backend operation quantized size us source spread_us samples switch_us signature version".split()  # noqa: SIM905
@@ -21,13 +20,8 @@ TRUTHS = {
 
 
 def write(times: ExecTime) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
-    for row in times.rows():
-        cells = {column: as_cell(value) if isinstance(value, str) else value for column, value in row.items()}
-        writer.writerow({**cells, "version": VERSION})
-    return text.getvalue()
+    rows = (row | {"version": VERSION} for row in times.rows())
+    return csv_text([COLUMNS, *([row[column] for column in COLUMNS] for row in rows)], quote_text=True)
 
 
 def read(table: Table) -> ExecTime:
@@ -54,7 +48,7 @@ def read(table: Table) -> ExecTime:
 
 
 def plain_spelling(name: str) -> str:
-    """The same for names that differ only as typing makes them differ: `npu`, `NPU` and `npu.`."""
+    """Gives the same text for names that differ only by a typing habit, such as `npu`, `NPU` and `npu.`."""
     return unicodedata.normalize("NFKC", name).casefold().strip(". ")
 
 
@@ -71,7 +65,7 @@ def _check_spelling(row: Row, record: Record, spellings: dict[tuple[str, str], t
 
 def _record(row: Row) -> Record:
     if row["version"]:
-        check_version(row.whole("version"))
+        check_version(row.whole("version"), VERSION)
     row.check_width()
     if row["quantized"].lower() not in TRUTHS:
         raise row.mistake("quantized", "true or false")

@@ -1,17 +1,22 @@
 """Profiles that name a model's operations but give no sizes: the model supplies those."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import Annotated
 
+from msgspec import Meta
+
+from engine.common.schema import validate
 from engine.errors import FileFormatError
 from engine.ir import Graph, Node, Unit
 from engine.timing.keys import timing_key
 from engine.timing.record import MAX_US, Record
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
+
+Duration = Annotated[float, Meta(ge=0, le=MAX_US / 1000), "a time of zero or more"]
 
 
 @dataclass(frozen=True)
@@ -30,17 +35,11 @@ def require_model(graph: Graph | None, kind: str) -> Graph:
 
 def checked_us(value: object, place: str) -> float:
     """JSON traces write numbers as numbers or as strings."""
-    try:
-        us = float(value) if isinstance(value, int | float | str) else math.nan
-    except (ValueError, OverflowError):
-        us = math.nan
-    if not 0 <= us <= MAX_US / 1000:
-        raise FileFormatError(f"{place} must be a time of zero or more, not {value!r:.60}.")
-    return us
+    return validate(value, Duration, place, strict=False)
 
 
 def matched_table(graph: Graph, samples: Sequence[Sample], type_of: Callable[[Node], str]) -> ExecTime:
-    """`type_of` spells an operation's type as the profile does, which shows whether it is of this model."""
+    """`type_of` spells an operation's type as the profile does, to check that the profile is of this model."""
     types = {int(node.index): _plain(type_of(node)) for node in graph.nodes()}
     strays = [sample for sample in samples if types.get(sample.index) != _plain(sample.type)]
     if 2 * len(strays) > len(samples):
@@ -57,7 +56,7 @@ def matched_table(graph: Graph, samples: Sequence[Sample], type_of: Callable[[No
 
 
 def table_of(graph: Graph, samples: Sequence[Sample]) -> ExecTime:
-    """An exact record for each operation as plans have it. One that absorbed others costs what they took together."""
+    """An exact record for each operation of the simplified graph. One that absorbed others gets their times too."""
     from engine.passes import simplify
 
     by_operation: dict[tuple[str, int], list[float]] = defaultdict(list)
@@ -68,7 +67,7 @@ def table_of(graph: Graph, samples: Sequence[Sample]) -> ExecTime:
     for node in simplify(graph)[-1].graph.nodes():
         indices = dict.fromkeys(origin.index for origin in node.operation.origins) or [node.index]
         for backend in backends:
-            if parts := [found for index in indices if (found := by_operation.get((backend, index)))]:
+            if parts := [taken for index in indices if (taken := by_operation.get((backend, index)))]:
                 times.add(_record(backend, node, parts))
     return times
 
