@@ -4,8 +4,7 @@ A real factor is held as `multiplier * 2**(shift - 31)`, with the multiplier in 
 in the precision that LiteRT's reference kernels use, since the last bit of a multiplier decides some results.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +73,7 @@ def activation_range(output: Operand, activation: str | None) -> tuple[int, int]
 
 
 def product_factors(node: Node) -> Array:
-    """What turns the sums of a convolution or matrix product into output steps: one factor, or one a channel.
+    """The factors that turn a product's integer sums into output steps: one for all, or one for each channel.
 
     With the rounding "float" a sum is multiplied by it in float64; with "double" it becomes a multiplier and shift.
     """
@@ -85,8 +84,7 @@ def product_factors(node: Node) -> Array:
     return products / scale_of(node.output())
 
 
-@dataclass(frozen=True)
-class AddParameters:
+class AddParameters(NamedTuple):
     """out = rescale(rescale((a - zero_a) << left_shift, *a) ± rescale((b - zero_b) << left_shift, *b), *out)."""
 
     left_shift: int
@@ -100,21 +98,24 @@ def add_parameters(node: Node) -> AddParameters:
     left_shift = 15 if node.output().dtype == np.int16 else 20
     a, b, out = scale_of(node.input(0)), scale_of(node.input(1)), scale_of(node.output())
     common = 2 * max(a, b)
-    return AddParameters(left_shift, _pair(a / common), _pair(b / common), _pair(common / (2**left_shift * out)))
+    return AddParameters(
+        left_shift, factor_of(a / common), factor_of(b / common), factor_of(common / (2**left_shift * out))
+    )
 
 
 def mul_parameters(node: Node) -> tuple[int, int]:
     """out = rescale((a - zero_a) * (b - zero_b), multiplier, shift)."""
-    return _pair(scale_of(node.input(0)) * scale_of(node.input(1)) / scale_of(node.output()))
+    return factor_of(scale_of(node.input(0)) * scale_of(node.input(1)) / scale_of(node.output()))
 
 
 def mean_parameters(node: Node, count: int) -> tuple[int, int]:
     """out = rescale(sum(x - zero_x), multiplier, shift), over `count` elements."""
-    multiplier, shift = _pair(scale_of(node.input()) / scale_of(node.output()))
+    multiplier, shift = factor_of(scale_of(node.input()) / scale_of(node.output()))
     extra = min(count.bit_length() - 1, 32, 31 + shift)
     return (multiplier << extra) // count, shift - extra
 
 
-def _pair(factor: float) -> tuple[int, int]:
-    multiplier, shift = multiplier_and_shift(factor)
+def factor_of(real: float) -> tuple[int, int]:
+    """`multiplier_and_shift` of one number, as ints."""
+    multiplier, shift = multiplier_and_shift(real)
     return int(multiplier), int(shift)

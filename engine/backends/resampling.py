@@ -1,4 +1,4 @@
-"""Arithmetic on which every backend's Resize must agree, because a nearest neighbour turns on the last bit."""
+"""Arithmetic on which every backend's Resize must agree, because the last bit can decide which neighbour is nearest."""
 
 from collections.abc import Callable
 

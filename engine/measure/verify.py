@@ -1,4 +1,4 @@
-"""Comparing backends tensor by tensor, to find where they first part."""
+"""Comparing backends tensor by tensor, to find where they first differ."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ def verify(
     backends: Iterable[BackendChoice] | None = None,
     progress: Progress = silent,
 ) -> Verification:
-    """Run all that it can on each backend in turn, and compare every tensor with the default backend's."""
+    """Run as much as possible on each backend in turn, and compare every tensor with the default backend's."""
     inputs = random_inputs(graph) if inputs is None else inputs
     chosen = resolve_all([DEFAULT, *(backend for backend in resolve_all(backends) if backend.name != DEFAULT)])
     expected: dict[OperandIndex, Array] = {}
@@ -84,13 +84,13 @@ def _compare_run(
     plan: Plan, inputs: Mapping[str, Array], backend: str, expected: dict[OperandIndex, Array]
 ) -> list[Comparison]:
     """The first run fills `expected`."""
-    lowered, comparisons, by_chance = plan.lowered, [], _by_chance(plan.graph)
+    lowered, comparisons, random_operations = plan.lowered, [], _random_operations(plan.graph)
 
     def compare(operand: Operand, value: Array) -> None:
         index = plan.graph.defs[operand.index]
         if index not in lowered.units or not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
             return
-        if index in by_chance and backend != DEFAULT:
+        if index in random_operations and backend != DEFAULT:
             return
         error, allowed = _difference(operand, value, expected.setdefault(operand.index, value))
         where = (backend, lowered.backends[index].name, index, lowered.label(index), operand.index, operand.name)
@@ -100,13 +100,13 @@ def _compare_run(
     return comparisons
 
 
-def _by_chance(graph: Graph) -> set[OperationIndex]:
+def _random_operations(graph: Graph) -> set[OperationIndex]:
     """The operations that follow from random numbers, and so differ from run to run on any backend."""
-    found: set[OperationIndex] = set()
+    indices: set[OperationIndex] = set()
     for node in graph.nodes():
-        if is_random(node) or not found.isdisjoint(graph.predecessors[node.index]):
-            found.add(node.index)
-    return found
+        if is_random(node) or not indices.isdisjoint(graph.predecessors[node.index]):
+            indices.add(node.index)
+    return indices
 
 
 def _difference(operand: Operand, value: Array, expected: Array) -> tuple[float, float]:

@@ -26,7 +26,7 @@ def open_backend(device: str | int | None = None) -> Backend:
 
 @cache
 def _backend(device: Device) -> Backend:
-    """One for each device, so that all plans share its programs and packed weights."""
+    """One backend for each device, so that all plans share its programs and packed weights."""
     from engine.backends.opencl.backend import OpenCLBackend
 
     return OpenCLBackend(device)

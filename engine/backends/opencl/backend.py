@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -17,7 +17,6 @@ from engine.backends.base import (
     Refusal,
     Slice,
     Stopwatch,
-    Tensor,
     now_us,
 )
 from engine.backends.opencl import kernels, peaks
@@ -59,7 +58,7 @@ class OpenCLBackend(Backend):
     writes_slices = True
 
     def __init__(self, device: Device, target: Target | None = None) -> None:
-        """`target` overrides the shapes of work that the device would get."""
+        """`target` replaces the parameters that would be chosen for the device."""
         self.device = device
         self.target = target or target_of(device)
         self.resource = HOST_CORES if device.kind == "cpu" else NAME
@@ -72,10 +71,9 @@ class OpenCLBackend(Backend):
     @property
     def identity(self) -> str:
         device, target = self.device, self.target
-        kernels = (
-            f"{'CPU' if target.cpu else 'GPU'} kernels of {target.lanes} lanes v{KERNELS_VERSION}.{digest(target)[:6]}"
-        )
-        return f"{device.name}, {target.threads} units, {device.driver}, {kernels}"
+        kind, version = "CPU" if target.cpu else "GPU", f"v{KERNELS_VERSION}.{digest(target)[:6]}"
+        generator = f"{kind} kernels of {target.lanes} lanes {version}"
+        return f"{device.name}, {target.threads} units, {device.driver}, {generator}"
 
     def refusal(self, node: Node) -> Refusal | None:
         if kernels.needs_doubles(node) and not self._has_doubles:
@@ -86,7 +84,8 @@ class OpenCLBackend(Backend):
         return type in (kernels.QUANTIZED if quantized else kernels.PLAIN)
 
     def peak_workloads(self) -> PeakWorkloads:
-        return PeakWorkloads(partial(peaks.arithmetic, self), partial(peaks.copying, self))
+        device = self.driver, self.target
+        return PeakWorkloads(partial(peaks.arithmetic, *device), partial(peaks.copying, *device))
 
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
         return kernels.overwritable(unit)
@@ -114,7 +113,6 @@ class OpenCLBackend(Backend):
 
     def joined(self, kernels: Sequence[Kernel]) -> Kernel:
         enqueues = [enqueue for kernel in kernels if isinstance(kernel, DeviceKernel) for enqueue in kernel.enqueues]
-        assert len(enqueues) >= len(kernels), "each is this backend's own"
         return Kernel(partial(_enqueue_all, self.driver.joined(enqueues)))
 
     def compile_recipes(
@@ -130,7 +128,8 @@ class OpenCLBackend(Backend):
             tensors = {operand: scratch.tensor(operand, offset) for operand, offset in recipe.scratch.items()}
             for operand in (*call.unit.inputs, *([call.into.whole] if call.into else call.unit.outputs)):
                 if operand and not operand.constant:
-                    tensors[operand] = _on_device(call.tensors[operand.index])
+                    # Lowering puts a Permute before every tensor from another memory.
+                    tensors[operand] = cast(DeviceTensor, call.tensors[operand.index])
             blocks = [scratch]
             enqueues = [
                 self.driver.bind(programs[launch.name], launch, self._arguments(launch, call, tensors, blocks))
@@ -140,7 +139,7 @@ class OpenCLBackend(Backend):
         return compiled
 
     def tuning_record(self, default: kernels.Recipe) -> str:
-        """The file that names the autotuner's choice for the units that have these kernels by default."""
+        """The file that holds the autotuner's choice. Units with the same default kernels share it."""
         return "tuned/" + digest(self.identity, *(launch.name for launch in default.launches))
 
     def _recipe(self, unit: Unit, into: Slice | None) -> kernels.Recipe:
@@ -175,8 +174,3 @@ def _enqueue_all(enqueues: Sequence[Callable[[], Any]]) -> None:
             enqueue()
     except cl.Error as error:
         raise driver_error("launching a kernel", error) from error
-
-
-def _on_device(tensor: Tensor) -> DeviceTensor:
-    assert isinstance(tensor, DeviceTensor), "lowering puts a Permute before every tensor from elsewhere"
-    return tensor

@@ -29,11 +29,11 @@ GROUPS_PER_WORKER = 4  # PoCL hands a thread several work groups at once. With t
 
 @dataclass(frozen=True)
 class _Steps:
-    """Calls of a program's functions. At each address lie a function's number, its count of items and its arguments."""
+    """Calls of a program's functions. Each address points to a function's number, item count and arguments."""
 
     program: Program
     addresses: Sequence[int]
-    memory: object  # keeps alive all that the addresses lead to
+    memory: object  # keeps the memory at those addresses alive
 
 
 @dataclass(eq=False)
@@ -132,7 +132,7 @@ class BatchDriver(Driver):
 
     def _submit(self, batch: _Batch) -> None:
         count, workers, entry = len(batch.steps), self._workers, batch.program.entry
-        # This runs with cold caches, where even one call of numpy shows in a small model's time.
+        # This runs with cold caches, where even one numpy call adds noticeably to a small model's time.
         batch.words = words = array("Q", [count, workers, *batch.steps])
         words.frombytes(bytes(8 * (1 + count + LINE * (1 + count * (1 + workers)))))
         before = now_us()

@@ -25,13 +25,12 @@ class CachedBuild:
         self._record = "builds/" + digest(self._pocl, *map(os.environ.get, BUILD_SETTINGS), *key)
         self._folders: list[str] = []
         self._checksums: dict[str, int | None] = {}
+        self._name = f"build_{secrets.token_hex(8)}"
         self._is_new = not self._restore()
-        if self._is_new:
-            self._name = f"build_{secrets.token_hex(8)}"
 
     @property
     def marker(self) -> str:
-        """To append to the source. It is a kernel because a compiler drops anything else that is not used."""
+        """Text to append to the source. It is a kernel because a compiler drops anything else that is not used."""
         return f"\n__kernel void {self._name}(void) {{}}\n"
 
     @property
@@ -41,7 +40,7 @@ class CachedBuild:
 
     @contextmanager
     def building(self) -> Iterator[None]:
-        """Finds and records the files of the build inside it."""
+        """Find and record the files that a build inside this context writes."""
         if not self._is_new:
             yield
             return
@@ -60,7 +59,7 @@ class CachedBuild:
             self._save()
 
     def _restore(self) -> bool:
-        """Take up the recorded build, if the record and all its files are intact."""
+        """Reuse the recorded build, if the record and all its files are intact."""
         check, _, record = (recall(self._record) or "").partition("\n")
         if check != digest(record):
             return False
@@ -83,7 +82,6 @@ def _files(top: str) -> Iterator[str]:
 
 def _checksum(path: str) -> int | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return zlib.crc32(file.read())
+        return zlib.crc32(Path(path).read_bytes())
     except OSError:
         return None

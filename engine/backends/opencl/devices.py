@@ -34,7 +34,7 @@ class Device:
     driver: str
     problem: str | None = None  # why it cannot be used
     shares_host_memory: bool = False
-    place: tuple[int, int] = field(default=(0, 0), repr=False)  # the platform's position, and its own in that
+    place: tuple[int, int] = field(default=(0, 0), repr=False)  # the platform's index, and the device's within it
     handle: Any = field(default=None, repr=False, compare=False)
     library: Path | None = field(default=None, repr=False)  # the driver, if Glassrun installed it
     same_cores_as: int | None = field(default=None, repr=False)  # an earlier device's number
@@ -46,7 +46,7 @@ class Device:
 
 
 def list_devices() -> list[Device]:
-    """Every device that a driver lists, each tried. Raises BackendError if there is no driver at all."""
+    """Every device that a driver lists, with its trial's result. Raises BackendError if there is no driver at all."""
     return [_tried(device) for device in _listed()]
 
 
@@ -80,13 +80,13 @@ def has_working_device() -> bool:
 
 
 def look_again() -> None:
-    """Forget what was found, since a driver has been installed."""
+    """Clear the cached devices and trials, after a driver has been installed."""
     _listed.cache_clear()
     _tried.cache_clear()
 
 
 def _preference(device: Device) -> tuple[int, bool, list[int]]:
-    """Least is best: a GPU, and among the CPU's drivers the newest PoCL, for which the kernels are tuned."""
+    """A sort key. GPUs come first. Among CPU drivers the newest PoCL does, since the kernels are tuned for it."""
     is_pocl = device.kind == "cpu" and device.driver.startswith(POCL)
     version = re.findall(r"\d+", device.driver)[:2] if is_pocl else []
     return KINDS.index(device.kind), not is_pocl, [-int(part) for part in version]
@@ -119,7 +119,7 @@ def _listed() -> tuple[Device, ...]:
         os.environ.update(settings)
         try:
             return _ask_drivers()
-        finally:  # a child process may have another home, and other cores
+        finally:  # child processes must not inherit them: they may have another home, and other cores
             for name in settings:
                 del os.environ[name]
 
@@ -141,7 +141,7 @@ def _ask_drivers() -> tuple[Device, ...]:
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     devices: list[Device] = []
     for platform_position, platform, library in platforms:
-        with contextlib.suppress(cl.Error):  # how a driver without hardware says that it has no devices
+        with contextlib.suppress(cl.Error):  # a driver without hardware raises an error instead of listing no devices
             for position, handle in enumerate(platform.get_devices()):
                 kind = next((name for bit, name in kinds.items() if handle.type & bit), "accelerator")
                 driver = f"{platform.name.strip()} {handle.driver_version.strip()}"

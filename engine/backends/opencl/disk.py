@@ -10,11 +10,13 @@ import time
 from functools import cache
 from pathlib import Path
 
+from engine.common.files import write_file
 from engine.common.home import home
+from engine.errors import FileFormatError
 
 MOST_BYTES = 512 << 20
 PRUNING_SECONDS = 24 * 60 * 60
-# What takes up room. Trials and tuned choices are tiny, and slow to make again.
+# The files that may be pruned. Trials and tuned choices are kept: they are tiny, and slow to make again.
 COMPILED = ("pocl/*/*", "binaries/*", "builds/*", "programs/*", "kernels/*")
 LIBRARIES = ("lib/libpocl.so", "lib/libpocl.dylib", "Library/bin/pocl.dll")  # in a conda prefix
 
@@ -24,7 +26,7 @@ def folder() -> Path:
 
 
 def driver_folder() -> Path:
-    """Where `devices --install` puts PoCL. It is no cache, so it is outside `folder()`, and homes can share one."""
+    """Where `devices --install` puts PoCL. It is not a cache, so it is outside `folder()`, and homes can share one."""
     return Path(os.environ.get("GLASSRUN_DRIVERS") or home() / "drivers").expanduser().absolute() / "pocl"
 
 
@@ -34,7 +36,7 @@ def driver_library(prefix: Path) -> Path | None:
 
 @cache
 def pocl_folder() -> Path:
-    """Where PoCL keeps what it compiles. It needs some folder, and keeps to one for the life of the process."""
+    """Where PoCL keeps what it compiles. It needs a writable folder, and uses one for the life of the process."""
     path = (folder() / "pocl").absolute()
     with contextlib.suppress(OSError):
         path.mkdir(parents=True, exist_ok=True)
@@ -65,8 +67,8 @@ def prune() -> None:
 
 def _age_and_size(path: Path) -> tuple[float, int]:
     """When a file, or anything in a folder, was last written, and the bytes that it takes."""
-    found = [part.stat() for part in (path, *path.rglob("*"))]
-    return max(stat.st_mtime for stat in found), sum(stat.st_size for stat in found)
+    stats = [part.stat() for part in (path, *path.rglob("*"))]
+    return max(stat.st_mtime for stat in stats), sum(stat.st_size for stat in stats)
 
 
 def recall(name: str) -> str | None:
@@ -79,8 +81,6 @@ def recall(name: str) -> str | None:
 def remember(name: str, text: str) -> None:
     """Write a file whole or not at all, since another process may be reading it."""
     path = folder() / name
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, FileFormatError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-            file.write(text)
-        os.replace(file.name, path)
+        write_file(path, text)

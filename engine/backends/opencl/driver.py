@@ -17,11 +17,11 @@ from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, kernel_names, program_source
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import digest, pocl_folder, prune, recall, remember
-from engine.backends.opencl.residency import Resident
+from engine.backends.opencl.residency import ResidentLibrary
 from engine.common.progress import Progress
 from engine.errors import BackendError
 
-MOST_KERNELS = 1024  # whose programs stay in memory when no plan uses them
+MOST_KERNELS = 1024  # this many kernels stay in memory when no plan uses them
 
 
 def driver_error(doing: str, error: Exception) -> BackendError:
@@ -48,7 +48,7 @@ class Program:
 
 
 class Driver:
-    kernels_per_program = 32  # a program costs as much as several kernels, but nothing reports progress inside one
+    kernels_per_program = 32  # larger programs build faster in total, but report progress less often
 
     def __init__(self, device: Device) -> None:
         prune()
@@ -61,12 +61,12 @@ class Driver:
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._programs: dict[str, Program] = {}  # by the name of each kernel in them, the latest used last
-        self._resident: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary()
+        self._resident: weakref.WeakValueDictionary[str, ResidentLibrary] = weakref.WeakValueDictionary()
         self._building, self._recording = threading.Lock(), threading.Lock()
         self._clock_offset_us = 0.0
 
     def flush(self) -> None:
-        """Put all that was launched into `queue`, before anything else goes there. This driver holds nothing back."""
+        """Submit any launches that are held back to `queue`. Only `BatchDriver` holds any back."""
 
     def finish(self) -> None:
         try:
@@ -90,20 +90,19 @@ class Driver:
             kernel.set_arg(len(arguments), np.int32(launch.items))
         with self._recording:
             program.cached.launched(launch.name)
-        # Whoever keeps the function keeps the kernel's library.
-        vars(enqueue)["resident"] = self._resident[launch.name] = self._resident.get(launch.name) or Resident(
-            launch.name
-        )
+        # The function holds the kernel's library, which therefore stays loaded for as long as the function lives.
+        resident = self._resident.get(launch.name) or ResidentLibrary(launch.name)
+        vars(enqueue)["resident"] = self._resident[launch.name] = resident
         return enqueue
 
     def joined(self, enqueues: Sequence[Callable[[], Any]]) -> Sequence[Callable[[], Any]]:
-        """As few functions as can do the work of these, which `bind` returned."""
+        """Merge functions that `bind` returned into as few as possible."""
         return enqueues
 
     def build(self, launches: Sequence[Launch], progress: Progress) -> Mapping[str, Program]:
         """The program of each kernel, by name.
 
-        Drivers cache whole programs, so a kernel seen before is taken from the very program that it was in then.
+        Drivers cache whole programs, so a kernel seen before is taken from the same program as before.
         """
         distinct = {launch.name: launch for launch in launches}
         with self._building, driver_errors("building kernels"):

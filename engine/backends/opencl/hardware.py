@@ -1,4 +1,4 @@
-"""What a device's own properties say about the kernels that suit it, and about their speed."""
+"""Derives the kernel generator's `Target`, and rough `Rates`, from a device's properties."""
 
 import platform
 from dataclasses import replace
@@ -17,7 +17,7 @@ def target_of(device: Device) -> Target:
     handle = device.handle
     if device.kind != "cpu":
         return Target.for_gpu(handle.max_compute_units)
-    # A driver that is older than the processor may list wider vectors than its compiler uses, so the trial is asked.
+    # A driver that is older than the processor may list wider vectors than its compiler uses, so we prefer the trial's.
     lanes = device.x86_lanes or min(max(handle.native_vector_width_float, 4), WIDEST_VECTOR)
     registers = 32 if lanes == 16 or platform.machine().lower() in ("aarch64", "arm64") else 16
     cache_bytes = min(max(handle.local_mem_size, CACHE_BYTES[0]), CACHE_BYTES[1])  # a CPU's local memory is that cache

@@ -107,7 +107,7 @@ def _download(prefix: Path, target: Path, cache: Path, progress: Progress) -> No
 
 
 def _rename_library(prefix: Path) -> None:
-    """Linux loads one library of each name, so a system PoCL and this one would otherwise get each other's parts."""
+    """Linux loads one library of each name. Without a new name, this PoCL and the system's would get mixed."""
     shared = prefix / "lib" / "libpocl.so.2"
     if shared.exists():
         for path in (shared.resolve(), *prefix.glob("lib/pocl/*.so")):

@@ -73,7 +73,7 @@ class DeviceBlock(Block):
                 dense = np.ascontiguousarray(value).reshape(-1)
                 cl.enqueue_copy(self.driver.queue, self.buffer, dense, dst_offset=offset)
 
-    def raise_alarms(self) -> None:
+    def raise_flagged_error(self) -> None:
         for flag, message in list(self.error_flags.items()):
             if flag.get(0, (), np.dtype(np.int32)):
                 flag.put(0, np.zeros((), np.int32))
@@ -92,7 +92,7 @@ class DeviceTensor(Tensor):
     def read(self) -> Array:
         value = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
         if self.block.error_flags:
-            self.block.raise_alarms()
+            self.block.raise_flagged_error()
         return value.transpose(self._model_axes)
 
     def write(self, value: Array) -> None:
@@ -112,5 +112,5 @@ def _copy(destination: Array, source: Array) -> None:
 
 
 def _release(driver: Driver, memory: Array) -> None:
-    """Holds on to a dropped block's memory until no queued kernel can be using it."""
+    """Keep a dropped block's `memory` alive until no queued kernel can be using it."""
     driver.finish()

@@ -1,25 +1,23 @@
-"""Kernels that do nothing but arithmetic, or nothing but copy: the most that a device can do."""
+"""Kernels that only compute or only copy, which show a device's peak rates."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from engine.backends.opencl.codegen.index import ZERO
 from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer
+from engine.backends.opencl.driver import Driver
+from engine.backends.opencl.memory import DeviceBlock
 from engine.common.progress import silent
 from engine.ir import Operand, OperandIndex
-
-if TYPE_CHECKING:
-    from engine.backends.opencl.backend import OpenCLBackend
 
 ROUNDS = 4096
 
 
-def arithmetic(backend: "OpenCLBackend") -> tuple[Callable[[], object], int]:
+def arithmetic(driver: Driver, target: Target) -> tuple[Callable[[], object], int]:
     """A function that runs independent chains of multiply-adds, and how many operations it does."""
-    target = backend.target
     writer, type = Writer(target), vector("float", target.lanes)
     pieces = target.threads * (512 if target.cpu else 4096)
     data = _floats(pieces, target.lanes)
@@ -32,34 +30,34 @@ def arithmetic(backend: "OpenCLBackend") -> tuple[Callable[[], object], int]:
             for total in sums:
                 writer.line(f"{total} = {total} * {seed} + {seed};")
         writer.store(data, lanes, " + ".join(sums))
-    return _runner(backend, writer, data), 2 * data.size * ROUNDS * target.accumulators
+    return _runner(driver, writer, data), 2 * data.size * ROUNDS * target.accumulators
 
 
-def copying(backend: "OpenCLBackend", nbytes: int) -> Callable[[], object]:
+def copying(driver: Driver, target: Target, nbytes: int) -> Callable[[], object]:
     """A function that reads one half of `nbytes` and writes the other."""
-    writer, width = Writer(backend.target), backend.target.lanes
+    writer, width = Writer(target), target.lanes
     half = nbytes // 8
     data = _floats(2 * half)
     writer.pointer(data, written=True)
     with writer.grid(("piece", half // width)) as (piece,):
         value = writer.load(data, tuple((piece * width + lane,) for lane in range(width)))
         writer.store(data, tuple((piece * width + half + lane,) for lane in range(width)), f"{value} + 1")
-    return _runner(backend, writer, data)
+    return _runner(driver, writer, data)
 
 
 def _floats(*shape: int) -> Operand:
     return Operand(OperandIndex(0), "", shape, np.dtype(np.float32))
 
 
-def _runner(backend: "OpenCLBackend", writer: Writer, data: Operand) -> Callable[[], object]:
+def _runner(driver: Driver, writer: Writer, data: Operand) -> Callable[[], object]:
     launch = writer.finish("peak", "A measure of the device")
-    program = backend.driver.build([launch], silent)[launch.name]
-    block = backend.allocate(data.nbytes)
+    program = driver.build([launch], silent)[launch.name]
+    block = DeviceBlock(driver, data.nbytes)
     block.fill(0, data.nbytes, 0)
-    enqueue = backend.driver.bind(program, launch, [block.buffer, np.uint64(0)])
+    enqueue = driver.bind(program, launch, [block.buffer, np.uint64(0)])
 
     def run() -> None:
         enqueue()
-        block.driver.finish()
+        driver.finish()
 
     return run

@@ -1,7 +1,7 @@
 """Keeps PoCL's compiled kernels in memory.
 
 PoCL loads each kernel as a shared library and holds only the latest 128. A plan with more would unload and load one at
-every launch, which can double its time. While we hold a reference too, that is only counting.
+every launch, which can double its time. If we hold a reference too, each load only changes a reference count.
 """
 
 import _ctypes
@@ -11,7 +11,7 @@ import weakref
 from pathlib import Path
 
 
-class Resident:
+class ResidentLibrary:
     """A reference to the library of a kernel that has just run, if there is one. It never loads anything."""
 
     def __init__(self, kernel: str) -> None:

@@ -27,7 +27,7 @@ PAGE = 4096
 
 
 def system_platforms() -> list[cl.Platform]:
-    with contextlib.suppress(cl.Error):  # how the loader says that there are none
+    with contextlib.suppress(cl.Error):  # the loader raises an error when there are none
         return cl.get_platforms()
     return []
 
@@ -44,7 +44,7 @@ def load_platform(library: str) -> cl.Platform:
     if status := list_platforms(1, ctypes.byref(platform), None):
         raise OSError(f"{library} has no platform (OpenCL status {status})")
     # Since version 2 of the extension, a driver is handed the table of functions that the loader will call.
-    # It gets its own table, to which every OpenCL object begins with a pointer.
+    # We give it its own table. Every OpenCL object begins with a pointer to that.
     if set_table := find(b"clIcdSetPlatformDispatchDataKHR"):
         table = ctypes.cast(platform, ctypes.POINTER(c_void_p))[0]
         ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p)(set_table)(platform, table)

@@ -1,6 +1,6 @@
 """The autotuner: it times a few variants of a kernel on the device, and remembers which was quickest.
 
-It runs only when asked to, since each variant must be compiled. Until then a rough count of cycles chooses.
+It runs only when asked to, since each variant must be compiled. Without it, a rough count of cycles chooses.
 """
 
 import statistics
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from engine.backends.base import Call, Kernel, now_us
 from engine.backends.opencl import kernels
 from engine.backends.opencl.backend import OpenCLBackend
-from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.target import DEFAULT, Target
 from engine.backends.opencl.disk import remember
 from engine.common.progress import Progress, silent
@@ -58,18 +57,15 @@ def _distinct_recipes(unit: Unit, target: Target) -> dict[str, kernels.Recipe]:
 
 def _trial_call(backend: OpenCLBackend, unit: Unit) -> Call:
     """The unit with tensors of its own, all zeros."""
-    offsets, size = {}, 0
-    for operand in (*unit.inputs, *unit.outputs):
-        if operand and not operand.constant:
-            offsets[operand] = size
-            size += ceil_div(operand.nbytes, backend.alignment) * backend.alignment
+    tensors = [operand for operand in (*unit.inputs, *unit.outputs) if operand and not operand.constant]
+    offsets, size = kernels.place_in_turn(tensors)
     block = backend.allocate(size)
     block.fill(0, size, 0)
     return Call(unit, {operand.index: block.tensor(operand, offset) for operand, offset in offsets.items()})
 
 
 def _times(compiled: Sequence[Kernel]) -> list[float]:
-    """The median of each, over launches that take turns so that all meet the same disturbances."""
+    """Each kernel's median time. The kernels take turns, so that noise affects all alike."""
     rounds = [[kernel.launch_timed() for kernel in compiled] for _ in range(ROUNDS)]
     spans = [[stopwatch() for stopwatch in column] for column in zip(*rounds, strict=True)]
     return [statistics.median(end - start for start, end in column) for column in spans]

@@ -8,8 +8,8 @@ from engine.views.parts.sheets import MOST_ROWS, Block, Cell, Row, Sheet
 
 def verification_sheet(result: Verification) -> Sheet:
     """The problems in the order that they arise; then the rest, the nearest to its limit first."""
-    problems = [found for found in result.comparisons if found.problem]
-    sound = [found for found in result.comparisons if not found.problem and found.backend != DEFAULT]
+    problems = [tensor for tensor in result.comparisons if tensor.problem]
+    sound = [tensor for tensor in result.comparisons if not tensor.problem and tensor.backend != DEFAULT]
     columns = ["operation", "ran on", "tensor", ">largest difference", ">allowed", ""]
     blocks = [
         Block(paragraphs=[str(result)]),
@@ -19,17 +19,17 @@ def verification_sheet(result: Verification) -> Sheet:
     return Sheet(f"Against {DEFAULT}", blocks)
 
 
-def _share(found: Comparison) -> float:
-    return found.error / found.allowed if found.allowed and not found.problem else float(bool(found.problem))
+def _share(tensor: Comparison) -> float:
+    return 1.0 if tensor.problem else tensor.error / (tensor.allowed or 1)
 
 
-def _row(found: Comparison) -> Row:
+def _row(tensor: Comparison) -> Row:
     cells = [
-        Cell(f"{found.operation} {found.label}"),
-        Cell(found.ran_on, color=backend_color(found.ran_on)),
-        Cell(str(found.operand), str(found.operand)),
-        Cell(f"{found.error:.3g}", share=_share(found)),
-        Cell(f"{found.allowed:.3g}"),
-        Cell("NaN" if found.has_nan else "diverges", tone="bad") if found.problem else Cell(""),
+        Cell(f"{tensor.operation} {tensor.label}"),
+        Cell(tensor.ran_on, color=backend_color(tensor.ran_on)),
+        Cell(str(tensor.operand), str(tensor.operand)),
+        Cell(f"{tensor.error:.3g}", share=_share(tensor)),
+        Cell(f"{tensor.allowed:.3g}"),
+        Cell("NaN" if tensor.has_nan else "diverges", tone="bad") if tensor.problem else Cell(""),
     ]
-    return Row(cells, str(found.operation))
+    return Row(cells, str(tensor.operation))

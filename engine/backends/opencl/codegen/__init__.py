@@ -1,1 +1,1 @@
-"""The means of writing kernels: index arithmetic, a C writer, and the shapes that suit a device."""
+"""Tools for writing kernels: index arithmetic, a C writer, and the parameters that suit a device."""

@@ -21,7 +21,7 @@ class Atom:
 
 @dataclass(frozen=True)
 class Index:
-    """A sum of atoms, each with a coefficient, and a constant. Only one that is not negative may be divided."""
+    """A sum of atoms, each with a coefficient, and a constant. Divide it only if it is not negative."""
 
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
@@ -127,7 +127,7 @@ def ravel(point: Sequence[Index], extents: Sequence[int]) -> Index:
 
 
 def _rejoin(index: Index) -> Index | None:
-    """The index with one n * (a / n) + a % n in it replaced by a, if it holds one."""
+    """Replace one `n * (a / n) + a % n` in the index by `a`. Returns None if there is none."""
     factors = dict(index.terms)
     for atom, factor in index.terms:
         if atom.remainder_of:

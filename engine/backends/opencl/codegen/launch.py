@@ -44,12 +44,11 @@ class Launch:
     arguments: tuple[Argument, ...]
     items: int
     group: int  # the most work items to a group
-    workspace: Operand | None = None  # the argument, if any, that is scratch memory
     batched: bool = False  # whether it is a function for `batch.cl` to call, and not a kernel of its own
 
     @cached_property
     def number(self) -> int:
-        """The same for all launches that can share a kernel."""
+        """A hash of the source, so launches that can share a kernel have the same number."""
         text = "\n".join((*self.functions, self.comment, *self.parameters, self.body, BATCH_SOURCE * self.batched))
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 

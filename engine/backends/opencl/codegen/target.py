@@ -1,4 +1,4 @@
-"""The shapes of work that suit a device."""
+"""The parameters of code generation for a device: vector width, registers, work-group size and cache size."""
 
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ class Target:
     accumulators: int  # vectors that a work item can keep in registers
     group: int  # work items in a work group
     threads: int  # the device's compute units
-    cached_bytes: int = 0  # what can stay in a core's own cache while other data streams through it
+    cached_bytes: int = 0  # the bytes that can stay in a core's own cache while other data streams through it
     batched: bool = False  # whether one launch can run many kernels, as `batch.cl` does
     dots_bytes: bool = False  # whether one instruction adds four products of bytes to each lane (VNNI)
     # What the autotuner varies, besides the group.

@@ -3,7 +3,7 @@
 import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.resources import files
 
 import numpy as np
@@ -18,7 +18,7 @@ from engine.ir import Array, Layout, Operand, OperandIndex
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 LAYOUT = Layout.NHWC
 WORKSPACE = OperandIndex(-1)
-ITEMS_PER_THREAD = 16  # on a CPU: enough for the threads to finish together, few enough to cost nothing
+ITEMS_PER_THREAD = 16  # on a CPU: enough to balance the threads, and few enough to add no overhead
 
 
 def address(operand: Operand, point: Point) -> Index:
@@ -28,7 +28,7 @@ def address(operand: Operand, point: Point) -> Index:
 
 
 def addresses(operand: Operand, lanes: Lanes) -> list[Index]:
-    """The same for several. Most often they are a fixed distance from the first, which is quicker to work out."""
+    """The `address` of each lane. Most lie a fixed distance from the first, and those are quicker to compute."""
     first = lanes[0]
     if any(at.terms != start.terms for point in lanes for at, start in zip(point, first, strict=True)):
         return [address(operand, point) for point in lanes]
@@ -51,17 +51,13 @@ def element(pointer: str, position: Index) -> str:
     return f"{pointer}[{position}]" if len(position.terms) < 2 else f"*({plus(pointer, position)})"
 
 
-def stored(value: Array, axes: tuple[int, ...]) -> Array:
-    return value.transpose(axes)
-
-
 class Writer:
     def __init__(self, target: Target, into: Slice | None = None) -> None:
         """With `into`, the kernel stores its output as a slice of a larger tensor."""
         self.target = target
         self._into = into
         self.gathers = 0  # vectors so far that were read lane by lane
-        # What has been computed already, and is in scope at the current line.
+        # The variables that are in scope at the current line, by the elements that they hold.
         self.known: ChainMap[Hashable, str] = ChainMap()
         self._lines: list[str] = []
         self._names: Counter[str] = Counter()
@@ -70,15 +66,12 @@ class Writer:
         self._offsets: list[str] = []
         self._functions: dict[str, None] = {("#define FOR_CPU\n" if target.cpu else "") + PRELUDE: None}
         self._items = 0
-        self._workspace: Operand | None = None
 
     def finish(self, kind: str, comment: str) -> Launch:
         body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
         parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
         size = self._items, self.target.group
-        return Launch(
-            kind, comment, parameters, body, functions, arguments, *size, self._workspace, self.target.batched
-        )
+        return Launch(kind, comment, parameters, body, functions, arguments, *size, self.target.batched)
 
     # Statements
 
@@ -91,9 +84,7 @@ class Writer:
         return stem if self._names[stem] == 1 else f"{stem}_{self._names[stem]}"
 
     def let(self, type: str, stem: str, value: str) -> str:
-        name = self.name(stem)
-        self.line(f"const {type} {name} = {value};")
-        return name
+        return self.variable(f"const {type}", stem, value)
 
     def variable(self, type: str, stem: str, value: str) -> str:
         name = self.name(stem)
@@ -118,12 +109,8 @@ class Writer:
         self.known = self.known.parents
         self.line("}")
 
-    @contextmanager
-    def when(self, conditions: Sequence[str]) -> Iterator[None]:
-        with ExitStack() as stack:
-            if conditions:
-                stack.enter_context(self.block(f"if ({' && '.join(conditions)})"))
-            yield
+    def when(self, conditions: Sequence[str]) -> AbstractContextManager[None]:
+        return self.block(f"if ({' && '.join(conditions)})") if conditions else nullcontext()
 
     @contextmanager
     def loop(self, stem: str, count: int, unroll: int = 1) -> Iterator[Index]:
@@ -140,10 +127,10 @@ class Writer:
 
     @contextmanager
     def grid(self, *dimensions: tuple[str, int], light: bool = False) -> Iterator[Point]:
-        """Independent pieces of work, one for each combination of the named counts, spread over work items.
+        """Spread independent pieces of work over work items, one piece for each point of the named dimensions.
 
-        On a CPU only the outer dimensions are spread, and a work item loops over the rest; all the more
-        if the pieces are `light`, so that finding their coordinates would show.
+        On a CPU only the outer dimensions are spread, and a work item loops over the rest. Still fewer are spread
+        if the pieces are `light`: so cheap that computing their coordinates would take a noticeable time.
         A kernel may have several grids; each gets work items of its own.
         """
         counts = [count for _, count in dimensions]
@@ -177,11 +164,11 @@ class Writer:
 
     @contextmanager
     def pieces_with_workspace(self, pieces: int, floats: int) -> Iterator[tuple[Index, str]]:
-        """Like a grid, with a pointer to memory that is the piece's own. Each thread reuses one such stretch."""
+        """Like `grid`, but each piece also gets a pointer to scratch memory. The pieces of one thread share theirs."""
         each = ceil_div(pieces, self.target.threads)
         floats = ceil_div(floats, 16) * 16
-        self._workspace = Operand(WORKSPACE, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
-        shared = self.pointer(self._workspace, written=True)
+        workspace = Operand(WORKSPACE, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
+        shared = self.pointer(workspace, written=True)
         with self._pieces(pieces, each) as piece:
             yield piece, self.variable("__global float *", "own", f"{shared} + {(piece // each * floats).grouped}")
 
@@ -191,11 +178,10 @@ class Writer:
         """The name of the pointer to an operand's first element."""
         type = c_type(operand.dtype)
         if operand.constant:
-            return self.table("fixed", type, stored, operand, operand.axes(LAYOUT))
+            return self.table("fixed", type, np.transpose, operand, operand.axes(LAYOUT))
         if operand not in self._pointers:
-            name = self._pointers[operand] = self.name(
-                "work" if operand.index == WORKSPACE else "out" if written else "in"
-            )
+            stem = "work" if operand.index == WORKSPACE else "out" if written else "in"
+            name = self._pointers[operand] = self.name(stem)
             self._parameters += [f"__global {'' if written else 'const '}{type} *{name}", f"const ulong {name}_offset"]
             self._offsets.append(f"{name} += {name}_offset;")
         return self._pointers[operand]
@@ -203,7 +189,7 @@ class Writer:
     def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
         return self._buffer(Table(make, arguments), stem, f"const {type} *restrict ")
 
-    def alarm(self, message: str) -> str:
+    def error_flag(self, message: str) -> str:
         return self._buffer(ErrorFlag(message), "alarm", "int *")
 
     def _buffer(self, argument: Argument, stem: str, type: str) -> str:

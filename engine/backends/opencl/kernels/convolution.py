@@ -15,22 +15,20 @@ from engine.backends.opencl.kernels.rows import SUM, Row
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, check_window, plane_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, Axis, plane_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
 from engine.ir import Array, Node
 
 CONV_ATTRIBUTES = (*ATTRIBUTES, "group")
 PLACES = ("images", "ys", "xs")
-SHALLOW = 8  # with fewer channels than this, a tap's bounds cost more than its arithmetic
+SHALLOW = 8  # with fewer channels than this, testing a tap's bounds costs more than its arithmetic
 
 
-def check_convolution(node: Node) -> str | None:
-    if not node.input(1).constant:
-        return "weights that are not constant"
-    return check_window(node) or _check_filters(node)
+def constant_weights(node: Node) -> str | None:
+    return None if node.input(1).constant else "weights that are not constant"
 
 
-def _check_filters(node: Node) -> str | None:
+def check_filters(node: Node) -> str | None:
     weights, bias, groups = node.input(1), node.optional_input(2), node.attributes.get("group", 1)
     if len(weights.shape) != len(node.input().shape) or groups < 1 or weights.shape[0] % groups:
         return f"weights of {weights.type_text} with group={groups}"
@@ -42,16 +40,13 @@ def _check_filters(node: Node) -> str | None:
     return None
 
 
-def _check_float(node: Node) -> str | None:
-    return all_floats(node) or check_convolution(node)
+_CHECKS = (all_floats, constant_weights, *WINDOW_CHECKS, check_filters)
+_TRANSPOSED_ATTRIBUTES = (*CONV_ATTRIBUTES, "output_padding")
+_TRANSPOSED_CHECKS = (*_CHECKS, one_of("auto_pad", "NOTSET", "VALID"))
 
 
-def _check_transposed(node: Node) -> str | None:
-    return _check_float(node) or one_of(node, "auto_pad", "NOTSET", "VALID")
-
-
-@operator("ConvTranspose", form=Form.PRODUCT, attributes=(*CONV_ATTRIBUTES, "output_padding"), check=_check_transposed)
-@operator("Conv", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, check=_check_float)
+@operator("ConvTranspose", form=Form.PRODUCT, attributes=_TRANSPOSED_ATTRIBUTES, checks=_TRANSPOSED_CHECKS)
+@operator("Conv", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, checks=_CHECKS)
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):
         depthwise(values, node)
@@ -113,7 +108,7 @@ class _Direct:
             with tile.each() as (i, j, total):
                 channel = columns.first(block, j) + group * columns.count
                 image, y, x = unravel(piece.first_row + i, window.pixels)
-                lanes = tuple(window.point(image, y, x, channel + lane) for lane in range(columns.width))
+                lanes = window.lanes(image, y, x, channel, columns.width)
                 self.values.finish(self.node, lanes, with_bias(self.values, self.node, total, channel, columns.width))
 
     def _accumulate(self, tile: Tile, piece: Piece) -> None:
@@ -159,7 +154,7 @@ class _Direct:
             self._steps(tile, piece, ky * window.x.taps + kx, ZERO)
 
     def _unpadded(self, tile: Tile, piece: Piece) -> None:
-        """The sums of a tile whose windows all lie inside the image."""
+        """Write the sums of a tile whose windows all lie inside the image."""
         writer, window, source = self.writer, self.window, self.node.input()
         channel = piece.block // tile.columns.blocks * self.depth
         with writer.unrolled("i", tile.height) as i:
@@ -171,13 +166,13 @@ class _Direct:
             self._steps(tile, piece, ky * window.x.taps + kx, offset)
 
     def _steps(self, tile: Tile, piece: Piece, tap: Index, offset: Index) -> None:
-        """One tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
+        """Write one tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
         packing = self.groups, self.transposed, tile.columns
         weights = self.writer.table("weights", "float", _packed, self.node.input(1), *packing)
         with self.writer.loop("k", self.depth, unroll=4) as k:
             step, steps = tap * self.depth + k, self.taps * self.depth
             if piece.turns > 1:
-                tile.expect(weights, (piece.block + 1) * steps, steps, step, piece.turn, piece.turns)
+                tile.prefetch(weights, (piece.block + 1) * steps, steps, step, piece.turn, piece.turns)
             at = offset + k * self.channel_step
             tile.step(lambda i: element(f"pixels[{i}]", at), tile.packed(weights, piece.block * steps + step))
 

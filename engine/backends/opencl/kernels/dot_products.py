@@ -11,6 +11,7 @@ import numpy as np
 from engine.backends.fixed_point import zero_of
 from engine.backends.opencl.codegen.language import convert, vector
 from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import Writer
 from engine.ir import Array, Node, Operand
 
 _PAIRS = Template("""\
@@ -57,11 +58,11 @@ class DotProduct:
         weights = node.input(1)
         return cls(4 if target.dots_bytes and weights.dtype == np.int8 and not zero_of(weights) else 2)
 
-    def function(self, width: int) -> tuple[str, str]:
-        """The name and the source of the function that adds to a vector of sums."""
+    def update(self, writer: Writer, width: int) -> str:
+        """The `update` of `Tile.step`. Adds the function that it calls to the kernel."""
         stem, template = ("quads", _QUADS) if self.channels == 4 else ("pairs", _PAIRS)
-        type = vector("int", width)
-        return f"{stem}_{type}", template.substitute(int=type, width=width)
+        writer.function(template.substitute(int=vector("int", width), width=width))
+        return f"{stem}_{vector('int', width)}({{}}, {{}}, {{}})"
 
     def inputs(self, source: Operand, stored: str, width: int) -> str:
         """`width` ints, from the stored elements that they hold."""
@@ -71,7 +72,7 @@ class DotProduct:
         return f"as_{type}({stored})" + " ^ (int)0x80808080" * (source.dtype == np.int8)
 
     def zero(self, source: Operand) -> int:
-        """What `inputs` makes of an element that stands for 0. Each sum is too large by this times its weights."""
+        """The value that `inputs` gives for a real 0. Each sum is too large by this value times the weights."""
         return 0 if self.channels == 2 else zero_of(source) - int(np.iinfo(source.dtype).min)
 
     def pack(self, matrices: Array) -> Array:

@@ -1,13 +1,12 @@
 """Elementwise operators, with broadcasting."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
 from engine.backends.opencl.codegen.index import Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
-from engine.backends.opencl.kernels.functions import erf, exp
+from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import (
     ANY,
     BYTES,
@@ -15,9 +14,9 @@ from engine.backends.opencl.kernels.registry import (
     NUMBERS,
     Form,
     all_floats,
-    known_values,
     listed,
     one_of,
+    one_output,
     operator,
     per_channel,
 )
@@ -37,12 +36,13 @@ def _one_dtype(node: Node) -> str | None:
 def _formula(type: str, text: str, dtypes: frozenset[str] = FLOAT, **defaults: float) -> None:
     """An operator that is one expression of its inputs {0} and {1}, its attributes, and its own C type {T}."""
 
-    @elementwise(type, dtypes=dtypes, attributes=defaults, check=_one_dtype)
+    @elementwise(type, dtypes=dtypes, attributes=defaults, checks=[_one_dtype])
     def write(values: Values, node: Node, lanes: Lanes) -> str:
         fields = {name: literal(float(node.attributes.get(name, default))) for name, default in defaults.items()}
-        return text.format(*_inputs(values, node, lanes), T=_type(node, lanes), **fields)
+        return text.format(*_inputs(values, node, lanes), T=vector(c_type(node.output().dtype), len(lanes)), **fields)
 
 
+_formula("Identity", "{0}", ANY)
 _formula("Add", "{0} + {1}", NUMBERS)
 _formula("Sub", "{0} - {1}", NUMBERS)
 _formula("Mul", "{0} * {1}", NUMBERS)
@@ -73,7 +73,7 @@ _formula("Xor", "{0} ^ {1}", BOOL)
 _formula("Not", "{0} ^ ({T})(1)", BOOL)
 
 COMPARISONS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
-FOLDS: Mapping[str, str] = {
+FOLDS = {
     "Sum": "{0} + {1}",
     "Mean": "{0} + {1}",
     "Max": "{1} != {1} ? {1} : greatest({0}, {1})",
@@ -87,7 +87,7 @@ def compare(values: Values, node: Node, lanes: Lanes) -> str:
     return _truth(f"{left} {COMPARISONS[node.type]} {right}", len(lanes))
 
 
-@elementwise("Sum", "Max", "Min", dtypes=NUMBERS, check=_one_dtype)
+@elementwise("Sum", "Max", "Min", dtypes=NUMBERS, checks=[_one_dtype])
 @elementwise("Mean")
 def fold(values: Values, node: Node, lanes: Lanes) -> str:
     result, *others = _inputs(values, node, lanes)
@@ -110,12 +110,7 @@ def cast(values: Values, node: Node, lanes: Lanes) -> str:
     return convert(value, c_type(node.output().dtype), len(lanes))
 
 
-@elementwise("Identity", dtypes=ANY)
-def identity(values: Values, node: Node, lanes: Lanes) -> str:
-    return values.at(node.input(), lanes)
-
-
-@elementwise("Clip", dtypes=NUMBERS, check=_one_dtype)
+@elementwise("Clip", dtypes=NUMBERS, checks=[_one_dtype])
 def clip(values: Values, node: Node, lanes: Lanes) -> str:
     result = values.at(node.input(), lanes)
     for position, function in ((1, "greatest"), (2, "least")):
@@ -128,45 +123,35 @@ def clip(values: Values, node: Node, lanes: Lanes) -> str:
 @elementwise("Pow")
 def power(values: Values, node: Node, lanes: Lanes) -> str:
     base = values.broadcast(node.input(), lanes)
-    if node.input(1).size == 1 and not known_values(node, 1) and (exponent := listed(node, 1)[0]) in (1, 2, 3):
-        return " * ".join([base] * int(exponent))
+    if node.input(1).size == 1 and node.input(1).constant and (exponent := listed(node, 1)) in ([1], [2], [3]):
+        return " * ".join([base] * int(exponent[0]))
     return f"pow({base}, {convert(values.broadcast(node.input(1), lanes), 'float', len(lanes))})"
 
 
-@elementwise("Exp")
-def exponential(values: Values, node: Node, lanes: Lanes) -> str:
-    return exp(values.writer, values.at(node.input(), lanes), len(lanes))
-
-
-@elementwise("Erf")
-def error_function(values: Values, node: Node, lanes: Lanes) -> str:
-    return erf(values.writer, values.at(node.input(), lanes), len(lanes))
+@elementwise("Exp", "Erf")
+def own_function(values: Values, node: Node, lanes: Lanes) -> str:
+    return call(node.type.lower(), values.writer, values.at(node.input(), lanes), len(lanes))
 
 
 @elementwise("Sigmoid")
 def sigmoid(values: Values, node: Node, lanes: Lanes) -> str:
-    return f"1.0f / (1.0f + {exp(values.writer, '-' + values.at(node.input(), lanes), len(lanes))})"
+    return f"1.0f / (1.0f + {call('exp', values.writer, '-' + values.at(node.input(), lanes), len(lanes))})"
 
 
-@elementwise("Gelu", attributes=("approximate",), check=lambda node: one_of(node, "approximate", "none", "tanh"))
+@elementwise("Gelu", attributes=("approximate",), checks=[one_of("approximate", "none", "tanh")])
 def gelu(values: Values, node: Node, lanes: Lanes) -> str:
     x, writer = values.at(node.input(), lanes), values.writer
     if node.attributes.get("approximate") == "tanh":  # (1 + tanh(u)) / 2 is the sigmoid of 2u
-        return f"{x} / (1.0f + {exp(writer, f'-1.5957691216f * {x} * (1.0f + 0.044715f * {x} * {x})', len(lanes))})"
-    return f"0.5f * {x} * (1.0f + {erf(writer, f'{x} * M_SQRT1_2_F', len(lanes))})"
-
-
-def _check_batch_norm(node: Node) -> str | None:
-    if any(node.outputs[1:]):
-        return "more than one output"
-    return all_floats(node) or per_channel(node) or one_of(node, "training_mode", 0)
+        exponent = f"-1.5957691216f * {x} * (1.0f + 0.044715f * {x} * {x})"
+        return f"{x} / (1.0f + {call('exp', writer, exponent, len(lanes))})"
+    return f"0.5f * {x} * (1.0f + {call('erf', writer, f'{x} * M_SQRT1_2_F', len(lanes))})"
 
 
 @operator(
     "BatchNormalization",
     form=Form.MOVEMENT,  # its statistics do not broadcast by the usual rule
     attributes=("epsilon", "momentum", "training_mode"),
-    check=_check_batch_norm,
+    checks=[one_output, all_floats, per_channel, one_of("training_mode", 0)],
 )
 def batch_norm(values: Values, node: Node, lanes: Lanes) -> str:
     channels = tuple(point[1:2] for point in lanes)
@@ -179,15 +164,14 @@ def _check_linear(node: Node) -> str | None:
     real, stored = (node.input(), node.output())[:: 1 if node.type == "QuantizeLinear" else -1]
     if real.dtype != np.float32 or node.input(1).dtype != np.float32 or stored.dtype.name not in BYTES:
         return f"dtypes {real.dtype.name} and {stored.dtype.name}"
-    if any(operand and operand.size > 1 for operand in node.inputs[1:]):
-        return "a scale for each channel"
-    return one_of(node, "precision", 0, 1)
+    return "a scale for each channel" if any(operand and operand.size > 1 for operand in node.inputs[1:]) else None
 
 
 _LINEAR_ATTRIBUTES = ("axis", "block_size", "output_dtype", "saturate", "precision")
+_LINEAR_CHECKS = (_check_linear, one_of("precision", 0, 1))
 
 
-@elementwise("QuantizeLinear", attributes=_LINEAR_ATTRIBUTES, check=_check_linear)
+@elementwise("QuantizeLinear", attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
 def quantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     x, scale, *zero_point = _inputs(values, node, lanes)
     steps = " + ".join([f"rint({x} / {scale})", *(convert(zero, "float", len(lanes)) for zero in zero_point)])
@@ -195,7 +179,7 @@ def quantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     return convert(f"clamp({steps}, {limits.min}.0f, {limits.max}.0f)", c_type(node.output().dtype), len(lanes))
 
 
-@elementwise("DequantizeLinear", dtypes=BYTES, attributes=_LINEAR_ATTRIBUTES, check=_check_linear)
+@elementwise("DequantizeLinear", dtypes=BYTES, attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
 def dequantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     x, scale, *zero_point = _inputs(values, node, lanes)
     return f"({' - '.join(convert(stored, 'float', len(lanes)) for stored in (x, *zero_point))}) * {scale}"
@@ -205,10 +189,6 @@ def _inputs(values: Values, node: Node, lanes: Lanes) -> list[str]:
     return [values.broadcast(operand, lanes) for operand in node.inputs if operand is not None]
 
 
-def _type(node: Node, lanes: Lanes) -> str:
-    return vector(c_type(node.output().dtype), len(lanes))
-
-
 def _truth(comparison: str, width: int) -> str:
-    """Vectors compare to -1 and scalars to 1; a bool is stored as 1."""
+    """A comparison as a stored bool. In OpenCL, true is -1 for vectors and 1 for scalars."""
     return f"{convert(comparison, 'uchar', width)} & (uchar)1"

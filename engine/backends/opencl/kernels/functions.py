@@ -33,17 +33,11 @@ INLINE $float erf_$float($float x)
 }
 """)
 
-
-def exp(writer: Writer, argument: str, width: int) -> str:
-    _include(writer, _EXP, width)
-    return f"exp_{vector('float', width)}({argument})"
+_DEFINITIONS = {"exp": (_EXP,), "erf": (_EXP, _ERF)}
 
 
-def erf(writer: Writer, argument: str, width: int) -> str:
-    _include(writer, _EXP, width)
-    _include(writer, _ERF, width)
-    return f"erf_{vector('float', width)}({argument})"
-
-
-def _include(writer: Writer, function: Template, width: int) -> None:
-    writer.function(function.substitute(float=vector("float", width), uint=vector("uint", width)))
+def call(name: str, writer: Writer, argument: str, width: int) -> str:
+    """The expression for a call of one of these functions, whose definition is added to the kernel."""
+    for definition in _DEFINITIONS[name]:
+        writer.function(definition.substitute(float=vector("float", width), uint=vector("uint", width)))
+    return f"{name}_{vector('float', width)}({argument})"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, unravel
 from engine.backends.opencl.codegen.language import literal
-from engine.backends.opencl.kernels.registry import Form, all_floats, misfit, operator
+from engine.backends.opencl.kernels.registry import Form, all_floats, check_broadcast, operator
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Node
 
 FULLY_CONNECTED = "tflite.FullyConnected"
 PRODUCTS = ("Gemm", "MatMul", "tflite.BatchMatMul", FULLY_CONNECTED)
-PRODUCT_ATTRIBUTES = ("alpha", "beta", "transA", "transB", "adj_x", "adj_y", "keep_dims")
+ATTRIBUTES = ("alpha", "beta", "transA", "transB", "adj_x", "adj_y", "keep_dims")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Product:
 
     node: Node
     batches: tuple[int, ...]
-    rows: tuple[int, ...]  # with one right-hand matrix for all, the left's batches are just more rows
+    rows: tuple[int, ...]  # if all batches share one right matrix, the left's batch axes count as rows
     depth: int
     columns: int
     flip_left: bool
@@ -71,14 +71,10 @@ def check_product(node: Node) -> str | None:
         fits = left.shape[-2 if product.flip_left else -1] == product.depth
     if not fits:
         return f"{left.type_text} and {right.type_text}, which cannot be multiplied"
-    return misfit(node.inputs[2:], node.output().shape)
+    return check_broadcast(node.inputs[2:], node.output().shape)
 
 
-def _check(node: Node) -> str | None:
-    return all_floats(node) or check_product(node)
-
-
-@operator(*PRODUCTS, form=Form.SWEEP, attributes=PRODUCT_ATTRIBUTES, check=_check)
+@operator(*PRODUCTS, form=Form.SWEEP, attributes=ATTRIBUTES, checks=[all_floats, check_product])
 def matrix_product(values: Values, node: Node) -> None:
     writer, product, right = values.writer, Product.of(node), node.input(1)
     rows, depth = math.prod(product.rows), product.depth
@@ -98,7 +94,7 @@ def matrix_product(values: Values, node: Node) -> None:
                 table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
                 weights = tile.packed(table, block * depth + k)
                 if piece.turns > 1:
-                    tile.expect(table, (block + 1) * depth, depth, k, piece.turn, piece.turns)
+                    tile.prefetch(table, (block + 1) * depth, depth, k, piece.turn, piece.turns)
             tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
         with tile.each() as (i, j, total):
             lanes = product.result(batch, first_row + i, columns.first(block, j), width)

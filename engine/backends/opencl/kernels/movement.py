@@ -2,37 +2,38 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, literal, vector
-from engine.backends.opencl.kernels.registry import ANY, Check, Form, known_values, listed, one_of, operator
+from engine.backends.opencl.kernels.registry import ANY, Check, Form, Function, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
 from engine.ir import Array, Node
 from engine.ops import Kind, types_of
 
 Mapper = Callable[[Node, Point], Point]
-RESHAPES = types_of(Kind.RESHAPE)
+PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 
 
 def mover(
-    *types: str, form: Form = Form.MOVEMENT, attributes: Collection[str] = (), check: Check = lambda node: None
-) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    *types: str, form: Form = Form.MOVEMENT, attributes: Collection[str] = (), checks: Sequence[Check] = ()
+) -> Callable[[Function], Function]:
     """Register an operator that copies elements of any type, and quantised ones if they keep their scale."""
-
-    def check_quantized(node: Node) -> str | None:
-        scales = {operand.quantization for operand in node.operands if operand.dtype == node.output().dtype}
-        if len(scales) > 1 or "activation" in node.attributes:
-            return "a change of scale or zero point"
-        return check(node)
-
     register = partial(operator, *types, form=form, attributes=attributes, dtypes=ANY)
-    return lambda function: register(check=check)(register(check=check_quantized, quantized=True)(function))
+    return lambda function: register(checks=checks)(register(checks=[_keeps_scale, *checks], quantized=True)(function))
 
 
-def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = None, **options: object) -> None:
-    @mover(*types, **options)  # type: ignore[arg-type]
+def _keeps_scale(node: Node) -> str | None:
+    scales = {operand.quantization for operand in node.operands if operand.dtype == node.output().dtype}
+    return "a change of scale or zero point" if len(scales) > 1 or "activation" in node.attributes else None
+
+
+def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = None, **options: Any) -> None:
+    """Register operators by the `source` of each output element, and the inverse of that if it has one."""
+
+    @mover(*types, **options)
     def write(values: Values, node: Node, lanes: Lanes) -> str:
         return values.at(node.input(), tuple(source(node, point) for point in lanes))
 
@@ -40,8 +41,8 @@ def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = 
         DESTINATIONS.update(dict.fromkeys(types, destination))
 
 
-def _check_reshape(node: Node) -> str | None:
-    return known_values(node, 1) if node.input().size == node.output().size else "a change in the number of elements"
+def _keeps_size(node: Node) -> str | None:
+    return None if node.input().size == node.output().size else "a change in the number of elements"
 
 
 def _before_reshape(node: Node, point: Point) -> Point:
@@ -66,12 +67,12 @@ def _after_transpose(node: Node, point: Point) -> Point:
 
 
 def _image_axes(node: Node) -> tuple[int, int, int]:
-    """Where the channels, rows and columns are."""
+    """The axes of the channels, rows and columns."""
     return (3, 1, 2) if node.attributes.get("channels_last") else (1, 2, 3)
 
 
 def _in_depth(node: Node, point: Point) -> Point:
-    """An element of the wide, shallow tensor of DepthToSpace or SpaceToDepth, as one of the deep one."""
+    """For DepthToSpace and SpaceToDepth: map a point of the tensor with fewer channels to the one with more."""
     block, axes = node.attributes["blocksize"], _image_axes(node)
     depth = min(node.input().shape[axes[0]], node.output().shape[axes[0]])
     (y, down), (x, across) = divmod(point[axes[1]], block), divmod(point[axes[2]], block)
@@ -105,21 +106,15 @@ def _before_tile(node: Node, point: Point) -> Point:
     return tuple(coordinate % extent for coordinate, extent in zip(point, node.input().shape, strict=True))
 
 
-def _before_expand(node: Node, point: Point) -> Point:
-    return broadcast(point, node.input().shape)
-
-
-_BLOCKS = {
-    "attributes": ("blocksize", "mode", "channels_last"),
-    "check": lambda node: one_of(node, "mode", "DCR", "CRD"),
-}
-_mapping(RESHAPES, _before_reshape, _after_reshape, attributes=("allowzero", "axis"), check=_check_reshape)
+_RESHAPE = {"attributes": ("allowzero", "axis"), "checks": [_keeps_size, known_values(1)]}
+_BLOCKS = {"attributes": ("blocksize", "mode", "channels_last"), "checks": [one_of("mode", "DCR", "CRD")]}
+_mapping(types_of(Kind.RESHAPE), _before_reshape, _after_reshape, **_RESHAPE)
 _mapping(["Transpose"], _before_transpose, _after_transpose, attributes=("perm",))
 _mapping(["DepthToSpace"], _in_depth, _in_space, **_BLOCKS)
 _mapping(["SpaceToDepth"], _in_space, _in_depth, **_BLOCKS)
-_mapping(["Slice"], _before_slice, check=lambda node: known_values(node, 1, 2, 3, 4))
-_mapping(["Tile"], _before_tile, check=lambda node: known_values(node, 1))
-_mapping(["Expand"], _before_expand, check=lambda node: known_values(node, 1))
+_mapping(["Slice"], _before_slice, checks=[known_values(1, 2, 3, 4)])
+_mapping(["Tile"], _before_tile, checks=[known_values(1)])
+_mapping(["Expand"], lambda node, point: broadcast(point, node.input().shape), checks=[known_values(1)])
 
 
 @mover("Gather", attributes=("axis",))
@@ -131,7 +126,7 @@ def gather(values: Values, node: Node, lanes: Lanes) -> str:
     for place in dict.fromkeys(point[axis:after] for point in lanes):
         index = values.at(indices, (place,))
         valid = writer.let("bool", "valid", f"{index} >= {-extent} && {index} < {extent}")
-        writer.line(f"if (!{valid}) *{writer.alarm(f'an index is outside an axis of {extent} elements.')} = 1;")
+        writer.line(f"if (!{valid}) *{writer.error_flag(f'an index is outside an axis of {extent} elements.')} = 1;")
         position = f"!{valid} ? 0 : {index} < 0 ? {index} + {extent} : {index}"
         positions[place] = writer.bounded("position", position, 0, extent - 1)
     return values.at(data, tuple((*point[:axis], positions[point[axis:after]], *point[after:]) for point in lanes))
@@ -149,13 +144,11 @@ def _padded_positions(extent: int, before: int, after: int, mode: str) -> Array:
 
 
 def _check_pad(node: Node) -> str | None:
-    reason = known_values(node, 1, 2, 3) or one_of(node, "mode", "constant", "reflect", "symmetric", "edge", "wrap")
-    if not reason and node.attributes.get("mode", "constant") != "constant" and min(listed(node, 1), default=0) < 0:
-        return f"negative pads with mode={node.attributes['mode']}"
-    return reason
+    mode = node.attributes.get("mode", "constant")
+    return f"negative pads with mode={mode}" if mode != "constant" and min(listed(node, 1), default=0) < 0 else None
 
 
-@mover("Pad", attributes=("mode",), check=_check_pad)
+@mover("Pad", attributes=("mode",), checks=[known_values(1, 2, 3), one_of("mode", *PAD_MODES), _check_pad])
 def pad(values: Values, node: Node, lanes: Lanes) -> str:
     data, pads, mode = node.input(), listed(node, 1), node.attributes.get("mode", "constant")
     axes = [axis % len(data.shape) for axis in listed(node, 3) or range(len(data.shape))]
@@ -189,21 +182,17 @@ def _inside_or(values: Values, node: Node, lanes: Lanes, outside: str) -> str:
     return result
 
 
-def _neighbours(node: Node) -> range:
-    size = node.attributes["size"]
-    return range(-((size - 1) // 2), size // 2 + 1)
+def _check_size(node: Node) -> str | None:
+    return f"size={node.attributes['size']}" if node.attributes["size"] > 15 else None
 
 
-@operator(
-    "LRN",
-    form=Form.MOVEMENT,
-    attributes=("size", "alpha", "beta", "bias"),
-    check=lambda node: f"size={node.attributes['size']}" if node.attributes["size"] > 15 else None,
-)
+@operator("LRN", form=Form.MOVEMENT, attributes=("size", "alpha", "beta", "bias"), checks=[_check_size])
 def local_response(values: Values, node: Node, lanes: Lanes) -> str:
-    neighbours = [_inside_or(values, node, shifted(lanes, 1, step), "0") for step in _neighbours(node)]
+    size = node.attributes["size"]
+    steps = range(-((size - 1) // 2), size // 2 + 1)
+    neighbours = [_inside_or(values, node, shifted(lanes, 1, step), "0") for step in steps]
     squares = " + ".join(f"{neighbour} * {neighbour}" for neighbour in neighbours)
-    alpha = literal(node.attributes.get("alpha", 1e-4) / node.attributes["size"])
+    alpha = literal(node.attributes.get("alpha", 1e-4) / size)
     beta, bias = literal(float(node.attributes.get("beta", 0.75))), literal(float(node.attributes.get("bias", 1)))
     divisor = f"pow({bias} + {alpha} * ({squares}), ({vector('float', len(lanes))})({beta}))"
     return f"{values.at(node.input(), lanes)} / {divisor}"

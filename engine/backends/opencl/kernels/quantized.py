@@ -5,27 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from engine.backends.fixed_point import (
-    add_parameters,
-    mean_parameters,
-    mul_parameters,
-    multiplier_and_shift,
-    scale_of,
-    zero_of,
-)
+from engine.backends.fixed_point import add_parameters, factor_of, mean_parameters, mul_parameters, scale_of, zero_of
+from engine.backends.numpy import dispatch, evaluate
 from engine.backends.opencl.codegen.index import Index, Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
 from engine.backends.opencl.codegen.writer import WORKSPACE
 from engine.backends.opencl.kernels import rows
-from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, known_values, one_of, operator
+from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, first_reason, known_values, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, rescale_by, saturated
 from engine.backends.opencl.kernels.rows import Row
-from engine.backends.opencl.kernels.stencil import POOL_ATTRIBUTES, Stencil, check_pool, folded, window_size
+from engine.backends.opencl.kernels.stencil import MAXIMUM, POOL_ATTRIBUTES, POOL_CHECKS, SUM, folded, window_size
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import plane_of
-from engine.ir import Array, Layout, Node, OperandIndex
+from engine.ir import Array, Layout, Node, Operand, OperandIndex
 
-# Functions of one 8-bit element, which a table of 256 entries holds whole.
+# Functions of one 8-bit element, whose results are looked up in a table of 256 entries.
 TABULATED = (
     *("Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "HardSwish", "Gelu"),
     *("Abs", "Neg", "Exp", "Log", "Sqrt"),
@@ -34,22 +27,26 @@ TABULATED = (
 quantized = partial(operator, quantized=True, dtypes=BYTES)
 
 
+def check_bytes(operand: Operand) -> str | None:
+    if operand.dtype.name in BYTES and operand.quantization:
+        return None
+    return f"dtype {operand.dtype.name}" + ("" if operand.quantization else " without a scale")
+
+
+def _check_one_scale(operand: Operand) -> str | None:
+    return "a scale for each channel" if operand.quantization and len(operand.quantization.scale) > 1 else None
+
+
 def one_scale_each(node: Node, inputs: int = 1) -> str | None:
     """A check that the output and the first inputs are 8-bit tensors, each with a single scale."""
-    for operand in (*node.inputs[:inputs], node.output()):
-        assert operand
-        if operand.dtype.name not in BYTES or not operand.quantization:
-            return f"dtype {operand.dtype.name}" + ("" if operand.quantization else " without a scale")
-        if len(operand.quantization.scale) > 1:
-            return "a scale for each channel"
-    return None
+    operands = (*map(node.input, range(inputs)), node.output())
+    return first_reason(check_bytes(operand) or _check_one_scale(operand) for operand in operands)
 
 
-def _check_binary(node: Node) -> str | None:
-    return one_scale_each(node, inputs=2) or one_of(node, "rounding", "double")
+_BINARY_CHECKS = (partial(one_scale_each, inputs=2), one_of("rounding", "double"))
 
 
-@quantized("Add", "Sub", form=Form.ELEMENTWISE, attributes=("rounding",), check=_check_binary)
+@quantized("Add", "Sub", form=Form.ELEMENTWISE, attributes=("rounding",), checks=_BINARY_CHECKS)
 def add(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width, parameters = values.writer, len(lanes), add_parameters(node)
     a, b = (
@@ -60,7 +57,7 @@ def add(values: Values, node: Node, lanes: Lanes) -> str:
     return saturated(writer, node, total, width)
 
 
-@quantized("Mul", form=Form.ELEMENTWISE, attributes=("rounding",), check=_check_binary)
+@quantized("Mul", form=Form.ELEMENTWISE, attributes=("rounding",), checks=_BINARY_CHECKS)
 def multiply(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width = values.writer, len(lanes)
     product = " * ".join(_centred_input(values, node, position, lanes) for position in (0, 1))
@@ -72,15 +69,14 @@ def _centred_input(values: Values, node: Node, position: int, lanes: Lanes) -> s
 
 
 def _check_tabulated(node: Node) -> str | None:
-    from engine.backends.numpy import dispatch
-
-    if any(operand.quantization and len(operand.quantization.scale) > 1 for operand in node.operands):
-        return "a scale for each channel"
     refused = dispatch.refusal(node)
-    return refused.reason if refused else known_values(node, 1, 2)
+    return first_reason(map(_check_one_scale, node.operands)) or (refused.reason if refused else None)
 
 
-@quantized(*TABULATED, form=Form.ELEMENTWISE, attributes=("alpha", "approximate"), check=_check_tabulated)
+_TABULATED_CHECKS = (_check_tabulated, known_values(1, 2))
+
+
+@quantized(*TABULATED, form=Form.ELEMENTWISE, attributes=("alpha", "approximate"), checks=_TABULATED_CHECKS)
 def look_up(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width, type = values.writer, len(lanes), c_type(node.output().dtype)
     keys = writer.let(vector("uchar", width), "keys", f"as_{vector('uchar', width)}({values.at(node.input(), lanes)})")
@@ -91,8 +87,6 @@ def look_up(values: Values, node: Node, lanes: Lanes) -> str:
 
 def _all_results(node: Node) -> Array:
     """The operation's result for each of the 256 bytes, by the host's kernel."""
-    from engine.backends.numpy import evaluate
-
     source, result = (replace(operand, shape=(256,), layout=Layout.PLAIN) for operand in (node.input(), node.output()))
     arrays = [np.arange(256, dtype=np.uint8).view(source.dtype), *(other and other.data for other in node.inputs[1:])]
     return evaluate(Node(node.operation, (source, *node.inputs[1:]), (result,)), arrays)[0]
@@ -102,24 +96,22 @@ def _check_quantize(node: Node) -> str | None:
     return one_scale_each(node, inputs=int(node.input().dtype.kind != "f"))
 
 
-@quantized("tflite.Quantize", form=Form.ELEMENTWISE, dtypes=BYTES | FLOAT, check=_check_quantize)
+@quantized("tflite.Quantize", form=Form.ELEMENTWISE, dtypes=BYTES | FLOAT, checks=[_check_quantize])
 def quantize(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width = values.writer, len(lanes)
     if node.input().dtype.kind == "f":
         return from_real(values, node, values.at(node.input(), lanes), width)
-    multiplier, shift = map(int, multiplier_and_shift(scale_of(node.input()) / scale_of(node.output())))
-    steps = rescale_by(writer, _centred_input(values, node, 0, lanes), (multiplier, shift), width)
+    factor = factor_of(scale_of(node.input()) / scale_of(node.output()))
+    steps = rescale_by(writer, _centred_input(values, node, 0, lanes), factor, width)
     return saturated(writer, node, steps, width)
 
 
 def _check_dequantize(node: Node) -> str | None:
-    scales = node.input().quantization
-    if node.output().dtype != np.float32:
-        return f"dtype {node.output().dtype.name}"
-    return None if scales and len(scales.scale) == 1 else "a scale for each channel"
+    dtype = node.output().dtype.name
+    return _check_one_scale(node.input()) if dtype in FLOAT else f"dtype {dtype}"
 
 
-@quantized("tflite.Dequantize", form=Form.ELEMENTWISE, check=_check_dequantize)
+@quantized("tflite.Dequantize", form=Form.ELEMENTWISE, checks=[_check_dequantize])
 def to_real(values: Values, node: Node, lanes: Lanes) -> str:
     steps = convert(centred(node.input(), values.at(node.input(), lanes), len(lanes)), "float", len(lanes))
     return f"{steps} * {literal(scale_of(node.input()))}"
@@ -131,27 +123,23 @@ def from_real(values: Values, node: Node, real: str, width: int) -> str:
 
 
 def in_floats(values: Values, node: Node) -> Node:
-    """The operation's twin on real numbers, whose input is the node's own, dequantised."""
+    """The same operation on floats. Its input is the node's own input, dequantised."""
     source, result = (
         replace(operand, index=OperandIndex(WORKSPACE - 1 - operand.index), dtype=np.dtype("f"), quantization=None)
         for operand in (node.input(), node.output())
     )
-    values.define_operand(source, partial(to_real, values, node))
+    values.definitions[source.index] = partial(to_real, values, node)
     return Node(node.operation, (source, *node.inputs[1:]), (result,))
 
 
-@quantized("Softmax", form=Form.ROW, attributes=("axis",), check=one_scale_each)
+@quantized("Softmax", form=Form.ROW, attributes=("axis",), checks=[one_scale_each])
 def softmax(values: Values, node: Node, row: Row) -> None:
-    twin = in_floats(values, node)
-    rows.softmax(values, twin, row)
-    values.define(node, lambda lanes: from_real(values, node, values.at(twin.output(), lanes), len(lanes)))
+    float_node = in_floats(values, node)
+    rows.softmax(values, float_node, row)
+    values.define(node, lambda lanes: from_real(values, node, values.at(float_node.output(), lanes), len(lanes)))
 
 
-def _check_mean(node: Node) -> str | None:
-    return one_scale_each(node) or known_values(node, 1)
-
-
-@quantized("ReduceMean", form=Form.ROW, attributes=("keepdims", "noop_with_empty_axes"), check=_check_mean)
+@quantized("ReduceMean", form=Form.ROW, attributes=rows.REDUCE_ATTRIBUTES, checks=[one_scale_each, known_values(1)])
 def mean(values: Values, node: Node, row: Row) -> str:
     writer, width, source = values.writer, len(row.starts), node.input()
     total = row.fold("total", rows.SUM, lambda lanes: centred(source, values.at(source, lanes), len(lanes)), "int")
@@ -160,25 +148,13 @@ def mean(values: Values, node: Node, row: Row) -> str:
     return result
 
 
-def _check_pool(node: Node) -> str | None:
-    return one_scale_each(node) or check_pool(node)
-
-
-@quantized("MaxPool", "AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, check=_check_pool)
+@quantized("MaxPool", "AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, checks=[one_scale_each, *POOL_CHECKS])
 def pool(values: Values, node: Node) -> None:
     """Both work on the stored values as they are: input and output have the same scale."""
-    writer = values.writer
-    width = writer.target.width(plane_of(node).channels_out)
-
-    def element(stored: str) -> str:
-        return writer.let(vector("int", width), "x", convert(stored, "int", width))
-
-    if node.type == "MaxPool":
-        stencil = Stencil("int", "-256", lambda total, x, *_: f"greatest({x}, {total})", element)
-    else:
-        stencil = Stencil("int", "0", lambda total, x, *_: f"{total} + {x}", element)
+    stencil = replace(MAXIMUM, initial="-256") if node.type == "MaxPool" else SUM
+    stencil = replace(stencil, type="int", convert=lambda stored, width: convert(stored, "int", width))
     with folded(values, node, stencil) as result:
-        total = result.total
+        writer, total, width = values.writer, result.total, len(result.lanes)
         if node.type == "AveragePool":
             count = writer.let("int", "count", window_size(values, node, result))
             total = f"({total} > 0 ? {total} + {count} / 2 : {total} - {count} / 2) / {count}"

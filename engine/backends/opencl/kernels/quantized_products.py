@@ -13,15 +13,16 @@ import numpy as np
 from engine.backends.fixed_point import zero_of
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel
 from engine.backends.opencl.codegen.language import WIDEST_VECTOR, convert, vector
-from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_convolution, filter_matrices
+from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_filters, constant_weights, filter_matrices
 from engine.backends.opencl.kernels.dot_products import DotProduct
 from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product
-from engine.backends.opencl.kernels.registry import BYTES, Form, one_of, operator
+from engine.backends.opencl.kernels.quantized import check_bytes, quantized
+from engine.backends.opencl.kernels.registry import Form, first_reason, one_of
 from engine.backends.opencl.kernels.rescaling import bias_of, centred, requantized
 from engine.backends.opencl.kernels.stencil import Stencil, folded, is_depthwise, weighted
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_run, choose_tile, first_row_of
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import plane_of
+from engine.backends.opencl.kernels.window import WINDOW_CHECKS, plane_of
 from engine.ir import Array, Node
 
 MOST_GATHERED_BYTES = 64 * 1024  # of a work item's private memory
@@ -33,7 +34,7 @@ class Matrices:
     """An operation as `groups` products of [rows, taps x depth] and [taps x depth, columns]."""
 
     rows: int
-    image_width: int  # how many rows in turn have their inputs a fixed distance apart
+    image_width: int  # the number of consecutive rows whose inputs lie a fixed distance apart
     groups: int
     taps: int
     depth: int
@@ -44,39 +45,30 @@ class Matrices:
     result: Callable[[Index, Index, int], Lanes]
 
 
-def _check(node: Node) -> str | None:
-    source, weights, bias, output = node.input(), node.input(1), node.optional_input(2), node.output()
-    for operand in (source, weights, output):
-        if operand.dtype.name not in BYTES or not operand.quantization:
-            return f"dtype {operand.dtype.name}" + ("" if operand.quantization else " without a scale")
+def _check_operands(node: Node) -> str | None:
+    weights, bias = node.input(1), node.optional_input(2)
+    if reason := first_reason(map(check_bytes, (node.input(), weights, node.output()))):
+        return reason
     if bias is not None and bias.size and (bias.dtype != np.int32 or bias.shape != weights.shape[:1]):
         return f"a bias of {bias.type_text}"
-    if not weights.constant:
-        return "weights that are not constant"
+    return None
+
+
+def _check_scales(node: Node) -> str | None:
+    weights = node.input(1)
     assert weights.quantization
     if len(weights.quantization.scale) not in (1, weights.shape[0]):
         return "scales along another axis than the output channels"
-    if len(set(weights.quantization.zero_point)) > 1:
-        return "a zero point for each channel"
-    return one_of(node, "rounding", "double", "float")
+    return "a zero point for each channel" if len(set(weights.quantization.zero_point)) > 1 else None
 
 
-def _check_fully_connected(node: Node) -> str | None:
-    return _check(node) or check_product(node) or (None if Product.of(node).flip_right else "transB=0")
+_CHECKS = (_check_operands, constant_weights, _check_scales, one_of("rounding", "double", "float"))
+_CONV_CHECKS = (*_CHECKS, *WINDOW_CHECKS, check_filters)
+_DENSE_CHECKS = (*_CHECKS, check_product, lambda node: None if Product.of(node).flip_right else "transB=0")
+_DENSE_ATTRIBUTES = ("transB", "keep_dims", "rounding")
 
 
-def _check_convolution(node: Node) -> str | None:
-    return _check(node) or check_convolution(node)
-
-
-@operator(
-    "Conv",
-    form=Form.PRODUCT,
-    attributes=(*CONV_ATTRIBUTES, "rounding"),
-    dtypes=BYTES,
-    check=_check_convolution,
-    quantized=True,
-)
+@quantized("Conv", form=Form.PRODUCT, attributes=(*CONV_ATTRIBUTES, "rounding"), checks=_CONV_CHECKS)
 def convolution(values: Values, node: Node) -> None:
     window, groups = plane_of(node), node.attributes.get("group", 1)
     taps = window.y.taps * window.x.taps
@@ -91,7 +83,7 @@ def convolution(values: Values, node: Node) -> None:
 
     def result(row: Index, channel: Index, width: int) -> Lanes:
         image, y, x = unravel(row, window.pixels)
-        return tuple(window.point(image, y, x, channel + lane) for lane in range(width))
+        return window.lanes(image, y, x, channel, width)
 
     depth, columns = window.channels_in // groups, window.channels_out // groups
     pixels = math.prod(window.pixels)
@@ -99,15 +91,7 @@ def convolution(values: Values, node: Node) -> None:
     _Products(values, node, Matrices(pixels, image_width, groups, taps, depth, columns, source, result)).write()
 
 
-@operator(
-    "Gemm",
-    FULLY_CONNECTED,
-    form=Form.PRODUCT,
-    attributes=("transB", "keep_dims", "rounding"),
-    dtypes=BYTES,
-    check=_check_fully_connected,
-    quantized=True,
-)
+@quantized("Gemm", FULLY_CONNECTED, form=Form.PRODUCT, attributes=_DENSE_ATTRIBUTES, checks=_DENSE_CHECKS)
 def fully_connected(values: Values, node: Node) -> None:
     product = Product.of(node)
     matrices = Matrices(
@@ -186,9 +170,7 @@ class _Products:
 
         table = writer.table("weights", "int", _packed, weights, zero_of(weights), matrices.groups, self.dot, columns)
         tile = Tile(writer, self.height, columns, "int", lambda j: self._start(first_channel(j)))
-        name, source = self.dot.function(columns.width)
-        writer.function(source)
-        update, start = f"{name}({{}}, {{}}, {{}})", (group * columns.blocks + block) * self.steps
+        update, start = self.dot.update(writer, columns.width), (group * columns.blocks + block) * self.steps
         if gathered:
             with writer.loop("step", self.steps) as step:
                 tile.step(lambda i: f"{gathered}[{i}][{step}]", tile.packed(table, start + step), update)
@@ -202,7 +184,7 @@ class _Products:
             self.values.finish(self.node, matrices.result(first_row + i, channel, columns.width), result)
 
     def _start(self, channel: Index) -> str:
-        """What a vector of sums begins as: the bias, less what the inputs' zero point will add."""
+        """The initial value of a vector of sums: the bias, less the excess that the inputs' zero point will add."""
         writer, width = self.writer, self.columns.width
         start = bias_of(writer, self.node, channel, width)
         if zero := self.dot.zero(self.node.input()):
@@ -223,13 +205,13 @@ def _excess(weights: Array, zero: int) -> Array:
 
 
 def _depthwise(values: Values, node: Node) -> None:
-    """The sums are small enough for floats, whose multiplication is the quicker."""
+    """The sums are small enough to be exact in floats, which multiply faster than ints."""
     writer, weights = values.writer, node.input(1)
-    width = writer.target.width(weights.shape[0])
 
-    def element(stored: str) -> str:
-        return writer.let(vector("float", width), "x", convert(centred(node.input(), stored, width), "float", width))
+    def to_floats(stored: str, width: int) -> str:
+        return convert(centred(node.input(), stored, width), "float", width)
 
-    with folded(values, node, Stencil("float", "0", weighted(writer, weights, zero_of(weights)), element)) as result:
+    with folded(values, node, Stencil("float", "0", weighted(writer, weights, zero_of(weights)), to_floats)) as result:
+        width = len(result.lanes)
         sums = f"{convert(result.total, 'int', width)} + {bias_of(writer, node, result.channel, width)}"
         values.finish(node, result.lanes, requantized(writer, node, sums, result.channel, width))

@@ -7,19 +7,21 @@ from engine.backends.opencl.codegen.language import convert, vector
 from engine.backends.opencl.kernels.movement import looked_up
 from engine.backends.opencl.kernels.quantized import from_real, in_floats, one_scale_each, quantized
 from engine.backends.opencl.kernels.registry import Form
-from engine.backends.opencl.kernels.resize import ATTRIBUTES, Axis, check_resize, resize, resized_axes
+from engine.backends.opencl.kernels.resize import ATTRIBUTES, CHECKS, Axis, resize, resized_axes
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.resampling import ONE, fixed_point_neighbours
 from engine.ir import Array, Node
 
+TABLES = ("lower", "upper", "fractions")  # what `fixed_point_neighbours` returns
+_CHECKS = (
+    lambda node: "a change of scale or zero point" if node.input().quantization != node.output().quantization else None,
+    one_scale_each,
+    *CHECKS,
+    lambda node: "3 resized axes" if len(resized_axes(node)) > 2 else None,
+)
 
-def _check(node: Node) -> str | None:
-    if node.input().quantization != node.output().quantization:
-        return "a change of scale or zero point"
-    return one_scale_each(node) or check_resize(node) or ("3 resized axes" if len(resized_axes(node)) > 2 else None)
 
-
-@quantized("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, check=_check)
+@quantized("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, checks=_CHECKS)
 def resize_bytes(values: Values, node: Node, lanes: Lanes) -> str:
     if node.attributes.get("mode") != "linear":
         return resize(values, node, lanes)
@@ -31,14 +33,12 @@ def resize_bytes(values: Values, node: Node, lanes: Lanes) -> str:
 
 
 def _blended(values: Values, node: Node, lanes: Lanes, axes: list[tuple[int, Axis]]) -> str:
-    """Larger by a factor of ONE for each axis."""
+    """The blend along `axes` in fixed point: each axis multiplies it by ONE."""
     writer, type = values.writer, vector("int", len(lanes))
     if not axes:
         return writer.let(type, "stored", convert(values.at(node.input(), lanes), "int", len(lanes)))
     number, axis = axes[0]
-    lower, upper, fractions = (
-        writer.table(stem, "int", _table, axis, stem) for stem in ("lower", "upper", "fractions")
-    )
+    lower, upper, fractions = (writer.table(stem, "int", _table, axis, stem) for stem in TABLES)
     ends = [
         _blended(values, node, looked_up(values, lanes, number, table, axis[0]), axes[1:]) for table in (lower, upper)
     ]
@@ -48,5 +48,4 @@ def _blended(values: Values, node: Node, lanes: Lanes, axes: list[tuple[int, Axi
 
 def _table(axis: Axis, which: str) -> Array:
     before, after, _, transformation = axis
-    lower, upper, fractions = fixed_point_neighbours(before, after, transformation)
-    return {"lower": lower, "upper": upper, "fractions": fractions}[which].astype(np.int32)
+    return fixed_point_neighbours(before, after, transformation)[TABLES.index(which)].astype(np.int32)

@@ -1,6 +1,6 @@
-"""How a function that writes C becomes the kernel of an operator, and what the backend refuses."""
+"""The table of operators that have a kernel, and the checks that decide which operations the backend refuses."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
@@ -22,16 +22,19 @@ MOST_OPERANDS = 48  # every device takes 1,024 bytes of arguments, and a tensor 
 
 
 class Form(Enum):
-    """How an operator takes part in a kernel, and so what its function is."""
+    """How an operator takes part in a kernel. This decides the signature of its function `f`."""
 
-    # `f(values, node, lanes)` gives the expression for some elements of the output, inside any kernel that asks.
-    ELEMENTWISE = auto()  # from the same elements of its inputs
-    MOVEMENT = auto()  # from other elements
-    # `f(values, node)` lays out a whole kernel, and hands each result to `values.finish`.
-    PRODUCT = auto()  # reading inputs that are in memory
-    SWEEP = auto()  # reading inputs that may be computed on the way
+    # `f(values, node, lanes)` returns the expression for some elements of the output, inside any kernel.
+    ELEMENTWISE = auto()  # it reads the same elements of its inputs
+    MOVEMENT = auto()  # it reads other elements
+    # `f(values, node)` writes the loops of a whole kernel, and passes each result to `values.finish`.
+    PRODUCT = auto()  # its inputs must be in memory
+    SWEEP = auto()  # its inputs may be computed in the same kernel
     # `f(values, node, row)` folds one row of its input.
     ROW = auto()
+
+
+INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Operator:
     form: Form
     attributes: Collection[str]
     dtypes: frozenset[str]
-    check: Check | None
+    checks: Sequence[Check]
 
 
 PLAIN: dict[str, Operator] = {}
@@ -52,14 +55,17 @@ def operator(
     form: Form,
     attributes: Collection[str] = (),
     dtypes: frozenset[str] = FLOAT,
-    check: Check | None = None,
+    checks: Sequence[Check] = (),
     quantized: bool = False,
 ) -> Callable[[Function], Function]:
-    """Register a kernel for the `dtypes` of its first input. Any attribute that it does not list is refused."""
+    """Register a kernel for the `dtypes` of its first input. Any attribute that it does not list is refused.
+
+    The `checks` run in order, so each may rely on those before it.
+    """
 
     def register(function: Function) -> Function:
         for type in types:
-            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, form, attributes, dtypes, check)
+            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, form, attributes, dtypes, checks)
         return function
 
     return register
@@ -76,14 +82,18 @@ def form_of(node: Node) -> Form:
 def refusal(node: Node) -> Refusal | None:
     if node.type not in (QUANTIZED if node.quantized else PLAIN):
         return Refusal(f"no kernel for {'quantised ' if node.quantized else ''}{node.type}", whole_type=True)
-    found = operator_of(node)
-    reason = _unfit_operand(node, found) or _unknown_attribute(node, found) or (found.check and found.check(node))
-    if not reason and found.form is Form.ELEMENTWISE:
-        reason = misfit(node.inputs, node.output().shape)
+    checks = (_check_operands, _check_attributes, *operator_of(node).checks)
+    reason = first_reason(check(node) for check in checks)
+    if not reason and form_of(node) is Form.ELEMENTWISE:
+        reason = check_broadcast(node.inputs, node.output().shape)
     return Refusal(reason) if reason else None
 
 
-def _unfit_operand(node: Node, found: Operator) -> str | None:
+def first_reason(reasons: Iterable[str | None]) -> str | None:
+    return next(filter(None, reasons), None)
+
+
+def _check_operands(node: Node) -> str | None:
     if node.dynamic:
         return "a shape that only a run can tell"
     if len(node.operands) > MOST_OPERANDS:
@@ -95,28 +105,28 @@ def _unfit_operand(node: Node, found: Operator) -> str | None:
             return f"dtype {operand.dtype.name}"
         if operand.size > MOST_ELEMENTS:
             return f"more than {MOST_ELEMENTS:,} elements in {operand.type_text}"
-        # An empty constant is how some files omit an input.
+        # Some files omit an input by giving an empty constant.
         if not operand.size and not (operand.constant and operand is not node.input() and node.type != "Concat"):
             return f"the empty tensor {operand.type_text}"
     if "quantize_input" in node.attributes:
         return "quantised weights with a float input"
     dtype = node.input().dtype.name
-    return None if dtype in found.dtypes else f"dtype {dtype}"
+    return None if dtype in operator_of(node).dtypes else f"dtype {dtype}"
 
 
-def _unknown_attribute(node: Node, found: Operator) -> str | None:
+def _check_attributes(node: Node) -> str | None:
     if node.operation.opset is not None:
         return f"the meaning that it has in opset {node.operation.opset}"
     for name, value in node.attributes.items():
         if name == "activation":
             if value not in FUSED_ACTIVATIONS.values() or (value not in CLAMPS and node.output().dtype.kind != "f"):
                 return f"activation={value}"
-        elif name not in found.attributes:
+        elif name not in operator_of(node).attributes:
             return f"attribute {name}"
     return None
 
 
-def misfit(operands: Iterable[Operand | None], shape: Shape) -> str | None:
+def check_broadcast(operands: Iterable[Operand | None], shape: Shape) -> str | None:
     """A check that operands broadcast to a shape. Kernels test no bounds, so a damaged model must stop here."""
     for operand in filter(None, operands):
         extents = zip(reversed(operand.shape), reversed(shape), strict=False)
@@ -129,20 +139,24 @@ def per_channel(node: Node) -> str | None:
     """A check that each input after the first has one value for each of its channels."""
     shape = node.input().shape
     others = (operand for operand in node.inputs[1:] if operand and (len(shape) < 2 or operand.shape != shape[1:2]))
-    return next((f"{operand.type_text} as the values for the channels of {list(shape)}" for operand in others), None)
+    return first_reason(f"{operand.type_text} as the values for the channels of {list(shape)}" for operand in others)
 
 
 def all_floats(node: Node) -> str | None:
     return next((f"dtype {operand.dtype.name}" for operand in node.operands if operand.dtype.name not in FLOAT), None)
 
 
-def known_values(node: Node, *positions: int) -> str | None:
+def known_values(*positions: int) -> Check:
     """A check that the inputs at these positions, where present, are constants that planning can read."""
-    for position in positions:
-        operand = node.optional_input(position)
-        if operand is not None and (not operand.constant or operand.data is None):
-            return f"input {position} is not a known constant"
-    return None
+
+    def check(node: Node) -> str | None:
+        for position in positions:
+            operand = node.optional_input(position)
+            if operand is not None and (not operand.constant or operand.data is None):
+                return f"input {position} is not a known constant"
+        return None
+
+    return check
 
 
 def listed(node: Node, position: int) -> list[Any]:
@@ -151,7 +165,10 @@ def listed(node: Node, position: int) -> list[Any]:
     return [] if operand is None or operand.data is None else operand.data.reshape(-1).tolist()
 
 
-def one_of(node: Node, name: str, *allowed: Any) -> str | None:
-    """A check that an attribute, if given, has one of some values."""
-    value = node.attributes.get(name, allowed[0])
-    return None if value in allowed else f"{name}={value}"
+def one_of(name: str, *allowed: Any) -> Check:
+    """A check that an attribute, if given, has one of the allowed values."""
+    return lambda node: None if node.attributes.get(name, allowed[0]) in allowed else f"{name}={node.attributes[name]}"
+
+
+def one_output(node: Node) -> str | None:
+    return "more than one output" if any(node.outputs[1:]) else None

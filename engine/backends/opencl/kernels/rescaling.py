@@ -58,7 +58,7 @@ def centred(operand: Operand, value: str, width: int) -> str:
 
 
 def saturated(writer: Writer, node: Node, steps: str, width: int) -> str:
-    """Stored elements of the node's output, from ints that lack its zero point and its activation."""
+    """Turn ints into stored elements of the node's output: add its zero point, and clamp to its activation."""
     output, type = node.output(), vector("int", width)
     low, high = activation_range(output, node.attributes.get("activation"))
     clamped = f"int_min(int_max({steps} + ({zero_of(output)}), ({type})({low})), ({type})({high}))"

@@ -19,20 +19,23 @@ ATTRIBUTES = (
 Axis = tuple[int, int, float, str]  # the extents before and after, the scale, and the transformation
 
 
-def check_resize(node: Node) -> str | None:
+def _check_mode(node: Node) -> str | None:
     modes = ("nearest", "linear") if node.input().dtype.kind == "f" or node.quantized else ("nearest",)
-    return (
-        known_values(node, 2, 3)
-        or one_of(node, "mode", *modes)
-        or one_of(node, TRANSFORMATION, "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
-        or one_of(node, "nearest_mode", *ROUNDINGS)
-        or one_of(node, "keep_aspect_ratio_policy", "stretch")
-        or one_of(node, "antialias", 0)
-        or ("more than 3 resized axes" if len(resized_axes(node)) > 3 else None)
-    )
+    return one_of("mode", *modes)(node)
 
 
-@operator("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, dtypes=ANY, check=check_resize)
+CHECKS = (
+    known_values(2, 3),
+    _check_mode,
+    one_of(TRANSFORMATION, "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
+    one_of("nearest_mode", *ROUNDINGS),
+    one_of("keep_aspect_ratio_policy", "stretch"),
+    one_of("antialias", 0),
+    lambda node: "more than 3 resized axes" if len(resized_axes(node)) > 3 else None,
+)
+
+
+@operator("Resize", form=Form.MOVEMENT, attributes=ATTRIBUTES, dtypes=ANY, checks=CHECKS)
 def resize(values: Values, node: Node, lanes: Lanes) -> str:
     axes = resized_axes(node)
     if node.attributes.get("mode") == "linear":
@@ -61,13 +64,10 @@ def _interpolated(values: Values, node: Node, lanes: Lanes, axes: list[tuple[int
 def resized_axes(node: Node) -> dict[int, Axis]:
     before, after = node.input().shape, node.output().shape
     named = [axis % len(before) for axis in node.attributes.get("axes", range(len(before)))]
-    scales = dict(zip(named, [] if listed(node, 3) else listed(node, 2), strict=False))
+    scales = {axis: after[axis] / before[axis] for axis in named}
+    scales.update(zip(named, [] if listed(node, 3) else listed(node, 2), strict=False))
     transformation = node.attributes.get(TRANSFORMATION, "half_pixel")
-    axes = {
-        axis: (before[axis], after[axis], scales.get(axis, after[axis] / before[axis]), transformation)
-        for axis in named
-    }
-    return {number: axis for number, axis in axes.items() if axis[2] != 1}
+    return {axis: (before[axis], after[axis], scale, transformation) for axis, scale in scales.items() if scale != 1}
 
 
 def _coordinates(axis: Axis) -> Array:

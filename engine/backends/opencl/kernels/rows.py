@@ -8,18 +8,20 @@ from functools import partial
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, replaced, unravel
 from engine.backends.opencl.codegen.language import literal, vector
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
-from engine.backends.opencl.kernels.functions import exp
+from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import (
     Form,
     all_floats,
+    check_broadcast,
     known_values,
     listed,
-    misfit,
+    one_output,
     operator,
     per_channel,
 )
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Node
+from engine.ops import Kind, traits_of
 
 Term = Callable[[Lanes], str]
 Fold = tuple[str, str]  # how two values combine, and the value of an empty row
@@ -28,7 +30,7 @@ SUM: Fold = ("{0} + {1}", "0")
 PRODUCT: Fold = ("{0} * {1}", "1")
 MAXIMUM: Fold = ("{1} != {1} ? {1} : greatest({0}, {1})", "-INFINITY")
 MINIMUM: Fold = ("{1} != {1} ? {1} : least({0}, {1})", "INFINITY")
-# What each reduction does to an element {x}, how it folds them, and what it makes of the total {x} of {n}.
+# For each reduction: the term for an element {x}, the fold, and the result from the total {x} of {n} terms.
 REDUCTIONS = {
     "ReduceSum": ("{x}", SUM, "{x}"),
     "ReduceMean": ("{x}", SUM, "{x} / {n}"),
@@ -41,6 +43,7 @@ REDUCTIONS = {
     "GlobalAveragePool": ("{x}", SUM, "{x} / {n}"),
     "GlobalMaxPool": ("{x}", MAXIMUM, "{x}"),
 }
+REDUCE_ATTRIBUTES = ("keepdims", "noop_with_empty_axes")
 RUN = 256  # a longer row is folded in runs of this many, or its rounding errors would add up
 
 row_operator = partial(operator, form=Form.ROW)
@@ -49,17 +52,18 @@ row_operator = partial(operator, form=Form.ROW)
 def row_axes(node: Node) -> tuple[int, ...]:
     """The axes that make up a row of the node's first input."""
     rank = len(node.input().shape)
-    if node.type.startswith("Global") or node.type == "InstanceNormalization":
+    kind = traits_of(node.type).kind
+    if kind is Kind.POOL or node.type == "InstanceNormalization":
         return tuple(range(2, rank))
-    if node.type.startswith("Reduce"):
+    if kind is Kind.REDUCTION:
         default = () if node.attributes.get("noop_with_empty_axes") else range(rank)
         return tuple(sorted({axis % rank for axis in listed(node, 1) or default}))
     axis = node.attributes.get("axis", -1) % rank
-    return (axis,) if node.type.endswith("Softmax") else tuple(range(axis, rank))
+    return (axis,) if kind is Kind.SOFTMAX else tuple(range(axis, rank))
 
 
 class Row:
-    """The row that a piece of work has, or several rows side by side, one in each lane."""
+    """The row that one piece of work reads, or several rows side by side with one in each lane."""
 
     def __init__(self, writer: Writer, starts: Lanes, axes: list[int], extents: list[int], width: int) -> None:
         self.writer = writer
@@ -68,41 +72,48 @@ class Row:
         self._axes, self._extents = axes, extents
         self._width = width  # how many elements of one row a vector holds
 
-    def each(self, visit: Callable[[Lanes], None]) -> None:
-        self._along(0, self.length // self._width, self._width, visit)
-        self._along(self.length - self.length % self._width, self.length % self._width, 1, visit)
+    def let(self, stem: str, expression: str) -> str:
+        """Name a float for each row."""
+        return self.writer.let(vector("float", len(self.starts)), stem, expression)
+
+    def each(self) -> Iterator[Lanes]:
+        """Write loops over the whole row. What the caller writes for each `Lanes` becomes a loop's body."""
+        yield from self._along(0, self.length // self._width, self._width)
+        yield from self._tail()
 
     def fold(self, stem: str, fold: Fold, term: Term, type: str = "float") -> str:
-        """The name of a variable with one value for each row."""
+        """Write the fold of `term` over the row. Returns the name of a variable with one value for each row."""
         writer, width, (combine, empty) = self.writer, self._width, fold
         wide = vector(type, width * len(self.starts))
 
-        def add_to(total: str) -> Callable[[Lanes], None]:
-            def add(lanes: Lanes) -> None:
+        def add(total: str, loop: Iterator[Lanes]) -> None:
+            for lanes in loop:
                 value = writer.let(vector(type, len(lanes)), "term", term(lanes))
                 writer.line(f"{total} = {combine.format(total, value)};")
-
-            return add
 
         total = writer.variable(wide, stem, empty)
         runs, left = divmod(self.length // width, RUN)
         if runs:
             with writer.loop("run", runs) as run:
                 part = writer.variable(wide, "part", empty)
-                self._along(run * (RUN * width), RUN, width, add_to(part))
+                add(part, self._along(run * (RUN * width), RUN, width))
                 writer.line(f"{total} = {combine.format(total, part)};")
-        self._along(runs * RUN * width, left, width, add_to(total))
+        add(total, self._along(runs * RUN * width, left, width))
         while width > 1:
             width //= 2
             total = writer.variable(vector(type, width), stem, combine.format(f"{total}.lo", f"{total}.hi"))
-        self._along(self.length - self.length % self._width, self.length % self._width, 1, add_to(total))
+        add(total, self._tail())
         return total
 
-    def _along(self, first: Index | int, count: int, width: int, visit: Callable[[Lanes], None]) -> None:
+    def _tail(self) -> Iterator[Lanes]:
+        """The elements after the last whole vector."""
+        return self._along(self.length - self.length % self._width, self.length % self._width, 1)
+
+    def _along(self, first: Index | int, count: int, width: int) -> Iterator[Lanes]:
         if count:
             with self.writer.loop("step", count) as step:
                 places = [unravel(step * width + first + lane, self._extents) for lane in range(width)]
-                visit(tuple(replaced(start, self._axes, place) for start in self.starts for place in places))
+                yield tuple(replaced(start, self._axes, place) for start in self.starts for place in places)
 
 
 @contextmanager
@@ -132,54 +143,50 @@ def reduced_lanes(node: Node, row: Row) -> Lanes:
     return tuple(tuple(at for axis, at in enumerate(start) if axis not in gone) for start in row.starts)
 
 
-def _check(node: Node) -> str | None:
-    if any(node.outputs[1:]):
-        return "more than one output"
-    if node.type.startswith("Reduce"):
-        return known_values(node, 1)
-    shape = node.input().shape
-    if node.type == "InstanceNormalization":
-        return all_floats(node) or per_channel(node)
-    return all_floats(node) or (misfit(node.inputs[1:], shape) if shape else "rank 0")
+def _check_parameters(node: Node) -> str | None:
+    return check_broadcast(node.inputs[1:], node.input().shape) if node.input().shape else "rank 0"
 
 
-@row_operator(*REDUCTIONS, attributes=("keepdims", "noop_with_empty_axes"), check=_check)
+_CHECKS = (one_output, all_floats, _check_parameters)
+
+
+@row_operator(*REDUCTIONS, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1)])
 def reduce(values: Values, node: Node, row: Row) -> str:
     before, fold, after = REDUCTIONS[node.type]
     total = row.fold("total", fold, lambda lanes: before.format(x=values.at(node.input(), lanes)))
-    result = _per_row(row, "reduced", after.format(x=total, n=literal(float(row.length))))
+    result = row.let("reduced", after.format(x=total, n=literal(float(row.length))))
     values.define(node, lambda lanes: f"({vector('float', len(lanes))})({result})")
     return result
 
 
-@row_operator("Softmax", "LogSoftmax", attributes=("axis",), check=_check)
+@row_operator("Softmax", "LogSoftmax", attributes=("axis",), checks=_CHECKS)
 def softmax(values: Values, node: Node, row: Row) -> None:
     x = partial(values.at, node.input())
     top = row.fold("top", ("greatest({0}, {1})", "-INFINITY"), x)
 
     def power(lanes: Lanes) -> str:
-        return exp(values.writer, f"{x(lanes)} - {top}", len(lanes))
+        return call("exp", values.writer, f"{x(lanes)} - {top}", len(lanes))
 
     if node.type == "Softmax":
-        scale = _per_row(row, "scale", f"1.0f / {row.fold('total', SUM, power)}")
+        scale = row.let("scale", f"1.0f / {row.fold('total', SUM, power)}")
         values.define(node, lambda lanes: f"{power(lanes)} * {scale}")
         return
-    # The top's own 1 is kept out of the sum, or it would swallow the rest of a confident row.
+    # The largest element adds exp(0) = 1. That stays out of the sum, where it would round much smaller terms away.
     rest = row.fold("rest", SUM, lambda lanes: f"{x(lanes)} == {top} ? 0.0f : {power(lanes)}")
     ties = row.fold("ties", SUM, lambda lanes: f"{x(lanes)} == {top} ? 1.0f : 0.0f")
-    shift = _per_row(row, "shift", f"log1p({rest} + ({ties} - 1.0f))")
+    shift = row.let("shift", f"log1p({rest} + ({ties} - 1.0f))")
     values.define(node, lambda lanes: f"{x(lanes)} - {top} - {shift}")
 
 
-@row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), check=_check)
-@row_operator("InstanceNormalization", attributes=("epsilon",), check=_check)
+@row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), checks=_CHECKS)
+@row_operator("InstanceNormalization", attributes=("epsilon",), checks=[one_output, all_floats, per_channel])
 def normalize(values: Values, node: Node, row: Row) -> None:
     x, count = partial(values.at, node.input()), literal(float(row.length))
     centred = node.type != "RMSNormalization"
-    mean = _per_row(row, "mean", f"{row.fold('total', SUM, x)} / {count}") if centred else "0.0f"
+    mean = row.let("mean", f"{row.fold('total', SUM, x)} / {count}") if centred else "0.0f"
     squares = row.fold("squares", SUM, lambda lanes: f"({x(lanes)} - {mean}) * ({x(lanes)} - {mean})")
     epsilon = literal(float(node.attributes.get("epsilon", 1e-5)))
-    scale = _per_row(row, "scale", f"1.0f / sqrt({squares} / {count} + {epsilon})")
+    scale = row.let("scale", f"1.0f / sqrt({squares} / {count} + {epsilon})")
 
     def normalized(lanes: Lanes) -> str:
         places = tuple(point[1:2] for point in lanes) if node.type == "InstanceNormalization" else lanes
@@ -188,7 +195,3 @@ def normalize(values: Values, node: Node, row: Row) -> None:
         return f"{scaled} + {values.broadcast(bias, places)}" if bias else scaled
 
     values.define(node, normalized)
-
-
-def _per_row(row: Row, stem: str, expression: str) -> str:
-    return row.writer.let(vector("float", len(row.starts)), stem, expression)

@@ -13,7 +13,7 @@ from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, operator
 from engine.backends.opencl.kernels.tiles import Columns
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, Axis, Plane, check_window, plane_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, Axis, plane_of
 from engine.ir import Array, Node, Operand
 
 MOST_UNROLLED_TAPS = 7
@@ -22,13 +22,13 @@ POOL_ATTRIBUTES = (*ATTRIBUTES, "ceil_mode", "count_include_pad", "storage_order
 
 @dataclass(frozen=True)
 class Stencil:
-    """How a window is folded. Padding is skipped, so it must be what leaves a total as it is."""
+    """How a window is folded. Padding is skipped, which is right only if folding it in would not change the total."""
 
     type: str  # of the totals
-    empty: str
+    initial: str  # the total of an empty window
     # The new total, from the old one, an element, the tap's number and the number of the vector of channels.
     fold: Callable[[str, str, Index, Index], str]
-    element: Callable[[str], str] = str  # what becomes of a loaded vector before it is folded
+    convert: Callable[[str, int], str] | None = None  # gives `type` from a stored vector and its width
 
 
 @dataclass(frozen=True)
@@ -47,24 +47,22 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
     width = writer.target.width(window.channels_out)
     pixels = _pixels_together(window.x, writer.target.accumulators * 2 // 3)
     counts = window.batch, window.y.outputs, ceil_div(window.x.outputs, pixels), ceil_div(window.channels_out, width)
-    with writer.grid(*zip(("image", "y", "tile", "vector"), counts, strict=True), light=True) as (
-        image,
-        y,
-        tile,
-        block,
-    ):
+    dimensions = zip(("image", "y", "tile", "vector"), counts, strict=True)
+    with writer.grid(*dimensions, light=True) as (image, y, tile, block):
         x = writer.index("x", (tile * pixels).at_most(window.x.outputs - pixels))
         channel = block * width
         if window.channels_out % width:
             channel = writer.index("channel", channel.at_most(window.channels_out - width))
-        totals = writer.name("totals")
-        writer.line(f"{vector(stencil.type, width)} {totals}[{pixels}] = {{{', '.join([stencil.empty] * pixels)}}};")
+        totals, type = writer.name("totals"), vector(stencil.type, width)
+        writer.line(f"{type} {totals}[{pixels}] = {{{', '.join([stencil.initial] * pixels)}}};")
 
         def fold_column(row: Index, column: Index, uses: list[tuple[int, Index]]) -> None:
             multiplier = window.channels_out // window.channels_in
             lanes = tuple(window.point(image, row, column, (channel + lane) // multiplier) for lane in range(width))
             with writer.when(column.within(window.x.inputs)):
-                element = stencil.element(values.at(node.input(), lanes))
+                element = values.at(node.input(), lanes)
+                if stencil.convert:
+                    element = writer.let(type, "x", stencil.convert(element, width))
                 for pixel, tap in uses:
                     writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, block)};")
 
@@ -79,8 +77,7 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
                         taps = [(pixel, ky * window.x.taps + kx) for pixel, kx in uses]
                         fold_column(row, window.x.source(x) + offset, taps)
         with writer.unrolled("i", pixels) as i:
-            lanes = tuple(window.point(image, y, x + i, channel + lane) for lane in range(width))
-            yield Folded(lanes, f"{totals}[{i}]", y, x + i, channel)
+            yield Folded(window.lanes(image, y, x + i, channel, width), f"{totals}[{i}]", y, x + i, channel)
 
 
 def _pixels_together(axis: Axis, most: int) -> int:
@@ -135,26 +132,21 @@ def with_bias(values: Values, node: Node, total: str, channel: Index, width: int
     return f"{total} + {values.at(bias, tuple((channel + lane,) for lane in range(width)))}"
 
 
-def check_pool(node: Node) -> str | None:
-    return "the output of indices" if any(node.outputs[1:]) else check_window(node)
+MAXIMUM = Stencil("float", "-INFINITY", lambda total, element, *_: f"greatest({element}, {total})")
+SUM = Stencil("float", "0", lambda total, element, *_: f"{total} + {element}")
+POOL_CHECKS = (lambda node: "the output of indices" if any(node.outputs[1:]) else None, *WINDOW_CHECKS)
 
 
-@operator("MaxPool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, check=check_pool)
-def max_pool(values: Values, node: Node) -> None:
-    stencil = Stencil("float", "-INFINITY", lambda total, element, *_: f"greatest({element}, {total})")
-    with folded(values, node, stencil) as result:
-        values.finish(node, result.lanes, result.total)
-
-
-@operator("AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, check=check_pool)
-def average_pool(values: Values, node: Node) -> None:
-    with folded(values, node, Stencil("float", "0", lambda total, element, *_: f"{total} + {element}")) as result:
-        values.finish(node, result.lanes, f"{result.total} * (1.0f / {window_size(values, node, result)})")
+@operator("MaxPool", "AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, checks=POOL_CHECKS)
+def pool(values: Values, node: Node) -> None:
+    with folded(values, node, MAXIMUM if node.type == "MaxPool" else SUM) as result:
+        average = f" * (1.0f / {window_size(values, node, result)})" if node.type == "AveragePool" else ""
+        values.finish(node, result.lanes, result.total + average)
 
 
 def window_size(values: Values, node: Node, at: Folded) -> str:
-    """The number of elements that an average is over."""
-    window: Plane = plane_of(node)
+    """The C expression for the divisor of an average."""
+    window = plane_of(node)
     with_padding = bool(node.attributes.get("count_include_pad"))
     factors = []
     for axis, position in ((window.y, at.y), (window.x, at.x)):

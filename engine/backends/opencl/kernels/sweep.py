@@ -1,7 +1,7 @@
 """Kernels that visit each element once: elementwise work, movement, Concat and Split."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, replaced, shifted, unravel
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
@@ -11,9 +11,10 @@ from engine.backends.opencl.kernels.values import Values
 from engine.ir import Node, Operand
 
 
-def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, visit: Callable[[Lanes], None], flat: bool) -> None:
-    """Visit every element of `shape`, a vector at a time, in the order in which `like` is stored.
+def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, flat: bool = False) -> Iterator[Lanes]:
+    """Write loops over every element of `shape`, a vector at a time, in the order in which `like` is stored.
 
+    What the caller writes for each `Lanes` becomes a loop's body.
     If `flat`, vectors run on from one row into the next. That wastes no lanes, but suits only dense tensors.
     """
     axes = [axis for axis in like.axes(LAYOUT) if shape[axis] > 1]
@@ -29,7 +30,7 @@ def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, visit: Callable
         width = writer.target.width(length - start)
         count = (length - start) // width
         with writer.grid(*[("i", extent) for extent in outer], ("vector", count), light=True) as (*rows, vector):
-            visit(tuple(point(tuple(rows), vector * width + start + lane) for lane in range(width)))
+            yield tuple(point(tuple(rows), vector * width + start + lane) for lane in range(width))
         start += count * width
 
 
@@ -37,27 +38,21 @@ def sweep(writer: Writer, shape: tuple[int, ...], like: Operand, visit: Callable
 def concat(values: Values, node: Node) -> None:
     output = node.output()
     axis, start = node.attributes["axis"] % len(output.shape), 0
-
-    def copy(lanes: Lanes) -> None:
-        values.finish(node, shifted(lanes, axis, start), values.at(part, lanes))
-
     for part in filter(None, node.inputs):
-        sweep(values.writer, part.shape, output, copy, flat=False)
+        for lanes in sweep(values.writer, part.shape, output):
+            values.finish(node, shifted(lanes, axis, start), values.at(part, lanes))
         start += part.shape[axis]
 
 
 def _check_split(node: Node) -> str | None:
-    return known_values(node, 1) or ("an omitted output" if None in node.outputs else None)
+    return "an omitted output" if None in node.outputs else None
 
 
-@mover("Split", form=Form.SWEEP, attributes=("axis", "num_outputs"), check=_check_split)
+@mover("Split", form=Form.SWEEP, attributes=("axis", "num_outputs"), checks=[known_values(1), _check_split])
 def split(values: Values, node: Node) -> None:
     whole = node.input()
     axis, start = node.attributes.get("axis", 0) % len(whole.shape), 0
-
-    def copy(lanes: Lanes) -> None:
-        values.writer.store(part, lanes, values.at(whole, shifted(lanes, axis, start)))
-
     for part in filter(None, node.outputs):
-        sweep(values.writer, part.shape, part, copy, flat=False)
+        for lanes in sweep(values.writer, part.shape, part):
+            values.writer.store(part, lanes, values.at(whole, shifted(lanes, axis, start)))
         start += part.shape[axis]

@@ -24,7 +24,7 @@ ADDRESSING_CYCLES = 12  # to find a pixel's row and column, and test them
 
 @dataclass(frozen=True)
 class Columns:
-    """How `count` columns are dealt into blocks of `vectors` vectors of `width` lanes."""
+    """How `count` columns are divided into blocks of `vectors` vectors of `width` lanes."""
 
     count: int
     width: int
@@ -81,9 +81,8 @@ class Tile:
         """`start` gives the first value of the sums in a column of vectors."""
         self.writer, self.height, self.columns = writer, height, columns
         self._scalar = type
-        self.type = vector(type, columns.width)
         self.sums = writer.name("sums")
-        writer.line(f"{self.type} {self.sums}[{height}][{columns.vectors}];")
+        writer.line(f"{vector(type, columns.width)} {self.sums}[{height}][{columns.vectors}];")
         with self.each() as (_, j, total):
             writer.line(f"{total} = {start(j)};")
 
@@ -106,8 +105,8 @@ class Tile:
         first, width = step * self.columns.per_block, self.columns.width
         return lambda j: self.writer.read(self._scalar, weights, [first + j * width + lane for lane in range(width)])
 
-    def expect(self, weights: str, start: Index, depth: int, step: Index, turn: Index, turns: int) -> None:
-        """Ask for the block that begins at step `start`, a little at a time over the `turns` tiles before its own."""
+    def prefetch(self, weights: str, start: Index, depth: int, step: Index, turn: Index, turns: int) -> None:
+        """Prefetch the block that begins at step `start`, a little at a time over the `turns` tiles before its own."""
         pace = ceil_div(self.columns.per_block, turns)
         ahead = start * self.columns.per_block + (turn * depth + step) * pace
         for line in range(0, pace, 16):
@@ -136,8 +135,8 @@ def tile_grid(
 ) -> Iterator[Piece]:
     """Spread the tiles over work items. With `run`, each tile lies inside one run of so many rows.
 
-    Small weights stay cached, so a row of tiles goes through all of them. Larger ones are read once for each band of
-    as many rows as stay cached; and only once in all if they dwarf the rows.
+    Small weights stay in the cache, so each row of tiles uses all of them. Larger weights are read once for each band
+    of rows that fits the cache. Weights that are much larger than the rows are read only once.
     """
     run, cached_bytes = run or rows, writer.target.cached_bytes
     tiles = rows // run * ceil_div(run, height)
@@ -156,7 +155,7 @@ def tile_grid(
 
 
 def first_row_of(writer: Writer, tile: Index, rows: int, height: int, run: int) -> Index:
-    """Where a tile begins. The run's number stays a term of its own, so that dividing by `run` costs nothing."""
+    """The tile's first row. The run's number stays a term of its own, so that dividing by `run` costs nothing."""
     number, inside = unravel(tile, (rows // run, ceil_div(run, height)))
     return writer.index("run", number) * run + writer.index("first_row", (inside * height).at_most(run - height))
 

@@ -1,26 +1,22 @@
-"""From a unit to its kernels: one if its members fit together, else one for each."""
+"""Generates a unit's kernels: one kernel if its members fit together, and otherwise one for each member."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
-from engine.backends.opencl.codegen.writer import LAYOUT, Writer
-from engine.backends.opencl.kernels.registry import MOST_OPERANDS, Form, form_of, operator_of
+from engine.backends.opencl.codegen.writer import LAYOUT, WORKSPACE, Writer
+from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
 from engine.ir import Node, Operand, OperandIndex, Unit
 
 ALIGNMENT = 64
-INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
 
 Members = Sequence[Node]
-NewWriter = Callable[[], Writer]
-Layout = Callable[[Members, NewWriter], Writer]
 
 
 @dataclass(frozen=True)
@@ -31,22 +27,29 @@ class Recipe:
 
 
 def generate(unit: Unit, target: Target, into: Slice | None = None) -> Recipe:
-    if _layout(unit.members):
-        launches, between = [_launch(unit.members, unit.lead, partial(Writer, target, into))], []
+    if _strategy(unit.members):
+        launches, between = [_launch(unit.members, unit.lead, target, into)], []
     else:
         *earlier, last = unit.members
-        launches = [_launch([member], member, partial(Writer, target)) for member in earlier]
-        launches.append(_launch([last], last, partial(Writer, target, into)))
+        launches = [_launch([member], member, target) for member in earlier]
+        launches.append(_launch([last], last, target, into))
         between = [operand for member in earlier for operand in member.outputs if operand]
-    scratch, size = {}, 0
-    for operand in (*between, *(launch.workspace for launch in launches if launch.workspace)):
-        scratch[operand] = size
+    operands = (argument for launch in launches for argument in launch.arguments if isinstance(argument, Operand))
+    workspaces = [operand for operand in operands if operand.index == WORKSPACE]
+    return Recipe(launches, *place_in_turn([*between, *workspaces]))
+
+
+def place_in_turn(operands: Iterable[Operand]) -> tuple[dict[Operand, int], int]:
+    """The offsets of operands that lie one after another in a block, and the block's size."""
+    offsets, size = {}, 0
+    for operand in operands:
+        offsets[operand] = size
         size += ceil_div(operand.nbytes, ALIGNMENT) * ALIGNMENT
-    return Recipe(launches, scratch, size)
+    return offsets, size
 
 
 def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
-    """Elementwise work reads each element just before it writes the same one, and only then."""
+    """An elementwise kernel reads each element once, just before it writes that position, so it can work in place."""
     if any(form_of(member) is not Form.ELEMENTWISE for member in unit.members):
         return ()
     output = unit.members[-1].output()
@@ -58,19 +61,24 @@ def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
     return tuple(operand.index for operand in inputs if storage(operand) == storage(output))
 
 
-def _launch(members: Members, lead: Node, new_writer: NewWriter) -> Launch:
-    layout = _layout(members)
-    assert layout, "a single operation always has a layout"
-    # Types are those of the registry, and never text from the model.
+def _launch(members: Members, lead: Node, target: Target, into: Slice | None = None) -> Launch:
+    strategy = _strategy(members)
+    assert strategy, "a single operation always has a strategy"
+    writer = Writer(target, into)
+    strategy(Values(writer, members))
+    if strategy is _inline and writer.gathers:  # its tensors are not all dense, so vectors must not cross rows
+        writer = Writer(target, into)
+        _inline(Values(writer, members), flat=False)
+    # Only registered types get here, so the comment holds no text from the model.
     comment = "\n".join(
         f"{member.type}({', '.join(operand.type_text for operand in member.inputs if operand)})"
         f" -> {', '.join(operand.type_text for operand in member.outputs if operand)}"
         for member in members
     )
-    return layout(members, new_writer).finish(lead.type.rpartition(".")[2].lower(), comment)
+    return writer.finish(lead.type.rpartition(".")[2].lower(), comment)
 
 
-def _layout(members: Members) -> Layout | None:
+def _strategy(members: Members) -> Callable[[Values], None] | None:
     """The way to write these members as one kernel, if there is one."""
     leaders = [member for member in members if form_of(member) not in INLINE]
     if len(members) > 1:
@@ -80,7 +88,7 @@ def _layout(members: Members) -> Layout | None:
     if not leaders:
         return _inline
     if len(leaders) == 1 and _leads(leaders[0], members):
-        return _led
+        return _with_leader
     return _in_rows if _share_rows(leaders, members) else None
 
 
@@ -110,7 +118,7 @@ def _leads(leader: Node, members: Members) -> bool:
 
 
 def _share_rows(leaders: Members, members: Members) -> bool:
-    """Whether all leaders fold the same rows, and nothing after them looks outside its own row."""
+    """Whether all leaders fold the same rows, and no later member reads outside its own row."""
     if any(form_of(leader) is not Form.ROW for leader in leaders):
         return False
     shape, axes = leaders[0].input().shape, row_axes(leaders[0])
@@ -128,36 +136,25 @@ def _share_rows(leaders: Members, members: Members) -> bool:
     return members[-1].output().index in later
 
 
-def _inline(members: Members, new_writer: NewWriter) -> Writer:
-    def written(flat: bool) -> Writer:
-        values = Values(new_writer(), members)
-        sweep(values.writer, values.output.shape, values.output, values.store, flat)
-        return values.writer
-
-    writer = written(flat=True)
-    return written(flat=False) if writer.gathers else writer
+def _inline(values: Values, flat: bool = True) -> None:
+    for lanes in sweep(values.writer, values.output.shape, values.output, flat):
+        values.store(lanes)
 
 
-def _led(members: Members, new_writer: NewWriter) -> Writer:
-    values = Values(new_writer(), members)
-    leader = next(member for member in members if form_of(member) not in INLINE)
+def _with_leader(values: Values) -> None:
+    leader = next(member for member in values.members if form_of(member) not in INLINE)
     write = operator_of(leader).function
     if form_of(leader) is Form.ROW:
         with rows_of(values.writer, leader) as row:
             values.finish(leader, reduced_lanes(leader, row), write(values, leader, row))
     else:
         write(values, leader)
-    return values.writer
 
 
-def _in_rows(members: Members, new_writer: NewWriter) -> Writer:
-    values = Values(new_writer(), members)
-    leaders = [member for member in members if form_of(member) is Form.ROW]
+def _in_rows(values: Values) -> None:
+    leaders = [member for member in values.members if form_of(member) is Form.ROW]
     with rows_of(values.writer, leaders[0]) as row:
         for leader in leaders:
             operator_of(leader).function(values, leader, row)
-        if values.output.shape == leaders[0].input().shape:
-            row.each(values.store)
-        else:
-            values.store(row.starts)
-    return values.writer
+        for lanes in row.each() if values.output.shape == leaders[0].input().shape else [row.starts]:
+            values.store(lanes)

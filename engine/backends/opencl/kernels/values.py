@@ -1,7 +1,7 @@
 """The values of a kernel's tensors, computed where they are asked for.
 
 A kernel asks for some elements of an operand. If an elementwise or movement member defines it, that member's
-expression is written in place; otherwise the elements are loaded. This is all that fusion is.
+expression is written in place; otherwise the elements are loaded. Fusion needs nothing more.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from functools import partial
 from engine.backends.opencl.codegen.index import Lanes, Point, broadcast
 from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import Writer
-from engine.backends.opencl.kernels.registry import Form, form_of, operator_of
+from engine.backends.opencl.kernels.registry import INLINE, Form, form_of, operator_of
 from engine.ir import Node, Operand, OperandIndex
 from engine.ops.activations import CLAMPS
 
@@ -23,17 +23,14 @@ class Values:
         self.writer = writer
         self.members = members
         self.output = members[-1].output()
-        self._definitions: dict[OperandIndex, Callable[[Lanes], str]] = {}
+        self.definitions: dict[OperandIndex, Callable[[Lanes], str]] = {}
         for node in members:
-            if form_of(node) in (Form.ELEMENTWISE, Form.MOVEMENT):
+            if form_of(node) in INLINE:
                 self.define(node, partial(operator_of(node).function, self, node))
 
     def define(self, node: Node, expression: Callable[[Lanes], str]) -> None:
         """Say how to compute any elements of a member's output, before its fused activation."""
-        self.define_operand(node.output(), lambda lanes: self._activated(node, expression(lanes), len(lanes)))
-
-    def define_operand(self, operand: Operand, expression: Callable[[Lanes], str]) -> None:
-        self._definitions[operand.index] = expression
+        self.definitions[node.output().index] = lambda lanes: self._activated(node, expression(lanes), len(lanes))
 
     def at(self, operand: Operand, lanes: Lanes) -> str:
         """The name of a variable that holds these elements."""
@@ -43,7 +40,7 @@ class Values:
         return known[key]
 
     def broadcast(self, operand: Operand, lanes: Lanes) -> str:
-        """The same, for the elements of `operand` that broadcast to `lanes`."""
+        """Like `at`, for the elements of `operand` that broadcast to `lanes`."""
         return self.at(operand, tuple(broadcast(point, operand.shape) for point in lanes))
 
     def let(self, operand: Operand, lanes: Lanes, expression: str) -> str:
@@ -68,8 +65,8 @@ class Values:
         self.writer.store(self.output, lanes, self.at(self.output, lanes))
 
     def _expression(self, operand: Operand, lanes: Lanes) -> str:
-        if operand.index in self._definitions:
-            return self._definitions[operand.index](lanes)
+        if operand.index in self.definitions:
+            return self.definitions[operand.index](lanes)
         if operand.constant and operand.size == 1 and operand.data is not None:
             type = c_type(operand.dtype)
             scalar = f"({type})({literal(operand.data.item())})"

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from engine.backends.opencl.codegen.index import Index, Point
+from engine.backends.opencl.codegen.index import Index, Lanes, Point
 from engine.backends.opencl.kernels.registry import one_of
 from engine.ir import Node
 from engine.ops.window import PADDING_MODES, node_window
 
 ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "channels_last")
-FARTHEST = 1 << 15  # so that a product of two such numbers is an int
+MOST_EXTENT = 1 << 15  # so that a product of two such numbers fits an int
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,27 @@ class Plane:
         place = (x,) if self.flat else (y, x)
         return (image, *place, channel) if self.channels_last else (image, channel, *place)
 
+    def lanes(self, image: Index, y: Index, x: Index, channel: Index, width: int) -> Lanes:
+        return tuple(self.point(image, y, x, channel + lane) for lane in range(width))
+
     @property
     def pixels(self) -> tuple[int, int, int]:
         return self.batch, self.y.outputs, self.x.outputs
 
 
-def check_window(node: Node) -> str | None:
+def _check_geometry(node: Node) -> str | None:
     rank = len(node.input().shape)
     if rank not in (3, 4):
         return f"rank {rank}"
     if min(node.attributes.get("pads", ()), default=0) < 0:
         return "negative pads"
     for name in ("pads", "strides", "dilations", "kernel_shape"):
-        if max(node.attributes.get(name, ()), default=0) > FARTHEST:
-            return f"{name} over {FARTHEST:,}"
-    return one_of(node, "auto_pad", *PADDING_MODES)
+        if max(node.attributes.get(name, ()), default=0) > MOST_EXTENT:
+            return f"{name} over {MOST_EXTENT:,}"
+    return None
+
+
+WINDOW_CHECKS = (_check_geometry, one_of("auto_pad", *PADDING_MODES))
 
 
 def plane_of(node: Node) -> Plane:

@@ -7,6 +7,7 @@ A piece of work does all three for a group of patches, so that the points stay i
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,9 @@ from engine.ir import Array, Node
 
 MOST_PATCHES = 32  # in a group
 MEMORY_BYTES_PER_CYCLE = 4  # what one core reads from main memory
-LINE = 16  # floats in a cache line. Planes lie one further apart than their size, or all would share a cache set.
+LINE = 16  # floats in a cache line. One line of padding between planes keeps them in different cache sets.
+
+Reader = Callable[[int, Index], str]  # gives the value at a row and a column of a patch
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ def choose_scheme(target: Target, node: Node) -> Scheme | None:
 
 
 def _slowness(target: Target) -> float:
-    """Some processors work through 16 lanes in two halves, and no driver says which. This lies between the two."""
+    """Some processors take two cycles for 16 lanes and others one. No driver says which, so we assume the mean."""
     return 1.5 if target.lanes == 16 else 1
 
 
@@ -167,20 +170,23 @@ class Winograd:
             part, group = unravel(piece, (scheme.parts, scheme.groups))
             part, group = writer.index("part", part), writer.index("group", group)
             products = writer.variable("__global float *", "products", f"{inputs} + {points * self.input_plane}")
-            self._each_patch(group, lambda slot, corner: self._spread(inputs, slot, corner))
+            with self._each_patch(group) as (slot, corner):
+                self._transform_inputs(inputs, slot, corner)
             self._multiply(inputs, products, part)
-            self._each_patch(group, lambda slot, corner: self._gather(products, part, slot, corner))
+            with self._each_patch(group) as (slot, corner):
+                self._transform_outputs(products, part, slot, corner)
 
-    def _each_patch(self, group: Index, visit: Callable[[Index, Sequence[Index]], None]) -> None:
-        """The last group may be short. Its spare slots hold whatever was there, and their products are not read."""
+    @contextmanager
+    def _each_patch(self, group: Index) -> Iterator[tuple[Index, Sequence[Index]]]:
+        """The last group may be short. Its spare slots hold stale values, whose products are never read."""
         writer, side = self.writer, self.transform.side
         with writer.loop("slot", self.scheme.patches) as slot:
             patch = group * self.scheme.patches + slot
             with writer.when(patch.within(math.prod(self.counts))):
                 image, y, x = unravel(writer.bounded("patch", str(patch), 0, math.prod(self.counts) - 1), self.counts)
-                visit(slot, (writer.index("image", image), writer.index("y", y * side), writer.index("x", x * side)))
+                yield slot, (writer.index("image", image), writer.index("y", y * side), writer.index("x", x * side))
 
-    def _spread(self, inputs: str, slot: Index, corner: Sequence[Index]) -> None:
+    def _transform_inputs(self, inputs: str, slot: Index, corner: Sequence[Index]) -> None:
         """Transform a patch's input into its points."""
         writer, window, (image, y, x) = self.writer, self.window, corner
         depth, size = window.channels_in, len(self.transform.inputs)
@@ -189,17 +195,15 @@ class Winograd:
 
             def pixel(down: int, across: Index) -> str:
                 row, column = window.y.source(y, down), window.x.source(x, across)
-                lanes = tuple(window.point(image, row, column, channel + lane) for lane in range(self.width))
+                lanes = window.lanes(image, row, column, channel, self.width)
                 value = writer.variable(self.type, "pixel", "0")
                 with writer.when(row.within(window.y.inputs) + column.within(window.x.inputs)):
                     writer.line(f"{value} = {writer.load(self.node.input(), lanes)};")
                 return value
 
-            def keep(down: Index, across: int, value: str) -> None:
+            for down, across, value in self._both_ways(self.transform.inputs, pixel):
                 at = (down * size + across) * self.input_plane + slot * depth + channel
                 writer.line(f"store(float, {self.width}, {plus(inputs, at)}, {value});")
-
-            self._both_ways(self.transform.inputs, pixel, keep)
 
     def _multiply(self, inputs: str, products: str, part: Index) -> None:
         writer, scheme, depth, columns = self.writer, self.scheme, self.window.channels_in, self.scheme.columns
@@ -216,14 +220,14 @@ class Winograd:
             rows = writer.variable("__global float *", "rows", plus(inputs, point * self.input_plane + first * depth))
             with writer.loop("k", depth, unroll=4) as k:
                 if large:
-                    tile.expect(weights, panel + depth, depth, k, number, scheme.tiles)
+                    tile.prefetch(weights, panel + depth, depth, k, number, scheme.tiles)
                 tile.step(lambda i: element(rows, i * depth + k), tile.packed(weights, panel + k))
             with tile.each() as (i, j, total):
                 channel = block * columns.per_block + j * self.width
                 at = point * self.output_plane + (first + i) * self.channels + channel
                 writer.line(f"store(float, {self.width}, {plus(products, at)}, {total});")
 
-    def _gather(self, products: str, part: Index, slot: Index, corner: Sequence[Index]) -> None:
+    def _transform_outputs(self, products: str, part: Index, slot: Index, corner: Sequence[Index]) -> None:
         """Transform a patch's products into its pixels."""
         writer, window, (image, y, x) = self.writer, self.window, corner
         size, vectors = len(self.transform.inputs), self.channels // self.width
@@ -236,18 +240,15 @@ class Winograd:
                     at = (across + down * size) * self.output_plane + slot * self.channels + own * self.width
                     return writer.let(self.type, "product", f"load(float, {self.width}, {plus(products, at)})")
 
-                def finish(down: Index, across: int, value: str) -> None:
+                for down, across, value in self._both_ways(self.transform.outputs, product):
                     row, column = y + down, x + across
                     with writer.when(row.within(window.y.outputs) + column.within(window.x.outputs)):
-                        lanes = tuple(window.point(image, row, column, channel + lane) for lane in range(self.width))
+                        lanes = window.lanes(image, row, column, channel, self.width)
                         result = with_bias(self.values, self.node, value, channel, self.width)
                         self.values.finish(self.node, lanes, result)
 
-                self._both_ways(self.transform.outputs, product, finish)
-
-    def _both_ways(
-        self, formulas: Sequence[str], read: Callable[[int, Index], str], use: Callable[[Index, int, str], None]
-    ) -> None:
+    def _both_ways(self, formulas: Sequence[str], read: Reader) -> Iterator[tuple[Index, int, str]]:
+        """Apply the formulas down the columns, then along the rows. Yields each result with its row and column."""
         writer, size = self.writer, len(self.transform.inputs)
         halfway = writer.name("halfway")
         writer.line(f"{self.type} {halfway}[{len(formulas)}][{size}];")
@@ -259,7 +260,7 @@ class Winograd:
             row = [writer.let(self.type, "v", f"{halfway}[{down}][{position}]") for position in range(size)]
             for position, formula in enumerate(formulas):
                 with writer.block(""):
-                    use(down, position, writer.let(self.type, "v", formula.format(*row)))
+                    yield down, position, writer.let(self.type, "v", formula.format(*row))
 
 
 def _packed(weights: Array, transform: Transform, columns: Columns, parts: int) -> Array:
