@@ -41,7 +41,7 @@ def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any
 
 def option(space: Workspace, name: str, choices: Iterable[str], width: int = 170) -> None:
     """A choice for one argument of `compile`."""
-    current = getattr(space.plan.options, name)
+    current = str(getattr(space.plan.options, name))  # Streamlit fails on an enum value among plain strings
     st.selectbox(
         name.capitalize(),
         list(dict.fromkeys([*choices, current])),

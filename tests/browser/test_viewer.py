@@ -21,10 +21,10 @@ def test_one_selection_lights_up_in_every_view(app):
     expect(app.inspector.locator("h3")).to_contain_text(key)
     expect(app.panel("Timeline").locator(".bar.lit")).to_have_attribute("data-key", "@20")
 
-    app.page.get_by_role("slider", name="Execution step").fill("2")
-    app.press("Next step")
-    expect(app.inspector.locator("h3")).to_contain_text("@2")
-    expect(app.node("@4")).to_have_class(re.compile("dim"))
+    app.page.get_by_role("slider", name="Execution step").fill("6")
+    app.press("Next step")  # the first Pad, which falls back to numpy
+    expect(app.inspector.locator("h3")).to_contain_text("@5 Pad")
+    expect(app.node("@6")).to_have_class(re.compile("dim"))
     expect(app.panel("numpy arena").locator(".bar:not(.dim, .lit)")).to_have_count(2)
 
 

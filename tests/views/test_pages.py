@@ -19,3 +19,12 @@ def test_server_paths_are_offered_only_on_loopback(monkeypatch, address, offered
     app = AppTest.from_file(APP, default_timeout=120).run()
     assert not app.exception
     assert ("Path" in [field.label for field in app.sidebar.text_input]) == offered
+
+
+@pytest.mark.parametrize("page", sorted(path.name for path in Path(APP).with_name("pages").glob("[A-Z]*.py")))
+def test_every_page_opens_without_an_error(page):
+    app = AppTest.from_file(APP, default_timeout=120)
+    app.query_params["model"] = "diamond"
+    app.switch_page(f"pages/{page}").run()
+    assert not app.exception
+    assert not [element.proto.body for element in app.get("html") if 'role="alert"' in element.proto.body]
