@@ -8,10 +8,10 @@ from pages.common.linked import advice, below, linked
 
 with page("Overview") as space:
     plan, detail = space.plan, space.focus.detail
-    found = "For a graph this large, the Schedule page works it out." if is_huge(plan.graph) else advice(space)
+    advised = "For a graph this large, the Schedule page works it out." if is_huge(plan.graph) else advice(space)
 
     def columns() -> list[Column]:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
-        return overview(plan, graph, found, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
+        return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
 
-    linked(space, ("overview", detail, pending(found)), columns, below(74))
+    linked(space, ("overview", detail, pending(advised)), columns, below(74))

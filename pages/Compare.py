@@ -15,15 +15,15 @@ from pages.common.widgets import row, say, view_choice
 
 
 def baselines(space: Workspace) -> dict[str, Callable[[], Plan]]:
-    found: dict[str, Callable[[], Plan]] = {}
+    makers: dict[str, Callable[[], Plan]] = {}
     if kept := space.kept:
-        found["the plan that you kept"] = lambda: kept
+        makers["the plan that you kept"] = lambda: kept
     if space.history:
-        found["the plan before the last change"] = lambda: space.history[-1].plan
-        found["the earliest plan that undo reaches"] = lambda: space.history[0].plan
+        makers["the plan before the last change"] = lambda: space.history[-1].plan
+        makers["the earliest plan that undo reaches"] = lambda: space.history[0].plan
     for scheduler in dict.fromkeys(["numpy", *(backend.name for backend in space.plan.options.backends)]):
-        found[f"all that can be on {scheduler}"] = partial(space.plan.replan, scheduler=scheduler, pins={})
-    return found
+        makers[f"all that can be on {scheduler}"] = partial(space.plan.replan, scheduler=scheduler, pins={})
+    return makers
 
 
 def two_plans(space: Workspace) -> None:

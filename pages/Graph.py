@@ -57,7 +57,7 @@ def choose_detail(subject: Subject, focus: Focus) -> bool:
     ]
     st.pills("Draw", options, selection_mode="multi", label_visibility="collapsed", **bound("detail", on, apply))
     if plan and focus.detail.partitions:
-        collapsed = frozenset() if focus.detail.collapsed else frozenset(f"P{found.id}" for found in plan.partitions)
+        collapsed = frozenset(() if focus.detail.collapsed else (group.key for group in subject.partitions))
         change = partial(setattr, focus, "detail", replace(focus.detail, collapsed=collapsed))
         st.button("Collapse all" if collapsed else "Expand all", on_click=change)
     return NEAR in on

@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from engine.lessons import LESSONS, Lesson
+from engine.lessons import LESSONS
+from engine.lessons.lesson import Lesson
 from pages.common.experiments import EXPERIMENTS, playground
 from pages.common.frame import page
 from pages.common.widgets import view_choice

@@ -12,7 +12,7 @@ from engine.views.panels import memory_panels as panels
 from engine.views.panels.micro_panels import micro_charts, micro_report, micro_sheet
 from engine.views.parts.charts import arena_chart, lifespan_chart
 from engine.views.parts.frames import operands_frame
-from engine.views.parts.sheets import waiting
+from engine.views.parts.sheets import message_sheet
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import shortened
 from engine.views.viewer.scene import FITTED, Column, Slot
@@ -38,22 +38,26 @@ def arenas(space: Workspace, arena: Arena) -> None:
 
 def planners(space: Workspace, arena: Arena) -> None:
     name = arena.memory.name
-    found = answer(space.analysis(("planners", name), "Trying every planner", lambda _: compare_planners(arena)))
+    allocations = answer(space.analysis(("planners", name), "Trying every planner", lambda _: compare_planners(arena)))
 
     def columns() -> list[Column]:
-        charts = [arena_chart(space.plan, arena)] if isinstance(found, str) else panels.planner_charts(arena, found)
-        return [Column([Slot([panels.planners_sheet(space.plan, found)], FITTED), Slot(charts)])]
+        charts = (
+            [arena_chart(space.plan, arena)]
+            if isinstance(allocations, str)
+            else panels.planner_charts(arena, allocations)
+        )
+        return [Column([Slot([panels.planners_sheet(space.plan, allocations)], FITTED), Slot(charts)])]
 
-    linked(space, ("planners", name, pending(found)), columns)
+    linked(space, ("planners", name, pending(allocations)), columns)
 
 
 def trade_offs(space: Workspace, arena: Arena) -> None:
     plan = space.plan
-    found = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
+    points = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
     linked(
         space,
-        ("tradeoffs", arena.memory.name, pending(found)),
-        lambda: [Column([Slot([panels.tradeoffs_sheet(found)], FITTED), Slot([arena_chart(plan, arena)])])],
+        ("tradeoffs", arena.memory.name, pending(points)),
+        lambda: [Column([Slot([panels.tradeoffs_sheet(points)], FITTED), Slot([arena_chart(plan, arena)])])],
     )
 
 
@@ -68,17 +72,17 @@ def training(space: Workspace, arena: Arena) -> None:
         frozen = st.slider(label, 0, len(possible), width=420)
         optimizer = st.selectbox("Optimizer", list(OPTIMIZERS), width=140)
     key = ("training", frozen, optimizer)
-    found = answer(
+    planned = answer(
         space.analysis(key, "Planning a training step", lambda _: plan_training(model, possible[frozen:], optimizer))
     )
 
     def columns() -> list[Column]:
-        if isinstance(found, str):
-            return [Column([Slot([waiting("Training", found)])])]
-        chart, sheet = panels.training_panels(found)
+        if isinstance(planned, str):
+            return [Column([Slot([message_sheet("Training", planned)])])]
+        chart, sheet = panels.training_panels(planned)
         return [Column([Slot([sheet], FITTED), Slot([chart])])]
 
-    linked(space, (key, pending(found)), columns, below(190), stepping=False)
+    linked(space, (key, pending(planned)), columns, below(190), stepping=False)
 
 
 def micro(space: Workspace, arena: Arena) -> None:
@@ -89,18 +93,18 @@ def micro(space: Workspace, arena: Arena) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         place = st.container(width="content")
         reorder = st.toggle("Reorder its operations, if that saves memory", help=define("reordering"))
-    found = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
-    if isinstance(found, str):
-        say(found, "notice")
+    report = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
+    if isinstance(report, str):
+        say(report, "notice")
         return
     with place:
         download(
             "Download the file with this plan",
-            lambda: found.export.data,
+            lambda: report.export.data,
             f"{model.name}-planned.tflite",
             type="primary",
         )
-    slots = [Slot([micro_sheet(found)], FITTED), *(Slot([chart]) for chart in micro_charts(found.export))]
+    slots = [Slot([micro_sheet(report)], FITTED), *(Slot([chart]) for chart in micro_charts(report.export))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 

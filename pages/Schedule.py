@@ -21,15 +21,15 @@ from pages.common.widgets import bound, download, download_csv, explain, figure,
 
 
 def timeline(space: Workspace) -> None:
-    plan, found = space.plan, advice(space)
+    plan, advised = space.plan, advice(space)
     rivals = answer(space.analysis("schedulers", "Trying every scheduler", lambda _: compare_schedulers(plan)))
 
     def columns() -> list[Column]:
         charts = timeline_charts(plan, space.trace)
-        sheets = [schedulers_sheet(rivals), *finding_sheets(plan, found)]
+        sheets = [schedulers_sheet(rivals), *finding_sheets(plan, advised)]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
-    linked(space, ("schedule", pending(rivals), pending(found)), columns)
+    linked(space, ("schedule", pending(rivals), pending(advised)), columns)
 
 
 def decisions(space: Workspace) -> None:

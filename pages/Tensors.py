@@ -49,7 +49,7 @@ def choose_inputs(space: Workspace) -> None:
 def choose_tensor(space: Workspace, run: Run) -> OperandIndex:
     """The selected tensor, or the selected operation's output, or else the model's output."""
     graph, selection = run.plan.graph, space.focus.selection
-    made = (index for found in touching(graph, selection)[:1] for index in graph.operations[found].writes)
+    made = (index for operation in touching(graph, selection)[:1] for index in graph.operations[operation].writes)
     wishes = [operand_in(selection), *made, *graph.outputs, *run.statistics]
     chosen = next(index for index in wishes if index is not None and index in run.statistics)
     st.selectbox(

@@ -1,8 +1,5 @@
 """Six lessons on the real engine. Each has something to predict, which the engine works out, and then to try."""
 
 from engine.lessons import exec_time, greedy, heft, lifespans, permutes, use_def
-from engine.lessons.lesson import Lesson, Question
 
 LESSONS = (use_def.LESSON, permutes.LESSON, exec_time.LESSON, heft.LESSON, lifespans.LESSON, greedy.LESSON)
-
-__all__ = ["LESSONS", "Lesson", "Question"]

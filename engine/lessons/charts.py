@@ -11,7 +11,7 @@ from engine.memory import Allocation, Buffer
 from engine.views.graph.dot import FONT
 from engine.views.graph.layout import dot_svg
 from engine.views.panels.memory_panels import buffers_chart
-from engine.views.parts.charts import LANE_GAP, Bar, Chart
+from engine.views.parts.charts import Bar, Chart, in_lane
 from engine.views.parts.colors import NEUTRAL, tint
 from engine.views.parts.figures import chart_figure
 
@@ -29,7 +29,7 @@ def gantt_figure(walk: Walk) -> Figure:
     bars = []
     for task, processor, start, end in walk.slots:
         lane, tip = PROCESSORS.index(processor), f"task {task}: {start:g} to {end:g}"
-        bars.append(Bar(task, start, end, lane + LANE_GAP, lane + 1 - LANE_GAP, PALETTE[lane], task, tip))
+        bars.append(Bar(task, start, end, *in_lane(lane), PALETTE[lane], task, tip))
     chart = Chart("Schedule", f"makespan {walk.makespan:g} so far", "number", "lanes", bars, list(PROCESSORS))
     figure = chart_figure(chart, labelled=True).update_layout(height=220)
     # Fixed axes, so that nothing moves as the schedule grows.

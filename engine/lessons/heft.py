@@ -10,6 +10,7 @@ from engine.schedule.examples import HEFT_PAPER_CREDIT, heft_paper
 
 PROBLEM = heft_paper()
 PROCESSORS = tuple(processor.name for processor in PROBLEM.processors)
+READY_TASKS = ("task 2", "task 3", "task 6")  # after task 1
 
 
 @cache
@@ -50,10 +51,10 @@ class Walk:
         lines = [f"**Task {task.id}** has the highest rank left, {step.rank:.4g}. It takes {costs}."]
         for edge in PROBLEM.values:
             if step.task in edge.consumers and edge.producer is not None:
-                maker = slots[edge.producer]
+                producer = slots[edge.producer]
                 lines.append(
-                    f"- Task {PROBLEM.tasks[edge.producer].id}'s result is ready at {maker.end:g} on "
-                    f"{maker.processor}, and takes {max(edge.costs.values()):g} more to reach another processor."
+                    f"- Task {PROBLEM.tasks[edge.producer].id}'s result is ready at {producer.end:g} on "
+                    f"{producer.processor}, and takes {max(edge.costs.values()):g} more to reach another processor."
                 )
         busy = {processor: end for _, processor, _, end in sorted(self.slots, key=lambda slot: slot[3])}
         lines.append("- Free from: " + ", ".join(f"{name} at {busy.get(name, 0):g}" for name in PROCESSORS) + ".")
@@ -80,9 +81,8 @@ def conclusion() -> str:
 
 
 def _first_placed() -> str:
-    return next(
-        f"task {id}" for id in (PROBLEM.tasks[step.task].id for step in solved().steps) if id in ("2", "3", "6")
-    )
+    order = [f"task {PROBLEM.tasks[step.task].id}" for step in solved().steps]
+    return min(READY_TASKS, key=order.index)
 
 
 LESSON = Lesson(
@@ -94,7 +94,7 @@ LESSON = Lesson(
     Question(
         "Tasks 2, 3 and 6 are all ready after task 1. Their mean costs are 16.7, 14.3 and 12.7, and the longest paths "
         "that follow them are 60.3, 65.7 and 50.7. Which does HEFT place first?",
-        ("task 2", "task 3", "task 6"),
+        READY_TASKS,
         _first_placed,
         "A rank is a task's own mean cost *plus* the longest path after it: 77, 80 and 63.3. "
         "The costliest task is not always the most urgent.",

@@ -18,8 +18,8 @@ output y, h
 def use_def_sheet(graph: Graph) -> Sheet:
     rows = []
     for index, operand in graph.operands.items():
-        maker = links([graph.defs[index]]) if index in graph.defs else "a constant" if operand.constant else "an input"
-        rows.append(Row([f"{index} {operand.name}", maker, links(sorted(graph.uses[index])) or "none"], str(index)))
+        origin = links([graph.defs[index]]) if index in graph.defs else "a constant" if operand.constant else "an input"
+        rows.append(Row([f"{index} {operand.name}", origin, links(sorted(graph.uses[index])) or "none"], str(index)))
     return Sheet("Use-def table", [Block(columns=["operand", "def", "uses"], rows=rows)])
 
 

@@ -1,6 +1,5 @@
 """What a Graph, a Plan and an ExecTime give a notebook."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any, TypeVar
@@ -11,10 +10,10 @@ import plotly.graph_objects as go
 from engine.errors import OptionError
 from engine.ir import Graph
 from engine.plan.plan import Plan
-from engine.timing import ExecTime, Record
+from engine.timing import ExecTime
 from engine.views.graph.dot import to_svg
-from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.figures import arena_figure, blank_figure, lifespan_figure, timeline_figure
+from engine.views.parts.colors import NEUTRAL
+from engine.views.parts.figures import add_records, arena_figure, blank_figure, lifespan_figure, timeline_figure
 from engine.views.parts.frames import operands_frame, operations_frame, times_frame
 from engine.views.parts.text import for_plotly
 
@@ -67,19 +66,8 @@ def _bytes(graph: Graph) -> go.Figure:
 
 
 def _series(times: ExecTime) -> go.Figure:
-    by_backend: dict[str, list[Record]] = defaultdict(list)
-    for record in times:
-        if record.us is not None:
-            by_backend[record.backend].append(record)
-    made = blank_figure("bytes read and written", "µs", showlegend=True)
-    for backend, records in by_backend.items():
-        made.add_scatter(
-            x=[record.size for record in records],
-            y=[record.us for record in records],
-            hovertext=[for_plotly(f"{record.operation}, {record.source}") for record in records],
-            error_y={"array": [record.spread_us / 2 for record in records], "thickness": 1, "width": 2},
-            mode="markers",
-            name=for_plotly(backend),
-            marker_color=backend_color(backend),
-        )
-    return made.update_xaxes(type="log").update_yaxes(type="log")
+    figure = blank_figure("bytes read and written", "µs", showlegend=True)
+    for backend in times.backends:
+        if records := [record for record in times if record.backend == backend and record.us is not None]:
+            add_records(figure, backend, records, [for_plotly(f"{r.operation}, {r.source}") for r in records])
+    return figure.update_xaxes(type="log").update_yaxes(type="log")

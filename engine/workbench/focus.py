@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.plan.plan import Plan
-from engine.views.graph.diagram import Detail, is_huge
-from engine.views.parts.groups import section_groups
+from engine.views.graph.diagram import Detail, is_collapsed, is_huge
+from engine.views.parts.groups import Group, section_groups
 from engine.views.parts.sheets import Action
-from engine.views.parts.subject import operand_in, operation_in, touching
+from engine.views.parts.subject import Subject, operand_in, operation_in, touching
 
 MOST_OPEN_SECTIONS = 4
 MOST_OFFERS = 5000
@@ -30,33 +30,31 @@ class Focus:
             del self.offers[next(iter(self.offers))]
         return number
 
-    def withdraw_offers(self) -> None:
-        self.offers.clear()
-
     def select(self, key: str | None, graph: Graph) -> None:
         """In a huge graph, this opens the section that hides it."""
         self.selection = key
         near = touching(graph, key)
         if near and is_huge(graph):
-            holders = [group.key for group in section_groups(graph) if not set(near).isdisjoint(group.members)]
-            if set(holders).isdisjoint(self.detail.opened or ()):
+            holders = [group for group in section_groups(graph) if not set(near).isdisjoint(group.members)]
+            if all(is_collapsed(group, self.detail) for group in holders):
                 self.toggle(holders[0])
 
-    def toggle(self, group: str) -> None:
+    def toggle(self, group: Group) -> None:
         opened = self.detail.opened or ()
-        if not group.startswith("S"):
-            self.detail = replace(self.detail, collapsed=self.detail.collapsed ^ {group})
-        elif group in opened:
-            self.detail = replace(self.detail, opened=tuple(key for key in opened if key != group))
+        if group.partition:
+            self.detail = replace(self.detail, collapsed=self.detail.collapsed ^ {group.key})
+        elif group.key in opened:
+            self.detail = replace(self.detail, opened=tuple(key for key in opened if key != group.key))
         else:
-            self.detail = replace(self.detail, opened=(*opened, group)[-MOST_OPEN_SECTIONS:])
+            self.detail = replace(self.detail, opened=(*opened, group.key)[-MOST_OPEN_SECTIONS:])
 
-    def follow(self, before: Plan, after: Plan) -> None:
+    def follow(self, before: Blueprint, after: Blueprint) -> None:
         """Permutes, their copies and partitions are numbered afresh in each plan, so those keys mean nothing now."""
         if before.placement.backends == after.placement.backends:
             return
         operation, operand = operation_in(self.selection), operand_in(self.selection)
         is_copy = operand in before.graph.operands and operand not in before.candidates.units.source.operands
-        if operation in before.lowered.permutes or is_copy or (self.selection or "").startswith("P"):
+        is_partition = any(group.key == self.selection for group in Subject.of(before).partitions)
+        if operation in before.lowered.permutes or is_copy or is_partition:
             self.selection = None
         self.detail = replace(self.detail, collapsed=frozenset())

@@ -17,23 +17,23 @@ UNFUSED = ("diamond",)  # fusion would leave one box of it
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     graph: Graph
     example: str | None = None
     tflite: bytes | None = None  # the file, for the export that writes a copy of it
 
 
-def from_example(name: str) -> Source:
+def from_example(name: str) -> ModelSource:
     graph, file = example(name), EXAMPLES[name].file
-    return Source(graph, name, file() if file else None)
+    return ModelSource(graph, name, file() if file else None)
 
 
-def from_path(path: str) -> Source:
+def from_path(path: str) -> ModelSource:
     graph = load(Path(path.strip().strip("\"'")))  # a path copied from a file manager comes in quotes
-    return Source(graph, tflite=read_file(graph.path) if graph.path and graph.format == "tflite" else None)
+    return ModelSource(graph, tflite=read_file(graph.path) if graph.path and graph.format == "tflite" else None)
 
 
-def from_uploads(files: Mapping[str, bytes]) -> Source:
+def from_uploads(files: Mapping[str, bytes]) -> ModelSource:
     """One of the files is the model; the others hold its external weights."""
     named = [name for name in files if name.lower().endswith(MODEL_SUFFIXES)]
     if len(named) > 1:
@@ -46,5 +46,5 @@ def from_uploads(files: Mapping[str, bytes]) -> Source:
             errors.append(ModelError(f"{name} cannot be opened. {error}"))
         else:
             tflite = files[name] if graph.format == "tflite" else None
-            return Source(graph.replace(name=PurePath(name).stem), tflite=tflite)
+            return ModelSource(graph.replace(name=PurePath(name).stem), tflite=tflite)
     raise errors[0]

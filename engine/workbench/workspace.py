@@ -24,7 +24,7 @@ from engine.views.parts.subject import operand_in
 from engine.views.parts.what_if import with_backend, with_backends
 from engine.workbench.focus import Focus
 from engine.workbench.jobs import Job
-from engine.workbench.sources import SUGGESTED_BACKENDS, UNFUSED, Source
+from engine.workbench.sources import SUGGESTED_BACKENDS, UNFUSED, ModelSource
 
 MOST_UNDOS = 30
 MOST_REMEMBERED = 24
@@ -34,7 +34,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Past:
+class UndoEntry:
     plan: Plan
     what: str  # the change that left it behind
 
@@ -50,23 +50,23 @@ class Workspace:
     """Changes are worked out by jobs and take effect in `settle`, so a failed or cancelled one leaves all as it was."""
 
     # These start afresh with each model.
-    source: Source
+    source: ModelSource
     plan: Plan
-    history: list[Past]
+    history: list[UndoEntry]
     runs: list[Run]  # the last two
     inputs: Inputs | None  # None for random ones
     kept: Plan | None  # to compare with
     focus: Focus
     bodies: list[Body]  # the way into nested control flow
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         self.error: str | None = None
         self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
         self.analyses: dict[Hashable, Job[Any]] = {}
         self.imported = ExecTime()
         self.described: dict[str, Backend] = {}  # as the reader last had them, even if they are switched off
         self._chose_backends = False
-        self._take((source, self._first_plan(source)))
+        self._switch_model((source, self._first_plan(source)))
 
     @property
     def trace(self) -> Trace | None:
@@ -77,13 +77,13 @@ class Workspace:
         """The last run of the present plan."""
         return next((run for run in reversed(self.runs) if run.plan is self.plan), None)
 
-    def open(self, title: str, read: Callable[[], Source]) -> None:
-        def work(progress: Progress) -> tuple[Source, Plan]:
+    def open(self, title: str, read: Callable[[], ModelSource]) -> None:
+        def work(progress: Progress) -> tuple[ModelSource, Plan]:
             source = read()
             progress(0.5, "Planning")
             return source, self._first_plan(source)
 
-        self.start(PLANNING, f"Opening {title}", work, self._take)
+        self.start(PLANNING, f"Opening {title}", work, self._switch_model)
 
     def change(self, what: str, **changes: Any) -> None:
         """`changes` are arguments of `compile`."""
@@ -206,7 +206,7 @@ class Workspace:
             self.analyses[key] = Job(title, work)
         return self.analyses[key]
 
-    def _first_plan(self, source: Source) -> Plan:
+    def _first_plan(self, source: ModelSource) -> Plan:
         if self._chose_backends:
             backends = self.plan.options.backends
         else:
@@ -214,7 +214,7 @@ class Workspace:
         policy = "debug" if source.example in UNFUSED else "fusion"
         return compile(source.graph, backends, _stored(backends).merged(self.imported), policy=policy)
 
-    def _take(self, opened: tuple[Source, Plan]) -> None:
+    def _switch_model(self, opened: tuple[ModelSource, Plan]) -> None:
         self.cancel(MEASURING)
         self.source, plan = opened
         self.history, self.runs, self.bodies = [], [], []
@@ -226,7 +226,7 @@ class Workspace:
         self.start(PLANNING, f"Planning again to {what}", lambda _: work(), lambda plan: self._advance(what, plan))
 
     def _advance(self, what: str, plan: Plan) -> None:
-        self.history = [*self.history[1 - MOST_UNDOS :], Past(self.plan, what)]
+        self.history = [*self.history[1 - MOST_UNDOS :], UndoEntry(self.plan, what)]
         self.focus.follow(self.plan, plan)
         self._show(plan)
 
@@ -236,7 +236,7 @@ class Workspace:
         self._drop_unfinished_analyses()
         self.analyses = {}
         self._remembered: dict[Hashable, Any] = {}
-        self.focus.withdraw_offers()
+        self.focus.offers.clear()
 
     def _drop_unfinished_analyses(self) -> None:
         for key in [key for key, job in self.analyses.items() if not job.finished()]:

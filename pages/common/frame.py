@@ -11,7 +11,7 @@ import streamlit as st
 
 from engine.common.quantities import counted
 from engine.examples import EXAMPLES
-from engine.views.panels.headline import Figure, headline
+from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
 from engine.workbench.jobs import Job, message_for
 from engine.workbench.workspace import MEASURING, Workspace
@@ -73,10 +73,10 @@ def _headline(space: Workspace) -> None:
     )
     lines = f"<small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small>"
     model = f'<div class="model" title="{escape(name)}">{lines}</div>'
-    figures = "".join(map(_figure, headline(plan, last.plan if last else None, space.run)))
+    metrics = "".join(map(_metric, headline(plan, last.plan if last else None, space.run)))
     busy = MEASURING in space.jobs
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
-        st.html(f'<div class="headline">{model}{figures}</div>')
+        st.html(f'<div class="headline">{model}{metrics}</div>')
         st.button(
             "Undo", on_click=space.undo, disabled=not last, help=for_markdown(f"Undo: {last.what}") if last else None
         )
@@ -86,10 +86,10 @@ def _headline(space: Workspace) -> None:
         st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
 
 
-def _figure(figure: Figure) -> str:
-    change = f'<em class="{"better" * figure.better}">{figure.change}</em>' if figure.change else ""
-    parts = f"<small>{figure.name}</small><span><b>{figure.value}</b>{change}</span><small>{figure.note}</small>"
-    return f'<div data-figure="{figure.name}">{parts}</div>'
+def _metric(metric: Metric) -> str:
+    change = f'<em class="{"better" * metric.better}">{metric.change}</em>' if metric.change else ""
+    parts = f"<small>{metric.name}</small><span><b>{metric.value}</b>{change}</span><small>{metric.note}</small>"
+    return f'<div data-figure="{metric.name}">{parts}</div>'
 
 
 def _watch(space: Workspace) -> None:
@@ -128,6 +128,6 @@ def answer(job: Job[Any]) -> Any:
     return f"{job.title}…"
 
 
-def pending(found: object) -> str | None:
+def pending(result: object) -> str | None:
     """The part of an `answer` that tells one drawing of a page from the next."""
-    return found if isinstance(found, str) else None
+    return result if isinstance(result, str) else None

@@ -11,13 +11,13 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.graph.diagram import is_huge
+from engine.views.graph.diagram import groups_of, is_huge
 from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
 from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.viewer.scene import Column, Scene, scene_of, to_json
+from engine.views.viewer.scene import Column, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Body, Workspace
 from pages.common.frame import answer
@@ -77,7 +77,7 @@ def linked(
         _kernel_source(space.plan, unit)
 
 
-def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "420px") -> str | None:
+def show(subject: Subject, columns: Sequence[Column], key: str, height: str) -> None:
     """Any graph or plan, with a selection of its own and no what-if. Returns the selected key."""
     focus: Focus = st.session_state.setdefault(f"{key} focus", Focus())
     sheet = inspect(subject, focus.selection) or Sheet("Inspector", [], HINT)
@@ -86,10 +86,9 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "4
         if "select" in event:
             focus.select(_key(event["select"]), subject.graph)
 
-    scene: Scene = scene_of(subject, columns)
+    scene = scene_of(subject, columns)
     scene.name += key
     _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
-    return focus.selection
 
 
 def select(space: Workspace, key: str, then: str | None = None) -> None:
@@ -137,8 +136,10 @@ def _mount(
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:
     if "select" in event:
         focus.select(_key(event["select"]), subject.graph)
-    elif group := _key(event.get("toggle")):
-        focus.toggle(group)
+    elif "toggle" in event:
+        for group in groups_of(subject, focus.detail):
+            if group.key == event["toggle"]:
+                focus.toggle(group)
     elif isinstance(event.get("action"), int) and event["action"] in focus.offers:
         _carry_out(space, focus, focus.offers[event["action"]])
 

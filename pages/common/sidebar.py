@@ -83,7 +83,7 @@ def _model(space: Workspace) -> None:
 def _backends(space: Workspace) -> None:
     options = space.plan.options
     chosen = [backend.name for backend in options.backends]
-    usable = [found.name for found in offered_backends() if found.usable and not found.fallback]
+    usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
     names = list(dict.fromkeys([*usable, *space.described, *imported_backends(options.times), *chosen]))
     st.pills(
         "Backends",

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from engine.common.quantities import counted, duration
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperandIndex, OperationIndex, Role
-from engine.plan.plan import Plan
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.groups import HUGE, Group, constant_chains, partition_groups
+from engine.views.parts.groups import HUGE, Group, constant_chains
 from engine.views.parts.subject import Subject, neighbourhood
 
 # Long edges are what makes Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
@@ -53,14 +53,14 @@ class Diagram:
         return len(self.boxes) - 1
 
 
-def diagram(shown: Graph | Plan | Subject, detail: Detail | None = None) -> Diagram:
-    return _Drafter(Subject.of(shown), detail or Detail()).draft()
+def diagram(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> Diagram:
+    return _DiagramBuilder(Subject.of(shown), detail or Detail()).build()
 
 
 def groups_of(subject: Subject, detail: Detail) -> list[Group]:
     if is_huge(subject.graph) and detail.opened is not None:
         return subject.sections
-    return partition_groups(subject.placed) if detail.partitions and subject.placed else []
+    return subject.partitions if detail.partitions and subject.placed else []
 
 
 def is_huge(graph: Graph) -> bool:
@@ -68,10 +68,10 @@ def is_huge(graph: Graph) -> bool:
 
 
 def is_collapsed(group: Group, detail: Detail) -> bool:
-    return group.key not in (detail.opened or ()) if group.key.startswith("S") else group.key in detail.collapsed
+    return group.key in detail.collapsed if group.partition else group.key not in (detail.opened or ())
 
 
-class _Drafter:
+class _DiagramBuilder:
     def __init__(self, subject: Subject, detail: Detail) -> None:
         self.subject, self.graph, self.detail = subject, subject.graph, detail
         self.drawn = Diagram()
@@ -82,7 +82,7 @@ class _Drafter:
         self.hidden, self.folded = (set(), set()) if detail.constants else constant_chains(self.graph)
         self.near = neighbourhood(self.graph, detail.around, detail.radius) if detail.around else set()
 
-    def draft(self) -> Diagram:
+    def build(self) -> Diagram:
         self._add_operations()
         for index in self.graph.operands:
             if index not in self.folded or index in self.ports:
@@ -108,7 +108,7 @@ class _Drafter:
         self._measure_depths()
         if self.near:
             self.drawn.note = f"{len(self.box_of):,} of {len(self.graph.operations):,} operations, around the selection"
-        elif groups and groups[0].key.startswith("S"):
+        elif groups and groups[0].partition is None:
             self.drawn.note = f"{len(self.graph.operations):,} operations in sections. Double-click one, or search."
 
     def _measure_depths(self) -> None:
@@ -124,7 +124,7 @@ class _Drafter:
         ends = users if source is None else [source, *users]
         if not ends and (self.near or index not in self.ports):
             return
-        far = self._far(index, source, users)
+        far = self._distant_users(index, source, users)
         for user in far:
             copy = self._operand_box(index, "constant" if graph.operands[index].constant else "copy")
             arrows[self._add_inside(copy, [user]), user] = key
@@ -140,7 +140,7 @@ class _Drafter:
         for user in users:
             arrows.setdefault((source, user), key)
 
-    def _far(self, index: OperandIndex, source: int | None, users: list[int]) -> set[int]:
+    def _distant_users(self, index: OperandIndex, source: int | None, users: list[int]) -> set[int]:
         if self.graph.operands[index].constant:
             return set(users)
         top = min(map(self.depth.__getitem__, users), default=0) if source is None else self.depth[source]
@@ -157,12 +157,10 @@ class _Drafter:
 
     def _operation_box(self, index: OperationIndex) -> Box:
         subject, operation = self.subject, self.graph.operations[index]
-        facts, kind = [str(index)], "operation"
+        facts, kind = [str(index)], "permute" if subject.is_permute(index) else "operation"
         if subject.placed:
-            is_permute = subject.is_permute(index)
-            kind = "permute" if is_permute else kind
-            facts += [operation.name if is_permute else subject.owner(index)]
-            facts += [duration(subject.placed.timeline[index].us)]
+            place = operation.name if kind == "permute" else subject.owner(index)
+            facts += [place, duration(subject.placed.timeline[index].us)]
         lines = [subject.label(index), " · ".join(facts)]
         weights = [self.graph.operands[operand] for operand in operation.reads if operand in self.folded]
         if largest := max(weights, key=lambda operand: operand.size, default=None):

@@ -2,8 +2,8 @@
 
 import graphviz
 
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.plan.plan import Plan
 from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import dot_svg
 from engine.views.parts import text
@@ -22,12 +22,12 @@ _SHAPES = {
 }
 
 
-def to_dot(shown: Graph | Plan | Subject, detail: Detail | None = None) -> str:
+def to_dot(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
     """All of it, unless `detail` says otherwise. Identifiers are generated; a model's names appear only as labels."""
     return _labelled(diagram(shown, detail or Detail(opened=None)))
 
 
-def to_svg(shown: Graph | Plan | Subject, detail: Detail | None = None) -> str:
+def to_svg(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
     """Laid out under a time limit, so a huge graph comes in collapsed sections."""
     return dot_svg(_labelled(diagram(shown, detail)))
 

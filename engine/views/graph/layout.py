@@ -16,7 +16,7 @@ from engine.views.graph.diagram import Box, Diagram
 TIME_LIMIT = 5.0  # seconds, for each of two attempts
 POINTS = 72  # an inch, which is Graphviz's unit of size
 # The second attempt: straight edges and branches that zigzag, but quick on almost anything.
-HASTY = "nslimit=0; mclimit=0.1; splines=line;"
+FAST_SETTINGS = "nslimit=0; mclimit=0.1; splines=line;"
 ROW = 80
 
 Point = tuple[float, float]
@@ -48,7 +48,7 @@ def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
         laid = json.loads(_graphviz(_skeleton(drawn), "json0", time_limit))
     except LayoutError:
         return _in_rows(drawn)
-    objects = {found["name"]: found for found in laid.get("objects", ())}
+    objects = {item["name"]: item for item in laid.get("objects", ())}
     curves = {int(edge["id"]): _curve(edge.get("pos", "")) for edge in laid.get("edges", ())}
     boxes = [_around(_point(objects[f"n{number}"]["pos"]), box) for number, box in enumerate(drawn.boxes)]
     arrows = [curves.get(n) or _straight(boxes[a], boxes[b]) for n, (a, b) in enumerate(drawn.arrows)]
@@ -79,16 +79,16 @@ def _skeleton(drawn: Diagram) -> str:
 @lru_cache(maxsize=24)
 def _graphviz(dot: str, format: str, time_limit: float) -> str:
     command = [sys.executable, "-P", str(Path(__file__).with_name("layout_child.py")), format]
-    trouble = f"it took over {time_limit:g} s"
-    for source in (dot, dot.replace("{", "{" + HASTY, 1)):
+    cause = f"it took over {time_limit:g} s"
+    for source in (dot, dot.replace("{", "{" + FAST_SETTINGS, 1)):
         try:
             done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=time_limit)
         except subprocess.TimeoutExpired:
             continue
         if done.returncode == 0:  # warnings about fonts go to stderr too
             return done.stdout.decode(errors="replace")
-        trouble = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
-    raise LayoutError(f"Graphviz could not lay the graph out: {trouble}. Draw a part of it, or export it as DOT.")
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
+    raise LayoutError(f"Graphviz could not lay the graph out: {cause}. Draw a part of it, or export it as DOT.")
 
 
 def _in_rows(drawn: Diagram) -> Geometry:

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperationIndex
-from engine.plan.plan import Plan
 from engine.views.parts.sheets import Block, Row, Sheet, muted
 from engine.views.parts.subject import Subject
 
 PLACED, LOWERED = "fused and placed", "lowered"
 
 
-def stages(plan: Plan) -> dict[str, Graph]:
+def stages(plan: Blueprint) -> dict[str, Graph]:
     passes = {stage.name: stage.graph for stage in plan.candidates.stages}
     return passes | {PLACED: plan.candidates.units.graph, LOWERED: plan.graph}
 
 
-def at_stage(plan: Plan, name: str) -> tuple[Subject, Sheet]:
+def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
     """The stage's graph with what is new in it marked, and the list of changes."""
     graphs = stages(plan)
     position = list(graphs).index(name)
@@ -26,12 +26,12 @@ def at_stage(plan: Plan, name: str) -> tuple[Subject, Sheet]:
     rewritten = [index for index in after.operations if index in before.operations and _differs(index, before, after)]
     if position:
         counts = f"{len(before.operations):,} operations became {len(after.operations):,}."
-        blocks = [Block(paragraphs=[counts if added or removed else "No operation was added or removed."])]
-        blocks += [
+        blocks = [
+            Block(paragraphs=[counts if added or removed else "No operation was added or removed."]),
             _listed("Added", added, after),
             _listed("Fused away" if name == PLACED else "Removed", removed, before),
+            _listed("Rewritten", rewritten, after),
         ]
-        blocks.append(_listed("Rewritten", rewritten, after))
     else:
         types = Counter(operation.type for operation in after.operations.values()).most_common()
         rows = [Row([type, f"{count:,}"]) for type, count in types]

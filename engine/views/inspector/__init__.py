@@ -8,7 +8,7 @@ from engine.views.graph.diagram import Detail, groups_of, is_collapsed
 from engine.views.inspector.operand import operand_sheet
 from engine.views.inspector.operation import operation_sheet
 from engine.views.parts import what_if
-from engine.views.parts.groups import Group, partition_groups
+from engine.views.parts.groups import Group
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject, operand_in, operation_in
@@ -17,30 +17,27 @@ from engine.views.parts.subject import Subject, operand_in, operation_in
 def inspect(
     subject: Subject, key: str | None, trace: Trace | None = None, detail: Detail | None = None
 ) -> Sheet | None:
-    """The sheet for a key, or None if it names nothing. What the plan no longer has is found in its earlier graphs."""
+    """The sheet for a key, or None if it names nothing. What the plan no longer has is stage in its earlier graphs."""
     plan, operation, operand = subject.plan, operation_in(key), operand_in(key)
     earlier = [Subject(stage.graph, plan) for stage in reversed(plan.candidates.stages)] if plan else []
-    for found in (subject, *([Subject.of(plan)] if plan else []), *earlier):
-        if operation is not None and operation in found.graph.operations:
-            return operation_sheet(found, operation, trace)
-        if operand is not None and operand in found.graph.operands:
-            return operand_sheet(found, operand)
-    if not key:
-        return None
+    for stage in (subject, *([Subject.of(plan)] if plan else []), *earlier):
+        if operation is not None and operation in stage.graph.operations:
+            return operation_sheet(stage, operation, trace)
+        if operand is not None and operand in stage.graph.operands:
+            return operand_sheet(stage, operand)
     detail = detail or Detail()
     drawn = groups_of(subject, detail)
-    for group in (*drawn, *(partition_groups(plan) if plan else ())):
+    for group in (*drawn, *subject.partitions):
         if group.key == key:
-            toggle = Cell("Expand" if is_collapsed(group, detail) else "Collapse", action=Toggle(group.key))
+            toggle = Cell("Expand" if is_collapsed(group, detail) else "Collapse", action=Toggle(group))
             return _group_sheet(subject, group, [toggle] * (group in drawn))
     return None
 
 
 def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
-    blocks, plan = [Block(buttons=buttons)], subject.plan
-    if plan and group.key.startswith("P"):
+    blocks, plan, partition = [Block(buttons=buttons)], subject.plan, group.partition
+    if plan and partition:
         subject = Subject.of(plan)
-        partition = what_if.partition_of(plan, group.members[0])
         us = sum(plan.timeline[index].us for index in group.members)
         entries: Entries = {
             "time": f"{steps_time(plan, group.members)} predicted, {percent(us, plan.predicted_us)} of the latency",

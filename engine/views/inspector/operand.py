@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from engine.common.quantities import size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Operand, OperandIndex, OperationIndex, Quantization, Role
-from engine.plan.plan import Plan
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, ShowValues, facts, links, muted
@@ -49,10 +49,10 @@ def _use_def(subject: Subject, index: OperandIndex) -> Block:
     return Block("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
 
 
-def _memory(plan: Plan, operand: Operand) -> Entries:
-    index, factor = operand.index, plan.lowered.def_location(operand.index)
+def _memory(plan: Blueprint, operand: Operand) -> Entries:
+    index, location = operand.index, plan.lowered.def_location(operand.index)
     entries: Entries = {
-        "kept on": Cell(f"{factor.backend}, {factor.layout}", color=backend_color(factor.backend)),
+        "kept on": Cell(f"{location.backend}, {location.layout}", color=backend_color(location.backend)),
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
     if index not in plan.memory.offsets:
@@ -67,14 +67,15 @@ def _memory(plan: Plan, operand: Operand) -> Entries:
         "offset": f"{start:,} {end}",
         "alive": f"steps {lower} to {upper - 1}",
         "view of": [*links([view.of]), muted(view.kind)] if view else None,
-        "its views": links([other for other, found in arena.views.items() if found.of == index]),
+        "its views": links([other for other, alias in arena.views.items() if alias.of == index]),
     }
 
 
-def _quantization(found: Quantization) -> str:
-    if len(found.scale) == 1:
-        return f"scale {found.scale[0]:.6g}, zero point {_span(found.zero_point)}"
-    return f"{len(found.scale)} scales on axis {found.axis}, {_span(found.scale)}; zero point {_span(found.zero_point)}"
+def _quantization(quantization: Quantization) -> str:
+    scales, zero_point = quantization.scale, _span(quantization.zero_point)
+    if len(scales) == 1:
+        return f"scale {scales[0]:.6g}, zero point {zero_point}"
+    return f"{len(scales)} scales on axis {quantization.axis}, {_span(scales)}; zero point {zero_point}"
 
 
 def _span(values: Sequence[float]) -> str:

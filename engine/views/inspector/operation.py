@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends import Backend
 from engine.common.quantities import duration, percent, size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons import OperationReason, Option, PermuteReason, explain
 from engine.runtime.trace import Trace
 from engine.views.parts import text, what_if
 from engine.views.parts.charts import event_source
-from engine.views.parts.colors import backend_color
 from engine.views.parts.sheets import (
     Block,
     Cell,
@@ -24,6 +22,7 @@ from engine.views.parts.sheets import (
     Row,
     Sheet,
     ShowSource,
+    backend_cell,
     facts,
     links,
     muted,
@@ -47,15 +46,15 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
         lit += map(str, [step, *plan.graph.operations[step].writes])
     elif plan:
         blocks.append(Block(paragraphs=["It does not run: a pass folded it, replaced it or found it unused."]))
-    blocks += [_operands(graph, index), facts("Attributes", _attributes(graph, index))]
+    attributes: Entries = {name: _attribute_text(value) for name, value in operation.attributes.items()}
     origins = [Row([f"@{origin.index}", origin.type, muted(origin.name)]) for origin in operation.origins]
-    blocks.append(Block("In the file", rows=origins))
+    blocks += [_operands(graph, index), facts("Attributes", attributes), Block("In the file", rows=origins)]
     if plan and step is not None:
         blocks.append(_alive(plan, step))
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
 
 
-def _decisions(plan: Plan, index: OperationIndex) -> Iterator[Block]:
+def _decisions(plan: Blueprint, index: OperationIndex) -> Iterator[Block]:
     reason = explain(plan, index)
     if isinstance(reason, PermuteReason):
         yield from _permute(plan, reason)
@@ -67,30 +66,32 @@ def _decisions(plan: Plan, index: OperationIndex) -> Iterator[Block]:
 
 
 def _option_row(reason: OperationReason, option: Option) -> Row:
-    name = Cell(option.backend, color=backend_color(option.backend), tone="strong" if option.chosen else None)
+    name = backend_cell(option.backend, strong=option.chosen)
     if option.time is None or option.changes is None:
         return Row([name, muted("refuses"), "", ""], note=option.refusal)
     change = option.change_us or 0.0
     effect = Cell(text.signed(change, duration), tone="good" if change < 0 else "bad", tip="in the whole latency")
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
-    held = option.chosen and reason.pinned
     time = with_spread(option.time.us, option.time.spread_us)
     cells: list[Content] = [name, time, muted("here") if option.chosen else effect]
     transfers = f"; {duration(option.transfer_us)} of Permutes" if option.transfer_us else ""
-    return Row([*cells, muted("pinned") if held else button], note=f"{option.time.source}{transfers}")
+    return Row(
+        [*cells, muted("pinned") if option.chosen and reason.pinned else button],
+        note=f"{option.time.source}{transfers}",
+    )
 
 
-def _permute(plan: Plan, reason: PermuteReason) -> Iterator[Block]:
+def _permute(plan: Blueprint, reason: PermuteReason) -> Iterator[Block]:
     yield Block("Why it is there", [reason.sentence])
-    ends = [Cell(name, color=backend_color(name)) for name in (reason.source, reason.destination)]
+    ends = [backend_cell(reason.source), backend_cell(reason.destination)]
     causes = [*([] if reason.producer is None else [reason.producer]), *reason.users]
     yield facts("", {"from, to": ends, "kind": reason.kind, "bytes": f"{reason.nbytes:,}", "between": links(causes)})
     offers = [offer for end in plan.lowered.ends(reason.index)[1:] for offer in what_if.link_offers(plan, end)]
     yield Block("What if", buttons=offers)
 
 
-def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
+def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> Block:
     span, position = plan.timeline[index], plan.lowered.positions[index]
     event = trace.events[position] if trace else None
     partition = what_if.partition_of(plan, index) if index in plan.lowered.units else None
@@ -104,7 +105,8 @@ def _step(plan: Plan, index: OperationIndex, trace: Trace | None) -> Block:
         "kernel": "none: its output is a view" if index in plan.memory.elided else None,
     }
     block = facts("In the plan", entries)
-    if partition and index not in plan.memory.elided and type(partition.backend).source is not Backend.source:
+    on_real_device = partition and not partition.backend.on_host and not partition.backend.emulated
+    if on_real_device and index not in plan.memory.elided:
         block.buttons = [Cell("Kernel source", action=ShowSource(index))]
     return block
 
@@ -120,24 +122,19 @@ def _operands(graph: Graph, index: OperationIndex) -> Block:
     return Block("Operands", rows=rows)
 
 
-def _attributes(graph: Graph, index: OperationIndex) -> Entries:
-    return {name: _written(value) for name, value in graph.operations[index].attributes.items()}
-
-
-def _written(value: Any) -> str:
+def _attribute_text(value: Any) -> str:
     if isinstance(value, Graph):
         return f"a graph of {len(value.operations)} operations"
     if isinstance(value, np.ndarray) and value.size > 8:
         return f"{value.dtype.name}{list(value.shape)}"
-    return text.shortened(", ".join(map(_written, value[:32])) if isinstance(value, tuple) else str(value), 160)
+    return text.shortened(", ".join(map(_attribute_text, value[:32])) if isinstance(value, tuple) else str(value), 160)
 
 
-def _alive(plan: Plan, index: OperationIndex) -> Block:
+def _alive(plan: Blueprint, index: OperationIndex) -> Block:
     position, rows = plan.lowered.positions[index], []
     for arena in plan.memory.arenas:
         alive = [buffer for buffer in arena.buffers if buffer.lower <= position < buffer.upper]
-        name, held = arena.memory.name, sum(buffer.size for buffer in alive)
         largest = [buffer.source for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
-        backend = Cell(name, color=backend_color(name))
-        rows.append(Row([backend, f"{size(held)} of {size(arena.nbytes)}", links(largest, MOST_ALIVE)]))
+        used = f"{size(sum(buffer.size for buffer in alive))} of {size(arena.nbytes)}"
+        rows.append(Row([backend_cell(arena.memory.name), used, links(largest, MOST_ALIVE)]))
     return Block("Alive during this step", rows=rows)

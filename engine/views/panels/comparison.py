@@ -1,43 +1,43 @@
 """Two plans, or two runs, side by side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from engine.common.quantities import duration, size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
-from engine.plan.plan import Plan
 from engine.reasons import compare_plans
 from engine.reasons.comparison import Crossing
 from engine.runtime.trace import Trace
-from engine.views.parts.charts import LANE_GAP, Bar, Chart, time_sources
-from engine.views.parts.colors import backend_color
+from engine.views.parts.charts import Chart, time_bar, time_sources
 from engine.views.parts.runs import Run
-from engine.views.parts.sheets import Block, Cell, Row, Sheet, muted
+from engine.views.parts.sheets import Block, Cell, Row, Sheet, backend_cell, muted
 from engine.views.parts.spread import MEANING
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import signed
 
 MOST_CHANGES = 15
+CHANGE_COLUMNS = ("", ">before", ">after", ">change")
 
 
-def plans_sheet(before: Plan, after: Plan) -> Sheet:
-    found = compare_plans(before, after)
+def plans_sheet(before: Blueprint, after: Blueprint) -> Sheet:
+    comparison = compare_plans(before, after)
     totals = [
-        _change("predicted time", *found.predicted_us, duration),
-        _change("Permutes", *found.permutes, "{:,}".format),
-        _change("bytes permuted", *found.transfer_bytes, size),
-        _change("partitions", *found.partitions, "{:,}".format),
-        *(_change(f"{name} arena", *pair, size) for name, pair in found.arena_bytes.items()),
+        _change("predicted time", *comparison.predicted_us, duration),
+        _change("Permutes", *comparison.permutes, "{:,}".format),
+        _change("bytes permuted", *comparison.transfer_bytes, size),
+        _change("partitions", *comparison.partitions, "{:,}".format),
+        *(_change(f"{name} arena", *pair, size) for name, pair in comparison.arena_bytes.items()),
         Row([muted("times are"), muted(time_sources(before)), muted(time_sources(after)), ""]),
     ]
-    moves = [
-        Row([key := f"@{move.operation.index}", move.operation.type, _backend(move.before), _backend(move.after)], key)
-        for move in found.moved
-    ]
+    moves = []
+    for move in comparison.moved:
+        key = f"@{move.operation.index}"
+        moves.append(Row([key, move.operation.type, backend_cell(move.before), backend_cell(move.after)], key))
     blocks = [
-        Block(paragraphs=[found.sentence], columns=["", ">before", ">after", ">change"], rows=totals),
+        Block(paragraphs=[comparison.sentence], columns=CHANGE_COLUMNS, rows=totals),
         Block("Operations that moved", columns=["", "in the file", "from", "to"], rows=moves),
-        _crossings("Permutes gained", found.permutes_gained),
-        _crossings("Permutes lost", found.permutes_lost),
+        _crossings("Permutes gained", comparison.permutes_gained),
+        _crossings("Permutes lost", comparison.permutes_lost),
     ]
     return Sheet("Differences", blocks)
 
@@ -49,37 +49,25 @@ def runs_sheet(before: Run, after: Run) -> Sheet:
     label = after.plan.lowered.label
     rows = [_change(f"{index} {label(index)}", was[index], now[index], duration, str(index)) for index in changed]
     caveat = "Host kernels stood in for a chip that is not here: the totals are the host's, and its units are left out."
-    columns = ["", ">before", ">after", ">change"]
     total = _change("whole run", before.trace.total_us, after.trace.total_us, duration)
-    spreads = f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."
-    blocks = [
-        Block(paragraphs=[spreads] + [caveat] * (before.emulated or after.emulated), columns=columns, rows=[total]),
-        Block("The largest changes", columns=columns, rows=rows),
-    ]
-    return Sheet("Measured", blocks)
+    notes = [f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."]
+    whole_run = Block("", notes + [caveat] * (before.emulated or after.emulated), CHANGE_COLUMNS, [total])
+    return Sheet("Measured", [whole_run, Block("The largest changes", columns=CHANGE_COLUMNS, rows=rows)])
 
 
-def timelines_chart(before: Plan, after: Plan, traces: tuple[Trace, Trace] | None = None) -> Chart:
-    """Both on one axis: predicted, or as they ran."""
-    lanes: list[str] = []
+def timelines_chart(before: Blueprint, after: Blueprint, traces: tuple[Trace, Trace] | None = None) -> Chart:
+    """Both timelines on one axis. They show the traces if there are any, and otherwise the predictions."""
+    lanes: dict[str, int] = {}
     bars = []
     for side, plan, trace in zip(("before", "after"), (before, after), traces or (None, None), strict=True):
         subject = Subject.of(plan)
-        for index, start, end, source in sorted(_spans(plan, trace), key=lambda span: subject.owner(span[0])):
-            lane, label = f"{side}: {subject.owner(index)}", subject.label(index)
-            lanes += [lane] * (lane not in lanes)
-            low, tip = lanes.index(lane), f"{index} {label}\n{duration(end - start)}, {source}"
-            # The inspector is about the later plan, where an earlier Permute's index means something else.
-            key = "" if plan is not after and subject.is_permute(index) else str(index)
-            bars.append(Bar(key, start, end, low + LANE_GAP, low + 1 - LANE_GAP, subject.color(index), label, tip))
-    return Chart("Timelines", "as they ran" if traces else "predicted", "us", "lanes", bars, lanes)
-
-
-def _spans(plan: Plan, trace: Trace | None) -> Iterator[tuple[OperationIndex, float, float, str]]:
-    if trace is None:
-        yield from ((index, span.start_us, span.end_us, span.source) for index, span in plan.timeline.items())
-    for event in trace.events if trace else ():
-        yield event.operation, event.start_us, event.end_us, "emulated on the host" if event.emulated else "measured"
+        spans = {event.operation: event for event in trace.events} if trace else plan.timeline
+        for index in sorted(spans, key=subject.owner):
+            lane = lanes.setdefault(f"{side}: {subject.owner(index)}", len(lanes))
+            bars.append(bar := time_bar(subject, index, spans[index], lane))
+            if plan is not after and subject.is_permute(index):
+                bar.key = ""  # the inspector shows the later plan, where this index means something else
+    return Chart("Timelines", "as they ran" if traces else "predicted", "us", "lanes", bars, list(lanes))
 
 
 def _unit_times(run: Run) -> dict[OperationIndex, float]:
@@ -92,16 +80,9 @@ def _change(what: str, before: float, after: float, write: Callable[[float], str
     return Row([what, write(before), write(after), muted("none") if write(before) == write(after) else change], key)
 
 
-def _backend(name: str) -> Cell:
-    return Cell(name, color=backend_color(name))
-
-
 def _crossings(title: str, crossings: Sequence[Crossing]) -> Block:
-    rows = [
-        Row(
-            [str(c.operand), _backend(c.source), _backend(c.destination), size(c.nbytes), duration(c.us)],
-            str(c.operand),
-        )
-        for c in crossings
-    ]
+    rows = []
+    for crossing in crossings:
+        key, ends = str(crossing.operand), map(backend_cell, (crossing.source, crossing.destination))
+        rows.append(Row([key, *ends, size(crossing.nbytes), duration(crossing.us)], key))
     return Block(title, columns=["tensor", "from", "to", ">bytes", ">predicted"], rows=rows)

@@ -1,15 +1,15 @@
 """Sheets about a whole plan's time: what falls back, what would help, and what the Permutes cost."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from engine.common.quantities import counted, duration, percent, size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE
-from engine.plan.plan import Plan
 from engine.reasons import Advice, Contender, Summary, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views.parts import text, what_if
-from engine.views.parts.colors import PERMUTE_COLOR, backend_color
+from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
     MOST_ROWS,
     Block,
@@ -19,31 +19,24 @@ from engine.views.parts.sheets import (
     Replan,
     Row,
     Sheet,
+    backend_cell,
     facts,
     links,
+    message_sheet,
     muted,
-    waiting,
 )
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject
 
-STAND_INS = {
-    "reference": "run through onnx.reference, slowly, since no other backend has them",
-    "fake": "are on the fake backend: no backend runs them, so the model cannot run until they have functions",
-}
+RUNS_SLOWLY = "No other backend supports these operations, so they run through onnx.reference, which is slow."
+NEEDS_FUNCTIONS = "No backend supports these operations. The model cannot run until you register a function for each."
 
 
-def model_sheet(plan: Plan, summary: Summary | None) -> Sheet:
+def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
     """What the inspector shows while nothing is selected."""
     model = plan.model
     pins = [
-        Row(
-            [
-                f"@{key}" if isinstance(key, int) else key,
-                Cell(name, color=backend_color(name)),
-                what_if.unpin(plan, [key]),
-            ]
-        )
+        Row([f"@{key}" if isinstance(key, int) else key, backend_cell(name), what_if.unpin(plan, [key])])
         for key, name in plan.options.pins.items()
     ]
     entries: Entries = {
@@ -63,64 +56,46 @@ def model_sheet(plan: Plan, summary: Summary | None) -> Sheet:
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 
 
-def _time_shares(plan: Plan) -> Block:
+def _time_shares(plan: Blueprint) -> Block:
     subject = Subject.of(plan)
     spent: dict[str, float] = dict.fromkeys((backend.name for backend in plan.options.backends), 0.0)
     for index, span in plan.timeline.items():
         spent[subject.owner(index)] = spent.get(subject.owner(index), 0.0) + span.us
     counts, total = Counter(map(subject.owner, plan.timeline)), sum(spent.values())
-    rows = [
-        Row(
-            [
-                Cell(name, color=PERMUTE_COLOR if name == PERMUTE else backend_color(name)),
-                f"{counts[name]:,}",
-                Cell(duration(us), share=us / total if total else 0, tip=percent(us, total)),
-                what_if.switch_off(plan, name) or "",
-            ]
-        )
-        for name, us in spent.items()
-    ]
+    rows = []
+    for name, us in spent.items():
+        owner = Cell(name, color=PERMUTE_COLOR) if name == PERMUTE else backend_cell(name)
+        time = Cell(duration(us), share=us / (total or 1), tip=percent(us, total))
+        rows.append(Row([owner, f"{counts[name]:,}", time, what_if.switch_off(plan, name) or ""]))
     return Block("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
 
 
-def finding_sheets(plan: Plan, advice: Sequence[Advice] | str) -> list[Sheet]:
-    """The gist, then each list in full."""
-    return [findings_sheet(plan, advice), fallbacks_sheet(plan), permutes_sheet(plan), slowest_sheet(plan)]
-
-
-def findings_sheet(plan: Plan, advice: Sequence[Advice] | str) -> Sheet:
-    """`advice` is the advice, or words on why there is none yet."""
-    return Sheet(
-        "Findings", [*_stand_ins(plan), _fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
-    )
-
-
-def _stand_ins(plan: Plan) -> list[Block]:
-    blocks = []
-    for name, fate in STAND_INS.items():
-        if units := [index for index in plan.lowered.units if plan.lowered.backends[index].name == name]:
-            rows = [Row([f"{index} {plan.lowered.label(index)}"], str(index)) for index in units]
-            blocks.append(Block(f"On the {name} backend", [f"These operations {fate}."], rows=rows))
-    return blocks
-
-
-def fallbacks_sheet(plan: Plan) -> Sheet:
-    return Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)])
-
-
-def _fallbacks(plan: Plan, most: int) -> Block:
-    rows = [
-        Row(
-            [
-                Cell(found.backend, color=backend_color(found.backend)),
-                found.reason,
-                links(found.units, 2),
-                duration(found.us),
-            ],
-            str(found.units[0]),
-        )
-        for found in fallbacks(plan)
+def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Sheet]:
+    """A summary, then each list in full. `advice` is a message while there is no advice to show."""
+    summary = [_fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
+    return [
+        Sheet("Findings", [*_last_resorts(plan), *summary]),
+        Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)]),
+        permutes_sheet(plan),
+        Sheet("Slowest", [_slowest(plan, "", 50)]),
     ]
+
+
+def _last_resorts(plan: Blueprint) -> Iterator[Block]:
+    """Lists the operations that only a fallback backend accepts."""
+    for backend in plan.candidates.backends.values():
+        units = [index for index in plan.lowered.units if plan.lowered.backends[index] is backend]
+        if backend.fallback and units:
+            rows = [Row([f"{index} {plan.lowered.label(index)}"], str(index)) for index in units]
+            about = NEEDS_FUNCTIONS if backend.runs_user_functions else RUNS_SLOWLY
+            yield Block(f"On the {backend.name} backend", [about], rows=rows)
+
+
+def _fallbacks(plan: Blueprint, most: int) -> Block:
+    rows = []
+    for fallback in fallbacks(plan):
+        refusal: list[Content] = [backend_cell(fallback.backend), fallback.reason]
+        rows.append(Row([*refusal, links(fallback.units, 2), duration(fallback.us)], str(fallback.units[0])))
     if not rows:
         return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
     title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
@@ -130,68 +105,49 @@ def _fallbacks(plan: Plan, most: int) -> Block:
 def _advice(advice: Sequence[Advice] | str) -> Block:
     title = "What would make it faster"
     if isinstance(advice, str) or not advice:
-        return Block(title, [str(advice or "Nothing that was tried: each idea was planned, and none saves time.")])
-    rows = [
-        Row(
-            [
-                Cell(text.signed(-found.saved_us, duration), tone="good"),
-                found.sentence,
-                Cell("Apply", action=Replan(f"apply the advice on {found.kind}", found.changes)),
-            ]
-        )
-        for found in advice
-    ]
+        return Block(title, [str(advice or "None of the changes that were tried makes this plan faster.")])
+    rows = []
+    for change in advice:
+        apply = Cell("Apply", action=Replan(f"apply the advice on {change.kind}", change.changes))
+        rows.append(Row([Cell(text.signed(-change.saved_us, duration), tone="good"), change.sentence, apply]))
     return Block(title, rows=rows)
 
 
-def permutes_sheet(plan: Plan) -> Sheet:
-    lowered = plan.lowered
+def permutes_sheet(plan: Blueprint) -> Sheet:
     rows = []
-    for index in sorted(lowered.permutes, key=lambda index: -plan.timeline[index].us):
+    for index in sorted(plan.lowered.permutes, key=lambda index: -plan.timeline[index].us):
         operation, span = plan.graph.operations[index], plan.timeline[index]
-        cells = [str(index), operation.name, operation.attributes["kind"], size(lowered.ends(index)[0].nbytes)]
+        cells = [str(index), operation.name, operation.attributes["kind"], size(plan.lowered.ends(index)[0].nbytes)]
         rows.append(Row([*cells, steps_time(plan, [index]), muted(span.source)], str(index)))
-    block = Block(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)
-    return Sheet("Permutes", [block if rows else Block(paragraphs=["None: no tensor leaves its backend's memory."])])
+    if not rows:
+        return message_sheet("Permutes", "There are none, because no tensor moves between memories.")
+    return Sheet("Permutes", [Block(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)])
 
 
-def slowest_sheet(plan: Plan) -> Sheet:
-    return Sheet("Slowest", [_slowest(plan, "", 50)])
-
-
-def _slowest(plan: Plan, title: str, count: int) -> Block:
-    subject = Subject.of(plan)
+def _slowest(plan: Blueprint, title: str, count: int) -> Block:
+    subject, rows = Subject.of(plan), []
     ranked = sorted(plan.timeline.items(), key=lambda item: -item[1].us)[:count]
-    rows = [
-        Row(
-            [
-                Cell(f"{index} {text.shortened(subject.label(index), 30)}", color=subject.color(index)),
-                subject.owner(index),
-                Cell(steps_time(plan, [index]), share=span.us / (ranked[0][1].us or 1)),
-                muted(span.source),
-            ],
-            str(index),
-        )
-        for index, span in ranked
-    ]
+    for index, span in ranked:
+        operation = Cell(f"{index} {text.shortened(subject.label(index), 30)}", color=subject.color(index))
+        time = Cell(steps_time(plan, [index]), share=span.us / (ranked[0][1].us or 1))
+        rows.append(Row([operation, subject.owner(index), time, muted(span.source)], str(index)))
     return Block(title, columns=["operation", "on", ">time", "source"], rows=rows)
 
 
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
     if isinstance(contenders, str):
-        return waiting("Schedulers", contenders)
-    slowest, bound = max(found.predicted_us for found in contenders) or 1, contenders[0].lower_bound_us
+        return message_sheet("Schedulers", contenders)
+    slowest, bound = max(contender.predicted_us for contender in contenders) or 1, contenders[0].lower_bound_us
     rows = []
-    for found in contenders:
-        name, excess = found.scheduler, percent(found.predicted_us - bound, bound)
-        use = Cell("Use", action=Replan(f"schedule with {name}", {"scheduler": name}), tip=f"Schedule with {name}")
+    for contender in contenders:
+        name, excess = contender.scheduler, percent(contender.predicted_us - bound, bound)
         cells: list[Content] = [
-            Cell(name, tone="strong" if found.chosen else None),
-            Cell(duration(found.predicted_us), share=found.predicted_us / slowest),
-            Cell("optimal", tone="good") if found.optimal else Cell(f"+{excess}"),
-            f"{found.permutes:,}",
-            muted(SCHEDULERS.get(name, f"All that it can on {name}.")),
-            muted("in use") if found.chosen else use,
+            Cell(name, tone="strong" if contender.chosen else None),
+            Cell(duration(contender.predicted_us), share=contender.predicted_us / slowest),
+            Cell("optimal", tone="good") if contender.optimal else Cell(f"+{excess}"),
+            f"{contender.permutes:,}",
+            muted(SCHEDULERS.get(name, f"Uses {name} for every operation that it supports.")),
+            what_if.use(f"schedule with {name}", {"scheduler": name}, in_use=contender.chosen),
         ]
         rows.append(Row(cells))
     columns = ["scheduler", ">predicted", ">over bound", ">Permutes", "how it decides", ""]

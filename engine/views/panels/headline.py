@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from engine.common.quantities import counted, duration, percent, size
-from engine.plan.plan import Plan
+from engine.compiler.blueprint import Blueprint
 from engine.views.parts.charts import time_sources
 from engine.views.parts.runs import Run
 from engine.views.parts.spread import plan_doubts, plan_time
@@ -12,7 +12,7 @@ from engine.views.parts.text import signed
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     name: str
     value: str
     note: str
@@ -20,20 +20,20 @@ class Figure:
     better: bool = False
 
 
-def headline(plan: Plan, before: Plan | None = None, run: Run | None = None) -> Iterator[Figure]:
-    def figure(name: str, measure: Callable[[Plan], float], write: Callable[[float], str], note: str) -> Figure:
+def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None = None) -> Iterator[Metric]:
+    def metric(name: str, measure: Callable[[Blueprint], float], write: Callable[[float], str], note: str) -> Metric:
         change = round(measure(plan) - measure(before), 2) if before else 0
-        return Figure(name, write(measure(plan)), note, signed(change, write) if change else "", change < 0)
+        return Metric(name, write(measure(plan)), note, signed(change, write) if change else "", change < 0)
 
     note = time_sources(plan) + ", in doubt: see Notes" * bool(plan_doubts(plan))
-    yield replace(figure("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
+    yield replace(metric("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
     if run:
         note = "emulated on the host" if run.emulated else "measured"
-        yield Figure("Last run", run.latency, note + ", machine busy" * run.busy)
+        yield Metric("Last run", run.latency, note + ", machine busy" * run.busy)
     share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
     note = f"{share} of the work, {counted(len(plan.partitions), 'partition')}"
-    yield figure("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
+    yield metric("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
     bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
     proven = all(arena.allocation.optimal for arena in plan.memory.arenas)
     note = "proven smallest" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
-    yield figure("Arenas", lambda plan: plan.arena_bytes, size, note)
+    yield metric("Arenas", lambda plan: plan.arena_bytes, size, note)

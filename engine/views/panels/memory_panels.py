@@ -1,18 +1,19 @@
 """Panels about memory: the peak, views, rival planners, trade-offs, training, and the plan for TFLite Micro."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from engine.analysis.tradeoffs import Tradeoff
 from engine.analysis.training import TrainingPlan
 from engine.common.quantities import duration, percent, size
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.arenas.report import LEFT_OUT, ViewSaving, arena_peak
-from engine.memory import PLANNERS, Allocation, Buffer, live_bytes, peak
-from engine.plan.plan import Plan
-from engine.views.parts import text
-from engine.views.parts.charts import Bar, Chart, Rule, verdict
+from engine.compiler.blueprint import Blueprint
+from engine.memory import PLANNERS, Allocation, Buffer
+from engine.views.parts import text, what_if
+from engine.views.parts.charts import Bar, Chart, Rule, allocation_chart
 from engine.views.parts.colors import backend_color
-from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, muted, waiting
+from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, message_sheet, muted
 
 TENSORS_ONLY = "These figures count tensors only. They are not the arena size to configure on a device."
 VIEW_KINDS = {
@@ -32,56 +33,31 @@ TRAINING_COLORS = {
 
 
 def buffers_chart(
-    title: str,
-    buffers: Sequence[Buffer],
-    allocation: Allocation,
-    color: Callable[[Buffer], str],
-    ceiling: int = 0,
+    title: str, buffers: Sequence[Buffer], allocation: Allocation, color: Callable[[Buffer], str], ceiling: int = 0
 ) -> Chart:
-    """Any allocation as offset against time. Charts with one `ceiling` have one scale."""
-    bars = [
-        Bar(
-            _key_in(b.id),
-            b.lower,
-            b.upper,
-            offset,
-            offset + b.size,
-            color(b),
-            b.id,
-            f"{b.id}\n{text.exact_size(b.size)}",
-        )
-        for b, offset in zip(buffers, allocation.offsets, strict=True)
-    ]
-    levels = [Rule(allocation.lower_bound, f"lower bound {size(allocation.lower_bound)}")]
-    if allocation.size > allocation.lower_bound:
-        levels.append(Rule(allocation.size, f"arena {size(allocation.size)}"))
-    caption = f"{text.exact_size(allocation.size)}, {verdict(allocation)}"
-    moments = [Rule(peak(buffers, allocation.alignment).step + 0.5, "peak")]
-    curve = live_bytes(buffers, allocation.alignment)
-    return Chart(title, caption, "step", "bytes", bars, levels=levels, moments=moments, curve=curve, ceiling=ceiling)
+    """Draws any allocation. Charts with the same `ceiling` have the same scale."""
+    bars = []
+    for buffer, offset in zip(buffers, allocation.offsets, strict=True):
+        extent = (buffer.lower, buffer.upper, offset, offset + buffer.size)
+        tip = f"{buffer.id}\n{text.exact_size(buffer.size)}"
+        bars.append(Bar(_key_in(buffer.id), *extent, color(buffer), buffer.id, tip))
+    return replace(allocation_chart(title, buffers, allocation, bars), ceiling=ceiling)
 
 
-def peak_sheet(plan: Plan, arena: Arena) -> Sheet:
-    found = arena_peak(plan.lowered, arena)
-    if found.operation is None or not found.tensors:
-        return Sheet("At the peak", [Block(paragraphs=["This arena holds no tensor."])])
-    rows = [
-        Row(
-            [
-                [Cell(str(held.source.index), tone="strong"), muted(text.shortened(held.source.name, 22))],
-                text.extents(held.source),
-                links([view.index for view in held.views], 3),
-                Cell(
-                    f"{held.nbytes:,}", share=held.nbytes / (found.nbytes or 1), tip=percent(held.nbytes, found.nbytes)
-                ),
-            ],
-            str(held.source.index),
-        )
-        for held in found.tensors
-    ]
+def peak_sheet(plan: Blueprint, arena: Arena) -> Sheet:
+    peak = arena_peak(plan.lowered, arena)
+    if peak.operation is None or not peak.tensors:
+        return message_sheet("At the peak", "This arena holds no tensor.")
+    rows = []
+    for tensor in peak.tensors:
+        key, views = str(tensor.source.index), links([view.index for view in tensor.views], 3)
+        name = [Cell(key, tone="strong"), muted(text.shortened(tensor.source.name, 22))]
+        share = tensor.nbytes / (peak.nbytes or 1)
+        nbytes = Cell(f"{tensor.nbytes:,}", share=share, tip=percent(tensor.nbytes, peak.nbytes))
+        rows.append(Row([name, text.extents(tensor.source), views, nbytes], key))
     sentence = (
-        f"During step {found.step}, {found.operation} {plan.lowered.label(found.operation)}, these hold "
-        f"{text.exact_size(found.nbytes)} at once. No arena can be smaller with this order."
+        f"These tensors are all alive during step {peak.step} ({peak.operation} {plan.lowered.label(peak.operation)}), "
+        f"and take {text.exact_size(peak.nbytes)}. No arena can be smaller with this execution order."
     )
     return Sheet("At the peak", [Block("", [sentence], ["tensor", "shape", "views", ">bytes"], rows)])
 
@@ -90,40 +66,33 @@ def left_out_sheet() -> Sheet:
     return Sheet("Left out", [Block(paragraphs=[f"{TENSORS_ONLY} They leave out:"], rows=[Row([s]) for s in LEFT_OUT])])
 
 
-def views_sheet(plan: Plan, savings: Sequence[ViewSaving] | str) -> Sheet:
+def views_sheet(plan: Blueprint, savings: Sequence[ViewSaving] | str) -> Sheet:
     if isinstance(savings, str):
-        return waiting("Views", savings)
+        return message_sheet("Views", savings)
 
     def switch(kind: str) -> Cell:
-        kinds = {found.kind for found in savings[:-1]} if kind == "all" else {kind}
+        kinds = {saving.kind for saving in savings[:-1]} if kind == "all" else {kind}
         on = set(plan.options.views)
         verb, views = ("off", on - kinds) if on & kinds else ("on", on | kinds)
         return Cell(f"Switch {verb}", action=Replan(f"switch {kind} views {verb}", {"views": sorted(views)}))
 
     rows = [Row([s.kind, muted(VIEW_KINDS[s.kind]), f"{s.views:,}", size(s.nbytes), switch(s.kind)]) for s in savings]
-    return Sheet(
-        "Views", [Block(columns=["kind", "", ">views", ">saves", ""], rows=rows)], "dashed, inside their source"
-    )
+    block = Block(columns=["kind", "", ">views", ">saves", ""], rows=rows)
+    return Sheet("Views", [block], "drawn dashed, inside their source")
 
 
-def planners_sheet(plan: Plan, allocations: Mapping[str, Allocation] | str) -> Sheet:
+def planners_sheet(plan: Blueprint, allocations: Mapping[str, Allocation] | str) -> Sheet:
     if isinstance(allocations, str):
-        return waiting("Planners", allocations)
+        return message_sheet("Planners", allocations)
     most = max(allocation.size for allocation in allocations.values()) or 1
-    rows = [
-        Row(
-            [
-                Cell(name, tone="strong" if name == plan.options.planner else None, tip=PLANNERS[name]),
-                Cell(f"{found.size:,}", share=found.size / most),
-                Cell("smallest", tone="good") if found.optimal else f"+{found.excess:.1%}",
-                muted(PLANNERS[name]),
-                muted("in use")
-                if name == plan.options.planner
-                else _use(f"plan memory with {name}", {"planner": name}),
-            ]
-        )
-        for name, found in sorted(allocations.items(), key=lambda item: item[1].size)
-    ]
+    rows = []
+    for name, allocation in sorted(allocations.items(), key=lambda item: item[1].size):
+        in_use = name == plan.options.planner
+        planner = Cell(name, tone="strong" if in_use else None, tip=PLANNERS[name])
+        nbytes = Cell(f"{allocation.size:,}", share=allocation.size / most)
+        excess = Cell("smallest", tone="good") if allocation.optimal else f"+{allocation.excess:.1%}"
+        use = what_if.use(f"plan memory with {name}", {"planner": name}, in_use)
+        rows.append(Row([planner, nbytes, excess, muted(PLANNERS[name]), use]))
     return Sheet("Planners", [Block(columns=["planner", ">bytes", ">over bound", "how it places", ""], rows=rows)])
 
 
@@ -132,53 +101,45 @@ def planner_charts(arena: Arena, allocations: Mapping[str, Allocation]) -> list[
     return [buffers_chart(name, arena.problem, allocations[name], lambda _: color) for name in order]
 
 
-def tradeoffs_sheet(found: Sequence[Tradeoff] | str) -> Sheet:
-    if isinstance(found, str):
-        return waiting("Trade-offs", found)
-    slowest, largest = max(t.predicted_us for t in found) or 1, max(t.arena_bytes for t in found) or 1
-    rows = [
-        Row(
-            [
-                Cell(point.label, tone=None if point.changes else "strong"),
-                Cell(duration(point.predicted_us), share=point.predicted_us / slowest),
-                Cell(size(point.arena_bytes), share=point.arena_bytes / largest),
-                muted(", ".join(f"{name} {size(nbytes)}" for name, nbytes in point.arenas.items())),
-                Cell("unbeaten", tone="good") if point.on_frontier else muted("beaten"),
-                _use(f"take the plan {point.label}", point.changes) if point.changes else muted("in use"),
-            ]
-        )
-        for point in found
-    ]
-    about = "Each row is a real plan, under another scheduler, executor or order. One that is beaten is no faster "
-    about += (
-        "and no smaller than another." if len(found) > 1 else "and no smaller than another. Here all come to the same."
-    )
+def tradeoffs_sheet(points: Sequence[Tradeoff] | str) -> Sheet:
+    if isinstance(points, str):
+        return message_sheet("Trade-offs", points)
+    slowest, largest = max(p.predicted_us for p in points) or 1, max(p.arena_bytes for p in points) or 1
+    rows = []
+    for point in points:
+        cells = [
+            Cell(point.label, tone=None if point.changes else "strong"),
+            Cell(duration(point.predicted_us), share=point.predicted_us / slowest),
+            Cell(size(point.arena_bytes), share=point.arena_bytes / largest),
+            muted(", ".join(f"{name} {size(nbytes)}" for name, nbytes in point.arenas.items())),
+            Cell("unbeaten", tone="good") if point.on_frontier else muted("beaten"),
+            what_if.use(f"take the plan {point.label}", point.changes, in_use=not point.changes),
+        ]
+        rows.append(Row(cells))
+    about = (
+        "Each row is a complete plan with another scheduler, executor or order. A plan is beaten if another is at "
+        "least as fast and at least as small."
+    ) + " For this model, they all give the same result." * (len(points) == 1)
     return Sheet("Trade-offs", [Block("", [about], ["plan", ">predicted", ">arenas", "", "", ""], rows)])
 
 
-def training_panels(found: TrainingPlan) -> tuple[Chart, Sheet]:
-    total, times = found.allocation.size, found.allocation.size / (found.inference_bytes or 1)
-    chart = buffers_chart(
-        "Training arena", found.buffers, found.allocation, lambda b: TRAINING_COLORS[found.kinds[b.id]]
-    )
-    phases = [step.phase for step in found.steps]
+def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
+    total, times = plan.allocation.size, plan.allocation.size / (plan.inference_bytes or 1)
+    chart = buffers_chart("Training arena", plan.buffers, plan.allocation, lambda b: TRAINING_COLORS[plan.kinds[b.id]])
+    phases = [step.phase for step in plan.steps]
     chart.moments = [Rule(phases.index("loss"), "backward")] if "loss" in phases else []
     sentence = (
-        f"Training {len(found.trainable):,} operations takes {size(total)}, {times:.1f} times the "
-        f"{size(found.inference_bytes)} of inference: each activation must live until the backward pass has used it. "
-        "Freezing the first operations lets theirs die early."
+        f"Training {len(plan.trainable):,} operations takes {size(total)}, {times:.1f} times the "
+        f"{size(plan.inference_bytes)} of inference: each activation must live until the backward pass has used it. "
+        "If you freeze the first operations, their activations are freed early."
     )
     rows = [
         Row([Cell(kind, color=TRAINING_COLORS[kind]), Cell(size(nbytes), share=nbytes / (total or 1))])
-        for kind, nbytes in found.bytes_at_peak.items()
+        for kind, nbytes in plan.bytes_at_peak.items()
     ]
-    return chart, Sheet("Training", [Block("", [sentence], ["at the peak", ">bytes"], rows)], found.label)
+    return chart, Sheet("Training", [Block("", [sentence], ["at the peak", ">bytes"], rows)], plan.label)
 
 
 def _key_in(buffer: str) -> str:
-    """What `activation %7` or `@3 scratch 0` belongs to."""
+    """The key in a buffer's name, such as `%7` in `activation %7`, or `@3` in `@3 scratch 0`."""
     return next((word for word in buffer.split() if word[0] in "@%"), buffer)
-
-
-def _use(what: str, changes: Mapping[str, object]) -> Cell:
-    return Cell("Use", action=Replan(what, changes), tip=what.capitalize())

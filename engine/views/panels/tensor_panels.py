@@ -17,29 +17,21 @@ MOST_CELLS = 96  # along a side of a map; a larger one is sampled
 
 
 def statistics_frame(run: Run) -> pd.DataFrame:
-    graph = run.plan.graph
-    rows = [
-        {
-            "tensor": str(index),
-            "name": graph.operands[index].name,
-            "def": f"{run.plan.lowered.label(graph.defs[index])} {graph.defs[index]}"
-            if index in graph.defs
-            else "input",
-            "type": graph.operands[index].type_text,
-            **vars(found),
-        }
-        for index, found in run.statistics.items()
-    ]
+    graph, rows = run.plan.graph, []
+    for index, statistics in run.statistics.items():
+        operand, producer = graph.operands[index], graph.defs.get(index)
+        origin = "input" if producer is None else f"{run.plan.lowered.label(producer)} {producer}"
+        about = {"tensor": str(index), "name": operand.name, "def": origin, "type": operand.type_text}
+        rows.append(about | vars(statistics))
     return pd.DataFrame(rows)
 
 
-def statistics_sentence(operand: Operand, found: Statistics) -> str:
-    odd = f"{found.nans:,} NaN, {found.infinities:,} infinite" if found.nans or found.infinities else "all finite"
+def statistics_sentence(operand: Operand, stats: Statistics) -> str:
+    finite = f"{stats.nans:,} NaN, {stats.infinities:,} infinite" if stats.nans or stats.infinities else "all finite"
+    note = " These are the real values that the stored integers stand for." if operand.quantization else ""
     return (
-        f"{found.count:,} values, {odd}: from {found.minimum:.4g} to {found.maximum:.4g}, mean {found.mean:.4g}, "
-        f"deviation {found.deviation:.4g}, {found.zeros / (found.count or 1):.0%} zero."
-        + " These are the real values that the stored integers stand for."
-        * bool(operand.quantization)
+        f"{stats.count:,} values, {finite}: from {stats.minimum:.4g} to {stats.maximum:.4g}, mean {stats.mean:.4g}, "
+        f"deviation {stats.deviation:.4g}, {stats.zeros / (stats.count or 1):.0%} zero.{note}"
     )
 
 

@@ -1,6 +1,5 @@
 """ExecTime on screen: a plan's times on each backend, a table's series, runs against predictions, and the roofline."""
 
-from collections.abc import Iterable
 from statistics import median
 
 import numpy as np
@@ -9,40 +8,40 @@ import plotly.graph_objects as go
 
 from engine.backends import Backend
 from engine.common.quantities import duration
+from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
 from engine.measure.peaks import Peak
-from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import NOT_IMPLEMENTED, ExecTime, NoTime, Source, work
 from engine.timing.keys import timing_key
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.figures import blank_figure
+from engine.views.parts.figures import DASHED, add_records, blank_figure
 from engine.views.parts.sheets import Block, Cell, Content, Row, Sheet, muted
 from engine.views.parts.spread import MEANING, with_spread
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import for_plotly, shortened
 
-DASHED = {"color": NEUTRAL, "dash": "dash", "width": 1}
 LOG_AXIS = {"type": "log", "dtick": 1}
 
+Points = dict[OperationIndex, tuple[float, float]]
 
-def unit_times_sheet(plan: Plan) -> Sheet:
+
+def unit_times_sheet(plan: Blueprint) -> Sheet:
     """Every unit on every backend, the slowest first. The time in bold is the one that the plan uses."""
     names = list(plan.candidates.backends)
     rows = [
         Row(
-            [f"{index} {shortened(plan.lowered.label(index), 26)}", *(_offer(plan, index, name) for name in names)],
+            [f"{index} {shortened(plan.lowered.label(index), 26)}", *(_time_cell(plan, index, name) for name in names)],
             str(index),
         )
         for index in sorted(plan.lowered.units, key=lambda index: -plan.timeline[index].us)
     ]
     block = Block(columns=["operation", *(f">{name}" for name in names)], rows=rows)
-    return Sheet(
-        "Each operation on each backend", [block], f"slowest first; the plan uses the times with a dot; {MEANING}"
-    )
+    caption = f"slowest first; a dot marks the time that the plan uses; {MEANING}"
+    return Sheet("Each operation on each backend", [block], caption)
 
 
-def _offer(plan: Plan, index: OperationIndex, name: str) -> Content:
+def _time_cell(plan: Blueprint, index: OperationIndex, name: str) -> Content:
     time, refusal = plan.candidates.times[index].get(name), plan.candidates.refusals(index).get(name)
     if time:
         color = backend_color(name) if plan.lowered.backends[index].name == name else None
@@ -75,58 +74,45 @@ def series_name(operation: str, quantized: bool) -> str:
     return operation + ", quantised" * quantized
 
 
-def series_figure(plan: Plan, operation: str, quantized: bool) -> go.Figure:
+def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure:
     """Time against size: the records, the line that answers between and beyond them, and this model's own sizes."""
     times = plan.options.times
     figure = blank_figure("size: bytes read and written", "µs", height=440, showlegend=True)
     for backend in times.backends:
-        series, color, name = (
-            times.series(backend, operation, quantized=quantized),
-            backend_color(backend),
-            for_plotly(backend),
-        )
-        if isinstance(series, NoTime):
-            figure.add_scatter(
-                x=[None], y=[None], mode="markers", marker={"color": color, "symbol": "x"}, name=f"{name}: {series}"
-            )
+        series = times.series(backend, operation, quantized=quantized)
+        color, name = backend_color(backend), for_plotly(backend)
+        if isinstance(series, NoTime):  # only an entry in the legend
+            marker = {"color": color, "symbol": "x"}
+            figure.add_scatter(x=[None], y=[None], mode="markers", marker=marker, name=f"{name}: {series}")
             continue
-        records = [record for record in times if record.key == (backend, operation, quantized)]
         sizes = sorted({series.sizes[0] // 2, *series.sizes, series.sizes[-1] * 5 // 4})
-        line = {"color": color, "width": 1, "dash": "dot"}
-        figure.add_scatter(
-            x=sizes, y=[series.at(n).us for n in sizes], mode="lines", line=line, name=f"{name}, interpolated"
-        )
-        figure.add_scatter(
-            x=[record.size for record in records],
-            y=[record.us for record in records],
-            error_y={"array": [record.spread_us / 2 for record in records], "thickness": 1, "width": 2},
-            hovertext=[f"{for_plotly(shortened(r.signature, 90))}<br>{r.samples} samples" for r in records],
-            mode="markers",
-            marker={"color": color, "size": 7},
-            name=f"{name}, {records[0].source}",
-        )
-    filed = map(timing_key, plan.lowered.units.values())
-    if own := sorted({found.size for found in filed if (found.operation, found.quantized) == (operation, quantized)}):
+        line, interpolated = {"color": color, "width": 1, "dash": "dot"}, [series.at(n).us for n in sizes]
+        figure.add_scatter(x=sizes, y=interpolated, mode="lines", line=line, name=f"{name}, interpolated")
+        records = [record for record in times if record.key == (backend, operation, quantized)]
+        tips = [f"{for_plotly(shortened(r.signature, 90))}<br>{r.samples} samples" for r in records]
+        add_records(figure, f"{backend}, {records[0].source}", records, tips)
+    keys = map(timing_key, plan.lowered.units.values())
+    if own := sorted({key.size for key in keys if (key.operation, key.quantized) == (operation, quantized)}):
         marker = {"color": NEUTRAL, "symbol": "triangle-up"}
         figure.add_scatter(x=own, y=[0] * len(own), mode="markers", marker=marker, name="sizes in this model")
     return figure
 
 
-def accuracy_figure(plan: Plan, trace: Trace) -> go.Figure:
+def accuracy_figure(plan: Blueprint, trace: Trace) -> go.Figure:
     """Each operation's run against its prediction. What the host did for an absent chip is left out."""
     subject, events = Subject.of(plan), [event for event in trace.events if not event.emulated]
     figure = blank_figure("predicted, µs", "measured in the run, µs", height=400, showlegend=True)
     for owner in dict.fromkeys(subject.owner(event.operation) for event in events):
         own = [event for event in events if subject.owner(event.operation) == owner]
-        points = [(event.operation, plan.timeline[event.operation].us, event.us) for event in own]
-        _add_operations(figure, subject, owner, points)
+        points = {event.operation: (plan.timeline[event.operation].us, event.us) for event in own}
+        _add_operations(figure, subject, owner, subject.color(own[0].operation), points)
     every = [us for event in events for us in (event.us, plan.timeline[event.operation].us) if us > 0]
     ends = [min(every, default=1), max(every, default=1)]
     figure.add_scatter(x=ends, y=ends, mode="lines", line=DASHED, name="as predicted")
     return figure.update_xaxes(LOG_AXIS).update_yaxes(LOG_AXIS)
 
 
-def accuracy_sentence(plan: Plan, trace: Trace) -> str:
+def accuracy_sentence(plan: Blueprint, trace: Trace) -> str:
     errors = [abs(plan.timeline[e.operation].us / e.us - 1) for e in trace.events if e.us and not e.emulated]
     if not errors:
         return "Every step was emulated on the host, so there is nothing to compare."
@@ -137,23 +123,22 @@ def accuracy_sentence(plan: Plan, trace: Trace) -> str:
     )
 
 
-def roofline_figure(plan: Plan, backend: Backend, peak: Peak | None) -> go.Figure:
+def roofline_figure(plan: Blueprint, backend: Backend, peak: Peak | None) -> go.Figure:
     """The rate of each unit that was measured on the backend, against how much it computes for a byte."""
     figure = blank_figure("FLOP a byte", "GFLOP/s", height=400, showlegend=True)
     achieved = achieved_frame(plan, backend).query("gflops > 0 and gbps > 0")
-    indices = map(OperationIndex, achieved["operation"])
-    points = list(zip(indices, achieved["gflops"] / achieved["gbps"], achieved["gflops"], strict=True))
-    _add_operations(figure, Subject.of(plan), backend.name, points, backend_color(backend.name))
+    points = {OperationIndex(row.operation): (row.gflops / row.gbps, row.gflops) for row in achieved.itertuples()}
+    _add_operations(figure, Subject.of(plan), backend.name, backend_color(backend.name), points)
     for name, gbps in (("memory", peak.memory_gbps), ("cache", peak.cache_gbps)) if peak else ():
         assert peak
-        x = np.array(sorted([0.03, peak.gflops / gbps, max([300, *(point[1] for point in points)])]))
+        x = np.array(sorted([0.03, peak.gflops / gbps, max([300, *(intensity for intensity, _ in points.values())])]))
         label = f"{name} roof: {gbps:.0f} GB/s, {peak.gflops:.0f} GFLOP/s, measured"
         line = DASHED if name == "cache" else {"color": NEUTRAL, "width": 2}
         figure.add_scatter(x=x, y=np.minimum(x * gbps, peak.gflops), mode="lines", line=line, name=label)
     return figure.update_xaxes(LOG_AXIS).update_yaxes(LOG_AXIS)
 
 
-def achieved_frame(plan: Plan, backend: Backend) -> pd.DataFrame:
+def achieved_frame(plan: Blueprint, backend: Backend) -> pd.DataFrame:
     """Measured times alone: a rate worked out from an estimate would only repeat the estimate's assumption."""
     rows = []
     for index, unit in plan.lowered.units.items():
@@ -164,22 +149,13 @@ def achieved_frame(plan: Plan, backend: Backend) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["operation", "type", "us", "gflops", "gbps"])
 
 
-def _add_operations(
-    figure: go.Figure,
-    subject: Subject,
-    name: str,
-    points: Iterable[tuple[OperationIndex, float, float]],
-    color: str | None = None,
-) -> None:
-    if not (listed := list(points)):
-        return
-    indices, x, y = zip(*listed, strict=True)
+def _add_operations(figure: go.Figure, subject: Subject, name: str, color: str, points: Points) -> None:
     figure.add_scatter(
-        x=x,
-        y=y,
+        x=[x for x, _ in points.values()],
+        y=[y for _, y in points.values()],
         mode="markers",
         name=for_plotly(name),
-        marker={"color": color or subject.color(indices[0]), "size": 8, "opacity": 0.75},
-        customdata=list(map(str, indices)),
-        hovertext=[for_plotly(f"{index} {subject.label(index)}") for index in indices],
+        marker={"color": color, "size": 8, "opacity": 0.75},
+        customdata=list(map(str, points)),
+        hovertext=[for_plotly(f"{index} {subject.label(index)}") for index in points],
     )

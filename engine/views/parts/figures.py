@@ -1,29 +1,32 @@
 """A plan's charts as Plotly figures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import plotly.graph_objects as go
 
+from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
-from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
+from engine.timing import Record
 from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_chart
-from engine.views.parts.colors import NEUTRAL
+from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.text import for_plotly
 
+DASHED = {"color": NEUTRAL, "dash": "dash", "width": 1}
 _AXIS_TITLES = {"us": "µs", "step": "step", "number": "time", "bytes": "offset, bytes", "rows": "tensors", "lanes": ""}
 
 
-def timeline_figure(plan: Plan, trace: Trace | None = None) -> go.Figure:
+def timeline_figure(plan: Blueprint, trace: Trace | None = None) -> go.Figure:
     """The Gantt chart, with a run beside the prediction if one is given."""
     return chart_figure(timeline_chart(plan, trace))
 
 
-def lifespan_figure(plan: Plan) -> go.Figure:
+def lifespan_figure(plan: Blueprint) -> go.Figure:
     return chart_figure(lifespan_chart(plan))
 
 
-def arena_figure(plan: Plan, backend: str | None = None) -> go.Figure:
+def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
     """One backend's arena; by default the largest."""
     arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if backend is not None and backend not in arenas:
@@ -52,14 +55,25 @@ def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
         steps, live = zip(*chart.curve, strict=True)
         figure.add_scatter(x=steps, y=live, mode="lines", line={"shape": "hv", "color": NEUTRAL}, name="live bytes")
     for level in chart.levels:
-        figure.add_hline(
-            level.at, line={"dash": "dash", "width": 1, "color": NEUTRAL}, annotation_text=for_plotly(level.label)
-        )
+        figure.add_hline(level.at, line=DASHED, annotation_text=for_plotly(level.label))
     if chart.y_unit != "bytes":
         ticks = [lane + 0.5 for lane in range(len(chart.lanes))]
         figure.update_yaxes(autorange="reversed", tickvals=ticks, ticktext=list(map(for_plotly, chart.lanes)))
     title = {"text": for_plotly(f"{chart.title}: {chart.caption}"), "font": {"size": 13}}
     return figure.update_layout(title=title, barmode="overlay", margin={"t": 40})
+
+
+def add_records(figure: go.Figure, name: str, records: Sequence[Record], tips: Sequence[str]) -> None:
+    """Plots one backend's records as time against size, with error bars. `tips` are already escaped."""
+    figure.add_scatter(
+        x=[record.size for record in records],
+        y=[record.us for record in records],
+        error_y={"array": [record.spread_us / 2 for record in records], "thickness": 1, "width": 2},
+        hovertext=tips,
+        mode="markers",
+        marker={"color": backend_color(records[0].backend), "size": 7},
+        name=for_plotly(name),
+    )
 
 
 def blank_figure(x_title: str, y_title: str, **layout: Any) -> go.Figure:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pandas as pd
 
 from engine.common.text import as_cell
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import ExecTime
 from engine.views.parts.charts import event_source
@@ -14,7 +14,7 @@ from engine.views.parts.spread import steps_spread
 from engine.views.parts.subject import Subject
 
 
-def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.DataFrame:
+def operations_frame(shown: Graph | Blueprint, trace: Trace | None = None) -> pd.DataFrame:
     """A row an operation, in running order. A plan adds its decisions, and a trace what a run took."""
     subject = Subject.of(shown)
     operations = subject.graph.operations
@@ -38,7 +38,7 @@ def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.Data
     return pd.DataFrame(columns)
 
 
-def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
+def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
     """A row an operand. A plan adds its home, its offset and its lifespan [lower, upper)."""
     subject = Subject.of(shown)
     operands = subject.graph.operands
@@ -51,10 +51,10 @@ def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
         "bytes": [operand.nbytes for operand in operands.values()],
     }
     if plan := subject.plan:
-        factors = [plan.lowered.def_location(index) for index in operands]
+        locations = [plan.lowered.def_location(index) for index in operands]
         spans = [plan.memory.lifespans.get(index, (None, None)) for index in operands]
-        columns["backend"] = [factor.backend for factor in factors]
-        columns["layout"] = [str(factor.layout) for factor in factors]
+        columns["backend"] = [location.backend for location in locations]
+        columns["layout"] = [str(location.layout) for location in locations]
         columns["offset"] = pd.array([plan.memory.offsets.get(index) for index in operands], dtype="Int64")
         columns["lower"] = pd.array([lower for lower, _ in spans], dtype="Int64")
         columns["upper"] = pd.array([upper for _, upper in spans], dtype="Int64")

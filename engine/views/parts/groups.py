@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from engine.ir import Graph, OperandIndex, OperationIndex
-from engine.plan.plan import Plan
+from engine.partition import Partition
 from engine.views.parts.colors import NEUTRAL, backend_color
 
 HUGE = 800  # operations; Graphviz takes seconds beyond this, so a larger graph opens in collapsed sections
@@ -14,7 +14,7 @@ SECTION = 100
 MOST_SECTIONS = 250
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     """Operations that are drawn inside one frame, or as one node."""
 
@@ -22,18 +22,12 @@ class Group:
     title: str
     color: str
     members: tuple[OperationIndex, ...]
+    partition: Partition | None = None  # None for a section of a huge graph
 
 
-def partition_groups(plan: Plan) -> list[Group]:
-    return [
-        Group(
-            f"P{partition.id}",
-            f"Partition {partition.id} · {partition.backend.name}",
-            backend_color(partition.backend.name),
-            tuple(unit.index for unit in partition.units),
-        )
-        for partition in plan.partitions
-    ]
+def partition_group(partition: Partition) -> Group:
+    name, members = partition.backend.name, tuple(unit.index for unit in partition.units)
+    return Group(f"P{partition.id}", f"Partition {partition.id} · {name}", backend_color(name), members, partition)
 
 
 def section_groups(graph: Graph) -> list[Group]:

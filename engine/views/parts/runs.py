@@ -40,15 +40,15 @@ class Run:
     notes: tuple[str, ...]  # where the inputs came from
     statistics: Mapping[OperandIndex, Statistics]  # of every tensor of numbers
     values: Mapping[OperandIndex, Array]  # as many as fit in KEPT_BYTES, and the one that was asked for
-    timed: Burst | None = None  # all those warm runs
+    timed: Burst  # all those warm runs
 
     @property
     def latency(self) -> str:
-        return with_spread(self.trace.total_us, spread_of(self.timed.runs_us) if self.timed else None)
+        return with_spread(self.trace.total_us, spread_of(self.timed.runs_us))
 
     @property
     def busy(self) -> bool:
-        return self.timed is not None and self.timed.waiting > MOST_WAITING
+        return self.timed.waiting > MOST_WAITING
 
     @property
     def emulated(self) -> bool:
@@ -66,7 +66,7 @@ def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progre
     def observe(operand: Operand, value: Array) -> None:
         nonlocal room
         progress(0.6 + 0.2 * len(statistics) / len(plan.graph.operands), "Capturing tensors")
-        if is_numeric(value):
+        if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc":  # real numbers only
             statistics[operand.index] = statistics_of(operand, value)
             if value.nbytes <= room or operand.index == wanted:
                 values[operand.index] = value
@@ -92,26 +92,20 @@ def _median_trace(plan: Plan, inputs: Inputs, progress: Progress) -> tuple[Trace
     return sorted(traces, key=lambda trace: trace.total_us)[(len(traces) - 1) // 2], timed
 
 
-def is_numeric(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
-
-
 def real_values(operand: Operand, value: Array) -> Array:
     real = value.astype(np.float64)
-    if found := operand.quantization:
-        along = [-1 if axis == found.axis and len(found.scale) > 1 else 1 for axis in range(value.ndim)]
-        return (real - np.reshape(found.zero_point, along)) * np.reshape(found.scale, along)
+    if quantization := operand.quantization:
+        along = [-1 if axis == quantization.axis else 1 for axis in range(value.ndim)]
+        return (real - np.reshape(quantization.zero_point, along)) * np.reshape(quantization.scale, along)
     return real
 
 
 def statistics_of(operand: Operand, value: Array) -> Statistics:
     real = real_values(operand, value)
     finite = real[np.isfinite(real)]
-    nans = int(np.isnan(real).sum())
+    zeros, nans, infinities = (int(np.count_nonzero(mask)) for mask in (real == 0, np.isnan(real), np.isinf(real)))
     with np.errstate(over="ignore", invalid="ignore"):
         low, high, mean, deviation = (
             float(measure(finite)) if finite.size else np.nan for measure in (np.min, np.max, np.mean, np.std)
         )
-    return Statistics(
-        low, high, mean, deviation, int((finite == 0).sum()), nans, real.size - finite.size - nans, real.size
-    )
+    return Statistics(low, high, mean, deviation, zeros, nans, infinities, real.size)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.ir import Graph, OperationIndex
+from engine.views.parts.colors import backend_color
+from engine.views.parts.groups import Group
 
 MOST_ROWS = 200
 
@@ -17,7 +19,7 @@ class Replan:
 
 @dataclass(frozen=True)
 class Toggle:
-    group: str
+    group: Group
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,9 @@ def links(keys: Sequence[object], most: int = 12) -> list[Cell]:
     return [*(Cell(str(key), str(key)) for key in keys[:most]), *rest]
 
 
-def waiting(title: str, words: str) -> Sheet:
-    """In place of a sheet that is still being worked out, or that failed."""
-    return Sheet(title, [Block(paragraphs=[words])])
+def backend_cell(name: str, strong: bool = False) -> Cell:
+    return Cell(name, color=backend_color(name), tone="strong" if strong else None)
+
+
+def message_sheet(title: str, message: str) -> Sheet:
+    return Sheet(title, [Block(paragraphs=[message])])

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
-from engine.plan.plan import Plan
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
-from engine.views.parts.groups import Group, section_groups
+from engine.views.parts.groups import Group, partition_group, section_groups
 
 MOST_NEIGHBOURS = 150
 
@@ -20,17 +20,17 @@ class Subject:
     """`graph` is any stage of `plan`, from the file's graph to the lowered one. A body or a bare graph has no plan."""
 
     graph: Graph
-    plan: Plan | None = None
+    plan: Blueprint | None = None
     changed: frozenset[OperationIndex] = frozenset()  # what the last pass added or rewrote
 
     @classmethod
-    def of(cls, shown: "Graph | Plan | Subject") -> "Subject":
+    def of(cls, shown: "Graph | Blueprint | Subject") -> "Subject":
         if isinstance(shown, Subject):
             return shown
-        return cls(shown.graph, shown) if isinstance(shown, Plan) else cls(shown)
+        return cls(shown.graph, shown) if isinstance(shown, Blueprint) else cls(shown)
 
     @property
-    def placed(self) -> Plan | None:
+    def placed(self) -> Blueprint | None:
         """The plan, if this graph's operations are its units."""
         plan = self.plan
         return plan if plan and self.graph in (plan.graph, plan.candidates.units.graph) else None
@@ -50,6 +50,10 @@ class Subject:
     @cached_property
     def sections(self) -> list[Group]:
         return section_groups(self.graph)
+
+    @cached_property
+    def partitions(self) -> list[Group]:
+        return list(map(partition_group, self.plan.partitions)) if self.plan else []
 
     def is_permute(self, index: OperationIndex) -> bool:
         return self.placed is not None and index not in self.placed.lowered.units
@@ -74,16 +78,16 @@ class Subject:
 
 
 def operation_in(key: str | None) -> OperationIndex | None:
-    number = number_in(key, "@")
+    number = _number_in(key, "@")
     return None if number is None else OperationIndex(number)
 
 
 def operand_in(key: str | None) -> OperandIndex | None:
-    number = number_in(key, "%")
+    number = _number_in(key, "%")
     return None if number is None else OperandIndex(number)
 
 
-def number_in(key: str | None, prefix: str) -> int | None:
+def _number_in(key: str | None, prefix: str) -> int | None:
     if key and key.startswith(prefix) and key[1:].isdecimal() and len(key) < 12:
         return int(key[1:])
     return None
@@ -101,12 +105,12 @@ def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
 
 def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
     """What is at most `radius` operations upstream or downstream of the key, the nearest first."""
-    found = dict.fromkeys(touching(graph, key))
-    upstream, downstream = list(found), list(found)
+    reached = dict.fromkeys(touching(graph, key))
+    upstream, downstream = list(reached), list(reached)
     for _ in range(radius):
-        upstream = [earlier for index in upstream for earlier in graph.predecessors[index] if earlier not in found]
+        upstream = [earlier for index in upstream for earlier in graph.predecessors[index] if earlier not in reached]
         written = (operand for index in downstream for operand in graph.operations[index].writes)
-        downstream = [later for operand in written for later in sorted(graph.uses[operand]) if later not in found]
+        downstream = [later for operand in written for later in sorted(graph.uses[operand]) if later not in reached]
         upstream, downstream = (list(dict.fromkeys(side))[:MOST_NEIGHBOURS] for side in (upstream, downstream))
-        found.update(dict.fromkeys(upstream + downstream))
-    return set(list(found)[:MOST_NEIGHBOURS])
+        reached.update(dict.fromkeys(upstream + downstream))
+    return set(list(reached)[:MOST_NEIGHBOURS])

@@ -18,9 +18,9 @@ def signed(change: float, write: Callable[[float], str]) -> str:
     return (MINUS if change < 0 else "+") + write(abs(change))
 
 
-def sources(found: Iterable[Source]) -> str:
+def sources(parts: Iterable[Source]) -> str:
     """Where the parts of a sum came from, the surest first: `measured + described`."""
-    present = set(found)
+    present = set(parts)
     return " + ".join(source for source in Source if source in present)
 
 

@@ -1,18 +1,18 @@
 """The changes to a plan that an inspector offers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from engine.backends import DEFAULT, Backend
 from engine.backends.described import DescribedBackend, described_among
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Node, OperationIndex
 from engine.partition import Partition
-from engine.views.parts.sheets import Cell, Replan
+from engine.views.parts.sheets import Cell, Replan, muted
 
 
 def with_backend(plan: Blueprint, backend: Backend) -> dict[str, object]:
     """The changes that put `backend` in place of its namesake, or add it."""
-    backends = {found.name: found for found in plan.options.backends} | {backend.name: backend}
+    backends = {other.name: other for other in plan.options.backends} | {backend.name: backend}
     return with_backends(plan, backends.values())
 
 
@@ -27,6 +27,11 @@ def with_backends(plan: Blueprint, backends: Iterable[Backend]) -> dict[str, obj
         "budgets": {name: budget for name, budget in options.budgets.items() if name in memories},
         "scheduler": "best" if options.scheduler in gone else options.scheduler,
     }
+
+
+def use(what: str, changes: Mapping[str, object], in_use: bool) -> Cell:
+    """The last cell of a row in a table of alternatives."""
+    return muted("in use") if in_use else Cell("Use", action=Replan(what, changes), tip=what[0].upper() + what[1:])
 
 
 def switch_off(plan: Blueprint, name: str) -> Cell | None:
@@ -89,10 +94,10 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
         action = Replan(f"take {unit.lead.type} from {name}", changes)
         yield Cell(f"If {name} lacked {unit.lead.type}", action=action)
         return
-    taught = backend.supporting(*unit.members)
-    if not any(map(taught.refusal, unit.members)):
+    extended = backend.supporting(*unit.members)
+    if not any(map(extended.refusal, unit.members)):
         missing = backend.missing_for(unit.lead)
-        yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, taught)))
+        yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, extended)))
 
 
 def _indices(node: Node) -> list[int]:

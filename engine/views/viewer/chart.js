@@ -32,13 +32,9 @@ export class ChartPanel {
     this.element = svg("svg", { class: "chart", role: "img", "aria-label": chart.title });
     this.selection = svg("g", { class: "selection" }); // a layer of its own, so a click does not redraw the bars
     this.tools = button("⤢", "Show all", () => this.show(0, 1));
-    this.draw = oncePerFrame(() => this.drawNow());
+    this.refresh = oncePerFrame(() => this.draw());
     onDragOrClick(this.element, (dx) => this.pan(dx), (key) => viewer.select(key, this));
     onWheelZoom(this.element, (factor, x) => this.zoom(factor, x));
-  }
-
-  refresh() {
-    this.draw();
   }
 
   reveal() {
@@ -67,7 +63,7 @@ export class ChartPanel {
     this.show(from + at * (to - from) * (1 - 1 / factor), (to - from) / factor);
   }
 
-  drawNow() {
+  draw() {
     const box = this.element.getBoundingClientRect();
     this.width = box.width - this.margin - 10;
     this.height = box.height - AXIS_HEIGHT;

@@ -29,11 +29,11 @@ export class GraphPanel {
     const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.fit())];
     this.element = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
     this.tools = this.colorControls();
-    this.draw = oncePerFrame(() => this.drawNow());
+    this.refresh = oncePerFrame(() => this.draw());
 
     onDragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
     onWheelZoom(this.canvas, (factor, x, y) => this.zoom(factor, x, y));
-    this.canvas.addEventListener("dblclick", (event) => /^[PS]/.test(keyAt(event)) && viewer.send({ toggle: keyAt(event) }));
+    this.canvas.addEventListener("dblclick", (event) => event.target.closest(".group, .frame") && viewer.send({ toggle: keyAt(event) }));
     this.recolor();
   }
 
@@ -62,16 +62,12 @@ export class GraphPanel {
     const entries = Object.entries(this.drawing.legend).map(([name, color]) => html("span", {}, dot(color), name));
     this.legend.replaceChildren(...(scale || entries));
     this.minimap.invalidate();
-    this.draw();
-  }
-
-  refresh() {
-    this.draw();
+    this.refresh();
   }
 
   reveal() {
     this.mustReveal = true;
-    this.draw();
+    this.refresh();
   }
 
   isLit(shape) {
@@ -81,7 +77,7 @@ export class GraphPanel {
 
   moveTo(x, y) {
     [this.x, this.y] = [x, y];
-    this.draw();
+    this.refresh();
   }
 
   centreOn(x, y) {
@@ -134,7 +130,7 @@ export class GraphPanel {
     this.mustReveal = false;
   }
 
-  drawNow() {
+  draw() {
     if (!this.canvas.clientHeight || !this.shapes.length) return;
     const { selection } = this.viewer;
     if (this.x === undefined) {

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.plan.plan import Plan
 from engine.reasons import Advice, critical_path
 from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Box, Detail, diagram
@@ -107,18 +107,19 @@ def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
     for index, operation in model.operations.items():
         operations.setdefault(index, (operation.type, operation.name))
     for number, operand in model.operands.items():
-        if number not in operands:
-            operands[number] = (text.extents(operand), operand.name)
+        operands.setdefault(number, (text.extents(operand), operand.name))
     return [SearchEntry(str(index), *words) for table in (operations, operands) for index, words in table.items()]
 
 
-def overview(plan: Plan, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()) -> list[Column]:
+def overview(
+    plan: Blueprint, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()
+) -> list[Column]:
     """Every view of a plan at once. `charts` are its `chart_slots`, for a caller that keeps them or has a run."""
     slots = [Slot(finding_sheets(plan, advice), 2.1), *(charts or chart_slots(plan))]
     return [Column([Slot([graph])], 1), Column(slots, 1.35)]
 
 
-def chart_slots(plan: Plan, trace: Trace | None = None) -> list[Slot]:
+def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
     arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
     timelines = timeline_charts(plan, trace)
     return [
