@@ -8,7 +8,7 @@ from pages.common.linked import advice, below, linked
 
 with page("Overview") as space:
     plan, detail = space.plan, space.focus.detail
-    advised = "For a graph this large, the Schedule page works it out." if is_huge(plan.graph) else advice(space)
+    advised = "For a graph this large, open the Schedule page to get advice." if is_huge(plan.graph) else advice(space)
 
     def columns() -> list[Column]:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))

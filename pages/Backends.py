@@ -50,14 +50,14 @@ def chip_form(space: Workspace, chip: DescribedBackend) -> None:
             for field, label in RATES.items():
                 st.number_input(label, 0.0, value=float(saved[field]), step=1.0, format="%g", key=key(field), width=150)
         with row():
-            st.text_input("Name", chip.name, key=key("name"), width=150, help="Another name makes another chip.")
+            st.text_input("Name", chip.name, key=key("name"), width=150, help="A new name creates a new chip.")
             layouts = [None, "NHWC", "NCHW"]
             chosen = layouts.index(saved.get("layout"))
             st.selectbox("Layout", layouts, chosen, lambda name: name or "the model's", key("layout"), width=150)
             for field, label in (("max_rank", "Highest rank"), ("memory_bytes", "Memory, bytes")):
                 st.number_input(label, 0, value=saved.get(field), placeholder="any", key=key(field), width=150)
             st.multiselect("Data types", DTYPES, saved.get("dtypes"), key=key("dtypes"), placeholder="any", width=290)
-        hint = "Terms for one operation, such as the modes of Pad, are edited under TOML."
+        hint = "To edit the limits of one operation, such as the modes of Pad, use the TOML tab."
         st.multiselect("Operations that it runs", types, list(saved["operations"]), key=key("operations"), help=hint)
         st.form_submit_button("Plan with it", on_click=apply, type="primary")
 
@@ -94,7 +94,7 @@ def described(space: Workspace) -> None:
         download("Download", chip.to_toml, f"{chip.name}.toml")
         with st.popover("Upload"):
             uploader("A description", "description", take)
-    say(f"{chip.description.about or chip.name}. Its times are described, never measured.", "quiet")
+    say(f"{chip.description.about or chip.name}. Its times are computed from this description, not measured.", "quiet")
     (chip_form if editor == "Form" else chip_text)(space, chip)
 
 
@@ -105,7 +105,7 @@ def machine(space: Workspace) -> None:
             if backend.usable:
                 say(backend.detail)
             else:
-                say("It is off, and the sidebar says why.", "notice")
+                say("This backend is unavailable. The sidebar gives the cause.", "notice")
     if lines := device_lines(offered_backends()):
         say("OpenCL devices", "heading")
     for device, line in lines:

@@ -20,9 +20,9 @@ def baselines(space: Workspace) -> dict[str, Callable[[], Plan]]:
         makers["the plan that you kept"] = lambda: kept
     if space.history:
         makers["the plan before the last change"] = lambda: space.history[-1].plan
-        makers["the earliest plan that undo reaches"] = lambda: space.history[0].plan
+        makers["the oldest plan in the undo history"] = lambda: space.history[0].plan
     for scheduler in dict.fromkeys(["numpy", *(backend.name for backend in space.plan.options.backends)]):
-        makers[f"all that can be on {scheduler}"] = partial(space.plan.replan, scheduler=scheduler, pins={})
+        makers[f"as much as possible on {scheduler}"] = partial(space.plan.replan, scheduler=scheduler, pins={})
     return makers
 
 
@@ -39,7 +39,9 @@ def two_plans(space: Workspace) -> None:
 
 def two_runs(space: Workspace) -> None:
     if len(space.runs) < 2 or space.run is not space.runs[-1]:
-        say("Press Run, change the plan or the inputs, and press Run again. The two runs then stand here.", "notice")
+        say(
+            "Press Run, change the plan or the inputs, and press Run again. This page then compares the runs.", "notice"
+        )
         return
     before, after = space.runs[-2:]
     sheets = [runs_sheet(before, after), plans_sheet(before.plan, after.plan)]

@@ -19,7 +19,7 @@ from pages.common.linked import linked, select
 from pages.common.session import reporting
 from pages.common.widgets import download, figure, row, say, say_all, uploader, view_choice
 
-EMPTY = "The table is empty, so the plan rests on estimates. Press Measure, or import times from a device."
+EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
 NUMBERS = {name: st.column_config.NumberColumn(format="%.1f") for name in ("us", "spread_us", "gflops", "gbps")}
 
 
@@ -33,7 +33,7 @@ def table(space: Workspace) -> None:
         say(EMPTY, "notice")
         return
     say(
-        '"not implemented" holds for every size, and is never undone. "never measured" says nothing either way.',
+        '"not implemented" is permanent and applies to every size. "never measured" means that the table has no data.',
         "quiet",
     )
     st.dataframe(panels.series_frame(times), hide_index=True, height=270)
@@ -49,7 +49,7 @@ def series(space: Workspace) -> None:
     first = next((position for position, (name, _) in enumerate(keys) if name.startswith("Conv")), 0)
     chosen = st.selectbox("Operation", keys, first, format_func=lambda key: panels.series_name(*key), width=360)
     figure(panels.series_figure(space.plan, *chosen), "series")
-    say("An operation with a record of its very signature uses that. Others are read off the dotted line.", "quiet")
+    say("An operation uses the record with its exact signature. If there is none, it uses the dotted line.", "quiet")
 
 
 def roofline(space: Workspace) -> None:
@@ -77,8 +77,8 @@ def roofline(space: Workspace) -> None:
         figure(panels.roofline_figure(space.plan, backend, peak), "roofline", partial(select, space, then="Overview"))
     right.dataframe(achieved.sort_values("us", ascending=False), hide_index=True, column_config=NUMBERS)
     say(
-        "Under the slope an operation waits for memory; under the flat part, for arithmetic. A point can stand above "
-        "the roof: a Winograd convolution multiplies less than is counted, and integers can be faster than float32.",
+        "Under the slope, memory limits an operation; under the flat part, arithmetic does. A point can be above the "
+        "roof: Winograd convolution needs fewer multiplications than are counted, and integers can outrun float32.",
         "quiet",
     )
 
@@ -93,12 +93,12 @@ def exchange(space: Workspace) -> None:
     times = space.plan.options.times
     say("Import", "heading")
     say(
-        "Glassrun's JSON or CSV; onert's exec_time.json or trace; ONNX Runtime's profile; the CSV of LiteRT's "
-        "benchmark_model or of TFLite Micro's profiler. A trace or profile must be of the model that is open."
+        "You can import Glassrun's JSON or CSV, onert's exec_time.json or trace, ONNX Runtime's profile, or the CSV of "
+        "LiteRT's benchmark_model or TFLite Micro's profiler. A trace or profile must come from the model that is open."
     )
     with row():
         st.text_input("Name of the device (optional)", key="device", width=240)
-        st.number_input("Timer ticks a second (TFLite Micro only)", 1, value=None, key="ticks", width=280)
+        st.number_input("Timer ticks per second (TFLite Micro only)", 1, value=None, key="ticks", width=280)
     uploader("A table or a profile", "times", take, width=530)
     if names := list(imported_backends(times)):
         say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")

@@ -1,4 +1,4 @@
-"""Where each tensor lives and for how long, what else the arena could be, and the plan for a device."""
+"""Each tensor's offset and lifespan, other memory plans, and the plan for TFLite Micro."""
 
 import streamlit as st
 
@@ -53,7 +53,7 @@ def planners(space: Workspace, arena: Arena) -> None:
 
 def trade_offs(space: Workspace, arena: Arena) -> None:
     plan = space.plan
-    points = answer(space.analysis("tradeoffs", "Planning in other ways", lambda progress: tradeoffs(plan, progress)))
+    points = answer(space.analysis("tradeoffs", "Trying other plans", lambda progress: tradeoffs(plan, progress)))
     linked(
         space,
         ("tradeoffs", arena.memory.name, pending(points)),
@@ -68,7 +68,7 @@ def training(space: Workspace, arena: Arena) -> None:
         say("This model has no operation with weights that could be trained.", "notice")
         return
     with row():
-        label = f"Freeze the first of {len(possible):,} operations with weights"
+        label = f"Operations to freeze, from the first of {len(possible):,} with weights"
         frozen = st.slider(label, 0, len(possible), width=420)
         optimizer = st.selectbox("Optimizer", list(OPTIMIZERS), width=140)
     key = ("training", frozen, optimizer)

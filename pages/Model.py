@@ -1,4 +1,4 @@
-"""The model's inputs and outputs, its free dimensions, and the files to take along."""
+"""The model's inputs and outputs, its free dimensions, and the files to export."""
 
 import json
 
@@ -24,7 +24,7 @@ def ports(space: Workspace) -> None:
     say("Outputs", "heading")
     say_all(f"{name}: {model.operands[i].type_text}" for name, i in zip(model.output_names, model.outputs, strict=True))
     if model.notes:
-        say("How it was read", "heading")
+        say("Notes from loading the file", "heading")
         say_all(model.notes, "notice")
 
 
@@ -55,10 +55,10 @@ def shapes(space: Workspace) -> None:
 def files(space: Workspace) -> None:
     plan, trace, name = space.plan, space.trace, space.plan.model.name
     say("The set-up", "heading")
-    say("The shapes, backends, pins and times, with the placement, order and offsets that were found.", "quiet")
+    say("A set-up file holds the shapes, backends, pins and times, and the placement, order and offsets.", "quiet")
     download("Save the set-up", lambda: plan_text(plan), f"{name}.glassrun.json")
     uploader("Open a set-up saved for this model", "set-up", lambda given: space.restore(*given.values()))
-    say("Take it along", "heading")
+    say("Export", "heading")
     with row():
         hint = "The linked view as one file that works offline."
         download("HTML report", lambda: html_report(plan), f"{name}.html", help=hint)

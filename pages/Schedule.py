@@ -1,4 +1,4 @@
-"""When each operation runs and where, the other schedulers' answers, and the decisions that led here."""
+"""When each operation runs and where, the other schedulers' results, and the scheduler's decisions."""
 
 import json
 
@@ -68,7 +68,7 @@ def decisions(space: Workspace) -> None:
 
 def accuracy(space: Workspace) -> None:
     if space.trace is None:
-        say("Press Run to set each operation's real time beside its prediction.", "notice")
+        say("Press Run to compare each operation's measured time with its prediction.", "notice")
         return
     say(accuracy_sentence(space.plan, space.trace))
     figure(accuracy_figure(space.plan, space.trace), "accuracy", lambda key: select(space, key, "Overview"))

@@ -1,4 +1,4 @@
-"""What a run is fed, and any tensor that it made."""
+"""The inputs of a run, and the tensors that it computed."""
 
 import io
 
@@ -17,7 +17,7 @@ from pages.common.linked import select
 from pages.common.session import reporting
 from pages.common.widgets import bound, download, download_csv, explain, figure, row, say, say_all, uploader
 
-DEFAULT_SCALING = "as suits the input"
+DEFAULT_SCALING = "scaled to suit the input"
 
 
 def choose_inputs(space: Workspace) -> None:
@@ -115,7 +115,7 @@ def tensors(space: Workspace, run: Run) -> None:
         pictures(run, index)
     else:
         select(space, str(index))
-        say("There was no room to keep this one. Press Run again, and it will be.", "notice")
+        say("This tensor was not kept, because the capture limit was reached. Press Run again to capture it.", "notice")
     all_tensors(space, run)
 
 

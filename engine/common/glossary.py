@@ -16,7 +16,7 @@ GLOSSARY = {
     "fallback": "A **fallback** is an operation that runs on the host because the chosen backends refuse it.",
     "free dimension": "A **free dimension** is an input's size that the file leaves open, such as the batch size.",
     "fusion": "**Fusion** joins neighbouring operations, such as Conv and Relu, so that they run as one unit.",
-    "HEFT": "**HEFT** (Heterogeneous Earliest Finish Time) takes tasks by falling rank, "
+    "HEFT": "**HEFT** (Heterogeneous Earliest Finish Time) takes tasks from the highest rank down, "
     "and puts each on the processor where it would finish first.",
     "host": "The **host** is the CPU and its memory. A model's inputs and outputs live there.",
     "kernel": "A **kernel** is the code that runs one unit on one backend.",

@@ -1,4 +1,4 @@
-"""Six lessons on the real engine. Each has something to predict, which the engine works out, and then to try."""
+"""Six lessons on the real engine. Each has a question, which the engine answers, and an experiment."""
 
 from engine.lessons import exec_time, greedy, heft, lifespans, permutes, use_def
 

@@ -9,7 +9,7 @@ from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, NoTime
 
 BACKEND, OPERATION = "npu", "Conv"
 
-# A size in bytes and its time; no time stands for "not implemented".
+# A size in bytes and its time. A time of None means "not implemented".
 Entry = tuple[int, float | None]
 FIRST_ENTRIES: tuple[Entry, ...] = ((10_000, 1000), (20_000, 3000))
 
@@ -30,7 +30,7 @@ def look_up(entries: Iterable[Entry], size: int) -> str:
 
 
 def curve(entries: Iterable[Entry], size: int) -> list[dict[str, float]]:
-    """The table's answers at its own sizes and at `size`; none, if it has no times."""
+    """The table's times at its recorded sizes and at `size`. The list is empty if the table has no times."""
     series = table(entries).series(BACKEND, OPERATION)
     if isinstance(series, NoTime):
         return []
@@ -48,8 +48,8 @@ LESSON = Lesson(
         "What does the table now answer for 15,000 bytes?",
         ("500 µs", "2 ms", str(NOT_IMPLEMENTED), str(NEVER_MEASURED)),
         lambda: look_up([*FIRST_ENTRIES, (0, None), (15_000, 500)], 15_000),
-        "*Not implemented* is a value of its own: it clears the series, answers for every size, and no later time "
-        "undoes it. *Never measured* is a different answer: a scheduler may still estimate that backend and try it.",
+        "*Not implemented* clears the recorded times and applies to every size. A later time does not "
+        "undo it. *Never measured* is a different answer: a scheduler may still estimate that backend and try it.",
     ),
     "Record times, and look up sizes between and beyond them. Then record “not implemented” and try to undo it.",
 )

@@ -23,7 +23,7 @@ def greedy() -> Allocation:
 
 
 def judged(offsets: Sequence[int]) -> tuple[Allocation, list[str]]:
-    """A student's own plan, and the rules that it breaks."""
+    """Returns the allocation for a student's offsets, and the rules that it breaks."""
     size, bound = height(BUFFERS, offsets), lower_bound(BUFFERS)
     allocation = Allocation("yours", tuple(offsets), size, bound, optimal=False)
     broken = violations(BUFFERS, allocation)
@@ -36,8 +36,8 @@ LESSON = Lesson(
     "greedy",
     "Greedy",
     "Why greedy allocation is not optimal",
-    "TFLite Micro plans its arena greedily: the largest buffer first, each at the lowest offset where it meets no "
-    f"buffer that is alive with it. {define('lower bound')} "
+    "TFLite Micro plans its arena greedily: the largest buffer first, each at the lowest offset where it overlaps no "
+    f"buffer that is alive at the same time. {define('lower bound')} "
     f"Here that is 80, at step 1.\n\n| Buffer | Bytes | Alive at steps |\n|---|---|---|\n{_ROWS}",
     Question(
         "How many bytes does the greedy plan take?",

@@ -38,12 +38,12 @@ class Walk:
 
     @property
     def slots(self) -> list[tuple[str, str, float, float]]:
-        """Task, processor, start and end."""
+        """The task, processor, start and end of each placed task."""
         placed = {step.task for step in self.taken}
         return [(PROBLEM.tasks[s.task].id, s.processor, s.start, s.end) for s in solved().slots if s.task in placed]
 
     def situation(self) -> str:
-        """All that is needed to work out the next decision."""
+        """The facts that a student needs to work out the next decision."""
         step = self.next_step
         assert step
         task, slots = PROBLEM.tasks[step.task], {slot.task: slot for slot in solved().slots}
@@ -57,11 +57,15 @@ class Walk:
                     f"{producer.processor}, and takes {max(edge.costs.values()):g} more to reach another processor."
                 )
         busy = {processor: end for _, processor, _, end in sorted(self.slots, key=lambda slot: slot[3])}
-        lines.append("- Free from: " + ", ".join(f"{name} at {busy.get(name, 0):g}" for name in PROCESSORS) + ".")
+        lines.append(
+            "- The processors become free: "
+            + ", ".join(f"{name} at {busy.get(name, 0):g}" for name in PROCESSORS)
+            + "."
+        )
         return "\n".join(lines)
 
     def after(self, guess: str) -> tuple["Walk", str]:
-        """One step further if the guess is HEFT's choice; and what to tell the student either way."""
+        """Returns the next state, which advances only if the guess is HEFT's choice, and a reply to the student."""
         step = self.next_step
         if step is None:
             return self, "Every task is placed."

@@ -1,4 +1,4 @@
-"""What a lesson is made of. All its text is our own Markdown."""
+"""The parts of a lesson. Their text is trusted Markdown, and never comes from a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

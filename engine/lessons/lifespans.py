@@ -40,8 +40,8 @@ LESSON = Lesson(
         'How many bytes does the arena take after `pool.extend("head", [3])`?',
         ("2,048", "2,112", "3,072", "3,136"),
         lambda: f"{planned_pool(LAST_STEP).allocation.size:,}",
-        "Extending a view extends its *source*. For the sake of 64 bytes all of `a` stays alive, and `c` can no "
-        "longer take its place.",
+        "Extending a view extends its *source*. All of `a` stays alive to keep 64 bytes, so `c` can no "
+        "longer reuse its memory.",
     ),
     "Move the last use of `head`. When is a copy cheaper than a view?",
     CODE,

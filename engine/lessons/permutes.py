@@ -22,7 +22,7 @@ ON_GPU = ("left", "right", "total")
 
 
 def placed(on_gpu: Collection[str]) -> Plan:
-    """With the named operations on the fictional GPU, and the rest on numpy."""
+    """A plan with the named operations on the fictional GPU, and the rest on numpy."""
     pins: dict[int | str, str] = {index: "gpu" if name in on_gpu else "numpy" for index, name in enumerate(OPERATIONS)}
     return compile(parse(GRAPH), ["numpy", "gpu"], ExecTime(), pins=pins, policy="debug")
 
@@ -41,7 +41,7 @@ LESSON = Lesson(
         "`pool` runs on the host; `left`, `right` and `total` run on the GPU. How many Permutes does the plan need?",
         ("1", "2", "3", "5"),
         lambda: str(len(placed(ON_GPU).lowered.permutes)),
-        "`left` and `right` *share* one Permute of `pool`, and one more brings `total` home. "
+        "`left` and `right` *share* one Permute of `pool`, and one more copies `total` to the host. "
         "Weights need none: they are loaded once, in the layout of the backend that uses them.",
     ),
     "Move operations to the GPU and back. Which placement needs the most Permutes, and which is the fastest?",

@@ -15,7 +15,7 @@ d = Conv(c, random[64,64,3,3])
 output d
 """
 HELP = (
-    "A line is an `input`, an ONNX operation, or the `output`s. `random[...]` makes weights. "
+    "Each line is an `input`, an ONNX operation, or the list of `output`s. `random[...]` makes weights. "
     "The plan uses numpy and a fictional GPU."
 )
 

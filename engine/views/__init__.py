@@ -1,4 +1,4 @@
 """Graphs and plans as pictures and tables. Nothing here imports Streamlit.
 
-`dot` gives DOT and SVG, `figures` Plotly figures, `frames` DataFrames, and `scene` what the linked viewer draws.
+`graph` lays out diagrams, `panels` and `inspector` build tables and charts from `parts`, and `viewer` shows them.
 """

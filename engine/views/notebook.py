@@ -1,4 +1,4 @@
-"""What a Graph, a Plan and an ExecTime give a notebook."""
+"""Shows a Graph, a Plan or an ExecTime in a notebook, as HTML, a DataFrame or a figure."""
 
 from collections.abc import Callable, Mapping
 from html import escape
@@ -58,7 +58,7 @@ def _chosen(shown: object, kind: str, name: str | None, makers: Mapping[str, Cal
 
 def _bytes(graph: Graph) -> go.Figure:
     nodes = list(graph.nodes())
-    return blank_figure("operation, in running order", "bytes written").add_bar(
+    return blank_figure("operation, in execution order", "bytes written").add_bar(
         y=[sum(output.nbytes for output in node.outputs if output) for node in nodes],
         hovertext=[for_plotly(str(node)) for node in nodes],
         marker_color=NEUTRAL,

@@ -1,4 +1,4 @@
-"""What a reader is looking at in one graph: the selection, how much is drawn, and the actions on offer."""
+"""A user's view of one graph: the selection, the level of detail, and the actions of the buttons on screen."""
 
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -20,7 +20,7 @@ _numbers = count()
 class Focus:
     selection: str | None = None
     detail: Detail = field(default_factory=Detail)
-    # A browser answers with a number, so it can ask only for what it was shown, and nothing from an earlier plan.
+    # The browser sends back only a button's number, so it can trigger only an action shown for the current plan.
     offers: dict[int, Action] = field(default_factory=dict)
 
     def offer(self, action: Action) -> int:
@@ -31,7 +31,7 @@ class Focus:
         return number
 
     def select(self, key: str | None, graph: Graph) -> None:
-        """In a huge graph, this opens the section that hides it."""
+        """In a huge graph, this also opens the section that contains the selection."""
         self.selection = key
         near = touching(graph, key)
         if near and is_huge(graph):
@@ -49,7 +49,7 @@ class Focus:
             self.detail = replace(self.detail, opened=(*opened, group.key)[-MOST_OPEN_SECTIONS:])
 
     def follow(self, before: Blueprint, after: Blueprint) -> None:
-        """Permutes, their copies and partitions are numbered afresh in each plan, so those keys mean nothing now."""
+        """Forgets Permutes, their outputs and partitions, because a new placement numbers them differently."""
         if before.placement.backends == after.placement.backends:
             return
         operation, operand = operation_in(self.selection), operand_in(self.selection)

@@ -1,4 +1,4 @@
-"""Work in the background, which shows its progress and can be cancelled."""
+"""Background jobs that report their progress and can be cancelled."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class _Cancelled(BaseException):
-    """Not an Exception, so that nothing on the way out takes it for a failing kernel."""
+    """It is not an Exception, so that no handler mistakes it for a failing kernel."""
 
 
 class Job(Generic[Result]):
@@ -29,12 +29,12 @@ class Job(Generic[Result]):
         self._cancelled, self._finished = Event(), Event()
 
     def start(self) -> None:
-        """Does nothing the second time."""
+        """A second call does nothing."""
         if self._thread.ident is None:
             self._thread.start()
 
     def cancel(self) -> None:
-        """It counts as finished at once, and the work stops when it next reports progress."""
+        """The job counts as finished at once, and its work stops when it next reports progress."""
         if not self._finished.is_set():
             self.error = "Cancelled."
             self._cancelled.set()
@@ -61,10 +61,10 @@ class Job(Generic[Result]):
 
 
 def message_for(error: Exception) -> str:
-    """What a reader is told. The traceback of a fault of our own goes to the log alone."""
+    """The message to show to the user. For an internal error, the traceback goes only to the log."""
     if isinstance(error, GlassrunError):
         return str(error)
     if isinstance(error, MemoryError):
         return "This machine ran out of memory. Try smaller input shapes, or a smaller model."
     logging.getLogger("glassrun").error("An unexpected error", exc_info=error)
-    return f"Glassrun hit a fault of its own ({type(error).__name__}). The server's log has the details for a report."
+    return f"Glassrun had an internal error ({type(error).__name__}). Please report it with the server's log."

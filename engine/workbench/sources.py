@@ -11,9 +11,9 @@ from engine.frontend.loading import load
 from engine.ir import Graph
 
 MODEL_SUFFIXES = (".onnx", ".tflite", ".circle")
-# What an example was written to show, where the real backends would not show it.
+# These examples demonstrate fallbacks, which need a described chip.
 SUGGESTED_BACKENDS = {"mobilenet_int8": ("numpy", "npu"), "reflect_padding": ("numpy", "gpu")}
-UNFUSED = ("diamond",)  # fusion would leave one box of it
+UNFUSED = ("diamond",)  # fusion would reduce it to a single box
 
 
 @dataclass(frozen=True)

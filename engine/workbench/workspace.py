@@ -1,4 +1,4 @@
-"""One reader's state in the app: a plan, its history, what is selected, and the work under way."""
+"""One user's state in the app: a plan, its history, the selection and the running jobs."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class UndoEntry:
     plan: Plan
-    what: str  # the change that left it behind
+    what: str  # the change that replaced this plan
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Body:
 
 
 class Workspace:
-    """Changes are worked out by jobs and take effect in `settle`, so a failed or cancelled one leaves all as it was."""
+    """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
 
-    # These start afresh with each model.
+    # These are reset when a model is opened.
     source: ModelSource
     plan: Plan
     history: list[UndoEntry]
@@ -57,14 +57,14 @@ class Workspace:
     inputs: Inputs | None  # None for random ones
     kept: Plan | None  # to compare with
     focus: Focus
-    bodies: list[Body]  # the way into nested control flow
+    bodies: list[Body]  # the nested control-flow bodies that the user has entered, outermost first
 
     def __init__(self, source: ModelSource) -> None:
         self.error: str | None = None
         self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
         self.analyses: dict[Hashable, Job[Any]] = {}
         self.imported = ExecTime()
-        self.described: dict[str, Backend] = {}  # as the reader last had them, even if they are switched off
+        self.described: dict[str, Backend] = {}  # with the user's edits, kept even while they are switched off
         self._chose_backends = False
         self._switch_model((source, self._first_plan(source)))
 
@@ -101,14 +101,14 @@ class Workspace:
         self._plan_again("change the backends", work)
 
     def use_device(self, backend: Backend) -> None:
-        """Put it in place of its namesake, whose times are another device's."""
+        """Replace the backend of the same name, and drop its times, which belong to another device."""
         changes = with_backend(self.plan, backend)
         backends = (*(other for other in self.plan.options.backends if other.name != backend.name), backend)
         self._chose_backends = True
         self.change("change the device", **changes, times=_stored(backends).merged(self.imported))
 
     def install_opencl(self, on_installed: Callable[[], None]) -> None:
-        """Install a driver, then add opencl to whatever the plan is by then. `on_installed` is called from the job."""
+        """Install a driver, then add opencl to the plan that is current then. The job's thread calls `on_installed`."""
 
         def work(progress: Progress) -> Backend:
             install_driver(progress)
@@ -169,7 +169,7 @@ class Workspace:
 
     def start(self, kind: str, title: str, work: Callable[[Progress], Value], finish: Callable[[Value], None]) -> None:
         self.cancel(kind)
-        self._drop_unfinished_analyses()  # they would slow it down, and spoil its times
+        self._drop_unfinished_analyses()  # they would slow the job down, and distort its measurements
         self.error = None
         self.jobs[kind] = (job := Job(title, work), finish)
         job.start()
@@ -179,10 +179,10 @@ class Workspace:
             self.jobs.pop(kind)[0].cancel()
 
     def settle(self, wait: float = 0) -> None:
-        """Let finished jobs take effect. `wait` is how many seconds a new plan is worth waiting for."""
+        """Apply the results of finished jobs. Wait up to `wait` seconds for a planning job to finish."""
         for kind in (MEASURING, PLANNING, INSTALLING):
             if kind == INSTALLING and len(self.jobs) > 1:
-                break  # its change of plan would cancel the reader's own
+                break  # adding opencl now would cancel the user's own change
             if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
                 job, finish = self.jobs.pop(kind)
                 if job.error is None:
@@ -191,7 +191,7 @@ class Workspace:
                     self.error = job.error
 
     def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Made once for the present plan and run."""
+        """Caches the result of `make` until the plan or its run changes."""
         value = self._remembered.pop(key) if key in self._remembered else make()
         self._remembered[key] = value
         if len(self._remembered) > MOST_REMEMBERED:
@@ -199,7 +199,7 @@ class Workspace:
         return value
 
     def analysis(self, key: Hashable, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
-        """A slower question about the present plan. Whoever draws the page starts it, once the rest is on screen."""
+        """A job for a slow analysis of the current plan. The page starts it after drawing everything else."""
         if key not in self.analyses:
             if len(self.analyses) >= MOST_REMEMBERED:
                 self.analyses.pop(next(iter(self.analyses))).cancel()

@@ -1,4 +1,4 @@
-"""What stands around every page. There is no central script, so any page can be the first one visited."""
+"""The sidebar, headline and progress bar around every page. There is no central script: any page can open first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +59,7 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
 
 
 def _keep_address(space: Workspace) -> None:
-    """So that a reload, or the address sent to a student, opens the same example."""
+    """Puts the example's name in the URL, so that a reload or a shared link opens the same example."""
     wanted = {"model": space.source.example} if space.source.example else {}
     if st.query_params.to_dict() != wanted:
         st.query_params.from_dict(wanted)
@@ -82,7 +82,7 @@ def _headline(space: Workspace) -> None:
         )
         hint = "Time every operation on this machine's real backends, store the times, and plan again with them."
         st.button("Measure", on_click=space.measure, disabled=busy, help=hint)
-        hint = "Run this very plan, time it, and capture its tensors."
+        hint = "Run the plan that is shown, time it, and capture its tensors."
         st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
 
 
@@ -108,7 +108,7 @@ def _watch(space: Workspace) -> None:
 
 @st.fragment(run_every=POLL)
 def _progress(jobs: list[Job[Any]], drawn_at: float) -> None:
-    is_poll = monotonic() - drawn_at > POLL / 2  # to draw the page again at once would delay its first showing
+    is_poll = monotonic() - drawn_at > POLL / 2  # an immediate rerun would delay the page's first display
     if is_poll and any(job.finished() for job in jobs):
         st.rerun()
     with st.container(key="progress"):
@@ -121,7 +121,7 @@ def _progress(jobs: list[Job[Any]], drawn_at: float) -> None:
 
 
 def answer(job: Job[Any]) -> Any:
-    """An analysis's result, or words to show in its place."""
+    """An analysis's result, or a message if it failed or has not finished."""
     if job.finished():
         return job.error or job.result
     st.session_state.setdefault("awaited", []).append(job)  # it may end before this page does
@@ -129,5 +129,5 @@ def answer(job: Job[Any]) -> Any:
 
 
 def pending(result: object) -> str | None:
-    """The part of an `answer` that tells one drawing of a page from the next."""
+    """The message in an `answer`, if any. It goes in a cache key, so that the page updates when the result comes."""
     return result if isinstance(result, str) else None

@@ -44,7 +44,7 @@ def linked(
     stepping: bool = True,
     follows_selection: bool = False,
 ) -> None:
-    """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes.
+    """Panels about the workspace's plan. `columns` is called again only when the plan, its run or `identity` changes.
 
     `follows_selection` is for a page whose own script reads the selection.
     """
@@ -78,7 +78,7 @@ def linked(
 
 
 def show(subject: Subject, columns: Sequence[Column], key: str, height: str) -> None:
-    """Any graph or plan, with a selection of its own and no what-if. Returns the selected key."""
+    """Shows any graph or plan, with its own selection and without what-if buttons."""
     focus: Focus = st.session_state.setdefault(f"{key} focus", Focus())
     sheet = inspect(subject, focus.selection) or Sheet("Inspector", [], HINT)
 
@@ -92,7 +92,7 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str) -> 
 
 
 def select(space: Workspace, key: str, then: str | None = None) -> None:
-    """From outside the viewer. `then` is a page to go to."""
+    """Selects a key from outside the viewer. `then` names a page to open next."""
     space.focus.select(key, space.plan.graph)
     if then:
         st.session_state["go to"] = then
@@ -107,7 +107,7 @@ def _summary(space: Workspace) -> Summary | None:
     plan = space.plan
     if is_huge(plan.graph):  # planning it again would hold up every click
         return None
-    summary = answer(space.analysis("summary", "Summing up", lambda _: summarize(plan)))
+    summary = answer(space.analysis("summary", "Summarising the plan", lambda _: summarize(plan)))
     return summary if isinstance(summary, Summary) else None
 
 

@@ -40,7 +40,7 @@ def _first_workspace() -> Workspace:
 
 
 def on_loopback() -> bool:
-    """Whether only this machine can reach the server, so that a path typed into it is the reader's own."""
+    """Whether only this machine can reach the server, so that a path typed into it comes from its own user."""
     address = st.get_option("server.address") or ""
     try:
         return address == "localhost" or ipaddress.ip_address(address).is_loopback
@@ -50,7 +50,7 @@ def on_loopback() -> bool:
 
 @contextmanager
 def reporting(space: Workspace) -> Iterator[None]:
-    """For a widget's callback: what goes wrong becomes the message at the top of the page."""
+    """Use this in a widget's callback. It shows any error as the message at the top of the page."""
     space.error = None
     try:
         yield

@@ -1,4 +1,4 @@
-"""The sidebar: where to go, which model, and on which backends."""
+"""The sidebar: navigation, and the choice of model and backends."""
 
 from functools import cache, partial
 from pathlib import Path

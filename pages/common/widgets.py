@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def say(text: str, tone: str = "") -> None:
-    """Streamlit's own text elements read Markdown. `tone` is quiet, heading, notice, good or error."""
+    """Shows plain text, which Streamlit would read as Markdown. `tone` is quiet, heading, notice, good or error."""
     role = ' role="alert"' * (tone == "error")
     st.html(f'<p class="say {tone}"{role}>{escape(text)}</p>')
 
@@ -28,13 +28,13 @@ def say_all(texts: Iterable[str], tone: str = "") -> None:
 
 
 def explain(*terms: str) -> None:
-    """A help icon with the glossary's definitions, for controls whose labels, and so whose own icons, are hidden."""
+    """A help icon with the glossary's definitions. Controls with hidden labels cannot show help icons of their own."""
     centred = st.container(width="content", height="stretch", vertical_alignment="center")
     centred.markdown("", help=define(*terms, separator="\n\n"), width="content")
 
 
 def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any]:
-    """The arguments that make a widget show `value`, after an undo too, and hand what the reader enters to `apply`."""
+    """The arguments that make a widget show `value`, even after an undo, and pass the user's input to `apply`."""
     st.session_state[key] = value  # on every run: on a new page the browser has a new widget
     return {"key": key, "on_change": lambda: apply(st.session_state[key])}
 
@@ -57,7 +57,7 @@ def row() -> Any:
 
 
 def view_choice(views: Sequence[str], key: str) -> str:
-    """Tabs, of which only the open one is worked out."""
+    """Like tabs, but only the open one is computed."""
     return st.segmented_control(
         "View", views, default=views[0], required=True, key=key, label_visibility="collapsed", persist_state="session"
     )
@@ -66,7 +66,7 @@ def view_choice(views: Sequence[str], key: str) -> str:
 def uploader(
     label: str, key: str, take: Callable[[dict[str, bytes]], object], several: bool = False, **more: Any
 ) -> None:
-    """It empties itself once `take` has the files, so that they are not held twice and can be given again."""
+    """An uploader that clears itself after `take`, so that files are not held twice and can be uploaded again."""
     counter = f"{key} uploads"
     widget = f"{key}-{st.session_state.get(counter, 0)}"
 

@@ -14,7 +14,7 @@ PLANTED = '.planted, a[href*="planted"], img[src*="planted"], .katex'
 def assert_all_is_text(app):
     assert app.page.locator(PLANTED).count() == 0
     assert not app.page.evaluate("window.planted")
-    assert app.page.get_by_text("fault of its own").count() == 0
+    assert app.page.get_by_text("internal error").count() == 0
 
 
 def test_hostile_names_are_plain_text_on_every_page(app, tmp_path):

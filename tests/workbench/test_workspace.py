@@ -117,11 +117,11 @@ def test_cancelled_work_stops_and_changes_nothing(space):
     assert results == []
 
 
-def test_a_fault_of_our_own_is_logged_and_not_shown(caplog):
+def test_an_internal_error_is_logged_and_not_shown(caplog):
     job = Job("Dividing", lambda progress: 1 / 0)
     job.start()
     assert job.finished(PATIENCE)
-    assert "fault of its own" in job.error
+    assert "internal error" in job.error
     assert "division by zero" in caplog.text
 
 

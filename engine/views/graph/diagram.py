@@ -1,4 +1,4 @@
-"""A graph as boxes and arrows: what is drawn, before anything has a position."""
+"""Turns a graph into boxes and arrows. `layout.py` gives them positions."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.groups import HUGE, Group, constant_chains
 from engine.views.parts.subject import Subject, neighbourhood
 
-# Long edges are what makes Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
+# Long edges make Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
 # attention mask, is drawn again beside each of its distant users.
 MOST_SPAN = 120
 NEAR = 3
@@ -25,8 +25,8 @@ class Detail:
     tensors: bool = True  # as nodes between def and uses; otherwise as edges
     constants: bool = False  # as nodes; otherwise folded into their operations
     partitions: bool = False  # as clusters
-    collapsed: frozenset[str] = frozenset()  # partitions
-    opened: tuple[str, ...] | None = ("S0",)  # a huge graph's sections; None draws everything, however large
+    collapsed: frozenset[str] = frozenset()  # the keys of collapsed partitions
+    opened: tuple[str, ...] | None = ("S0",)  # a huge graph's open sections; None draws the whole graph
     around: str | None = None  # draw only the neighbourhood of this key
     radius: int = 3
 
@@ -109,7 +109,7 @@ class _DiagramBuilder:
         if self.near:
             self.drawn.note = f"{len(self.box_of):,} of {len(self.graph.operations):,} operations, around the selection"
         elif groups and groups[0].partition is None:
-            self.drawn.note = f"{len(self.graph.operations):,} operations in sections. Double-click one, or search."
+            self.drawn.note = f"{len(self.graph.operations):,} operations. Double-click a section to open it."
 
     def _measure_depths(self) -> None:
         for index in self.graph.operations:
@@ -148,7 +148,7 @@ class _DiagramBuilder:
         return {user for user, span in spans.items() if span > NEAR} if sum(spans.values()) > MOST_SPAN else set()
 
     def _add_inside(self, box: Box, neighbours: list[int]) -> int:
-        """Inside the frame that holds all its neighbours, if one does."""
+        """Adds a box. If one frame holds all its neighbours, the box goes into that frame."""
         added = self.drawn.add(box)
         frames = [self.frame_of.get(neighbour) for neighbour in neighbours]
         if box.kind != "port" and frames and frames[0] is not None and all(frame is frames[0] for frame in frames):

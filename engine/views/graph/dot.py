@@ -23,12 +23,12 @@ _SHAPES = {
 
 
 def to_dot(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
-    """All of it, unless `detail` says otherwise. Identifiers are generated; a model's names appear only as labels."""
+    """Writes the whole graph by default. Node identifiers are generated, so a model's names appear only in labels."""
     return _labelled(diagram(shown, detail or Detail(opened=None)))
 
 
 def to_svg(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
-    """Laid out under a time limit, so a huge graph comes in collapsed sections."""
+    """Layout has a time limit, so by default a huge graph is drawn as collapsed sections."""
     return dot_svg(_labelled(diagram(shown, detail)))
 
 
@@ -59,5 +59,5 @@ def _node_attributes(box: Box) -> dict[str, str]:
 
 
 def _literal(*lines: str) -> str:
-    """Graphviz gives meaning to backslashes, entities and enclosing angle brackets."""
+    """Escapes backslashes, entities and enclosing angle brackets, which Graphviz would interpret."""
     return graphviz.nohtml(r"\n".join(line.replace("\\", "\\\\").replace("&", "&amp;") for line in lines))

@@ -1,4 +1,4 @@
-"""Positions from Graphviz, in a child process under a time limit."""
+"""Lays out a diagram with Graphviz, which runs in a child process under a time limit."""
 
 import json
 import math
@@ -14,8 +14,8 @@ from engine.errors import GlassrunError
 from engine.views.graph.diagram import Box, Diagram
 
 TIME_LIMIT = 5.0  # seconds, for each of two attempts
-POINTS = 72  # an inch, which is Graphviz's unit of size
-# The second attempt: straight edges and branches that zigzag, but quick on almost anything.
+POINTS = 72  # in an inch, which is Graphviz's unit of size
+# For the second attempt. Edges are straight and branches zigzag, but almost any graph is laid out quickly.
 FAST_SETTINGS = "nslimit=0; mclimit=0.1; splines=line;"
 ROW = 80
 
@@ -29,16 +29,16 @@ class LayoutError(GlassrunError):
 
 @dataclass(frozen=True)
 class Geometry:
-    """In the order of a diagram's own lists, with y growing downwards."""
+    """Positions, in the same order as the diagram's lists. The y axis points down."""
 
     boxes: list[Rectangle]
     arrows: list[list[Point]]  # the control points of a chain of cubic curves, then the arrow's tip
     frames: list[Rectangle]
-    rough: bool = False  # Graphviz gave up, and the boxes just stand in rows
+    rough: bool = False  # Graphviz failed, so the boxes are in plain rows
 
 
 def dot_svg(dot: str, time_limit: float = TIME_LIMIT) -> str:
-    """An <svg> element."""
+    """Renders DOT as an <svg> element, without the XML header."""
     document = _graphviz(dot, "svg", time_limit)
     return document[document.index("<svg") :]
 
@@ -56,7 +56,7 @@ def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
 
 
 def box_size(box: Box) -> tuple[int, int]:
-    """From the count of letters, in coarse steps: the fonts are the browser's, and a new time should move nothing."""
+    """Estimated, because the browser chooses the font. It is rounded up, so that a changed time rarely moves a box."""
     if box.kind in ("tensor", "constant", "copy"):
         return 12 + 6 * len(box.lines[0]), 16
     widest = max([7.2 * len(box.lines[0]), *(5.4 * len(line) for line in box.lines[1:])])
@@ -64,7 +64,7 @@ def box_size(box: Box) -> tuple[int, int]:
 
 
 def _skeleton(drawn: Diagram) -> str:
-    """Sizes and edges without any text, so that one cached layout serves every plan of that shape."""
+    """DOT with sizes and edges but no text, so that plans with the same structure share one cached layout."""
     lines = ['ranksep=0.17; nodesep=0.22; node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.5];']
     for number, box in enumerate(drawn.boxes):
         width, height = box_size(box)
@@ -92,7 +92,7 @@ def _graphviz(dot: str, format: str, time_limit: float) -> str:
 
 
 def _in_rows(drawn: Diagram) -> Geometry:
-    """Each box one row below the lowest that feeds it."""
+    """The layout to use when Graphviz fails: each box is one row below its lowest predecessor."""
     above: dict[int, list[int]] = {number: [] for number in range(len(drawn.boxes))}
     for source, target in drawn.arrows:
         above[target].append(source)
@@ -125,7 +125,7 @@ def _around(centre: Point, box: Box) -> Rectangle:
 
 
 def _curve(written: str) -> list[Point]:
-    """Graphviz writes the tip first."""
+    """Graphviz writes the arrow's tip first, and the viewer wants it last."""
     points = [_point(part) for part in written.split()]
     return points[1:] + points[:1]
 

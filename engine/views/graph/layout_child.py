@@ -1,6 +1,6 @@
 """Run as a script: DOT on stdin, Graphviz's output in the format of the first argument on stdout.
 
-Graphviz holds the interpreter's lock and cannot be interrupted, so it gets a process of its own.
+Graphviz holds the GIL and cannot be interrupted, so it gets a process of its own.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""A plan's graphs in turn, from the file's to the lowered one, and what each step changed."""
+"""The stages of a plan's graph, from the file's graph to the lowered one, and what each stage changed."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def stages(plan: Blueprint) -> dict[str, Graph]:
 
 
 def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
-    """The stage's graph with what is new in it marked, and the list of changes."""
+    """Returns the stage's graph with its new operations marked, and a sheet that lists the changes."""
     graphs = stages(plan)
     position = list(graphs).index(name)
     before, after = list(graphs.values())[max(position - 1, 0)], graphs[name]
@@ -35,7 +35,9 @@ def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
     else:
         types = Counter(operation.type for operation in after.operations.values()).most_common()
         rows = [Row([type, f"{count:,}"]) for type, count in types]
-        blocks = [Block(paragraphs=["The graph as the file has it."], columns=["type", ">count"], rows=rows)]
+        blocks = [
+            Block(paragraphs=["This is the graph in the file, before any pass."], columns=["type", ">count"], rows=rows)
+        ]
     return Subject(after, plan, frozenset([*added, *rewritten])), Sheet("This stage", blocks, name)
 
 

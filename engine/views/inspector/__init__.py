@@ -1,4 +1,4 @@
-"""All that is known about one selected thing."""
+"""The inspector's sheet for the selected operation, tensor or group."""
 
 from collections import Counter
 
@@ -17,7 +17,7 @@ from engine.views.parts.subject import Subject, operand_in, operation_in
 def inspect(
     subject: Subject, key: str | None, trace: Trace | None = None, detail: Detail | None = None
 ) -> Sheet | None:
-    """The sheet for a key, or None if it names nothing. What the plan no longer has is stage in its earlier graphs."""
+    """The sheet for a key, or None if it names nothing. A key that a pass removed is looked up in earlier stages."""
     plan, operation, operand = subject.plan, operation_in(key), operand_in(key)
     earlier = [Subject(stage.graph, plan) for stage in reversed(plan.candidates.stages)] if plan else []
     for stage in (subject, *([Subject.of(plan)] if plan else []), *earlier):
@@ -25,6 +25,8 @@ def inspect(
             return operation_sheet(stage, operation, trace)
         if operand is not None and operand in stage.graph.operands:
             return operand_sheet(stage, operand)
+    if not key:
+        return None
     detail = detail or Detail()
     drawn = groups_of(subject, detail)
     for group in (*drawn, *subject.partitions):
@@ -47,7 +49,7 @@ def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
         }
         blocks += [facts("", entries), Block("What if", buttons=list(what_if.partition_offers(plan, partition)))]
     by_label = Counter(map(subject.label, group.members)).most_common()
-    blocks.append(Block("Holds", rows=[Row([label, f"{count:,}"]) for label, count in by_label]))
+    blocks.append(Block("Contains", rows=[Row([label, f"{count:,}"]) for label, count in by_label]))
     blocks.append(facts("", {"operations": links(group.members, 40)}))
     lit = [group.key, *map(str, group.members)]
     return Sheet(group.title, blocks, counted(len(group.members), "operation"), group.color, lit)

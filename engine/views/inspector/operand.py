@@ -18,7 +18,7 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
     entries: Entries = {
         "shape": text.extents(operand),
         "dtype": operand.dtype.name,
-        "bytes": "only a run can tell" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
+        "bytes": "known only at run time" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
         "layout": str(operand.layout),
         "quantisation": _quantization(operand.quantization) if operand.quantization else None,
         "values": _values(operand) if operand.constant else None,
@@ -29,7 +29,7 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
         blocks.append(facts("In memory", _memory(plan, operand)))
         blocks.append(Block(buttons=[Cell("Show its values", action=ShowValues())]))
     elif plan:
-        blocks.append(Block("In memory", ["Nowhere: it is inside a fused unit, or a pass removed it."]))
+        blocks.append(Block("In memory", ["It takes no memory: it is inside a fused unit, or a pass removed it."]))
     lit = [str(index), *([str(graph.defs[index])] if index in graph.defs else [])]
     return Sheet(f"{index} {_role(subject, operand)}", blocks, subject.operand_name(index), color, lit)
 
@@ -56,7 +56,9 @@ def _memory(plan: Blueprint, operand: Operand) -> Entries:
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
     if index not in plan.memory.offsets:
-        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it outlives a run"}.get(operand.role, "it is dynamic")
+        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it is kept between runs"}.get(
+            operand.role, "it is dynamic"
+        )
         return entries | {"offset": f"outside the arenas: {why}"}
     lower, upper = plan.memory.lifespans[index]
     arena = next(arena for arena in plan.memory.arenas if arena.memory is plan.lowered.homes[index])

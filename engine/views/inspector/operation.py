@@ -70,7 +70,7 @@ def _option_row(reason: OperationReason, option: Option) -> Row:
     if option.time is None or option.changes is None:
         return Row([name, muted("refuses"), "", ""], note=option.refusal)
     change = option.change_us or 0.0
-    effect = Cell(text.signed(change, duration), tone="good" if change < 0 else "bad", tip="in the whole latency")
+    effect = Cell(text.signed(change, duration), tone="good" if change < 0 else "bad", tip="Change in total latency")
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     time = with_spread(option.time.us, option.time.spread_us)

@@ -43,12 +43,12 @@ def plans_sheet(before: Blueprint, after: Blueprint) -> Sheet:
 
 
 def runs_sheet(before: Run, after: Run) -> Sheet:
-    """The totals, and the units whose time changed most."""
+    """Compares the total times, and lists the units whose time changed most."""
     was, now = _unit_times(before), _unit_times(after)
     changed = sorted(was.keys() & now.keys(), key=lambda index: -abs(now[index] - was[index]))[:MOST_CHANGES]
     label = after.plan.lowered.label
     rows = [_change(f"{index} {label(index)}", was[index], now[index], duration, str(index)) for index in changed]
-    caveat = "Host kernels stood in for a chip that is not here: the totals are the host's, and its units are left out."
+    caveat = "The host emulated a chip. The totals are the host's times, and the chip's units are not listed."
     total = _change("whole run", before.trace.total_us, after.trace.total_us, duration)
     notes = [f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."]
     whole_run = Block("", notes + [caveat] * (before.emulated or after.emulated), CHANGE_COLUMNS, [total])

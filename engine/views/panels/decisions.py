@@ -15,7 +15,7 @@ def decided_key(plan: Blueprint, number: int) -> str:
 
 
 def decision_chart(plan: Blueprint, number: int) -> Chart:
-    """The choices before this one, and this one's candidates, dashed unless chosen."""
+    """Draws the earlier choices, and all candidates of decision `number`."""
     lanes = [processor.name for processor in plan.placement.problem.processors]
     bars = []
     for position, step in enumerate(plan.placement.schedule.steps[: number + 1]):

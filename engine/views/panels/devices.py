@@ -1,4 +1,4 @@
-"""The OpenCL devices in words, for the command line and the app."""
+"""Describes the OpenCL devices, for the command line and the app."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from engine.errors import BackendError
 
 
 def device_lines(backends: Iterable[Availability]) -> list[tuple[Device, str]]:
-    """Each device and its state. A reason that `backends` or an earlier line gives is not repeated."""
+    """One line for each device. It omits a failure's cause if `backends` or an earlier line already gives it."""
     try:
         devices = list_devices()
     except BackendError:  # `backends` says why there are none

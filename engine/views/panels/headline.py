@@ -1,4 +1,4 @@
-"""The few figures that sum a plan up, each with where it came from and how the last change moved it."""
+"""The headline figures of a plan, each with its source and the effect of the last change."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
         note = "emulated on the host" if run.emulated else "measured"
         yield Metric("Last run", run.latency, note + ", machine busy" * run.busy)
     share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
-    note = f"{share} of the work, {counted(len(plan.partitions), 'partition')}"
+    note = f"{share} of the time, {counted(len(plan.partitions), 'partition')}"
     yield metric("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
     bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
     proven = all(arena.allocation.optimal for arena in plan.memory.arenas)

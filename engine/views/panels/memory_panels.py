@@ -1,4 +1,4 @@
-"""Panels about memory: the peak, views, rival planners, trade-offs, training, and the plan for TFLite Micro."""
+"""Panels about memory: the peak, views, other planners, trade-offs and training."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,8 +18,8 @@ from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, me
 TENSORS_ONLY = "These figures count tensors only. They are not the arena size to configure on a device."
 VIEW_KINDS = {
     "reshape": "a reshape shares its input's bytes",
-    "in-place": "an elementwise operation writes over an input that dies there",
-    "concat": "a Concat's inputs are made where they belong in its output",
+    "in-place": "an elementwise operation overwrites an input that nothing reads later",
+    "concat": "a Concat's inputs are written directly into its output",
     "all": "all three together",
 }
 TRAINING_COLORS = {

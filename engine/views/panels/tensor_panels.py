@@ -13,7 +13,7 @@ from engine.views.parts.runs import Run, Statistics, real_values
 
 BINS = 64
 MAPS = 16  # channels shown at once
-MOST_CELLS = 96  # along a side of a map; a larger one is sampled
+MOST_CELLS = 96  # along one side of a heat map; a larger map is subsampled
 
 
 def statistics_frame(run: Run) -> pd.DataFrame:
@@ -38,15 +38,15 @@ def statistics_sentence(operand: Operand, stats: Statistics) -> str:
 def histogram_figure(operand: Operand, value: Array, backend: str) -> go.Figure:
     real = real_values(operand, value)
     levels, counts = np.unique(real[np.isfinite(real)], return_counts=True)
-    if len(levels) > (256 if value.dtype.kind in "iub" else 1):  # a few whole levels would beat against the bins
-        edges = np.linspace(levels[0] / 2, levels[-1] / 2, BINS + 1) * 2  # halved, lest the range overflow
+    if len(levels) > (256 if value.dtype.kind in "iub" else 1):  # binning a few integer levels would alias
+        edges = np.linspace(levels[0] / 2, levels[-1] / 2, BINS + 1) * 2  # halved, so that the range cannot overflow
         levels, counts = edges[:-1] / 2 + edges[1:] / 2, np.histogram(levels, edges, weights=counts)[0]
     figure = blank_figure("value", "count", height=300, bargap=0.05).update_yaxes(type="log", dtick=1)
     return figure.add_bar(x=levels, y=counts, marker={"color": backend_color(backend), "line": {"width": 0}})
 
 
 def channels(operand: Operand, value: Array) -> Array:
-    """As (channel, row, column): an image's first in the batch, or else the last two axes as rows and columns."""
+    """Returns (channel, row, column): the first image of a batch, or any other tensor split by its last two axes."""
     real = real_values(operand, value)
     if not real.size:
         return np.zeros((0, 1, 1))
@@ -56,7 +56,7 @@ def channels(operand: Operand, value: Array) -> Array:
 
 
 def heat_map_figure(maps: Array, first: int) -> go.Figure:
-    """Channels from `first` on, side by side on one scale, which is centred on zero."""
+    """Draws the channels from `first` on, side by side. They share one colour scale, centred on zero."""
     down, across = (math.ceil(extent / MOST_CELLS) for extent in maps.shape[1:])
     shown = maps[first : first + MAPS, ::down, ::across]
     count, height, width = shown.shape

@@ -27,7 +27,7 @@ Points = dict[OperationIndex, tuple[float, float]]
 
 
 def unit_times_sheet(plan: Blueprint) -> Sheet:
-    """Every unit on every backend, the slowest first. The time in bold is the one that the plan uses."""
+    """Every unit's time on every backend, the slowest unit first."""
     names = list(plan.candidates.backends)
     rows = [
         Row(
@@ -52,7 +52,7 @@ def _time_cell(plan: Blueprint, index: OperationIndex, name: str) -> Content:
 
 
 def series_frame(times: ExecTime) -> pd.DataFrame:
-    """A row an operation and a column a backend, saying what the table knows."""
+    """Summarises the table, with one row for each operation and one column for each backend."""
 
     def known(backend: str, operation: str, quantized: bool) -> str:
         series = times.series(backend, operation, quantized=quantized)
@@ -63,7 +63,7 @@ def series_frame(times: ExecTime) -> pd.DataFrame:
         return f"{span}, {Source.MEASURED if series.measured else Source.IMPORTED}"
 
     rows = [[series_name(*key), *(known(backend, *key) for backend in times.backends)] for key in series_keys(times)]
-    return pd.DataFrame(rows, columns=["operation ", *times.backends])  # the space keeps it from any backend's name
+    return pd.DataFrame(rows, columns=["operation ", *times.backends])  # with a space, it cannot equal a backend's name
 
 
 def series_keys(times: ExecTime) -> list[tuple[str, bool]]:
@@ -75,7 +75,7 @@ def series_name(operation: str, quantized: bool) -> str:
 
 
 def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure:
-    """Time against size: the records, the line that answers between and beyond them, and this model's own sizes."""
+    """Time against size: the records, the line that interpolates them, and the sizes in this model."""
     times = plan.options.times
     figure = blank_figure("size: bytes read and written", "µs", height=440, showlegend=True)
     for backend in times.backends:
@@ -99,7 +99,7 @@ def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure
 
 
 def accuracy_figure(plan: Blueprint, trace: Trace) -> go.Figure:
-    """Each operation's run against its prediction. What the host did for an absent chip is left out."""
+    """Each operation's measured time against its prediction. Emulated operations are left out."""
     subject, events = Subject.of(plan), [event for event in trace.events if not event.emulated]
     figure = blank_figure("predicted, µs", "measured in the run, µs", height=400, showlegend=True)
     for owner in dict.fromkeys(subject.owner(event.operation) for event in events):
@@ -118,14 +118,14 @@ def accuracy_sentence(plan: Blueprint, trace: Trace) -> str:
         return "Every step was emulated on the host, so there is nothing to compare."
     left_out = " Steps that the host emulated are left out." * any(event.emulated for event in trace.events)
     return (
-        f"The median operation's prediction is {median(errors):.0%} off. Timing every operation slows a run a little; "
-        f"Measure replaces estimates with measured times.{left_out}"
+        f"The median prediction error is {median(errors):.0%}. Timing every operation slows a run a little. "
+        f"Press Measure to replace estimates with measured times.{left_out}"
     )
 
 
 def roofline_figure(plan: Blueprint, backend: Backend, peak: Peak | None) -> go.Figure:
-    """The rate of each unit that was measured on the backend, against how much it computes for a byte."""
-    figure = blank_figure("FLOP a byte", "GFLOP/s", height=400, showlegend=True)
+    """The achieved rate of each measured unit against its arithmetic intensity."""
+    figure = blank_figure("FLOP per byte", "GFLOP/s", height=400, showlegend=True)
     achieved = achieved_frame(plan, backend).query("gflops > 0 and gbps > 0")
     points = {OperationIndex(row.operation): (row.gflops / row.gbps, row.gflops) for row in achieved.itertuples()}
     _add_operations(figure, Subject.of(plan), backend.name, backend_color(backend.name), points)
@@ -139,7 +139,7 @@ def roofline_figure(plan: Blueprint, backend: Backend, peak: Peak | None) -> go.
 
 
 def achieved_frame(plan: Blueprint, backend: Backend) -> pd.DataFrame:
-    """Measured times alone: a rate worked out from an estimate would only repeat the estimate's assumption."""
+    """Uses measured times only. A rate computed from an estimate would just repeat the estimate's assumption."""
     rows = []
     for index, unit in plan.lowered.units.items():
         time = plan.candidates.times[index].get(backend.name)

@@ -1,4 +1,4 @@
-"""The timeline, the lifespans and the arenas as rectangles, which the viewer and Plotly both draw."""
+"""The timeline, the lifespans and the arenas as rectangles, which both the viewer and Plotly draw."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ class Bar:
     color: str
     label: str
     tip: str
-    inner: bool = False  # a view, drawn inside its source
+    inner: bool = False  # drawn dashed: a view inside its source, or a scheduler's rejected choice
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Chart:
     levels: list[Rule] = field(default_factory=list)  # horizontal lines
     moments: list[Rule] = field(default_factory=list)  # vertical lines
     curve: list[tuple[int, int]] = field(default_factory=list)  # the points (x, y) of a staircase
-    ceiling: float = 0  # the least that the y axis reaches
+    ceiling: float = 0  # the y axis goes at least this high
     kind: str = "chart"
 
 
@@ -80,7 +80,7 @@ def timeline_chart(plan: Blueprint, trace: Trace | None = None) -> Chart:
 
 
 def timeline_charts(plan: Blueprint, trace: Trace | None) -> list[Chart]:
-    """The host stands in for a chip so slowly that such a run would dwarf the prediction, so that comes alone first."""
+    """An emulated run is so slow that it would dwarf the prediction, so the prediction also gets its own chart."""
     chart = timeline_chart(plan, trace)
     if trace and any(event.emulated for event in trace.events):
         return [timeline_chart(plan), replace(chart, title="Emulated run")]
@@ -96,7 +96,7 @@ def time_sources(plan: Blueprint) -> str:
 
 
 def lifespan_chart(plan: Blueprint) -> Chart:
-    """A row a tensor, in order of birth."""
+    """One row for each tensor, sorted by the step that writes it."""
     spans = sorted(plan.memory.lifespans.items(), key=lambda item: item[1])
     bars = [_tensor_bar(plan, index, *span, *in_lane(row)) for row, (index, span) in enumerate(spans)]
     return Chart("Lifespans", "each tensor, from its def to its last use", "step", "rows", bars)

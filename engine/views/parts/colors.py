@@ -1,4 +1,4 @@
-"""One colour a backend, everywhere. The common ones are Okabe and Ito's, which colour-blind readers can tell apart."""
+"""Each backend's colour. The common ones use the Okabe-Ito palette, which colour-blind readers can tell apart."""
 
 import zlib
 
@@ -14,7 +14,7 @@ _KNOWN = {
     "dsp": "#56B4E9",
     "reference": "#999933",
     "fake": "#777777",
-    # The backends of onert's tables, which come together.
+    # These appear together in onert's tables, so they must differ from each other.
     "cpu": "#6F63C9",
     "acl_cl": "#44AA99",
     "acl_neon": "#DDCC77",
@@ -25,11 +25,11 @@ _OTHERS = ("#6F63C9", "#44AA99", "#DDCC77", "#AA4499", "#CC6677", "#88CCEE", "#1
 
 
 def backend_color(name: str) -> str:
-    """The same for a name in every plan, so that two plans can be compared at a glance."""
+    """A name has the same colour in every plan, which makes plans easy to compare."""
     return _KNOWN.get(name) or _OTHERS[zlib.crc32(name.encode(errors="replace")) % len(_OTHERS)]
 
 
 def tint(color: str, strength: float) -> str:
-    """The colour thinned with white."""
+    """Mixes the colour with white. A strength of 1 keeps the colour, and 0 gives white."""
     channels = (int(color[start : start + 2], 16) for start in (1, 3, 5))
     return "#" + "".join(f"{round(255 - (255 - channel) * strength):02X}" for channel in channels)

@@ -27,7 +27,7 @@ def lifespan_figure(plan: Blueprint) -> go.Figure:
 
 
 def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
-    """One backend's arena; by default the largest."""
+    """Draws one backend's arena, or the largest arena if no backend is named."""
     arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if backend is not None and backend not in arenas:
         raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")
@@ -77,7 +77,7 @@ def add_records(figure: go.Figure, name: str, records: Sequence[Record], tips: S
 
 
 def blank_figure(x_title: str, y_title: str, **layout: Any) -> go.Figure:
-    """The size and margins that all figures share."""
+    """An empty figure with the size and margins that all figures share."""
     shared = {
         "height": 320,
         "margin": {"l": 10, "r": 10, "t": 28, "b": 10},

@@ -15,7 +15,7 @@ from engine.views.parts.subject import Subject
 
 
 def operations_frame(shown: Graph | Blueprint, trace: Trace | None = None) -> pd.DataFrame:
-    """A row an operation, in running order. A plan adds its decisions, and a trace what a run took."""
+    """One row for each operation, in execution order. A plan adds its decisions, and a trace adds the run's times."""
     subject = Subject.of(shown)
     operations = subject.graph.operations
     columns: dict[str, list[object]] = {
@@ -39,7 +39,7 @@ def operations_frame(shown: Graph | Blueprint, trace: Trace | None = None) -> pd
 
 
 def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
-    """A row an operand. A plan adds its home, its offset and its lifespan [lower, upper)."""
+    """One row for each operand. A plan adds its location, its offset and its lifespan [lower, upper)."""
     subject = Subject.of(shown)
     operands = subject.graph.operands
     columns: dict[str, object] = {
@@ -62,7 +62,7 @@ def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
 
 
 def times_frame(times: ExecTime) -> pd.DataFrame:
-    """A row a record. Where `status` says "not implemented" there is no time."""
+    """One row for each record. A row whose `status` is "not implemented" has no time."""
     columns = ["backend", "operation", "quantized", "size", "us", "status", "spread_us", "samples", "signature"]
     rows = [
         {**vars(record), "status": "not implemented" if record.us is None else str(record.source)} for record in times
@@ -71,7 +71,7 @@ def times_frame(times: ExecTime) -> pd.DataFrame:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """With no cell that a spreadsheet would run as a formula."""
+    """Escapes the cells that a spreadsheet would run as formulas."""
     harmless = frame.astype(object).map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)
     return harmless.to_csv(index=False, lineterminator="\n")
 

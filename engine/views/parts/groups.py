@@ -1,4 +1,4 @@
-"""Keeps a large graph readable: which operations are grouped, and which are folded away."""
+"""Keeps a large graph readable by grouping operations and hiding those that only compute constants."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def partition_group(partition: Partition) -> Group:
 
 
 def section_groups(graph: Graph) -> list[Group]:
-    """Stretches of the running order, each ended where the fewest tensors cross."""
+    """Splits the execution order into sections, and cuts where the fewest tensors are alive."""
     order = list(graph.operations)
     length, crossing = max(SECTION, len(order) // MOST_SECTIONS), _crossing(graph, order)
     groups: list[Group] = []
@@ -55,7 +55,7 @@ def _crossing(graph: Graph, order: Sequence[OperationIndex]) -> list[int]:
 
 
 def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex]]:
-    """The operations that only shape weights, and all operands that are constant, with what those operations make."""
+    """Returns the operations that read only constants, and all constant operands, including their outputs."""
     constants = {index for index, operand in graph.operands.items() if operand.constant}
     outputs, chains = set(graph.outputs), set()
     for index, operation in graph.operations.items():

@@ -1,4 +1,4 @@
-"""A run to look at: its times, and each tensor as it was before its bytes were reused."""
+"""Runs a plan to record its times, and to capture each tensor before its bytes are reused."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from engine.views.parts.spread import spread_of, with_spread
 
 KEPT_BYTES = 128 << 20
 TIMED_RUNS = 5
-LONG_RUN_US = 1e6  # one of these is enough
+LONG_RUN_US = 1e6  # timing stops once the runs have taken this long together
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the finite values; of the real values that a quantised tensor stands for."""
+    """The first four cover the finite values only. A quantised tensor is dequantised first."""
 
     minimum: float
     maximum: float
@@ -38,7 +38,7 @@ class Run:
     plan: Plan
     trace: Trace  # the median of a few warm runs
     notes: tuple[str, ...]  # where the inputs came from
-    statistics: Mapping[OperandIndex, Statistics]  # of every tensor of numbers
+    statistics: Mapping[OperandIndex, Statistics]  # of every numeric tensor
     values: Mapping[OperandIndex, Array]  # as many as fit in KEPT_BYTES, and the one that was asked for
     timed: Burst  # all those warm runs
 
@@ -56,9 +56,9 @@ class Run:
 
 
 def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progress: Progress) -> Run:
-    """`Run.plan` is another plan if the inputs have other shapes."""
+    """If the inputs do not have the planned shapes, `Run.plan` is a new plan for their shapes."""
     plan = plan.fitting(inputs.arrays)
-    working = Plan(plan.blueprint)  # a twin, so that its arenas and kernels go when this returns
+    working = Plan(plan.blueprint)  # a separate session, whose arenas and kernels are freed on return
     statistics: dict[OperandIndex, Statistics] = {}
     values: dict[OperandIndex, Array] = {}
     room = KEPT_BYTES

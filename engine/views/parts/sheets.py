@@ -1,4 +1,4 @@
-"""Text and tables whose cells link to things and offer changes. The viewer shows every string as plain text."""
+"""Sheets: text and tables whose cells can be links or buttons. The viewer shows every string as plain text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ MOST_ROWS = 200
 
 @dataclass(frozen=True)
 class Replan:
-    what: str  # for the undo button
+    what: str  # describes the change, for the Undo button
     changes: Mapping[str, Any]
 
 
@@ -35,7 +35,7 @@ class ShowSource:
 
 @dataclass(frozen=True)
 class ShowValues:
-    """Of the selected tensor."""
+    """Opens the selected tensor's values."""
 
 
 Action = Replan | Toggle | Enter | ShowSource | ShowValues
@@ -44,12 +44,12 @@ Action = Replan | Toggle | Enter | ShowSource | ShowValues
 @dataclass(frozen=True)
 class Cell:
     text: str
-    key: str | None = None  # makes it a link that selects this
+    key: str | None = None  # makes it a link that selects this key
     action: Action | None = None  # makes it a button
-    color: str | None = None  # of a dot before it
+    color: str | None = None  # draws a dot of this colour before the text
     tone: str | None = None  # "muted", "strong", "good" or "bad"
     tip: str | None = None
-    share: float | None = None  # of a bar behind it, from 0 to 1
+    share: float | None = None  # draws a bar of this length, from 0 to 1, behind the text
 
 
 Content = str | Cell | Sequence[Cell]
@@ -78,7 +78,7 @@ class Block:
 
     def __post_init__(self) -> None:
         if len(self.rows) > MOST_ROWS:
-            self.paragraphs = [*self.paragraphs, f"The first {MOST_ROWS} of {len(self.rows):,}."]
+            self.paragraphs = [*self.paragraphs, f"Showing the first {MOST_ROWS} of {len(self.rows):,} rows."]
             self.rows = self.rows[:MOST_ROWS]
 
 
@@ -88,12 +88,12 @@ class Sheet:
     blocks: list[Block]
     caption: str = ""
     color: str | None = None
-    lit: list[str] = field(default_factory=list)  # for an inspector: the keys that light up with its subject
+    lit: list[str] = field(default_factory=list)  # in the inspector: the keys to highlight with the selection
     kind: str = "sheet"
 
 
 def facts(title: str, entries: Entries) -> Block:
-    """Names and values, without the entries that have no value."""
+    """A table of names and values. Entries with no value are left out."""
     return Block(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
 
 

@@ -1,4 +1,4 @@
-"""How sure a measured time is. `±` is always half the interquartile range of its samples."""
+"""Formats measured times with their uncertainty. `±` is always half the interquartile range of its samples."""
 
 from collections.abc import Iterable, Sequence
 from statistics import quantiles
@@ -14,7 +14,7 @@ MEANING = "± is half the interquartile range of the samples"
 
 
 def with_spread(us: float, spread_us: float | None) -> str:
-    """Such as `12.3 ms ± 2%`. A time with no spread, such as an estimate or a single sample, stands alone."""
+    """Formats a time as `12.3 ms ± 2%`. An estimate or a single sample has no spread, and gets no `±`."""
     if spread_us is None or not us:
         return duration(us)
     share = spread_us / 2 / us
@@ -29,7 +29,7 @@ def spread_of(samples_us: Sequence[float]) -> float | None:
 
 
 def steps_spread(plan: Blueprint, steps: Iterable[OperationIndex]) -> float | None:
-    """The sum of the measured steps' spreads: what slows one step of a run down tends to slow the others too."""
+    """The spreads of the measured steps are added, because whatever slows one step tends to slow the others too."""
     spreads = [spread for index in steps if (spread := plan.times[index].spread_us) is not None]
     return sum(spreads) if spreads else None
 

@@ -1,4 +1,4 @@
-"""What a view is of: one graph, and what a plan decided about it.
+"""The subject of a view: one graph, and the plan that it belongs to.
 
 Views name things by *key*: `@3` is an operation, `%7` an operand, `P2` a partition and `S4` a section.
 """
@@ -31,7 +31,7 @@ class Subject:
 
     @property
     def placed(self) -> Blueprint | None:
-        """The plan, if this graph's operations are its units."""
+        """The plan, if this graph comes after placement, so that its operations have backends and times."""
         plan = self.plan
         return plan if plan and self.graph in (plan.graph, plan.candidates.units.graph) else None
 
@@ -62,7 +62,7 @@ class Subject:
         return self.placed.lowered.label(index) if self.placed else self.graph.operations[index].type
 
     def owner(self, index: OperationIndex) -> str:
-        """What a legend calls the operation's colour."""
+        """The operation's entry in the legend, which is usually its backend's name."""
         if self.placed:
             return PERMUTE if self.is_permute(index) else self.placed.lowered.backends[index].name
         return "added or rewritten" if index in self.changed else ""
@@ -104,7 +104,7 @@ def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
 
 
 def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
-    """What is at most `radius` operations upstream or downstream of the key, the nearest first."""
+    """The operations within `radius` edges upstream or downstream of the key. If too many, it keeps the nearest."""
     reached = dict.fromkeys(touching(graph, key))
     upstream, downstream = list(reached), list(reached)
     for _ in range(radius):

@@ -1,4 +1,4 @@
-"""Short wordings for views, and a model's own text made harmless for wherever it is shown."""
+"""Formats values for views, and escapes a model's own text for Plotly and Markdown."""
 
 import html
 import re
@@ -19,20 +19,20 @@ def signed(change: float, write: Callable[[float], str]) -> str:
 
 
 def sources(parts: Iterable[Source]) -> str:
-    """Where the parts of a sum came from, the surest first: `measured + described`."""
+    """Lists the sources of a sum of times, the most reliable first: `measured + described`."""
     present = set(parts)
     return " + ".join(source for source in Source if source in present)
 
 
 def extents(operand: Operand) -> str:
-    """Such as `1×3×224×224`."""
+    """Formats a shape as `1×3×224×224`."""
     if operand.shape == UNRANKED:
         return "any shape"
     return "×".join("?" if extent < 0 else str(extent) for extent in operand.shape) or "scalar"
 
 
 def shortened(text: str, most: int) -> str:
-    """One printable line. It keeps both ends, since generated names differ at either."""
+    """Shortens text to one printable line. It cuts the middle, because generated names can differ at either end."""
     if len(text) > most:
         text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
     if text.isprintable():

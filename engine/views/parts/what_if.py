@@ -11,7 +11,7 @@ from engine.views.parts.sheets import Cell, Replan, muted
 
 
 def with_backend(plan: Blueprint, backend: Backend) -> dict[str, object]:
-    """The changes that put `backend` in place of its namesake, or add it."""
+    """The changes that add `backend`, or replace the backend that has the same name."""
     backends = {other.name: other for other in plan.options.backends} | {backend.name: backend}
     return with_backends(plan, backends.values())
 
@@ -48,7 +48,7 @@ def unpin(plan: Blueprint, keys: Iterable[int | str], label: str = "Unpin") -> C
 
 
 def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
-    """Beyond pinning the unit itself: its type, its partition, and what a described chip supports."""
+    """Buttons that unpin a unit, pin its type or its partition, or change what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
     own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
     if pinned := own_keys.intersection(plan.options.pins):
@@ -64,7 +64,7 @@ def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
 
 
 def partition_offers(plan: Blueprint, partition: Partition) -> Iterator[Cell]:
-    """To each other backend that runs all of it."""
+    """A Pin button for each other backend that supports the whole partition."""
     for name in plan.candidates.backends:
         if name != partition.backend.name and all(name in plan.candidates.times[u.index] for u in partition.units):
             pins = dict(plan.options.pins) | {int(index): name for index in partition.operations}
@@ -91,7 +91,7 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
         lost = {key for node in same_type for key in _indices(node)}
         pins = {key: pinned for key, pinned in plan.options.pins.items() if pinned != name or key not in lost}
         changes = with_backend(plan, backend.without(unit.lead.type)) | {"pins": pins}
-        action = Replan(f"take {unit.lead.type} from {name}", changes)
+        action = Replan(f"remove {unit.lead.type} from {name}", changes)
         yield Cell(f"If {name} lacked {unit.lead.type}", action=action)
         return
     extended = backend.supporting(*unit.members)
@@ -101,5 +101,5 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
 
 
 def _indices(node: Node) -> list[int]:
-    """All by which a pin can name it."""
+    """The indices that a pin can use for this node: its own, and those of the operations that it replaced."""
     return [node.index, *(origin.index for origin in node.operation.origins)]

@@ -18,9 +18,9 @@ from engine.views.parts.subject import Subject
 from engine.views.viewer import FOLDER, STYLE, standalone_module
 from engine.views.viewer.scene import drawing, overview, scene_of, to_json
 
-# No server answers the clicks, so every answer is in the file. This keeps a huge model's to a few megabytes.
+# The report has no server, so it holds every inspector sheet. This limit keeps a huge model's to a few megabytes.
 MOST_SHEETS = 3000
-LEFT_OUT = "This file has the details of the slowest operations only. Open the model in the app for the rest."
+LEFT_OUT = "This file has details for the slowest operations only. Open the model in the app for the rest."
 
 
 def html_report(plan: Blueprint) -> str:

@@ -1,6 +1,6 @@
 """What the linked viewer draws. The viewer gets these records as JSON objects with the same field names.
 
-A scene is columns of slots, and a slot shows one of its panels at a time. The inspector stands to their right.
+A scene has columns of slots, and a slot shows one of its panels at a time. The inspector is to their right.
 """
 
 import json
@@ -20,8 +20,8 @@ from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeli
 from engine.views.parts.sheets import Action, Sheet
 from engine.views.parts.subject import Subject, operand_in
 
-FITTED = 0  # the height of a slot of sheets that takes just what it needs
-ROUGH = "Graphviz ran out of time, so the operations just stand in rows."
+FITTED = 0  # as a slot's height: the slot is as tall as its content
+ROUGH = "Graphviz ran out of time, so the operations are drawn in plain rows."
 
 
 @dataclass
@@ -85,14 +85,14 @@ class SearchEntry:
 
 @dataclass
 class Scene:
-    name: str  # scenes of one name share their zoom
+    name: str  # scenes with the same name share their zoom
     columns: Sequence[Column]
     searchable: list[SearchEntry]
     steps: list[str]  # the operations' keys, in execution order
 
 
 def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
-    """`stepping` offers to step through the run, where the graph is a plan's lowered one."""
+    """`stepping` adds the slider that steps through the run. It applies only to a plan's lowered graph."""
     graph, plan = subject.graph, subject.plan
     steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
     model = plan.model if plan else graph
@@ -100,7 +100,7 @@ def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True)
 
 
 def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
-    """What is drawn, and what the file has that was fused or folded away."""
+    """Lists everything that is drawn, and the file's operations and operands that were fused or folded away."""
     graph = subject.graph
     operations = {index: (subject.label(index), op.name) for index, op in graph.operations.items()}
     operands = {i: (text.extents(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
@@ -114,7 +114,7 @@ def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
 def overview(
     plan: Blueprint, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()
 ) -> list[Column]:
-    """Every view of a plan at once. `charts` are its `chart_slots`, for a caller that keeps them or has a run."""
+    """All views of a plan together. A caller that caches `chart_slots`, or has a trace, passes them as `charts`."""
     slots = [Slot(finding_sheets(plan, advice), 2.1), *(charts or chart_slots(plan))]
     return [Column([Slot([graph])], 1), Column(slots, 1.35)]
 
