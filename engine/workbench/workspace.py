@@ -1,4 +1,4 @@
-"""One reader's state in the app: a plan, its history, what is selected, and the work under way."""
+"""One user's state in the app: a plan, its history, the selection and the running jobs."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ from engine.views.parts.subject import operand_in
 from engine.views.parts.what_if import with_backend, with_backends
 from engine.workbench.focus import Focus
 from engine.workbench.jobs import Job
-from engine.workbench.sources import SUGGESTED_BACKENDS, UNFUSED, Source
+from engine.workbench.sources import SUGGESTED_BACKENDS, UNFUSED, ModelSource
 
 MOST_UNDOS = 30
 MOST_REMEMBERED = 24
@@ -34,9 +34,9 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Past:
+class UndoEntry:
     plan: Plan
-    what: str  # the change that left it behind
+    what: str  # the change that replaced this plan
 
 
 @dataclass(frozen=True)
@@ -47,26 +47,26 @@ class Body:
 
 
 class Workspace:
-    """Changes are worked out by jobs and take effect in `settle`, so a failed or cancelled one leaves all as it was."""
+    """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
 
-    # These start afresh with each model.
-    source: Source
+    # These are reset when a model is opened.
+    source: ModelSource
     plan: Plan
-    history: list[Past]
+    history: list[UndoEntry]
     runs: list[Run]  # the last two
     inputs: Inputs | None  # None for random ones
     kept: Plan | None  # to compare with
     focus: Focus
-    bodies: list[Body]  # the way into nested control flow
+    bodies: list[Body]  # the nested control-flow bodies that the user has entered, outermost first
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         self.error: str | None = None
         self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
         self.analyses: dict[Hashable, Job[Any]] = {}
         self.imported = ExecTime()
-        self.described: dict[str, Backend] = {}  # as the reader last had them, even if they are switched off
+        self.described: dict[str, Backend] = {}  # with the user's edits, kept even while they are switched off
         self._chose_backends = False
-        self._take((source, self._first_plan(source)))
+        self._switch_model((source, self._first_plan(source)))
 
     @property
     def trace(self) -> Trace | None:
@@ -77,13 +77,13 @@ class Workspace:
         """The last run of the present plan."""
         return next((run for run in reversed(self.runs) if run.plan is self.plan), None)
 
-    def open(self, title: str, read: Callable[[], Source]) -> None:
-        def work(progress: Progress) -> tuple[Source, Plan]:
+    def open(self, title: str, read: Callable[[], ModelSource]) -> None:
+        def work(progress: Progress) -> tuple[ModelSource, Plan]:
             source = read()
             progress(0.5, "Planning")
             return source, self._first_plan(source)
 
-        self.start(PLANNING, f"Opening {title}", work, self._take)
+        self.start(PLANNING, f"Opening {title}", work, self._switch_model)
 
     def change(self, what: str, **changes: Any) -> None:
         """`changes` are arguments of `compile`."""
@@ -101,14 +101,14 @@ class Workspace:
         self._plan_again("change the backends", work)
 
     def use_device(self, backend: Backend) -> None:
-        """Put it in place of its namesake, whose times are another device's."""
+        """Replace the backend of the same name, and drop its times, which belong to another device."""
         changes = with_backend(self.plan, backend)
         backends = (*(other for other in self.plan.options.backends if other.name != backend.name), backend)
         self._chose_backends = True
         self.change("change the device", **changes, times=_stored(backends).merged(self.imported))
 
     def install_opencl(self, on_installed: Callable[[], None]) -> None:
-        """Install a driver, then add opencl to whatever the plan is by then. `on_installed` is called from the job."""
+        """Install a driver, then add opencl to the plan that is current then. The job's thread calls `on_installed`."""
 
         def work(progress: Progress) -> Backend:
             install_driver(progress)
@@ -169,7 +169,7 @@ class Workspace:
 
     def start(self, kind: str, title: str, work: Callable[[Progress], Value], finish: Callable[[Value], None]) -> None:
         self.cancel(kind)
-        self._drop_unfinished_analyses()  # they would slow it down, and spoil its times
+        self._drop_unfinished_analyses()  # they would slow the job down, and distort its measurements
         self.error = None
         self.jobs[kind] = (job := Job(title, work), finish)
         job.start()
@@ -179,10 +179,10 @@ class Workspace:
             self.jobs.pop(kind)[0].cancel()
 
     def settle(self, wait: float = 0) -> None:
-        """Let finished jobs take effect. `wait` is how many seconds a new plan is worth waiting for."""
+        """Apply the results of finished jobs. Wait up to `wait` seconds for a planning job to finish."""
         for kind in (MEASURING, PLANNING, INSTALLING):
             if kind == INSTALLING and len(self.jobs) > 1:
-                break  # its change of plan would cancel the reader's own
+                break  # adding opencl now would cancel the user's own change
             if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
                 job, finish = self.jobs.pop(kind)
                 if job.error is None:
@@ -191,7 +191,7 @@ class Workspace:
                     self.error = job.error
 
     def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Made once for the present plan and run."""
+        """Caches the result of `make` until the plan or its run changes."""
         value = self._remembered.pop(key) if key in self._remembered else make()
         self._remembered[key] = value
         if len(self._remembered) > MOST_REMEMBERED:
@@ -199,14 +199,14 @@ class Workspace:
         return value
 
     def analysis(self, key: Hashable, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
-        """A slower question about the present plan. Whoever draws the page starts it, once the rest is on screen."""
+        """A job for a slow analysis of the current plan. The page starts it after drawing everything else."""
         if key not in self.analyses:
             if len(self.analyses) >= MOST_REMEMBERED:
                 self.analyses.pop(next(iter(self.analyses))).cancel()
             self.analyses[key] = Job(title, work)
         return self.analyses[key]
 
-    def _first_plan(self, source: Source) -> Plan:
+    def _first_plan(self, source: ModelSource) -> Plan:
         if self._chose_backends:
             backends = self.plan.options.backends
         else:
@@ -214,7 +214,7 @@ class Workspace:
         policy = "debug" if source.example in UNFUSED else "fusion"
         return compile(source.graph, backends, _stored(backends).merged(self.imported), policy=policy)
 
-    def _take(self, opened: tuple[Source, Plan]) -> None:
+    def _switch_model(self, opened: tuple[ModelSource, Plan]) -> None:
         self.cancel(MEASURING)
         self.source, plan = opened
         self.history, self.runs, self.bodies = [], [], []
@@ -226,7 +226,7 @@ class Workspace:
         self.start(PLANNING, f"Planning again to {what}", lambda _: work(), lambda plan: self._advance(what, plan))
 
     def _advance(self, what: str, plan: Plan) -> None:
-        self.history = [*self.history[1 - MOST_UNDOS :], Past(self.plan, what)]
+        self.history = [*self.history[1 - MOST_UNDOS :], UndoEntry(self.plan, what)]
         self.focus.follow(self.plan, plan)
         self._show(plan)
 
@@ -236,7 +236,7 @@ class Workspace:
         self._drop_unfinished_analyses()
         self.analyses = {}
         self._remembered: dict[Hashable, Any] = {}
-        self.focus.withdraw_offers()
+        self.focus.offers.clear()
 
     def _drop_unfinished_analyses(self) -> None:
         for key in [key for key, job in self.analyses.items() if not job.finished()]:

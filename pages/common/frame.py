@@ -1,4 +1,4 @@
-"""What stands around every page. There is no central script, so any page can be the first one visited."""
+"""The sidebar, headline and progress bar around every page. There is no central script: any page can open first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ import streamlit as st
 
 from engine.common.quantities import counted
 from engine.examples import EXAMPLES
-from engine.views.panels.headline import Figure, headline
+from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
 from engine.workbench.jobs import Job, message_for
 from engine.workbench.workspace import MEASURING, Workspace
@@ -59,7 +59,7 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
 
 
 def _keep_address(space: Workspace) -> None:
-    """So that a reload, or the address sent to a student, opens the same example."""
+    """Puts the example's name in the URL, so that a reload or a shared link opens the same example."""
     wanted = {"model": space.source.example} if space.source.example else {}
     if st.query_params.to_dict() != wanted:
         st.query_params.from_dict(wanted)
@@ -73,23 +73,23 @@ def _headline(space: Workspace) -> None:
     )
     lines = f"<small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small>"
     model = f'<div class="model" title="{escape(name)}">{lines}</div>'
-    figures = "".join(map(_figure, headline(plan, last.plan if last else None, space.run)))
+    metrics = "".join(map(_metric, headline(plan, last.plan if last else None, space.run)))
     busy = MEASURING in space.jobs
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
-        st.html(f'<div class="headline">{model}{figures}</div>')
+        st.html(f'<div class="headline">{model}{metrics}</div>')
         st.button(
             "Undo", on_click=space.undo, disabled=not last, help=for_markdown(f"Undo: {last.what}") if last else None
         )
         hint = "Time every operation on this machine's real backends, store the times, and plan again with them."
         st.button("Measure", on_click=space.measure, disabled=busy, help=hint)
-        hint = "Run this very plan, time it, and capture its tensors."
+        hint = "Run the plan that is shown, time it, and capture its tensors."
         st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
 
 
-def _figure(figure: Figure) -> str:
-    change = f'<em class="{"better" * figure.better}">{figure.change}</em>' if figure.change else ""
-    parts = f"<small>{figure.name}</small><span><b>{figure.value}</b>{change}</span><small>{figure.note}</small>"
-    return f'<div data-figure="{figure.name}">{parts}</div>'
+def _metric(metric: Metric) -> str:
+    change = f'<em class="{"better" * metric.better}">{metric.change}</em>' if metric.change else ""
+    parts = f"<small>{metric.name}</small><span><b>{metric.value}</b>{change}</span><small>{metric.note}</small>"
+    return f'<div data-figure="{metric.name}">{parts}</div>'
 
 
 def _watch(space: Workspace) -> None:
@@ -108,7 +108,7 @@ def _watch(space: Workspace) -> None:
 
 @st.fragment(run_every=POLL)
 def _progress(jobs: list[Job[Any]], drawn_at: float) -> None:
-    is_poll = monotonic() - drawn_at > POLL / 2  # to draw the page again at once would delay its first showing
+    is_poll = monotonic() - drawn_at > POLL / 2  # an immediate rerun would delay the page's first display
     if is_poll and any(job.finished() for job in jobs):
         st.rerun()
     with st.container(key="progress"):
@@ -121,13 +121,13 @@ def _progress(jobs: list[Job[Any]], drawn_at: float) -> None:
 
 
 def answer(job: Job[Any]) -> Any:
-    """An analysis's result, or words to show in its place."""
+    """An analysis's result, or a message if it failed or has not finished."""
     if job.finished():
         return job.error or job.result
     st.session_state.setdefault("awaited", []).append(job)  # it may end before this page does
     return f"{job.title}…"
 
 
-def pending(found: object) -> str | None:
-    """The part of an `answer` that tells one drawing of a page from the next."""
-    return found if isinstance(found, str) else None
+def pending(result: object) -> str | None:
+    """The message in an `answer`, if any. It goes in a cache key, so that the page updates when the result comes."""
+    return result if isinstance(result, str) else None

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from engine.common.quantities import size
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Operand, OperandIndex, OperationIndex, Quantization, Role
-from engine.plan.plan import Plan
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, ShowValues, facts, links, muted
@@ -18,7 +18,7 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
     entries: Entries = {
         "shape": text.extents(operand),
         "dtype": operand.dtype.name,
-        "bytes": "only a run can tell" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
+        "bytes": "known only at run time" if operand.dynamic else f"{operand.nbytes:,} ({size(operand.nbytes)})",
         "layout": str(operand.layout),
         "quantisation": _quantization(operand.quantization) if operand.quantization else None,
         "values": _values(operand) if operand.constant else None,
@@ -29,7 +29,7 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
         blocks.append(facts("In memory", _memory(plan, operand)))
         blocks.append(Block(buttons=[Cell("Show its values", action=ShowValues())]))
     elif plan:
-        blocks.append(Block("In memory", ["Nowhere: it is inside a fused unit, or a pass removed it."]))
+        blocks.append(Block("In memory", ["It takes no memory: it is inside a fused unit, or a pass removed it."]))
     lit = [str(index), *([str(graph.defs[index])] if index in graph.defs else [])]
     return Sheet(f"{index} {_role(subject, operand)}", blocks, subject.operand_name(index), color, lit)
 
@@ -49,14 +49,16 @@ def _use_def(subject: Subject, index: OperandIndex) -> Block:
     return Block("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
 
 
-def _memory(plan: Plan, operand: Operand) -> Entries:
-    index, factor = operand.index, plan.lowered.def_location(operand.index)
+def _memory(plan: Blueprint, operand: Operand) -> Entries:
+    index, location = operand.index, plan.lowered.def_location(operand.index)
     entries: Entries = {
-        "kept on": Cell(f"{factor.backend}, {factor.layout}", color=backend_color(factor.backend)),
+        "kept on": Cell(f"{location.backend}, {location.layout}", color=backend_color(location.backend)),
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
     if index not in plan.memory.offsets:
-        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it outlives a run"}.get(operand.role, "it is dynamic")
+        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it is kept between runs"}.get(
+            operand.role, "it is dynamic"
+        )
         return entries | {"offset": f"outside the arenas: {why}"}
     lower, upper = plan.memory.lifespans[index]
     arena = next(arena for arena in plan.memory.arenas if arena.memory is plan.lowered.homes[index])
@@ -67,14 +69,15 @@ def _memory(plan: Plan, operand: Operand) -> Entries:
         "offset": f"{start:,} {end}",
         "alive": f"steps {lower} to {upper - 1}",
         "view of": [*links([view.of]), muted(view.kind)] if view else None,
-        "its views": links([other for other, found in arena.views.items() if found.of == index]),
+        "its views": links([other for other, alias in arena.views.items() if alias.of == index]),
     }
 
 
-def _quantization(found: Quantization) -> str:
-    if len(found.scale) == 1:
-        return f"scale {found.scale[0]:.6g}, zero point {_span(found.zero_point)}"
-    return f"{len(found.scale)} scales on axis {found.axis}, {_span(found.scale)}; zero point {_span(found.zero_point)}"
+def _quantization(quantization: Quantization) -> str:
+    scales, zero_point = quantization.scale, _span(quantization.zero_point)
+    if len(scales) == 1:
+        return f"scale {scales[0]:.6g}, zero point {zero_point}"
+    return f"{len(scales)} scales on axis {quantization.axis}, {_span(scales)}; zero point {zero_point}"
 
 
 def _span(values: Sequence[float]) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pandas as pd
 
 from engine.common.text import as_cell
+from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import ExecTime
 from engine.views.parts.charts import event_source
@@ -14,8 +14,8 @@ from engine.views.parts.spread import steps_spread
 from engine.views.parts.subject import Subject
 
 
-def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.DataFrame:
-    """A row an operation, in running order. A plan adds its decisions, and a trace what a run took."""
+def operations_frame(shown: Graph | Blueprint, trace: Trace | None = None) -> pd.DataFrame:
+    """One row for each operation, in execution order. A plan adds its decisions, and a trace adds the run's times."""
     subject = Subject.of(shown)
     operations = subject.graph.operations
     columns: dict[str, list[object]] = {
@@ -38,8 +38,8 @@ def operations_frame(shown: Graph | Plan, trace: Trace | None = None) -> pd.Data
     return pd.DataFrame(columns)
 
 
-def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
-    """A row an operand. A plan adds its home, its offset and its lifespan [lower, upper)."""
+def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
+    """One row for each operand. A plan adds its location, its offset and its lifespan [lower, upper)."""
     subject = Subject.of(shown)
     operands = subject.graph.operands
     columns: dict[str, object] = {
@@ -51,10 +51,10 @@ def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
         "bytes": [operand.nbytes for operand in operands.values()],
     }
     if plan := subject.plan:
-        factors = [plan.lowered.def_location(index) for index in operands]
+        locations = [plan.lowered.def_location(index) for index in operands]
         spans = [plan.memory.lifespans.get(index, (None, None)) for index in operands]
-        columns["backend"] = [factor.backend for factor in factors]
-        columns["layout"] = [str(factor.layout) for factor in factors]
+        columns["backend"] = [location.backend for location in locations]
+        columns["layout"] = [str(location.layout) for location in locations]
         columns["offset"] = pd.array([plan.memory.offsets.get(index) for index in operands], dtype="Int64")
         columns["lower"] = pd.array([lower for lower, _ in spans], dtype="Int64")
         columns["upper"] = pd.array([upper for _, upper in spans], dtype="Int64")
@@ -62,7 +62,7 @@ def operands_frame(shown: Graph | Plan) -> pd.DataFrame:
 
 
 def times_frame(times: ExecTime) -> pd.DataFrame:
-    """A row a record. Where `status` says "not implemented" there is no time."""
+    """One row for each record. A row whose `status` is "not implemented" has no time."""
     columns = ["backend", "operation", "quantized", "size", "us", "status", "spread_us", "samples", "signature"]
     rows = [
         {**vars(record), "status": "not implemented" if record.us is None else str(record.source)} for record in times
@@ -71,7 +71,7 @@ def times_frame(times: ExecTime) -> pd.DataFrame:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """With no cell that a spreadsheet would run as a formula."""
+    """Escapes the cells that a spreadsheet would run as formulas."""
     harmless = frame.astype(object).map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)
     return harmless.to_csv(index=False, lineterminator="\n")
 

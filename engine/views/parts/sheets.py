@@ -1,23 +1,25 @@
-"""Text and tables whose cells link to things and offer changes. The viewer shows every string as plain text."""
+"""Sheets: text and tables whose cells can be links or buttons. The viewer shows every string as plain text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from engine.ir import Graph, OperationIndex
+from engine.views.parts.colors import backend_color
+from engine.views.parts.groups import Group
 
 MOST_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Replan:
-    what: str  # for the undo button
+    what: str  # describes the change, for the Undo button
     changes: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Toggle:
-    group: str
+    group: Group
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class ShowSource:
 
 @dataclass(frozen=True)
 class ShowValues:
-    """Of the selected tensor."""
+    """Opens the selected tensor's values."""
 
 
 Action = Replan | Toggle | Enter | ShowSource | ShowValues
@@ -42,12 +44,12 @@ Action = Replan | Toggle | Enter | ShowSource | ShowValues
 @dataclass(frozen=True)
 class Cell:
     text: str
-    key: str | None = None  # makes it a link that selects this
+    key: str | None = None  # makes it a link that selects this key
     action: Action | None = None  # makes it a button
-    color: str | None = None  # of a dot before it
+    color: str | None = None  # draws a dot of this colour before the text
     tone: str | None = None  # "muted", "strong", "good" or "bad"
     tip: str | None = None
-    share: float | None = None  # of a bar behind it, from 0 to 1
+    share: float | None = None  # draws a bar of this length, from 0 to 1, behind the text
 
 
 Content = str | Cell | Sequence[Cell]
@@ -76,7 +78,7 @@ class Block:
 
     def __post_init__(self) -> None:
         if len(self.rows) > MOST_ROWS:
-            self.paragraphs = [*self.paragraphs, f"The first {MOST_ROWS} of {len(self.rows):,}."]
+            self.paragraphs = [*self.paragraphs, f"Showing the first {MOST_ROWS} of {len(self.rows):,} rows."]
             self.rows = self.rows[:MOST_ROWS]
 
 
@@ -86,12 +88,12 @@ class Sheet:
     blocks: list[Block]
     caption: str = ""
     color: str | None = None
-    lit: list[str] = field(default_factory=list)  # for an inspector: the keys that light up with its subject
+    lit: list[str] = field(default_factory=list)  # in the inspector: the keys to highlight with the selection
     kind: str = "sheet"
 
 
 def facts(title: str, entries: Entries) -> Block:
-    """Names and values, without the entries that have no value."""
+    """A table of names and values. Entries with no value are left out."""
     return Block(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
 
 
@@ -104,6 +106,9 @@ def links(keys: Sequence[object], most: int = 12) -> list[Cell]:
     return [*(Cell(str(key), str(key)) for key in keys[:most]), *rest]
 
 
-def waiting(title: str, words: str) -> Sheet:
-    """In place of a sheet that is still being worked out, or that failed."""
-    return Sheet(title, [Block(paragraphs=[words])])
+def backend_cell(name: str, strong: bool = False) -> Cell:
+    return Cell(name, color=backend_color(name), tone="strong" if strong else None)
+
+
+def message_sheet(title: str, message: str) -> Sheet:
+    return Sheet(title, [Block(paragraphs=[message])])
