@@ -11,13 +11,13 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.graph.diagram import is_huge
+from engine.views.graph.diagram import groups_of, is_huge
 from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
 from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.viewer.scene import Column, Scene, scene_of, to_json
+from engine.views.viewer.scene import Column, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Body, Workspace
 from pages.common.frame import answer
@@ -44,7 +44,7 @@ def linked(
     stepping: bool = True,
     follows_selection: bool = False,
 ) -> None:
-    """Panels about the workspace's plan. `columns` is asked again only when the plan, its run or `identity` changes.
+    """Panels about the workspace's plan. `columns` is called again only when the plan, its run or `identity` changes.
 
     `follows_selection` is for a page whose own script reads the selection.
     """
@@ -77,8 +77,8 @@ def linked(
         _kernel_source(space.plan, unit)
 
 
-def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "420px") -> str | None:
-    """Any graph or plan, with a selection of its own and no what-if. Returns the selected key."""
+def show(subject: Subject, columns: Sequence[Column], key: str, height: str) -> None:
+    """Shows any graph or plan, with its own selection and without what-if buttons."""
     focus: Focus = st.session_state.setdefault(f"{key} focus", Focus())
     sheet = inspect(subject, focus.selection) or Sheet("Inspector", [], HINT)
 
@@ -86,14 +86,13 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str = "4
         if "select" in event:
             focus.select(_key(event["select"]), subject.graph)
 
-    scene: Scene = scene_of(subject, columns)
+    scene = scene_of(subject, columns)
     scene.name += key
     _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
-    return focus.selection
 
 
 def select(space: Workspace, key: str, then: str | None = None) -> None:
-    """From outside the viewer. `then` is a page to go to."""
+    """Selects a key from outside the viewer. `then` names a page to open next."""
     space.focus.select(key, space.plan.graph)
     if then:
         st.session_state["go to"] = then
@@ -108,7 +107,7 @@ def _summary(space: Workspace) -> Summary | None:
     plan = space.plan
     if is_huge(plan.graph):  # planning it again would hold up every click
         return None
-    summary = answer(space.analysis("summary", "Summing up", lambda _: summarize(plan)))
+    summary = answer(space.analysis("summary", "Summarising the plan", lambda _: summarize(plan)))
     return summary if isinstance(summary, Summary) else None
 
 
@@ -137,8 +136,10 @@ def _mount(
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:
     if "select" in event:
         focus.select(_key(event["select"]), subject.graph)
-    elif group := _key(event.get("toggle")):
-        focus.toggle(group)
+    elif "toggle" in event:
+        for group in groups_of(subject, focus.detail):
+            if group.key == event["toggle"]:
+                focus.toggle(group)
     elif isinstance(event.get("action"), int) and event["action"] in focus.offers:
         _carry_out(space, focus, focus.offers[event["action"]])
 

@@ -1,4 +1,4 @@
-"""Keeps a large graph readable: which operations are grouped, and which are folded away."""
+"""Keeps a large graph readable by grouping operations and hiding those that only compute constants."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from engine.ir import Graph, OperandIndex, OperationIndex
-from engine.plan.plan import Plan
+from engine.partition import Partition
 from engine.views.parts.colors import NEUTRAL, backend_color
 
 HUGE = 800  # operations; Graphviz takes seconds beyond this, so a larger graph opens in collapsed sections
@@ -14,7 +14,7 @@ SECTION = 100
 MOST_SECTIONS = 250
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     """Operations that are drawn inside one frame, or as one node."""
 
@@ -22,22 +22,16 @@ class Group:
     title: str
     color: str
     members: tuple[OperationIndex, ...]
+    partition: Partition | None = None  # None for a section of a huge graph
 
 
-def partition_groups(plan: Plan) -> list[Group]:
-    return [
-        Group(
-            f"P{partition.id}",
-            f"Partition {partition.id} · {partition.backend.name}",
-            backend_color(partition.backend.name),
-            tuple(unit.index for unit in partition.units),
-        )
-        for partition in plan.partitions
-    ]
+def partition_group(partition: Partition) -> Group:
+    name, members = partition.backend.name, tuple(unit.index for unit in partition.units)
+    return Group(f"P{partition.id}", f"Partition {partition.id} · {name}", backend_color(name), members, partition)
 
 
 def section_groups(graph: Graph) -> list[Group]:
-    """Stretches of the running order, each ended where the fewest tensors cross."""
+    """Splits the execution order into sections, and cuts where the fewest tensors are alive."""
     order = list(graph.operations)
     length, crossing = max(SECTION, len(order) // MOST_SECTIONS), _crossing(graph, order)
     groups: list[Group] = []
@@ -61,7 +55,7 @@ def _crossing(graph: Graph, order: Sequence[OperationIndex]) -> list[int]:
 
 
 def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex]]:
-    """The operations that only shape weights, and all operands that are constant, with what those operations make."""
+    """Returns the operations that read only constants, and all constant operands, including their outputs."""
     constants = {index for index, operand in graph.operands.items() if operand.constant}
     outputs, chains = set(graph.outputs), set()
     for index, operation in graph.operations.items():

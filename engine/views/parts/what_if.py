@@ -1,18 +1,18 @@
 """The changes to a plan that an inspector offers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from engine.backends import DEFAULT, Backend
 from engine.backends.described import DescribedBackend, described_among
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Node, OperationIndex
 from engine.partition import Partition
-from engine.views.parts.sheets import Cell, Replan
+from engine.views.parts.sheets import Cell, Replan, muted
 
 
 def with_backend(plan: Blueprint, backend: Backend) -> dict[str, object]:
-    """The changes that put `backend` in place of its namesake, or add it."""
-    backends = {found.name: found for found in plan.options.backends} | {backend.name: backend}
+    """The changes that add `backend`, or replace the backend that has the same name."""
+    backends = {other.name: other for other in plan.options.backends} | {backend.name: backend}
     return with_backends(plan, backends.values())
 
 
@@ -29,6 +29,11 @@ def with_backends(plan: Blueprint, backends: Iterable[Backend]) -> dict[str, obj
     }
 
 
+def use(what: str, changes: Mapping[str, object], in_use: bool) -> Cell:
+    """The last cell of a row in a table of alternatives."""
+    return muted("in use") if in_use else Cell("Use", action=Replan(what, changes), tip=what[0].upper() + what[1:])
+
+
 def switch_off(plan: Blueprint, name: str) -> Cell | None:
     others = [backend for backend in plan.options.backends if backend.name != name]
     if not others or len(others) == len(plan.options.backends):
@@ -43,7 +48,7 @@ def unpin(plan: Blueprint, keys: Iterable[int | str], label: str = "Unpin") -> C
 
 
 def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
-    """Beyond pinning the unit itself: its type, its partition, and what a described chip supports."""
+    """Buttons that unpin a unit, pin its type or its partition, or change what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
     own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
     if pinned := own_keys.intersection(plan.options.pins):
@@ -59,7 +64,7 @@ def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
 
 
 def partition_offers(plan: Blueprint, partition: Partition) -> Iterator[Cell]:
-    """To each other backend that runs all of it."""
+    """A Pin button for each other backend that supports the whole partition."""
     for name in plan.candidates.backends:
         if name != partition.backend.name and all(name in plan.candidates.times[u.index] for u in partition.units):
             pins = dict(plan.options.pins) | {int(index): name for index in partition.operations}
@@ -86,15 +91,15 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
         lost = {key for node in same_type for key in _indices(node)}
         pins = {key: pinned for key, pinned in plan.options.pins.items() if pinned != name or key not in lost}
         changes = with_backend(plan, backend.without(unit.lead.type)) | {"pins": pins}
-        action = Replan(f"take {unit.lead.type} from {name}", changes)
+        action = Replan(f"remove {unit.lead.type} from {name}", changes)
         yield Cell(f"If {name} lacked {unit.lead.type}", action=action)
         return
-    taught = backend.supporting(*unit.members)
-    if not any(map(taught.refusal, unit.members)):
+    extended = backend.supporting(*unit.members)
+    if not any(map(extended.refusal, unit.members)):
         missing = backend.missing_for(unit.lead)
-        yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, taught)))
+        yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, extended)))
 
 
 def _indices(node: Node) -> list[int]:
-    """All by which a pin can name it."""
+    """The indices that a pin can use for this node: its own, and those of the operations that it replaced."""
     return [node.index, *(origin.index for origin in node.operation.origins)]
