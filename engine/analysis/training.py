@@ -39,6 +39,8 @@ class TrainingPlan:
     allocation: Allocation
     inference_bytes: int  # the arena of the forward steps alone, planned in the same way
     label: str = LABEL
+    weight_bytes: int = 0  # of all the model's weights, which inference needs too
+    frozen_bytes: int = 0  # of those that are not trained, and so are not in `allocation`
 
     @property
     def bytes_at_peak(self) -> dict[str, int]:
@@ -73,6 +75,8 @@ def plan_training(
     if chosen:
         requests.backward()
     allocation = pool.finalize(planner, alignment=ALIGNMENT)
+    weights = {weight for index in possible for weight in weights_of(graph.node(index))}
+    trained = {weight for weight in weights if f"weight {weight.index}" in requests.kinds}
     return TrainingPlan(
         tuple(index for index in possible if index in chosen),
         tuple(requests.steps),
@@ -81,6 +85,8 @@ def plan_training(
         {name: pool.lifespan(name) for name in pool},
         allocation,
         inference_bytes,
+        weight_bytes=sum(weight.nbytes for weight in weights),
+        frozen_bytes=sum(weight.nbytes for weight in weights - trained),
     )
 
 

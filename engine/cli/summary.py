@@ -6,7 +6,7 @@ from engine.cli.console import progress_bar, say, table
 from engine.common.quantities import counted
 from engine.ir import PERMUTE, OperationIndex
 from engine.plan.plan import Plan
-from engine.reasons import advise, placement_reasons, summarize
+from engine.reasons import advise, outside_arenas, placement_reasons, summarize
 from engine.views.parts.charts import verdict
 from engine.views.parts.spread import MEANING, plan_time, steps_spread, steps_time
 from engine.views.parts.text import exact_size, sources
@@ -32,10 +32,13 @@ def print_summary(plan: Plan) -> None:
     if steps_spread(plan, plan.timeline) is not None:
         say(f"The latency is {plan_time(plan)}; {MEANING}.")
     say()
-    table(
-        ["arena", "size", ""],
-        ((a.memory.name, exact_size(a.nbytes), verdict(a.allocation)) for a in plan.memory.arenas),
+    outside = outside_arenas(plan)
+    verdicts = (
+        (arena, verdict(arena.allocation) + " for its own tensors" * bool(outside)) for arena in plan.memory.arenas
     )
+    table(["arena", "size", ""], ((arena.memory.name, exact_size(arena.nbytes), words) for arena, words in verdicts))
+    if outside:
+        say(f"The model also needs memory outside the arenas, for {outside}.")
     for partition in plan.partitions:
         if not partition.is_supported:
             say(f"On the fake backend: {partition.reason}.")

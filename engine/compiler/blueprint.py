@@ -65,6 +65,10 @@ class Blueprint:
     def partitions(self) -> tuple[Partition, ...]:
         return self.candidates.units.partitions(self.placement.backends)
 
+    @cached_property
+    def partition_of(self) -> Mapping[OperationIndex, Partition]:
+        return {unit.index: partition for partition in self.partitions for unit in partition.units}
+
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""
         return make_blueprint(self.model, self.options.changed(changes), self.candidates)

@@ -10,15 +10,24 @@ from engine.reasons.wording import listed
 from engine.timing import Source
 from engine.timing.work import ASSUMED_TURNS, priced_body
 
+MOST_ASSUMPTIONS = 8
+COMPUTED = (Source.ESTIMATED, Source.DESCRIBED)
+
 
 def assumptions(plan: Blueprint) -> list[str]:
-    """The branch or the trip count behind the time of each If, Loop, Scan and While."""
+    """The branch or the trip count behind the time of each If, Loop, Scan and While, and what is unknown."""
     sentences = []
     for index, unit in plan.lowered.units.items():
         if unit.lead.operation.bodies:
-            computed = plan.times[index].source in (Source.ESTIMATED, Source.DESCRIBED)
+            computed = plan.times[index].source in COMPUTED
             path = "is timed for the branches and trip counts of the run that was profiled"
             sentences.append(f"{index} {unit.label} {_priced_as(unit.lead) if computed else path}.")
+    if len(sentences) > MOST_ASSUMPTIONS:
+        sentences[MOST_ASSUMPTIONS:] = [
+            f"{len(sentences) - MOST_ASSUMPTIONS:,} more branches and loops are priced likewise."
+        ]
+    if unsized := sum(unit.lead.dynamic and plan.times[i].source in COMPUTED for i, unit in plan.lowered.units.items()):
+        sentences.append(f"Tensors of unknown size count as empty in the times of {counted(unsized, 'operation')}.")
     return sentences
 
 

@@ -44,6 +44,7 @@ class Summary:
     critical_us: float
     fallbacks: tuple[Fallback, ...]  # the costliest first
     sentences: tuple[str, ...]
+    standing: tuple[str, ...] = ()  # those of the sentences that compare it with other plans and with its bounds
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,16 @@ def summarize(plan: Blueprint) -> Summary:
     critical_us = sum(plan.timeline[index].us for index in path)
     refused = fallbacks(plan)
 
-    sentences = [
-        f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
-        _division(plan, compute_us, transfer_us, transfer_bytes),
+    standing = (
         _budget_cost(plan),
         _against_baseline(plan, baseline, baseline_us),
         _against_bound(plan),
         f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
+    )
+    sentences = [
+        f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
+        _division(plan, compute_us, transfer_us, transfer_bytes),
+        *standing,
         *(
             f"{counted(len(fallback.units), 'operation')}, {duration(fallback.us)} in all, "
             f"cannot be on {fallback.backend}: {fallback.reason}."
@@ -99,6 +103,7 @@ def summarize(plan: Blueprint) -> Summary:
         critical_us,
         refused,
         tuple(filter(None, sentences)),
+        tuple(filter(None, standing)),
     )
 
 

@@ -4,6 +4,7 @@ import engine
 from engine.analysis.training import plan_training, trainable_operations
 from engine.errors import OptionError
 from engine.memory import Lifespan, violations
+from engine.views.panels.memory_panels import training_panels
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +85,14 @@ def test_a_derivative_with_two_sources_lives_from_the_first():
 def test_bad_choices_are_named(graph, options, words):
     with pytest.raises(OptionError, match=words):
         plan_training(graph, **options)
+
+
+@pytest.mark.parametrize("trained", [0, 1, 2])
+def test_the_view_counts_all_weights_on_both_sides(trained):
+    net = engine.GraphBuilder()
+    graph = net.finish(net.dense(net.dense(net.input("x", (1, 256)), 256), 256))
+    plan = plan_training(graph, trainable_operations(graph)[2 - trained :])
+    layer = 4 * (256 * 256 + 256)
+    assert (plan.weight_bytes, plan.frozen_bytes) == (2 * layer, (2 - trained) * layer)
+    sentence = training_panels(plan)[1].blocks[0].paragraphs[0]
+    assert f"{1 + trained / 2 if trained < 2 else 1.5:.1f} times the 516 KiB of inference" in sentence

@@ -75,3 +75,4 @@ def test_tensors_outside_the_arenas_are_mentioned():
     assert outside_arenas(flat()) == ""
     plan = planned("(float[8] x) => (y) { n = NonZero(x) y = Neg(n) }")
     assert plan.to_dict()["outside_arenas"] == "2 tensors of unknown size"
+    assert assumptions(plan) == ["Tensors of unknown size count as empty in the times of 2 operations."]

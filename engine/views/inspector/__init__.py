@@ -6,7 +6,7 @@ from engine.common.quantities import counted, percent
 from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Detail, groups_of, is_collapsed
 from engine.views.inspector.operand import operand_sheet
-from engine.views.inspector.operation import operation_sheet
+from engine.views.inspector.operation import Depth, operation_sheet
 from engine.views.parts import what_if
 from engine.views.parts.groups import Group
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
@@ -15,14 +15,17 @@ from engine.views.parts.subject import Subject, operand_in, operation_in
 
 
 def inspect(
-    subject: Subject, key: str | None, trace: Trace | None = None, detail: Detail | None = None
+    subject: Subject,
+    key: str | None,
+    trace: Trace | None = None,
+    detail: Detail | None = None,
+    depth: Depth = Depth.LIVE,
 ) -> Sheet | None:
     """The sheet for a key, or None if it names nothing. A key that a pass removed is looked up in earlier stages."""
-    plan, operation, operand = subject.plan, operation_in(key), operand_in(key)
-    earlier = [Subject(stage.graph, plan) for stage in reversed(plan.candidates.stages)] if plan else []
-    for stage in (subject, *([Subject.of(plan)] if plan else []), *earlier):
+    operation, operand = operation_in(key), operand_in(key)
+    for stage in (subject, *subject.stages):
         if operation is not None and operation in stage.graph.operations:
-            return operation_sheet(stage, operation, trace)
+            return operation_sheet(stage, operation, trace, depth)
         if operand is not None and operand in stage.graph.operands:
             return operand_sheet(stage, operand)
     if not key:

@@ -1,6 +1,7 @@
 """The inspector's sheet for an operation or a Permute."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,18 @@ from engine.views.parts.spread import steps_time, with_spread
 from engine.views.parts.subject import Subject
 
 MOST_ALIVE = 8
+MOST_UNITS_REPLANNED = 3000  # beyond this, planning again for each click takes too long
 
 
-def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None) -> Sheet:
+class Depth(Enum):
+    """How much work a sheet may take."""
+
+    LIVE = auto()  # it has buttons, and plans each move
+    PRICED = auto()  # it plans each move
+    PLAIN = auto()
+
+
+def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None, depth: Depth) -> Sheet:
     graph, plan = subject.graph, subject.plan
     operation, step = graph.operations[index], subject.unit_of.get(index)
     bodies = graph.bodies(index).items()
@@ -42,7 +52,7 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     if plan and step is not None:
         if step != index:
             blocks.append(facts("", {"runs as part of": Cell(f"{step} {plan.lowered.label(step)}", str(step))}))
-        blocks += [*_decisions(plan, step), _step(plan, step, trace)]
+        blocks += [*_decisions(plan, step, depth), _step(plan, step, trace)]
         lit += map(str, [step, *plan.graph.operations[step].writes])
     elif plan:
         blocks.append(Block(paragraphs=["It does not run: a pass folded it, replaced it or found it unused."]))
@@ -54,15 +64,21 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
 
 
-def _decisions(plan: Blueprint, index: OperationIndex) -> Iterator[Block]:
-    reason = explain(plan, index)
+def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator[Block]:
+    reason = explain(plan, index, replan=depth is not Depth.PLAIN and _replans_quickly(plan))
     if isinstance(reason, PermuteReason):
         yield from _permute(plan, reason)
         return
     yield Block(f"Why on {reason.backend}", [reason.sentence])
     rows = [_option_row(reason, option) for option in reason.options]
     yield Block(columns=["backend", ">time", ">if moved", ""], rows=rows)
-    yield Block("What if", buttons=list(what_if.operation_offers(plan, index)))
+    if depth is Depth.LIVE:
+        yield Block("What if", buttons=list(what_if.operation_offers(plan, index)))
+
+
+def _replans_quickly(plan: Blueprint) -> bool:
+    one_cut = plan.placement.moves.serial and len(plan.candidates.memories) <= 2
+    return len(plan.lowered.units) <= MOST_UNITS_REPLANNED and (plan.options.scheduler != "optimal" or one_cut)
 
 
 def _option_row(reason: OperationReason, option: Option) -> Row:
@@ -70,7 +86,11 @@ def _option_row(reason: OperationReason, option: Option) -> Row:
     if option.time is None or option.changes is None:
         return Row([name, muted("refuses"), "", ""], note=option.refusal)
     change = option.change_us or 0.0
-    effect = Cell(text.signed(change, duration), tone="good" if change < 0 else "bad", tip="Change in total latency")
+    effect = Cell(
+        text.signed(change, duration), tone="good" if change < 0 else "bad", tip="What Pin does to the latency"
+    )
+    if option.change_us is None:
+        effect = Cell("not planned", tone="muted", tip="Pin it in the app to see what that does")
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     time = with_spread(option.time.us, option.time.spread_us)
@@ -94,7 +114,7 @@ def _permute(plan: Blueprint, reason: PermuteReason) -> Iterator[Block]:
 def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> Block:
     span, position = plan.timeline[index], plan.lowered.positions[index]
     event = trace.events[position] if trace else None
-    partition = what_if.partition_of(plan, index) if index in plan.lowered.units else None
+    partition = plan.partition_of.get(index)
     share = percent(span.us, plan.predicted_us)
     entries: Entries = {
         "predicted": f"{steps_time(plan, [index])} ({span.source}), {share} of the latency",

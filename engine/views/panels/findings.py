@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE
-from engine.reasons import Advice, Contender, Summary, fallbacks
+from engine.reasons import Advice, Contender, Summary, assumptions, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views.parts import text, what_if
 from engine.views.parts.colors import PERMUTE_COLOR
@@ -48,10 +48,10 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
     }
     blocks = [
         _time_shares(plan),
-        Block(paragraphs=summary.sentences[2:5] if summary else ()),
+        Block(paragraphs=summary.standing if summary else ()),
         Block("Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] * (len(pins) > 1)),
         facts("Model", entries),
-        Block("Notes", (*model.notes, *plan.options.times.notes)),
+        Block("Notes", (*model.notes, *assumptions(plan), *plan.options.times.notes)),
     ]
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 

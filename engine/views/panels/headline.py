@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
+from engine.reasons import outside_arenas
 from engine.views.parts.charts import time_sources
 from engine.views.parts.runs import Run
 from engine.views.parts.spread import plan_doubts, plan_time
@@ -36,4 +37,6 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
     bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
     proven = all(arena.allocation.optimal for arena in plan.memory.arenas)
     note = "proven smallest" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
+    if outside := outside_arenas(plan):
+        note = f"without {outside}"
     yield metric("Arenas", lambda plan: plan.arena_bytes, size, note)

@@ -124,19 +124,22 @@ def tradeoffs_sheet(points: Sequence[Tradeoff] | str) -> Sheet:
 
 
 def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
-    total, times = plan.allocation.size, plan.allocation.size / (plan.inference_bytes or 1)
+    total, inference = plan.allocation.size + plan.frozen_bytes, plan.inference_bytes + plan.weight_bytes
     chart = buffers_chart("Training arena", plan.buffers, plan.allocation, lambda b: TRAINING_COLORS[plan.kinds[b.id]])
     phases = [step.phase for step in plan.steps]
     chart.moments = [Rule(phases.index("loss"), "backward")] if "loss" in phases else []
     sentence = (
-        f"Training {len(plan.trainable):,} operations takes {size(total)}, {times:.1f} times the "
-        f"{size(plan.inference_bytes)} of inference: each activation must live until the backward pass has used it. "
+        f"Training {len(plan.trainable):,} operations takes {size(total)}, {total / (inference or 1):.1f} times the "
+        f"{size(inference)} of inference. Both figures include all {size(plan.weight_bytes)} of weights. "
+        "Each activation must live until the backward pass has used it. "
         "If you freeze the first operations, their activations are freed early."
     )
     rows = [
         Row([Cell(kind, color=TRAINING_COLORS[kind]), Cell(size(nbytes), share=nbytes / (total or 1))])
         for kind, nbytes in plan.bytes_at_peak.items()
     ]
+    if plan.frozen_bytes:
+        rows.append(Row([muted("frozen weights, outside the arena"), size(plan.frozen_bytes)]))
     return chart, Sheet("Training", [Block("", [sentence], ["at the peak", ">bytes"], rows)], plan.label)
 
 

@@ -9,6 +9,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.compiler.simulation import Span
 from engine.ir import PERMUTE, OperandIndex, OperationIndex
 from engine.memory import Allocation, Buffer, live_bytes, peak
+from engine.reasons import outside_arenas
 from engine.runtime.trace import Event, Trace
 from engine.views.parts import text
 from engine.views.parts.colors import backend_color
@@ -116,6 +117,8 @@ def allocation_chart(title: str, buffers: Sequence[Buffer], allocation: Allocati
 def arena_chart(plan: Blueprint, arena: Arena) -> Chart:
     name, budget = arena.memory.name, arena.budget
     chart = allocation_chart(f"{name} arena", arena.problem, arena.allocation, list(_arena_bars(plan, arena)))
+    if arena.backend.on_host and (outside := outside_arenas(plan)):
+        chart.caption += f", without {outside}"
     if budget is not None and budget <= 3 * arena.nbytes:  # a line far above the bars would flatten them
         chart.levels.append(Rule(budget, f"budget {size(budget)}"))
     elif budget is not None and (arena.memory.owner.emulated or name in plan.options.budgets):

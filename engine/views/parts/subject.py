@@ -55,6 +55,12 @@ class Subject:
     def partitions(self) -> list[Group]:
         return list(map(partition_group, self.plan.partitions)) if self.plan else []
 
+    @cached_property
+    def stages(self) -> list["Subject"]:
+        """The plan's graphs, from the lowered one back to the file's."""
+        plan = self.plan
+        return [Subject.of(plan), *(Subject(s.graph, plan) for s in reversed(plan.candidates.stages))] if plan else []
+
     def is_permute(self, index: OperationIndex) -> bool:
         return self.placed is not None and index not in self.placed.lowered.units
 

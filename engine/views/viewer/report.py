@@ -1,18 +1,20 @@
 """A plan's linked view as one HTML file that works offline."""
 
 from collections.abc import Iterator
+from heapq import nlargest
 from html import escape
 from itertools import islice
 from string import Template
 
 from engine.common.quantities import counted, size
 from engine.compiler.blueprint import Blueprint
-from engine.reasons import advise, summarize
+from engine.reasons import advise, outside_arenas, summarize
 from engine.views.graph.diagram import Detail, groups_of, is_huge
 from engine.views.inspector import inspect
+from engine.views.inspector.operation import Depth
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.charts import time_sources
-from engine.views.parts.sheets import message_sheet
+from engine.views.parts.sheets import Sheet, message_sheet
 from engine.views.parts.spread import plan_doubts, plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer import FOLDER, STYLE, standalone_module
@@ -20,6 +22,8 @@ from engine.views.viewer.scene import drawing, overview, scene_of, to_json
 
 # The report has no server, so it holds every inspector sheet. This limit keeps a huge model's to a few megabytes.
 MOST_SHEETS = 3000
+REPLANNING_WORK = 40_000  # in operations planned
+SEARCH_FACTOR = 5  # a plan with overlap or a tight budget takes about this many times as long
 LEFT_OUT = "This file has details for the slowest operations only. Open the model in the app for the rest."
 
 
@@ -29,14 +33,14 @@ def html_report(plan: Blueprint) -> str:
     data = {
         "scene": scene_of(subject, overview(plan, drawing(subject), advice)),
         "summary": model_sheet(plan, summarize(plan)),
-        "sheets": {key: inspect(subject, key) for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS)},
+        "sheets": dict(_sheets(subject, plan)),
         "absent": message_sheet("Not in this file", LEFT_OUT),
     }
     options, in_doubt = plan.options, bool(plan_doubts(plan))
     facts = (
         f"{plan_time(plan)} predicted from {time_sources(plan)} times" + " (in doubt: see Notes)" * in_doubt,
         counted(len(plan.lowered.permutes), "Permute"),
-        f"{size(plan.arena_bytes)} of arenas",
+        f"{size(plan.arena_bytes)} of arenas" + (f", without {outside}" if (outside := outside_arenas(plan)) else ""),
         f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",
     )
     page = Template((FOLDER / "report.html").read_text(encoding="utf-8"))
@@ -47,6 +51,16 @@ def html_report(plan: Blueprint) -> str:
         script=standalone_module(FOLDER / "report.js"),
         data=to_json(data),
     )
+
+
+def _sheets(subject: Subject, plan: Blueprint) -> Iterator[tuple[str, Sheet | None]]:
+    """Each "if moved" figure costs a whole plan, so a large model gets them for its slowest operations only."""
+    searches = plan.unbudgeted_us is not None or not plan.placement.moves.serial
+    cost = len(plan.timeline) * len(plan.candidates.backends) * (SEARCH_FACTOR if searches else 1)
+    slowest = nlargest(REPLANNING_WORK // max(cost, 1), plan.lowered.units, key=lambda index: plan.times[index].us)
+    priced = set(map(str, slowest))
+    for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS):
+        yield key, inspect(subject, key, depth=Depth.PRICED if key in priced else Depth.PLAIN)
 
 
 def _keys(subject: Subject, plan: Blueprint) -> Iterator[str]:
