@@ -91,8 +91,8 @@ def test_bad_choices_are_named(graph, options, words):
 def test_the_view_counts_all_weights_on_both_sides(trained):
     net = engine.GraphBuilder()
     graph = net.finish(net.dense(net.dense(net.input("x", (1, 256)), 256), 256))
-    plan = plan_training(graph, trainable_operations(graph)[2 - trained :])
+    plan = plan_training(graph, trainable_operations(graph)[4 - 2 * trained :])
     layer = 4 * (256 * 256 + 256)
     assert (plan.weight_bytes, plan.frozen_bytes) == (2 * layer, (2 - trained) * layer)
     sentence = training_panels(plan)[1].blocks[0].paragraphs[0]
-    assert f"{1 + trained / 2 if trained < 2 else 1.5:.1f} times the 516 KiB of inference" in sentence
+    assert f"{1.5 if trained else 1:.1f} times the 516 KiB of inference" in sentence

@@ -6,6 +6,7 @@ from engine.backends import DEFAULT, Backend
 from engine.backends.described import DescribedBackend, described_among
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Node, OperationIndex
+from engine.partition import Partition
 from engine.views.parts.sheets import Cell, Replan, muted
 
 
@@ -60,6 +61,23 @@ def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
     yield from partition_offers(plan, plan.partition_of[index])
     for backend in described_among(plan.options.backends):
         yield from _support_offers(plan, index, backend)
+
+
+def partition_offers(plan: Blueprint, partition: Partition) -> Iterator[Cell]:
+    """A Pin button for each other backend that supports the whole partition."""
+    for name in plan.candidates.backends:
+        if name != partition.backend.name and all(name in plan.candidates.times[u.index] for u in partition.units):
+            pins = dict(plan.options.pins) | {int(index): name for index in partition.operations}
+            action = Replan(f"pin partition {partition.id} to {name}", {"pins": pins})
+            yield Cell(f"Pin its partition to {name}", action=action)
+
+
+def link_offers(plan: Blueprint, backend: Backend) -> Iterator[Cell]:
+    for chip in described_among([backend]):
+        for words, factor in (("twice as fast", 2), ("half as fast", 0.5)):
+            changed = chip.replace(link_gbps=chip.rates.link_gbps * factor, link_us=chip.rates.link_us / factor)
+            action = Replan(f"make {chip.name}'s link {words}", with_backend(plan, changed))
+            yield Cell(f"{chip.name}'s link {words}", action=action)
 
 
 def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBackend) -> Iterator[Cell]:
