@@ -16,22 +16,25 @@ def chrome_trace(plan: Blueprint, trace: Trace | None = None) -> dict[str, Any]:
     def name(kind: str, text: str, process: int, thread: int = 0) -> None:
         events.append({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": text}})
 
-    def add(process: int, lane: str, label: str, start: float, us: float, **arguments: str) -> None:
+    def add(process: int, lane: str, label: str, start_us: float, end_us: float, **arguments: str) -> None:
         if (process, lane) not in threads:
             threads[process, lane] = len(threads) + 1
             name("thread_name", lane, process, len(threads))
         place = {"pid": process, "tid": threads[process, lane]}
-        events.append({"ph": "X", "name": label, **place, "ts": start, "dur": us, "args": arguments})
+        # Perfetto rounds `ts` and `dur` to nanoseconds separately, and drops a slice that then overlaps the next.
+        start_ns, end_ns = round(start_us * 1000), round(end_us * 1000)
+        times = {"ts": start_ns / 1000, "dur": (end_ns - start_ns) / 1000}
+        events.append({"ph": "X", "name": label, **place, **times, "args": arguments})
 
     lowered = plan.lowered
     name("process_name", "predicted", PREDICTED)
     for index, span in plan.timeline.items():
         details = {"name": plan.graph.operations[index].name, "time": str(span.source)}
         label = f"{index} {lowered.label(index)}"
-        add(PREDICTED, lowered.backends[index].name, label, span.start_us, span.us, **details)
+        add(PREDICTED, lowered.backends[index].name, label, span.start_us, span.end_us, **details)
     if trace:
         name("process_name", "measured", MEASURED)
         for event in trace.events:
             lane = event.backend + " (emulated on the host)" * event.emulated
-            add(MEASURED, lane, f"{event.operation} {event.label}", event.start_us, event.us)
+            add(MEASURED, lane, f"{event.operation} {event.label}", event.start_us, event.end_us)
     return {"displayTimeUnit": "ms", "traceEvents": events}
