@@ -7,9 +7,10 @@ from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operat
 from engine.common.glossary import define
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.arenas.report import compare_planners, view_savings
+from engine.export.micro import export_micro
 from engine.memory import PLANNERS, buffers_csv
 from engine.views.panels import memory_panels as panels
-from engine.views.panels.micro_panels import micro_charts, micro_report, micro_sheet
+from engine.views.panels.micro_panels import micro_charts, micro_sheet
 from engine.views.parts.charts import arena_chart, lifespan_chart
 from engine.views.parts.frames import operands_frame
 from engine.views.parts.sheets import waiting
@@ -89,14 +90,14 @@ def micro(space: Workspace, arena: Arena) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         place = st.container(width="content")
         reorder = st.toggle("Reorder its operations, if that saves memory", help=define("reordering"))
-    report = answer(space.analysis(("micro", reorder), "Planning the file", lambda p: micro_report(file, reorder, p)))
-    if isinstance(report, str):
-        say(report, "notice")
+    export = answer(space.analysis(("micro", reorder), "Planning the file", lambda _: export_micro(file, reorder)))
+    if isinstance(export, str):
+        say(export, "notice")
         return
     with place:
         name = f"{model.name}-planned.tflite"
-        download("Download the file with this plan", lambda: report.export.data, name, type="primary")
-    slots = [Slot([micro_sheet(report)], FITTED), *(Slot([chart]) for chart in micro_charts(report.export))]
+        download("Download the file with this plan", lambda: export.data, name, type="primary")
+    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 

@@ -100,6 +100,9 @@ def _tflite_micro(options: PlanOptions) -> bytes:
         raise OptionError(f"{options.model} is not a TFLite file. Try {EXAMPLE_PREFIX}mobilenet_int8.")
     result = export_micro(example.file() if example and example.file else Path(options.model), options.reorder)
     before = f"instead of {result.head_before:,}" if result.head_after < result.head_before else "as it did before"
-    say(f"The arena's head takes {result.head_after:,} bytes, {before}.")
+    say(f"The arena's head takes {result.head_after:,} bytes, {before} ({result.source}).")
+    if result.measured:
+        original, copy = result.measured
+        say(f"With its tail, it takes {copy.total:,} bytes on this computer; the original takes {original.total:,}.")
     note(result.notes)
     return result.data

@@ -1,44 +1,53 @@
-"""A memory plan for TFLite Micro, written into a copy of the user's file.
+"""Writes a memory plan for TFLite Micro into a copy of the user's file. The copy is never worse than the original.
 
-It covers the file's own tensors and operations, unfused and unaliased, because that is how that runtime runs them.
+Where a plan could change the outputs or enlarge the arena, the copy is the original, and the last note says why.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engine import memory
 from engine.common.limits import GIB, check_limit
 from engine.errors import GraphError, ModelError, OptionError
-from engine.export.micro_measure import MicroArena, measure_micro
+from engine.export.micro_arena import HeadPlan, as_prepared, best_plan, current_plan
+from engine.export.micro_measure import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
 from engine.formats.tflite import read
-from engine.formats.tflite.micro_needs import has_side_effects, scratch_sizes, tensor_sizes
-from engine.formats.tflite.offline_plan import AT_RUN_TIME, with_offline_plan
+from engine.formats.tflite.micro_needs import STOCK_CUSTOM, tensor_sizes
+from engine.formats.tflite.offline_plan import AT_RUN_TIME, has_appended_data, offline_plan, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
-from engine.formats.tflite.records import Subgraph
+from engine.formats.tflite.records import Model, Subgraph
+from engine.inputs import random_inputs
 from engine.ir import Graph, OperandIndex
-from engine.memory import Allocation, Buffer, Job
-from engine.memory.occupancy import place_in_order
-from engine.memory.problem import height, padded
+from engine.memory import Allocation, Buffer
 from engine.passes import infer_shapes
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
 
-ALIGNMENT = 16
+NPU_OPERATOR = "ethos-u"
+RUNS = 2  # the second shows whether states survive the first
+
 HEAD_ONLY = (
-    "This is the arena's head, with the scratch buffers of the reference kernels. The arena to configure also holds "
+    "The head holds the tensors and the scratch buffers of the reference kernels. The arena to configure also holds "
     "the runtime's tail, and the scratch buffers of any kernels that are optimised for your chip."
 )
-NO_BODIES = (
-    "The model has loops or branches, whose tensors some versions of TFLite Micro give the main graph's offsets. "
-    "So the copy leaves every tensor to the runtime, and the figures count the main graph only."
+NO_PRESERVING = (
+    "A file with a plan cannot be run with kPreserveAllTensors. To inspect its tensors, use a file without a plan."
 )
-PLACEHOLDERS = (
-    "The model was converted with free dimensions, so the shapes that it declares for some tensors are not their real "
-    "ones. TFLite Micro takes them as they are, and its outputs may be wrong with or without a plan. Convert the model "
-    "with fixed input shapes."
+APPENDED_DATA = (
+    "Some of the model's weights or options are stored after the FlatBuffer, where TFLite Micro does not read them. "
+    "Its outputs there are wrong with or without a plan. Convert the model again, with its buffers inside."
 )
+UNCHANGED = "The copy is identical to the original. "
+NO_BODIES = UNCHANGED + (
+    "The model has loops or branches, and some versions of TFLite Micro give their tensors the main graph's offsets. "
+    "Computed figures count the main graph only."
+)
+PLACEHOLDERS = UNCHANGED + (
+    "The shapes that the model declares for some tensors are not their real ones. TFLite Micro uses them as they "
+    "are, so its outputs may be wrong, and a plan could change them. Convert the model with fixed input shapes."
+)
+OWN_PLAN_NEEDED = UNCHANGED + "It has a plan of its own, which its custom operations or its states may depend on."
+OWN_PLAN_NO_WORSE = UNCHANGED + "It has a plan of its own, and Glassrun found none with a smaller head."
 
 
 @dataclass(frozen=True)
@@ -47,54 +56,131 @@ class MicroExport:
 
     data: bytes
     buffers: tuple[Buffer, ...]  # with the operations in the file's order
-    greedy: Allocation  # the runtime's own placement of `buffers`, when the file has no plan
+    greedy: Allocation  # where the runtime puts `buffers` for the original, following its plan if it has one
     order: tuple[int, ...]  # the original's operations, as the copy runs them
     planned_buffers: tuple[Buffer, ...]  # with the operations in `order`
     allocation: Allocation
     notes: tuple[str, ...]
+    measured: tuple[MicroArena, MicroArena] | None = None  # of the original and the copy, if the runtime loaded them
+    source: str = "computed"  # of `head_before` and `head_after`; the allocations are always computed
 
     @property
     def head_before(self) -> int:
-        """Computed, as is `head_after`. `measure_micro` asks the runtime itself."""
-        return self.greedy.size
+        return self.measured[0].head if self.measured else self.greedy.size
 
     @property
     def head_after(self) -> int:
-        return self.allocation.size
+        return self.measured[1].head if self.measured else self.allocation.size
 
 
-def export_micro(source: Path | bytes, reorder: bool = False) -> MicroExport:
-    """With `reorder`, the operations change their order if that makes the arena smaller."""
+def export_micro(source: Path | bytes, reorder: bool = False, *, check: bool = True) -> MicroExport:
+    """With `reorder`, the operations change their order if that makes the arena smaller.
+
+    With `check`, both files are run in the `tflite-micro` package, if it is installed, and the figures are its own.
+    """
     data = _tflite_bytes(source)
-    graph = read(data)  # this rejects an invalid graph, whose lifespans would be meaningless
     model = parse(data)
-    main = model.subgraphs[0]
-    notes = (HEAD_ONLY,) if _shapes_hold(graph, main) else (HEAD_ONLY, PLACEHOLDERS)
-    order = tuple(range(len(main.operators)))
-    buffers = _buffers(main, order)
-    greedy = memory.allocate(buffers, "tflite-micro", ALIGNMENT)
+    if any(operator.type == NPU_OPERATOR for subgraph in model.subgraphs for operator in subgraph.operators):
+        raise ModelError(
+            "This model was compiled by Vela. The Ethos-U NPU's commands hold the addresses of the file's own memory "
+            "plan, so that plan must not be replaced. Use the file as it is, or run Vela with `--optimise Size`."
+        )
+    inferred = _inferred(read(data), model.subgraphs[0])
+    prepared = as_prepared(model.subgraphs[0], inferred) if inferred else None
+    tensor_count = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
+    own_plan = offline_plan(data)
+    if len(own_plan) != tensor_count:  # the runtime rejects such a plan, so nothing depends on it
+        own_plan = []
+    before = current_plan(prepared or model.subgraphs[0], own_plan)
+    has_plan = any(offset >= 0 for offset in own_plan)
+    original = _export(data, before, before, *_notes(data, model, has_plan))
 
-    total = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     if any(map(tensor_sizes, model.subgraphs[1:])):
-        copy = with_offline_plan(data, [AT_RUN_TIME] * total, order)
-        return MicroExport(copy, buffers, greedy, order, buffers, greedy, (*notes, NO_BODIES))
+        export = _noted(original, NO_BODIES)
+    elif prepared is None:
+        export = _noted(original, PLACEHOLDERS)
+    elif has_plan and (_foreign_types(model) or _places_states(prepared, own_plan)):
+        export = _noted(original, OWN_PLAN_NEEDED)
+    elif (after := best_plan(prepared, reorder)).allocation.size >= before.allocation.size and has_plan:
+        export = _noted(original, OWN_PLAN_NO_WORSE)
+    else:
+        check_limit("The arena's size in bytes", after.allocation.size, 2 * GIB - 1)
+        placed = after.offsets
+        copy = with_offline_plan(data, [placed.get(f"%{n}", AT_RUN_TIME) for n in range(tensor_count)], after.order)
+        export = _export(copy, before, after, *_notes(data, model, has_plan=True))
+    return _checked(export, original, inferred) if check else export
 
-    planned, allocation = buffers, _best(buffers, greedy)
-    if reorder and (other_order := _reordered(main)) != order:
-        other_buffers = _buffers(main, other_order)
-        other = _best(other_buffers, memory.allocate(other_buffers, "tflite-micro", ALIGNMENT))
-        if other.size < allocation.size:
-            order, planned, allocation = other_order, other_buffers, other
-    check_limit("The arena's size in bytes", allocation.size, 2 * GIB - 1)
 
-    placed = {buffer.id: offset for buffer, offset in zip(planned, allocation.offsets, strict=True)}
-    copy = with_offline_plan(data, [placed.get(f"%{index}", AT_RUN_TIME) for index in range(total)], order)
-    return MicroExport(copy, buffers, greedy, order, planned, allocation, notes)
+def _checked(export: MicroExport, original: MicroExport, inferred: Graph | None) -> MicroExport:
+    """The export with the runtime's figures, or the original if the runtime shows that the export is worse."""
+    runtime = runtime_name()
+    if runtime is None:
+        return _unchecked(export, "the tflite-micro package is not installed")
+    if export.greedy.size > ARENA_BYTES:
+        return _unchecked(export, f"the arena is larger than the {ARENA_BYTES:,} bytes that a check is given")
+    runs, output_count = [], 0
+    if inferred and export.data != original.data:
+        runs, output_count = (
+            [list(random_inputs(inferred, seed).values()) for seed in range(RUNS)],
+            len(inferred.outputs),
+        )
+    before = try_micro(original.data, runs, output_count)
+    if before.arena is None:
+        return _unchecked(export, f"{runtime} cannot load the original ({before.failure})")
+    unchanged = replace(original, measured=(before.arena, before.arena), source=f"measured by {runtime}")
+    if export.data == original.data:
+        return replace(unchanged, notes=export.notes)
+
+    after = try_micro(export.data, runs if before.outputs else (), output_count)
+    if after.arena is None or after.outputs is None:
+        harm = f"the model failed with it ({after.failure})"
+    elif before.outputs not in (None, after.outputs):
+        harm = "it changed the outputs"
+    elif after.arena.head > before.arena.head or after.arena.total > before.arena.total:
+        harm = f"it needed a head of {after.arena.head:,} bytes and a total of {after.arena.total:,}"
+    else:
+        verdict = f"In {runtime}, the copy's outputs equal the original's bit for bit, in {RUNS} runs on random inputs."
+        if before.outputs is None:
+            verdict = f"The outputs were not compared, because {runtime} cannot run the original ({before.failure})."
+        return _noted(replace(export, measured=(before.arena, after.arena), source=unchanged.source), verdict)
+    return _noted(unchanged, f"{UNCHANGED}Glassrun's plan was tried in {runtime}, and {harm}.")
+
+
+def _export(data: bytes, before: HeadPlan, after: HeadPlan, *notes: str) -> MicroExport:
+    return MicroExport(data, before.buffers, before.allocation, after.order, after.buffers, after.allocation, notes)
+
+
+def _noted(export: MicroExport, note: str) -> MicroExport:
+    return replace(export, notes=(*export.notes, note))
+
+
+def _unchecked(export: MicroExport, cause: str) -> MicroExport:
+    return replace(export, notes=(f"The copy was not checked in TFLite Micro, because {cause}.", *export.notes))
+
+
+def _notes(data: bytes, model: Model, has_plan: bool) -> Iterator[str]:
+    yield HEAD_ONLY
+    if foreign := _foreign_types(model):
+        yield f"Glassrun does not know the scratch buffers of {', '.join(foreign[:5])}. Measure on the device."
+    if has_appended_data(data):
+        yield APPENDED_DATA
+    if has_plan:
+        yield NO_PRESERVING
+
+
+def _foreign_types(model: Model) -> list[str]:
+    """The custom operations whose kernels do not come with the runtime."""
+    custom = {operator.type for subgraph in model.subgraphs for operator in subgraph.operators if operator.custom}
+    return sorted(custom - STOCK_CUSTOM)
+
+
+def _places_states(subgraph: Subgraph, offsets: list[int]) -> bool:
+    return any(tensor.variable and offset >= 0 for tensor, offset in zip(subgraph.tensors, offsets, strict=False))
 
 
 def _tflite_bytes(source: Path | bytes) -> bytes:
     try:
-        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        data = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {source!s}: {error.strerror}. Check the path.") from error
     if format_of(data) != "tflite":
@@ -102,54 +188,10 @@ def _tflite_bytes(source: Path | bytes) -> bytes:
     return data
 
 
-def _shapes_hold(graph: Graph, subgraph: Subgraph) -> bool:
-    """Whether, for inputs of the declared shapes, every tensor with a free dimension has its declared size."""
-    free = {OperandIndex(n): tensor.shape for n, tensor in enumerate(subgraph.tensors) if tensor.signature}
-    if not free:
-        return True
+def _inferred(graph: Graph, subgraph: Subgraph) -> Graph | None:
+    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
+    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
     try:
-        inferred = infer_shapes(graph, {graph.operands[n].name: free[n] for n in graph.inputs if n in free})
+        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
     except GraphError:
-        return False
-    return all(inferred.operands[n].size == math.prod(free[n]) for n in free.keys() & inferred.defs.keys())
-
-
-def _buffers(subgraph: Subgraph, order: Sequence[int]) -> tuple[Buffer, ...]:
-    """Tensors by index and then scratch buffers, which is the order that breaks the runtime's ties."""
-    first, last = dict.fromkeys(subgraph.inputs, 0), dict.fromkeys(subgraph.inputs, 0)
-    scratch = []
-    for step, number in enumerate(order):
-        operator = subgraph.operators[number]
-        for index in operator.inputs + operator.outputs:
-            first.setdefault(index, step)
-            last[index] = step
-        for position, size in enumerate(scratch_sizes(operator, subgraph.tensors)):
-            scratch.append(Buffer(f"@{number} scratch {position}", size, step, step + 1))
-    last.update(dict.fromkeys(subgraph.outputs, max(len(order) - 1, 0)))
-    sizes = tensor_sizes(subgraph).items()
-    return (*(Buffer(f"%{index}", size, first[index], last[index] + 1) for index, size in sizes), *scratch)
-
-
-def _best(buffers: Sequence[Buffer], greedy: Allocation) -> Allocation:
-    best = _with_scratch_placed(buffers, memory.allocate(buffers, "best", ALIGNMENT))
-    return best if best.size <= greedy.size else greedy
-
-
-def _with_scratch_placed(buffers: Sequence[Buffer], allocation: Allocation) -> Allocation:
-    """A plan cannot place scratch buffers. The runtime puts each, largest first, in the first gap that fits."""
-    fixed = {n: allocation.offsets[n] for n, buffer in enumerate(buffers) if buffer.id.startswith("%")}
-    aligned = padded(buffers, ALIGNMENT)
-    offsets = place_in_order(aligned, lambda n: (n not in fixed, -aligned[n].size, -n), fixed=fixed)
-    size = height(aligned, offsets)
-    optimal = allocation.optimal and size <= allocation.size
-    return replace(allocation, offsets=tuple(offsets), size=size, optimal=optimal)
-
-
-def _reordered(subgraph: Subgraph) -> tuple[int, ...]:
-    jobs, previous = [], list[int]()
-    for number, operator in enumerate(subgraph.operators):
-        ordered = has_side_effects(operator, subgraph.tensors)
-        reads, writes = (tuple(n for n in indices if n >= 0) for indices in (operator.inputs, operator.outputs))
-        jobs.append(Job(reads, writes, tuple(previous) if ordered else ()))
-        previous = [number] if ordered else previous
-    return memory.reorder(jobs, tensor_sizes(subgraph), subgraph.outputs).order
+        return None

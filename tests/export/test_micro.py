@@ -58,7 +58,7 @@ def metadata(data):
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_real_models_give_the_same_outputs_in_no_more_memory(shared_data, compare, name):
     data = (shared_data / f"{name}.tflite").read_bytes()
-    export = export_micro(data, reorder=True)
+    export = export_micro(data, reorder=True, check=False)
     before, after = compare(data, export)
     assert (before, after) == (export.head_before, export.head_after)
     assert after == 55_296 if "vww_int8" in name else after <= before
@@ -81,7 +81,7 @@ def test_reordering_finishes_one_branch_before_it_starts_the_other(compare):
     layers = [((0, 6), 1), ((0, 7), 2), ((1, 8), 3), ((2, 8), 4)]
     operators = [Operator("FULLY_CONNECTED", (*inputs, -1), (output,)) for inputs, output in layers]
     data = file_of(Subgraph("branches", tensors, [*operators, Operator("ADD", (3, 4), (5,))], (0,), (5,)))
-    assert export_micro(data).order == (0, 1, 2, 3, 4)
+    assert export_micro(data, check=False).order == (0, 1, 2, 3, 4)
     export = export_micro(data, reorder=True)
     assert compare(data, export) == (2064, 1056)
     assert [each.outputs[0] - 1 for each in parse(export.data).subgraphs[0].operators] == list(export.order)
@@ -103,7 +103,7 @@ def test_a_model_with_branches_is_left_to_the_runtime(compare):
     assert "loops or branches" in export.notes[-1]
 
 
-def test_an_earlier_plan_is_replaced():
+def test_an_earlier_plan_is_replaced_if_it_is_damaged():
     once = export_micro(model_bytes()).data
     assert export_micro(once).data == once
 
@@ -128,8 +128,11 @@ def test_all_else_in_the_file_is_kept():
     file = io.BytesIO(edited(plain, decorate).ljust(place, b"\0") + weights.tobytes())
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("labels.txt", "cat\ndog\n")
-    copy = export_micro(file.getvalue()).data
+    export = export_micro(file.getvalue(), check=False)
+    copy = export.data
 
+    assert any("stored after the FlatBuffer" in note for note in export.notes)
+    assert metadata(copy)[1][0] == "OfflineMemoryAllocation"
     assert metadata(copy)[0] == ("min_runtime_version", b"2.1.0")
     assert zipfile.ZipFile(io.BytesIO(copy)).read("labels.txt") == b"cat\ndog\n"
     assert schema.Model.GetRootAs(copy).ExternalBufferGroups(0).Name().startswith(b"newer")

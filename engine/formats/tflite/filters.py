@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from engine.formats.tflite.records import Subgraph
+from engine.formats.tflite.records import OMITTED, Subgraph
 from engine.ir import Layout, Operand, Shape
 
 FILTERS = 1  # their position among the inputs of every convolution
@@ -17,6 +17,17 @@ ORDERS: dict[str, Shape] = {
 }
 # These unpack compressed weights one by one, so their output has the axis order of their input.
 UNPACKING = {"DEQUANTIZE", "DENSIFY"}
+
+
+def with_unpacked_shapes(subgraph: Subgraph) -> Subgraph:
+    """Unpacked weights that declare no shape get the shape of the packed ones."""
+    tensors = list(subgraph.tensors)
+    for operator in subgraph.operators:
+        ends = (*operator.inputs, *operator.outputs)
+        if operator.type in UNPACKING and len(ends) == 2 and OMITTED not in ends and tensors[ends[1]].shapeless:
+            packed, unpacked = (tensors[index] for index in ends)
+            tensors[ends[1]] = replace(unpacked, shape=packed.shape, signature=packed.signature)
+    return replace(subgraph, tensors=tensors)
 
 
 def stored_orders(subgraph: Subgraph) -> dict[int, Shape]:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.records import OMITTED, Operator, Subgraph, Tensor
 
@@ -10,6 +12,15 @@ WORD = 4
 POINTER = 8  # on the widest target
 LSTM_CELL = 19  # its position among the inputs
 REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"}
+UNPACKS_INT4 = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
+# These kernels compute their output's shape in Prepare. All others use the shape that the file declares.
+RESIZING = {"DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "RESHAPE", "SPACE_TO_DEPTH"}
+SIGNAL_LIBRARY = (
+    "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction FilterBankSquareRoot Framer "
+    "Irfft OverlapAdd PCAN Rfft Stacker Window"
+)
+# The custom operations whose kernels come with the runtime.
+STOCK_CUSTOM = {"CIRCULAR_BUFFER", "TFLite_Detection_PostProcess", *(f"Signal{n}" for n in SIGNAL_LIBRARY.split())}
 
 
 def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
@@ -29,15 +40,22 @@ def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
 def scratch_sizes(operator: Operator, tensors: Sequence[Tensor]) -> list[int]:
     """What the reference kernel asks for while it runs. A kernel that is optimised for a chip may ask for more."""
     inputs, outputs = ([tensors[index] for index in indices] for indices in (operator.inputs, operator.outputs))
+    if operator.type == "SignalRfft" and inputs:
+        return [_count_option(operator, "fft_length") * inputs[0].dtype.itemsize]
     if len(inputs) < 2 or not outputs:
         return []
     x, output = inputs[0], outputs[0]
-    sums = [_size(output) * WORD] if output.quantization else []
+    sums = [_size(output) * WORD] if output.quantization and output.dtype.kind == "i" else []
     if operator.type in REDUCTIONS:
         return [*(sums if operator.type in ("MEAN", "SUM") else []), len(x.shape) * WORD, _size(inputs[1]) * WORD]
+    if operator.type in UNPACKS_INT4 and inputs[1].packed_bits == 4:
+        return [_size(inputs[1])]
     match operator.type:
         case "TRANSPOSE_CONV":
-            return [size * output.dtype.itemsize for size in sums]
+            widened_bias = [
+                _size(bias) * 2 * WORD for bias in inputs[3:] if bias.data is not None and bias.dtype == np.int16
+            ]
+            return [*(size * output.dtype.itemsize for size in sums), *widened_bias]
         case "MIRROR_PAD":
             return [len(x.shape) * WORD] * 2
         case "ADD_N":
@@ -48,9 +66,9 @@ def scratch_sizes(operator: Operator, tensors: Sequence[Tensor]) -> list[int]:
             return [_size(inputs[LSTM_CELL]) * inputs[LSTM_CELL].dtype.itemsize] * 4
         case "TFLite_Detection_PostProcess" if len(inputs[1].shape) == 3:
             _, boxes, classes = inputs[1].shape
-            most = attributes_of(operator.custom_options or b"").get("max_detections", 0)
-            words = [4 * boxes, classes * boxes, *[boxes] * 4, *[most * boxes] * 2, max(classes, most), most]
-            return [boxes, *(count * WORD for count in words)]
+            most, named = _count_option(operator, "max_detections"), _count_option(operator, "num_classes")
+            words_per_box = [4, classes, 1, 1, most, most, 1, most, max(named, most), min(boxes, most)]
+            return [boxes, *(boxes * words * WORD for words in words_per_box)]
     return []
 
 
@@ -59,6 +77,11 @@ def has_side_effects(operator: Operator, tensors: Sequence[Tensor]) -> bool:
     touched = (tensors[index] for index in operator.inputs + operator.outputs if index != OMITTED)
     opaque = operator.custom or any(name.endswith("subgraph_index") for name in operator.options)
     return opaque or any(tensor.variable or tensor.dtype.hasobject for tensor in touched)
+
+
+def _count_option(operator: Operator, name: str) -> int:
+    value = attributes_of(operator.custom_options or b"").get(name)
+    return max(value, 0) if isinstance(value, int) else 0
 
 
 def _size(tensor: Tensor) -> int:

@@ -1,4 +1,4 @@
-"""Write TFLite Micro's offline memory plan into a copy of a file, and change nothing else.
+"""Reads TFLite Micro's offline memory plan, and writes one into a copy of a file without changing anything else.
 
 FlatBuffers' references are relative and point forwards. So the old file is placed whole after a new root table
 that refers into it. Everything in it is kept, including fields that our schema does not know.
@@ -19,6 +19,7 @@ from engine.formats.tflite.schema import IDENTIFIERS, record
 
 NAME = b"OfflineMemoryAllocation"
 FORMAT_VERSION = 1
+HEADER_WORDS = 3  # the format's version, and the numbers of subgraphs and of offsets
 AT_RUN_TIME = -1  # in place of an offset: the runtime chooses the tensor's offset
 
 KEPT_ALIGNMENT = 64  # the old bytes move by a multiple of this
@@ -36,13 +37,35 @@ def with_offline_plan(data: bytes, offsets: Sequence[int], order: Sequence[int])
         plan = np.array([FORMAT_VERSION, root.SubgraphsLength(), len(offsets), *offsets], "<i4").view(np.uint8)
         _reorder(root.Subgraphs(0)._tab, order)
         entries = [root.Metadata(n) for n in range(root.MetadataLength())]
-        earlier = [root.Buffers(entry.Buffer()) for entry in entries if entry.Name() == NAME]
+        earlier = _plan_buffers(root)
         if len(earlier) == 1 and earlier[0].DataLength() == plan.size:
             earlier[0].DataAsNumpy()[:] = plan
             return bytes(copy)
         front = _new_front(root, [entry._tab.Pos for entry in entries if entry.Name() != NAME], plan)
-        _shift_file_positions(root, len(front))
+        for place, position in _file_positions(root).items():
+            struct.pack_into("<Q", copy, place, position + len(front))
     return front + copy
+
+
+def offline_plan(data: bytes) -> list[int]:
+    """The offsets that a file already carries. As in the runtime, the last of several plans counts."""
+    with reading("its memory plan"):
+        plans = _plan_buffers(circle.Model.Model.GetRootAs(data))
+        if not plans or not plans[-1].DataLength():
+            return []
+        raw = plans[-1].DataAsNumpy()
+        return np.frombuffer(raw, "<i4", raw.size // 4)[HEADER_WORDS:].tolist()
+
+
+def has_appended_data(data: bytes) -> bool:
+    """Whether some weights or options lie after the FlatBuffer."""
+    with reading("its list of buffers"):
+        return bool(_file_positions(circle.Model.Model.GetRootAs(data)))
+
+
+def _plan_buffers(root: Any) -> list[Any]:
+    entries = map(root.Metadata, range(root.MetadataLength()))
+    return [root.Buffers(entry.Buffer()) for entry in entries if entry.Name() == NAME]
 
 
 def _slot(table: Any, field: int) -> int:
@@ -111,12 +134,11 @@ def _references(root: Any) -> dict[int, int]:
     return targets
 
 
-def _shift_file_positions(root: Any, distance: int) -> None:
-    """Large buffers and options lie after the FlatBuffer, and are found by their position in the file."""
+def _file_positions(root: Any) -> dict[int, int]:
+    """The positions of the buffers and options that lie after the FlatBuffer, by where each position is stored."""
     fields = [(root.Buffers(n)._tab, BUFFER_OFFSET) for n in range(root.BuffersLength())]
     for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
         fields += [(subgraph.Operators(n)._tab, OPTIONS_OFFSET) for n in range(subgraph.OperatorsLength())]
-    for place in {table.Pos + slot for table, field in fields if (slot := _slot(table, field))}:
-        (position,) = struct.unpack_from("<Q", root._tab.Bytes, place)
-        if position > 1:
-            struct.pack_into("<Q", root._tab.Bytes, place, position + distance)
+    places = [table.Pos + slot for table, field in fields if (slot := _slot(table, field))]
+    positions = {place: struct.unpack_from("<Q", root._tab.Bytes, place)[0] for place in places}
+    return {place: position for place, position in positions.items() if position > 1}  # 0 and 1 mean "none"

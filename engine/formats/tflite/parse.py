@@ -145,8 +145,8 @@ class _Parser:
 
         type_name = schema.TENSOR_TYPES.get(table.Type(), f"type {table.Type()}")
         dtype = schema.DTYPES.get(type_name, np.dtype(object))
-        if type_name in schema.PACKED_TYPES:
-            dtype = schema.PACKED_TYPES[type_name][0]
+        dtype, packed_bits = schema.PACKED_TYPES.get(type_name, (dtype, 0))
+        if packed_bits:
             self.notes[f"{type_name} values are unpacked to a byte each, and their sizes are counted so."] = None
         nbytes = math.prod(max(extent, 1) for extent in shape) * dtype.itemsize
         limits.check_limit(f"The size in bytes of tensor {position}", nbytes, limits.TENSOR_BYTES)
@@ -161,6 +161,7 @@ class _Parser:
             table.IsVariable(),
             signature if -1 in signature else None,
             unreadable,
+            packed_bits,
         )
 
     def _unreadable(self, table: Any, type_name: str) -> str:

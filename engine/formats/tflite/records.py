@@ -21,6 +21,12 @@ class Tensor:
     variable: bool = False
     signature: Shape | None = None  # the shape with -1 for each dimension that may change, if there is one
     unreadable: str = ""  # the encoding of its values, if Glassrun cannot decode it
+    packed_bits: int = 0  # the width of a value in the file, if that is under a byte
+
+    @property
+    def shapeless(self) -> bool:
+        """Whether its shape may be undeclared. Converters that leave a shape to the run write that of a scalar."""
+        return not self.shape and self.data is None
 
 
 @dataclass(frozen=True, eq=False)

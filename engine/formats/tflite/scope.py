@@ -57,7 +57,7 @@ class Translation:
 class Scope:
     def __init__(self, translation: Translation, number: int) -> None:
         self.translation = translation
-        self.subgraph = subgraph = translation.model.subgraphs[number]
+        self.subgraph = subgraph = filters.with_unpacked_shapes(translation.model.subgraphs[number])
         self.orders = filters.stored_orders(subgraph)
         self.added: list[Operation] = []
         self.written = {*subgraph.inputs, *(index for each in subgraph.operators for index in each.outputs)}
@@ -89,6 +89,12 @@ class Scope:
 
     def operand(self, tensor: int) -> OperandIndex | None:
         return None if tensor == OMITTED else self.states.get(tensor, OperandIndex(tensor))
+
+    def assume_rank(self, number: int, rank: int) -> Tensor:
+        """Give a tensor that declares no shape this many free dimensions."""
+        tensor = replace(self.subgraph.tensors[number], shape=(1,) * rank, signature=(UNKNOWN,) * rank)
+        self.operands[OperandIndex(number)] = self._operand(number, tensor)
+        return tensor
 
     def filters(self, operator: Operator) -> OperandIndex:
         """A convolution's filters in ONNX's order. A Transpose is added only if they are not constant."""

@@ -61,12 +61,21 @@ class Site:
         return self.scope.operand(self.operator.inputs[position]) if self.has(position) else None
 
     def tensor(self, position: int = 0, rank: int | None = None) -> Tensor:
+        """An input. If it must have a `rank` but declares no shape, all its dimensions are free."""
         if not self.has(position):
             raise ValueError(f"it lacks its input {position}")
         tensor = self.scope.subgraph.tensors[self.operator.inputs[position]]
+        if rank and tensor.shapeless:
+            return self.scope.assume_rank(self.operator.inputs[position], rank)
         if rank not in (None, len(tensor.shape)):
             raise ValueError(f"its input {position} should have {rank} dimensions, but is {list(tensor.shape)}")
         return tensor
+
+    def weights(self, position: int, rank: int) -> Tensor:
+        """An input whose extents the translation depends on."""
+        if self.tensor(position).shapeless:
+            raise UntranslatableError("its weights are computed and the file does not declare their shape")
+        return self.tensor(position, rank)
 
     @property
     def output(self) -> Tensor:

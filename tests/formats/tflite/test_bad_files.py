@@ -73,5 +73,5 @@ def test_mutated_models_open_and_run_or_raise_our_errors(monkeypatch):
                 opened += 1
                 engine.compile(graph, backends=["numpy"], scheduler="numpy", planner="bump").run(random_inputs(graph))
             with contextlib.suppress(GlassrunError):
-                export_micro(mutant, reorder=True)
+                export_micro(mutant, reorder=True, check=False)
     assert opened > 100, "too few mutants get as far as a run for this to test the kernels"

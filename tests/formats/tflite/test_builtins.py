@@ -1,5 +1,6 @@
 """Each builtin against LiteRT's reference kernels. No output declares its shape, so the shape rules are tried too."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,9 @@ import pytest
 
 import engine
 from engine.formats.tflite import BUILTINS
+from engine.formats.tflite.records import Operator, Subgraph
 from tests.formats.tflite.cases import CASES
-from tests.tflite_models import EXACT, assert_agrees, file_of, invoke, litert
+from tests.tflite_models import EXACT, assert_agrees, constant, file_of, invoke, litert, tensor
 
 TESTED_ELSEWHERE = {
     *("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
@@ -18,6 +20,8 @@ TESTED_ELSEWHERE = {
 # Those whose integer inputs choose their translation, since ONNX wants them constant.
 COMPUTED = "RESHAPE TRANSPOSE SPLIT SPLIT_V SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD ARG_MAX ARG_MIN MEAN EXPAND_DIMS"
 COMPUTED += " TRANSPOSE_CONV TILE FILL"
+# Those whose translation reads the shape of an input.
+SHAPE_DEPENDENT = ("DEPTHWISE", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "RESIZE", "SQUEEZE", "MEAN")
 
 
 def draw(random, tensor, positive):
@@ -39,15 +43,15 @@ def draw(random, tensor, positive):
 def check(subgraph, positive, fixed=()):
     data, random = file_of(subgraph), np.random.default_rng(1)
     # The reference kernel's window lacks its last channel, unlike TensorFlow's and the one that LiteRT runs by default.
-    resolver = "AUTO" if subgraph.operators[0].type == "LOCAL_RESPONSE_NORMALIZATION" else "BUILTIN_REF"
+    resolver = "AUTO" if subgraph.operators[-1].type == "LOCAL_RESPONSE_NORMALIZATION" else "BUILTIN_REF"
     peer, graph = litert(data, resolver), engine.load(data)
     plan = engine.compile(graph, backends=["numpy"], scheduler="numpy", planner="bump")
-    for _ in range(3 if any(tensor.variable for tensor in subgraph.tensors) else 1):
+    for _ in range(3 if any(each.variable for each in subgraph.tensors) else 1):
         drawn = subgraph.inputs[: len(subgraph.inputs) - len(fixed)]
         inputs = [*(draw(random, subgraph.tensors[index], positive) for index in drawn), *fixed]
         outputs = plan.run({graph.operands[index].name: x for index, x in zip(graph.inputs, inputs, strict=True)})
         for index, ours, theirs in zip(graph.outputs, outputs.values(), invoke(peer, inputs), strict=True):
-            inexact = subgraph.operators[0].type not in EXACT and graph.operands[index].quantization is not None
+            inexact = subgraph.operators[-1].type not in EXACT and graph.operands[index].quantization is not None
             assert_agrees(ours, theirs, int(inexact))
     return graph
 
@@ -72,3 +76,28 @@ def test_indices_may_be_computed_by_the_run(name):
 
 def test_every_builtin_has_a_case():
     assert {name.split("-")[0] for name in CASES} | TESTED_ELSEWHERE == set(BUILTINS)
+
+
+def behind_a_reshape(subgraph):
+    """Each input reaches the operator through a tensor that declares no shape."""
+    tensors, copies, reshapes = list(subgraph.tensors), {}, []
+    for index in subgraph.inputs:
+        copies[index] = len(tensors)
+        reshapes.append(Operator("RESHAPE", (index, len(tensors) + 1), (len(tensors),)))
+        tensors += [replace(tensors[index], name=f"copy{index}", shape=()), constant(tensors[index].shape)]
+    (operator,) = subgraph.operators
+    operator = replace(operator, inputs=tuple(copies.get(index, index) for index in operator.inputs))
+    return replace(subgraph, tensors=tensors, operators=[*reshapes, operator])
+
+
+@pytest.mark.parametrize("name", [n for n in CASES if n.startswith(SHAPE_DEPENDENT) or re.match(r"CONV_2D-\w+-0", n)])
+def test_inputs_that_declare_no_shape(name):
+    subgraph, positive = CASES[name]
+    check(behind_a_reshape(subgraph), positive)
+
+
+def test_unpacked_filters_that_declare_no_shape():
+    filters = constant(np.arange(24).reshape(3, 2, 2, 2), np.float16)
+    tensors = [tensor((1, 4, 4, 2)), filters, tensor(), constant([1, 2, 3], np.float32), tensor()]
+    convolution = Operator("CONV_2D", (0, 2, 3), (4,), {"stride_h": 1, "stride_w": 1})
+    check(Subgraph("", tensors, [Operator("DEQUANTIZE", (1,), (2,)), convolution], (0,), (4,)), positive=False)

@@ -248,4 +248,4 @@ def test_the_micro_export_warns_of_declared_shapes_that_are_placeholders(declare
     """A dilated convolution with a free batch starts so."""
     x, y = tensor((1, 4, 4, 1), signature=(-1, 4, 4, 1)), tensor(declared, signature=(-1, 2, 2, 1))
     data = file_of(single("SPACE_TO_BATCH_ND", [x, constant([2, 2]), constant([[0, 0], [0, 0]])], [y]))
-    assert (PLACEHOLDERS in export_micro(data).notes) == warned
+    assert (PLACEHOLDERS in export_micro(data, check=False).notes) == warned

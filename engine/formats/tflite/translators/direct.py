@@ -145,5 +145,5 @@ def _arg_extreme(site: Site) -> Translated:
 
 @translates("SELECT")
 def _select(site: Site) -> Translated:
-    chooses_rows = len(site.tensor(0).shape) == 1 < len(site.tensor(1).shape)
+    chooses_rows = len(site.tensor(0).shape) == 1 != len(site.tensor(1).shape)
     return site.emit("tflite.SelectRows" if chooses_rows else "Where")

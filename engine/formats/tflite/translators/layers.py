@@ -36,14 +36,17 @@ def _geometry(site: Site, axes: str) -> dict[str, Any]:
 
 def _filter_shape(site: Site) -> Shape:
     order = ORDERS[site.operator.type]
-    return tuple(site.tensor(FILTERS, len(order)).shape[axis] for axis in order)
+    return tuple(site.weights(FILTERS, len(order)).shape[axis] for axis in order)
 
 
 @translates("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def _convolution(site: Site) -> Translated:
-    _, depth, *kernel = _filter_shape(site)
+    filters, depth, *kernel = _filter_shape(site)
     axes = "dhw"[-len(kernel) :]
     channels = site.tensor(0, len(kernel) + 2).shape[-1]
+    if site.tensor(0).shapeless:
+        depthwise = site.operator.type == "DEPTHWISE_CONV_2D"
+        channels = filters // max(site.option("depth_multiplier"), 1) if depthwise else depth
     if not depth or channels % depth:
         raise ValueError(f"its filters are {depth} deep, which does not divide its {channels} channels")
     scales = site.tensor(FILTERS).quantization
@@ -87,6 +90,8 @@ def _mediapipe_transposed_convolution(site: Site) -> Translated:
     cropped = [0, 0]
     if padding == 1:  # SAME, in the numbering of TFLite's C structures
         extents = site.tensor(0, 4).shape[1:3]
+        if site.tensor(0).shapeless:
+            raise UntranslatableError("its padding depends on a shape that the file does not declare")
         cropped = [max(k - (n - 1) % s - 1, 0) for k, n, s in zip(kernel, extents, strides, strict=True)]
     pads = (*(n // 2 for n in cropped), *(n - n // 2 for n in cropped))
     inputs = [site.input(0), site.scope.filters(site.operator), site.input(2)]
@@ -104,8 +109,8 @@ def _fully_connected(site: Site) -> Translated:
     if site.option("weights_format"):
         raise UntranslatableError("its weights are shuffled for one processor")
     numerics = {"rounding": site.rounding("float"), "quantize_input": site.input_quantization(1)}
-    x, depth = site.tensor(0), site.tensor(1, rank=2).shape[1]
-    if (x.signature or x.shape)[1:] == (depth,):
+    x, weights = site.tensor(0), site.tensor(1, rank=2)
+    if (x.signature or x.shape)[1:] == weights.shape[1:] and not site.tensor(1).shapeless:
         return site.emit("Gemm", transB=1, **numerics)
     return site.emit("tflite.FullyConnected", keep_dims=site.option("keep_num_dims"), **numerics)
 

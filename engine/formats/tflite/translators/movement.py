@@ -11,7 +11,7 @@ MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axi
 
 @translates("RESHAPE")
 def _reshape(site: Site) -> Translated:
-    if site.has(1) and len(site.tensor(1).shape) == 1:
+    if site.has(1) and (len(site.tensor(1).shape) == 1 or site.tensor(1).shapeless):
         return site.emit("Reshape", allowzero=1)
     # Old converters give the shape as an option, write [0] for a scalar, or leave it to the output.
     shape = site.option("new_shape", None) or site.output.shape
