@@ -5,10 +5,10 @@ from functools import partial
 
 import streamlit as st
 
-from engine.views.graph.diagram import is_huge
 from engine.views.graph.dot import to_dot, to_svg
 from engine.views.graph.stages import LOWERED, at_stage, stages
 from engine.views.parts.frames import operands_frame, operations_frame
+from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Sheet
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing

@@ -8,9 +8,8 @@ from typer import Option
 
 import engine
 from engine.cli.console import note, say
-from engine.cli.files import require_new
 from engine.cli.options import EXAMPLE_PREFIX, PlanOptions, flattened
-from engine.common.files import write_file
+from engine.common.files import require_writable, write_file
 from engine.errors import ModelError, OptionError, UnimplementedError
 
 Format = Literal["dot", "svg", "html", "trace", "buffers", "exec-time", "onert-map", "tflite-micro", "plan"]
@@ -24,7 +23,7 @@ def export(
     arena: Annotated[str | None, Option(help="For buffers: whose arena. Default: the largest.")] = None,
 ) -> None:
     """Write a model's plan for another tool, or for a device."""
-    require_new(output, [options.model, options.saved, *(options.times or ())])
+    require_writable(output, [options.model, options.saved, *(options.times or ())])
     content: str | bytes
     match format:
         case "dot" | "svg":

@@ -3,7 +3,7 @@
 GLOSSARY = {
     "arena": "An **arena** is one block of memory in which each tensor has a planned offset.",
     "backend": "A **backend** runs operations: numpy, an OpenCL device, or a chip that you describe.",
-    "budget": "A **budget** is the most bytes that an arena may take. A plan that needs more is refused.",
+    "budget": "A **budget** is the most bytes that an arena may take. The plan is the quickest one found that fits.",
     "constant": "A **constant** is an operand whose values are known before the model runs, such as a weight.",
     "critical path": "The **critical path** is the chain of dependent operations that takes the longest.",
     "def": "An operand's **def** is the one operation that writes it. Inputs and constants have none.",

@@ -5,19 +5,22 @@ from engine.ir import Graph, Node, Operand, OperandIndex
 
 def trip_count(node: Node) -> int | None:
     """How many turns a loop takes, or at most takes. None if only a run can tell."""
-    if node.type == "Loop":
-        trips = _integer(node.optional_input(0))
-        return None if trips is None or trips >= 2**31 - 1 else max(trips, 0)  # exporters write "no limit" so
-    if node.type == "Scan":
-        formal = len(node.inputs) - node.attributes.get("captured", 0)
-        scanned = node.input(formal - node.attributes["num_scan_inputs"])
-        axis = node.attributes.get("scan_input_axes", (0,))[0]
-        return (
-            scanned.shape[axis]
-            if -len(scanned.shape) <= axis < len(scanned.shape) and scanned.shape[axis] >= 0
-            else None
-        )
-    return _counted_turns(node) if node.type == "tflite.While" else None
+    try:
+        return TRIP_COUNTS[node.type](node) if node.type in TRIP_COUNTS else None
+    except (LookupError, TypeError):  # the model is damaged, and its run will say how
+        return None
+
+
+def _limit(node: Node) -> int | None:
+    trips = _integer(node.optional_input(0))
+    return None if trips is None or trips >= 2**31 - 1 else max(trips, 0)  # exporters write "no limit" so
+
+
+def _slices(node: Node) -> int | None:
+    formal = len(node.inputs) - node.attributes.get("captured", 0)
+    scanned = node.input(formal - node.attributes["num_scan_inputs"])
+    extent = scanned.shape[node.attributes.get("scan_input_axes", (0,))[0]]
+    return extent if extent >= 0 else None
 
 
 def _counted_turns(node: Node) -> int | None:
@@ -55,3 +58,6 @@ def _integer(operand: Operand | None) -> int | None:
     if operand is None or not operand.constant or operand.data is None:
         return None
     return int(operand.data.item()) if operand.size == 1 and operand.dtype.kind in "iu" else None
+
+
+TRIP_COUNTS = {"Loop": _limit, "Scan": _slices, "tflite.While": _counted_turns}

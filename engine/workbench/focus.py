@@ -5,8 +5,8 @@ from itertools import count
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.views.graph.diagram import Detail, is_collapsed, is_huge
-from engine.views.parts.groups import Group, section_groups
+from engine.views.graph.diagram import Detail, is_collapsed
+from engine.views.parts.groups import Group, is_huge, section_groups
 from engine.views.parts.sheets import Action
 from engine.views.parts.subject import Subject, operand_in, operation_in, touching
 

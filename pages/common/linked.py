@@ -11,9 +11,10 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.graph.diagram import groups_of, is_huge
+from engine.views.graph.diagram import groups_of
 from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
+from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
 from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module

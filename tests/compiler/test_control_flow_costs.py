@@ -76,3 +76,13 @@ def test_tensors_outside_the_arenas_are_mentioned():
     plan = planned("(float[8] x) => (y) { n = NonZero(x) y = Neg(n) }")
     assert plan.to_dict()["outside_arenas"] == "2 tensors of unknown size"
     assert assumptions(plan) == ["Tensors of unknown size count as empty in the times of 2 operations."]
+
+
+def test_a_body_really_computes_in_its_part_of_the_arena():
+    inner = "then_branch = t() => (u) { w = Neg(p) u = Abs(w) }, else_branch = e() => (v) { v = Identity(p) }"
+    steps = f"p = Neg(s) q = If <{inner}> (go) t = Add(p, q)"
+    body = f"body = b(int64 i, bool go, {SQUARE} s) => (go, {SQUARE} t) {{ {steps} }}"
+    plan = planned(f'({SQUARE} x) => (y) {{ y = Loop <{body}> (n, "", x) }}', n=np.array(1))
+    assert not plan.run({"x": np.full((64, 64), 3, np.float32)}, poison=True)["y"].any()
+    executable, (workspace,) = plan.prepare(), plan.lowered.workspaces.values()
+    assert {3, -3} <= set(executable._tensors[workspace].read().view(np.float32).tolist())

@@ -12,7 +12,7 @@ from engine.memory import PLANNERS, Allocation, allocate, peak
 LEFT_OUT = (
     "Weights and other constants, which a backend keeps apart and may repack.",
     "The scratch that a kernel takes while it runs.",
-    "Tensors whose shape depends on data, states that outlive a run, and the tensors inside loops and branches.",
+    "Tensors whose shape depends on data, and states that outlive a run.",
     "A runtime's own bookkeeping, such as the tail section of TFLite Micro's arena.",
 )
 

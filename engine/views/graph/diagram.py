@@ -8,7 +8,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperandIndex, OperationIndex, Role
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.groups import HUGE, Group, constant_chains
+from engine.views.parts.groups import Group, constant_chains
 from engine.views.parts.subject import Subject, neighbourhood
 
 # Long edges make Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
@@ -58,13 +58,9 @@ def diagram(shown: Graph | Blueprint | Subject, detail: Detail | None = None) ->
 
 
 def groups_of(subject: Subject, detail: Detail) -> list[Group]:
-    if is_huge(subject.graph) and detail.opened is not None:
+    if subject.sections and detail.opened is not None:
         return subject.sections
     return subject.partitions if detail.partitions and subject.placed else []
-
-
-def is_huge(graph: Graph) -> bool:
-    return len(graph.operations) > HUGE and len(graph.operations) - len(constant_chains(graph)[0]) > HUGE
 
 
 def is_collapsed(group: Group, detail: Detail) -> bool:

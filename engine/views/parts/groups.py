@@ -54,6 +54,10 @@ def _crossing(graph: Graph, order: Sequence[OperationIndex]) -> list[int]:
     return list(accumulate(change[n] for n in range(len(order))))
 
 
+def is_huge(graph: Graph) -> bool:
+    return len(graph.operations) > HUGE and len(graph.operations) - len(constant_chains(graph)[0]) > HUGE
+
+
 def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex]]:
     """Returns the operations that read only constants, and all constant operands, including their outputs."""
     constants = {index for index, operand in graph.operands.items() if operand.constant}

@@ -10,7 +10,7 @@ from functools import cached_property
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
-from engine.views.parts.groups import Group, partition_group, section_groups
+from engine.views.parts.groups import Group, is_huge, partition_group, section_groups
 
 MOST_NEIGHBOURS = 150
 
@@ -49,7 +49,7 @@ class Subject:
 
     @cached_property
     def sections(self) -> list[Group]:
-        return section_groups(self.graph)
+        return section_groups(self.graph) if is_huge(self.graph) else []
 
     @cached_property
     def partitions(self) -> list[Group]:

@@ -9,11 +9,12 @@ from string import Template
 from engine.common.quantities import counted, size
 from engine.compiler.blueprint import Blueprint
 from engine.reasons import advise, outside_arenas, summarize
-from engine.views.graph.diagram import Detail, groups_of, is_huge
+from engine.views.graph.diagram import Detail, groups_of
 from engine.views.inspector import inspect
 from engine.views.inspector.operation import Depth
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.charts import time_sources
+from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Sheet, message_sheet
 from engine.views.parts.spread import plan_doubts, plan_time
 from engine.views.parts.subject import Subject
