@@ -1,6 +1,6 @@
 """The overview: every view of the plan at once. Start the app with `streamlit run app.py`."""
 
-from engine.views.graph.diagram import is_huge
+from engine.views.parts.groups import is_huge
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, chart_slots, drawing, overview
 from pages.common.frame import page, pending
