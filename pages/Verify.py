@@ -12,7 +12,9 @@ from pages.common.frame import answer, page
 from pages.common.linked import linked
 from pages.common.widgets import row, say
 
-ABOUT = "Runs on each backend in turn, and names the first operation that differs from numpy or makes a NaN."
+ABOUT = (
+    "Runs on each backend in turn, and names the first operation that differs from numpy or makes a NaN or infinity."
+)
 
 with page("Verify") as space:
     plan, detail = space.plan, space.focus.detail

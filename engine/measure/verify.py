@@ -1,14 +1,21 @@
-"""Comparing backends tensor by tensor, to find where they first differ."""
+"""Checks a model for NaNs and infinities, and each backend's operations against the default backend's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
+from engine.backends.numpy import evaluate_unit
 from engine.common.progress import Progress, portion, silent
-from engine.inputs import random_inputs
-from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex
+from engine.common.quantities import counted
+from engine.inputs import check_inputs, random_inputs
+from engine.inputs.checking import model_inputs
+from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Unit
+from engine.measure.nonfinite import INFINITY, NAN, Source, Values, find_sources, is_repeatable, positions_of
+from engine.ops import traits_of
+from engine.passes import simplify
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.shapes.evaluation import is_random
@@ -17,48 +24,73 @@ ABSOLUTE_TOLERANCE = 1e-6
 RELATIVE_TOLERANCE = 1e-4  # of the tensor's largest magnitude
 HALF_PRECISION_TOLERANCE = 1e-2
 QUANTIZED_STEPS = 1
+WITH_ARTICLE = {NAN: "a NaN", INFINITY: "an infinity"}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One tensor, as a backend's plan made it, against the default backend's."""
+    """One tensor as a backend's plan made it, or the place where a harmful NaN or infinity begins."""
 
     backend: str  # whose plan this is
     ran_on: str  # where the operation ran in that plan
-    operation: OperationIndex
+    operation: OperationIndex | None  # None if an input or a constant is to blame
     label: str
     operand: OperandIndex
     name: str
-    error: float  # the largest difference
+    error: float  # the largest difference from what the default backend makes of the same inputs
     allowed: float
     has_nan: bool
+    drift: float = 0.0  # the largest difference from the default backend's own run, so earlier errors count too
+    emulated: bool = False  # host kernels stood in for `ran_on`
+    fault: str = ""  # a problem other than too large a difference
 
     @property
     def problem(self) -> str:
         """Empty if there is none."""
-        if self.has_nan:
-            return "makes a NaN"
-        return f"differs by {self.error:.3g}, where {self.allowed:.3g} is allowed" if self.error > self.allowed else ""
+        too_large = f"differs by {self.error:.3g}, where {self.allowed:.3g} is allowed"
+        return self.fault or (too_large if self.error > self.allowed else "")
+
+    @property
+    def tests_backend(self) -> bool:
+        """Whether another backend than the default one really computed the tensor."""
+        return self.ran_on == self.backend != DEFAULT and not self.emulated
+
+    @property
+    def subject(self) -> str:
+        if self.operation is None:
+            return f"The {self.label} {self.name or self.operand!r}"
+        return f"{self.operation} {self.label}"
 
 
 @dataclass(frozen=True)
 class Verification:
-    comparisons: tuple[Comparison, ...]  # the default backend's own first, then each other's in execution order
+    # Where harmful NaNs and infinities begin; then the default backend's tensors, and each other's, in execution order.
+    comparisons: tuple[Comparison, ...]
+    notes: tuple[str, ...] = ()  # sentences on what is not a problem, but is worth knowing
+    has_nan: bool = False  # whether any of the model's tensors holds one, even harmlessly
 
     @property
     def first_problem(self) -> Comparison | None:
         return next((comparison for comparison in self.comparisons if comparison.problem), None)
 
     def __str__(self) -> str:
-        if first := self.first_problem:
-            return (
-                f"{first.operation} {first.label} on {first.ran_on} is the first that goes wrong: it {first.problem}."
-            )
-        others = [comparison for comparison in self.comparisons if comparison.backend != DEFAULT]
-        if not others:
-            return f"No tensor holds a NaN. There is nothing from another backend to compare with {DEFAULT}'s."
-        names = " or ".join(dict.fromkeys(comparison.backend for comparison in others))
-        return f"With all that can be on {names}, all {len(others)} tensors agree with {DEFAULT}, and none holds a NaN."
+        return " ".join([self._blame() or self._all_clear(), *self.notes])
+
+    def _blame(self) -> str:
+        problems = [comparison for comparison in self.comparisons if comparison.problem]
+        sentences = [f"{first.subject} {first.problem}." for first in problems[:1] if first.operation is None]
+        if first := next((problem for problem in problems if problem.operation is not None), None):
+            sentences.append(f"{first.subject} on {first.ran_on} is the first that goes wrong: it {first.problem}.")
+        return " After it, ".join(sentences)
+
+    def _all_clear(self) -> str:
+        tested = [comparison for comparison in self.comparisons if comparison.tests_backend]
+        if not tested:
+            nans = "No output holds a NaN." if self.has_nan else "No tensor holds a NaN."
+            return f"{nans} There is nothing from another backend to compare with {DEFAULT}'s."
+        names = " and ".join(dict.fromkeys(comparison.backend for comparison in tested))
+        nans = "no output holds a NaN" if self.has_nan else "none holds a NaN"
+        return f"On {names}, all tensors agree with {DEFAULT} ({len(tested)} compared), and {nans}."
 
 
 def verify(
@@ -67,37 +99,103 @@ def verify(
     backends: Iterable[BackendChoice] | None = None,
     progress: Progress = silent,
 ) -> Verification:
-    """Run as much as possible on each backend in turn, and compare every tensor with the default backend's."""
-    inputs = random_inputs(graph) if inputs is None else inputs
+    """Trace NaNs and infinities. Then run as much as possible on each backend, and compare every tensor."""
+    inputs = check_inputs(graph, random_inputs(graph) if inputs is None else inputs)
     chosen = resolve_all([DEFAULT, *(backend for backend in resolve_all(backends) if backend.name != DEFAULT)])
-    expected: dict[OperandIndex, Array] = {}
     comparisons: list[Comparison] = []
+    notes = []
     for done, backend in enumerate(chosen):
         # One list of backends for every plan, so that all have the same units.
         plan = compile(graph, chosen, scheduler=backend.name).fitting(inputs)
         plan.prepare(portion(progress, done / len(chosen), (done + 1) / len(chosen)))
-        comparisons += _compare_run(plan, inputs, backend.name, expected)
-    return Verification(tuple(comparisons))
+        values = _observe(plan, inputs)
+        if backend.name == DEFAULT:
+            baseline, sources = values, find_sources(plan.model, inputs, values)
+            comparisons += [_source_problem(source, plan) for source in sources if source.harmful]
+            has_nan = any(source.kind == NAN for source in sources)
+            notes += _harmless_notes(sources)
+        compared = list(_compare_run(plan, backend.name, values, baseline, has_nan))
+        comparisons += compared
+        if backend.emulated:
+            notes.append(f"Host kernels stand in for {backend.name}, so its own arithmetic is not checked.")
+        elif note := _drift_note(plan, compared):
+            notes.append(note)
+    return Verification(tuple(comparisons), tuple(notes), has_nan)
+
+
+def _observe(plan: Plan, inputs: Mapping[str, Array]) -> Values:
+    """The inputs and every unit's outputs in one run. A Permute's copy is left out, so a wrong one shows later."""
+    values: dict[OperandIndex, Any] = {operand.index: inputs[operand.name] for operand in model_inputs(plan.model)}
+
+    def keep(operand: Operand, value: Array) -> None:
+        if plan.graph.defs[operand.index] in plan.lowered.units:
+            values[operand.index] = value
+
+    plan.run(inputs, observer=keep)
+    return values
+
+
+def _source_problem(source: Source, plan: Plan) -> Comparison:
+    fault = f"{'holds' if source.operation is None else 'makes'} {WITH_ARTICLE[source.kind]}"
+    if source.kind == INFINITY and source.operation is not None:  # not every infinity is a problem, so say why
+        fault += f", which {source.effect}"
+    ran_on = plan.lowered.backends[source.operation].name if source.operation in plan.lowered.units else DEFAULT
+    where = (DEFAULT, ran_on, source.operation, source.label, source.operand.index, source.operand.name)
+    return Comparison(*where, error=0.0, allowed=0.0, has_nan=source.kind == NAN, fault=fault)
+
+
+def _harmless_notes(sources: Sequence[Source]) -> Iterator[str]:
+    for kind in (NAN, INFINITY):
+        if harmless := [source for source in sources if source.kind == kind and not source.harmful]:
+            first = next((source for source in harmless if source.effect), harmless[0])
+            others = f" Others begin in {counted(len(harmless) - 1, 'more place')}." if harmless[1:] else ""
+            effect = first.effect or "does not reach the outputs"
+            yield f"There is {WITH_ARTICLE[kind]} that begins at {first}, and {effect}.{others}"
+
+
+def _drift_note(plan: Plan, comparisons: Sequence[Comparison]) -> str | None:
+    graph = simplify(plan.model)[-1].graph
+    names = dict(zip(graph.outputs, graph.output_names, strict=True))
+    drifting = [tensor for tensor in comparisons if tensor.operand in names and tensor.drift > tensor.allowed]
+    if not drifting or any(tensor.problem for tensor in comparisons):
+        return None
+    worst = max(drifting, key=lambda tensor: tensor.drift)
+    return (
+        "Each operation was judged on the inputs that it got. From end to end, rounding differences grow on "
+        f"{worst.backend}: the output {names[worst.operand]!r} differs by {worst.drift:.3g}."
+    )
 
 
 def _compare_run(
-    plan: Plan, inputs: Mapping[str, Array], backend: str, expected: dict[OperandIndex, Array]
-) -> list[Comparison]:
-    """The first run fills `expected`."""
-    lowered, comparisons, random_operations = plan.lowered, [], _random_operations(plan.graph)
-
-    def compare(operand: Operand, value: Array) -> None:
-        index = plan.graph.defs[operand.index]
-        if index not in lowered.units or not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
-            return
-        if index in random_operations and backend != DEFAULT:
-            return
-        error, allowed = _difference(operand, value, expected.setdefault(operand.index, value))
-        where = (backend, lowered.backends[index].name, index, lowered.label(index), operand.index, operand.name)
-        comparisons.append(Comparison(*where, error, allowed, bool((value != value).any())))
-
-    plan.run(inputs, observer=compare)
-    return comparisons
+    plan: Plan, backend: str, values: Values, baseline: Values, model_has_nan: bool
+) -> Iterator[Comparison]:
+    """Judge each unit on the inputs that it got in this run, so that it is not blamed for an earlier difference."""
+    lowered, random_operations = plan.lowered, _random_operations(plan.graph)
+    for index in lowered.order:
+        unit, ran_on = lowered.units.get(index), lowered.backends[index]
+        if unit is None or (index in random_operations and backend != DEFAULT):
+            continue
+        if backend != DEFAULT and all(map(is_repeatable, unit.members)):
+            references = evaluate_unit(unit, values)
+        else:  # only the backend under test must match the other run; any other just passes differences on
+            run = baseline if ran_on.name == backend else values
+            references = [run[operand.index] if operand else None for operand in unit.outputs]
+        for operand, reference in zip(unit.outputs, references, strict=False):
+            value = values[operand.index] if operand else None
+            if not operand or not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
+                continue
+            has_nan = bool(positions_of(NAN, value).any())
+            # On the default backend, a NaN that the file's own operations do not make comes from folding.
+            new_nan = has_nan and not (model_has_nan and positions_of(NAN, reference).any())
+            yield Comparison(
+                *(backend, ran_on.name, index, unit.label, operand.index, operand.name),
+                error=_difference(value, reference),
+                allowed=_allowed(unit, operand, reference),
+                has_nan=has_nan,
+                drift=_difference(value, baseline[operand.index]),
+                emulated=ran_on.emulated,
+                fault="makes a NaN" if new_nan else "",
+            )
 
 
 def _random_operations(graph: Graph) -> set[OperationIndex]:
@@ -109,14 +207,22 @@ def _random_operations(graph: Graph) -> set[OperationIndex]:
     return indices
 
 
-def _difference(operand: Operand, value: Array, expected: Array) -> tuple[float, float]:
-    """The largest difference, and the largest that rounding explains."""
-    if value.shape != expected.shape:
-        return float("inf"), 0.0
-    ours, theirs = value.astype(np.float64), expected.astype(np.float64)
-    unequal = ours != theirs  # equal infinities have no difference to take
-    error = float(np.abs(ours[unequal] - theirs[unequal]).max(initial=0))
-    if value.dtype.kind in "iub":
-        return error, QUANTIZED_STEPS if operand.quantization else 0
-    relative = RELATIVE_TOLERANCE if value.dtype.itemsize > 2 else HALF_PRECISION_TOLERANCE
-    return error, ABSOLUTE_TOLERANCE + relative * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+def _difference(value: Array, reference: Array) -> float:
+    """The largest difference. Equal infinities and two NaNs have none, and a NaN is infinitely far from a number."""
+    if value.shape != np.shape(reference):
+        return np.inf
+    unequal = (value != reference) & ~(positions_of(NAN, value) & positions_of(NAN, reference))
+    wide = np.complex128 if value.dtype.kind == "c" else np.float64
+    differences = np.abs(value[unequal].astype(wide) - np.asarray(reference)[unequal].astype(wide))
+    return float(np.nan_to_num(differences, nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+def _allowed(unit: Unit, operand: Operand, reference: Array) -> float:
+    """The largest difference that rounding explains."""
+    if reference.dtype.kind in "iub":
+        # Wider results of quantised operators are exact sums.
+        rounded = traits_of(unit.members[-1].type).quantized and reference.dtype.itemsize <= 2
+        return QUANTIZED_STEPS if operand.quantization or rounded else 0
+    magnitudes = np.abs(reference).astype(np.float64)
+    relative = RELATIVE_TOLERANCE if reference.dtype.itemsize > 2 else HALF_PRECISION_TOLERANCE
+    return ABSOLUTE_TOLERANCE + relative * float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))

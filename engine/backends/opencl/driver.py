@@ -57,9 +57,7 @@ class Driver:
             self.context = cl.Context([device.handle])
             self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         # Trained weights often decay to numbers below 1e-38, which a CPU multiplies slowly unless they count as 0.
-        self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero"]
-        if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._options = ["-cl-std=CL1.2", "-w", "-cl-denorms-are-zero", _division_option(device)]
         self._programs: dict[str, Program] = {}  # by the name of each kernel in them, the latest used last
         self._resident: weakref.WeakValueDictionary[str, ResidentLibrary] = weakref.WeakValueDictionary()
         self._building, self._recording = threading.Lock(), threading.Lock()
@@ -149,6 +147,12 @@ class Driver:
         if not before_us <= queued + offset <= after_us:
             offset = self._clock_offset_us = before_us - queued
         return start + offset, end + offset
+
+
+def _division_option(device: Device) -> str:
+    """Quantisation needs correctly rounded division. Where the device has none, the kernels correct its results."""
+    is_exact = device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return "-cl-fp32-correctly-rounded-divide-sqrt" if is_exact else "-DINEXACT_DIVISION"
 
 
 def _fewest_programs(programs: dict[str, Program]) -> dict[str, Program]:

@@ -5,16 +5,17 @@ from engine.measure.verify import Comparison, Verification
 from engine.views.parts.colors import backend_color
 from engine.views.parts.sheets import MOST_ROWS, Block, Cell, Row, Sheet
 
+COLUMNS = ("operation", "ran on", "tensor", ">own difference", ">allowed", ">from end to end", "")
+
 
 def verification_sheet(result: Verification) -> Sheet:
     """The problems in the order that they arise; then the rest, the nearest to its limit first."""
     problems = [tensor for tensor in result.comparisons if tensor.problem]
-    sound = [tensor for tensor in result.comparisons if not tensor.problem and tensor.backend != DEFAULT]
-    columns = ["operation", "ran on", "tensor", ">largest difference", ">allowed", ""]
+    sound = [tensor for tensor in result.comparisons if not tensor.problem and tensor.tests_backend]
     blocks = [
         Block(paragraphs=[str(result)]),
-        Block("What goes wrong, first to last", columns=columns, rows=list(map(_row, problems[:MOST_ROWS]))),
-        Block("What agrees", columns=columns, rows=list(map(_row, sorted(sound, key=_share, reverse=True)))),
+        Block("What goes wrong, first to last", columns=COLUMNS, rows=list(map(_row, problems[:MOST_ROWS]))),
+        Block("What agrees", columns=COLUMNS, rows=list(map(_row, sorted(sound, key=_share, reverse=True)))),
     ]
     return Sheet(f"Against {DEFAULT}", blocks)
 
@@ -24,12 +25,16 @@ def _share(tensor: Comparison) -> float:
 
 
 def _row(tensor: Comparison) -> Row:
-    cells = [
-        Cell(f"{tensor.operation} {tensor.label}"),
-        Cell(tensor.ran_on, color=backend_color(tensor.ran_on)),
-        Cell(str(tensor.operand), str(tensor.operand)),
+    figures = [
         Cell(f"{tensor.error:.3g}", share=_share(tensor)),
         Cell(f"{tensor.allowed:.3g}"),
-        Cell("NaN" if tensor.has_nan else "diverges", tone="bad") if tensor.problem else Cell(""),
+        Cell(f"{tensor.drift:.3g}"),
     ]
-    return Row(cells, str(tensor.operation))
+    cells = [
+        Cell(tensor.subject),
+        Cell(tensor.ran_on + " (emulated)" * tensor.emulated, color=backend_color(tensor.ran_on)),
+        Cell(str(tensor.operand), str(tensor.operand)),
+        *([Cell("")] * len(figures) if tensor.fault else figures),
+        Cell(tensor.fault or "diverges", tone="bad") if tensor.problem else Cell(""),
+    ]
+    return Row(cells, str(tensor.operand if tensor.operation is None else tensor.operation))

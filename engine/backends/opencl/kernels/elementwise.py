@@ -174,7 +174,8 @@ _LINEAR_CHECKS = (_check_linear, one_of("precision", 0, 1))
 @elementwise("QuantizeLinear", attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
 def quantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     x, scale, *zero_point = _inputs(values, node, lanes)
-    steps = " + ".join([f"rint({x} / {scale})", *(convert(zero, "float", len(lanes)) for zero in zero_point)])
+    quotient = call("divide", values.writer, f"{x}, {scale}", len(lanes))
+    steps = " + ".join([f"rint({quotient})", *(convert(zero, "float", len(lanes)) for zero in zero_point)])
     limits = np.iinfo(node.output().dtype)
     return convert(f"clamp({steps}, {limits.min}.0f, {limits.max}.0f)", c_type(node.output().dtype), len(lanes))
 

@@ -1,4 +1,4 @@
-"""Mathematical functions that CPU drivers compute slowly or lane by lane, written for whole vectors."""
+"""Mathematical functions that some drivers compute slowly or inexactly, written for whole vectors."""
 
 from string import Template
 
@@ -33,11 +33,28 @@ INLINE $float erf_$float($float x)
 }
 """)
 
-_DEFINITIONS = {"exp": (_EXP,), "erf": (_EXP, _ERF)}
+_DIVIDE = Template("""\
+// x / y, correctly rounded. OpenCL allows an error of 2.5 ulp, which would move some values to another quantised step.
+INLINE $float divide_$float($float x, $float y)
+{
+    const $float estimate = x / y;
+#ifdef INEXACT_DIVISION
+    // One step of Newton's method leaves at most 1 ulp. The exact remainders then choose between two neighbours.
+    const $float near = estimate + fma(-estimate, y, x) / y, remainder = fma(-near, y, x);
+    const $float other = nextafter(near, copysign(($float)(INFINITY), remainder) * y);
+    const $float nearest = fabs(fma(-other, y, x)) < fabs(remainder) ? other : near;
+    return isfinite(nearest) ? nearest : estimate;
+#else
+    return estimate;
+#endif
+}
+""")
+
+_DEFINITIONS = {"exp": (_EXP,), "erf": (_EXP, _ERF), "divide": (_DIVIDE,)}
 
 
-def call(name: str, writer: Writer, argument: str, width: int) -> str:
+def call(name: str, writer: Writer, arguments: str, width: int) -> str:
     """The expression for a call of one of these functions, whose definition is added to the kernel."""
     for definition in _DEFINITIONS[name]:
         writer.function(definition.substitute(float=vector("float", width), uint=vector("uint", width)))
-    return f"{name}_{vector('float', width)}({argument})"
+    return f"{name}_{vector('float', width)}({arguments})"

@@ -11,6 +11,7 @@ from engine.backends.opencl.codegen.index import Index, Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
 from engine.backends.opencl.codegen.writer import WORKSPACE
 from engine.backends.opencl.kernels import rows
+from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, first_reason, known_values, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, rescale_by, saturated
 from engine.backends.opencl.kernels.rows import Row
@@ -118,7 +119,8 @@ def to_real(values: Values, node: Node, lanes: Lanes) -> str:
 
 
 def from_real(values: Values, node: Node, real: str, width: int) -> str:
-    steps = f"round(clamp({real} / {literal(scale_of(node.output()))}, -1e6f, 1e6f))"
+    quotient = call("divide", values.writer, f"{real}, {literal(scale_of(node.output()))}", width)
+    steps = f"round(clamp({quotient}, -1e6f, 1e6f))"
     return saturated(values.writer, node, convert(steps, "int", width), width)
 
 
