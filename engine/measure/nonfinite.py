@@ -120,12 +120,13 @@ class _Tracer:
         """Record which sources an output inherits, and whether the operation is a new one."""
         value = self._values[output.index]
         positions = positions_of(kind, value)
-        if value is not None and not positions.any():
+        opaque = not isinstance(value, np.ndarray)  # a sequence, or a value that no run showed: it may hold anything
+        if not opaque and not positions.any():
             return
         self.held[output.index, kind] |= read[kind]
         for source in read[kind]:
             source.spreads = True
-        if value is None or (read[kind] and not _adds_more(node, kind, positions, arguments)):
+        if opaque or (read[kind] and not _adds_more(node, kind, positions, arguments)):
             return
         intended = kind == INFINITY and not traits_of(node.type).flops  # it computes nothing, so it cannot overflow
         causes = read[INFINITY] if kind == NAN else set()

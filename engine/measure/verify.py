@@ -103,7 +103,7 @@ def verify(
     inputs = check_inputs(graph, random_inputs(graph) if inputs is None else inputs)
     chosen = resolve_all([DEFAULT, *(backend for backend in resolve_all(backends) if backend.name != DEFAULT)])
     comparisons: list[Comparison] = []
-    notes = []
+    notes: list[str] = []
     for done, backend in enumerate(chosen):
         # One list of backends for every plan, so that all have the same units.
         plan = compile(graph, chosen, scheduler=backend.name).fitting(inputs)
@@ -139,7 +139,7 @@ def _source_problem(source: Source, plan: Plan) -> Comparison:
     fault = f"{'holds' if source.operation is None else 'makes'} {WITH_ARTICLE[source.kind]}"
     if source.kind == INFINITY and source.operation is not None:  # not every infinity is a problem, so say why
         fault += f", which {source.effect}"
-    ran_on = plan.lowered.backends[source.operation].name if source.operation in plan.lowered.units else DEFAULT
+    ran_on = next((plan.lowered.backends[i].name for i in plan.lowered.units if i == source.operation), DEFAULT)
     where = (DEFAULT, ran_on, source.operation, source.label, source.operand.index, source.operand.name)
     return Comparison(*where, error=0.0, allowed=0.0, has_nan=source.kind == NAN, fault=fault)
 

@@ -117,3 +117,8 @@ def test_a_user_s_function_is_named():
     net = engine.GraphBuilder()
     graph = net.finish(net.op("Relu", net.op("test.MakesNan", net.input("x", (2,)))))
     assert str(engine.verify(graph, backends=["numpy"])).startswith("@0 test.MakesNan on fake is the first")
+
+
+def test_a_nan_is_followed_through_a_sequence():
+    result = verified(lambda net, x: net.op("SequenceAt", net.op("SequenceConstruct", x, x), 0), [np.nan])
+    assert str(result) == "The input 'x' holds a NaN."
