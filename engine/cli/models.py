@@ -101,7 +101,7 @@ def _print_warm_runs(made: "Plan", arrays: Mapping[str, Any], count: int) -> Non
 
 @flattened
 def verify(options: ModelOptions, inputs: InputOptions) -> None:
-    """Compare the backends tensor by tensor. Exit 1 if one diverges or makes a NaN."""
+    """Compare the backends tensor by tensor. Exit 1 if one diverges or makes a harmful NaN or infinity."""
     graph = options.load()
     if not inputs.inputs:
         engine.compile(graph, ["numpy"]).require_room()
