@@ -113,8 +113,8 @@ def exchange(space: Workspace) -> None:
     if unused := [store for store in all_stores(with_host_backends(resolve_all(None))) if store.status != CURRENT]:
         say("Stored times that plans do not use", "heading")
     for store in unused:
-        with row():
-            download(store.path.name, store.times.to_text, store.path.name)
+        with row(align="center"):
+            download(store.path.name, store.times.to_text, store.path.name, width=240)
             say(f"{len(store.times):,} records, {store.status}: {store.identity}", "quiet")
 
 

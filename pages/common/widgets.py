@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import streamlit as st
 
@@ -52,8 +52,8 @@ def option(space: Workspace, name: str, choices: Iterable[str], width: int = 170
     )
 
 
-def row() -> Any:
-    return st.container(horizontal=True, vertical_alignment="bottom", gap="small")
+def row(align: Literal["bottom", "center"] = "bottom") -> Any:
+    return st.container(horizontal=True, vertical_alignment=align, gap="small")
 
 
 def view_choice(views: Sequence[str], key: str) -> str:

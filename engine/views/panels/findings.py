@@ -99,7 +99,7 @@ def _fallbacks(plan: Blueprint, most: int) -> Block:
     if not rows:
         return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
     title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
-    return Block(title, columns=["backend", "refusal", "operations", ">time elsewhere"], rows=rows[:most])
+    return Block(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
 
 
 def _advice(advice: Sequence[Advice] | str) -> Block:

@@ -35,5 +35,5 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
     yield metric("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
     bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
     proven = all(arena.allocation.optimal for arena in plan.memory.arenas)
-    note = "proven smallest" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
+    note = "smallest for this order" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
     yield metric("Arenas", lambda plan: plan.arena_bytes, size, note)
