@@ -1,6 +1,7 @@
 """The options that several commands share, and the graph, plan and inputs that they give."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 import engine
 from engine.cli.console import note
+from engine.common.text import parse_size
 from engine.errors import OptionError
 
 if TYPE_CHECKING:
@@ -20,9 +22,15 @@ if TYPE_CHECKING:
 EXAMPLE_PREFIX = "example:"
 
 
+def _home_expanded(path: str) -> str:
+    return os.path.expanduser(path)
+
+
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[str, Argument(metavar="MODEL", help="An ONNX, TFLite or Circle file, or example:NAME.")]
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="An ONNX, TFLite or Circle file, or example:NAME.", callback=_home_expanded)
+    ]
     shape: Annotated[list[str] | None, Option(metavar="NAME=1,3,224,224", help="Bind an input or a symbol.")] = None
     signature: Annotated[str | None, Option(help="Which of a TFLite file's signatures. Default: the first.")] = None
     backends: Annotated[
@@ -58,23 +66,32 @@ class PlanOptions(ModelOptions):
     pin: Annotated[list[str] | None, Option(metavar="WHAT=BACKEND", help="Pin an index or a type.")] = None
     policy: Annotated[str, Option(help="fusion, or debug for the file's operations one by one.")] = "fusion"
     times: Annotated[list[Path] | None, Option(help="Plan with this table or profile too.")] = None
+    times_device: Annotated[
+        str | None, Option(metavar="NAME", help="The device that --times are from. Its backends become numpy@NAME, ...")
+    ] = None
     ticks_per_second: Annotated[float | None, Option(help="The timer's rate in a TFLite Micro profile.")] = None
     views: Annotated[bool, Option(help="Let reshapes, elementwise operations and concats share bytes.")] = True
     reorder: Annotated[bool, Option("--reorder", help="Order the operations for the lowest peak of memory.")] = False
-    budget: Annotated[list[str] | None, Option(metavar="BACKEND=BYTES", help="Limit a backend's arena.")] = None
+    budget: Annotated[list[str] | None, Option(metavar="BACKEND=BYTES", help="Limit an arena: 65536 or 64K.")] = None
     time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0
     saved: Annotated[Path | None, Option(help="Reopen this saved plan, in place of the options above.")] = None
 
     def compile(self) -> "Plan":
+        from engine.plan.imports import import_summary
+
         graph = self.load()
         if self.saved:
             plan = engine.open_plan(self.saved, graph)
             note(text for text in plan.model.notes if text not in graph.notes)
             return plan
+        tables = [
+            engine.ExecTime.load(path, graph=graph, backend=self.times_device, ticks_per_second=self.ticks_per_second)
+            for path in self.times or ()
+        ]
         plan = engine.compile(
             graph,
             self.backends,
-            self._times(graph),
+            _stored().merged(*tables) if tables else None,
             self.scheduler,
             self.executor,
             self.planner,
@@ -82,22 +99,13 @@ class PlanOptions(ModelOptions):
             policy=self.policy,
             views=self.views,
             reorder=self.reorder,
-            budgets={name: _number("--budget", text) for name, text in _pairs("--budget", self.budget)},
+            budgets={name: parse_size(text, "--budget") for name, text in _pairs("--budget", self.budget)},
             time_limit=self.time_limit,
         )
         note(plan.options.times.notes)
+        for path, table in zip(self.times or (), tables, strict=True):
+            note(f"{path.name}: {text}" for text in import_summary(plan, table))
         return plan
-
-    def _times(self, graph: "Graph") -> "ExecTime | None":
-        from engine.backends import resolve_all
-        from engine.timing import stored_times
-
-        if not self.times:
-            return None
-        tables = (
-            engine.ExecTime.load(path, graph=graph, ticks_per_second=self.ticks_per_second) for path in self.times
-        )
-        return stored_times(resolve_all(None)).merged(*tables)
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,10 @@ class InputOptions:
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each group of options that a command takes, and hand the command the groups."""
+    """Show Typer the fields of each group of options that a command takes, and hand the command the groups.
+
+    A `~` at the start of any path is expanded.
+    """
     own = inspect.signature(command).parameters
     groups = {
         name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)
@@ -128,6 +139,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def call(**given: Any) -> None:
+        given = {name: _expanded(value) for name, value in given.items()}
         filled = {name: group(**{f.name: given.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
         command(**filled, **given)
 
@@ -135,6 +147,13 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     parameters += [parameter for group in groups.values() for parameter in inspect.signature(group).parameters.values()]
     vars(call)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
     return call
+
+
+def _stored() -> "ExecTime":
+    from engine.backends.choose import resolve_all, with_host_backends
+    from engine.timing import stored_times
+
+    return stored_times(with_host_backends(resolve_all(None)))
 
 
 def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
@@ -145,7 +164,8 @@ def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
         yield name, value.strip()
 
 
-def _number(flag: str, text: str) -> int:
-    if not text.isdecimal():
-        raise OptionError(f"{flag} takes whole numbers, and {text!r} is not one.")
-    return int(text)
+def _expanded(value: Any) -> Any:
+    """The shell leaves a `~` as it is inside quotes, and after `--option=`."""
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return Path(os.path.expanduser(value)) if isinstance(value, Path) else value

@@ -7,9 +7,11 @@ from typer import Option
 
 from engine.cli.console import say, table
 from engine.cli.files import require_new
+from engine.cli.options import flattened
 from engine.errors import OptionError
 
 
+@flattened
 def times(
     export: Annotated[int | None, Option(metavar="NUMBER", help="Write this store of the list to --output.")] = None,
     output: Annotated[Path | None, Option(help="A .json or .csv file.")] = None,

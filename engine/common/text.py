@@ -1,13 +1,16 @@
-"""Reads users' text files, and escapes the CSV cells that Glassrun writes."""
+"""Reads users' text files and sizes, and escapes the CSV cells that Glassrun writes."""
 
 import csv
 import io
+import os
+import re
 from collections.abc import Iterable
+from fractions import Fraction
 from os import PathLike
 from pathlib import Path
 
 from engine.common import limits
-from engine.errors import FileFormatError
+from engine.errors import FileFormatError, OptionError
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -17,9 +20,10 @@ def read_file(path: str | PathLike[str] | bytes) -> bytes:
     """The file's content. Bytes, such as an upload's, are the content already."""
     if isinstance(path, bytes):
         return path
+    file = Path(os.path.expanduser(path))
     try:
-        limits.check_limit(f"The size of {path} in bytes", Path(path).stat().st_size, limits.FILE_BYTES)
-        return Path(path).read_bytes()
+        limits.check_limit(f"The size of {path} in bytes", file.stat().st_size, limits.FILE_BYTES)
+        return file.read_bytes()
     except OSError as error:
         raise FileFormatError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
 
@@ -34,6 +38,15 @@ def decode_text(data: bytes) -> str:
         return data.decode(detected["encoding"] or "utf-8").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeError:
         raise FileFormatError("It is not text. Save it in UTF-8.") from None
+
+
+def parse_size(text: str, option: str) -> int:
+    """The bytes in `65536`, `64K`, `64KiB` or `1.5M`. KB is refused, since it may mean 1000 or 1024 bytes."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([KMG])(?:iB)?|B)?", text.strip(), re.IGNORECASE | re.ASCII)
+    nbytes = Fraction(match[1]) * 1024 ** " KMG".index((match[2] or " ").upper()) if match else None
+    if nbytes is None or nbytes.denominator != 1:
+        raise OptionError(f"{option} takes a whole number of bytes, such as 65536, 64K or 64KiB, not {text!r}.")
+    return int(nbytes)
 
 
 def as_cell(text: str) -> str:

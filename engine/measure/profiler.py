@@ -20,7 +20,7 @@ from engine.plan.plan import Plan
 from engine.timing import ExecTime, Record, Source, stored_times
 from engine.timing.costs import permute_key
 from engine.timing.keys import TimingKey, operation_name, timing_key
-from engine.timing.store import store_times
+from engine.timing.store import store_times, with_devices
 
 MOST_MIXED_PLANS = 6
 MIXED_RETRIES = 2  # few, since each of the mixed plans may need them
@@ -40,6 +40,7 @@ def profile(
     Returns all that is stored for these backends. Described and imported ones are never timed, but decide which
     operations fuse, as they and `policy` will in `compile`. `inputs` are for models that cannot run on random ones.
     The result's `notes` say if the machine was too busy, and whether earlier times were kept for that reason.
+    Its `store_failures` say which times could not be stored.
     """
     whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit", policy=policy)
     given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
@@ -47,20 +48,20 @@ def profile(
     if all(backend.emulated for backend in whole.options.backends):  # then only what falls back can be timed
         whole = whole.replan(backends=[DEFAULT, *whole.options.backends])
     real = [backend for backend in whole.options.backends if not backend.emulated]
-    times = ExecTime(_not_implemented(whole, real))
-    part, given, notes = runnable_part(whole, given)
     owners = with_host_backends(real)
+    times = with_devices(ExecTime(_not_implemented(whole, real)), owners)
+    part, given, notes = runnable_part(whole, given)
     if part is None:
-        notes += store_times(times, owners)
+        failures = store_times(times, owners)
     else:
         with profiling_turn(progress):  # until the times are stored, since the next profile is judged by them
             stored = stored_times(owners)
             accepted, warnings = vet(_measure(part, real, given, trusted(stored), progress), stored, graph.name)
-            times = times.merged(accepted)
-            notes += (*warnings, *store_times(times, owners))
+            times = times.merged(with_devices(accepted, owners))
+            notes, failures = (*notes, *warnings), store_times(times, owners)
 
     result = stored_times(owners).merged(times)
-    result.notes = (*notes, *result.notes)
+    result.notes, result.store_failures = (*notes, *failures, *result.notes), failures
     progress(1.0, "Measured")
     return result
 

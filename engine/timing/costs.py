@@ -1,10 +1,11 @@
 """What a unit or a Permute costs on a backend: from the ExecTime table if possible, or else estimated."""
 
-from engine.backends.base import Backend, Refusal
+from engine.backends.base import DEFAULT, Backend, Refusal
 from engine.ir import Operand, Unit
 from engine.ir.signature import operand_signature
-from engine.timing.imported import HOST_BACKENDS, member_series, table_refusal
-from engine.timing.keys import TimingKey, timing_key
+from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, table_refusal
+from engine.timing.keys import TimingKey, layer_signature, timing_key
+from engine.timing.names import onert_size
 from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
 from engine.timing.table import ExecTime
@@ -13,37 +14,37 @@ from engine.timing.work import work
 
 
 def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
-    """The unit's time from the first of: its exact record, its series, the sum of its members, an estimate.
+    """The unit's time from the first of: its exact record, its series, the sum of its members, the rates.
 
     A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
-    if backend.described:
-        return Time(work(unit).us(backend.rates_for(unit.lead)), Source.DESCRIBED)
     times = backend.table(times)
-    if not times.knows(backend.name):
+    if not times.knows(backend.name) or _only_described(times, backend):
         return estimate(unit, backend)
     members = [member_series(times, backend.name, member) for member in unit.members]
     for member, series in zip(unit.members, members, strict=True):
         if series is NOT_IMPLEMENTED:
             return table_refusal(backend.name, member, NOT_IMPLEMENTED)
-    return _keyed_time(times, backend.name, timing_key(unit)) or _sum_of_members(times, unit, backend, members)
+    fused = _keyed_time(times, backend.name, timing_key(unit)) if len(members) > 1 else None
+    return fused or _sum_of_members(times, unit, backend.name, members) or estimate(unit, backend)
 
 
 def estimate(unit: Unit, backend: Backend) -> Time:
+    """The time that follows from the backend's rates."""
     needed = work(unit)
-    return Time(needed.us(backend.rates) + needed.overhead_us(backend.overheads), Source.ESTIMATED)
+    return Time(needed.us(backend.rates_for(unit.lead)) + needed.overhead_us(backend.overheads), _rated(backend))
 
 
 def permute_time(times: ExecTime, operand: Operand, source: Backend, destination: Backend) -> Time:
     """What moving and re-laying an operand costs: from the table, else from the speed of the link."""
-    if source.described or destination.described:
+    if _only_described(times, source) or _only_described(times, destination):
         return Time(_link_us(operand, source, destination), Source.DESCRIBED)
     times = destination.table(source.table(times))
     for source_name in filter(times.knows, _names_in_table(source, destination)):
         for destination_name in _names_in_table(destination, source):
             if time := _keyed_time(times, source_name, permute_key(operand, destination_name)):
                 return time
-    return Time(_link_us(operand, source, destination), Source.ESTIMATED)
+    return Time(_link_us(operand, source, destination), _rated(source, destination))
 
 
 def permute_key(operand: Operand, destination: str) -> TimingKey:
@@ -51,11 +52,23 @@ def permute_key(operand: Operand, destination: str) -> TimingKey:
     return TimingKey(PERMUTE_TO + destination, operand.quantization is not None, 2 * operand.nbytes, signature)
 
 
+def _only_described(times: ExecTime, backend: Backend) -> bool:
+    """A description gives way only to times that were imported for that chip."""
+    return backend.described and not times.has_file_for(backend.name)
+
+
+def _rated(*backends: Backend) -> Source:
+    return Source.DESCRIBED if any(backend.described for backend in backends) else Source.ESTIMATED
+
+
 def _keyed_time(times: ExecTime, backend: str, key: TimingKey) -> Time | None:
-    record = times.exact(backend, key.operation, key.signature, quantized=key.quantized)
-    if record is not None and record.us is not None:
-        return Time(record.us, record.source, record.spread_us if record.samples > 1 else None)
-    return _series_time(times.series(backend, key.operation, quantized=key.quantized), key.size)
+    series = times.series(backend, key.operation, quantized=key.quantized)
+    return _exact_time(times, backend, key, key.signature) or _series_time(series, key.size)
+
+
+def _exact_time(times: ExecTime, backend: str, key: TimingKey, signature: str) -> Time | None:
+    record = times.exact(backend, key.operation, signature, quantized=key.quantized)
+    return record and Time(record.us or 0, record.source, record.spread_us if record.samples > 1 else None)
 
 
 def _series_time(series: Series | NoTime, size: int) -> Time | None:
@@ -64,29 +77,36 @@ def _series_time(series: Series | NoTime, size: int) -> Time | None:
     if not series.measured:
         return series.at(size)
     # Beyond its records the estimate is the better guess: a line through two noisy neighbours can point anywhere.
-    if series.sizes[0] <= size <= series.sizes[-1]:
+    if series.spans(size):
         # This holds even at a recorded size, since that record is of another operation with as many bytes.
         return Time(series.at(size).us, Source.INTERPOLATED)
     return None
 
 
-def _sum_of_members(times: ExecTime, unit: Unit, backend: Backend, members: list[Series | NoTime]) -> Time:
-    """Prices a fused unit from a table of single operations. A member that the table lacks costs nothing."""
-    member_times = {}
-    for member, series in zip(unit.members, members, strict=True):
-        key = timing_key(Unit.single(member))
-        member_times[member] = _keyed_time(times, backend.name, key) or _series_time(series, key.size)
-    lead = member_times.pop(unit.lead)
-    if lead is None:
-        return estimate(unit, backend)
-    total = sum((time for time in member_times.values() if time), lead)
+def _sum_of_members(times: ExecTime, unit: Unit, backend: str, members: list[Series | NoTime]) -> Time | None:
+    """Prices a unit from a table of single operations. A fused member that the table lacks costs nothing."""
+    singles = [unit] if len(members) == 1 else map(Unit.single, unit.members)
+    parts = {one.lead: _single_time(times, backend, one, series) for one, series in zip(singles, members, strict=True)}
+    lead = parts.pop(unit.lead)
+    if lead is None or not parts:
+        return lead
+    total = sum((time for time in parts.values() if time), lead)
     return Time(total.us, Source.INTERPOLATED) if total.source is Source.MEASURED else total
 
 
+def _single_time(times: ExecTime, backend: str, unit: Unit, series: Series | NoTime) -> Time | None:
+    if isinstance(series, NoTime):
+        return None
+    key = timing_key(unit)
+    exact = _exact_time(times, backend, key, layer_signature(unit)) or _exact_time(times, backend, key, key.signature)
+    return exact or _series_time(series, key.size if backend in OWN_BACKENDS else onert_size(key.size, key.origin))
+
+
 def _names_in_table(backend: Backend, other_end: Backend) -> tuple[str, ...]:
-    """An imported table knows host memory by the names of its own CPU backends."""
+    """An imported table knows host memory by the names of its own device's CPU backends."""
     if backend.on_host and other_end.emulated:
-        return (backend.name, *HOST_BACKENDS)
+        _, at, device = other_end.name.partition("@")
+        return (backend.name, *(name + at + device for name in (*HOST_BACKENDS, DEFAULT)))
     return (backend.name,)
 
 

@@ -1,12 +1,22 @@
 """Backends that are known only from a table of their times."""
 
+from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
-from engine.backends.base import DEFAULT, HOST_CORES, Rates, Refusal
+from engine.backends.base import DEFAULT, HOST_CORES, Backend, Rates, Refusal
+from engine.backends.described import EXAMPLES, read_description
 from engine.backends.described.emulated import EmulatedBackend
-from engine.ir import Node
+from engine.ir import Node, Unit
 from engine.timing.keys import operation_name
-from engine.timing.names import FOLDED_ACTIVATIONS, ONERT_BACKENDS, onert_name, onert_quantized
+from engine.timing.names import (
+    FOLDED_ACTIVATIONS,
+    ONERT_BACKENDS,
+    backend_kind,
+    naming_origin,
+    onert_name,
+    onert_quantized,
+)
 from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
 from engine.timing.table import ExecTime
@@ -15,6 +25,7 @@ from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime
 # These backends compute on the CPU, in host memory. Any other is assumed to have memory and cores of its own.
 HOST_BACKENDS = ("cpu", "builtin", "controlflow", "ruy", "xnnpack", "ggml", "onnxruntime", "litert", "tflite-micro")
 OWN_BACKENDS = (DEFAULT, "opencl", "reference", "fake")
+NOT_PLANNED = ("builtin", "controlflow")  # onert runs only control flow and Permutes there
 
 
 class ImportedBackend(EmulatedBackend):
@@ -26,9 +37,13 @@ class ImportedBackend(EmulatedBackend):
     def __init__(self, name: str, times: ExecTime) -> None:
         self.name = name
         self.times = times
-        kind = name.partition("@")[0]
-        self.memory = DEFAULT if kind in HOST_BACKENDS else name
-        self.resource = HOST_CORES if kind in (*HOST_BACKENDS, "acl_neon") else name
+        kind, on_host = backend_kind(name), (*HOST_BACKENDS, DEFAULT, "reference")
+        self.memory = DEFAULT if kind in on_host else name
+        self.resource = HOST_CORES if kind in (*on_host, "acl_neon") else name
+        # Other runtimes fold activations away, and our own tables time some operations only inside fused units.
+        self._fused = set(FOLDED_ACTIVATIONS).union(
+            *(key.operation.split("+") for key in times.keys if key.backend == name and "+" in key.operation)
+        )
 
     @property
     def identity(self) -> str:
@@ -39,8 +54,8 @@ class ImportedBackend(EmulatedBackend):
 
     def refusal(self, node: Node) -> Refusal | None:
         series = member_series(self.times, self.name, node)
-        is_folded = series is NEVER_MEASURED and node.type in FOLDED_ACTIVATIONS
-        if isinstance(series, NoTime) and not is_folded:
+        is_fused = series is NEVER_MEASURED and operation_name(node) in self._fused
+        if isinstance(series, NoTime) and not is_fused:
             return table_refusal(self.name, node, series)
         return self.emulation_refusal(node)
 
@@ -48,22 +63,39 @@ class ImportedBackend(EmulatedBackend):
 def imported_backends(times: ExecTime) -> dict[str, ImportedBackend]:
     """An emulated backend for each name in the table that is not one of Glassrun's own backends."""
     operating = dict.fromkeys(key.backend for key in times.keys if not key.operation.startswith(PERMUTE_TO))
-    names = [name for name in operating if name not in (*OWN_BACKENDS, "builtin", "controlflow")]
-    snapshot = times.merged()
-    return {name: ImportedBackend(name, snapshot) for name in sorted(names, key=lambda name: name != "cpu")}
+    foreign = [name for name in operating if name not in OWN_BACKENDS and backend_kind(name) not in NOT_PLANNED]
+    snapshot = times.merged() if foreign else times
+    foreign.sort(key=lambda name: backend_kind(name) not in ("cpu", DEFAULT))
+    return {name: ImportedBackend(name, snapshot) for name in foreign}
+
+
+def updated_backends(backends: Iterable[Backend], times: ExecTime) -> tuple[Backend, ...]:
+    """The backends to use with a new table. Imported ones follow it, and its `npu` replaces the fictional one."""
+    imported = imported_backends(times)
+
+    def is_replaced(backend: Backend) -> bool:
+        is_fictional = backend.name in EXAMPLES and backend == read_description(EXAMPLES[backend.name])
+        return is_fictional or isinstance(backend, ImportedBackend)
+
+    return tuple(imported[each.name] if each.name in imported and is_replaced(each) else each for each in backends)
 
 
 def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     """The series of one operation, under our name for it or under onert's."""
-    quantized = node.quantized
-    series = times.series(backend, operation_name(node), quantized=quantized)
-    if series is NEVER_MEASURED:
-        series = times.series(backend, onert_name(node), quantized=quantized)
-        if series is NOT_IMPLEMENTED and backend in OWN_BACKENDS:
-            return NEVER_MEASURED  # that record is about another of our types: onert's name for Flatten is Reshape
-    if series is NEVER_MEASURED and quantized and backend in ONERT_BACKENDS and not onert_quantized(node):
-        series = times.series(backend, onert_name(node))
-    return series
+    ours, origin = operation_name(node), naming_origin(node)
+    theirs = onert_name(ours, origin)
+    flags = [node.quantized]
+    if backend_kind(backend) in ONERT_BACKENDS:
+        flags.append(onert_quantized(Unit.single(node).signature))
+    # onert's name comes first if it says more than ours: its Square is our Mul, and it has a Mul too.
+    operations = (theirs, ours) if origin and backend not in OWN_BACKENDS else (ours, theirs)
+    for quantized, operation in product(flags, operations):
+        series = times.series(backend, operation, quantized=quantized)
+        # On our own backends that record is about another of our types: onert's name for Flatten is Reshape.
+        is_misread = series is NOT_IMPLEMENTED and operation != ours and backend in OWN_BACKENDS
+        if series is not NEVER_MEASURED and not is_misread:
+            return series
+    return NEVER_MEASURED
 
 
 def table_refusal(backend: str, node: Node, answer: NoTime) -> Refusal:

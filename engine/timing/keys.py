@@ -1,9 +1,10 @@
 """The key of a unit's times in an ExecTime table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from engine.ir import Node, Unit
+from engine.timing.names import naming_origin
 from engine.timing.record import Record
 from engine.timing.time import Source
 
@@ -16,15 +17,25 @@ class TimingKey:
     quantized: bool
     size: int
     signature: str
+    origin: str = field(default="", compare=False)
 
     def record(self, backend: str, samples_us: Sequence[float], source: Source) -> Record:
-        return Record(backend, self.operation, self.size, 0, self.quantized, source, self.signature).timed(samples_us)
+        blank = Record(
+            backend, self.operation, self.size, 0, self.quantized, source, self.signature, origin=self.origin
+        )
+        return blank.timed(samples_us)
 
 
 def timing_key(unit: Unit) -> TimingKey:
     size = sum(operand.nbytes for operand in (*unit.inputs, *unit.outputs) if operand)
     quantized = any(member.quantized for member in unit.members)
-    return TimingKey("+".join(map(operation_name, unit.members)), quantized, size, unit.signature)
+    operation = "+".join(map(operation_name, unit.members))
+    return TimingKey(operation, quantized, size, unit.signature, naming_origin(unit.members[0]))
+
+
+def layer_signature(unit: Unit) -> str:
+    """Tells apart the layers of one model that have the same signature. A profile has a time for each."""
+    return f"{unit.signature} at {unit.index}"
 
 
 def operation_name(node: Node) -> str:

@@ -1,7 +1,6 @@
-"""What onert calls our operations."""
+"""What onert calls our operations and backends."""
 
 from engine.ir import Node
-from engine.timing.keys import operation_name
 
 # fmt: off
 ONERT_BACKENDS = (
@@ -19,38 +18,59 @@ _ONERT_NAMES = {
     "LpPool": "L2Pool2D", "MatMul": "BatchMatMul", "MaxPool": "MaxPool2D", "Not": "LogicalNot", "Or": "LogicalOr",
     "PRelu": "PReLU", "QuantizeLinear": "Quantize", "RMSNormalization": "RmsNorm", "ReduceSum": "ReduceSUM",
     "Relu": "ReLU", "Clip": "ReLU", "Resize": "ResizeBilinear", "Sigmoid": "Logistic", "TopK": "TopKV2",
-    "Unsqueeze": "ExpandDims", "Where": "Select",
+    "Unsqueeze": "ExpandDims", "Where": "Select", "Sum": "AddN", "ConstantOfShape": "Fill",
+    "tflite.ArgMax": "ArgMinMax", "tflite.ArgMin": "ArgMinMax", "tflite.Rsqrt": "RSqrt", "tflite.SelectRows": "Select",
     "tflite.BatchGather": "Gather", "tflite.BatchToSpace": "BatchToSpaceND", "tflite.L2Pool": "L2Pool2D",
     "tflite.NotEqual": "Comparison", "tflite.ResizeNearest": "ResizeNearestNeighbor",
     "tflite.SequenceLSTM": "LSTM", "tflite.SpaceToBatch": "SpaceToBatchND", "tflite.TopK": "TopKV2",
+    # Custom operators that onert has built in.
+    "AddV2": "Add", "All": "ReduceAll", "BatchMatMulV2": "BatchMatMul", "FusedBatchNormV3": "FusedBatchNorm",
 }
 
 # Where several TFLite operators become one of ours, the file's own type tells which onert would have made.
-_ONERT_NAMES_BY_ORIGIN = {
-    "CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D", "EXPAND_DIMS": "ExpandDims",
-    "FULLY_CONNECTED": "FullyConnected", "PACK": "Pack", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor",
-    "SPLIT_V": "SplitV", "SQUEEZE": "Squeeze", "STRIDED_SLICE": "StridedSlice", "UNPACK": "Unpack",
+ONERT_NAMES_BY_ORIGIN = {
+    "ADD_N": "AddN", "CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D", "DEQUANTIZE": "Dequantize",
+    "FILL": "Fill", "FULLY_CONNECTED": "FullyConnected", "REDUCE_ALL": "ReduceAll", "REDUCE_ANY": "ReduceAny",
+    "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor", "SPLIT_V": "SplitV", "SQUARE": "Square",
+    "STRIDED_SLICE": "StridedSlice",
 }
 # fmt: on
+
+# onert drops the times of a backend that it does not know, and fails on one in its map. So ours are renamed.
+ONERT_COUNTERPARTS = {"numpy": "cpu", "reference": "cpu", "fake": "cpu", "opencl": "acl_cl"}
 
 # Activations that other runtimes fold into the operation before, so that their tables do not list them.
 FOLDED_ACTIVATIONS = ("Relu", "Clip")
 
 
-def onert_name(node: Node) -> str:
+def backend_kind(backend: str) -> str:
+    """`litert` for `litert@phone`."""
+    return backend.partition("@")[0]
+
+
+def onert_backend(backend: str) -> str:
+    return ONERT_COUNTERPARTS.get(backend_kind(backend), backend_kind(backend))
+
+
+def naming_origin(node: Node) -> str:
+    """The operation's type in its file, if that decides onert's name for it. Otherwise an empty string."""
     origins = node.operation.origins
-    if origins and origins[0].type in _ONERT_NAMES_BY_ORIGIN:
-        return _ONERT_NAMES_BY_ORIGIN[origins[0].type]
-    return onert_series_name(operation_name(node))
+    return origins[0].type if origins and origins[0].type in ONERT_NAMES_BY_ORIGIN else ""
 
 
-def onert_quantized(node: Node) -> bool:
-    """onert files int8 operations with the float ones."""
-    return any(operand.dtype == "uint8" for operand in node.inputs if operand)
-
-
-def onert_series_name(operation: str) -> str:
+def onert_name(operation: str, origin: str = "") -> str:
     """onert's name for a series. `Conv+Relu` is one operation there; other fusions get a name that onert ignores."""
     first, *rest = operation.split("+")
     members = [first] if all(member in FOLDED_ACTIVATIONS for member in rest) else [first, *rest]
-    return "+".join(_ONERT_NAMES.get(member, member.removeprefix("tflite.")) for member in members)
+    names = [_ONERT_NAMES.get(member, member.removeprefix("tflite.")) for member in members]
+    return "+".join([ONERT_NAMES_BY_ORIGIN.get(origin, names[0]), *names[1:]])
+
+
+def onert_size(size: int, origin: str) -> int:
+    """We translate SQUARE as Mul(x, x), and so count its input twice."""
+    return size * 2 // 3 if origin == "SQUARE" else size
+
+
+def onert_quantized(signature: str) -> bool:
+    """onert's flag says that an input is uint8. It files int8 operations with the float ones."""
+    return "uint8[" in signature.partition(" -> ")[0]

@@ -1,7 +1,7 @@
 """One record of an ExecTime table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median, quantiles
 from typing import Any, NamedTuple
 
@@ -34,6 +34,10 @@ class Record:
     samples: int = 1
     # The part of a Permute's time that is not the copy, but what switching backends cost the model that was profiled.
     switch_us: float = 0.0
+    device: str = field(default="", compare=False)  # where it was timed, if that is known
+    origin: str = field(default="", compare=False)  # the type in the model's file, if that decides onert's name for it
+    any_dtype: bool = field(default=False, compare=False)  # its table does not say whether it is quantised
+    from_file: bool = field(default=False, compare=False)  # `ExecTime.load` read it
 
     def __post_init__(self) -> None:
         for name in ("backend", "operation"):
@@ -59,6 +63,11 @@ class Record:
     @property
     def key(self) -> SeriesKey:
         return SeriesKey(self.backend, self.operation, self.quantized)
+
+    @property
+    def slot(self) -> str | int:
+        """Its place in its series, where a later record replaces it."""
+        return self.signature or self.size
 
     @property
     def destination(self) -> str | None:

@@ -1,45 +1,84 @@
-"""Time against size for one operation on one backend, read by onert's rules."""
+"""The records of one operation on one backend: time against size, read by onert's rules."""
 
 import math
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterable
 from statistics import fmean
 
 from engine.timing.record import Record
 from engine.timing.time import Source, Time
 
 
-@dataclass(frozen=True)
 class Series:
-    sizes: tuple[int, ...]  # rising, and never empty
-    times_us: tuple[float, ...]
-    measured: bool  # whether the profiler measured every record on this machine
+    """Adding a record and looking up a size never go through all the records, so the two can alternate."""
 
-    @classmethod
-    def of(cls, records: Collection[Record]) -> "Series":
-        """Records of one size, such as two different convolutions, give their mean. `switch_us` is left out."""
-        by_size = defaultdict(list)
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.records: dict[str | int, Record] = {}  # by slot
+        self._by_size: dict[int, tuple[Record, ...]] = {}
+        self._sizes: list[int] = []
+        self._counts: Counter[str] = Counter()
         for record in records:
-            by_size[record.size].append((record.us or 0) - record.switch_us)
-        sizes = tuple(sorted(by_size))
-        measured = all(record.source is Source.MEASURED for record in records)
-        return cls(sizes, tuple(fmean(by_size[size]) for size in sizes), measured)
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        """Enter a record that has a time, in place of any in the same slot."""
+        if old := self.records.get(record.slot):
+            self._count(old, -1)
+            self._by_size[old.size] = tuple(each for each in self._by_size[old.size] if each is not old)
+            if not self._by_size[old.size]:
+                del self._by_size[old.size], self._sizes[bisect_left(self._sizes, old.size)]
+        if record.size not in self._by_size:
+            insort(self._sizes, record.size)
+        self._by_size[record.size] = (*self._by_size.get(record.size, ()), record)
+        self.records[record.slot] = record
+        self._count(record, 1)
+
+    def copy(self) -> "Series":
+        twin = Series()
+        vars(twin).update({name: part.copy() for name, part in vars(self).items()})
+        return twin
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self._sizes)
+
+    @property
+    def times_us(self) -> tuple[float, ...]:
+        return tuple(map(self._us, self._sizes))
+
+    @property
+    def measured(self) -> bool:
+        """Whether the profiler measured every record on this machine."""
+        return self._counts["measured"] == len(self.records)
+
+    @property
+    def any_dtype(self) -> bool:
+        return self._counts["any_dtype"] == len(self.records)
+
+    def spans(self, size: int) -> bool:
+        return self._sizes[0] <= size <= self._sizes[-1]
 
     def at(self, size: int) -> Time:
-        position = bisect_left(self.sizes, size)
-        if position < len(self.sizes) and self.sizes[position] == size:
-            return Time(self.times_us[position], Source.MEASURED if self.measured else Source.IMPORTED)
-        return Time(self._between(size, position), Source.INTERPOLATED if self.measured else Source.IMPORTED)
+        if size in self._by_size:
+            return Time(self._us(size), Source.MEASURED if self.measured else Source.IMPORTED)
+        return Time(self._between(size), Source.INTERPOLATED if self.measured else Source.IMPORTED)
 
-    def _between(self, size: int, position: int) -> float:
+    def _count(self, record: Record, step: int) -> None:
+        self._counts["measured"] += step * (record.source is Source.MEASURED)
+        self._counts["any_dtype"] += step * record.any_dtype
+
+    def _us(self, size: int) -> float:
+        """Records of one size, such as two different convolutions, give their mean. `switch_us` is left out."""
+        return fmean((record.us or 0) - record.switch_us for record in self._by_size[size])
+
+    def _between(self, size: int) -> float:
         """On the line through the two records around the size, or through the nearest two."""
-        if len(self.sizes) == 1:
-            return self.times_us[0]
-        upper = min(max(position, 1), len(self.sizes) - 1)
-        x0, x1 = self.sizes[upper - 1 : upper + 1]
-        y0, y1 = self.times_us[upper - 1 : upper + 1]
+        if len(self._sizes) == 1:
+            return self._us(self._sizes[0])
+        upper = min(max(bisect_left(self._sizes, size), 1), len(self._sizes) - 1)
+        x0, x1 = self._sizes[upper - 1 : upper + 1]
+        y0, y1 = self._us(x0), self._us(x1)
         rise = (size - x0) * (y1 - y0) / (x1 - x0)
         if y0.is_integer() and y1.is_integer():
             rise = math.trunc(rise)  # a table in whole microseconds answers in them, as onert does

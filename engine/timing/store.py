@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -23,6 +23,7 @@ from engine.timing.table import ExecTime
 
 FOLDER = "exec-time"
 SET_ASIDE = ".damaged-"
+EMPTY = json.dumps(ExecTime().to_dict()).encode()
 CURRENT = "current"
 OLDER_KERNELS = "from older kernels"
 OTHER_DEVICE = "from older kernels, or another device or driver"
@@ -41,7 +42,7 @@ class Store:
 def stored_times(backends: Iterable[Backend]) -> ExecTime:
     """All that was measured on these backends. Its `notes` warn of doubtful times and of unused files."""
     real = [backend for backend in backends if not backend.emulated]
-    times = ExecTime().merged(*map(_read, real))
+    times = _combined(tuple(map(_read, real))).merged()
     times.notes += tuple(note for backend in real for note in _unused_notes(backend))
     return times
 
@@ -77,6 +78,12 @@ def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]
     return tuple(notes)
 
 
+def with_devices(times: ExecTime, backends: Sequence[Backend]) -> ExecTime:
+    """The same records, each marked with the device that it was measured on."""
+    identities = {backend.name: backend.identity for backend in backends}
+    return ExecTime((replace(record, device=identities[_owner(record)]) for record in times), times.notes)
+
+
 def store_path(backend: Backend) -> Path:
     digest = hashlib.sha256(f"{backend.name}\n{backend.identity}".encode()).hexdigest()[:16]
     return home() / FOLDER / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
@@ -107,11 +114,17 @@ def _add(backend: Backend, new: ExecTime) -> None:
         _replace_file(path, json.dumps(content).encode())
 
 
+@lru_cache(maxsize=8)
+def _combined(tables: tuple[ExecTime, ...]) -> ExecTime:
+    """Unchanged files give the same table objects, so each plan only has to copy the result."""
+    return ExecTime().merged(*tables)
+
+
 def _read(backend: Backend) -> ExecTime:
     path = store_path(backend)
     try:
         with suppress(FileFormatError):
-            return _still_true(path, backend)
+            return _load(path, backend)
         with _lock(path):  # read it again: a writer may have put a good file in its place by now
             return _read_or_set_aside(path, backend)
     except (OSError, NewerFormatError) as error:
@@ -120,7 +133,7 @@ def _read(backend: Backend) -> ExecTime:
 
 def _read_or_set_aside(path: Path, backend: Backend) -> ExecTime:
     try:
-        return _still_true(path, backend)
+        return _load(path, backend)
     except NewerFormatError:
         raise
     except FileFormatError:
@@ -129,14 +142,18 @@ def _read_or_set_aside(path: Path, backend: Backend) -> ExecTime:
         return ExecTime()
 
 
-def _still_true(path: Path, backend: Backend) -> ExecTime:
+def _load(path: Path, backend: Backend) -> ExecTime:
+    return _still_true(path.read_bytes() if path.exists() else EMPTY, backend)
+
+
+@lru_cache(maxsize=8)
+def _still_true(data: bytes, backend: Backend) -> ExecTime:
     """The stored records, without the "not implemented" of operations for which the backend now has a kernel."""
-    _, times = _parse(path.read_bytes()) if path.exists() else ("", ExecTime())
+    _, times = _parse(data)
     kept = (r for r in times if r.us is not None or not backend.has_kernel(r.operation, r.quantized))
     return ExecTime(kept, times.notes)
 
 
-@lru_cache(maxsize=8)
 def _parse(data: bytes) -> tuple[str, ExecTime]:
     """The identity and the times in a store's file."""
     content = parse_json(data)

@@ -65,12 +65,12 @@ def test_our_measurements_go_out_under_onerts_names_and_sizes():
     times.record_not_implemented("opencl", "Sigmoid")
     images = 2 * 8 * 16 * 16
     assert json.loads(times.to_text("onert")) == {
-        "numpy": {
+        "cpu": {
             "Conv2D": {"0": [[4 * (images + 8 * 8 * 9 + 8), 13]]},
             "DepthwiseConv2D": {"0": [[4 * (images + 8 * 9 + 8), 13]]},
-            "opencl": {"0": [[200, 3]]},
+            "acl_cl": {"0": [[200, 3]]},
         },
-        "opencl": {"Logistic": {"0": [[0, 2147483647]]}},
+        "acl_cl": {"Logistic": {"0": [[0, 2147483647]]}},
     }
 
 
@@ -223,7 +223,7 @@ def test_tflite_micros_log(mobilenet, cleared):
 
 def test_csv_version_1_is_read_and_a_newer_one_refused():
     assert list(load(CSV_VERSION_1)) == [
-        Record("npu", "Conv", 4096, 12.5, True, Source.MEASURED, "Conv(a, b)", 0.5, 9),
+        Record("npu", "Conv", 4096, 12.5, True, Source.IMPORTED, "Conv(a, b)", 0.5, 9),
         Record("npu", "Tanh", 0, None),
     ]
     with pytest.raises(FileFormatError, match=r"version 2.*Upgrade"):

@@ -28,7 +28,9 @@ def test_the_first_release_s_stores_are_listed_marked_and_exported_whole(tmp_pat
             main(arguments)
     assert capsys.readouterr().out.count(OLDER_KERNELS) == 3
     (released,) = RELEASED.glob("numpy-*")
-    assert json.loads((tmp_path / "old.json").read_text())["records"] == json.loads(released.read_text())["records"]
+    stored = json.loads(released.read_text())
+    records = [record | {"device": stored["identity"], "origin": ""} for record in stored["records"]]
+    assert json.loads((tmp_path / "old.json").read_text())["records"] == records
 
 
 def test_a_new_version_of_the_kernels_starts_a_new_store(monkeypatch):

@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.errors import FileFormatError, OptionError
-from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, Record, Source, Time
+from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, Record, Series, Source, Time
 
 VERSION_1 = """{"format": "glassrun-exec-time", "version": 1, "records": [
  {"backend": "numpy", "operation": "Conv+Relu", "size": 4096, "us": 35.5, "quantized": false, "source": "measured",
@@ -106,7 +107,7 @@ def test_a_bad_record_is_refused_and_changes_nothing(size, us):
 
 
 def test_version_1_is_read():
-    times = ExecTime.load(VERSION_1.encode())
+    times = ExecTime.from_dict(json.loads(VERSION_1))
     assert times.exact("numpy", "Conv+Relu", "Conv(...)") == Record(
         "numpy", "Conv+Relu", 4096, 35.5, False, Source.MEASURED, "Conv(...)", 1.25, 9
     )
@@ -147,7 +148,30 @@ records = st.builds(
 @given(st.lists(records, max_size=5))
 def test_our_formats_lose_nothing(format, records):
     times = ExecTime(records)
-    assert list(ExecTime.load(times.to_text(format).encode())) == list(times)
+    imported = [replace(record, source=Source.IMPORTED) for record in times]
+    assert list(ExecTime.load(times.to_text(format).encode())) == imported
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 99), st.sampled_from(["", "a", "b"])), max_size=20))
+def test_a_series_that_grew_record_by_record_equals_one_built_at_once(entries):
+    times = ExecTime()
+    for size, us, signature in entries:
+        times.add(Record("cpu", "Add", size, us, signature=signature))
+        fresh = ExecTime(times)
+        assert all(times.lookup("cpu", "Add", at) == fresh.lookup("cpu", "Add", at) for at in range(11))
+
+
+def test_recording_and_looking_up_in_turn_reads_few_records(monkeypatch):
+    reads, read = [], Series._us
+    monkeypatch.setattr(Series, "_us", lambda series, size: reads.append(size) or read(series, size))
+    times = ExecTime()
+    for size in range(0, 1000, 2):
+        times.record("cpu", "Add", size, size)
+        series = times.series("cpu", "Add")
+        assert series.at(size).us == size
+    assert len(reads) == 500
+    times.record("cpu", "Add", 1, 1)
+    assert times.series("cpu", "Add") is series
 
 
 def test_numbers_may_have_a_point_or_quotes_but_a_time_may_not_be_null():

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
 from engine.timing.formats import onert, onnxruntime, own_csv, tflite
+from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import ExecTime
+from engine.timing.time import Source
 
 JSON_START = re.compile(r"\s*(\{|\[\s*[][{])")  # not every bracket: logs often begin with [a time]
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # as a serial console leaves them
@@ -34,24 +37,38 @@ def read_times(
     """Read our JSON or CSV, onert's table or trace, or a profile from ONNX Runtime, LiteRT or TFLite Micro.
 
     `graph` is the model that a trace or profile was taken from, and `ticks_per_second` the rate of TFLite Micro's
-    timer. A profile's backend is named after its runtime; `backend` adds the device, as in `litert@phone`.
+    timer. `backend` names the device, and is added to the name of each backend in the file, as in `litert@phone`.
+    Every record is marked as imported, even if the file says that it was measured.
     """
-    device = "@" + re.sub(r"[^\w.-]+", "_", backend.strip()) if backend else ""
     data = read_file(source)
     with errors_at(f"{'The table' if isinstance(source, bytes) else Path(source).name} cannot be imported. "):
         text = decode_text(data)
         if JSON_START.match(text):
-            times = _from_json(parse_json(text), graph, device)
+            times = _from_json(parse_json(text), graph)
         else:
-            times = _from_csv(COLOUR_CODE.sub("", text), graph, device, ticks_per_second)
-    times.notes += tuple(_spelling_notes(times))
-    return times
+            times = _from_csv(COLOUR_CODE.sub("", text), graph, ticks_per_second)
+    device = re.sub(r"[^\w.-]+", "_", (backend or "").strip())
+    return ExecTime((_imported(record, device) for record in times), (*times.notes, *_spelling_notes(times)))
 
 
 def times_text(times: ExecTime, format: str) -> str:
     if format not in WRITERS:
         raise OptionError(f"There is no ExecTime format {format!r}. Choose from {', '.join(WRITERS)}.")
     return WRITERS[format](times)
+
+
+def _imported(record: Record, device: str) -> Record:
+    def named(backend: str) -> str:
+        return f"{backend}@{device}" if device and "@" not in backend else backend
+
+    return replace(
+        record,
+        backend=named(record.backend),
+        operation=PERMUTE_TO + named(record.destination) if record.destination else record.operation,
+        source=Source.IMPORTED,
+        device=record.device or device,
+        from_file=True,
+    )
 
 
 def _spelling_notes(times: ExecTime) -> Iterator[str]:
@@ -64,9 +81,9 @@ def _spelling_notes(times: ExecTime) -> Iterator[str]:
                 yield f"The table has both {first!a} and {name!a}. If they are one, spell them the same."
 
 
-def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:
+def _from_json(data: Any, graph: Graph | None) -> ExecTime:
     if isinstance(data, list):
-        return onnxruntime.read_profile(data, graph, device)
+        return onnxruntime.read_profile(data, graph)
     if "traceEvents" in data:
         return onert.read_trace(data["traceEvents"], graph)
     if "format" in data or "records" in data:
@@ -74,11 +91,11 @@ def _from_json(data: Any, graph: Graph | None, device: str) -> ExecTime:
     return onert.read_table(data)
 
 
-def _from_csv(text: str, graph: Graph | None, device: str, ticks_per_second: float | None) -> ExecTime:
+def _from_csv(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
     if table := find_table(text, *tflite.LITERT_COLUMNS):
-        return tflite.read_litert(table, graph, "litert" + device)
+        return tflite.read_litert(table, graph, "litert")
     if table := find_table(text, *tflite.MICRO_COLUMNS):
-        return tflite.read_micro(table, graph, "tflite-micro" + device, ticks_per_second)
+        return tflite.read_micro(table, graph, "tflite-micro", ticks_per_second)
     if table := find_table(text, "backend", "operation"):
         return own_csv.read(table)
     raise FileFormatError(

@@ -4,15 +4,25 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Annotated, Any
 
 from engine.common.schema import errors_at, validate
 from engine.errors import FileFormatError
-from engine.ir import Graph
+from engine.ir import Graph, Node
 from engine.timing.formats.samples import Sample, checked_us, matched_table, require_model
-from engine.timing.names import ONERT_BACKENDS, onert_name, onert_series_name
+from engine.timing.keys import operation_name
+from engine.timing.names import (
+    ONERT_BACKENDS,
+    ONERT_COUNTERPARTS,
+    backend_kind,
+    naming_origin,
+    onert_backend,
+    onert_name,
+    onert_quantized,
+    onert_size,
+)
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
-from engine.timing.series import Series
 from engine.timing.table import ExecTime
 
 MAX = 2**31 - 1  # how onert writes "not implemented"
@@ -36,10 +46,14 @@ def read_table(data: dict[str, Any]) -> ExecTime:
 
 
 def write_table(times: ExecTime) -> str:
+    backends = _backend_names(times)
     renamed: dict[SeriesKey, list[Record]] = defaultdict(list)
     for record in times:
-        name = record.destination or onert_series_name(record.operation)
-        renamed[record.key._replace(operation=name)].append(record)
+        destination = record.destination and backends.get(record.destination)
+        if record.backend in backends and (destination or not record.destination):
+            name = destination or onert_name(record.operation, record.origin)
+            for flag in _flags(record):
+                renamed[SeriesKey(backends[record.backend], name, flag)].append(record)
     table: dict[str, dict[str, dict[str, list[list[int]]]]] = defaultdict(lambda: defaultdict(dict))
     for key, records in renamed.items():
         table[key.backend][key.operation][str(int(key.quantized))] = _pairs(records)
@@ -63,7 +77,34 @@ def read_trace(events: Any, graph: Graph | None) -> ExecTime:
                 samples.append(Sample(lane[1], int(name[1]), name[2], us))
     if not samples:
         raise FileFormatError("It is a Chrome trace, but holds none of onert's operations. Set TRACING_MODE=1 there.")
-    return matched_table(require_model(graph, "onert's trace"), samples, onert_name)
+    return matched_table(require_model(graph, "onert's trace"), samples, _onert_type)
+
+
+def _onert_type(node: Node) -> str:
+    return onert_name(operation_name(node), naming_origin(node))
+
+
+def _backend_names(times: ExecTime) -> dict[str, str]:
+    """onert's name for each backend that is written. The times of two devices never share a name.
+
+    A backend that has onert's name already comes first, then another device's. Ours are left out if the name is taken.
+    """
+    backends = {*times.backends, *(record.destination for record in times if record.destination)}
+    devices: dict[str, object] = {}  # by onert's name
+    names = {}
+    for backend in sorted(backends, key=lambda name: (name in ONERT_COUNTERPARTS, "@" in name, name)):
+        device = (backend_kind(backend) in ONERT_COUNTERPARTS, backend.partition("@")[2])
+        if devices.setdefault(onert_backend(backend), device) == device:
+            names[backend] = onert_backend(backend)
+        elif backend not in ONERT_COUNTERPARTS:
+            names[backend] = backend
+    return names
+
+
+def _flags(record: Record) -> list[bool]:
+    if record.any_dtype:
+        return [False, True]
+    return [onert_quantized(record.signature) if record.signature else record.quantized]
 
 
 def _records(key: SeriesKey, pairs: list[Pair], place: str) -> Iterator[Record]:
@@ -81,5 +122,7 @@ def _pairs(records: list[Record]) -> list[list[int]]:
     timed = [record for record in records if record.us is not None]
     if not timed:
         return [[records[0].size, MAX]]
-    series = Series.of(timed)
-    return [[size, min(round(us), MAX - 1)] for size, us in zip(series.sizes, series.times_us, strict=True)]
+    by_size: dict[int, list[float]] = defaultdict(list)
+    for record in timed:
+        by_size[onert_size(record.size, record.origin)].append((record.us or 0) - record.switch_us)
+    return [[size, min(round(fmean(by_size[size])), MAX - 1)] for size in sorted(by_size)]

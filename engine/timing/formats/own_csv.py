@@ -11,7 +11,10 @@ from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import VERSION, ExecTime
 from engine.timing.time import NOT_IMPLEMENTED, Source
 
-COLUMNS = "backend operation quantized size us source spread_us samples switch_us signature version".split()  # noqa: SIM905
+COLUMNS = (
+    *("backend", "operation", "quantized", "size", "us", "source", "spread_us", "samples", "switch_us"),
+    *("signature", "version", "device", "origin"),
+)
 OTHER_SPELLINGS = {"quantised": "quantized", "sizebytes": "size", "bytes": "size", "timeus": "us"}
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "y", "1"), True),
@@ -29,6 +32,7 @@ def read(table: Table) -> ExecTime:
     table.require("backend", "operation", "size", "us")
     times = ExecTime()
     lines: dict[object, tuple[int, Record]] = {}
+    firsts: dict[object, tuple[int, Record]] = {}  # of each series
     spellings: dict[tuple[str, str], tuple[int, str]] = {}
     for row in table.rows(wholes=("size", "samples", "version"), decimals=("us", "spreadus", "switchus")):
         if row.text.lstrip().startswith("#"):
@@ -38,7 +42,10 @@ def read(table: Table) -> ExecTime:
         record = _record(row)
         if not row["version"]:  # typed by hand
             _check_spelling(row, record, spellings)
-        line, earlier = lines.setdefault((record.key, record.signature or record.size), (row.line, record))
+        line, earlier = firsts.setdefault(record.key, (row.line, record))
+        if (earlier.us is None) != (record.us is None):
+            raise row.error(f'it and line {line} give both a time and "{NOT_IMPLEMENTED}". Keep one of them')
+        line, earlier = lines.setdefault((record.key, record.slot), (row.line, record))
         if earlier != record:
             raise row.error(f"it gives another time for what line {line} has. Keep one of them")
         times.add(record)
@@ -84,6 +91,9 @@ def _record(row: Row) -> Record:
             row.number("spreadus") if row["spreadus"] else 0.0,
             row.whole("samples") if row["samples"] else 1,
             row.number("switchus") if row["switchus"] else 0.0,
+            row["device"],
+            row["origin"],
+            any_dtype=not row["quantized"],
         )
     except OptionError as error:
         raise row.error(str(error)) from None

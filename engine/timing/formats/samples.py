@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Annotated
 
@@ -11,7 +11,8 @@ from msgspec import Meta
 from engine.common.schema import validate
 from engine.errors import FileFormatError
 from engine.ir import Graph, Node, Unit
-from engine.timing.keys import timing_key
+from engine.timing.doubts import counterpart
+from engine.timing.keys import layer_signature, timing_key
 from engine.timing.record import MAX_US, Record
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
@@ -68,7 +69,9 @@ def table_of(graph: Graph, samples: Sequence[Sample]) -> ExecTime:
         indices = dict.fromkeys(origin.index for origin in node.operation.origins) or [node.index]
         for backend in backends:
             if parts := [taken for index in indices if (taken := by_operation.get((backend, index)))]:
-                times.add(_record(backend, node, parts))
+                record = _record(backend, node, parts)
+                is_repeat = counterpart(times, record) is not None
+                times.add(replace(record, signature=layer_signature(Unit.single(node))) if is_repeat else record)
     return times
 
 
