@@ -8,6 +8,7 @@ from engine.backends.choose import resolve_all, with_host_backends
 from engine.common.progress import Progress
 from engine.measure.measuring import profiling_turn
 from engine.measure.peaks import measure_peak, stored_peak
+from engine.plan.imports import import_summary
 from engine.timing import ExecTime, imported_backends
 from engine.timing.store import CURRENT, all_stores
 from engine.views.panels import time_panels as panels
@@ -33,7 +34,8 @@ def table(space: Workspace) -> None:
         say(EMPTY, "notice")
         return
     say(
-        '"not implemented" is permanent and applies to every size. "never measured" means that the table has no data.',
+        '"not implemented" applies to every size, until you import a corrected table. '
+        '"never measured" means that the table has no data.',
         "quiet",
     )
     st.dataframe(panels.series_frame(times), hide_index=True, height=270)
@@ -102,6 +104,7 @@ def exchange(space: Workspace) -> None:
     uploader("A table or a profile", "times", take, width=530)
     if names := list(imported_backends(times)):
         say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")
+    say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")
     say("Export", "heading")
     with row():
         for label, format, name in (

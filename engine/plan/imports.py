@@ -8,7 +8,8 @@ from engine.common.quantities import counted
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.ir import Node, Unit
-from engine.timing import ExecTime, Source, imported_backends
+from engine.timing import ExecTime, NoTime, Source, imported_backends
+from engine.timing.imported import member_series, table_refusal
 from engine.timing.keys import operation_name
 
 MOST_CAUSES = 6
@@ -47,8 +48,9 @@ def _coverage(candidates: Candidates, backend: str) -> str:
     units = candidates.units.by_index.values()
     causes: dict[str, list[Node]] = {}
     for unit in units:
-        if cause := _cause(candidates, unit, backend):
-            causes.setdefault(cause, []).extend(unit.members)
+        for member in unit.members:
+            if cause := _cause(candidates, unit, member, backend):
+                causes.setdefault(cause, []).append(member)
     total = sum(len(unit.members) for unit in units)
     text = f"{total - sum(map(len, causes.values())):,} of {counted(total, 'operation')}."
     parts = [f"{_types(nodes)} ({cause})" for cause, nodes in sorted(causes.items(), key=lambda item: -len(item[1]))]
@@ -57,12 +59,15 @@ def _coverage(candidates: Candidates, backend: str) -> str:
     return f"{text} Not covered: {'; '.join(parts)}." if parts else text
 
 
-def _cause(candidates: Candidates, unit: Unit, backend: str) -> str | None:
-    """Why the unit has no imported time on the backend. None if it has one."""
+def _cause(candidates: Candidates, unit: Unit, member: Node, backend: str) -> str | None:
+    """Why a member of the unit has no imported time on the backend. None if it has one."""
     if time := candidates.times[unit.index].get(backend):
         return OTHER_SOURCES.get(time.source)
-    refusal = candidates.refusals(unit.index).get(backend)
-    return refusal.reason if refusal else "another backend takes it"
+    refusal = candidates.refusals(member.index).get(backend)
+    series = member_series(candidates.options.times, backend, member)
+    if isinstance(series, NoTime) and refusal == table_refusal(backend, member, series):
+        return str(series)
+    return refusal.reason if refusal else "it runs on another backend"
 
 
 def _types(nodes: Iterable[Node]) -> str:

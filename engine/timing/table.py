@@ -19,6 +19,7 @@ from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime, Source, 
 
 FORMAT = "glassrun-exec-time"
 VERSION = 1
+COLUMNS = [field.name for field in dataclasses.fields(Record) if field.name not in ("any_dtype", "from_file")]
 
 KEPT_MEASUREMENTS = (
     "This machine's own measurements of {} were kept in place of imported times. "
@@ -215,7 +216,7 @@ class ExecTime(Displayed):
 
 
 def _row(record: Record) -> dict[str, Any]:
-    row = {name: value for name, value in vars(record).items() if name not in ("any_dtype", "from_file")}
+    row = {name: getattr(record, name) for name in COLUMNS}
     us = str(NOT_IMPLEMENTED) if record.us is None else record.us
     return row | {"us": us, "source": str(record.source), "quantized": None if record.any_dtype else record.quantized}
 

@@ -19,6 +19,7 @@ from engine.plan.plan import Plan
 from engine.plan.saving import open_plan
 from engine.runtime.trace import Trace
 from engine.timing import ExecTime, imported_backends, stored_times
+from engine.timing.imported import updated_backends
 from engine.views.parts.runs import Run, observed_run
 from engine.views.parts.subject import operand_in
 from engine.views.parts.what_if import with_backend, with_backends
@@ -133,7 +134,11 @@ class Workspace:
 
     def import_times(self, times: ExecTime) -> None:
         self.imported = self.imported.merged(times)
-        self.change("import times", times=self.plan.options.times.merged(times))
+        merged = self.plan.options.times.merged(times)
+        self.described = {
+            chip.name: chip for chip in described_among(updated_backends(self.described.values(), merged))
+        }
+        self.change("import times", times=merged, backends=updated_backends(self.plan.options.backends, merged))
 
     def undo(self) -> None:
         self.cancel(PLANNING)

@@ -74,7 +74,7 @@ def test_profile_stores_times_that_plan_and_export_then_use(glassrun, tmp_path):
     plan = json.loads(glassrun("plan model.txt --backends numpy --json").out)
     assert {step["time_source"] for step in plan["operations"]} == {"measured"}
     glassrun("export model.txt --backends numpy --format exec-time --output exec_time.json")
-    assert "Softmax" in json.loads((tmp_path / "exec_time.json").read_text())["numpy"]
+    assert "Softmax" in json.loads((tmp_path / "exec_time.json").read_text())["cpu"]
 
 
 def test_an_imported_table_gives_backends_to_plan_for(glassrun, tmp_path):

@@ -72,8 +72,9 @@ def _file_indices(kernels: list[_Kernel], graph: Graph | None) -> Iterator[int |
             else:
                 unnamed[origin.type][origin.index] = {operand.shape for operand in node.operands}
     for kernel in kernels:
-        waiting = unnamed[OUR_TYPES.get(kernel.type, kernel.type)]
-        index = named.get((kernel.name, kernel.type))
+        type = OUR_TYPES.get(kernel.type, kernel.type)
+        waiting = unnamed[type]
+        index = named.get((kernel.name, kernel.type), named.get((kernel.name, type)))
         if index is None and kernel.shapes:
             index = next((index for index, shapes in waiting.items() if shapes.issuperset(kernel.shapes)), None)
             if index is not None:
