@@ -22,6 +22,7 @@ from engine.timing.keys import timing_key
 from engine.timing.store import store_times
 from engine.workbench.sources import from_example
 from engine.workbench.workspace import Workspace
+from tests.backends.numpy.oracle import single
 from tests.timing.graphs import convolution, elementwise
 from tests.timing.test_formats import benchmark_model_output, file_types, planned_us
 
@@ -178,13 +179,14 @@ def test_each_import_says_what_it_times_and_why_not_the_rest(glassrun, tmp_path)
 
 
 def test_imported_times_leave_those_of_reference_in_place(glassrun, tmp_path):
-    graph = elementwise("Det", size=1)
+    model, _ = single("StringConcat", [np.array(["a"], object)] * 2)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    graph = engine.load("model.onnx")
     store_times(measured(graph, 41), with_host_backends([]))
     assert stored_times([resolve("reference")]).backends == ["reference"]
-    (tmp_path / "model.txt").write_text(to_text(graph))
     table("npu,Add,8,1").save(tmp_path / "a.csv")
-    glassrun("export model.txt --times a.csv --backends numpy --format plan --output ~/plan.json")
-    assert spans(engine.open_plan("~/plan.json", engine.load("model.txt"))) == [(41, Source.MEASURED)]
+    glassrun("export model.onnx --times a.csv --backends numpy --format plan --output ~/plan.json")
+    assert spans(engine.open_plan("~/plan.json", graph)) == [(41, Source.MEASURED)]
 
 
 def test_a_profile_names_its_device_and_says_what_it_could_not_store(empty_home):
