@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.common.collector import collector_paused
-from engine.errors import LimitError, ModelError, OptionError
-from engine.formats.files import read_whole
+from engine.errors import LimitError, OptionError
 from engine.frontend import model_files
 from engine.ir import Graph
 
@@ -29,7 +28,7 @@ def load(
 ) -> Graph:
     """Open an ONNX, TFLite or Circle model, whatever its file is called.
 
-    `shapes` binds free dimensions, by input (`{"ids": (1, 128)}`) or by symbol (`{"batch": 4}`).
+    `shapes` sets dimensions by input (`{"ids": (1, 128)}`), even fixed ones, or by symbol (`{"batch": 4}`).
     `external` holds the files of an ONNX model's external weights, by name, if they are not beside it.
     `signature` chooses among the entry points of a TFLite file.
     """
@@ -38,8 +37,7 @@ def load(
     from engine.passes.label_layouts import label_layouts
 
     if isinstance(model, str | os.PathLike):
-        path = Path(os.path.expanduser(model))
-        graph = model_files.read_bytes(read_whole(path, ModelError), external, path.absolute(), signature)
+        graph = model_files.read_file(Path(os.path.expanduser(model)), external, signature)
     else:
         graph = model_files.read_bytes(_as_bytes(model), external, signature=signature)
     return with_bodies(label_layouts, infer_shapes(graph, shapes))

@@ -8,10 +8,12 @@ from pathlib import Path
 from engine.common import limits
 from engine.common.text import decode_text
 from engine.errors import FileFormatError, ModelError, OptionError
+from engine.formats.files import check_protobuf_size, opened
 from engine.ir import Graph
 
 FLATBUFFER_FORMATS = {b"TFL3": "tflite", b"CIR0": "circle"}
 TEXT_BYTES = 1 << 20
+START_BYTES = 64
 
 # What people open by mistake, by its first bytes.
 FOREIGN = {
@@ -28,6 +30,14 @@ FOREIGN = {
 }
 
 
+def read_file(path: Path, external: Mapping[str, bytes | memoryview] | None, signature: str | None) -> Graph:
+    with opened(path, ModelError) as file:
+        _check_start(file.read(START_BYTES), path.stat().st_size, path.name)
+        file.seek(0)
+        data = file.read()
+    return read_bytes(data, external, path.absolute(), signature)
+
+
 def read_bytes(
     data: bytes,
     external: Mapping[str, bytes | memoryview] | None = None,
@@ -36,7 +46,7 @@ def read_bytes(
 ) -> Graph:
     """The graph as the file has it, before shapes are inferred."""
     limits.check_limit("The size in bytes of the model", len(data), limits.FILE_BYTES)
-    _refuse_foreign(data, path.name if path else "The file")
+    _check_start(data[:START_BYTES], len(data), path.name if path else "The file")
     format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
     if format == "onnx" and signature is not None:
         raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")
@@ -56,15 +66,18 @@ def read_bytes(
     return graph.replace(format=format, path=path, digest=hashlib.sha256(data).hexdigest(), name=name)
 
 
-def _refuse_foreign(data: bytes, name: str) -> None:
-    if not data:
+def _check_start(start: bytes, size: int, name: str) -> None:
+    """Refuse what its first bytes and its size show not to be a model, so that it need not be read whole."""
+    if not size:
         raise ModelError(f"{name} is empty. Download or export the model again.")
-    if data[4:8] == b"ORTM":
+    if start[4:8] in FLATBUFFER_FORMATS:
+        return
+    if start[4:8] == b"ORTM":
         raise ModelError(f"{name} is in ONNX Runtime's own .ort format. Use the .onnx file that it was made from.")
-    start = data[:64].lstrip(b"\xef\xbb\xbf \t\r\n")
     for magic, what in FOREIGN.items():
-        if start.startswith(magic) and data[4:8] not in FLATBUFFER_FORMATS:
+        if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(magic):
             raise ModelError(f"{name} is {what}.")
+    check_protobuf_size(name, size, "Save the model with its weights as external data.")
 
 
 def _text_form(data: bytes) -> str | None:

@@ -25,6 +25,11 @@ def is_floating(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def is_tensor(operand: Operand) -> bool:
+    """False for a sequence, a map or an optional. A tensor of strings has the same dtype, but a shape."""
+    return not (operand.dtype.hasobject and operand.shape == UNRANKED)
+
+
 def check_inputs(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs in the model's order and dtypes. Free dimensions may have any size."""
     if not isinstance(inputs, Mapping):
@@ -40,8 +45,8 @@ def check_inputs(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_input(operand: Operand, value: Any) -> Any:
-    if operand.dtype.hasobject and operand.shape == UNRANKED:
-        return value  # a sequence or an optional
+    if not is_tensor(operand):
+        return value
     if type(value) is np.ndarray and value.shape == operand.shape and value.dtype == operand.dtype:
         return value
     wanted = f"The input {operand.name!r} must be {declared_text(operand)}"

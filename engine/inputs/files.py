@@ -17,15 +17,20 @@ from numpy.lib import format as npy
 
 from engine.common import limits
 from engine.errors import InputError
-from engine.formats.files import read_whole
+from engine.formats.files import check_protobuf_size, opened
 from engine.formats.onnx.tensors import TensorReader, text
 from engine.inputs.checking import check_inputs, expected, model_inputs
 from engine.inputs.images import image_layout, is_image, read_image
 from engine.inputs.synthetic import random_inputs
 from engine.ir import Array, Graph, Operand
+from engine.shapes.binding import declared_text, fits
 
 # A path, or an upload's name and content.
 File = str | os.PathLike[str] | tuple[str, bytes]
+# The name of its input if that is known, the name of its file, and an array or a picture's bytes.
+Tensor = tuple[str | None, str, Array | bytes]
+
+LARGE_BYTES = 64 << 20  # a larger array is read only if its shape fits an input; a smaller one gets a better hint later
 
 UNREADABLE = (
     ValueError,
@@ -58,7 +63,7 @@ def read_inputs(
     With `fill`, inputs that no file gives are seeded random data.
     """
     operands = {operand.name: operand for operand in model_inputs(graph)}
-    tensors = [tensor for target, file in _listed(files) for tensor in _tensors(target, *_content(file), operands)]
+    tensors = [tensor for target, file in _listed(files) for tensor in _read(target, file, operands)]
     arrays: dict[str, Array] = {}
     notes = []
     for target, source, content in sorted(tensors, key=lambda tensor: tensor[0] is None):
@@ -82,23 +87,23 @@ def _listed(files: File | Iterable[File] | Mapping[str, File]) -> list[tuple[str
     return [(None, file) for file in listed]
 
 
-def _content(file: File) -> tuple[str, bytes]:
+def _read(target: str | None, file: File, operands: Mapping[str, Operand]) -> list[Tensor]:
     if isinstance(file, tuple):
-        return file
+        return _tensors(target, file[0], io.BytesIO(file[1]), operands)
     path = Path(os.path.expanduser(file))
-    return path.name, read_whole(path, InputError)
+    with opened(path, InputError) as stream:
+        return _tensors(target, path.name, stream, operands)
 
 
-def _tensors(
-    target: str | None, name: str, data: bytes, operands: Mapping[str, Operand]
-) -> list[tuple[str | None, str, Array | bytes]]:
-    """For each tensor in a file: its input's name if known, the file's name, and an array or a picture's bytes."""
+def _tensors(target: str | None, name: str, stream: IO[bytes], operands: Mapping[str, Operand]) -> list[Tensor]:
     by_file_name = Path(name).stem if target is None and Path(name).stem in operands else target
+    start, size = stream.read(len(npy.MAGIC_PREFIX)), stream.seek(0, os.SEEK_END)
+    stream.seek(0)
     try:
-        if data.startswith(npy.MAGIC_PREFIX):
-            return [(by_file_name, name, _read_npy(io.BytesIO(data), name))]
-        if data.startswith(b"PK"):
-            arrays = _read_npz(data, name)
+        if start == npy.MAGIC_PREFIX:
+            return [(by_file_name, name, _read_npy(stream, size, name, operands))]
+        if start.startswith(b"PK"):
+            arrays = _read_npz(stream, name, operands)
             if target is not None and len(arrays) == 1:
                 return [(target, name, array) for array in arrays.values()]
             # np.savez calls an array that was given no name arr_0, arr_1...
@@ -106,31 +111,40 @@ def _tensors(
             return [(None if key in unnamed else key, name, array) for key, array in arrays.items()]
     except UNREADABLE as error:
         raise InputError(f"{name} cannot be read as numpy arrays: {error}. Save it again with np.savez.") from error
+    check_protobuf_size(name, size, "Save the inputs with np.savez.")
+    data = stream.read()
     if is_image(data):
         return [(by_file_name, name, data)]
     own_name, array = _read_tensor_proto(data, name)
     return [(target or (own_name if own_name in operands else by_file_name), name, array)]
 
 
-def _read_npy(stream: IO[bytes], name: str) -> Array:
+def _read_npy(stream: IO[bytes], size: int, name: str, operands: Mapping[str, Operand]) -> Array:
+    """The header is checked first, because numpy allocates whatever it says."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise InputError(f"{name} holds pickled Python objects, which are never opened here. Save plain arrays.")
-    limits.check_limit(
-        f"The size in bytes of an array in {name}", math.prod(shape) * dtype.itemsize, limits.TENSOR_BYTES
-    )
+    nbytes = math.prod(shape) * dtype.itemsize
+    limits.check_limit(f"The size in bytes of an array in {name}", nbytes, limits.TENSOR_BYTES)
+    if nbytes > size:
+        raise ValueError(f"an array of {nbytes:,} bytes is cut off after {size:,}")
+    if nbytes > LARGE_BYTES and not any(fits(operand, shape) for operand in operands.values()):
+        wanted = ", ".join(f"{operand.name!r} {declared_text(operand)}" for operand in operands.values())
+        raise InputError(f"{name} holds an array of shape {list(shape)}, but the model takes {wanted or 'no inputs'}.")
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
 
 
-def _read_npz(data: bytes, name: str) -> dict[str, Array]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+def _read_npz(stream: IO[bytes], name: str, operands: Mapping[str, Operand]) -> dict[str, Array]:
+    with zipfile.ZipFile(stream) as archive:
         members = archive.infolist()
-        limits.check_limit(
-            f"The unpacked size in bytes of {name}", sum(m.file_size for m in members), limits.TENSOR_BYTES
-        )
-        return {member.filename.removesuffix(".npy"): _read_npy(archive.open(member), name) for member in members}
+        unpacked = sum(member.file_size for member in members)
+        limits.check_limit(f"The unpacked size in bytes of {name}", unpacked, limits.TENSOR_BYTES)
+        return {
+            member.filename.removesuffix(".npy"): _read_npy(archive.open(member), member.file_size, name, operands)
+            for member in members
+        }
 
 
 def _read_tensor_proto(data: bytes, name: str) -> tuple[str, Array]:

@@ -1,11 +1,13 @@
 """Seeded random inputs that a model can make sense of."""
 
+import math
 import re
 from collections import deque
 
 import ml_dtypes
 import numpy as np
 
+from engine.common import limits
 from engine.errors import InputError
 from engine.inputs.checking import is_floating, model_inputs
 from engine.ir import UNRANKED, Array, Graph, Operand
@@ -17,6 +19,8 @@ PASS_THROUGH = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "T
 
 def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     """Floats are standard normal. Token ids stay inside their table, masks are all ones, and so on."""
+    total = sum(math.prod(map(abs, operand.shape)) * operand.dtype.itemsize for operand in model_inputs(graph))
+    limits.check_limit("The size in bytes of the random inputs", total, limits.TENSOR_BYTES)
     random = np.random.default_rng(seed)
     return {operand.name: random_input(graph, operand, random) for operand in model_inputs(graph)}
 
@@ -33,10 +37,11 @@ def _values(graph: Graph, operand: Operand, shape: tuple[int, ...], random: np.r
     if operand.dtype.hasobject:
         return random.choice(np.array(["glass", "run", "tensor"]), shape)
     if "mask" in words:
-        return np.ones(shape)
+        return np.ones(shape, operand.dtype)
     if is_floating(operand.dtype) or operand.dtype.kind == "c":
         # A scale or a speed must be positive.
-        return np.ones(shape) if words & {"scale", "scales", "speed"} else random.standard_normal(shape, np.float32)
+        positive = words & {"scale", "scales", "speed"}
+        return np.ones(shape, operand.dtype) if positive else random.standard_normal(shape, np.float32)
     if operand.dtype == bool:
         return random.integers(0, 2, shape)
     if operand.quantization or operand.dtype.itemsize <= 2:

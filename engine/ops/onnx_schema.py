@@ -13,7 +13,7 @@ from engine.ir import UNRANKED, Operation, Shape
 NEWEST = defs.onnx_opset_version()
 LATEST = 2**31 - 1  # asks for a domain's newest schema
 
-_EMPTY_LISTS = {onnx.AttributeProto.INTS, onnx.AttributeProto.FLOATS, onnx.AttributeProto.STRINGS}
+_LISTS = {onnx.AttributeProto.INTS, onnx.AttributeProto.FLOATS, onnx.AttributeProto.STRINGS}
 
 
 @cache
@@ -62,7 +62,7 @@ def _names(prefix: str, operands: Sequence[object]) -> list[str]:
 
 
 def _attribute_proto(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and kind not in _LISTS:
         return helper.make_attribute(name, numpy_helper.from_array(value))
     if kind == onnx.AttributeProto.TYPE_PROTO:
         return helper.make_attribute(name, onnx.TypeProto.FromString(bytes.fromhex(value)))
@@ -70,4 +70,4 @@ def _attribute_proto(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
         return helper.make_attribute(name, float(value))
     if kind == onnx.AttributeProto.FLOATS:
         return helper.make_attribute(name, [float(item) for item in value], attr_type=kind)
-    return helper.make_attribute(name, value, attr_type=kind if kind in _EMPTY_LISTS else None)
+    return helper.make_attribute(name, value, attr_type=kind if kind in _LISTS else None)

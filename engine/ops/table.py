@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from engine.ir import PERMUTE, Node, Operand
+from engine.ops import ml
 from engine.ops.traits import Axes, Keeps, Kind, Traits
 
 TRAITS: dict[str, Traits] = {}
@@ -20,8 +21,8 @@ def types_of(kind: Kind) -> list[str]:
 
 
 def declare(types: str, family: Traits, **changes: Any) -> None:
-    """Give each of these operators the traits of a family, with some changes. `ms.` is short for `com.microsoft.`."""
-    for type in types.replace("ms.", "com.microsoft.").split():
+    """Give each of these operators the traits of a family, with some changes. `ms.` and `ml.` stand for domains."""
+    for type in types.replace("ms.", "com.microsoft.").replace("ml.", "ai.onnx.ml.").split():
         if type in TRAITS:
             raise ValueError(f"The traits of {type} are declared twice.")
         TRAITS[type] = replace(family, **changes)
@@ -46,6 +47,7 @@ declare("Expm1 Log1p Pow", ELEMENTWISE, flops=10)
 declare("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan tflite.Atan2", ELEMENTWISE, flops=12)
 declare("Erf", ELEMENTWISE, flops=14)
 declare("BatchNormalization", ELEMENTWISE, axes=Axes.IMAGE, flops=2, trainable=(1, 2))
+declare("ImageScaler", ELEMENTWISE, axes=Axes.IMAGE, flops=2, keeps=Keeps.NOTHING)
 
 # Activation functions
 declare("Relu", ELEMENTWISE, keeps=Keeps.OUTPUT, tabulated=True)
@@ -62,7 +64,7 @@ declare("Affine", ELEMENTWISE, flops=2, keeps=Keeps.NOTHING)
 declare("ScaledTanh SwiGLU Swish ms.QuickGelu", ELEMENTWISE, flops=14)
 declare("Gelu", ELEMENTWISE, flops=18, tabulated=True)
 declare("GeGLU ms.BiasGelu ms.FastGelu ms.Gelu", ELEMENTWISE, flops=18)
-declare("Softplus", ELEMENTWISE, flops=20)
+declare("ParametricSoftplus Softplus", ELEMENTWISE, flops=20)
 declare("Mish", ELEMENTWISE, flops=35)
 
 QUANTIZED = replace(ELEMENTWISE, quantized=True)
@@ -141,6 +143,7 @@ declare("tflite.Slice tflite.StridedSlice", SELECTION)
 declare("Gather", SELECTION, keeps=Keeps.OTHER_INPUTS, trainable=(0,))
 declare("GatherElements GatherND tflite.BatchGather", SELECTION, keeps=Keeps.OTHER_INPUTS)
 declare("tflite.EmbeddingLookup", SELECTION, weights=1, ignores_scale=False, keeps=Keeps.OTHER_INPUTS)
+declare("ms.GatherBlockQuantized", SELECTION, flops=2, quantized=True, ignores_scale=False)
 declare("Dropout Identity Pad Split", MOVEMENT, axes=Axes.KEPT)
 declare(f"Expand Tile {PERMUTE} tflite.Pad tflite.Split tflite.Unpack", MOVEMENT)
 declare("tflite.BatchToSpace tflite.Reverse tflite.ReverseSequence tflite.SpaceToBatch", MOVEMENT)
@@ -157,10 +160,21 @@ declare("LpNormalization", OTHER, axes=Axes.KEPT)
 declare("LRN", OTHER, axes=Axes.IMAGE, flops=20)
 declare("DeformConv", OTHER, axes=Axes.IMAGE, costly=True)
 declare("ConstantOfShape", OTHER, flops=0)
-declare("DFT Det Einsum MaxRoiPool STFT ms.DynamicQuantizeLSTM tflite.DetectionPostProcess", OTHER, costly=True)
+declare(
+    "DFT Det Einsum MaxRoiPool STFT ms.CDist ms.DynamicQuantizeLSTM tflite.DetectionPostProcess", OTHER, costly=True
+)
 declare("ms.Attention ms.GroupQueryAttention ms.MultiHeadAttention ms.QAttention", OTHER, costly=True)
 declare("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike", OTHER, random=True)
 declare("tflite.RandomCategorical tflite.RandomNormal tflite.RandomUniform", OTHER, random=True)
 declare("ArgMax ArgMin tflite.ArgMax tflite.ArgMin tflite.OneHot tflite.Rank tflite.TopK", OTHER, ignores_scale=True)
 declare("tflite.Bitcast tflite.DynamicUpdateSlice tflite.ScatterNd tflite.SelectRows", OTHER, ignores_scale=True)
 declare("tflite.AssignVariable tflite.ReadVariable", OTHER, ignores_scale=True)
+
+# These keep their weights in attributes, so their work is counted from the features, their only input.
+CLASSIC_MODEL = Traits(multiply_adds=ml.multiply_adds, weights=0, costly=True)
+declare("ml.LinearClassifier ml.LinearRegressor ml.SVMClassifier ml.SVMRegressor", CLASSIC_MODEL)
+declare("ml.TreeEnsemble ml.TreeEnsembleClassifier ml.TreeEnsembleRegressor", CLASSIC_MODEL)
+declare("ml.Binarizer ml.Imputer", ELEMENTWISE)
+declare("ml.Scaler", ELEMENTWISE, flops=2, keeps=Keeps.NOTHING)
+declare("ml.Normalizer", OTHER, flops=3)
+declare("ml.ArrayFeatureExtractor", SELECTION, keeps=Keeps.OTHER_INPUTS)

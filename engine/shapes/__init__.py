@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
-from engine.shapes import onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
-from engine.shapes.binding import Shapes, Symbols, defaults, given_shapes
+from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
+from engine.shapes.binding import Shapes, Symbols, declared_text, fits, given_shapes, redeclared
+from engine.shapes.defaults import Bound, Defaults
 from engine.shapes.facts import Fact, shape_rule
 from engine.shapes.propagation import Propagation
 
@@ -22,7 +23,7 @@ class ShapeNote(str):
 
 
 def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
-    """Bind the inputs' free dimensions and give every operand its shape and dtype.
+    """Bind the inputs' dimensions, free or fixed, and give every operand its shape and dtype.
 
     A dimension that `shapes` leaves out keeps the size it had, or else gets a default, which the notes state.
     """
@@ -35,17 +36,31 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
     notes = tuple(note for note in graph.notes if not (isinstance(note, ShapeNote) and note.input in outdated))
     if any(shape == UNRANKED and not graph.operands[index].dtype.hasobject for index, shape in bound.items()):
         notes += (ShapeNote(NO_RANK),)
+    resized = [graph.operands[index] for index in sorted(changed) if not fits(graph.operands[index], bound[index])]
+    if not resized:
+        return _with_defaults(graph, bound, symbols, notes)
+    try:
+        inferred = _with_defaults(redeclared(graph, bound), bound, symbols, notes)
+        tflite.check_resized(graph, inferred)
+    except GraphError as error:
+        raise OptionError(
+            f"{resized[0].name!r} cannot have the shape {list(bound[resized[0].index])}: the model declares "
+            f"{declared_text(resized[0])}, and its operations do not follow the change. {error}"
+        ) from error
+    return inferred
 
+
+def _with_defaults(graph: Graph, bound: Bound, symbols: Symbols, notes: tuple[str, ...]) -> Graph:
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
-    misfits = []
-    for guess, guessed_symbols in defaults(graph, bound, symbols) if free else ():
-        stated = tuple(_note(graph, index, guess[index]) for index in free)
+
+    def attempt(guess: Bound, guessed_symbols: Symbols) -> Graph:
+        return _infer(graph, guess, guessed_symbols, notes + tuple(_note(graph, index, guess[index]) for index in free))
+
+    if free:
         try:
-            return _infer(graph, guess, guessed_symbols, notes + stated)
-        except (GraphError, LimitError) as error:  # our default may be the cause, so try the next one
-            misfits.append(str(error))
-    if misfits:
-        notes += (ShapeNote(NO_DEFAULT + misfits[0]),)
+            return Defaults(graph, bound, symbols).first_that_fits(attempt)
+        except (GraphError, LimitError) as error:
+            notes += (ShapeNote(NO_DEFAULT + str(error)),)
     return _infer(graph, bound, symbols, notes)
 
 
@@ -54,7 +69,7 @@ def propagate(graph: Graph) -> Graph:
     return Propagation(graph.format, {}).through(graph, [Fact.of(graph.operands[index]) for index in graph.inputs])[0]
 
 
-def _infer(graph: Graph, bound: Mapping[OperandIndex, Shape], symbols: Symbols, notes: tuple[str, ...]) -> Graph:
+def _infer(graph: Graph, bound: Bound, symbols: Symbols, notes: tuple[str, ...]) -> Graph:
     inputs = [Fact(bound[index], graph.operands[index].dtype) for index in graph.inputs]
     inferred, _ = Propagation(graph.format, symbols).through(graph, inputs, strict=True)
     return inferred if notes == graph.notes else inferred.replace(notes=notes)

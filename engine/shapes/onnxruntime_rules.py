@@ -13,6 +13,8 @@ from engine.shapes.facts import AnyRule, Fact, Facts, shape_rule
 from engine.shapes.rules import like_the_first
 from engine.shapes.standard import StandardRules
 
+MASK_AND_PAST = {"Attention": (3, 4), "QAttention": (5, 8), "MultiHeadAttention": (4, 6)}  # their input positions
+
 
 def _rule(*names: str) -> Callable[[AnyRule], AnyRule]:
     return shape_rule(*(f"com.microsoft.{name}" for name in names))
@@ -72,6 +74,25 @@ def _matmul_n_bits(node: Node, inputs: Any) -> list[Fact]:
     return [Fact((*inputs[0].shape[:-1], node.attributes["N"]), inputs[0].dtype)]
 
 
+@_rule("GatherBlockQuantized")
+def _gather_block_quantized(node: Node, inputs: Any) -> list[Fact]:
+    table, indices, scales = inputs[:3]
+    axis = range(len(table.shape))[node.attributes.get("gather_axis", 0)]
+    per_byte = 8 // node.attributes.get("bits", 4) if table.dtype == np.uint8 else 1
+    shape = (*table.shape[:-1], max(table.shape[-1] * per_byte, UNKNOWN))
+    return [Fact((*shape[:axis], *indices.shape, *shape[axis + 1 :]), scales.dtype)]
+
+
+@_rule("CDist")
+def _distances(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact((inputs[0].shape[0], inputs[1].shape[0]), inputs[0].dtype)]
+
+
+@_rule("Tokenizer")
+def _tokens(node: Node, inputs: Any) -> list[Fact]:
+    return [Fact((*inputs[0].shape, UNKNOWN), inputs[0].dtype)]
+
+
 @_rule("FusedMatMul")
 def _fused_matmul(node: Node, inputs: Any) -> list[Fact]:
     factors: Facts = []
@@ -99,9 +120,20 @@ def _embedding(node: Node, inputs: Any) -> list[Fact]:
     return [embedded, Fact(ids.shape[:1], np.dtype(np.int32)), embedded]
 
 
+def _check_mask(node: Node, inputs: Any, keys: int) -> None:
+    """A mask of rank 2 or 3 has one entry for each key: those of the past, and then the new ones."""
+    mask, past = (inputs[n] if n < len(inputs) else None for n in MASK_AND_PAST[node.type.rpartition(".")[2]])
+    lengths = keys, past.shape[-2] if past else 0
+    if not mask or len(mask.shape) not in (2, 3) or node.attributes.get("past_present_share_buffer"):
+        return
+    if UNKNOWN not in (*lengths, mask.shape[-1]) and mask.shape[-1] != sum(lengths):
+        raise ValueError(f"its mask is {mask.shape[-1]} long, but there are {keys} new keys and {lengths[1]} past ones")
+
+
 @_rule("Attention", "QAttention")
 def _attention(node: Node, inputs: Any) -> list[Fact]:
     hidden, weights = inputs[:2]
+    _check_mask(node, inputs, hidden.shape[1])
     dtype = inputs[2].dtype if node.type.endswith("QAttention") else hidden.dtype
     width = node.attributes["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attributes else weights.shape[1] // 3
     return [Fact((*hidden.shape[:2], width), dtype), Fact(UNRANKED, dtype)]
@@ -110,6 +142,8 @@ def _attention(node: Node, inputs: Any) -> list[Fact]:
 @_rule("MultiHeadAttention")
 def _multi_head_attention(node: Node, inputs: Any) -> list[Fact]:
     query, value = inputs[0], inputs[2] if len(inputs) > 2 else None
+    if value and len(inputs) <= 8:  # a ninth input means that past and present share a buffer
+        _check_mask(node, inputs, value.shape[-2])
     width = value.shape[2] if value and len(value.shape) == 3 else UNKNOWN
     return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
 

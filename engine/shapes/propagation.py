@@ -24,6 +24,12 @@ BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
 MOST_VISITS = 10 * limits.OPERATIONS
 
 
+class MisfitError(GraphError):
+    """An operation cannot take the shapes of its inputs."""
+
+    node: Node
+
+
 class Propagation:
     def __init__(self, format: str, symbols: Symbols) -> None:
         self.file_has_dtypes = format in ("tflite", "circle")
@@ -169,9 +175,11 @@ def _lookup(
     return tuple([None if index is None else operands[index] for index in indices])
 
 
-def _misfit(node: Node, error: Exception) -> GraphError:
+def _misfit(node: Node, error: Exception) -> MisfitError:
     types = ", ".join(operand.type_text if operand else "none" for operand in node.inputs[:8]) or "no inputs"
     cause = (
         str(error).rstrip(".") if isinstance(error, ValueError) else f"its inputs or attributes are malformed ({error})"
     )
-    return GraphError(f"{node} cannot take {types}: {cause}. Check the input shapes, or export the model again.")
+    misfit = MisfitError(f"{node} cannot take {types}: {cause}. Check the input shapes, or export the model again.")
+    misfit.node = node
+    return misfit

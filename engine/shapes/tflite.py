@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.ir import UNKNOWN, UNRANKED, Array, Node, Shape
+from engine.errors import GraphError
+from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node, Shape
 from engine.ops.tflite import slice_index, split_sizes, strided_index
 from engine.ops.window import node_window
 from engine.shapes.facts import Fact, shape_rule
@@ -41,6 +42,15 @@ def rule(names: str, reads: Sequence[int] = ()) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def check_resized(before: Graph, after: Graph) -> None:
+    """The reader chose the padding or the rounding of some operations for the image size that the file fixes."""
+    for node in before.nodes() if before.format in ("tflite", "circle") else ():
+        if node.type == "ConvTranspose" or (node.type == "Resize" and node.attributes["mode"] == "nearest"):
+            old, new = node.input().shape[1:-1], after.node(node.index).input().shape[1:-1]
+            if old != new:
+                raise GraphError(f"{node} is fixed to an image of {list(old)}, not {list(new)}. Convert it again.")
 
 
 def _hollow(shape: Shape) -> Array:

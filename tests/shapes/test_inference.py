@@ -65,11 +65,11 @@ def test_a_language_models_mask_covers_the_past_and_the_new_tokens():
 
 
 def test_a_model_that_no_default_fits_opens_with_dynamic_shapes_and_runs():
-    proto = model("(float[N,K] x) => (y) { y = MatMul(x, w) }", w=floats(7, 3))
+    proto = model("(float[N,K] x) => (y) { twice = Concat<axis=1>(x, x) y = MatMul(twice, w) }", w=floats(14, 3))
     graph = assert_runs_like_onnxruntime(proto, x=floats(2, 7))
     assert operand(graph, "y").type_text == "float32[?,3]"
     assert "No default size fits" in graph.notes[0]
-    assert "@0 MatMul cannot take float32[1,512], float32[7,3]" in graph.notes[0]
+    assert "@1 MatMul cannot take float32[1,1024], float32[14,3]" in graph.notes[0]
     assert infer_shapes(engine.load(proto), {"x": (2, 7)}).notes == ()
 
 

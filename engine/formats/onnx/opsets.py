@@ -12,7 +12,7 @@ import onnx
 
 from engine.ir import Array
 from engine.ops import Kind, types_of
-from engine.ops.onnx_schema import schema_of
+from engine.ops.onnx_schema import NEWEST, schema_of
 
 
 @dataclass
@@ -69,11 +69,32 @@ REDEFINED = {
     "Tile": 6,
 }
 
+# Operators that ONNX once had, or that ONNX Runtime added, and the standard ones that do the same.
+RENAMED = {
+    "DynamicSlice": "Slice",
+    "Scatter": "ScatterElements",
+    "com.microsoft.GatherND": "GatherND",
+    "com.microsoft.GridSample": "GridSample",
+    "com.microsoft.Range": "Range",
+    "com.microsoft.TransposeMatMul": "com.microsoft.FusedMatMul",
+    "com.microsoft.Trilu": "Trilu",
+}
+
 MODES = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+LONGEST_TUPLE = 64  # a longer list in an `ai.onnx.ml` attribute holds weights, and becomes an array
+FAR = np.iinfo(np.int64).max  # a slice's bound beyond the end of any axis
 
 
 def modernize(draft: Draft, opset: int) -> None:
     """Rewrite an operation of the given opset of its domain."""
+    if draft.type in RENAMED:
+        draft.type, opset = RENAMED[draft.type], NEWEST
+    elif draft.type == "com.microsoft.NhwcMaxPool":
+        draft.type, opset = "MaxPool", NEWEST
+        draft.attributes["channels_last"] = 1
+    if draft.type.startswith("ai.onnx.ml."):  # its later opsets only added attributes
+        draft.attributes = {name: _as_weights(value) for name, value in draft.attributes.items()}
+        return
     if "." in draft.type:
         old, new = schema_of(draft.type, opset), schema_of(draft.type)
         if old and new and (old.since_version != new.since_version):
@@ -105,6 +126,8 @@ def _rewrite(draft: Draft, opset: int) -> None:
             _batch_normalization(draft, opset)
         case "Cast" if isinstance(attributes.get("to"), str):
             attributes["to"] = onnx.TensorProto.DataType.Value(attributes["to"].upper())
+        case "Crop":
+            _crop(draft)
         case "Dropout":
             attributes.pop("ratio", None)
         case "GridSample" if attributes.get("mode") in MODES:
@@ -113,12 +136,27 @@ def _rewrite(draft: Draft, opset: int) -> None:
             draft.inputs += [""] * (2 - len(draft.inputs))  # captured values must not take the condition's place
         case "Resize" | "Upsample":
             _resize(draft, opset)
-        case "Scatter":
-            draft.type = "ScatterElements"
+        case "Scale":
+            draft.type, draft.attributes = "Affine", {"alpha": attributes.get("scale", 1.0)}
         case "SimplifiedLayerNormalization" if len(draft.outputs) == 1:  # ONNX Runtime's earlier name
             draft.type = "RMSNormalization"
         case "Split" if len(draft.inputs) < 2:
             attributes.setdefault("num_outputs", len(draft.outputs))
+
+
+def _as_weights(value: Any) -> Any:
+    if not isinstance(value, tuple) or len(value) <= LONGEST_TUPLE:
+        return value
+    return np.array(value, {float: np.float32, int: np.int64}.get(type(value[0]), object))
+
+
+def _crop(draft: Draft) -> None:
+    """`scale`, despite its name, is the height and width to keep. It overrides the bottom and right borders."""
+    left, top, right, bottom = draft.attributes["border"]
+    size = draft.attributes.get("scale")
+    ends = np.add((top, left), size) if size else (-bottom or FAR, -right or FAR)
+    draft.type, draft.attributes = "Slice", {}
+    draft.inputs += [np.array(values, np.int64) for values in ((top, left), ends, (2, 3))]
 
 
 def _move_to_inputs(draft: Draft, positions: dict[str, int]) -> None:

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from engine.common import limits
 from engine.errors import ModelError
-from engine.formats.files import read_whole
+from engine.formats.files import opened
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 
 Buffer = bytes | memoryview
@@ -143,7 +143,8 @@ class TensorReader:
         folders = self.path.parent.resolve(), self.path.resolve().parent
         if not any(path.resolve().is_relative_to(folder) for folder in folders):
             raise _outside(location)
-        return read_whole(path, ModelError)
+        with opened(path, ModelError) as file:
+            return file.read()
 
 
 def _outside(location: str) -> ModelError:

@@ -179,4 +179,5 @@ def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
 
 
 operator("Affine")(lambda x, *, alpha=1.0, beta=0.0: alpha * x + beta)
+operator("ParametricSoftplus", scratch=copies(5))(lambda x, *, alpha=1.0, beta=1.0: alpha * softplus(beta * x))
 operator("ScaledTanh")(lambda x, *, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x))

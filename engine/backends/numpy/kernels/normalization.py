@@ -154,6 +154,11 @@ def batch_normalization(
     return out, *running
 
 
+@operator("ImageScaler", scratch=copies(1))
+def image_scaler(x: Array, *, out: Array | None = None, bias: tuple[float, ...] = (), scale: float = 1.0) -> Array:
+    return np.add(x * scale, per_channel(np.array(bias or 0, x.dtype), x.ndim), out=out)
+
+
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(x: Array, *, axes: Shape = (0, 2, 3), epsilon: float = 1e-9) -> Array:
     return (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + epsilon)

@@ -176,6 +176,43 @@ def _unpacked(stored: Array, bits: int) -> Array:
     return fields.astype(np.float32).take(stored, axis=0).reshape(*stored.shape[:-1], -1)
 
 
+@operator(
+    "com.microsoft.GatherBlockQuantized",
+    any_type=True,
+    check=one_of(bits=(2, 4, 8)),
+    scratch=lambda node: 32 * node.output().size + 16 * node.input(1).size,
+)
+def gather_block_quantized(
+    table: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Zero = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    """Only the gathered entries become floats. A uint8 table packs several values into each byte of its last axis."""
+    gathered, blocked = range(table.ndim)[gather_axis], range(table.ndim)[quantize_axis]
+    picks, is_packed = indices.ravel() + table.shape[gathered] * (indices.ravel() < 0), table.dtype == np.uint8
+    block_size = block_size or table.shape[blocked]
+
+    def floats(stored: Array, positions: Array) -> Array:
+        picked = stored.take(positions if stored.shape[gathered] > 1 else np.zeros_like(positions), gathered)
+        return _unpacked(picked, bits) if stored.dtype == np.uint8 else picked.astype(np.float32)
+
+    def for_each_value(per_block: Array) -> Array:
+        if gathered == blocked:
+            return floats(per_block, picks // block_size)
+        return floats(per_block, picks).take(np.arange(values.shape[blocked]) // block_size, blocked)
+
+    values = floats(table, picks)
+    values -= for_each_value(zero_points) if zero_points is not None else (1 << (bits - 1)) * is_packed
+    values *= for_each_value(scales)
+    return values.astype(scales.dtype).reshape(*values.shape[:gathered], *indices.shape, *values.shape[gathered + 1 :])
+
+
 def _check_n_bits(node: Node) -> str | None:
     return "its kernel takes no g_idx" if node.optional_input(4) else one_of(bits=(2, 4, 8))(node)
 

@@ -1,0 +1,1 @@
+"""Kernels for `ai.onnx.ml`. Where its specification is vague, they follow onnxruntime, which exporters test with."""
