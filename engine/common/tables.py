@@ -43,6 +43,9 @@ class Row:
             counts = f"{len(self.cells) + len(self.surplus)} values for {len(self.cells)} columns"
             raise self.error(f"it has {counts}. Put quotes around a value that holds the delimiter")
 
+    def is_number(self, column: str) -> bool:
+        return bool(_readings(self[column]))
+
     def number(self, column: str) -> float:
         return float(self._value(column, whole=False))
 
@@ -88,7 +91,7 @@ class Table:
         for line, cells in self._records():
             by_column = dict(zip(self.columns, map(from_cell, cells), strict=False))
             row = Row(line, self.lines[line - 1].rstrip("\n"), by_column, cells[len(self.columns) :], marks)
-            is_comment = row.text.lstrip().startswith(("#", "```")) and not any(_readings(row[c]) for c in numeric)
+            is_comment = row.text.lstrip().startswith(("#", "```")) and not any(map(row.is_number, numeric))
             if any(cells) and not is_comment and list(map(_column_name, cells)) != header:
                 rows.append(row)
         shown = {column: {self._mark_shown(row[column], column in wholes) for row in rows} - {""} for column in numeric}

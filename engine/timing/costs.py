@@ -68,7 +68,7 @@ def _keyed_time(times: ExecTime, backend: str, key: TimingKey) -> Time | None:
 
 def _exact_time(times: ExecTime, backend: str, key: TimingKey, signature: str) -> Time | None:
     record = times.exact(backend, key.operation, signature, quantized=key.quantized)
-    return record and Time(record.us or 0, record.source, record.spread_us if record.samples > 1 else None)
+    return Time(record.us or 0, record.source, record.spread_us if record.samples > 1 else None) if record else None
 
 
 def _series_time(series: Series | NoTime, size: int) -> Time | None:

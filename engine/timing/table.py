@@ -229,7 +229,7 @@ def _record_from_row(row: dict[str, Any], place: str) -> Record:
         values |= {"quantized": False, "any_dtype": True}
     implemented = row.get("us") != NOT_IMPLEMENTED
     try:
-        record = validate(values if implemented else {**values, "us": None}, Record, place, strict=False)
+        record = validate(values if implemented else {**values, "us": None}, Record, place, notes=True, strict=False)
     except OptionError as error:
         raise FileFormatError(f"{place}.{error}.") from None
     if implemented and record.us is None:

@@ -228,3 +228,9 @@ def test_the_fallback_that_a_misspelt_type_causes_names_it():
 @pytest.mark.parametrize("type", ["acme.Conv", "tflite.edgetpu-custom-op", "tflite.Quantize", "ai.onnx.ml.ZipMap"])
 def test_a_custom_or_known_type_opens_without_a_warning(type):
     assert list(parse_description(listing(type)).description.operations) == [type]
+
+
+@pytest.mark.parametrize(("typed", "intended"), [("DEPTHWISE_CONV_2D", "Conv"), ("FULLY_CONNECTED", "Gemm")])
+def test_another_runtimes_name_for_a_layer_gets_onnxs_as_a_suggestion(typed, intended):
+    with pytest.raises(FileFormatError, match=f"Did you mean {intended}"):
+        CHIP.replace(operations=[typed])

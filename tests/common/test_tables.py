@@ -126,3 +126,7 @@ def test_an_export_with_two_spellings_opens_whole_with_a_note(format):
     imported = ExecTime.load(exported.to_text(format).encode())
     assert list(imported) == list(exported)
     assert any("both 'NPU' and 'npu'" in note for note in imported.notes)
+
+
+def test_an_accent_is_the_same_however_it_is_encoded():
+    assert ExecTime.load(f"{TIMES}\npuc\u00e9,Add,8,1\npuce\u0301,Add,16,2".encode()).backends == ["puc\u00e9"]

@@ -309,3 +309,15 @@ def test_damaged_files_raise_only_our_error():
         except FileFormatError:
             refused += 1
     assert 0 < refused < 150 * len(samples)
+
+
+def test_a_micro_log_may_have_been_through_a_spreadsheet_and_a_damaged_line_is_reported():
+    times = load("Event,Tag,Ticks\n0.0,Conv,55\n?,Conv,9\n", graph=convolution(), ticks_per_second=1e6)
+    assert [record.us for record in times] == [55]
+    assert "line 3" in times.notes[0]
+
+
+def test_a_record_in_our_json_may_carry_a_remark():
+    data = load(BY_HAND).to_dict()
+    data["records"][0]["remark"] = "from the data sheet"
+    assert list(load(json.dumps(data))) == list(load(BY_HAND))

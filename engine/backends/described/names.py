@@ -9,6 +9,8 @@ from engine.errors import FileFormatError
 
 # The attributes that TFLite models add to ONNX's operators, and whether each is text.
 TFLITE_ATTRIBUTES = {"activation": True, "channels_last": False, "quantize_input": True, "rounding": True}
+# Layers that have a name of their own in other runtimes, but not in ONNX.
+ONNX_TYPES = {"DepthwiseConv": "Conv", "FullyConnected": "Gemm", "Logistic": "Sigmoid"}
 
 
 def check_type(type: str) -> None:
@@ -16,8 +18,8 @@ def check_type(type: str) -> None:
     from onnx.defs import get_all_schemas, has
 
     if "." not in type and not has(type):
-        nearest = _nearest(type, [schema.name for schema in get_all_schemas()], cutoff=0.6)
-        hint = f"Did you mean {nearest}? " if nearest else ""
+        nearest = _nearest(type, [*ONNX_TYPES, *(schema.name for schema in get_all_schemas())], cutoff=0.6)
+        hint = f"Did you mean {ONNX_TYPES.get(nearest, nearest)}? " if nearest else ""
         raise FileFormatError(
             f"operations.{type} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
             'any other has a prefix and stands in quotes, like "tflite.Quantize".'

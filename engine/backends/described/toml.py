@@ -22,7 +22,7 @@ DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
 )
-Version = Annotated[int, Meta(ge=1), str(VERSION)]
+Version = Annotated[int, Meta(ge=1), f"{VERSION}, with no quotes"]
 CHIP_KEYS = [field.name for field in dataclasses.fields(Description)]
 
 

@@ -48,17 +48,25 @@ def read_profile(events: list[Any], graph: Graph | None) -> ExecTime:
 def _kernels(events: list[Any]) -> list[_Kernel]:
     kernels: dict[object, _Kernel] = {}
     for position, event in enumerate(events):
-        if not isinstance(event, dict) or event.get("cat") != "Node" or not str(event.get("name")).endswith(KERNEL):
+        if not _is_kernel(event):
             continue
         us = checked_us(event.get("dur"), f"The dur of event {position}")
         try:
-            name, args = event["name"].removesuffix(KERNEL), event["args"]
+            name, args = str(event.get("name")).removesuffix(KERNEL), event["args"]
             shapes = [tuple(shape) for key in SHAPE_KEYS for shape in _shapes(args.get(key, ()))]
             kernel = _Kernel(name, args["op_name"], int(args.get("node_index", 0)), shapes, _blank_record(args))
         except (AttributeError, LookupError, OptionError, OverflowError, TypeError, ValueError) as error:
             raise FileFormatError(f"Event {position} lacks the args that ONNX Runtime writes ({error}).") from None
         kernels.setdefault((name, kernel.position, kernel.blank), kernel).samples_us.append(us)
     return sorted(kernels.values(), key=lambda kernel: kernel.position)
+
+
+def _is_kernel(event: Any) -> bool:
+    """A node's other events are its fences, which name no provider."""
+    if not isinstance(event, dict):
+        return False
+    has_provider = isinstance(args := event.get("args"), dict) and "provider" in args
+    return str(event.get("name")).endswith(KERNEL) or (event.get("cat") == "Node" and has_provider)
 
 
 def _file_indices(kernels: list[_Kernel], graph: Graph | None) -> Iterator[int | None]:

@@ -79,12 +79,15 @@ def _record(row: Row) -> Record:
     if (source := row["source"].lower() or Source.IMPORTED) not in (Source.MEASURED, Source.IMPORTED):
         raise row.mistake("source", "measured, imported or empty")
     implemented = " ".join(row["us"].lower().replace("_", " ").split()) != NOT_IMPLEMENTED
+    us = row.number("us") if implemented else None
+    # Systems differ in how they encode a typed accent. An export's names stay exactly as they are.
+    backend, operation = (row[c] if row["version"] else unicodedata.normalize("NFC", row[c]) for c in COLUMNS[:2])
     try:
         return Record(
-            row["backend"],
-            row["operation"],
+            backend,
+            operation,
             row.whole("size") if implemented or row["size"] else 0,
-            row.number("us") if implemented else None,
+            us,
             TRUTHS[row["quantized"].lower()],
             Source(source),
             row["signature"],

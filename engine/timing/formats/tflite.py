@@ -44,9 +44,8 @@ def read_micro(table: Table, graph: Graph | None, backend: str, ticks_per_second
         raise FileFormatError(
             "TFLite Micro counts ticks of the board's own timer. Give its ticks per second: 1000000 if a tick is 1 µs."
         )
-    rows = [
-        row for row in table.rows(wholes=["event", "ticks"]) if row["event"].isdecimal() and row["tag"] and row["ticks"]
-    ]
+    timed = [row for row in table.rows(wholes=["event", "ticks"]) if row["tag"] and row["ticks"]]
+    rows = [row for row in timed if row.is_number("event")]
     if not rows:
         raise FileFormatError("It has no events under its header. Call LogCsv after Invoke.")
     operations = len({origin.index for operation in model.operations.values() for origin in operation.origins})
@@ -55,7 +54,10 @@ def read_micro(table: Table, graph: Graph | None, backend: str, ticks_per_second
         us = checked_us(row.whole("ticks") * 1e6 / ticks_per_second, f"Line {row.line}: ticks")
         # A profiler that is not cleared between runs goes on counting.
         samples.append(Sample(backend, row.whole("event") % max(operations, 1), row["tag"], us))
-    return matched_table(model, samples, _file_type)
+    times = matched_table(model, samples, _file_type)
+    if damaged := [row for row in timed if row.is_number("ticks") and not row.is_number("event")]:
+        times.notes += (f"Lines with no event number were left out. The first is line {damaged[0].line}.",)
+    return times
 
 
 def _file_type(node: Node) -> str:
