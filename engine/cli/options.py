@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
@@ -134,6 +134,8 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in own.items() if name not in groups]
     parameters += [parameter for group in groups.values() for parameter in inspect.signature(group).parameters.values()]
     vars(call)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    for group in groups.values():  # a field may have the name of one of the command's own parameters
+        call.__annotations__ = call.__annotations__ | get_type_hints(group, include_extras=True)
     return call
 
 
