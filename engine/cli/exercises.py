@@ -8,9 +8,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from engine.cli.console import say, table
+from engine.cli.options import flattened
 from engine.common.files import require_writable, write_file
+from engine.common.text import parse_size
 
 
+@flattened
 def schedule(
     tasks: Annotated[Path, Argument(metavar="TASKS.json", help="Processors, tasks with their costs, and edges.")],
     scheduler: Annotated[str, Option(help="best, optimal, heft, cpop, peft, ...")] = "best",
@@ -31,10 +34,13 @@ def schedule(
     say(f"\nMakespan {result['makespan']:g}: {bound}.")
 
 
+@flattened
 def alloc(
     buffers: Annotated[Path, Argument(metavar="BUFFERS.csv", help="Columns id, lower, upper and size.")],
     output: Annotated[Path, Option(help="The same rows, with an offset column.")],
-    capacity: Annotated[int | None, Option(min=0, help="Stop once they fit; exit 1 if they do not.")] = None,
+    limit: Annotated[
+        str | None, Option("--capacity", metavar="BYTES", help="Stop once they fit; exit 1 if they do not.")
+    ] = None,
     time_limit: Annotated[float | None, Option(help="Seconds to search. Default: 10 with a capacity.")] = None,
     planner: Annotated[str | None, Option(help="Default: optimal with a capacity or time limit, else best.")] = None,
     alignment: Annotated[int, Option(min=1, help="Every offset is a multiple of this.")] = 1,
@@ -44,6 +50,7 @@ def alloc(
     from engine.memory.planners import TIME_LIMIT
 
     require_writable(output, [buffers])
+    capacity = None if limit is None else parse_size(limit, "--capacity")
     given = read_buffers(buffers)
     planner = planner or ("best" if capacity is None and time_limit is None else "optimal")
     allocation = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)

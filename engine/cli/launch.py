@@ -9,11 +9,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from engine.cli.console import note, progress_bar, say, table
+from engine.cli.options import flattened
 from engine.errors import ModelError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
 
+@flattened
 def app(
     model: Annotated[Path | None, Argument(help="A model to open at once.")] = None,
     port: Annotated[int | None, Option(min=1, max=65535, help="Default: the first free one from 8501.")] = None,

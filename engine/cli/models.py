@@ -14,6 +14,7 @@ from engine.cli.files import npz_bytes, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
 from engine.common.files import require_writable, write_file
 from engine.common.quantities import counted, duration, percent
+from engine.errors import FileFormatError
 
 if TYPE_CHECKING:
     from engine.plan.plan import Plan
@@ -47,10 +48,13 @@ def profile(options: ModelOptions) -> None:
     engine.compile(graph, ["numpy"]).require_room()
     with progress_bar() as progress:
         times = engine.profile(graph, options.backends, progress=progress)
-    note(times.notes)
+    note(text for text in times.notes if text not in times.store_failures)
     counts = ", ".join(f"{count} for {name}" for name, count in Counter(record.backend for record in times).items())
-    say(f"The store in {home()} now holds these records: {counts or 'none'}.\n")
+    if not times.store_failures:
+        say(f"The store in {home()} now holds these records: {counts or 'none'}.\n")
     print_summary(engine.compile(graph, options.backends, times))
+    if times.store_failures:
+        raise FileFormatError(f"{' '.join(times.store_failures)} Set GLASSRUN_HOME to a folder that can be written.")
 
 
 @flattened

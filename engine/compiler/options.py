@@ -8,6 +8,7 @@ from engine.backends import Backend, resolve_all
 from engine.errors import OptionError
 from engine.schedule.problem import Executor
 from engine.timing import ExecTime, imported_backends
+from engine.timing.imported import updated_backends
 
 EXECUTORS = {
     "linear": "one thread, in a fixed order that keeps each backend running for as long as it can",
@@ -54,6 +55,8 @@ class Options:
         if "backends" in new:
             known = imported_backends(new.get("times", self.times)) | {b.name: b for b in self.backends}
             new["backends"] = resolve_all(new["backends"], known)
+        elif "times" in new:
+            new["backends"] = updated_backends(self.backends, new["times"])
         if "executor" in new:
             if new["executor"] not in EXECUTORS:
                 raise OptionError(f"There is no executor {new['executor']!r}. Choose from {', '.join(EXECUTORS)}.")

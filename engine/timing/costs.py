@@ -99,6 +99,8 @@ def _single_time(times: ExecTime, backend: str, unit: Unit, series: Series | NoT
         return None
     key = timing_key(unit)
     exact = _exact_time(times, backend, key, layer_signature(unit)) or _exact_time(times, backend, key, key.signature)
+    if unit.lead.operation.bodies and series.measured:  # another model's If or Loop says nothing about this one
+        return exact
     return exact or _series_time(series, key.size if backend in OWN_BACKENDS else onert_size(key.size, key.origin))
 
 

@@ -175,7 +175,7 @@ def _unused_notes(backend: Backend) -> Iterator[str]:
     if not path.exists() and any(path.parent.glob(f"{path.name.rpartition('-')[0]}-*.json")):
         yield (
             f"The stored times of {backend.name} are from older kernels or another device, so they are not used. "
-            "Measure again; `glassrun times` lists and exports the old ones."
+            "Measure again; the command 'glassrun times' lists and exports the old ones."
         )
 
 

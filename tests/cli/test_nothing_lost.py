@@ -90,3 +90,12 @@ def test_a_run_that_is_too_large_gives_one_message(command, elements, words, tmp
     )
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert words in done.stderr
+
+
+def test_profile_does_not_say_stored_when_it_could_not_store(folder, monkeypatch, capsys):
+    monkeypatch.setenv("GLASSRUN_HOME", str(folder / "times.csv"))
+    with pytest.raises(SystemExit, match="1"):
+        main(["profile", "m.onnx", "--backends", "numpy"])
+    printed = capsys.readouterr()
+    assert "now holds" not in printed.out
+    assert "measured but not stored" in printed.err

@@ -8,6 +8,8 @@ from engine.backends.workspace import body_layout
 from engine.ir import Builder, Role
 from engine.ops.control_flow import trip_count
 from engine.reasons import assumptions, outside_arenas
+from engine.timing import Source
+from engine.timing.keys import timing_key
 from tests.onnx_models import floats, model
 
 SQUARE = "float[64,64]"
@@ -86,3 +88,13 @@ def test_a_body_really_computes_in_its_part_of_the_arena():
     assert not plan.run({"x": np.full((64, 64), 3, np.float32)}, poison=True)["y"].any()
     executable, (workspace,) = plan.prepare(), plan.lowered.workspaces.values()
     assert {3, -3} <= set(executable._tensors[workspace].read().view(np.float32).tolist())
+
+
+def test_one_loop_s_measured_time_does_not_price_another_of_the_same_size():
+    def scan(steps):
+        body = f"num_scan_inputs = 1, body = b(float[4] row) => (float[4] r) {{ {steps} }}"
+        return planned(f"(float[9,4] x) => (y) {{ y = Scan <{body}> (x) }}")
+
+    short, long = scan("r = Neg(row)"), scan("a = Neg(row) r = Abs(a)")
+    times = engine.ExecTime([timing_key(short.lowered.units[0]).record("numpy", [5.0], Source.MEASURED)])
+    assert [plan.replan(times=times).times[0].source for plan in (short, long)] == [Source.MEASURED, Source.ESTIMATED]

@@ -63,7 +63,18 @@ def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
 
 def times_frame(times: ExecTime) -> pd.DataFrame:
     """One row for each record. A row whose `status` is "not implemented" has no time."""
-    columns = ["backend", "operation", "quantized", "size", "us", "status", "spread_us", "samples", "signature"]
+    columns = [
+        "backend",
+        "operation",
+        "quantized",
+        "size",
+        "us",
+        "status",
+        "device",
+        "spread_us",
+        "samples",
+        "signature",
+    ]
     rows = [
         {**vars(record), "status": "not implemented" if record.us is None else str(record.source)} for record in times
     ]
