@@ -9,10 +9,12 @@ from onnx import defs
 from benchmarks.conformance import KNOWN_DIFFERENCES
 from engine.backends import opencl, reference
 from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED
+from engine.formats.onnx.opsets import RENAMED
 from engine.formats.tflite import BUILTINS
 from engine.ops.onnx_schema import NEWEST, has_definition
 
 PAGE = Path(__file__).with_suffix(".md")
+REWRITTEN = {"Crop": "Slice", "Scale": "Affine", "Upsample": "Resize", "com.microsoft.NhwcMaxPool": "MaxPool"}
 
 INTRODUCTION = f"""\
 # Operators
@@ -36,18 +38,23 @@ ONNX's operators have the meaning of opset {NEWEST}. Older forms, from opset 7 o
 
 def page() -> str:
     standard = {
-        f"{schema.domain}.{schema.name}".lstrip(".") for schema in defs.get_all_schemas() if not schema.deprecated
+        f"{schema.domain}.{schema.name}".lstrip(".")
+        for schema in defs.get_all_schemas()
+        if not schema.deprecated or schema.domain == "ai.onnx.ml"  # exporters still write its older tree ensembles
     }
     standard.remove("Constant")  # it becomes an operand
     ours = {*PLAIN, *QUANTIZED, *opencl.OPERATORS} - {ANY_OPERATION} - standard
     from_tflite = {type for type in ours if type.startswith("tflite.")}
     differences = (f"| `{pattern}` | {cause} |" for pattern, cause in KNOWN_DIFFERENCES.items())
+    renamed = (f"| {old} | {new} |" for old, new in sorted((RENAMED | REWRITTEN).items()))
     sections = [
         INTRODUCTION.rstrip(),
         "## ONNX",
         _table(standard),
         "## ONNX Runtime's additions",
         _table(ours - from_tflite),
+        "These are read as another operator of the same meaning:",
+        "\n".join(["| In the file | In the graph |", "|---|---|", *renamed]),
         "## TFLite and Circle",
         f"These {len(BUILTINS)} operators are read. Most become the ONNX operator of the same meaning.",
         fill(", ".join(f"`{name}`" for name in BUILTINS), 120),

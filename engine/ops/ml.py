@@ -13,7 +13,6 @@ Attributes = Mapping[str, Any]
 # The last word of an attribute's name tells the type of its elements.
 LIST_TYPES = {"strings": object, "int64s": np.int64, "ints": np.int64, "floats": np.float32, "tensor": None}
 DEFAULTS = {"O": ("default_string", "_Unused"), "i": ("default_int64", -1), "f": ("default_float", -0.0)}
-CAST_MAP_TYPES = {"TO_FLOAT": np.dtype(np.float32), "TO_INT64": np.dtype(np.int64), "TO_STRING": np.dtype(object)}
 
 
 def listed(attributes: Attributes, stem: str) -> Array:

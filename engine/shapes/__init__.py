@@ -6,6 +6,7 @@ from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
 from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
 from engine.shapes.binding import Shapes, Symbols, declared_text, fits, given_shapes, redeclared
+from engine.shapes.checks import check_resized
 from engine.shapes.defaults import Bound, Defaults
 from engine.shapes.facts import Fact, shape_rule
 from engine.shapes.propagation import Propagation
@@ -41,7 +42,7 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
         return _with_defaults(graph, bound, symbols, notes)
     try:
         inferred = _with_defaults(redeclared(graph, bound), bound, symbols, notes)
-        tflite.check_resized(graph, inferred)
+        check_resized(graph, inferred)
     except GraphError as error:
         raise OptionError(
             f"{resized[0].name!r} cannot have the shape {list(bound[resized[0].index])}: the model declares "

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.ir import UNKNOWN, Node
+from engine.errors import GraphError
+from engine.ir import UNKNOWN, Graph, Node
 from engine.ops import traits_of
 from engine.ops.window import node_window
 from engine.shapes.facts import Fact
@@ -19,6 +20,15 @@ def check_attributes(node: Node) -> None:
         value = node.attributes.get(name, 1)
         if min(value if isinstance(value, tuple) else (value,), default=1) < 1:
             raise ValueError(f"{name} is {value}, but must be positive")
+
+
+def check_resized(before: Graph, after: Graph) -> None:
+    """The TFLite reader chooses the padding or the rounding of some operations for the image size in the file."""
+    for node in before.nodes() if before.format in ("tflite", "circle") else ():
+        if node.type == "ConvTranspose" or (node.type == "Resize" and node.attributes["mode"] == "nearest"):
+            old, new = node.input().shape[1:-1], after.node(node.index).input().shape[1:-1]
+            if old != new:
+                raise GraphError(f"{node} is fixed to an image of {list(old)}, not {list(new)}. Convert it again.")
 
 
 def _reshape(node: Node, inputs: Any, output: Fact) -> None:

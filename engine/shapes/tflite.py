@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.errors import GraphError
-from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node, Shape
+from engine.ir import UNKNOWN, UNRANKED, Array, Node, Shape
 from engine.ops.tflite import slice_index, split_sizes, strided_index
 from engine.ops.window import node_window
 from engine.shapes.facts import Fact, shape_rule
@@ -42,15 +41,6 @@ def rule(names: str, reads: Sequence[int] = ()) -> Callable[[Rule], Rule]:
         return function
 
     return register
-
-
-def check_resized(before: Graph, after: Graph) -> None:
-    """The reader chose the padding or the rounding of some operations for the image size that the file fixes."""
-    for node in before.nodes() if before.format in ("tflite", "circle") else ():
-        if node.type == "ConvTranspose" or (node.type == "Resize" and node.attributes["mode"] == "nearest"):
-            old, new = node.input().shape[1:-1], after.node(node.index).input().shape[1:-1]
-            if old != new:
-                raise GraphError(f"{node} is fixed to an image of {list(old)}, not {list(new)}. Convert it again.")
 
 
 def _hollow(shape: Shape) -> Array:
@@ -269,24 +259,35 @@ def _rfft2d(node: Node, x: Shape, lengths: Array) -> Shape:
     return (*x[:-2], height, width // 2 + 1)
 
 
+def _check_state(node: Node, x: Shape, state: Shape, per_sequence: int) -> None:
+    """The file fixes a state's size, and so the batch."""
+    batch = x[1] if len(x) == 3 and node.attributes.get("time_major") else x[0]
+    if math.prod(state) != batch * per_sequence:
+        raise ValueError(f"its state of shape {list(state)} does not fit a batch of {batch}")
+
+
 @rule("LSTM SequenceLSTM")
 def _lstm(node: Node, *inputs: Shape) -> Shape:
+    _check_state(node, inputs[0], inputs[18], inputs[8][1])
     return (*inputs[0][:-1], inputs[8][1])
 
 
 @rule("BidirectionalLSTM")
 def _bidirectional_lstm(node: Node, *inputs: Shape) -> list[Shape]:
     widths = [inputs[8][1], inputs[25][1]]
+    _check_state(node, inputs[0], inputs[35], widths[0])
     return [(*inputs[0][:-1], width) for width in ([sum(widths)] if node.attributes.get("merge_outputs") else widths)]
 
 
 @rule("RNN SequenceRNN")
-def _rnn(node: Node, x: Shape, weights: Shape, *others: Shape) -> Shape:
+def _rnn(node: Node, x: Shape, weights: Shape, recurrent: Shape, bias: Shape, state: Shape) -> Shape:
+    _check_state(node, x, state, weights[0])
     return (*x[:-1], weights[0])
 
 
 @rule("SVDF")
-def _svdf(node: Node, x: Shape, weights: Shape, *others: Shape) -> Shape:
+def _svdf(node: Node, x: Shape, weights: Shape, times: Shape, bias: Shape | None, state: Shape) -> Shape:
+    _check_state(node, x, state, math.prod(times))
     return (x[0], weights[0] // node.attributes["rank"])
 
 
@@ -297,5 +298,7 @@ def _non_max_suppression(node: Node, boxes: Shape, scores: Shape, count: Array, 
 
 @rule("DetectionPostProcess")
 def _detection(node: Node, boxes: Shape, scores: Shape, anchors: Shape) -> list[Shape]:
+    if boxes[:2] != (1, anchors[0]):
+        raise ValueError(f"it takes one image with a box for each of its {anchors[0]} anchors")
     count = node.attributes["max_detections"] * node.attributes["max_classes_per_detection"]
     return [(1, count, 4), (1, count), (1, count), (1,)]

@@ -68,9 +68,9 @@ def test_a_default_length_stays_inside_the_table_of_positions():
 
 @pytest.mark.parametrize("cache", ["float[1,2,past,4] keys", "float[1,2,s31,4] past_keys", "float[1,2,n,4] k"])
 def test_a_cache_starts_empty_where_the_length_of_the_mask_is_not_explained(cache):
-    text = f"""(float[1,seq,2,4] x, {cache}, int64[1,length] mask) => (y) {{
+    text = f"""(float[1,seq,2,4] x, {cache}, int64[1,length] keep) => (y) {{
         new = Transpose<perm=[0, 2, 1, 3]>(x) joined = Concat<axis=2>({cache.split()[1]}, new)
-        scores = Transpose<perm=[0, 1, 3, 2]>(joined) kept = Cast<to=1>(mask) y = Mul(scores, kept)
+        scores = Transpose<perm=[0, 1, 3, 2]>(joined) kept = Cast<to=1>(keep) y = Mul(scores, kept)
     }}"""
     graph = assert_runs_like_onnxruntime(model(text))
     assert [graph.operands[index].shape for index in graph.inputs] == [(1, 128, 2, 4), (1, 2, 0, 4), (1, 128)]

@@ -84,6 +84,8 @@ def test_what_the_text_cannot_hold_is_refused():
         ("y = Relu(x", "Cannot read `y = Relu\\(x`"),
         ("x = Relu(x)", "'x' is already defined"),
         ("y = Softmax(x, axes=1)", "Softmax has no attribute 'axes'. It has: axis"),
+        ("y = Softmax(x, axis=0, axis=1)", "gives an attribute twice"),
+        ("y = Gather(x, int32([0.5]))", r"\[0.5\] is not a int32 array: that type cannot hold its values"),
         ("y = Relu(Neg(x))", "Give each operation a line"),
         ("y = MatMul(x, random[3,3])", r"cannot take float32\[1,4\], float32\[3,3\]"),
         ("y = Add(x, random[99999,99999])", "over the limit"),

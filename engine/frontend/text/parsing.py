@@ -10,7 +10,7 @@ import numpy as np
 
 from engine.errors import GlassrunError, ModelError
 from engine.frontend.builder import GraphBuilder
-from engine.ir import Graph, Operand
+from engine.ir import Array, Graph, Operand
 from engine.ops.onnx_schema import operator_names, schema_of
 
 VERSION = 1
@@ -75,6 +75,8 @@ class _Parser:
     def _operation(self, outputs: list[str], call: ast.Call) -> None:
         type = ast.unparse(call.func)
         attributes = {str(given.arg): _literal(given.value) for given in call.keywords}
+        if len(attributes) < len(call.keywords):
+            raise ModelError("It gives an attribute twice. Leave one out.")
         _check_operator(type, attributes)
         self._check_new(outputs)
         inputs = [self._argument(argument) for argument in call.args]
@@ -95,10 +97,7 @@ class _Parser:
             case ast.Subscript(ast.Name("positive"), extents):
                 return self.builder.weights(*_extents(extents), name=name, positive=True)
             case ast.Call(ast.Name(dtype), [literal], []) if dtype in DTYPES:
-                try:
-                    return self.builder.constant(np.array(_literal(literal), DTYPES[dtype]), name)
-                except (ValueError, OverflowError) as error:
-                    raise ModelError(f"{ast.unparse(literal)} is not a {dtype} array: {error}.") from error
+                return self.builder.constant(_typed(literal, DTYPES[dtype]), name)
         return self.builder.constant(_literal(value), name)
 
     def _known(self, name: str) -> Operand:
@@ -144,6 +143,16 @@ def _dtype(name: str) -> np.dtype[Any]:
     if name not in DTYPES:
         raise ModelError(f"There is no dtype called {name!r}. Choose from {', '.join(DTYPES)}.")
     return DTYPES[name]
+
+
+def _typed(literal: ast.expr, dtype: np.dtype[Any]) -> Array:
+    try:
+        array = np.array(_literal(literal), dtype)
+        if dtype.kind != "f" and array.tolist() != _literal(literal):
+            raise ValueError("that type cannot hold its values")
+    except (ValueError, OverflowError) as error:
+        raise ModelError(f"{ast.unparse(literal)} is not a {dtype} array: {error}.") from error
+    return array
 
 
 def _literal(expression: ast.expr) -> Any:

@@ -27,18 +27,19 @@ def whole(*shape, dtype=np.uint8, low=None, high=None, seed=0):
     return np.random.default_rng([seed, *shape]).integers(*bounds, shape).astype(dtype)
 
 
-def model_of(nodes, feeds, outputs, constants, opset_version):
+def model_of(nodes, feeds, outputs, constants, opset_version, ml_version=3):
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
     initializers = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
     graph = helper.make_graph(nodes, "case", inputs, map(helper.make_empty_tensor_value_info, outputs), initializers)
-    opsets = [helper.make_opsetid("", opset_version), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": opset_version, "com.microsoft": 1, "ai.onnx.ml": ml_version}
+    opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def single(type, inputs, outputs=1, opset_version=21, **attributes):
+def single(type, inputs, outputs=1, opset_version=21, ml_version=3, **attributes):
     """A model of one operation, and its feeds. `outputs` is their number, or their names."""
     names = ["" if x is None else f"x{position}" for position, x in enumerate(inputs)]
     given = {name: x for name, x in zip(names, inputs, strict=True) if name}
@@ -47,7 +48,7 @@ def single(type, inputs, outputs=1, opset_version=21, **attributes):
     results = [f"y{position}" for position in range(outputs)] if isinstance(outputs, int) else outputs
     domain, _, name = type.rpartition(".")
     node = helper.make_node(name, names, results, domain=domain, **attributes)
-    return model_of([node], feeds, filter(None, results), constants, opset_version), feeds
+    return model_of([node], feeds, filter(None, results), constants, opset_version, ml_version), feeds
 
 
 def plan_of(model, **options):

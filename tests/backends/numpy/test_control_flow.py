@@ -6,6 +6,7 @@ from onnx import parser
 
 import engine
 from engine.backends import fake
+from engine.backends.numpy.registry import PLAIN
 from engine.errors import UnimplementedError
 from tests.backends.numpy.oracle import assert_model_agrees, backends_of, normal, plan_of
 
@@ -70,7 +71,8 @@ def test_nested_branches_see_outer_values(outer, inner):
     assert_model_agrees(parsed(NESTED), {"outer": np.array(outer), "inner": np.array(inner), "x": X})
 
 
-def test_a_body_that_needs_the_reference_backend_is_not_passed_off_as_numpy():
+def test_a_body_that_needs_the_reference_backend_is_not_passed_off_as_numpy(monkeypatch):
+    monkeypatch.delitem(PLAIN, "ai.onnx.ml.Binarizer")
     plan = plan_of(parsed(NESTED, "ai.onnx.ml.Binarizer"))
     assert backends_of(plan) == {"reference"}
     np.testing.assert_array_equal(plan.run(BOTH)["y"], [0, 1, 0, 1])

@@ -11,8 +11,9 @@ from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.ml.scores import Labels, as_rows
 from engine.backends.numpy.registry import Prepared, copies, one_of, operator
 from engine.ir import Array, Node
-from engine.ops.ml import CAST_MAP_TYPES, class_labels, encoding, listed
+from engine.ops.ml import class_labels, encoding, listed
 
+CAST_MAP_TYPES: dict[str, type] = {"TO_FLOAT": np.float32, "TO_INT64": np.int64, "TO_STRING": object}
 LOOK_UP_SCRATCH = copies(24)  # each element becomes a Python object
 
 
@@ -124,7 +125,7 @@ def cast_map(
     entries: Mapping[int, Any], *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1
 ) -> Array:
     """The values in the order of their keys. In the sparse form, each key is a position."""
-    dtype = CAST_MAP_TYPES[cast_to]
+    dtype = np.dtype(CAST_MAP_TYPES[cast_to])
     keys = sorted(entries) if map_form == "DENSE" else range(*check_size([max_map], dtype))
     is_text = any(isinstance(value, str) for value in entries.values())
     values = np.array([[entries.get(key, "0" if is_text else 0) for key in keys]], object if is_text else np.float32)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.backends.numpy.dtypes import FLOAT32
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import Prepared, copies, one_of, operator
 from engine.ir import Array, Node, Shape
@@ -82,7 +83,8 @@ def tf_idf_vectorizer(
     sections = enumerate(zip(ngram_counts, (*ngram_counts[1:], len(pool)), strict=True), 1)
     known = (pool[first : first + n] for n, (start, end) in sections for first in range(start, end, n))
     columns, width = dict(zip(known, ngram_indexes, strict=True)), max(ngram_indexes) + 1
-    factors = np.float32(weights if weights and mode != "TF" else 1)
+    factors = np.ones(check_size([width], FLOAT32), FLOAT32)
+    factors[list(ngram_indexes)] = weights if weights and mode != "TF" else 1
 
     def grams(tokens: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
         for n in range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1):
@@ -90,7 +92,7 @@ def tf_idf_vectorizer(
                 yield from zip(*(tokens[start:] for start in range(0, n * step, step)), strict=False)
 
     def run(tokens: Array, out: Array | None = None) -> Array:
-        counts = np.zeros(check_size((*tokens.shape[:-1], width), factors.dtype), np.float32)
+        counts = np.zeros(check_size((*tokens.shape[:-1], width), FLOAT32), FLOAT32)
         for row, sequence in zip(np.atleast_2d(counts), np.atleast_2d(tokens).tolist(), strict=True):
             np.add.at(row, [columns[gram] for gram in grams(tuple(sequence)) if gram in columns], 1)
         return (counts > 0 if mode == "IDF" else counts) * factors
