@@ -33,6 +33,20 @@ for attempt in (
 """
 
 
+WITHOUT_ROOM_TO_PARSE = """
+import resource, engine.formats.onnx, onnx
+data = onnx.ModelProto(ir_version=10, doc_string="x" * (64 << 20)).SerializeToString()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20),) * 2)
+engine.formats.onnx.read(data)
+"""
+
+
+def test_a_model_that_there_is_no_memory_to_parse_is_not_called_damaged():
+    errors = subprocess.run([sys.executable, "-c", WITHOUT_ROOM_TO_PARSE], capture_output=True, text=True).stderr
+    assert "LimitError: Parsing this ONNX file of 67,108,871 bytes needs more memory" in errors
+
+
 def test_each_gets_one_clear_error_in_a_small_address_space(tmp_path):
     for name, start in (("model.onnx", b"\x08\x0a"), ("model.gguf", b"GGUF")):
         with (tmp_path / name).open("wb") as file:

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from engine.errors import ModelError
+from engine.errors import LimitError, ModelError
 from engine.formats.onnx.reader import Context, GraphReader, qualified, read_opsets
 from engine.formats.onnx.tensors import Buffer, TensorReader, text
 from engine.ir import Graph
@@ -41,6 +41,7 @@ def _parse(data: bytes) -> onnx.ModelProto:
         model = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
         if data.startswith(b"\x08"):  # the field that every exporter writes first
+            _require_room(len(data))
             raise ModelError("This ONNX file is truncated or damaged. Download or export it again.") from error
         model = onnx.ModelProto()
     if not model.HasField("graph"):
@@ -53,6 +54,17 @@ def _parse(data: bytes) -> onnx.ModelProto:
     if not model.graph.output:
         raise ModelError("This ONNX model has no outputs, so it computes nothing. Export it again.")
     return model
+
+
+def _require_room(size: int) -> None:
+    """Protobuf reports a lack of memory as a damaged message, so we ask for what parsing takes ourselves."""
+    try:
+        bytes(2 * size)
+    except MemoryError:
+        raise LimitError(
+            f"Parsing this ONNX file of {size:,} bytes needs more memory than this process can get. "
+            "Save the model with its weights as external data, or use a larger machine."
+        ) from None
 
 
 def _missing_weights(files: list[str]) -> str:
