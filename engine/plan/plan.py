@@ -60,7 +60,7 @@ class Plan(Blueprint, Displayed):
 
     def fitting(self, inputs: Mapping[str, Array]) -> "Plan":
         """The plan that runs these inputs: this one, unless their shapes differ from those it was made for."""
-        session = self.session.fitting(inputs)
+        session = self.session.fitting(check_inputs(self.model, inputs))
         return self if session is self.session else Plan(session.blueprint, session)
 
     def to_dict(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.common.progress import Progress, silent
 from engine.compiler.blueprint import Blueprint, make_blueprint
-from engine.inputs.checking import model_inputs
+from engine.inputs.checking import is_tensor, model_inputs
 from engine.ir import Array, Shape
 from engine.runtime.executable import Executable, States
 from engine.shapes import infer_shapes
@@ -33,7 +33,7 @@ class Session:
     def fitting(self, inputs: Mapping[str, Array]) -> "Session":
         """This session, or one that shares its states and is planned for the shapes of these inputs."""
         model = self.blueprint.model
-        planned = {operand.name: operand.shape for operand in model_inputs(model) if not operand.dtype.hasobject}
+        planned = {operand.name: operand.shape for operand in model_inputs(model) if is_tensor(operand)}
         shapes = {name: np.shape(inputs[name]) for name in planned}
         if shapes == planned:
             return self

@@ -140,7 +140,8 @@ def test_other_sizes_of_a_free_dimension_are_planned_for_once():
 
 
 def test_a_model_that_no_default_shape_fits_is_planned_once_it_has_inputs():
-    graph = engine.load(model("(float[N,K] x) => (y) { y = MatMul(x, w) }", w=floats(7, 3)))
+    # The search for default sizes never changes a batch.
+    graph = engine.load(model("(float[N,batch] x) => (y) { y = MatMul(x, w) }", w=floats(7, 3)))
     plan, inputs = engine.compile(graph, ["numpy", Chip()], scheduler="chip"), {"x": floats(2, 7)}
     assert [backend.name for backend in plan.lowered.backends.values()] == ["numpy"]
     assert plan.fitting(inputs).lowered.backends[0].name == "chip"

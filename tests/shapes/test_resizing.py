@@ -93,3 +93,16 @@ def rnn():
 def test_a_tflite_model_that_cannot_follow_names_the_cause(graph, shapes, cause):
     with pytest.raises(OptionError, match=cause):
         engine.load(file_of(graph), shapes)
+
+
+def test_fitting_does_not_change_a_fixed_dimension():
+    with pytest.raises(InputError, match=r"must be float32\[1,3,8,8\], but has the shape \[2, 3, 8, 8\]"):
+        engine.compile(engine.load(network("1,3,8,8")), ["numpy"]).fitting({"x": floats(2, 3, 8, 8)})
+
+
+def test_a_run_plans_again_for_another_batch_of_strings():
+    text = """(string[n] x) => (y) {
+        codes = ai.onnx.ml.LabelEncoder<keys_strings=["a", "b"], values_floats=[1.0, 2.0]>(x)
+        y = Add(codes, codes)
+    }"""
+    assert run(engine.load(model(text)), {"x": np.array(["b", "z", "a"])})["y"].tolist() == [4, 0, 2]
