@@ -94,6 +94,8 @@ def _tflite_micro(options: PlanOptions) -> bytes:
     from engine.examples import EXAMPLES
     from engine.export.micro import export_micro
 
+    if options.shape or options.signature:
+        raise OptionError("TFLite Micro runs the file's first graph at its own shapes. Drop --shape and --signature.")
     example = EXAMPLES.get(options.model.removeprefix(EXAMPLE_PREFIX)) if options.is_example else None
     if example and not example.file:
         raise OptionError(f"{options.model} is not a TFLite file. Try {EXAMPLE_PREFIX}mobilenet_int8.")

@@ -99,3 +99,10 @@ def test_profile_does_not_say_stored_when_it_could_not_store(folder, monkeypatch
     printed = capsys.readouterr()
     assert "now holds" not in printed.out
     assert "measured but not stored" in printed.err
+
+
+def test_a_micro_export_does_not_ignore_a_shape(tmp_path, capsys):
+    options = ["--format", "tflite-micro", "--shape", "image=2,96,96,3", "--output", str(tmp_path / "out")]
+    with pytest.raises(SystemExit, match="1"):
+        main(["export", "example:mobilenet_int8", *options])
+    assert "Drop --shape" in capsys.readouterr().err
