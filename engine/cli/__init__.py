@@ -17,8 +17,8 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+commands.command()(launch.app)  # a server, which reads and writes its own files again and again
 for command in (
-    launch.app,
     launch.devices,
     models.plan,
     models.profile,
@@ -30,13 +30,12 @@ for command in (
     exercises.alloc,
     export.export,
 ):
-    commands.command()(command)
+    commands.command()(protecting_reads()(command))
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        with protecting_reads():
-            commands(arguments, prog_name="glassrun")
+        commands(arguments, prog_name="glassrun")
     except GlassrunError as error:
         sys.exit(_complain(str(error)))
     except MemoryError as error:
