@@ -10,6 +10,8 @@ GLOSSARY = {
     "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
     "Its times are computed, not measured, and the host computes its outputs.",
     "dynamic shape": "A **dynamic shape** depends on the data. Such a tensor lives on the host, outside the arenas.",
+    "estimate": "An **estimate** is a time worked out from an operation's size and a backend's rough speed. "
+    "Nothing was run.",
     "ExecTime": "**ExecTime** is the table of execution times, by backend, operation and size, that schedulers read.",
     "executor": "The **executor** runs a plan: in a fixed order (`linear`), as operations become ready (`dataflow`), "
     "or with one worker for each backend (`parallel`).",
@@ -19,6 +21,7 @@ GLOSSARY = {
     "HEFT": "**HEFT** (Heterogeneous Earliest Finish Time) takes tasks from the highest rank down, "
     "and puts each on the processor where it would finish first.",
     "host": "The **host** is the CPU and its memory. A model's inputs and outputs live there.",
+    "interpolation": "**Interpolation** reads a time off the straight line between the two nearest recorded sizes.",
     "kernel": "A **kernel** is the code that runs one unit on one backend.",
     "layout": "A **layout** is the order of an image's axes in memory: channels first (NCHW) or last (NHWC).",
     "lifespan": "A tensor's **lifespan** is the steps from its def to its last use, during which it needs its bytes.",
@@ -26,6 +29,8 @@ GLOSSARY = {
     "alive at one step.",
     "lowering": "**Lowering** gives each unit its backend in the graph, and inserts the Permutes that this needs.",
     "makespan": "The **makespan** is the time from the start of a schedule to the end of its last task.",
+    "NPU": "An **NPU** (neural processing unit) is a chip that runs some operators very fast, and others not at all.",
+    "offset": "A tensor's **offset** is where its bytes start, counted from the start of its arena.",
     "operand": "An **operand** (%0, %1, …) is a tensor that operations read or write.",
     "operation": "An **operation** (@0, @1, …) is one node of a graph. It applies an operator, such as Conv.",
     "partition": "A **partition** is a group of operations that run together on one backend.",
@@ -38,13 +43,21 @@ GLOSSARY = {
     "quantisation": "**Quantisation** stores real values as integers: real = scale × (integer − zero point).",
     "rank": "A task's **rank** is the longest path from it to the end, counting mean costs and transfers.",
     "reordering": "**Reordering** looks for the execution order with the fewest bytes alive at once. It ignores time.",
+    "roofline": "A **roofline** shows the most arithmetic a device can do, for each ratio of arithmetic to bytes moved.",
     "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
+    "spread": "A time's **spread** (±) is half the range that the middle half of its samples lie in.",
     "step": "A **step** is a position in the execution order.",
+    "tensor": "A **tensor** is an array of numbers: `float32[1,256]` is 1 × 256 numbers of 4 bytes each.",
     "trace": "A **trace** records when each operation of one run started and ended.",
     "unit": "A **unit** is one operation, or several fused ones, that is timed, placed and pinned as a whole.",
     "use": "An operand's **uses** are the operations that read it.",
     "view": "A **view** is a tensor with no bytes of its own: it shares all or part of its source's bytes.",
 }
+
+
+def plain_glossary() -> dict[str, str]:
+    """The definitions without their Markdown, for a browser's own tooltips."""
+    return {term: text.replace("**", "").replace("`", "") for term, text in GLOSSARY.items()}
 
 
 def define(*terms: str, separator: str = " ") -> str:

@@ -9,6 +9,7 @@ from engine.common import limits
 from engine.common.text import decode_text
 from engine.errors import FileFormatError, ModelError, OptionError
 from engine.formats.files import check_protobuf_size, opened
+from engine.formats.labels import labels_in_archive
 from engine.ir import Graph
 
 FLATBUFFER_FORMATS = {b"TFL3": "tflite", b"CIR0": "circle"}
@@ -61,7 +62,7 @@ def read_bytes(
     else:
         from engine.formats import tflite
 
-        graph = tflite.read(data, signature)
+        graph = tflite.read(data, signature).replace(labels=labels_in_archive(data))
     name = path.stem if path else graph.name
     return graph.replace(format=format, path=path, digest=hashlib.sha256(data).hexdigest(), name=name)
 

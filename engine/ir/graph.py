@@ -48,6 +48,7 @@ class Graph(Displayed):
     digest: str = ""  # SHA-256 of the file
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # a classifier's classes, if its file names them
 
     def __post_init__(self) -> None:
         verify_use_def(self)

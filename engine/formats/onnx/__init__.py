@@ -7,6 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from engine.errors import ModelError
+from engine.formats.labels import labels_in_metadata
 from engine.formats.onnx.reader import Context, GraphReader, qualified, read_opsets
 from engine.formats.onnx.tensors import Buffer, TensorReader, text
 from engine.ir import Graph
@@ -33,7 +34,8 @@ def read(data: bytes, path: Path | None = None, external: Mapping[str, Buffer] |
         )
     if tensors.missing:
         notes.append(_missing_weights(tensors.missing))
-    return reader.finish(text(model.graph.name) or "graph", notes=tuple(notes))
+    labels = labels_in_metadata({text(entry.key): text(entry.value) for entry in model.metadata_props})
+    return reader.finish(text(model.graph.name) or "graph", notes=tuple(notes), labels=labels)
 
 
 def _parse(data: bytes) -> onnx.ModelProto:

@@ -1,6 +1,7 @@
 """Turns a graph into boxes and arrows. `layout.py` gives them positions."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from engine.common.quantities import counted, duration
@@ -8,7 +9,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperandIndex, OperationIndex, Role
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.groups import Group, constant_chains
+from engine.views.parts.groups import Group
 from engine.views.parts.subject import Subject, neighbourhood
 
 # Long edges make Graphviz slow. A tensor whose edges would pass more boxes than this, such as an
@@ -29,6 +30,7 @@ class Detail:
     opened: tuple[str, ...] | None = ("S0",)  # a huge graph's open sections; None draws the whole graph
     around: str | None = None  # draw only the neighbourhood of this key
     radius: int = 3
+    names: bool = False  # of tensors; a file in the text form always shows them
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ def diagram(shown: Graph | Blueprint | Subject, detail: Detail | None = None) ->
     return _DiagramBuilder(Subject.of(shown), detail or Detail()).build()
 
 
+def section_diagram(subject: Subject, section: Group) -> Diagram:
+    """One section alone, in its frame. The time that this takes does not grow with the rest of the graph."""
+    return _DiagramBuilder(subject, Detail(opened=(section.key,)), section).build()
+
+
 def groups_of(subject: Subject, detail: Detail) -> list[Group]:
     if subject.sections and detail.opened is not None:
         return subject.sections
@@ -68,29 +75,39 @@ def is_collapsed(group: Group, detail: Detail) -> bool:
 
 
 class _DiagramBuilder:
-    def __init__(self, subject: Subject, detail: Detail) -> None:
+    def __init__(self, subject: Subject, detail: Detail, section: Group | None = None) -> None:
+        self.section = section
         self.subject, self.graph, self.detail = subject, subject.graph, detail
+        self.named = detail.names or self.graph.format == "text"
         self.drawn = Diagram()
         self.box_of: dict[OperationIndex, int] = {}
         self.frame_of: dict[int, list[int]] = {}
         self.depth: dict[int, int] = {}
         self.ports = {*self.graph.inputs, *self.graph.outputs}
-        self.hidden, self.folded = (set(), set()) if detail.constants else constant_chains(self.graph)
+        self.hidden, self.folded = (set(), set()) if detail.constants else subject.constant_chains
         self.near = neighbourhood(self.graph, detail.around, detail.radius) if detail.around else set()
+        self.operations = section.members if section else [i for i in self.graph.operations if self._is_near(i)]
 
     def build(self) -> Diagram:
         self._add_operations()
-        for index in self.graph.operands:
+        operands: Iterable[OperandIndex] = self.graph.operands
+        if self.section:
+            members = map(self.graph.operations.__getitem__, self.operations)
+            operands = sorted({index for member in members for index in (*member.reads, *member.writes)})
+        for index in operands:
             if index not in self.folded or index in self.ports:
                 self._add_operand(index)
         return self.drawn
 
+    def _is_near(self, index: OperationIndex) -> bool:
+        return not self.near or index in self.near
+
     def _add_operations(self) -> None:
-        groups = [] if self.near else groups_of(self.subject, self.detail)
+        groups = [self.section] if self.section else [] if self.near else groups_of(self.subject, self.detail)
         group_of = {index: group for group in groups for index in group.members}
         frames: dict[str, list[int]] = {}
-        for index in self.graph.operations:
-            if index in self.box_of or index in self.hidden or (self.near and index not in self.near):
+        for index in self.operations:
+            if index in self.box_of or index in self.hidden:
                 continue
             group = group_of.get(index)
             if group and is_collapsed(group, self.detail):
@@ -104,11 +121,13 @@ class _DiagramBuilder:
         self._measure_depths()
         if self.near:
             self.drawn.note = f"{len(self.box_of):,} of {len(self.graph.operations):,} operations, around the selection"
+        elif self.section:
+            self.drawn.note = f"{self.section.title} alone. Double-click its frame to close it."
         elif groups and groups[0].partition is None:
             self.drawn.note = f"{len(self.graph.operations):,} operations. Double-click a section to open it."
 
     def _measure_depths(self) -> None:
-        for index in self.graph.operations:
+        for index in self.operations:
             if (box := self.box_of.get(index)) is not None:
                 above = {self.box_of.get(earlier, box) for earlier in self.graph.predecessors[index]} - {box}
                 self.depth[box] = max([self.depth.get(box, 1), *(self.depth.get(other, 0) + 1 for other in above)])
@@ -158,6 +177,8 @@ class _DiagramBuilder:
             place = operation.name if kind == "permute" else subject.owner(index)
             facts += [place, duration(subject.placed.timeline[index].us)]
         lines = [subject.label(index), " · ".join(facts)]
+        if self.named and kind == "operation":
+            lines[0] = f"{', '.join(map(subject.operand_name, operation.writes))} = {lines[0]}"
         weights = [self.graph.operands[operand] for operand in operation.reads if operand in self.folded]
         if largest := max(weights, key=lambda operand: operand.size, default=None):
             lines.append(f"const {text.extents(largest)}" + f" +{len(weights) - 1}" * (len(weights) > 1))
@@ -176,7 +197,8 @@ class _DiagramBuilder:
     def _operand_box(self, index: OperandIndex, kind: str) -> Box:
         operand, plan = self.graph.operands[index], self.subject.placed
         name = self.subject.operand_name(index) if kind == "port" else operand.name
-        lines = [f"{index} · {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
+        title = f"{index} {text.shortened(operand.name, 14)}" if self.named else index
+        lines = [f"{title} · {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
         if kind == "port":
             lines = [name or str(index), f"{index} · {operand.dtype.name} {text.extents(operand)}"]
         color = backend_color(plan.lowered.homes[index].name) if plan and index in plan.lowered.homes else NEUTRAL

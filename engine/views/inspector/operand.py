@@ -31,6 +31,8 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
     elif plan:
         blocks.append(Block("In memory", ["It takes no memory: it is inside a fused unit, or a pass removed it."]))
     lit = [str(index), *([str(graph.defs[index])] if index in graph.defs else [])]
+    if index in subject.constant_chains[1]:  # it is drawn inside the operations that read it
+        lit += map(str, subject.readers(index))
     return Sheet(f"{index} {_role(subject, operand)}", blocks, subject.operand_name(index), color, lit)
 
 

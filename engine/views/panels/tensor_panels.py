@@ -13,7 +13,7 @@ from engine.views.parts.runs import Run, Statistics, real_values
 
 BINS = 64
 MAPS = 16  # channels shown at once
-MOST_CELLS = 96  # along one side of a heat map; a larger map is subsampled
+MOST_CELLS = 96  # along one side of a heat map; in a larger map, a cell stands for a block of values
 
 
 def statistics_frame(run: Run) -> pd.DataFrame:
@@ -46,10 +46,12 @@ def histogram_figure(operand: Operand, value: Array, backend: str) -> go.Figure:
 
 
 def channels(operand: Operand, value: Array) -> Array:
-    """Returns (channel, row, column): the first image of a batch, or any other tensor split by its last two axes."""
+    """Returns (channel, row, column): the first image of a batch, a vector, or a tensor split by its last two axes."""
     real = real_values(operand, value)
     if not real.size:
         return np.zeros((0, 1, 1))
+    if max(real.shape, default=1) == real.size:
+        return real.reshape(1, 1, -1)
     if operand.layout is not Layout.PLAIN:
         return np.transpose(real, operand.axes(Layout.NCHW))[0]
     return real.reshape(-1, *np.atleast_2d(real).shape[-2:])
@@ -57,8 +59,9 @@ def channels(operand: Operand, value: Array) -> Array:
 
 def heat_map_figure(maps: Array, first: int) -> go.Figure:
     """Draws the channels from `first` on, side by side. They share one colour scale, centred on zero."""
-    down, across = (math.ceil(extent / MOST_CELLS) for extent in maps.shape[1:])
-    shown = maps[first : first + MAPS, ::down, ::across]
+    if maps.shape[:2] == (1, 1):
+        return _vector_figure(maps.ravel())
+    shown = _reduced(maps[first : first + MAPS])
     count, height, width = shown.shape
     columns = min(count, max(1, round(math.sqrt(2.2 * count * height / width))))
     gap = max(1, height // 5)
@@ -66,11 +69,38 @@ def heat_map_figure(maps: Array, first: int) -> go.Figure:
     labels = []
     for number, picture in enumerate(shown):
         top, left = number // columns * (height + gap) + gap, number % columns * (width + 1)
-        mosaic[top : top + height, left : left + width] = np.where(np.abs(picture) < 3e38, picture, np.nan)
+        mosaic[top : top + height, left : left + width] = picture
         place = {"x": left - 0.5, "y": top - 0.5, "xanchor": "left", "yanchor": "bottom", "borderpad": 0}
         labels.append({"text": str(first + number), "showarrow": False, "font": {"size": 10}, **place})
-    figure = blank_figure("", "", height=300, annotations=labels)
-    bar = {"thickness": 10}
-    figure.add_heatmap(z=mosaic, zmid=0, colorscale="RdBu_r", colorbar=bar, hovertemplate="%{z:.4g}<extra></extra>")
-    figure.update_xaxes(visible=False, constrain="domain")
-    return figure.update_yaxes(visible=False, autorange="reversed", scaleanchor="x" if height > 1 else None)
+    figure = _heat_map(mosaic, hovertemplate="%{z:.4g}<extra></extra>").update_layout(annotations=labels)
+    return figure.update_yaxes(scaleanchor="x" if height > 1 else None)
+
+
+def _vector_figure(vector: Array) -> go.Figure:
+    """A vector is wrapped into rows like text, so that thousands of values each keep a cell."""
+    run = math.ceil(len(vector) / MOST_CELLS**2)
+    cells = _extremes(vector[None, None], 1, run).ravel()
+    width = len(cells) if len(cells) <= 20 else 10 * math.ceil(math.sqrt(2 * len(cells)) / 10)
+    grid = np.pad(cells, (0, -len(cells) % width), constant_values=np.nan).reshape(-1, width)
+    where = "at %{customdata}" if run == 1 else f"among the {run} values from %{{customdata}}"
+    positions = np.arange(grid.size).reshape(grid.shape) * run
+    return _heat_map(grid, customdata=positions, hovertemplate=f"%{{z:.4g}} {where}<extra></extra>")
+
+
+def _reduced(maps: Array) -> Array:
+    return _extremes(maps, *(math.ceil(extent / MOST_CELLS) for extent in maps.shape[1:]))
+
+
+def _extremes(maps: Array, down: int, across: int) -> Array:
+    """Each block's value furthest from zero, so that no peak is lost. A map's highest value is always kept."""
+    maps = np.where(np.abs(maps) < 3e38, maps, np.nan)  # the browser draws float32
+    rows, columns = np.arange(0, maps.shape[1], down), np.arange(0, maps.shape[2], across)
+    high, low = (each.reduceat(each.reduceat(maps, rows, 1), columns, 2) for each in (np.fmax, np.fmin))
+    highest = np.fmax.reduce(high, axis=(1, 2), keepdims=True)
+    return np.where((high >= -low) | (high == highest), high, low)
+
+
+def _heat_map(cells: Array, **hover: object) -> go.Figure:
+    figure = blank_figure("", "", height=300)
+    figure.add_heatmap(z=cells, zmid=0, colorscale="RdBu_r", colorbar={"thickness": 10}, hoverongaps=False, **hover)
+    return figure.update_xaxes(visible=False, constrain="domain").update_yaxes(visible=False, autorange="reversed")

@@ -22,6 +22,7 @@ from engine.views.parts.subject import Subject
 from engine.views.parts.text import for_plotly, shortened
 
 LOG_AXIS = {"type": "log", "dtick": 1}
+CURVE_POINTS = 48
 
 Points = dict[OperationIndex, tuple[float, float]]
 
@@ -85,7 +86,9 @@ def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure
             marker = {"color": color, "symbol": "x"}
             figure.add_scatter(x=[None], y=[None], mode="markers", marker=marker, name=f"{name}: {series}")
             continue
-        sizes = sorted({series.sizes[0] // 2, *series.sizes, series.sizes[-1] * 5 // 4})
+        # A straight piece of the line is a curve on logarithmic axes, so it needs many points.
+        between = np.geomspace(max(series.sizes[0] // 2, 1), max(series.sizes[-1] * 5 // 4, 1), CURVE_POINTS)
+        sizes = sorted({*series.sizes, *map(round, between)})
         line, interpolated = {"color": color, "width": 1, "dash": "dot"}, [series.at(n).us for n in sizes]
         figure.add_scatter(x=sizes, y=interpolated, mode="lines", line=line, name=f"{name}, interpolated")
         records = [record for record in times if record.key == (backend, operation, quantized)]
@@ -94,8 +97,11 @@ def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure
     keys = map(timing_key, plan.lowered.units.values())
     if own := sorted({key.size for key in keys if (key.operation, key.quantized) == (operation, quantized)}):
         marker = {"color": NEUTRAL, "symbol": "triangle-up"}
-        figure.add_scatter(x=own, y=[0] * len(own), mode="markers", marker=marker, name="sizes in this model")
-    return figure
+        figure.add_scatter(
+            x=own, y=[0] * len(own), yaxis="y2", mode="markers", marker=marker, name="this model's sizes"
+        )
+    ruler = {"overlaying": "y", "range": [-0.02, 1], "visible": False, "fixedrange": True}  # it has a zero
+    return figure.update_layout(xaxis={"type": "log"}, yaxis={"type": "log"}, yaxis2=ruler)
 
 
 def accuracy_figure(plan: Blueprint, trace: Trace) -> go.Figure:

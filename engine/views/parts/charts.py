@@ -29,6 +29,7 @@ class Bar:
     label: str
     tip: str
     inner: bool = False  # drawn dashed: a view inside its source, or a scheduler's rejected choice
+    name: str | None = None  # follows the label where there is room
 
 
 @dataclass
@@ -97,7 +98,7 @@ def time_sources(plan: Blueprint) -> str:
 
 
 def lifespan_chart(plan: Blueprint) -> Chart:
-    """One row for each tensor, sorted by the step that writes it."""
+    """One row for each tensor, sorted by the step that writes it. The viewer reuses rows if they do not all fit."""
     spans = sorted(plan.memory.lifespans.items(), key=lambda item: item[1])
     bars = [_tensor_bar(plan, index, *span, *in_lane(row)) for row, (index, span) in enumerate(spans)]
     return Chart("Lifespans", "each tensor, from its def to its last use", "step", "rows", bars)
@@ -143,4 +144,5 @@ def _arena_bars(plan: Blueprint, arena: Arena) -> Iterator[Bar]:
 def _tensor_bar(plan: Blueprint, index: OperandIndex, lower: int, upper: int, low: float, high: float) -> Bar:
     operand, home = plan.graph.operands[index], plan.lowered.homes[index].name
     tip = f"{index} {text.shortened(operand.name, 48)}\n{text.extents(operand)}, {size(operand.nbytes)} on {home}"
-    return Bar(str(index), lower, upper, low, high, backend_color(home), str(index), tip)
+    name = text.shortened(operand.name, 24)
+    return Bar(str(index), lower, upper, low, high, backend_color(home), str(index), tip, name=name)

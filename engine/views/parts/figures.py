@@ -10,10 +10,13 @@ from engine.errors import OptionError
 from engine.runtime.trace import Trace
 from engine.timing import Record
 from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_chart
-from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.colors import NEUTRAL, backend_color, tint
 from engine.views.parts.text import for_plotly
 
 DASHED = {"color": NEUTRAL, "dash": "dash", "width": 1}
+READABLE = {"mode": "hide", "minsize": 9}  # a label that would have to be smaller is left out
+INK = "#1d2530"  # on a tinted bar, in both themes
+ROW_PIXELS, MOST_PIXELS = 18, 1200
 _AXIS_TITLES = {"us": "µs", "step": "step", "number": "time", "bytes": "offset, bytes", "rows": "tensors", "lanes": ""}
 
 
@@ -23,7 +26,10 @@ def timeline_figure(plan: Blueprint, trace: Trace | None = None) -> go.Figure:
 
 
 def lifespan_figure(plan: Blueprint) -> go.Figure:
-    return chart_figure(lifespan_chart(plan))
+    chart = lifespan_chart(plan)
+    height = min(max(320, 100 + ROW_PIXELS * len(chart.bars)), MOST_PIXELS)
+    figure = chart_figure(chart, labelled=True).update_traces(textposition="auto", textangle=0, cliponaxis=False)
+    return figure.update_layout(height=height)
 
 
 def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
@@ -32,10 +38,11 @@ def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
     if backend is not None and backend not in arenas:
         raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")
     arena = arenas[backend] if backend else max(arenas.values(), key=lambda arena: arena.nbytes)
-    return chart_figure(arena_chart(plan, arena))
+    return chart_figure(arena_chart(plan, arena), labelled=True)
 
 
 def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
+    """With `labelled`, each bar that has room for its label shows it."""
     bars = chart.bars
     figure = blank_figure(_AXIS_TITLES[chart.x_unit], _AXIS_TITLES[chart.y_unit], showlegend=False)
     figure.add_bar(
@@ -44,11 +51,16 @@ def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
         x=[bar.right - bar.left for bar in bars],
         y=[(bar.low + bar.high) / 2 for bar in bars],
         width=[bar.high - bar.low for bar in bars],
-        marker={"color": [bar.color for bar in bars], "opacity": 0.8, "line": {"color": "white", "width": 0.5}},
+        marker={
+            "color": [tint(bar.color, 0.3 if bar.inner else 0.6) for bar in bars],
+            "line": {"color": [bar.color for bar in bars], "width": 1},
+        },
         customdata=[bar.key for bar in bars],
         hovertext=[for_plotly(bar.tip).replace("\n", "<br>") for bar in bars],
         hoverinfo="text",
-        text=[for_plotly(bar.label) for bar in bars] if labelled else None,
+        text=[for_plotly(f"{bar.label} {bar.name or ''}".strip()) for bar in bars] if labelled else None,
+        textposition="inside",
+        insidetextfont={"color": INK},
         insidetextanchor="middle",
     )
     if chart.curve:
@@ -60,7 +72,7 @@ def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:
         ticks = [lane + 0.5 for lane in range(len(chart.lanes))]
         figure.update_yaxes(autorange="reversed", tickvals=ticks, ticktext=list(map(for_plotly, chart.lanes)))
     title = {"text": for_plotly(f"{chart.title}: {chart.caption}"), "font": {"size": 13}}
-    return figure.update_layout(title=title, barmode="overlay", margin={"t": 40})
+    return figure.update_layout(title=title, barmode="overlay", margin={"t": 40}, uniformtext=READABLE)
 
 
 def add_records(figure: go.Figure, name: str, records: Sequence[Record], tips: Sequence[str]) -> None:

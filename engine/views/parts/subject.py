@@ -9,8 +9,9 @@ from functools import cached_property
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
+from engine.reasons import critical_path
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
-from engine.views.parts.groups import Group, is_huge, partition_group, section_groups
+from engine.views.parts.groups import Group, constant_chains, is_huge, partition_group, section_groups
 
 MOST_NEIGHBOURS = 150
 
@@ -48,6 +49,14 @@ class Subject:
         return {**folded, **members, **{index: index for index in steps}}
 
     @cached_property
+    def constant_chains(self) -> tuple[set[OperationIndex], set[OperandIndex]]:
+        return constant_chains(self.graph)
+
+    @cached_property
+    def critical_path(self) -> list[OperationIndex]:
+        return list(critical_path(self.placed)) if self.placed else []
+
+    @cached_property
     def sections(self) -> list[Group]:
         return section_groups(self.graph) if is_huge(self.graph) else []
 
@@ -60,6 +69,17 @@ class Subject:
         """The plan's graphs, from the lowered one back to the file's."""
         plan = self.plan
         return [Subject.of(plan), *(Subject(s.graph, plan) for s in reversed(plan.candidates.stages))] if plan else []
+
+    def readers(self, constant: OperandIndex) -> list[OperationIndex]:
+        """The operations that a constant ends up in, after any that only compute other constants from it."""
+        graph, (chains, _) = self.graph, self.constant_chains
+        reached, waiting = set(), list(graph.uses[constant])
+        while waiting:
+            if (index := waiting.pop()) not in reached:
+                reached.add(index)
+                if index in chains:
+                    waiting += [user for written in graph.operations[index].writes for user in graph.uses[written]]
+        return sorted({self.unit_of.get(index, index) for index in reached - chains} | reached - chains)
 
     def is_permute(self, index: OperationIndex) -> bool:
         return self.placed is not None and index not in self.placed.lowered.units

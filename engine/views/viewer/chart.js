@@ -7,6 +7,7 @@ const TICK_PIXELS = 80;
 const AXIS_HEIGHT = 16;
 const CHARACTER_WIDTH = 5.8;
 const MAX_ROW_HEIGHT = 22;
+const LABELLED_ROW_HEIGHT = 13;
 
 function ticks(low, high, count, unit) {
   const rough = (high - low) / Math.max(count, 1);
@@ -17,6 +18,22 @@ function ticks(low, high, count, unit) {
   const values = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) values.push(n * step);
   return values;
+}
+
+// Deals bars, sorted by their start, onto `count` rows in turn. It adds a row only when all the others are taken.
+// Each bar gets `next`, the start of the bar after it in its row.
+function inRows(bars, count) {
+  const rows = Array(count).fill(null); // the last bar of each
+  const isFree = (row, bar) => !rows[row] || rows[row].right <= bar.left;
+  let turn = 0;
+  return bars.map((bar) => {
+    let tried = 0;
+    while (tried < rows.length && !isFree((turn + tried) % rows.length, bar)) tried++;
+    const row = tried < rows.length ? (turn + tried) % rows.length : rows.length;
+    if (rows[row]) rows[row].next = bar.left;
+    turn = row + 1;
+    return (rows[row] = { ...bar, low: row + (bar.low % 1), high: row + (bar.high % 1), next: Infinity });
+  });
 }
 
 export class ChartPanel {
@@ -78,6 +95,8 @@ export class ChartPanel {
 
   drawBars() {
     const [from, to] = [this.range.from * this.end, this.range.to * this.end];
+    const rows = Math.max(Math.floor((this.height - 2) / LABELLED_ROW_HEIGHT), 1);
+    if (this.chart.y_unit === "rows" && rows !== this.rows) this.bars = inRows(this.chart.bars, (this.rows = rows));
     this.visible = this.bars.filter((bar) => bar.right >= from && bar.left <= to);
     this.x = (value) => clamp(((value - from) / (to - from)) * this.width, 0, this.width) + this.margin;
     this.y = this.verticalScale(this.visible);
@@ -135,13 +154,22 @@ export class ChartPanel {
     const dead = step !== null && this.chart.x_unit === "step" && (step < bar.left || step >= bar.right);
     const least = lit ? 3 : 1;
     const kinds = ["bar", lit && "lit", bar.inner && "inner", dead && "dim", Math.min(width, height) < 4 && "thin"];
-    const fits = !lit && height >= 11 && width > CHARACTER_WIDTH * bar.label.length + 4;
     return svg(
       "g",
       { class: kinds.filter(Boolean).join(" "), "data-key": bar.key, tint: bar.color },
       svg("rect", { x, y, width: Math.max(width, least), height: Math.max(height, least) }, svg("title", {}, bar.tip)),
-      fits && svg("text", { x: x + 3, y: y + Math.min(height / 2 + 3.5, bar.inner ? height : 11) }, bar.label),
+      !lit && this.label(bar, x, y, width, height),
     );
+  }
+
+  // The longest label that there is room for. In a row it may run on past its bar, up to the next one.
+  label(bar, x, y, width, height) {
+    const inRow = bar.next !== undefined;
+    if (height < (inRow ? 7 : 11)) return null;
+    const room = inRow ? this.x(bar.next) - x : width;
+    const fits = (text) => room > CHARACTER_WIDTH * text.length + 6;
+    const text = [`${bar.label} ${bar.name ?? ""}`.trim(), bar.label].find(fits);
+    return text && svg("text", { x: x + 3, y: y + Math.min(height / 2 + 3.5, bar.inner ? height : 11) }, text);
   }
 
   // The line of live bytes. Where several steps share a pixel, it follows the highest.

@@ -3,6 +3,7 @@
 import { button, dot, html, keyAt, oncePerFrame, onDragOrClick, onWheelZoom, svg } from "./dom.js";
 import { HEAT_COLOR, Minimap, MINIMAP_WIDTH } from "./minimap.js";
 import { boundsOf, centre, clamp, contains, duration, largest, overlaps, size, smallest } from "./numbers.js";
+import { download, standaloneSvg } from "./save.js";
 
 const CULLING_THRESHOLD = 400; // with more shapes than this, only the visible ones are in the DOM
 const SMALL_KINDS = new Set(["tensor", "constant", "copy"]);
@@ -28,7 +29,7 @@ export class GraphPanel {
     const zoom = (factor) => () => this.zoom(factor, this.canvas.clientWidth / 2, this.canvas.clientHeight / 2);
     const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.fit())];
     this.element = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
-    this.tools = this.colorControls();
+    this.tools = [...this.colorControls(), button("SVG", "Download this drawing as SVG", () => this.save())];
     this.refresh = oncePerFrame(() => this.draw());
 
     onDragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
@@ -48,7 +49,18 @@ export class GraphPanel {
     const colors = html("select", { "aria-label": "Colour by", change: choose("colors") }, options.map((value) => html("option", { value }, `by ${value}`)));
     colors.value = this.state.colors;
     const path = html("input", { type: "checkbox", checked: this.state.criticalPath ? "" : null, change: choose("criticalPath") });
-    return [timed && html("label", {}, path, "critical path"), colors];
+    return [timed && html("label", { title: this.viewer.scene.glossary["critical path"] }, path, "critical path"), colors];
+  }
+
+  // Saves the whole drawing as it looks now. For that moment, the shapes outside the view are attached too.
+  save() {
+    const { colors, criticalPath } = this.state;
+    const name = `${this.drawing.file_name}-by-${colors}${criticalPath && this.critical.size ? "-critical-path" : ""}.svg`;
+    this.placeAll(() => true);
+    this.canvas.classList.remove("distant");
+    const key = this.state.colors === "backend" ? Object.entries(this.drawing.legend) : [[this.heatKey, HEAT_COLOR]];
+    download(name, standaloneSvg(this.content, key));
+    this.refresh();
   }
 
   recolor() {
@@ -58,7 +70,9 @@ export class GraphPanel {
       shape.heat = heat ? Math.sqrt(heat(shape) / (most || 1)) : null;
       shape.element = null;
     }
-    const scale = heat && ["0", html("span", { class: "ramp", tint: HEAT_COLOR }), heat === HEAT.time ? duration(most) : `${size(most)} out`];
+    const top = heat === HEAT.time ? duration(most) : `${size(most)} out`;
+    const scale = heat && ["0", html("span", { class: "ramp", tint: HEAT_COLOR }), top];
+    this.heatKey = `the strongest colour is ${top}`;
     const entries = Object.entries(this.drawing.legend).map(([name, color]) => html("span", {}, dot(color), name));
     this.legend.replaceChildren(...(scale || entries));
     this.minimap.invalidate();
@@ -143,12 +157,16 @@ export class GraphPanel {
     const shown = (item) => this.shapes.length <= CULLING_THRESHOLD || overlaps(viewport, item);
     this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.state.scale})`);
     this.canvas.classList.toggle("distant", this.state.scale < 0.35);
+    this.placeAll(shown);
+    this.minimap.draw();
+    this.saveAnchors(viewport);
+  }
+
+  placeAll(shown) {
     for (const shape of this.shapes) this.place(shape, shown(shape), this.layers.shapes, shapeElement, [shape]);
     for (const arrow of this.arrows) {
       this.place(arrow, shown(arrow), this.layers.arrows, arrowElement, [this.shapes[arrow.source], this.shapes[arrow.target]]);
     }
-    this.minimap.draw();
-    this.saveAnchors(viewport);
   }
 
   // Attaches or detaches the element of a shape or an arrow. It is dimmed if one of `shapes` is.

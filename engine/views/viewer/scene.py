@@ -4,21 +4,24 @@ A scene has columns of slots, and a slot shows one of its panels at a time. The 
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
+from engine.common.glossary import plain_glossary
 from engine.compiler.blueprint import Blueprint
-from engine.ir import Graph
-from engine.reasons import Advice, critical_path
+from engine.ir import Graph, Operand
+from engine.reasons import Advice
 from engine.runtime.trace import Trace
-from engine.views.graph.diagram import Box, Detail, diagram
+from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import Point, Rectangle, geometry
+from engine.views.graph.stages import stages
 from engine.views.panels.findings import finding_sheets
 from engine.views.parts import text
 from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_charts
 from engine.views.parts.sheets import Action, Sheet
-from engine.views.parts.subject import Subject, operand_in
+from engine.views.parts.subject import Subject, operand_in, touching
 
 FITTED = 0  # as a slot's height: the slot is as tall as its content
 ROUGH = "Graphviz ran out of time, so the operations are drawn in plain rows."
@@ -58,6 +61,7 @@ class Drawing:
     frames: list[Shape]  # around the members of each expanded group
     legend: dict[str, str]
     critical: list[str]
+    file_name: str  # for its download, without a suffix
     kind: str = "graph"
 
 
@@ -89,6 +93,7 @@ class Scene:
     columns: Sequence[Column]
     searchable: list[SearchEntry]
     steps: list[str]  # the operations' keys, in execution order
+    glossary: dict[str, str] = field(default_factory=plain_glossary)  # for the tooltips
 
 
 def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
@@ -103,12 +108,16 @@ def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
     """Lists everything that is drawn, and the file's operations and operands that were fused or folded away."""
     graph = subject.graph
     operations = {index: (subject.label(index), op.name) for index, op in graph.operations.items()}
-    operands = {i: (text.extents(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
+    operands = {i: (_operand_label(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
     for index, operation in model.operations.items():
         operations.setdefault(index, (operation.type, operation.name))
     for number, operand in model.operands.items():
-        operands.setdefault(number, (text.extents(operand), operand.name))
+        operands.setdefault(number, (_operand_label(operand), operand.name))
     return [SearchEntry(str(index), *words) for table in (operations, operands) for index, words in table.items()]
+
+
+def _operand_label(operand: Operand) -> str:
+    return "constant " * operand.constant + text.extents(operand)
 
 
 def overview(
@@ -130,15 +139,30 @@ def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
 
 
 def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph") -> Drawing:
-    drawn = diagram(subject, detail)
+    return laid_out(subject, diagram(subject, detail), title, drawing_name(subject, detail or Detail()))
+
+
+def drawing_name(subject: Subject, detail: Detail) -> str:
+    """A file name that says what is drawn, such as `resnet50-lowered-around-operation-12`."""
+    plan, words = subject.plan, [subject.graph.name]
+    if plan:
+        words = [plan.model.name, *[name for name, graph in stages(plan).items() if graph is subject.graph][-1:]]
+    if detail.around and touching(subject.graph, detail.around):
+        words += ["around", "tensor" if detail.around[0] == "%" else "operation", detail.around[1:]]
+    words += ["constants"] * detail.constants + ["partitions"] * bool(detail.partitions and subject.placed)
+    return re.sub(r"\W+", "-", " ".join(words)).strip("-")[-120:]
+
+
+def laid_out(subject: Subject, drawn: Diagram, title: str, file_name: str) -> Drawing:
     placed = geometry(drawn)
     shapes = [_shape(subject, box, rectangle) for box, rectangle in zip(drawn.boxes, placed.boxes, strict=True)]
     arrows = [Arrow(key, *ends, curve) for (ends, key), curve in zip(drawn.arrows.items(), placed.arrows, strict=True)]
     framed = zip(drawn.frames, placed.frames, strict=False)  # a rough layout has no frames
     frames = [Shape(group.key, "frame", *rectangle, (), group.color, group.title) for (group, _), rectangle in framed]
-    legend = {subject.owner(index): subject.color(index) for index in subject.graph.operations if subject.owner(index)}
-    critical = list(map(str, critical_path(subject.placed))) if subject.placed else []
-    return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical)
+    members = {index for box in drawn.boxes for index in box.members}
+    legend = {subject.owner(index): subject.color(index) for index in sorted(members) if subject.owner(index)}
+    critical = [str(index) for index in subject.critical_path if index in members]
+    return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical, file_name)
 
 
 def _shape(subject: Subject, box: Box, rectangle: Rectangle) -> Shape:

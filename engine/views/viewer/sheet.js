@@ -1,10 +1,12 @@
 // Draws a `Sheet` of sheets.py: text and tables, in the inspector or in a panel.
 
 import { button, dot, html, keyAt } from "./dom.js";
+import { Terms } from "./terms.js";
 
 export class SheetPanel {
   constructor(viewer, sheet) {
     this.viewer = viewer;
+    this.terms = new Terms(viewer.scene.glossary);
     this.element = html("div", { class: "sheet" }, sheet.blocks.map((block) => this.block(block)));
     this.element.addEventListener("click", (event) => {
       const key = keyAt(event);
@@ -24,8 +26,8 @@ export class SheetPanel {
     return html(
       "section",
       {},
-      title && html("h4", {}, title),
-      paragraphs.map((paragraph) => html("p", {}, paragraph)),
+      title && html("h4", {}, this.terms.inLabel(title)),
+      paragraphs.map((paragraph) => html("p", {}, this.terms.inProse(paragraph))),
       rows.length > 0 && this.table(columns, rows),
       offered.length > 0 && html("div", { class: "buttons" }, offered),
     );
@@ -33,7 +35,7 @@ export class SheetPanel {
 
   table(columns, rows) {
     const align = (column) => (columns[column]?.startsWith(">") ? "number" : null);
-    const titles = columns.map((title, column) => html("th", { class: align(column) }, title.replace(/^>/, "")));
+    const titles = columns.map((title, column) => html("th", { class: align(column) }, this.terms.inLabel(title.replace(/^>/, ""))));
     const body = ({ cells, key, note }) =>
       html(
         "tbody",
@@ -50,8 +52,9 @@ export class SheetPanel {
     const { text, key, action, color, tone, tip, share } = cell;
     if (action === false) return null; // the host cannot carry out actions, as in the HTML report
     if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
+    const words = key || tip ? text : this.terms.whole(text);
     const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
-    const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), text);
+    const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), words);
     if (share !== undefined) {
       element.classList.add("share");
       element.style.setProperty("--share", `${100 * share}%`);

@@ -12,6 +12,7 @@ import { button, dot, html, populate } from "./dom.js";
 import { GraphPanel } from "./graph.js";
 import { clamp } from "./numbers.js";
 import { SheetPanel } from "./sheet.js";
+import { Terms } from "./terms.js";
 import { Search, Stepper } from "./toolbar.js";
 
 const PANELS = { graph: GraphPanel, chart: ChartPanel, sheet: SheetPanel };
@@ -54,11 +55,12 @@ class Slot {
       this.body.replaceChildren(this.panel.element);
       this.panel.refresh();
     }
+    const terms = new Terms(this.viewer.scene.glossary);
     const tab = ({ title }) => {
       const click = () => this.openTab(title);
-      return html("button", { role: "tab", "aria-selected": title === data.title, click }, title);
+      return html("button", { role: "tab", "aria-selected": title === data.title, title: terms.meaning(title), click }, title);
     };
-    const titles = panels.length > 1 ? panels.map(tab) : html("h3", {}, data.title);
+    const titles = panels.length > 1 ? panels.map(tab) : html("h3", {}, terms.inLabel(data.title));
     this.header.replaceChildren();
     populate(this.header, {}, [titles, html("span", { class: "caption muted", title: data.caption }, data.caption), this.panel.tools]);
     this.element.dataset.panel = data.title;
@@ -78,7 +80,8 @@ export class Viewer {
     this.columns = html("div", { class: "columns" });
     this.inspector = html("aside", { class: "slot inspector", "aria-label": "Inspector" });
     const toolbar = html("div", { class: "toolbar" }, this.search.element, this.stepper.element);
-    this.element = html("div", { class: "viewer" }, html("div", { class: "main" }, toolbar, this.columns), this.inspector);
+    this.main = html("div", { class: "main" }, toolbar, this.columns);
+    this.element = html("div", { class: "viewer" }, html("div", { class: "halves" }, this.main, this.inspector));
     parent.append(this.element);
   }
 
@@ -94,6 +97,7 @@ export class Viewer {
 
   show(scene) {
     this.scene = scene;
+    this.main.hidden = !scene.columns.length; // the inspector alone
     const grid = scene.columns.map(({ slots, width }) => `${slots.length} ${width}`).join();
     if (grid !== this.grid) this.arrange(scene.columns);
     this.grid = grid;
@@ -104,7 +108,7 @@ export class Viewer {
   arrange(columns) {
     const slots = columns.map((column) => column.slots.map(() => new Slot(this)));
     this.slots = slots.flat();
-    this.columns.style.gridTemplateColumns = columns.map(({ width }) => `minmax(0, ${width}fr)`).join(" ");
+    this.columns.style.setProperty("--widths", columns.map(({ width }) => `minmax(0, ${width}fr)`).join(" "));
     this.columns.replaceChildren(...slots.map((column) => html("div", { class: "column" }, column.map((slot) => slot.element))));
   }
 

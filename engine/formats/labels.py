@@ -1,0 +1,86 @@
+"""The names of a classifier's classes, from a user's list or from the model's own file."""
+
+import ast
+import csv
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+
+from engine.common.text import decode_text
+from engine.errors import FileFormatError
+
+MOST_BYTES = 2 << 20
+MOST_CLASSES = 100_000
+METADATA_KEYS = ("labels", "names", "classes", "class_names", "id2label", "image.labels")
+FORMS = "Give one label on each line, a JSON list, or a JSON object from class numbers to labels."
+_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(.+)")
+
+Labels = tuple[str, ...]  # by class number; a class without a name has ""
+
+
+def read_labels(data: bytes) -> Labels:
+    if len(data) > MOST_BYTES:
+        raise FileFormatError(f"A list of labels may take {MOST_BYTES:,} bytes, and this one takes {len(data):,}.")
+    return _parse(decode_text(data))
+
+
+def labels_in_metadata(metadata: Mapping[str, str]) -> Labels:
+    """ONNX has no standard key for labels, so this tries the usual ones. An entry that holds none is ignored."""
+    for key, value in metadata.items():
+        if key.lower() in METADATA_KEYS and len(value) <= MOST_BYTES:
+            is_one_line = "\n" not in value.strip() and not value.lstrip().startswith(("[", "{"))
+            try:
+                return _parse(value.replace(",", "\n") if is_one_line else value)
+            except FileFormatError:
+                continue
+    return ()
+
+
+def labels_in_archive(model: bytes) -> Labels:
+    """TFLite's metadata writer appends the label file to the model, in a zip archive."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(model)) as archive:
+            names = [name for name in archive.namelist() if "label" in name.lower()]
+            return read_labels(archive.open(names[0]).read(MOST_BYTES + 1)) if names else ()
+    except (zipfile.BadZipFile, zlib.error, FileFormatError, OSError, EOFError, ValueError, RuntimeError):
+        return ()  # most models have no archive, and a damaged one must not stop the model from opening
+
+
+def _parse(text: str) -> Labels:
+    text = text.strip()
+    if not text:
+        raise FileFormatError(f"The list of labels is empty. {FORMS}")
+    names = _literal(text) if re.match(r"""\{|\[\s*["'\[]""", text) else _lines(text)
+    if not names or min(names) < 0 or max(names) >= MOST_CLASSES:
+        raise FileFormatError(f"The classes must have numbers from 0 to {MOST_CLASSES - 1:,}. {FORMS}")
+    return tuple(names.get(number, "") for number in range(max(names) + 1))
+
+
+def _lines(text: str) -> dict[int, str]:
+    """Lines are numbered if all but a heading start with a number, as in `7 truck` or `7,truck`."""
+    lines = [line.strip() for line in text.split("\n") if line.strip(" \t,;")]
+    numbered = {int(match[1]): _unquoted(match[2]) for match in map(_NUMBERED.fullmatch, lines) if match}
+    is_numbered = len(numbered) > 1 and all(map(_NUMBERED.fullmatch, lines[1:])) and min(numbered) <= 1
+    return numbered if is_numbered else dict(enumerate(map(_unquoted, lines)))
+
+
+def _unquoted(label: str) -> str:
+    return next(csv.reader([label[:1000]]))[0] if label.startswith('"') else label
+
+
+def _literal(text: str) -> dict[int, str]:
+    """JSON, or the Python literal that Ultralytics writes. Neither parser runs any code."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = parse(text)
+            entries = value.get("id2label", value).items() if isinstance(value, dict) else enumerate(value)
+            # Keras's list gives each class as [identifier, label].
+            return {int(number): str(name[-1] if isinstance(name, list) else name) for number, name in entries}
+        except (ValueError, TypeError, SyntaxError, AttributeError, IndexError, OverflowError, RecursionError):
+            continue
+        except MemoryError:  # how Python's parser refuses deep nesting
+            break
+    raise FileFormatError(f"The list of labels cannot be read. {FORMS}")

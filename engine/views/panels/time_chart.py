@@ -1,0 +1,152 @@
+"""The ExecTime chart: each operation's time on each backend, side by side."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import plotly.graph_objects as go
+
+from engine.compiler.blueprint import Blueprint
+from engine.ir import OperationIndex
+from engine.timing import NOT_IMPLEMENTED, Source
+from engine.timing.time import Time
+from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.figures import blank_figure
+from engine.views.parts.spread import with_spread
+from engine.views.parts.text import for_plotly, shortened
+
+PAGE = 40  # operations in one chart
+BAR_PIXELS = 17
+CHOSEN = "✓"
+# Only a time that was taken on a device is solid.
+PATTERNS = {
+    Source.MEASURED: "",
+    Source.IMPORTED: "",
+    Source.INTERPOLATED: ".",
+    Source.DESCRIBED: "x",
+    Source.ESTIMATED: "/",
+}
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One operation on one backend."""
+
+    index: OperationIndex
+    backend: str
+    row: float
+    time: Time | None
+    label: str
+    tip: str
+    chosen: bool = False
+
+
+def ordered_units(plan: Blueprint, slowest_first: bool) -> list[OperationIndex]:
+    units = [index for index in plan.graph.operations if index in plan.lowered.units]
+    return sorted(units, key=lambda index: -plan.timeline[index].us) if slowest_first else units
+
+
+def estimates_note(plan: Blueprint) -> str:
+    """Says how many of the times are guesses that Measure would replace. It is empty if there are none."""
+    times = [time for index in plan.lowered.units for time in plan.candidates.times[index].values()]
+    guessed = sum(time.source in (Source.ESTIMATED, Source.INTERPOLATED) for time in times)
+    return f"{guessed:,} of these {len(times):,} times are estimated or interpolated, not measured." * bool(guessed)
+
+
+def unit_times_figure(plan: Blueprint, units: Sequence[OperationIndex], logarithmic: bool = False) -> go.Figure:
+    """A group of bars for each unit, with one bar for each backend."""
+    backends = list(plan.candidates.backends)
+    pitch = max(len(backends), 1.6) + 0.6  # a group is tall enough for its label's two lines
+    entries = [
+        _entry(plan, index, name, group * pitch + place)
+        for group, index in enumerate(units)
+        for place, name in enumerate(backends)
+    ]
+    figure = blank_figure("µs", "", showlegend=True, barmode="overlay", dragmode=False)
+    for name in backends:
+        _add_bars(figure, name, [entry for entry in entries if entry.backend == name])
+    _add_labels(figure, entries, logarithmic)
+    for source in sorted({entry.time.source for entry in entries if entry.time}, key=list(Source).index):
+        figure.add_bar(x=[None], y=[None], orientation="h", name=str(source), marker=_marker(NEUTRAL, [source]))
+    names = [f"{index}<br>{for_plotly(shortened(plan.lowered.label(index), 20))}" for index in units]
+    middles = [group * pitch + (len(backends) - 1) / 2 for group in range(len(units))]
+    figure.update_yaxes(range=[len(units) * pitch - 0.5, -1], tickvals=middles, ticktext=names, fixedrange=True)
+    figure.update_yaxes(showgrid=False, zeroline=False)
+    figure.update_xaxes(side="top", showgrid=True, type="log" if logarithmic else "linear", title_standoff=2)
+    figure.update_xaxes(range=_range(entries, logarithmic), dtick=1 if logarithmic else None, tickformat=",~g")
+    return figure.update_layout(
+        height=100 + round(len(units) * pitch * BAR_PIXELS),
+        margin={"l": 10, "r": 135, "t": 80, "b": 6},
+        legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "itemclick": False},
+    )
+
+
+def _entry(plan: Blueprint, index: OperationIndex, backend: str, row: float) -> _Entry:
+    time, refusal = plan.candidates.times[index].get(backend), plan.candidates.refusals(index).get(backend)
+    name, where = for_plotly(shortened(backend, 14)), for_plotly(f"{index} {plan.lowered.label(index)} on {backend}")
+    if time is None:
+        words = "not needed" if refusal is None else NOT_IMPLEMENTED if refusal.whole_type else "refuses this one"
+        tip = f"{where}<br>{for_plotly(refusal.reason) if refusal else words}"
+        return _Entry(index, backend, row, None, f"{'✕ ' * bool(refusal)}{name}: {words}", tip)
+    chosen, amount = plan.lowered.backends[index].name == backend, with_spread(time.us, time.spread_us)
+    label = f"{name} {'≈ ' * bool(PATTERNS[time.source])}{amount}"
+    tip = f"{where}<br>{amount}, {time.source}" + "<br>the plan runs it here" * chosen
+    return _Entry(index, backend, row, time, f"<b>{CHOSEN} {label}</b>" if chosen else label, tip, chosen)
+
+
+def _add_bars(figure: go.Figure, backend: str, entries: Sequence[_Entry]) -> None:
+    timed = [(entry, entry.time) for entry in entries if entry.time]
+    marker = _marker(backend_color(backend), [time.source for _, time in timed])
+    marker["line"]["width"] = [2 if entry.chosen else 0.7 for entry, _ in timed]
+    figure.add_bar(
+        name=for_plotly(backend),
+        showlegend=False,
+        orientation="h",
+        x=[time.us for _, time in timed],
+        y=[entry.row for entry, _ in timed],
+        width=0.8,
+        marker=marker,
+        error_x={"array": [time.spread_us and time.spread_us / 2 for _, time in timed], "thickness": 1.2, "width": 3},
+        customdata=[str(entry.index) for entry, _ in timed],
+        hovertext=[entry.tip for entry, _ in timed],
+        hoverinfo="text",
+        unselected={"marker": {"opacity": 1}},
+    )
+
+
+def _marker(color: str, sources: Sequence[Source]) -> dict[str, Any]:
+    pattern = {"shape": [PATTERNS[source] for source in sources], "fillmode": "replace", "size": 6, "solidity": 0.25}
+    return {"color": color, "pattern": pattern, "line": {"color": color, "width": 1}}
+
+
+def _add_labels(figure: go.Figure, entries: Sequence[_Entry], logarithmic: bool) -> None:
+    """Each label stands after its bar's whisker. Without a bar, it stands at the axis."""
+    start = 10 ** _range(entries, True)[0] if logarithmic else 0
+    figure.add_scatter(
+        name="labels",
+        showlegend=False,
+        x=[max(_end(entry), start) for entry in entries],
+        y=[entry.row for entry in entries],
+        mode="markers+text",
+        marker={"size": 4, "color": "rgba(0,0,0,0)"},
+        text=[entry.label for entry in entries],
+        textposition="middle right",
+        cliponaxis=False,
+        customdata=[str(entry.index) for entry in entries],
+        hovertext=[entry.tip for entry in entries],
+        hoverinfo="text",
+        unselected={"textfont": {"color": None}, "marker": {"opacity": 1}},
+    )
+
+
+def _end(entry: _Entry) -> float:
+    return entry.time.us + (entry.time.spread_us or 0) / 2 if entry.time else 0
+
+
+def _range(entries: Sequence[_Entry], logarithmic: bool) -> list[float]:
+    longest = max(map(_end, entries), default=0) or 1
+    if not logarithmic:
+        return [0, longest * 1.01]
+    shortest = min((entry.time.us for entry in entries if entry.time and entry.time.us), default=1)
+    return [math.floor(math.log10(shortest / 1.5)), math.log10(longest * 1.01)]
