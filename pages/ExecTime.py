@@ -11,6 +11,7 @@ from engine.measure.peaks import measure_peak, stored_peak
 from engine.plan.imports import import_summary
 from engine.timing import ExecTime, imported_backends
 from engine.timing.store import CURRENT, all_stores
+from engine.views.panels import time_chart
 from engine.views.panels import time_panels as panels
 from engine.views.parts.frames import times_frame
 from engine.views.viewer.scene import Column, Slot
@@ -18,10 +19,43 @@ from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
 from pages.common.session import reporting
-from pages.common.widgets import download, figure, row, say, say_all, uploader, view_choice
+from pages.common.widgets import download, explain, figure, row, say, say_all, uploader, view_choice
 
 EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
+KEY = f"{time_chart.CHOSEN} marks the backend that the plan uses. Only solid bars were timed on a device."
+ORDERS = ("Slowest first", "In running order")
 NUMBERS = {name: st.column_config.NumberColumn(format="%.1f") for name in ("us", "spread_us", "gflops", "gbps")}
+
+
+def chart(space: Workspace) -> None:
+    plan, note = space.plan, time_chart.estimates_note(space.plan)
+    drawing, inspecting = st.columns([5, 2])
+    with drawing:
+        if note:
+            with row(align="center"):
+                say(note, "notice")
+                st.button("Measure them", on_click=space.measure, disabled=MEASURING in space.jobs, type="primary")
+        with row(align="center"):
+            units = time_chart.ordered_units(plan, view_choice(ORDERS, "times order") == ORDERS[0])
+            first = _first_shown(len(units))
+            logarithmic = st.toggle("Logarithmic", key="logarithmic times", persist_state="session")
+            explain("ExecTime", "unit", "spread", "estimate", "interpolation", "described backend")
+        say(KEY if units else "This model has no operation to time.", "quiet")
+        if shown := units[first : first + time_chart.PAGE]:
+            figure(time_chart.unit_times_figure(plan, shown, logarithmic), "unit times", partial(select, space))
+    with inspecting, st.container(key="beside"):
+        linked(space, "inspector alone", list, stepping=False)
+
+
+def _first_shown(count: int) -> int:
+    if count <= time_chart.PAGE:
+        return 0
+    pages = {
+        first: f"{first + 1:,}–{min(first + time_chart.PAGE, count):,}" for first in range(0, count, time_chart.PAGE)
+    }
+    return st.selectbox(
+        "Operations", pages, format_func=lambda n: f"{pages[n]} of {count:,}", label_visibility="collapsed", width=170
+    )
 
 
 def this_plan(space: Workspace) -> None:
@@ -49,7 +83,9 @@ def series(space: Workspace) -> None:
         say(EMPTY, "notice")
         return
     first = next((position for position, (name, _) in enumerate(keys) if name.startswith("Conv")), 0)
-    chosen = st.selectbox("Operation", keys, first, format_func=lambda key: panels.series_name(*key), width=360)
+    with row():
+        chosen = st.selectbox("Operation", keys, first, format_func=lambda key: panels.series_name(*key), width=300)
+        explain("ExecTime", "interpolation", "spread", "quantisation")
     figure(panels.series_figure(space.plan, *chosen), "series")
     say("An operation uses the record with its exact signature. If there is none, it uses the dotted line.", "quiet")
 
@@ -69,6 +105,7 @@ def roofline(space: Workspace) -> None:
         st.button(
             "Measure its peak", on_click=space.start, args=(MEASURING, "Measuring the peak", measure, lambda _: None)
         )
+        explain("roofline", "backend")
     achieved, peak = panels.achieved_frame(space.plan, backend), stored_peak(backend)
     missing = ["Press Measure to time the operations."] * achieved.empty
     say_all(missing + ["Press Measure its peak to draw the roof."] * (peak is None), "notice")
@@ -122,6 +159,7 @@ def exchange(space: Workspace) -> None:
 
 
 VIEWS = {
+    "Chart": chart,
     "This plan": this_plan,
     "Table": table,
     "Time against size": series,

@@ -5,13 +5,14 @@ from functools import partial
 
 import streamlit as st
 
-from engine.views.graph.dot import to_dot, to_svg
+from engine.views.graph.diagram import Detail
+from engine.views.graph.dot import to_dot
 from engine.views.graph.stages import LOWERED, at_stage, stages
 from engine.views.parts.frames import operands_frame, operations_frame
 from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Sheet
 from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, Slot, drawing
+from engine.views.viewer.scene import Column, Slot, drawing, drawing_name
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
@@ -63,11 +64,11 @@ def choose_detail(subject: Subject, focus: Focus) -> bool:
     return NEAR in on
 
 
-def downloads(subject: Subject, focus: Focus, name: str) -> None:
+def downloads(subject: Subject, detail: Detail, name: str) -> None:
     shown = subject.plan if subject.plan and subject.graph is subject.plan.graph else subject.graph
     with st.popover("Download"):
-        download("SVG", lambda: to_svg(subject, focus.detail), f"{name}.svg", mime="image/svg+xml")
-        download("DOT", lambda: to_dot(subject, replace(focus.detail, opened=None)), f"{name}.dot")
+        say("For the picture as you see it, press SVG above the graph.", "quiet")
+        download("DOT", lambda: to_dot(subject, replace(detail, opened=None)), f"{drawing_name(subject, detail)}.dot")
         download_csv("Operations as CSV", lambda: operations_frame(shown), f"{name}-operations.csv")
         download_csv("Operands as CSV", lambda: operands_frame(shown), f"{name}-operands.csv")
 
@@ -81,10 +82,10 @@ with page("Graph") as space:
         else:
             (subject, changes), focus = choose_stage(space), space.focus
         near = choose_detail(subject, focus)
-        downloads(subject, focus, space.plan.model.name)
+        detail = replace(focus.detail, around=focus.selection if near else None)
+        downloads(subject, detail, space.plan.model.name)
         explain("operation", "operand", "constant", "pass", "lowering", "Permute", "partition", "critical path")
 
-    detail = replace(focus.detail, around=focus.selection if near else None)
     title = space.bodies[-1].title if space.bodies else NEAR if detail.around else "Graph"
     beside = [Column([Slot([changes])], 0.55)] if changes else []
     linked(

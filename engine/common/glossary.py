@@ -43,7 +43,7 @@ GLOSSARY = {
     "quantisation": "**Quantisation** stores real values as integers: real = scale × (integer − zero point).",
     "rank": "A task's **rank** is the longest path from it to the end, counting mean costs and transfers.",
     "reordering": "**Reordering** looks for the execution order with the fewest bytes alive at once. It ignores time.",
-    "roofline": "A **roofline** shows the most arithmetic a device can do, for each ratio of arithmetic to bytes moved.",
+    "roofline": "A **roofline** shows a device's top speed for each ratio of arithmetic to bytes moved.",
     "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
     "spread": "A time's **spread** (±) is half the range that the middle half of its samples lie in.",
     "step": "A **step** is a position in the execution order.",

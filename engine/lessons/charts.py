@@ -6,23 +6,71 @@ from dataclasses import replace
 import graphviz
 from plotly.graph_objects import Figure
 
+from engine.lessons import exec_time, greedy, lifespans
 from engine.lessons.heft import PROBLEM, PROCESSORS, Walk
 from engine.memory import Allocation, Buffer
+from engine.timing import NoTime
 from engine.views.graph.dot import FONT
 from engine.views.graph.layout import dot_svg
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Bar, Chart, in_lane
-from engine.views.parts.colors import NEUTRAL, tint
-from engine.views.parts.figures import chart_figure
+from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, tint
+from engine.views.parts.figures import DASHED, INK, blank_figure, chart_figure
 
 PALETTE = ("#2F86C5", "#E69F00", "#009E73", "#CC79A7", "#56B4E9")
 GANTT_END = 90
+POOL_CEILING = 3300
 
 
-def buffers_figure(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Figure:
+def _arena(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Chart:
     colors = dict(zip(buffers, PALETTE, strict=False))
-    chart = buffers_chart(title, buffers, allocation, colors.__getitem__)
-    return chart_figure(replace(chart, curve=[]), labelled=True)
+    return replace(buffers_chart(title, buffers, allocation, colors.__getitem__), curve=[])
+
+
+def _steps_figure(chart: Chart) -> Figure:
+    """Each step's number stands under the middle of its column."""
+    steps = range(round(max(bar.right for bar in chart.bars)))
+    figure = chart_figure(chart, labelled=True).update_layout(height=380, uniformtext_mode="show")
+    return figure.update_xaxes(tickvals=[step + 0.5 for step in steps], ticktext=list(map(str, steps)))
+
+
+def pool_figure(head: lifespans.Head) -> Figure:
+    """The lifespans lesson's arena. As a view, `head` is drawn inside the bytes of `a`."""
+    pool = lifespans.planned_pool(head.last_use, head.is_view)
+    chart = _arena("The arena", pool.buffers(), pool.allocation)
+    chart.caption, chart.levels = f"{pool.allocation.size:,} bytes", []
+    chart.bars = [bar for bar in chart.bars if bar.key != "head"]
+    low, words = pool.offset("head"), "head, a view of a" if head.is_view else "head, a copy"
+    extent = (lifespans.FIRST_STEP, head.last_use + 1, low, low + 4 * lifespans.HEAD)
+    chart.bars.append(Bar("head", *extent, PERMUTE_COLOR, "", words, inner=head.is_view))
+    figure = _steps_figure(chart).update_yaxes(range=[0, POOL_CEILING], tickvals=[0, 1024, 2048, 3072], tickformat=",")
+    arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "white", "font": {"color": INK}}
+    return figure.add_annotation(x=extent[1] - 0.5, y=extent[3], text=words, **arrow)
+
+
+def offsets_figure(offsets: Sequence[int]) -> Figure:
+    allocation, broken = greedy.judged(offsets)
+    chart = _arena("Your plan", greedy.BUFFERS, allocation)
+    over = allocation.size - allocation.lower_bound
+    verdict = f"{over} over the lower bound" if over else "the lower bound"
+    chart.caption = "not valid, because buffers overlap" if broken else f"{allocation.size} bytes, {verdict}"
+    chart.levels = chart.levels[:1]
+    return _steps_figure(chart).update_traces(marker_opacity=0.85).update_yaxes(range=[0, max(100, allocation.size)])
+
+
+def records_figure(records: exec_time.Records) -> Figure | None:
+    """The recorded times, the line between them, and the answer. There is none if the table has no times."""
+    series = exec_time.table(records.entries).series(exec_time.BACKEND, exec_time.OPERATION)
+    if isinstance(series, NoTime):
+        return None
+    sizes = sorted({*series.sizes, *range(0, exec_time.LARGEST + 1, 500)})
+    figure = blank_figure("bytes", "µs", height=260, showlegend=True)
+    figure.add_scatter(x=sizes, y=[series.at(size).us for size in sizes], mode="lines", line=DASHED, name="worked out")
+    marker = {"color": PALETTE[0], "size": 9}
+    figure.add_scatter(x=series.sizes, y=series.times_us, mode="markers", marker=marker, name="recorded")
+    marker = {"color": PERMUTE_COLOR, "size": 14, "symbol": "circle-open", "line": {"width": 2}}
+    answer = series.at(records.asked).us
+    return figure.add_scatter(x=[records.asked], y=[answer], mode="markers", marker=marker, name="the answer")
 
 
 def gantt_figure(walk: Walk) -> Figure:
@@ -39,12 +87,12 @@ def gantt_figure(walk: Walk) -> Figure:
 def tasks_svg(walk: Walk) -> str:
     """Each task with its rank, in its processor's colour once placed. An edge shows what a transfer costs."""
     dot = graphviz.Digraph(
-        graph_attr={"bgcolor": "transparent", "ranksep": "0.25", "nodesep": "0.15"},
+        graph_attr={"bgcolor": "white", "ranksep": "0.25", "nodesep": "0.15"},
         node_attr={"fontname": FONT, "fontsize": "11", "shape": "box", "style": "rounded,filled", "margin": "0.05"},
-        edge_attr={"fontname": FONT, "fontsize": "10", "color": NEUTRAL, "fontcolor": NEUTRAL, "arrowsize": "0.6"},
+        edge_attr={"fontname": FONT, "fontsize": "10", "color": NEUTRAL, "fontcolor": INK, "arrowsize": "0.6"},
     )
     colors = {step.task: PALETTE[PROCESSORS.index(step.choice)] for step in walk.taken}
-    for step in sorted(Walk(len(PROBLEM.tasks)).taken):
+    for step in sorted(Walk(done=len(PROBLEM.tasks)).taken):
         color, width = colors.get(step.task, NEUTRAL), "3" if step == walk.next_step else "1"
         label = rf"{PROBLEM.tasks[step.task].id}\nrank {step.rank:.3g}"
         dot.node(str(step.task), label, color=color, fillcolor=tint(color, 0.35), penwidth=width)

@@ -1,17 +1,23 @@
 """Lesson: what an ExecTime table answers."""
 
 from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta
 
 from engine.common.glossary import define
 from engine.common.quantities import duration
-from engine.lessons.lesson import Lesson, Question
+from engine.lessons.lesson import Attempt, Lesson, Question
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, NoTime
 
 BACKEND, OPERATION = "npu", "Conv"
 
 # A size in bytes and its time. A time of None means "not implemented".
-Entry = tuple[int, float | None]
+LARGEST, MOST_ENTRIES = 40_000, 50
+Size = Annotated[int, Meta(ge=0, le=LARGEST)]
+Entry = tuple[Size, Annotated[float, Meta(gt=0, le=1e6)] | None]
 FIRST_ENTRIES: tuple[Entry, ...] = ((10_000, 1000), (20_000, 3000))
+NO_KERNEL: Entry = (0, None)
 
 
 def table(entries: Iterable[Entry]) -> ExecTime:
@@ -29,27 +35,43 @@ def look_up(entries: Iterable[Entry], size: int) -> str:
     return str(answer) if isinstance(answer, NoTime) else duration(answer.us)
 
 
-def curve(entries: Iterable[Entry], size: int) -> list[dict[str, float]]:
-    """The table's times at its recorded sizes and at `size`. The list is empty if the table has no times."""
-    series = table(entries).series(BACKEND, OPERATION)
-    if isinstance(series, NoTime):
-        return []
-    return [{"bytes": at, "µs": series.at(at).us} for at in sorted({*series.sizes, size})]
+class Records(Attempt, frozen=True):
+    entries: Annotated[tuple[Entry, ...], Meta(max_length=MOST_ENTRIES)] = FIRST_ENTRIES
+    asked: Size = 15_000
+
+    def log(self) -> list[str]:
+        """What was recorded, in order, and what became of it."""
+        fates = [""] * len(self.entries)
+        if NO_KERNEL in self.entries:
+            fates = [" (cleared)"] * self.entries.index(NO_KERNEL) + [" (ignored)"] * len(self.entries)
+        return [
+            str(NOT_IMPLEMENTED) if us is None else f"{duration(us)} at {size:,} bytes{fate}"
+            for (size, us), fate in zip(self.entries, fates, strict=False)
+        ]
+
+    def conclusion(self) -> str:
+        if NO_KERNEL not in self.entries or self.entries[-1][1] is None:
+            return ""
+        return "You recorded a time after *not implemented*, and the table still answers *not implemented*."
 
 
 LESSON = Lesson(
     "exec-time",
     "ExecTime",
     "ExecTime and “not implemented”",
-    f"{define('ExecTime')} It interpolates between the sizes that it has.\n\n"
-    "Say that Conv on an NPU took 1 ms at 10,000 bytes and 3 ms at 20,000. Then the driver reports Conv as "
-    "*not implemented*. After that, somebody records 0.5 ms at 15,000 bytes.",
+    "A *scheduler* chooses each operation's backend, so it must know how long things take. "
+    f"{define('ExecTime', 'interpolation')} "
+    f"One millisecond (ms) is 1,000 microseconds (µs).\n\n{define('NPU')} "
+    "Say that Conv on an NPU took 1 ms on 10,000 bytes and 3 ms on 20,000. Then the NPU's software reports Conv as "
+    "*not implemented*: it cannot run it. After that, somebody records 500 µs at 15,000 bytes.",
     Question(
         "What does the table now answer for 15,000 bytes?",
         ("500 µs", "2 ms", str(NOT_IMPLEMENTED), str(NEVER_MEASURED)),
-        lambda: look_up([*FIRST_ENTRIES, (0, None), (15_000, 500)], 15_000),
+        lambda: look_up([*FIRST_ENTRIES, NO_KERNEL, (15_000, 500)], 15_000),
         "*Not implemented* clears the recorded times and applies to every size. A later time does not "
         "undo it. *Never measured* is a different answer: a scheduler may still estimate that backend and try it.",
     ),
-    "Record times, and look up sizes between and beyond them. Then record “not implemented” and try to undo it.",
+    "The table below starts with only the first two times. Look up sizes between and beyond them. "
+    "Then replay the question: record “not implemented”, and after it a time.",
+    Records,
 )

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
+from typing import Annotated
+
+from msgspec import Meta, field
 
 from engine.common.glossary import define
-from engine.lessons.lesson import Lesson, Question
+from engine.lessons.lesson import Attempt, Lesson, Question
 from engine.memory import Allocation, Buffer, allocate, lower_bound, violations
 from engine.memory.problem import height
 
@@ -16,6 +20,7 @@ BUFFERS = (
     Buffer("D", 40, 3, 5),
     Buffer("E", 50, 0, 2),
 )
+HIGHEST = 200  # the highest offset that a student may choose
 
 
 def greedy() -> Allocation:
@@ -30,14 +35,39 @@ def judged(offsets: Sequence[int]) -> tuple[Allocation, list[str]]:
     return replace(allocation, optimal=size == bound and not broken), broken
 
 
+def clashes(offsets: Sequence[int]) -> list[str]:
+    """A plain sentence for each pair of buffers that use the same bytes at the same step."""
+    sentences = []
+    for (a, at), (b, bt) in combinations(zip(BUFFERS, offsets, strict=True), 2):
+        step, low, high = max(a.lower, b.lower), max(at, bt), min(at + a.size, bt + b.size)
+        if step < min(a.upper, b.upper) and low < high:
+            sentences.append(f"{a.id} and {b.id} are both alive at step {step}, and overlap from {low} to {high}.")
+    return sentences
+
+
+class Offsets(Attempt, frozen=True):
+    moved: dict[str, Annotated[int, Meta(ge=0, le=HIGHEST)]] = field(default_factory=dict)
+
+    @property
+    def offsets(self) -> list[int]:
+        """Greedy's plan, with the buffers that the student moved."""
+        return [self.moved.get(buffer.id, offset) for buffer, offset in zip(BUFFERS, greedy().offsets, strict=True)]
+
+    def conclusion(self) -> str:
+        if not judged(self.offsets)[0].optimal:
+            return ""
+        return "That meets the lower bound, so no plan is smaller. Glassrun's `best` planner searches for such plans."
+
+
 _ROWS = "\n".join(f"| {b.id} | {b.size} | {b.lower} and {b.upper - 1} |" for b in BUFFERS)
 
 LESSON = Lesson(
     "greedy",
     "Greedy",
     "Why greedy allocation is not optimal",
-    "TFLite Micro plans its arena greedily: the largest buffer first, each at the lowest offset where it overlaps no "
-    f"buffer that is alive at the same time. {define('lower bound')} "
+    "TFLite Micro runs networks on tiny chips, where every byte counts. It gives each *buffer*, a tensor's bytes, "
+    "an offset in its arena *greedily*: the largest buffer first, each at the lowest offset where it overlaps no "
+    f"buffer that is alive at the same step.\n\n{define('lower bound')} "
     f"Here that is 80, at step 1.\n\n| Buffer | Bytes | Alive at steps |\n|---|---|---|\n{_ROWS}",
     Question(
         "How many bytes does the greedy plan take?",
@@ -46,5 +76,6 @@ LESSON = Lesson(
         "E and D both go to offset 0, and C sits on D. B is alive with both E and C, so it must go above C, at 70. "
         "That leaves a hole, and greedy never takes a decision back.",
     ),
-    "Move the buffers by hand until they fit 80 bytes.",
+    "This is greedy's plan. Change the offsets until the buffers fit 80 bytes, and no two boxes overlap.",
+    Offsets,
 )

@@ -1,10 +1,12 @@
 """Lesson: HEFT, one decision at a time, on the example of its paper."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from engine.common.glossary import define
-from engine.lessons.lesson import Lesson, Question
+from engine.lessons.lesson import Attempt, Lesson, Question
 from engine.schedule import Schedule, Step, schedule
 from engine.schedule.examples import HEFT_PAPER_CREDIT, heft_paper
 
@@ -18,11 +20,11 @@ def solved(scheduler: str = "heft") -> Schedule:
     return schedule(PROBLEM, scheduler)
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(Attempt, frozen=True):
     """HEFT's schedule after its first `done` decisions."""
 
-    done: int = 0
+    done: Annotated[int, Meta(ge=0, le=len(PROBLEM.tasks))] = 0
+    wrong_guess: Literal["P1", "P2", "P3"] | None = None  # for the next task
 
     @property
     def taken(self) -> tuple[Step, ...]:
@@ -64,24 +66,34 @@ class Walk:
         )
         return "\n".join(lines)
 
-    def after(self, guess: str) -> tuple["Walk", str]:
-        """Returns the next state, which advances only if the guess is HEFT's choice, and a reply to the student."""
-        step = self.next_step
+    def after(self, guess: str) -> "Walk":
+        """It advances only if the guess is HEFT's choice."""
+        if self.next_step is None:
+            return self
+        if guess != self.next_step.choice:
+            return self.changed(wrong_guess=guess)
+        return self.changed(done=self.done + 1, wrong_guess=None)
+
+    def reply(self) -> str:
+        """The answer to the student's last guess."""
+        step = self.next_step if self.wrong_guess else next(reversed(self.taken), None)
         if step is None:
-            return self, "Every task is placed."
-        task = PROBLEM.tasks[step.task].id
+            return ""
+        task, guess = PROBLEM.tasks[step.task].id, self.wrong_guess
         finishes = {candidate.processor: candidate.finish for candidate in step.candidates}
-        if guess != step.choice:
-            return self, f"On {guess}, task {task} would finish at {finishes[guess]:g}. Another processor does better."
+        if guess:
+            return f"On {guess}, task {task} would finish at {finishes[guess]:g}. Another processor does better."
         options = ", ".join(f"{finish:g} on {name}" for name, finish in finishes.items())
-        return Walk(self.done + 1), f"Yes: task {task} would finish at {options}."
+        return f"Yes, task {task} goes on {step.choice}: it would finish at {options}."
 
-
-def conclusion() -> str:
-    return (
-        f"**Makespan {solved().makespan:g}**, as in the paper, whose CPOP takes {solved('cpop').makespan:g}. "
-        f"HEFT never looks ahead or takes a choice back: the optimum is {solved('optimal').makespan:g}."
-    )
+    def conclusion(self) -> str:
+        if self.next_step:
+            return ""
+        return (
+            f"**Makespan {solved().makespan:g}**, as in the paper, whose other scheduler, CPOP, takes "
+            f"{solved('cpop').makespan:g}. HEFT never looks ahead or takes a choice back, so it misses the best "
+            f"schedule, which takes {solved('optimal').makespan:g}."
+        )
 
 
 def _first_placed() -> str:
@@ -93,15 +105,19 @@ LESSON = Lesson(
     "heft",
     "HEFT",
     "HEFT, step by step",
-    f"{define('HEFT', 'rank', 'makespan')} A transfer costs nothing if both tasks run on one processor."
-    f"\n\nThe ten tasks are those of {HEFT_PAPER_CREDIT}.",
+    "In scheduling, an operation is called a *task*, a backend a *processor*, and a time a *cost*. A task can start "
+    "once its processor is free and the results that it needs have arrived. Such a *transfer* takes time between two "
+    "processors, and none on the same one.\n\n"
+    f"{define('HEFT', 'rank', 'makespan')}\n\nThe ten tasks are those of {HEFT_PAPER_CREDIT}.",
     Question(
-        "Tasks 2, 3 and 6 are all ready after task 1. Their mean costs are 16.7, 14.3 and 12.7, and the longest paths "
-        "that follow them are 60.3, 65.7 and 50.7. Which does HEFT place first?",
+        "Tasks 2, 3 and 6 are all ready after task 1. Their mean costs over the processors are 16.7, 14.3 and 12.7, "
+        "and the longest paths that follow them are 60.3, 65.7 and 50.7. Which does HEFT place first?",
         READY_TASKS,
         _first_placed,
         "A rank is a task's own mean cost *plus* the longest path after it: 77, 80 and 63.3. "
         "The costliest task is not always the most urgent.",
     ),
-    "Be the scheduler: for each task, choose the processor where it finishes first.",
+    "Be the scheduler: for each task, choose the processor where it finishes first. "
+    "An arrow's number is the time of its transfer.",
+    Walk,
 )

@@ -2,6 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from engine.errors import FileFormatError
+
+
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that a student has done in one lesson. Each lesson adds the state of its experiment."""
+
+    prediction: str | None = None
+    finished: bool = False  # it stays true when the student goes on experimenting
+
+    def conclusion(self) -> str:
+        """What the experiment shows as it stands now. It is empty until the student has done the task."""
+        return ""
+
+    def changed(self, **changes: Any) -> Self:
+        attempt = msgspec.structs.replace(self, **changes)
+        return msgspec.structs.replace(attempt, finished=attempt.finished or bool(attempt.conclusion()))
+
+    def to_text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        try:
+            return msgspec.json.decode(text or "{}", type=cls)
+        except msgspec.DecodeError as error:
+            raise FileFormatError(f"This lesson's saved progress is damaged: {error}. Press Start again.") from None
 
 
 @dataclass(frozen=True)
@@ -20,4 +50,5 @@ class Lesson:
     introduction: str
     question: Question
     task: str  # what to try next
+    attempt: type[Attempt]
     code: str = ""  # what the question is about

@@ -1,18 +1,23 @@
 """Lesson: lifespans, views and extend."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from engine.common.glossary import define
-from engine.lessons.lesson import Lesson, Question
+from engine.lessons.lesson import Attempt, Lesson, Question
 from engine.memory import TensorPool
 
 SIZE = 256  # float32 elements
-LAST_STEP = 3
+HEAD = 16
+FIRST_STEP, LAST_STEP = 1, 3
 
 CODE = f"""\
 pool = engine.TensorPool()
 pool.create("a", [{SIZE}], orders=[0, 1])
 pool.create("b", [{SIZE}], orders=[1, 2])
 pool.create("c", [{SIZE}], orders=[2, 3])
-pool.view("head", "a", [16], orders=[1])
+pool.view("head", "a", [{HEAD}], orders=[1])
 """
 
 
@@ -22,27 +27,46 @@ def planned_pool(head_used_at: int, head_is_view: bool = True) -> TensorPool:
     for first, name in enumerate("abc"):
         pool.create(name, [SIZE], [first, first + 1])
     if head_is_view:
-        pool.view("head", "a", [16], [1])
+        pool.view("head", "a", [HEAD], [FIRST_STEP])
     else:
-        pool.create("head", [16], [1])
+        pool.create("head", [HEAD], [FIRST_STEP])
     pool.extend("head", [head_used_at])
     pool.finalize()
     return pool
+
+
+class Head(Attempt, frozen=True):
+    last_use: Annotated[int, Meta(ge=FIRST_STEP, le=LAST_STEP)] = LAST_STEP
+    is_view: bool = True
+
+    def sizes(self) -> tuple[int, int]:
+        """The arena's bytes with `head` as a view, and as a copy."""
+        view, copy = (planned_pool(self.last_use, is_view).allocation.size for is_view in (True, False))
+        return view, copy
+
+    def conclusion(self) -> str:
+        view, copy = self.sizes()
+        if self.is_view or copy >= view:
+            return ""
+        return f"Here the copy is cheaper: {copy:,} bytes, against {view:,} for a view, which keeps all of `a` alive."
 
 
 LESSON = Lesson(
     "lifespans",
     "Lifespans",
     "Lifespans, views and extend",
-    f"{define('lifespan')} Tensors whose lifespans do not overlap can use the same bytes. {define('view', 'arena')} "
-    "Here each tensor takes 1,024 bytes, and `c` reuses those of `a`, so the arena takes 2,048.",
+    f"{define('step', 'lifespan')} Tensors whose lifespans do not overlap can use the same bytes. "
+    f"{define('arena', 'offset', 'view')}\n\n"
+    "The code asks a *pool* for three tensors of 1,024 bytes, and `orders` lists the steps that use each. `head` is a "
+    "view of the first 64 bytes of `a`, its source. `c` reuses the bytes of `a`, so the arena takes 2,048.",
     Question(
-        'How many bytes does the arena take after `pool.extend("head", [3])`?',
+        '`pool.extend("head", [3])` says that step 3 uses `head` too. How many bytes does the arena take then?',
         ("2,048", "2,112", "3,072", "3,136"),
         lambda: f"{planned_pool(LAST_STEP).allocation.size:,}",
         "Extending a view extends its *source*. All of `a` stays alive to keep 64 bytes, so `c` can no "
         "longer reuse its memory.",
     ),
-    "Move the last use of `head`. When is a copy cheaper than a view?",
+    "Move the last use of `head`, and make it a copy. When is a copy cheaper than a view?",
+    Head,
     CODE,
 )

@@ -1,10 +1,12 @@
 """A graph that a student edits as text, and sees planned."""
 
 from engine.ir import Graph
+from engine.lessons.lesson import Attempt
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.timing import ExecTime
 
+BACKENDS = ("numpy", "gpu")
 GRAPH = """\
 input image: float32[1,16,64,64]
 a = Conv(image, random[64,16,5,5])
@@ -20,5 +22,9 @@ HELP = (
 )
 
 
+class Playground(Attempt, frozen=True):
+    text: str = GRAPH
+
+
 def planned(graph: Graph) -> Plan:
-    return compile(graph, ["numpy", "gpu"], ExecTime())
+    return compile(graph, BACKENDS, ExecTime())

@@ -1,9 +1,10 @@
 """Lesson: every operand has one def and a set of uses."""
 
 from engine.common.glossary import define
+from engine.errors import GlassrunError
 from engine.frontend.text import parse
 from engine.ir import Graph
-from engine.lessons.lesson import Lesson, Question
+from engine.lessons.lesson import Attempt, Lesson, Question
 from engine.views.parts.sheets import Block, Row, Sheet, links
 
 GRAPH = """\
@@ -13,6 +14,19 @@ square = Mul(h, h)
 y = Add(square, h)
 output y, h
 """
+
+
+class UseDef(Attempt, frozen=True):
+    text: str = GRAPH
+
+    def conclusion(self) -> str:
+        try:
+            graph = parse(self.text)
+        except GlassrunError:
+            return ""
+        uses = max((len(graph.uses[index]) for index in graph.inputs), default=0)
+        moral = "An operand may have any number of uses, but never more than one def."
+        return f"The input now has {uses} uses. {moral}" * (uses > 1)
 
 
 def use_def_sheet(graph: Graph) -> Sheet:
@@ -32,13 +46,19 @@ LESSON = Lesson(
     "use-def",
     "Use-def",
     "One def, a set of uses",
-    f"{define('operation', 'operand', 'def', 'use')} Order, copies and memory all follow from these links.",
+    "A neural network is a *graph* of small calculations, which pass tensors to each other. "
+    f"{define('tensor', 'operation', 'operand')}\n\n{define('def', 'use')} "
+    "The order of the calculations, and the memory that they need, follow from these links.\n\n"
+    "Each line below is an input, an operation or the outputs. `Relu` turns negative numbers into 0, "
+    "`Mul` multiplies and `Add` adds.",
     Question(
         "How many uses does `h` have?",
         ("1", "2", "3", "4"),
         _uses_of_h,
-        "Uses are a *set* of operations, so `Mul(h, h)` counts once. Being a model output is not a use.",
+        "`Mul` and `Add` read `h`. Uses are a *set* of operations, so `Mul(h, h)` counts once. "
+        "Being a model output is not a use.",
     ),
-    "Edit the graph. Give `x` a second use, or add an operation that nothing needs and see that it has none.",
+    "Edit the graph to give `x` a second use: change `Mul(h, h)` to `Mul(h, x)`, for example.",
+    UseDef,
     GRAPH,
 )

@@ -41,7 +41,8 @@ def html(shown: object) -> str:
         from engine.views.viewer.report import html_report
 
         size = f"width: 100%; height: {HEIGHT}px; border: 0"
-        return f'<iframe sandbox="allow-scripts allow-downloads" style="{size}" srcdoc="{escape(html_report(shown))}"></iframe>'
+        allowed = "allow-scripts allow-downloads"
+        return f'<iframe sandbox="{allowed}" style="{size}" srcdoc="{escape(html_report(shown))}"></iframe>'
     title = f"<p>{escape(repr(shown))}</p>"
     if isinstance(shown, Graph):
         return f'{title}<div style="max-height: {HEIGHT}px; overflow: auto">{to_svg(shown)}</div>'

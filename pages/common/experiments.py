@@ -1,6 +1,9 @@
 """What a student can try in each lesson."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
@@ -10,7 +13,9 @@ from engine.frontend.text import parse
 from engine.ir import Graph
 from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, use_def
 from engine.lessons import playground as play
+from engine.lessons.lesson import Attempt
 from engine.plan.plan import Plan
+from engine.views.graph.diagram import Detail
 from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
 from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
@@ -18,119 +23,159 @@ from engine.views.viewer.scene import Column, Slot, drawing
 from engine.workbench.sources import from_uploads
 from engine.workbench.workspace import Workspace
 from pages.common.linked import below, show
-from pages.common.widgets import figure, row, say, say_all
+from pages.common.widgets import bound, figure, row, say, say_all
+
+NAMED = Detail(names=True)
+State = TypeVar("State", bound=Attempt)
 
 
-def _edited_graph(first: str, key: str, height: int) -> tuple[str, Graph | None]:
-    text = st.text_area("The graph (Ctrl+Enter applies it)", first, height=height, key=key, persist_state="session")
+@dataclass(frozen=True)
+class Desk(Generic[State]):
+    """A student's attempt at one lesson, which the set-up keeps. Callbacks read it afresh, so quick clicks add up."""
+
+    space: Workspace
+    name: str
+    type: type[State]
+
+    @property
+    def now(self) -> State:
+        return self.type.from_text(st.session_state.get(f"kept {self.name}", ""))
+
+    def keep(self, attempt: State) -> None:
+        st.session_state[f"kept {self.name}"] = attempt.to_text()
+
+    def change(self, **changes: Any) -> None:
+        self.keep(self.now.changed(**changes))
+
+    def bound(self, field: str, convert: Callable[[Any], Any] = lambda value: value) -> dict[str, Any]:
+        """The arguments that tie a widget to one field of the attempt."""
+        shown = getattr(self.now, field)
+        shown = list(shown) if isinstance(shown, tuple) else shown
+        return bound(f"{self.name} {field}", shown, lambda value: self.change(**{field: convert(value)}))
+
+
+def _edited_graph(desk: Desk[Any], height: int) -> Graph | None:
+    st.text_area("The graph (Ctrl+Enter applies it)", height=height, **desk.bound("text"))
     try:
-        return text, parse(text, "student")
+        return parse(desk.now.text, "student")
     except GlassrunError as error:
         say(str(error), "error")
-        return text, None
+        return None
+
+
+def _conclude(attempt: Attempt) -> None:
+    if conclusion := attempt.conclusion():
+        st.success(conclusion)
 
 
 def _totals(plan: Plan) -> str:
-    latency = f"{plan_time(plan)} from {time_sources(plan)} times"
-    return f"{counted(len(plan.lowered.permutes), 'Permute')}, {latency}, {size(plan.arena_bytes)} of arenas."
+    permutes, arenas = counted(len(plan.lowered.permutes), "Permute"), size(plan.arena_bytes)
+    return f"{permutes}, {plan_time(plan)} in all (from {time_sources(plan)} times), and {arenas} of memory."
 
 
-def _use_def() -> None:
-    _, graph = _edited_graph(use_def.GRAPH, "use-def graph", 150)
+def _use_def(desk: Desk[use_def.UseDef]) -> None:
+    graph = _edited_graph(desk, 150)
+    _conclude(desk.now)
     if graph:
         subject = Subject(graph)
-        show(subject, [Column([Slot([drawing(subject), use_def.use_def_sheet(graph)])])], "use-def", below(290))
+        columns = [Column([Slot([drawing(subject, NAMED)])], 1.6), Column([Slot([use_def.use_def_sheet(graph)])])]
+        show(subject, columns, "use-def", below(290))
 
 
-def _permutes() -> None:
-    names, first = permutes.OPERATIONS, permutes.ON_GPU
-    plan = permutes.placed(st.pills("On the GPU", names, default=first, selection_mode="multi"))
-    say(f"{_totals(plan)} The fastest placement takes {duration(permutes.fastest().predicted_us)}.")
+def _permutes(desk: Desk[permutes.Permutes]) -> None:
+    st.pills("On the GPU", permutes.OPERATIONS, selection_mode="multi", **desk.bound("on_gpu", tuple))
+    plan = permutes.placed(desk.now.on_gpu)
+    say(f"{_totals(plan)} The fastest placement takes {duration(permutes.fastest_us())}.")
+    _conclude(desk.now)
     subject = Subject.of(plan)
-    show(subject, [Column([Slot([drawing(subject)], 3), Slot([timeline_chart(plan)])])], "permutes", below(190))
+    slots = [Slot([drawing(subject, Detail(names=True, tensors=False))], 3.5), Slot([timeline_chart(plan)])]
+    show(subject, [Column(slots)], "permutes", below(190))
 
 
-def _exec_time() -> None:
-    entries: list[exec_time.Entry] = st.session_state.setdefault("entries", list(exec_time.FIRST_ENTRIES))
+def _exec_time(desk: Desk[exec_time.Records]) -> None:
+    def record(entry: exec_time.Entry | None = None) -> None:
+        typed = st.session_state["record bytes"], st.session_state["record us"]
+        desk.change(entries=(*desk.now.entries, entry or typed)[-exec_time.MOST_ENTRIES :])
+
+    records = desk.now
+    with st.form("record", border=False), row():  # a form sends its fields with the click, never after it
+        st.number_input("Bytes", 1, exec_time.LARGEST, 15_000, 5000, width=140, key="record bytes")
+        st.number_input("µs", 1, 1_000_000, 500, 100, width=140, key="record us")
+        st.form_submit_button("Record", on_click=record)
     with row():
-        nbytes = st.number_input("Bytes", 1, 1_000_000, 15_000, 5000, width=150)
-        us = st.number_input("µs", 1, 1_000_000, 500, 100, width=150)
-        st.button("Record", on_click=entries.append, args=[(nbytes, us)])
-    with row():
-        st.button("Record “not implemented”", on_click=entries.append, args=[(0, None)])
-        st.button("Start with an empty table", on_click=entries.clear)
-    say(f"Asked for {nbytes:,} bytes, the table answers: {exec_time.look_up(entries, nbytes)}.", "notice")
-    if points := exec_time.curve(entries, nbytes):
-        st.line_chart(points, x="bytes", y="µs", height=260)
+        st.button("Record “not implemented”", on_click=record, args=[exec_time.NO_KERNEL])
+        st.button("Start with an empty table", on_click=partial(desk.change, entries=()))
+    say("Recorded so far: " + ("; ".join(records.log()) or "nothing") + ".")
+    st.slider("Look up a size, in bytes", 0, exec_time.LARGEST, step=500, width=420, **desk.bound("asked"))
+    answer = exec_time.look_up(records.entries, records.asked)
+    say(f"Asked for {records.asked:,} bytes, the table answers: {answer}.", "notice")
+    _conclude(records)
+    if drawn := charts.records_figure(records):
+        figure(drawn, "records")
 
 
-def _heft() -> None:
-    walk: heft.Walk = st.session_state.setdefault("walk", heft.Walk())
-
-    def guess(processor: str) -> None:
-        st.session_state["walk"], st.session_state["walk reply"] = st.session_state["walk"].after(processor)
-
-    def restart() -> None:
-        st.session_state.update({"walk": heft.Walk(), "walk reply": ""})
-
-    picture, words = st.columns([6, 5])
-    picture.image(charts.tasks_svg(walk), width="stretch")
+def _heft(desk: Desk[heft.Walk]) -> None:
+    walk = desk.now
+    words, picture = st.columns([5, 6])
     with words:
-        if reply := st.session_state.get("walk reply"):
-            say(reply, "notice")
+        with row(align="center"):  # the buttons come first, so that they never move away from under the pointer
+            say("Put it on")
+            for processor in heft.PROCESSORS:
+                guess = partial(lambda processor: desk.keep(desk.now.after(processor)), processor)
+                st.button(processor, on_click=guess, disabled=not walk.next_step, key=f"guess {processor}")
         if walk.next_step:
             st.markdown(walk.situation())
-            with row():
-                for processor in heft.PROCESSORS:
-                    st.button(processor, on_click=guess, args=[processor])
-        else:
-            st.success(heft.conclusion())
-            st.button("Start again", on_click=restart)
+        _conclude(walk)
+        say_all([walk.reply()], "error" if walk.wrong_guess else "good")
+    picture.image(charts.tasks_svg(walk), width="stretch")
     figure(charts.gantt_figure(walk), "gantt")
 
 
-def _lifespans() -> None:
+def _lifespans(desk: Desk[lifespans.Head]) -> None:
     with row():
-        step = st.slider("`head` is last used at step", 1, lifespans.LAST_STEP, lifespans.LAST_STEP, width=260)
-        is_view = st.toggle("`head` is a view, not a copy", True)
-    pool = lifespans.planned_pool(step, is_view)
-    figure(charts.buffers_figure("The arena", pool.buffers(), pool.allocation), "pool")
+        steps = range(lifespans.FIRST_STEP, lifespans.LAST_STEP + 1)
+        st.segmented_control("`head` is last used at step", steps, required=True, **desk.bound("last_use"))
+        st.toggle("`head` is a view, not a copy", **desk.bound("is_view"))
+    figure(charts.pool_figure(desk.now), "pool")
+    _conclude(desk.now)
 
 
-def _greedy() -> None:
+def _greedy(desk: Desk[greedy.Offsets]) -> None:
+    def move(name: str, offset: int) -> None:
+        desk.change(moved=desk.now.moved | {name: offset})
+
+    offsets = desk.now.offsets
     with row():
-        offsets = [
-            st.number_input(f"Offset of {buffer.id}", 0, 200, first, 10, width=120)
-            for buffer, first in zip(greedy.BUFFERS, greedy.greedy().offsets, strict=True)
-        ]
-    allocation, broken = greedy.judged(offsets)
-    say_all(broken, "error")
-    if allocation.optimal:
-        st.success("That meets the lower bound, so no plan is smaller. The `best` planner searches for such plans.")
-    figure(charts.buffers_figure("Your plan", greedy.BUFFERS, allocation), "buffers")
+        for buffer, offset in zip(greedy.BUFFERS, offsets, strict=True):
+            tied = bound(f"offset {buffer.id}", offset, partial(move, buffer.id))
+            st.number_input(f"Offset of {buffer.id}", 0, greedy.HIGHEST, step=10, width=108, **tied)
+    figure(charts.offsets_figure(offsets), "buffers")
+    say_all(greedy.clashes(offsets), "error")
+    _conclude(desk.now)
 
 
-def playground(space: Workspace) -> None:
+def playground(desk: Desk[play.Playground]) -> None:
+    space = desk.space
     editing, viewing = st.columns([1, 2], gap="medium")
     with editing:
-        text, graph = _edited_graph(play.GRAPH, "playground graph", 360)
-        st.caption(play.HELP)
+        graph = _edited_graph(desk, 360)
+        st.markdown(play.HELP)
     if graph is None:
         return
     plan = play.planned(graph)
     with editing:
         if st.button("Open it in the other pages"):
-            space.open("your graph", partial(from_uploads, {"playground.txt": text.encode()}))
+            space.open("your graph", partial(from_uploads, {"playground.txt": desk.now.text.encode()}))
             st.session_state["go to"] = "Overview"
             st.rerun()
     with viewing:
         say(_totals(plan))
         subject, arenas = Subject.of(plan), [arena_chart(plan, arena) for arena in plan.memory.arenas]
-        slots = [Slot([drawing(subject)], 3), Slot([timeline_chart(plan), *arenas], 1.3)]
+        slots = [Slot([drawing(subject, NAMED)], 3), Slot([timeline_chart(plan), *arenas], 1.3)]
         show(subject, [Column(slots)], "playground", below(120))
 
 
-EXPERIMENTS = {
+EXPERIMENTS: dict[str, Callable[[Desk[Any]], None]] = {
     "use-def": _use_def,
     "permutes": _permutes,
     "exec-time": _exec_time,

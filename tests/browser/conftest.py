@@ -6,11 +6,16 @@ from tests.conftest import missing
 
 
 @pytest.fixture(scope="package")
-def browser():
+def playwright():
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def browser(playwright):
     if not chromium():
         missing("there is no Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium())
+    return playwright.chromium.launch(executable_path=chromium())
 
 
 @pytest.fixture(scope="package")

@@ -1,8 +1,11 @@
+from itertools import combinations, product
+
 import pytest
 
 import engine
+from engine.errors import FileFormatError
 from engine.frontend.text import parse
-from engine.lessons import LESSONS, exec_time, greedy, heft, lifespans, permutes, playground, use_def
+from engine.lessons import LESSONS, charts, exec_time, greedy, heft, lifespans, permutes, playground, use_def
 
 ANSWERS = {
     "use-def": "2",
@@ -34,7 +37,7 @@ def test_the_playgrounds_hint_pays_off():
 
 
 def test_the_gpu_pays_in_the_permute_lesson_and_hopping_costs_most():
-    assert permutes.fastest().predicted_us < permutes.placed(()).predicted_us
+    assert permutes.fastest_us() < permutes.placed(()).predicted_us
     assert len(permutes.placed(["pool", "total"]).lowered.permutes) == 5
 
 
@@ -46,12 +49,12 @@ def test_the_table_interpolates_and_knows_what_it_never_measured():
 
 
 def test_a_wrong_guess_stays_put_and_the_papers_choices_arrive_at_80():
-    walk, said = heft.Walk().after("P1")
-    assert (walk.done, said) == (0, "On P1, task 1 would finish at 14. Another processor does better.")
+    walk = heft.Walk().after("P1")
+    assert (walk.done, walk.reply()) == (0, "On P1, task 1 would finish at 14. Another processor does better.")
     for processor in ["P3", "P3", "P2", "P1", "P3", "P2", "P2", "P3", "P1", "P2"]:
         assert "has the highest rank" in walk.situation()
-        walk, _ = walk.after(processor)
-    assert (walk.next_step, walk.makespan) == (None, 80)
+        walk = walk.after(processor)
+    assert (walk.next_step, walk.makespan, walk.finished) == (None, 80, True)
 
 
 def test_the_code_shown_is_the_pool_that_is_planned():
@@ -65,3 +68,49 @@ def test_a_students_offsets_are_judged():
     allocation, broken = greedy.judged([70, 50, 0, 30, 0])
     assert (allocation.size, broken) == (80, [])
     assert "overlaps" in greedy.judged([0, 0, 0, 0, 0])[1][0]
+
+
+def test_the_plain_sentences_agree_with_the_validator_and_an_invalid_plan_gets_no_figure():
+    for offsets in product((0, 30, 50), repeat=5):
+        assert bool(greedy.clashes(offsets)) == bool(greedy.judged(offsets)[1])
+    assert charts.offsets_figure([0] * 5).layout.title.text == "Your plan: not valid, because buffers overlap"
+
+
+def test_only_the_fastest_of_all_placements_finishes_the_permute_lesson():
+    placements = [chosen for count in range(5) for chosen in combinations(permutes.OPERATIONS, count)]
+    fastest = min(placements, key=lambda chosen: permutes.placed(chosen).predicted_us)
+    assert [chosen for chosen in placements if permutes.Permutes(on_gpu=chosen).conclusion()] == [fastest]
+
+
+def test_the_log_says_what_became_of_each_record():
+    records = exec_time.Records(entries=((10_000, 1000), exec_time.NO_KERNEL, (15_000, 500)))
+    assert records.log() == ["1 ms at 10,000 bytes (cleared)", "not implemented", "500 µs at 15,000 bytes (ignored)"]
+    assert "still answers *not implemented*" in records.conclusion()
+    assert charts.records_figure(records) is None
+
+
+@pytest.mark.parametrize("is_view", [True, False])
+def test_head_is_drawn_inside_its_source_only_as_a_view(is_view):
+    bars = charts.pool_figure(lifespans.Head(is_view=is_view)).data[0]
+    spans = {
+        key: (y - width / 2, y + width / 2) for key, y, width in zip(bars.customdata, bars.y, bars.width, strict=True)
+    }
+    assert (spans["a"][0] <= spans["head"][0] < spans["head"][1] <= spans["a"][1]) == is_view
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
+def test_an_attempt_starts_unfinished_and_is_written_down_whole(lesson):
+    attempt = lesson.attempt().changed(prediction="2")
+    assert not attempt.finished
+    assert lesson.attempt.from_text(attempt.to_text()) == attempt
+
+
+def test_a_finished_lesson_stays_finished():
+    solved = greedy.Offsets().changed(moved={"A": 70, "B": 50, "C": 0, "D": 30})
+    assert solved.changed(moved={}).finished
+
+
+@pytest.mark.parametrize("text", ['{"done": 11}', '{"wrong_guess": "P9"}', "[", "[]"])
+def test_damaged_progress_is_refused(text):
+    with pytest.raises(FileFormatError, match="saved progress is damaged"):
+        heft.Walk.from_text(text)

@@ -52,3 +52,11 @@ def branching_model():
 def split_plan():
     """The int8 example as TFLite would place it: an NPU's partitions between the Pads that it refuses."""
     return engine.compile(engine.example("mobilenet_int8"), ["numpy", "npu"], engine.ExecTime(), "delegate")
+
+
+def long_chain(length):
+    net = engine.GraphBuilder("chain")
+    value = net.input("x", (4,))
+    for position in range(length):
+        value = net.op("Softmax", value, name=f"link {position}")
+    return net.finish(value)

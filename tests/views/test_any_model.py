@@ -10,7 +10,7 @@ from engine.reasons import compare_schedulers
 from engine.views.graph.diagram import Detail, diagram
 from engine.views.graph.stages import at_stage, stages
 from engine.views.inspector import inspect
-from engine.views.panels import decisions, memory_panels, time_panels
+from engine.views.panels import decisions, memory_panels, time_chart, time_panels
 from engine.views.panels.findings import model_sheet, schedulers_sheet
 from engine.views.panels.headline import headline
 from engine.views.parts import figures, frames
@@ -50,6 +50,8 @@ def draw_everything(graph):
     scene = json.loads(to_json(scene_of(subject, overview(plan, drawing(subject), ()))), parse_constant=pytest.fail)
     drawn = {shape["key"] for shape in scene["columns"][0]["slots"][0]["panels"][0]["shapes"]}
     assert drawn >= set(map(str, plan.graph.inputs + plan.graph.outputs))
+    for logarithmic in (False, True):
+        assert time_chart.unit_times_figure(plan, time_chart.ordered_units(plan, True), logarithmic).data
     assert diagram(graph, Detail(tensors=False, constants=True)).boxes
     assert len(frames.operations_frame(plan)) == len(figures.timeline_figure(plan).data[0].x)
     assert len(frames.operands_frame(plan)) == len(plan.graph.operands)

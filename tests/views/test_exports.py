@@ -102,4 +102,5 @@ def test_not_implemented_and_never_measured_are_shown_in_those_words(plan):
     assert "not implemented" in set(frames.times_frame(times)["status"])
     traces = {trace.name: trace for trace in series_figure(plan.replan(times=times), "Conv", False).data}
     assert {"acl_cl: not implemented", "ruy: never measured"} <= traces.keys()
-    assert list(traces["cpu, interpolated"].y) == [5, 10, 30, 37]
+    line = dict(zip(traces["cpu, interpolated"].x, traces["cpu, interpolated"].y, strict=True))
+    assert [line[size] for size in (50, 100, 300, 375)] == [5, 10, 30, 37]

@@ -177,7 +177,9 @@ class _DiagramBuilder:
             place = operation.name if kind == "permute" else subject.owner(index)
             facts += [place, duration(subject.placed.timeline[index].us)]
         lines = [subject.label(index), " · ".join(facts)]
-        if self.named and kind == "operation":
+        if self.named and kind == "permute":
+            lines[0] += f" of {self.graph.operands[operation.writes[0]].name}"
+        elif self.named:
             lines[0] = f"{', '.join(map(subject.operand_name, operation.writes))} = {lines[0]}"
         weights = [self.graph.operands[operand] for operand in operation.reads if operand in self.folded]
         if largest := max(weights, key=lambda operand: operand.size, default=None):

@@ -1,0 +1,93 @@
+"""The offline report, in two browsers."""
+
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect
+
+import engine
+from engine.views.viewer.report import html_report
+from tests.browser.app import PATIENCE_S
+from tests.conftest import missing
+from tests.views.models import long_chain, split_plan
+
+
+@pytest.fixture(scope="module")
+def firefox(playwright):
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not path:
+        missing("there is no Firefox on PATH")
+    browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path)  # the channel for a stock build
+    yield browser
+    browser.close()
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    for name, plan in {"small": split_plan(), "large": engine.compile(long_chain(850), ["numpy"])}.items():
+        (folder / f"{name}.html").write_text(html_report(plan), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture
+def opened(request, reports):
+    expect.set_options(timeout=PATIENCE_S * 1000)
+    page, errors = request.getfixturevalue(getattr(request, "param", "browser")).new_page(), []
+    page.on("pageerror", errors.append)
+
+    def open_report(name):
+        page.goto((reports / f"{name}.html").as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert errors == []
+
+
+@pytest.mark.parametrize("opened", ["browser", "firefox"], indirect=True)
+def test_a_report_is_linked_and_a_large_one_opens_its_sections(opened):
+    page = opened("small")
+    page.locator('.node[data-key="@0"]').click()
+    expect(page.locator(".inspector h3")).to_contain_text("@0 Conv")
+    expect(page.locator('[data-panel="Timeline"] .bar.lit')).to_have_attribute("data-key", "@0")
+
+    page = opened("large")
+    page.locator('.node[data-key="S1"]').click()
+    page.get_by_role("button", name="Expand").click()
+    page.locator('.node[data-key="@101"]').click()
+    expect(page.locator(".inspector .name")).to_have_text("link 101")
+    page.get_by_role("searchbox").fill("link 777")
+    page.get_by_role("option").first.click()
+    expect(page.locator('[data-panel="Section 7"] .node.selected')).to_have_attribute("data-key", "@777")
+    page.get_by_role("tab", name="Graph").click()
+    page.locator('.node[data-key="S7"]').dblclick()
+    expect(page.locator('[data-panel="Section 7"]')).to_be_visible()
+
+
+def test_lifespans_are_labelled_and_terms_have_tooltips(opened):
+    page = opened("small")
+    expect(page.locator('[data-panel="Lifespans"] .bar[data-key="%0"] text')).to_contain_text("%0")
+    tooltip = page.locator(".inspector abbr", has_text="Permute").first.get_attribute("title")
+    assert tooltip.startswith("A Permute copies a tensor")
+
+
+def test_the_svg_has_the_colours_on_screen(opened):
+    page = opened("small")
+
+    def saved():
+        with page.expect_download() as started:
+            page.get_by_role("button", name="as SVG").click()
+        svg = ElementTree.parse(started.value.path())
+        assert len(svg.findall(".//{*}title")) == page.locator("svg.graph title").count()
+        return started.value.suggested_filename, {shape.get("stroke") for shape in svg.findall(".//{*}rect")}
+
+    npu, heat = "rgb(230, 159, 0)", "rgb(200, 55, 45)"
+    name, strokes = saved()
+    assert name.endswith("-lowered-by-backend.svg")
+    assert (npu in strokes, heat in strokes) == (True, False)
+    page.get_by_label("Colour by").select_option("time")
+    name, strokes = saved()
+    assert name.endswith("-lowered-by-time.svg")
+    assert heat in strokes
