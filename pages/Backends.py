@@ -7,10 +7,11 @@ import streamlit as st
 from engine.backends import resolve
 from engine.backends.described import EXAMPLES, DescribedBackend, parse_description
 from engine.backends.described.toml import DTYPES
-from engine.backends.opencl import open_backend
 from engine.views.panels.devices import device_lines
 from engine.views.parts.text import for_markdown
 from engine.views.parts.what_if import with_backend
+from engine.workbench.chips import DESCRIPTION, backend_of
+from engine.workbench.controls import use_device
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.session import reporting
@@ -81,14 +82,18 @@ def described(space: Workspace) -> None:
                 use(space, parse_description(data, name))
 
     in_use = [backend.name for backend in space.plan.options.backends if backend.described]
-    names = list(dict.fromkeys([*in_use, *space.described, *EXAMPLES]))
+    names = list(
+        dict.fromkeys(
+            [*in_use, *(name for name, chip in space.setup.chips.items() if chip.kind == DESCRIPTION), *EXAMPLES]
+        )
+    )
     if st.session_state.get("chip") not in names:
         st.session_state["chip"] = names[0]
     with bar:
         name = st.pills(
             "Chip", names, required=True, format_func=for_markdown, key="chip", label_visibility="collapsed"
         )
-        chip = resolve(name or names[0], space.described)
+        chip = backend_of(space.setup.chips[name]) if name in space.setup.chips else resolve(name or names[0])
         assert isinstance(chip, DescribedBackend)
         editor = view_choice(["Form", "TOML"], "editor")
         download("Download", chip.to_toml, f"{chip.name}.toml")
@@ -113,7 +118,7 @@ def machine(space: Workspace) -> None:
             st.button(
                 "Use",
                 f"device {device.number}",
-                on_click=lambda number=device.number: space.use_device(open_backend(number)),
+                on_click=lambda number=device.number: use_device(space, number),
                 disabled=bool(device.problem),
             )
             say(line)

@@ -14,6 +14,7 @@ from engine.timing.store import CURRENT, all_stores
 from engine.views.panels import time_panels as panels
 from engine.views.parts.frames import times_frame
 from engine.views.viewer.scene import Column, Slot
+from engine.workbench.controls import import_times
 from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
@@ -90,7 +91,7 @@ def exchange(space: Workspace) -> None:
         with reporting(space):
             device, ticks = st.session_state["device"] or None, st.session_state["ticks"]
             (data,) = files.values()
-            space.import_times(ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
+            import_times(space, ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
 
     times = space.plan.options.times
     say("Import", "heading")

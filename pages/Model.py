@@ -6,15 +6,16 @@ import streamlit as st
 
 from engine.common.glossary import define
 from engine.export.chrome_trace import chrome_trace
-from engine.plan.saving import plan_text
 from engine.reasons import onert_map
 from engine.shapes.binding import declared_text, parse_shape
 from engine.views.parts.text import for_markdown
 from engine.views.viewer.report import html_report
+from engine.workbench.controls import reshape
+from engine.workbench.saved import saved_text
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.session import reporting
-from pages.common.widgets import download, row, say, say_all, uploader
+from pages.common.widgets import download, row, say, say_all
 
 
 def ports(space: Workspace) -> None:
@@ -40,8 +41,8 @@ def shapes(space: Workspace) -> None:
 
     def apply() -> None:
         with reporting(space):
-            space.reshape(
-                {operand.name: parse_shape(operand.name, st.session_state[key]) for operand, key in keys.items()}
+            reshape(
+                space, {operand.name: parse_shape(operand.name, st.session_state[key]) for operand, key in keys.items()}
             )
 
     with st.form("shapes"):
@@ -56,8 +57,7 @@ def files(space: Workspace) -> None:
     plan, trace, name = space.plan, space.trace, space.plan.model.name
     say("The set-up", "heading")
     say("A set-up file holds the shapes, backends, pins and times, and the placement, order and offsets.", "quiet")
-    download("Save the set-up", lambda: plan_text(plan), f"{name}.glassrun.json")
-    uploader("Open a set-up saved for this model", "set-up", lambda given: space.restore(*given.values()))
+    download("Save the set-up", lambda: saved_text(space), f"{name}.glassrun.json")
     say("Export", "heading")
     with row():
         hint = "The linked view as one file that works offline."

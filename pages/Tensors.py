@@ -1,49 +1,41 @@
 """The inputs of a run, and the tensors that it computed."""
 
 import io
+from functools import partial
 
 import numpy as np
 import streamlit as st
 
-from engine.inputs import SCALINGS, read_inputs
+from engine.inputs import SCALINGS
 from engine.ir import Array, OperandIndex
 from engine.views.panels import tensor_panels as panels
 from engine.views.parts.runs import Run
 from engine.views.parts.subject import operand_in, touching
 from engine.views.parts.text import shortened
+from engine.workbench.controls import use_inputs, use_scaling
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import select
-from pages.common.session import reporting
 from pages.common.widgets import bound, download, download_csv, explain, figure, row, say, say_all, uploader
 
 DEFAULT_SCALING = "scaled to suit the input"
 
 
 def choose_inputs(space: Workspace) -> None:
-    def take(files: dict[str, bytes]) -> None:
-        with reporting(space):
-            scaling = st.session_state["scaling"]
-            space.inputs = read_inputs(
-                space.plan.model, files.items(), scaling if scaling in SCALINGS else None, fill=True
-            )
-            space.execute()
-
-    def use_random() -> None:
-        space.inputs = None
-        space.execute()
-
     model = space.plan.model
     say_all((f"{model.operands[index].name}: {model.operands[index].type_text}" for index in model.inputs), "quiet")
     descriptions = {name: scaling.description for name, scaling in SCALINGS.items()}
+    scaling = space.setup.scaling if space.setup.scaling in SCALINGS else DEFAULT_SCALING
     st.selectbox(
         "A picture's pixels are",
         [DEFAULT_SCALING, *SCALINGS],
         format_func=lambda name: descriptions.get(name, name),
-        key="scaling",
+        **bound("scaling", scaling, lambda name: use_scaling(space, name if name in SCALINGS else None)),
     )
-    uploader("Run on .npy, .npz or .pb files, or a picture", "inputs", take, several=True, width=360)
-    st.button("Run on seeded random data", on_click=use_random)
+    uploader(
+        "Run on .npy, .npz or .pb files, or a picture", "inputs", partial(use_inputs, space), several=True, width=360
+    )
+    st.button("Run on seeded random data", on_click=use_inputs, args=(space, {}))
 
 
 def choose_tensor(space: Workspace, run: Run) -> OperandIndex:

@@ -14,6 +14,10 @@ from engine.ir import Graph
 FLATBUFFER_FORMATS = {b"TFL3": "tflite", b"CIR0": "circle"}
 TEXT_BYTES = 1 << 20
 START_BYTES = 64
+TEXT_LINE = re.compile(
+    r"\b(?i:input)[^\S\n]+\w+[^\S\n]*:|^[^\S\n]*((?i:input)[^\S\n]+\w+[^\S\n]+\w+\[|(?i:output)[^\S\n]+\w[\w, ]*\r?$)",
+    re.MULTILINE,
+)
 
 # What people open by mistake, by its first bytes.
 FOREIGN = {
@@ -50,7 +54,7 @@ def read_bytes(
     format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
     if format == "onnx" and signature is not None:
         raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")
-    if format == "onnx" and (source := _text_form(data)):
+    if format == "onnx" and (source := text_form(data)):
         from engine.frontend import text
 
         format, graph = "text", text.parse(source)
@@ -80,12 +84,12 @@ def _check_start(start: bytes, size: int, name: str) -> None:
     check_protobuf_size(name, size, "Save the model with its weights as external data.")
 
 
-def _text_form(data: bytes) -> str | None:
-    """The file's text, if it declares an input as our text form does."""
+def text_form(data: bytes) -> str | None:
+    """The file's text, if any line looks like our text form. So a typing mistake gets the number of its line."""
     if len(data) > TEXT_BYTES or data.startswith(b"\x08"):  # as an ONNX file does, whatever strings it holds
         return None
     try:
         source = decode_text(data)
     except FileFormatError:
         return None
-    return source if re.search(r"\binput[^\S\n]+\w+[^\S\n]*:", source, re.IGNORECASE) else None
+    return source if TEXT_LINE.search(source) else None

@@ -128,10 +128,19 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
         model, options = _with_shapes(graph, saved.shapes), _options(saved)
     except FileFormatError as error:
         raise FileFormatError(f"{name} is a damaged plan. {error} Save it again.") from None
+    return Plan(_decided(saved, model, options))
+
+
+def with_decisions(data: dict[str, Any], model: Graph, options: Options) -> Blueprint:
+    """The decisions of a parsed file, for a caller that has made the model and the options itself."""
+    return _decided(validate(data, _SavedPlan, notes=True, strict=False), model, options)
+
+
+def _decided(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     try:
-        return Plan(_restored(saved, model, options))
+        return _restored(saved, model, options)
     except _Outdated:
-        return Plan(make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options))
+        return make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options)
 
 
 def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:

@@ -40,6 +40,10 @@ class Job(Generic[Result]):
             self._cancelled.set()
             self._finished.set()
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
     def finished(self, wait: float = 0) -> bool:
         return self._finished.wait(wait)
 

@@ -1,43 +1,36 @@
-"""One user's state in the app: a plan, its history, the selection and the running jobs."""
+"""One person's state: a Setup with its history and its plan, the view of it, and the running jobs."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from engine.backends import Backend, resolve, resolve_all
-from engine.backends.choose import with_host_backends
-from engine.backends.described import described_among
-from engine.backends.opencl.install import install_driver
+import msgspec
+
 from engine.common.progress import Progress
 from engine.compiler.blueprint import make_blueprint
-from engine.inputs import Inputs, random_inputs
+from engine.errors import OptionError
+from engine.inputs import Inputs, random_inputs, read_inputs
 from engine.ir import Graph
-from engine.measure.profiler import profile
-from engine.passes import infer_shapes
-from engine.plan.compiling import compile
 from engine.plan.plan import Plan
-from engine.plan.saving import open_plan
 from engine.runtime.trace import Trace
-from engine.timing import ExecTime, imported_backends, stored_times
-from engine.timing.imported import updated_backends
+from engine.timing import imported_backends
+from engine.views.graph.diagram import Detail
 from engine.views.parts.runs import Run, observed_run
 from engine.views.parts.subject import operand_in
-from engine.views.parts.what_if import with_backend, with_backends
+from engine.workbench.board import INSTALLING, MEASURING, PLANNING, JobBoard
+from engine.workbench.building import Built, Decide, Times, build, stand_in, with_options
 from engine.workbench.focus import Focus
-from engine.workbench.jobs import Job
-from engine.workbench.sources import SUGGESTED_BACKENDS, UNFUSED, ModelSource
+from engine.workbench.history import History
+from engine.workbench.jobs import message_for
+from engine.workbench.setup import Setup
+from engine.workbench.sources import LoadedModel, Source
+from engine.workbench.uploads import File, MissingFileError
 
-MOST_UNDOS = 30
-MOST_REMEMBERED = 24
-PLANNING, MEASURING, INSTALLING = "planning", "measuring", "installing"  # one job of each kind at a time
+__all__ = ["INSTALLING", "MEASURING", "PLANNING", "Body", "Workspace"]
+
+MOST_PLANS = 12  # kept for Undo; older ones are planned again
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class UndoEntry:
-    plan: Plan
-    what: str  # the change that replaced this plan
 
 
 @dataclass(frozen=True)
@@ -47,206 +40,222 @@ class Body:
     focus: Focus
 
 
-class Workspace:
-    """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
+class Workspace(JobBoard):
+    """`edit`, `undo` and `redo` are the only ways in which the set-up changes. `controls.py` has the larger edits."""
 
-    # These are reset when a model is opened.
-    source: ModelSource
-    plan: Plan
-    history: list[UndoEntry]
-    runs: list[Run]  # the last two
-    inputs: Inputs | None  # None for random ones
-    kept: Plan | None  # to compare with
-    focus: Focus
-    bodies: list[Body]  # the nested control-flow bodies that the user has entered, outermost first
+    def __init__(self, history: History, paths: bool = False, built: Built | None = None) -> None:
+        """With `paths`, a set-up may name a file on this machine."""
+        super().__init__()
+        self.history, self.paths = history, paths
+        self.built = built or self._build_or_stand_in(history.setup, None)
+        self.view: dict[str, Any] = {}  # see `put`
+        self.focus = Focus()
+        self.bodies: list[Body] = []  # the nested control-flow bodies that the user has entered, outermost first
+        self.runs: list[Run] = []  # the last two
+        self._run_inputs: object = None
+        self._wanted = history
+        self._plans = {history.setup.plan_key: self.built}
 
-    def __init__(self, source: ModelSource) -> None:
-        self.error: str | None = None
-        self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
-        self.analyses: dict[Hashable, Job[Any]] = {}
-        self.imported = ExecTime()
-        self.described: dict[str, Backend] = {}  # with the user's edits, kept even while they are switched off
-        self._chose_backends = False
-        self._switch_model((source, self._first_plan(source)))
+    @classmethod
+    def of(cls, plan: Plan) -> "Workspace":
+        """For a plan that was made in Python. Its graph, times and backend objects stay in memory."""
+        setup = with_options(Setup(Source(plan.model.name)), plan.options)
+        backends = imported_backends(plan.options.times) | {b.name: b for b in plan.options.backends}
+        return cls(
+            History(setup), built=Built(setup, LoadedModel(plan.model), Times(plan.options.times, backends), plan)
+        )
+
+    @property
+    def latest(self) -> History:
+        """A change that is still being planned counts, so that a second quick change adds to it."""
+        return self._wanted if PLANNING in self.jobs else self.history
+
+    @property
+    def setup(self) -> Setup:
+        """The newest set-up, from which widgets are drawn. While it is being planned, `plan` is an older one's."""
+        return self.latest.setup
+
+    @property
+    def plan(self) -> Plan:
+        return self.built.plan
+
+    @property
+    def source(self) -> LoadedModel:
+        return self.built.model
+
+    @property
+    def plan_before(self) -> Plan | None:
+        """The plan that the last change replaced, if it is at hand and is of the same model."""
+        earlier = self._plans.get(self.history.past[-1].setup.plan_key) if self.history.past else None
+        return earlier.plan if earlier and earlier.model is self.source and not earlier.problem else None
+
+    def edit(self, what: str, setup: Setup, then: Callable[[], object] | None = None) -> None:
+        """Goes to another set-up, if it can be planned. `what` completes "Undo: …"."""
+        self.go(self.latest.after(what, setup), f"Planning to {what}", then)
+
+    def change(self, what: str, **changes: Any) -> None:
+        """`changes` are arguments of `replan`, other than `times`."""
+        if self.setup.model == self.built.setup.model:  # otherwise they are for a model that is being replaced
+            self.edit(what, self.setup.changed(self.plan.options, changes))
+
+    def undo(self) -> None:
+        self.go(self.latest.undone(), "Undoing", lenient=True)
+
+    def redo(self) -> None:
+        self.go(self.latest.redone(), "Redoing", lenient=True)
+
+    def go(
+        self,
+        history: History,
+        title: str,
+        then: Callable[[], object] | None = None,
+        lenient: bool = False,
+        decide: Decide = make_blueprint,
+    ) -> None:
+        """A set-up that cannot be planned is refused, unless `lenient`. One whose model is gone is never refused."""
+        setup, earlier = history.setup, self.built
+
+        def work(_: Progress) -> Built:
+            if lenient or (earlier.problem and setup.model == earlier.setup.model):
+                return self._build_or_stand_in(setup, earlier)
+            try:
+                return build(setup, earlier, self.paths, decide)
+            except MissingFileError as error:
+                return stand_in(setup, str(error))
+
+        def finish(built: Built) -> None:
+            self._show(history, built)
+            if then and not built.problem:
+                then()
+
+        self._wanted = history
+        known = self._plans.get(setup.plan_key)
+        if known and not known.problem and decide is make_blueprint:
+            self.cancel(PLANNING)
+            self.error = None
+            finish(known)
+        else:
+            self.start(PLANNING, title, work, finish)
+
+    def plan_of(self, setup: Setup) -> Plan:
+        """Any set-up's plan, such as an earlier one to compare with."""
+        known = self._plans.get(setup.plan_key)
+        return (known if known and not known.problem else build(setup, self.built, self.paths)).plan
+
+    def forget(self, file: File) -> None:
+        """Removes an upload from the server, and the plans that were made from it."""
+        file.forget()
+        self._plans = {key: built for key, built in self._plans.items() if file.id.encode() not in key}
+        if self.history.setup.plan_key not in self._plans:
+            self.cancel(PLANNING)
+            self._show(self.history, self._build_or_stand_in(self.history.setup, None))
+        self._clear_results()
+
+    def put(self, key: str, value: Any, what: str | None = None) -> None:
+        """Keeps a page's own state, so that it is in links and saved set-ups, and survives a reload.
+
+        `value` is anything that msgspec can write: JSON values, dataclasses, a `File`, a `Source` or a `Setup`.
+        With `what` it is a change that Undo takes back. Without, it is part of the view, as a tab or a draft is.
+        None removes it.
+        """
+        values = {other: kept for other, kept in (self.setup.pages if what else self.view).items() if other != key}
+        if value is not None:
+            values[key] = msgspec.json.decode(msgspec.json.encode(value))
+        if what:
+            self.edit(what, self.setup.replace(pages=values))
+        else:
+            self.view = values
+
+    def get(self, key: str, default: Value, kind: Any = None) -> Value:
+        """What was `put`, as a `kind`: by default, the type of `default`. A link may hold anything, so this checks."""
+        try:
+            return msgspec.convert({**self.view, **self.setup.pages}[key], kind or type(default))
+        except (KeyError, msgspec.ValidationError):
+            return default
+
+    def written_view(self) -> dict[str, Any]:
+        """The view, with the selection and the graph's level of detail."""
+        detail = replace(self.focus.detail, around=None)
+        self.put("detail", None if detail == Detail() else detail)
+        self.put("select", self.focus.selection)
+        return self.view
+
+    def restore_view(self, view: dict[str, Any]) -> None:
+        self.view = view
+        self.focus.detail = replace(self.get("detail", Detail()), around=None)
+        self.focus.select(self.get("select", "")[:16] or None, self.plan.graph)
+
+    @property
+    def inputs(self) -> Inputs | None:
+        """The set-up's inputs, or None for random ones."""
+        return self.remembered("inputs", lambda: inputs_of(self.history.setup, self.plan.model))
+
+    def fed(self) -> Inputs:
+        return self.inputs or Inputs(random_inputs(self.plan.model), ("The inputs are seeded random data.",))
+
+    @property
+    def run(self) -> Run | None:
+        """The last run, if it was of the present plan and inputs."""
+        is_current = self.runs and self._run_inputs == _input_choices(self.history.setup)
+        return self.runs[-1] if is_current and self.runs[-1].plan is self.plan else None
 
     @property
     def trace(self) -> Trace | None:
         return self.run.trace if self.run else None
 
-    @property
-    def run(self) -> Run | None:
-        """The last run of the present plan."""
-        return next((run for run in reversed(self.runs) if run.plan is self.plan), None)
-
-    def open(self, title: str, read: Callable[[], ModelSource]) -> None:
-        def work(progress: Progress) -> tuple[ModelSource, Plan]:
-            source = read()
-            progress(0.5, "Planning")
-            return source, self._first_plan(source)
-
-        self.start(PLANNING, f"Opening {title}", work, self._switch_model)
-
-    def change(self, what: str, **changes: Any) -> None:
-        """`changes` are arguments of `compile`."""
-        plan = self.plan
-        self._plan_again(what, lambda: plan.replan(**changes))
-
-    def choose_backends(self, names: Iterable[str]) -> None:
-        plan, known = self.plan, imported_backends(self.plan.options.times) | self.described
-        self._chose_backends = True
-
-        def work() -> Plan:
-            backends = resolve_all(names, known)
-            return plan.replan(**with_backends(plan, backends), times=_stored(backends).merged(plan.options.times))
-
-        self._plan_again("change the backends", work)
-
-    def use_device(self, backend: Backend) -> None:
-        """Replace the backend of the same name, and drop its times, which belong to another device."""
-        changes = with_backend(self.plan, backend)
-        backends = (*(other for other in self.plan.options.backends if other.name != backend.name), backend)
-        self._chose_backends = True
-        self.change("change the device", **changes, times=_stored(backends).merged(self.imported))
-
-    def install_opencl(self, on_installed: Callable[[], None]) -> None:
-        """Install a driver, then add opencl to the plan that is current then. The job's thread calls `on_installed`."""
-
-        def work(progress: Progress) -> Backend:
-            install_driver(progress)
-            on_installed()
-            return resolve("opencl")
-
-        def finish(backend: Backend) -> None:
-            times = _stored([*self.plan.options.backends, backend]).merged(self.plan.options.times)
-            self.change("add opencl", **with_backend(self.plan, backend), times=times)
-
-        self.start(INSTALLING, "Installing an OpenCL driver", work, finish)
-
-    def reshape(self, shapes: dict[str, Any]) -> None:
-        plan, self.inputs = self.plan, None
-        self._plan_again(
-            "change the shapes", lambda: Plan(make_blueprint(infer_shapes(plan.model, shapes), plan.options))
-        )
-
-    def restore(self, saved: bytes) -> None:
-        model = self.plan.model
-        self._plan_again("open a saved set-up", lambda: open_plan(saved, model))
-
-    def import_times(self, times: ExecTime) -> None:
-        self.imported = self.imported.merged(times)
-        merged = self.plan.options.times.merged(times)
-        self.described = {
-            chip.name: chip for chip in described_among(updated_backends(self.described.values(), merged))
-        }
-        self.change("import times", times=merged, backends=updated_backends(self.plan.options.backends, merged))
-
-    def undo(self) -> None:
-        self.cancel(PLANNING)
-        if self.history:
-            earlier = self.history.pop().plan
-            self.focus.follow(self.plan, earlier)
-            self._show(earlier)
-
-    def measure(self) -> None:
-        plan, arrays = self.plan, self.inputs.arrays if self.inputs else None
-
-        def work(progress: Progress) -> ExecTime:
-            return profile(plan.model, plan.options.backends, progress, inputs=arrays, policy=plan.options.policy)
-
-        def finish(times: ExecTime) -> None:
-            self.change("measure", times=self.plan.options.times.merged(times))
-
-        self.start(MEASURING, "Measuring every operation", work, finish)
-
     def execute(self) -> None:
-        plan, wanted = self.plan, operand_in(self.focus.selection)
+        plan, setup, wanted = self.plan, self.history.setup, operand_in(self.focus.selection)
+
+        def work(progress: Progress) -> Run:
+            inputs = inputs_of(setup, plan.model)
+            inputs = inputs or Inputs(random_inputs(plan.model), ("The inputs are seeded random data.",))
+            return replace(observed_run(plan, inputs, wanted, progress), plan=plan)
 
         def finish(run: Run) -> None:
             self.runs = [*(replace(earlier, values={}) for earlier in self.runs[-1:]), run]
-            if run.plan is not plan and self.plan is plan:
-                self._advance("plan for the inputs' shapes", run.plan)
+            self._run_inputs = _input_choices(setup)
             self._remembered.clear()
 
-        self.start(MEASURING, "Running", lambda progress: observed_run(plan, self.fed(), wanted, progress), finish)
+        self.start(MEASURING, "Running", work, finish)
 
-    def fed(self) -> Inputs:
-        return self.inputs or Inputs(random_inputs(self.plan.model), ("The inputs are seeded random data.",))
+    def choose_backends(self, names: Iterable[str]) -> None:
+        before, after = self.setup.backends, list(names)
+        if not after:
+            raise OptionError("A plan needs a backend. Switch another one on first.")
+        switched = [f"{name} on" for name in after if name not in before]
+        switched += [f"{name} off" for name in before if name not in after]
+        self.edit(
+            f"switch {' and '.join(switched)}" if switched else "reorder the backends", self.setup.with_backends(after)
+        )
 
-    def start(self, kind: str, title: str, work: Callable[[Progress], Value], finish: Callable[[Value], None]) -> None:
-        self.cancel(kind)
-        self._drop_unfinished_analyses()  # they would slow the job down, and distort its measurements
-        self.error = None
-        self.jobs[kind] = (job := Job(title, work), finish)
-        job.start()
+    def _build_or_stand_in(self, setup: Setup, earlier: Built | None) -> Built:
+        try:
+            return build(setup, earlier, self.paths)
+        except Exception as error:
+            return stand_in(setup, message_for(error))
 
-    def cancel(self, kind: str) -> None:
-        if kind in self.jobs:
-            self.jobs.pop(kind)[0].cancel()
-
-    def settle(self, wait: float = 0) -> None:
-        """Apply the results of finished jobs. Wait up to `wait` seconds for a planning job to finish."""
-        for kind in (MEASURING, PLANNING, INSTALLING):
-            if kind == INSTALLING and len(self.jobs) > 1:
-                break  # adding opencl now would cancel the user's own change
-            if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
-                job, finish = self.jobs.pop(kind)
-                if job.error is None:
-                    finish(job.result)
-                else:
-                    self.error = job.error
-
-    def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Caches the result of `make` until the plan or its run changes."""
-        value = self._remembered.pop(key) if key in self._remembered else make()
-        self._remembered[key] = value
-        if len(self._remembered) > MOST_REMEMBERED:
-            del self._remembered[next(iter(self._remembered))]
-        return value
-
-    def analysis(self, key: Hashable, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
-        """A job for a slow analysis of the current plan. The page starts it after drawing everything else."""
-        if key not in self.analyses:
-            if len(self.analyses) >= MOST_REMEMBERED:
-                self.analyses.pop(next(iter(self.analyses))).cancel()
-            self.analyses[key] = Job(title, work)
-        return self.analyses[key]
-
-    def _first_plan(self, source: ModelSource) -> Plan:
-        if self._chose_backends:
-            backends = self.plan.options.backends
-        else:
-            backends = resolve_all(SUGGESTED_BACKENDS.get(source.example or ""), self.described)
-        policy = "debug" if source.example in UNFUSED else "fusion"
-        return compile(source.graph, backends, _stored(backends).merged(self.imported), policy=policy)
-
-    def _switch_model(self, opened: tuple[ModelSource, Plan]) -> None:
-        self.cancel(MEASURING)
-        self.source, plan = opened
-        self.history, self.runs, self.bodies = [], [], []
-        self.inputs = self.kept = None
-        self.focus = Focus()
-        self._show(plan)
-
-    def _plan_again(self, what: str, work: Callable[[], Plan]) -> None:
-        self.start(PLANNING, f"Planning again to {what}", lambda _: work(), lambda plan: self._advance(what, plan))
-
-    def _advance(self, what: str, plan: Plan) -> None:
-        self.history = [*self.history[1 - MOST_UNDOS :], UndoEntry(self.plan, what)]
-        self.focus.follow(self.plan, plan)
-        self._show(plan)
-
-    def _show(self, plan: Plan) -> None:
-        self.plan = plan
-        self.described |= {b.name: b for b in described_among(plan.options.backends)}
-        self._drop_unfinished_analyses()
-        self.analyses = {}
-        self._remembered: dict[Hashable, Any] = {}
-        self.focus.offers.clear()
-
-    def _drop_unfinished_analyses(self) -> None:
-        for key in [key for key, job in self.analyses.items() if not job.finished()]:
-            self.analyses.pop(key).cancel()
+    def _show(self, history: History, built: Built) -> None:
+        before, had_inputs = self.built, _input_choices(self.history.setup)
+        self.history, self.built = history, built
+        # Of other models, only the last plan is kept, because each holds its weights.
+        plans = {key: kept for key, kept in self._plans.items() if kept.model is built.model or kept is before}
+        plans.pop(history.setup.plan_key, None)
+        self._plans = dict([*plans.items(), (history.setup.plan_key, built)][-MOST_PLANS:])
+        if built.model is not before.model:
+            self.cancel(MEASURING)
+            self.runs, self.bodies = [], []
+            self.focus = self.focus if before.problem else Focus()
+        elif built is not before:
+            self.focus.follow(before.plan, built.plan)
+        if built is not before or had_inputs != _input_choices(history.setup):
+            self._clear_results()
+            self.focus.offers.clear()
 
 
-def _stored(backends: Iterable[Backend]) -> ExecTime:
-    return stored_times(with_host_backends(backends))
+def inputs_of(setup: Setup, model: Graph) -> Inputs | None:
+    files = [(file.name, file.read()) for file in setup.inputs]
+    return read_inputs(model, files, setup.scaling, fill=True) if files else None
+
+
+def _input_choices(setup: Setup) -> object:
+    return setup.inputs and (setup.inputs, setup.scaling)

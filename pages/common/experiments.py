@@ -1,7 +1,5 @@
 """What a student can try in each lesson."""
 
-from functools import partial
-
 import streamlit as st
 
 from engine.common.quantities import counted, duration, size
@@ -15,7 +13,8 @@ from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
 from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
-from engine.workbench.sources import from_uploads
+from engine.workbench.controls import open_model
+from engine.workbench.sources import Source
 from engine.workbench.workspace import Workspace
 from pages.common.linked import below, show
 from pages.common.widgets import figure, row, say, say_all
@@ -120,7 +119,7 @@ def playground(space: Workspace) -> None:
     plan = play.planned(graph)
     with editing:
         if st.button("Open it in the other pages"):
-            space.open("your graph", partial(from_uploads, {"playground.txt": text.encode()}))
+            open_model(space, Source("playground", text=text), tuple(b.name for b in plan.options.backends))
             st.session_state["go to"] = "Overview"
             st.rerun()
     with viewing:

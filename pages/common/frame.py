@@ -10,12 +10,14 @@ from typing import Any
 import streamlit as st
 
 from engine.common.quantities import counted
-from engine.examples import EXAMPLES
 from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
+from engine.workbench.controls import measure
 from engine.workbench.jobs import Job, message_for
+from engine.workbench.visits import address
 from engine.workbench.workspace import MEASURING, Workspace
-from pages.common.session import workspace
+from pages.common.notices import notices
+from pages.common.session import copy_link, keep_address, workspace
 from pages.common.sidebar import choices, navigation, script
 from pages.common.widgets import say
 
@@ -33,55 +35,58 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
-    with st.sidebar:
-        navigation()  # first, so that the browser has something to do while a model opens
+    links, sidebar = st.sidebar.container(), st.sidebar.container()
+    if is_first := "workspace" not in st.session_state:
+        with links:
+            navigation(st.query_params.to_dict())  # now, so that the browser has something to do while a model opens
     space = workspace()
     st.session_state.pop("redraw", None)
     space.settle(PLAN_WAIT)
     if (destination := st.session_state.pop("go to", title)) != title:
-        st.switch_page(script(destination))
-    with st.sidebar:
+        st.switch_page(script(destination), query_params=address(space))
+    if not is_first:
+        with links:
+            navigation(address(space))
+    with sidebar:
         choices(space)
     if about_model:
         _headline(space)
     errors, status = st.container(key="errors"), st.container(key="status")
-    if space.error:
-        with errors, st.container(horizontal=True, vertical_alignment="center"):
-            say(space.error, "error")
-            st.button("Dismiss", on_click=lambda: setattr(space, "error", None), type="tertiary")
+    with errors:
+        notices(space, about_model)
+    has_content = not (about_model and space.built.problem)
     try:
-        yield space
+        if has_content:
+            yield space
     except Exception as error:
         say(message_for(error), "error")
-    _keep_address(space)
+    keep_address(space)
+    with sidebar:
+        copy_link(space)
     with status:
         _watch(space)
-
-
-def _keep_address(space: Workspace) -> None:
-    """Puts the example's name in the URL, so that a reload or a shared link opens the same example."""
-    wanted = {"model": space.source.example} if space.source.example else {}
-    if st.query_params.to_dict() != wanted:
-        st.query_params.from_dict(wanted)
+    if not has_content:
+        st.stop()
 
 
 def _headline(space: Workspace) -> None:
-    plan, last = space.plan, space.history[-1] if space.history else None
-    name = EXAMPLES[space.source.example].title if space.source.example else plan.model.name
-    about = (
-        f"after: {last.what}" if last else f"{plan.model.format}, {counted(len(plan.model.operations), 'operation')}"
-    )
+    plan, past, future, problem = space.plan, space.latest.past, space.latest.future, space.built.problem
+    source = space.built.setup.model
+    name = source.title if source.example or problem else plan.model.name
+    about = "not open" if problem else f"{plan.model.format}, {counted(len(plan.model.operations), 'operation')}"
+    if space.history.past and not problem and space.history.past[-1].setup.model == source:
+        about = f"after: {space.history.past[-1].what}"
     lines = f"<small>Model</small><b>{escape(name)}</b><small>{escape(about)}</small>"
     model = f'<div class="model" title="{escape(name)}">{lines}</div>'
-    metrics = "".join(map(_metric, headline(plan, last.plan if last else None, space.run)))
-    busy = MEASURING in space.jobs
+    metrics = "" if problem else "".join(map(_metric, headline(plan, space.plan_before, space.run)))
+    busy = MEASURING in space.jobs or bool(problem)
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.html(f'<div class="headline">{model}{metrics}</div>')
-        st.button(
-            "Undo", on_click=space.undo, disabled=not last, help=for_markdown(f"Undo: {last.what}") if last else None
-        )
+        for label, step, changes in (("Undo", space.undo, past), ("Redo", space.redo, future)):
+            hint = for_markdown(f"{label}: {changes[-1].what}") if changes else f"There is nothing to {label.lower()}."
+            st.button(label, key=label, on_click=step, disabled=not changes, help=hint)
         hint = "Time every operation on this machine's real backends, store the times, and plan again with them."
-        st.button("Measure", on_click=space.measure, disabled=busy, help=hint)
+        st.button("Measure", on_click=measure, args=(space,), disabled=busy, help=hint)
         hint = "Run the plan that is shown, time it, and capture its tensors."
         st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
 

@@ -22,6 +22,7 @@ from engine.views.viewer.scene import Column, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Body, Workspace
 from pages.common.frame import answer
+from pages.common.session import keep_address, reporting
 from pages.common.widgets import say
 
 HINT = "Click any operation or tensor to inspect it."
@@ -62,7 +63,8 @@ def linked(
 
     def handle(event: dict[str, Any]) -> None:
         detail = looking.detail
-        _handle(space, shown, looking, event)
+        with reporting(space, clear=False):
+            _handle(space, shown, looking, event)
         if "select" not in event or looking.detail != detail or follows_selection:
             st.session_state["redraw"] = True
 
@@ -72,6 +74,7 @@ def linked(
             st.rerun()
         inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
         _mount("workspace", scene, looking.selection, inspected, height, handle)
+        keep_address(space)
 
     viewer()
     if (unit := st.session_state.pop("source of", None)) is not None:

@@ -1,58 +1,74 @@
-"""Each browser's own workspace."""
+"""Each tab's own workspace, and the address that stands for it."""
 
 import ipaddress
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
-from engine.examples import DEFAULT, EXAMPLES
 from engine.workbench.jobs import message_for
-from engine.workbench.sources import from_example, from_path
+from engine.workbench.links import KEPT
+from engine.workbench.visits import Visitor, address
 from engine.workbench.workspace import Workspace
 
-FIRST_WAIT = 20  # seconds for the model that a link or the command line names
+COOKIE = "glassrun_visitor"
+BUTTON = """button { width: 100%; height: 35px; font: inherit; color: inherit; background: var(--st-background-color);
+  border: 1px solid var(--st-border-color); border-radius: 0.4rem; cursor: pointer; }
+button:hover { border-color: var(--st-primary-color); }"""
+_SCRIPT = Path(__file__).with_name("address.js").read_text(encoding="utf-8")
 
 
 def workspace() -> Workspace:
     if "workspace" not in st.session_state:
         with st.spinner("Opening the model…"):
-            st.session_state["workspace"] = _first_workspace()
+            st.session_state["visitor"] = visitor = Visitor(st.context.cookies.get(COOKIE))
+            st.session_state["workspace"] = visitor.arrive(st.query_params.to_dict(), on_loopback())
     return st.session_state["workspace"]
 
 
-def _first_workspace() -> Workspace:
-    """A link may name an example and a selection: `?model=resnet50&select=@12`."""
-    space = Workspace(from_example(DEFAULT))
-    name, path = st.query_params.get("model"), os.environ.get("GLASSRUN_MODEL")
-    if name and name not in EXAMPLES:
-        space.error = f"The link names an example that does not exist. Choose from {', '.join(EXAMPLES)}."
-    elif name and name != DEFAULT:
-        space.open(name, partial(from_example, name))
-    elif path and not name:
-        space.open(Path(path).name, partial(from_path, path))
-    space.settle(FIRST_WAIT)
-    space.focus.select(st.query_params.get("select"), space.plan.graph)
-    return space
+def keep_address(space: Workspace) -> None:
+    """Writes the work into the address bar and to disk. Call it after anything that may have changed the view."""
+    with reporting(space, clear=False):
+        if (query := address(space)) != st.query_params.to_dict():
+            st.query_params.from_dict(query)
+        st.session_state["visitor"].save(space)
+
+
+def copy_link(space: Workspace) -> None:
+    link, model = address(space, with_tables=True)["setup"], space.setup.model
+    portable = (model.example or model.text) and not link.startswith(KEPT)
+    hint = f"A link to this very view. Whoever opens it works on a copy, on {'any' if portable else 'this'} server."
+    button = st.components.v2.component("glassrun_link", html="<button>Copy link</button>\n", css=BUTTON, js=_SCRIPT)
+    button(key="link", data={"setup": link, "hint": hint, "cookie": COOKIE, "visitor": st.session_state["visitor"].id})
 
 
 def on_loopback() -> bool:
     """Whether only this machine can reach the server, so that a path typed into it comes from its own user."""
-    address = st.get_option("server.address") or ""
+    host = st.get_option("server.address") or ""
     try:
-        return address == "localhost" or ipaddress.ip_address(address).is_loopback
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
 
 
 @contextmanager
-def reporting(space: Workspace) -> Iterator[None]:
+def reporting(space: Workspace, clear: bool = True) -> Iterator[None]:
     """Use this in a widget's callback. It shows any error as the message at the top of the page."""
-    space.error = None
+    if clear:
+        space.error = None
     try:
         yield
     except Exception as error:
         space.error = message_for(error)
+
+
+def reported(action: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+    """A button's callback, inside `reporting`."""
+
+    def callback() -> None:
+        with reporting(workspace()):
+            action(*arguments)
+
+    return callback

@@ -6,12 +6,15 @@ from pathlib import Path
 import streamlit as st
 
 from engine.backends.choose import Availability, availability
+from engine.backends.described import EXAMPLES as EXAMPLE_CHIPS
+from engine.common.glossary import define
 from engine.examples import EXAMPLES
-from engine.timing import imported_backends
 from engine.views.parts.text import for_markdown
-from engine.workbench.sources import from_example, from_path, from_uploads
+from engine.workbench.controls import install_opencl, open_files, open_model
+from engine.workbench.setup import Setup
+from engine.workbench.sources import Source, from_path
 from engine.workbench.workspace import INSTALLING, Workspace
-from pages.common.session import on_loopback
+from pages.common.session import reported
 from pages.common.widgets import bound, say, uploader
 
 ROOT = Path(__file__).parents[2]
@@ -39,11 +42,11 @@ def offered_backends() -> list[Availability]:
     return availability()
 
 
-def navigation() -> None:
+def navigation(query: dict[str, str]) -> None:
     st.html('<div class="brand">Glassrun</div>')
     with st.container(key="navigation"):
         for page, icon in PAGES.items():
-            st.page_link(script(page), label=page, icon=f":material/{icon}:")
+            st.page_link(script(page), label=page, icon=f":material/{icon}:", query_params=query)
 
 
 def choices(space: Workspace) -> None:
@@ -51,18 +54,20 @@ def choices(space: Workspace) -> None:
     _backends(space)
 
 
+def marked(name: str, setup: Setup) -> str:
+    """A backend's name, with a mark if it is the user's copy of a built-in chip."""
+    return f"{name} (edited)" if name in setup.chips and name in EXAMPLE_CHIPS else name
+
+
 def _model(space: Workspace) -> None:
     def open_example(name: str | None) -> None:
         if name:
-            space.open(EXAMPLES[name].title, partial(from_example, name))
+            open_model(space, Source(example=name))
 
     def open_path() -> None:
         path, st.session_state["path"] = st.session_state["path"], ""
-        if path.strip() and on_loopback():
-            space.open(Path(path).name, partial(from_path, path))
-
-    def open_uploads(files: dict[str, bytes]) -> None:
-        space.open(", ".join(files), partial(from_uploads, files))
+        if path.strip() and space.paths:
+            open_model(space, from_path(path))
 
     titles = {name: example.title for name, example in EXAMPLES.items()}
     st.selectbox(
@@ -70,28 +75,39 @@ def _model(space: Workspace) -> None:
         list(titles),
         format_func=titles.__getitem__,
         placeholder="Choose one",
-        **bound("example", space.source.example, open_example),
+        **bound("example", space.setup.model.example if space.setup.model.example in titles else None, open_example),
     )
-    hint = "ONNX, TFLite or Circle. Choose any files of external weights together with the model."
-    uploader("or your own model", "model", open_uploads, several=True, help=hint)
-    if on_loopback():
+    hint = "ONNX, TFLite, Circle or a text graph, with any files of external weights. A saved set-up opens here too."
+    uploader("or your own model", "model", partial(open_files, space), several=True, help=hint)
+    if space.paths:
         st.text_input(
-            "Path", placeholder="or its path, then Enter", label_visibility="collapsed", key="path", on_change=open_path
+            "Path",
+            placeholder="or its path, then Enter",
+            label_visibility="collapsed",
+            key="path",
+            on_change=reported(open_path),
         )
 
 
 def _backends(space: Workspace) -> None:
-    options = space.plan.options
-    chosen = [backend.name for backend in options.backends]
+    setup = space.setup
     usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
-    names = list(dict.fromkeys([*usable, *space.described, *imported_backends(options.times), *chosen]))
+    names = list(dict.fromkeys([*usable, *setup.chips, *space.built.times.backends, *setup.backends]))
+
+    def choose(picked: list[str]) -> None:
+        """Those that stay on keep their order."""
+        space.choose_backends(dict.fromkeys([*(name for name in space.setup.backends if name in picked), *picked]))
+
     st.pills(
         "Backends",
         names,
         selection_mode="multi",
-        format_func=for_markdown,
-        help="numpy and opencl are real. gpu, npu and dsp are fictional chips: edit them on the Backends page.",
-        **bound("backends", chosen, lambda picked: space.choose_backends([name for name in names if name in picked])),
+        format_func=lambda name: for_markdown(marked(name, setup)),
+        help=f"{define('backend')} numpy and opencl are real. gpu, npu and dsp are fictional chips: "
+        "edit them on the Backends page.",
+        **bound(
+            "backends", list(dict.fromkeys(setup.backends)), choose, labels=[marked(name, setup) for name in names]
+        ),
     )
     for backend in offered_backends():
         if not backend.usable:
@@ -99,8 +115,8 @@ def _backends(space: Workspace) -> None:
         if backend.lacks_driver:
             st.button(
                 "Install a driver",
-                on_click=space.install_opencl,
-                args=(offered_backends.cache_clear,),
+                on_click=install_opencl,
+                args=(space, offered_backends.cache_clear),
                 disabled=INSTALLING in space.jobs,
                 help="Downloads PoCL, an OpenCL driver for the CPU, from conda-forge (about 130 MB). It needs no root.",
                 type="primary",

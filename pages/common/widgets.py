@@ -1,7 +1,8 @@
 """Widgets that show a model's text as plain text, and take their values from the workspace."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,10 +11,19 @@ import streamlit as st
 from engine.common.glossary import define
 from engine.views.parts.text import for_markdown
 from engine.workbench.workspace import Workspace
+from pages.common.session import reporting, workspace
 
 if TYPE_CHECKING:
     import pandas as pd
     import plotly.graph_objects as go
+
+
+@dataclass
+class _Binding:
+    value: Any  # what the browser's widget holds
+    labels: object
+    generation: int = 0
+    just_sent: bool = False
 
 
 def say(text: str, tone: str = "") -> None:
@@ -33,22 +43,53 @@ def explain(*terms: str) -> None:
     centred.markdown("", help=define(*terms, separator="\n\n"), width="content")
 
 
-def bound(key: str, value: Any, apply: Callable[[Any], object]) -> dict[str, Any]:
-    """The arguments that make a widget show `value`, even after an undo, and pass the user's input to `apply`."""
-    st.session_state[key] = value  # on every run: on a new page the browser has a new widget
-    return {"key": key, "on_change": lambda: apply(st.session_state[key])}
+def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object = None) -> dict[str, Any]:
+    """The arguments that make a widget show `value`, even after an undo, and pass the user's input to `apply`.
+
+    Give the `labels` of its options if they can change, because the browser knows an option by its label.
+    """
+    state = st.session_state.setdefault(f"{key} binding", _Binding(value, labels))
+    if (state.value, state.labels) != (value, labels):
+        # It becomes a new widget. In a closed popover, the old one would not learn the value, and send its own again.
+        state = st.session_state[f"{key} binding"] = _Binding(value, labels, state.generation + 1)
+    widget = f"{key}-{state.generation}"
+
+    def changed() -> None:
+        state.value, state.just_sent = st.session_state[widget], True
+        with reporting(workspace()):
+            apply(state.value)
+
+    if not state.just_sent:  # on a slow network, an echo would overwrite the user's next click
+        st.session_state[widget] = value
+    state.just_sent = False
+    return {"key": widget, "on_change": changed}
+
+
+def kept(key: str, default: Any, kind: Any = None, among: Collection[Any] | None = None) -> dict[str, Any]:
+    """The arguments that keep a widget's value in the view, and so in links and across reloads.
+
+    `st.slider("Step", 1, 9, **kept("step", 1, among=range(1, 10)))`. Give `among` wherever the widget refuses some
+    values, since a link may hold any. For a list, it applies to each item.
+    """
+    space = workspace()
+    value = space.get(key, default, kind)
+    if among is not None and any(item not in among for item in (value if isinstance(value, list) else [value])):
+        value = default
+    return bound(key, value, lambda new: space.put(key, None if new == default else new))
 
 
 def option(space: Workspace, name: str, choices: Iterable[str], width: int = 170) -> None:
     """A choice for one argument of `compile`."""
-    current = str(getattr(space.plan.options, name))  # Streamlit fails on an enum value among plain strings
+    current = getattr(space.setup, name)
     st.selectbox(
         name.capitalize(),
         list(dict.fromkeys([*choices, current])),
         format_func=lambda choice: f"{name}: {choice}",
         label_visibility="collapsed",
         width=width,
-        **bound(name, current, lambda choice: space.change(f"use the {name} {choice}", **{name: choice})),
+        **bound(
+            name, current, lambda choice: space.edit(f"use the {name} {choice}", space.setup.replace(**{name: choice}))
+        ),
     )
 
 
@@ -58,9 +99,8 @@ def row(align: Literal["bottom", "center"] = "bottom") -> Any:
 
 def view_choice(views: Sequence[str], key: str) -> str:
     """Like tabs, but only the open one is computed."""
-    return st.segmented_control(
-        "View", views, default=views[0], required=True, key=key, label_visibility="collapsed", persist_state="session"
-    )
+    choice = kept(key, views[0], among=views)
+    return st.segmented_control("View", views, required=True, label_visibility="collapsed", **choice)
 
 
 def uploader(
@@ -68,15 +108,20 @@ def uploader(
 ) -> None:
     """An uploader that clears itself after `take`, so that files are not held twice and can be uploaded again."""
     counter = f"{key} uploads"
-    widget = f"{key}-{st.session_state.get(counter, 0)}"
+    number = st.session_state.get(counter, 0)
+    widget = f"{key}-{number}"
 
     def hand_over() -> None:
         files = st.session_state[widget]
         if files:
-            st.session_state[counter] = st.session_state.get(counter, 0) + 1
-            take({file.name: file.getvalue() for file in (files if several else [files])})
+            contents = {file.name: file.getvalue() for file in (files if several else [files])}
+            st.session_state[counter] = number + 1
+            with reporting(workspace()):
+                take(contents)
 
-    st.file_uploader(label, key=widget, on_change=hand_over, accept_multiple_files=several, **more)
+    if st.file_uploader(label, key=widget, on_change=hand_over, accept_multiple_files=several, **more):
+        hand_over()  # another rerun interrupted the callback
+        st.rerun()
 
 
 def download(label: str, make: Callable[[], str | bytes], name: str, **more: Any) -> None:

@@ -67,7 +67,7 @@ def test_shapes_are_bound_in_a_form_and_a_saved_set_up_brings_them_back(app, tmp
     app.press("Undo")
     expect(app.page.get_by_text("y: float32[1,4]")).to_be_visible()
     file = {"name": "saved.json", "mimeType": "application/json", "buffer": saved}
-    app.page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
+    app.upload(file)
     expect(app.page.get_by_text("y: float32[7,4]")).to_be_visible()
 
 

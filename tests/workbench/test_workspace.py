@@ -1,3 +1,4 @@
+import io
 from functools import partial
 from threading import Event
 
@@ -11,8 +12,10 @@ from engine.errors import ModelError
 from engine.inputs import Inputs
 from engine.views.panels import tensor_panels
 from engine.views.parts import runs
+from engine.workbench import controls
+from engine.workbench.history import History
 from engine.workbench.jobs import Job
-from engine.workbench.sources import from_example, from_uploads
+from engine.workbench.sources import Source, from_uploads, load_model
 from engine.workbench.workspace import MEASURING, Workspace
 from tests.views.models import hostile_model
 
@@ -20,16 +23,18 @@ PATIENCE = 60
 
 
 def settled(space):
-    while space.jobs:
-        assert all(job.finished(PATIENCE) for job, _ in space.jobs.values())
-        space.settle()
+    space.wait()
     return space
+
+
+def opened(example):
+    return Workspace(History(controls.first_setup(Source(example=example))))
 
 
 @pytest.fixture
 def space(empty_home):
     """On numpy and the described NPU."""
-    return Workspace(from_example("mobilenet_int8"))
+    return opened("mobilenet_int8")
 
 
 def test_a_change_can_be_undone(space):
@@ -45,23 +50,24 @@ def test_a_change_that_fails_says_why_and_keeps_the_plan(space):
     space.change("set a budget", budgets={"numpy": 16})
     assert settled(space).plan is before
     assert "budget" in space.error
-    assert not space.history
+    assert not space.history.past
 
 
 def test_a_bad_file_says_why_and_keeps_the_model(space):
-    space.open("it", partial(from_uploads, {"model.onnx": b""}))
+    controls.open_files(space, {"model.onnx": b""})
     assert settled(space).source.example == "mobilenet_int8"
     assert "model.onnx" in space.error
     assert "empty" in space.error
 
 
-def test_switching_a_backend_off_drops_what_names_it_and_remembers_its_description(space):
+def test_what_names_a_backend_returns_when_it_is_switched_on_again(space):
     slow = space.plan.options.backends[1].replace(link_gbps=0.25)
     space.change("edit", backends=["numpy", slow], pins={0: "npu"}, scheduler="npu")
     settled(space).choose_backends(["numpy"])
     assert (settled(space).plan.options.pins, space.plan.options.scheduler) == ({}, "best")
     space.choose_backends(["numpy", "npu"])
     assert settled(space).plan.options.backends[1] == slow
+    assert (space.plan.options.pins, space.plan.options.scheduler) == ({0: "npu"}, "npu")
 
 
 def test_a_selected_permute_is_let_go_when_the_placement_changes(space):
@@ -73,10 +79,10 @@ def test_a_selected_permute_is_let_go_when_the_placement_changes(space):
 
 @pytest.mark.parametrize("example", ["mobilenet_int8", "diamond"])  # the second is not fused
 def test_measuring_replaces_estimates(empty_home, example):
-    space = Workspace(from_example(example))
+    space = opened(example)
     space.choose_backends(["numpy", "npu"])
     settled(space)
-    space.measure()
+    controls.measure(space)
     assert "estimated" not in {time["numpy"].source for time in settled(space).plan.candidates.times.values()}
 
 
@@ -91,10 +97,9 @@ def test_a_run_belongs_to_its_plan(space):
 
 def test_inputs_of_another_shape_bring_their_plan_on_screen(space):
     space.choose_backends(["numpy"])
-    settled(space).open("it", partial(from_uploads, {"m.onnx": hostile_model().SerializeToString()}))
-    model = settled(space).plan.model
-    space.inputs = Inputs({model.operands[model.inputs[0]].name: np.ones((3, 4), np.float32)}, ())
-    space.execute()
+    controls.open_files(settled(space), {"m.onnx": hostile_model().SerializeToString()})
+    np.save(file := io.BytesIO(), np.ones((3, 4), np.float32))
+    controls.use_inputs(settled(space), {"x.npy": file.getvalue()})
     assert settled(space).run.plan.graph.operands[space.plan.graph.outputs[0]].shape == (3, 4)
 
 
@@ -134,7 +139,7 @@ def test_what_is_remembered_is_bounded(space):
 
 def test_external_weights_are_uploaded_with_their_model_whatever_it_is_called(tmp_path):
     onnx.save(hostile_model(), tmp_path / "m", save_as_external_data=True, location="w.bin", size_threshold=0)
-    graph = from_uploads({name: (tmp_path / name).read_bytes() for name in ("w.bin", "m")}).graph
+    graph = load_model(from_uploads({name: (tmp_path / name).read_bytes() for name in ("w.bin", "m")})).graph
     assert [list(operand.data) for operand in graph.operands.values() if operand.constant] == [[0, 1, 2, 3]]
 
 

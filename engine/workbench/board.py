@@ -1,0 +1,82 @@
+"""One person's background work: jobs that change something, and analyses of the plan on screen."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from engine.common.progress import Progress
+from engine.workbench.jobs import Job
+
+MOST_REMEMBERED = 24
+PLANNING, MEASURING, INSTALLING = "planning", "measuring", "installing"  # one job of each kind at a time
+
+Value = TypeVar("Value")
+
+
+class JobBoard:
+    """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
+
+    def __init__(self) -> None:
+        self.error: str | None = None
+        self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
+        self.analyses: dict[Hashable, Job[Any]] = {}
+        self._remembered: dict[Hashable, Any] = {}
+
+    def start(self, kind: str, title: str, work: Callable[[Progress], Value], finish: Callable[[Value], None]) -> None:
+        self.cancel(kind)
+        self._drop_unfinished_analyses()  # they would slow the job down, and distort its measurements
+        self.error = None
+        self.jobs[kind] = (job := Job(title, work), finish)
+        job.start()
+
+    def cancel(self, kind: str) -> None:
+        if kind in self.jobs:
+            self.jobs.pop(kind)[0].cancel()
+
+    def settle(self, wait: float = 0) -> None:
+        """Apply the results of finished jobs. Wait up to `wait` seconds for a planning job to finish."""
+        for kind in (*(kind for kind in self.jobs if kind != PLANNING), PLANNING):
+            if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
+                job, finish = self.jobs.pop(kind)
+                if job.error is None:
+                    finish(job.result)
+                else:
+                    self.error = job.error
+
+    def wait(self) -> None:
+        """Returns once every job has finished and been applied."""
+        while self.jobs:
+            next(iter(self.jobs.values()))[0].finished(1)
+            self.settle()
+
+    def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Caches the result of `make` until the plan, the inputs or the run changes."""
+        value = self._remembered.pop(key) if key in self._remembered else make()
+        self._remembered[key] = value
+        if len(self._remembered) > MOST_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
+        return value
+
+    def analysis(self, key: Hashable, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
+        """A job for a slow analysis of the current plan. The page starts it after drawing everything else."""
+        if key not in self.analyses:
+            if len(self.analyses) >= MOST_REMEMBERED:
+                self.analyses.pop(next(iter(self.analyses))).cancel()
+            self.analyses[key] = Job(title, work)
+        return self.analyses[key]
+
+    @property
+    def cancelled_analyses(self) -> list[Hashable]:
+        return [key for key, job in self.analyses.items() if job.cancelled]
+
+    def retry_analyses(self) -> None:
+        """The page starts the cancelled analyses again when it next asks for them."""
+        for key in self.cancelled_analyses:
+            del self.analyses[key]
+
+    def _clear_results(self) -> None:
+        self._drop_unfinished_analyses()
+        self.analyses, self._remembered = {}, {}
+
+    def _drop_unfinished_analyses(self) -> None:
+        for key in [key for key, job in self.analyses.items() if not job.finished()]:
+            self.analyses.pop(key).cancel()

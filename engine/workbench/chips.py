@@ -1,0 +1,42 @@
+"""Backends as text, so that a set-up can hold them. A new kind of backend with settings is one entry in `KINDS`."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from engine.backends import Backend
+from engine.backends.described import DescribedBackend, parse_description
+from engine.backends.opencl import open_backend
+from engine.errors import BackendError
+
+
+class Chip(Struct, frozen=True):
+    """What a person typed or chose for one backend. It takes the place of any built-in backend of its name."""
+
+    kind: str
+    text: str
+
+
+class Kind(NamedTuple):
+    read: Callable[[str], Backend]  # the text may come from anyone's link, so it must never name a file
+    write: Callable[[Backend], str | None]  # None for a backend of another kind, or one that its name defines
+
+
+DESCRIPTION, DEVICE = "description", "opencl device"
+KINDS = {
+    DESCRIPTION: Kind(parse_description, lambda chip: chip.to_toml() if isinstance(chip, DescribedBackend) else None),
+    DEVICE: Kind(open_backend, lambda _: None),
+}
+
+
+@lru_cache(maxsize=256)
+def backend_of(chip: Chip) -> Backend:
+    if chip.kind not in KINDS:
+        raise BackendError(f"This Glassrun has no backends of the kind {chip.kind!r}. Upgrade it.")
+    return KINDS[chip.kind].read(chip.text)
+
+
+def chip_of(backend: Backend) -> Chip | None:
+    return next((Chip(name, text) for name, kind in KINDS.items() if (text := kind.write(backend)) is not None), None)

@@ -1,0 +1,129 @@
+"""Everything that a person chose, as one immutable value. Every control is a function from Setup to Setup."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from engine.backends import DEFAULT, resolve_all
+from engine.compiler.options import VIEWS, Options
+from engine.workbench.chips import Chip, chip_of
+from engine.workbench.sources import Source
+from engine.workbench.uploads import File
+
+# These examples demonstrate fallbacks, which need a described chip.
+SUGGESTED_BACKENDS = {"mobilenet_int8": ("numpy", "npu"), "reflect_padding": ("numpy", "gpu")}
+UNFUSED = ("diamond",)  # fusion would reduce it to a single box
+PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder", "time_limit")
+
+
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """Pins, budgets and a scheduler that name a backend which is switched off stay here, and return with it."""
+
+    model: Source
+    shapes: dict[str, tuple[int, ...]] = {}  # by input
+    backends: tuple[str, ...] = (DEFAULT,)  # those switched on, in the order in which `delegate` asks them
+    chose_backends: bool = False  # until then, each model opens with the backends that suit it
+    chips: dict[str, Chip] = {}  # by name, also those that are switched off
+    imported: File | None = None  # a table of times
+    measured: File | None = None  # this machine's stored times, as they were when this set-up took them
+    scheduler: str = "best"
+    executor: str = "linear"
+    planner: str = "best"
+    policy: str = "fusion"
+    views: tuple[str, ...] = VIEWS
+    reorder: bool = False
+    time_limit: Annotated[float, Meta(gt=0)] = 10.0
+    pins: dict[str, str] = {}  # by "@3" or by type
+    budgets: dict[str, int] = {}  # by memory
+    inputs: tuple[File, ...] = ()  # of a run; none for random ones
+    scaling: str | None = None  # of a picture's pixels
+    pages: dict[str, Any] = {}  # the choices of single pages: see `Workspace.put`
+
+    def replace(self, **fields: Any) -> Self:
+        return structs.replace(self, **fields)
+
+    @property
+    def plan_key(self) -> bytes:
+        """Set-ups with the same key have the same plan."""
+        return msgspec.json.encode(self.replace(chose_backends=False, inputs=(), scaling=None, pages={}))
+
+    def opening(self, model: Source) -> "Setup":
+        """Another model, with the same hardware: the chips, the times, and the backends if they were chosen."""
+        suggested = SUGGESTED_BACKENDS.get(model.example or "")
+        return Setup(
+            model,
+            backends=self.backends if self.chose_backends else suggested or _names(resolve_all(None)),
+            chose_backends=self.chose_backends,
+            chips=self.chips,
+            imported=self.imported,
+            measured=self.measured,
+            policy="debug" if model.example in UNFUSED else "fusion",
+            pages=self.pages,
+        )
+
+    def with_backends(self, names: Iterable[str]) -> Self:
+        return self.replace(backends=tuple(dict.fromkeys(names)), chose_backends=True)
+
+    def with_chip(self, name: str, chip: Chip) -> Self:
+        """Adds or replaces a chip, and switches it on."""
+        return self.replace(chips={**self.chips, name: chip}).with_backends([*self.backends, name])
+
+    def resetting(self, name: str) -> Self:
+        """Gives a built-in backend its own description or settings back."""
+        return self.replace(chips={other: chip for other, chip in self.chips.items() if other != name})
+
+    def deleting(self, name: str) -> Self:
+        """Removes a chip, and all that names it."""
+        return self.resetting(name).replace(
+            backends=tuple(other for other in self.backends if other != name) or (DEFAULT,),
+            pins={key: backend for key, backend in self.pins.items() if backend != name},
+            budgets={memory: nbytes for memory, nbytes in self.budgets.items() if memory != name},
+            scheduler="best" if self.scheduler == name else self.scheduler,
+        )
+
+    def renaming(self, old: str, new: str) -> Self:
+        """Points the pins, the budget and the scheduler at a chip's new name. The caller adds the renamed chip."""
+
+        def renamed(name: str) -> str:
+            return new if name == old else name
+
+        return self.resetting(old).replace(
+            backends=tuple(map(renamed, self.backends)),
+            pins={key: renamed(backend) for key, backend in self.pins.items()},
+            budgets={renamed(memory): nbytes for memory, nbytes in self.budgets.items()},
+            scheduler=renamed(self.scheduler),
+        )
+
+    def changed(self, shown: Options, changes: Mapping[str, Any]) -> Self:
+        """Applies arguments of `replan` that were made for the options `shown`. Only what differs is taken."""
+        new, setup = shown.changed(changes), self
+        gone = set(_names(shown.backends)) - set(_names(new.backends)) - {DEFAULT}
+        if new.backends != shown.backends:
+            edited = {b.name: chip for b in new.backends if b not in shown.backends and (chip := chip_of(b))}
+            setup = self.replace(chips=self.chips | edited).with_backends(_names(new.backends))
+        plain = {name: getattr(new, name) for name in PLAIN_OPTIONS if name in changes}
+        if "backends" in changes and (shown.scheduler in gone or new.scheduler == shown.scheduler):
+            plain.pop("scheduler", None)
+        # What names a backend that is being switched off does not count as removed.
+        pins = {key: backend for key, backend in written_pins(shown.pins).items() if backend not in gone}
+        budgets = {memory: n for memory, n in shown.budgets.items() if not gone or memory in new.budgets}
+        return setup.replace(
+            **msgspec.to_builtins(plain),
+            pins=_patched(self.pins, pins, written_pins(new.pins)),
+            budgets=_patched(self.budgets, budgets, new.budgets),
+        )
+
+
+def written_pins(pins: Mapping[int | str, str]) -> dict[str, str]:
+    return {f"@{int(key)}" if isinstance(key, int) else key: backend for key, backend in pins.items()}
+
+
+def _patched(values: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in values.items() if key in after or key not in before}
+    return kept | {key: value for key, value in after.items() if before.get(key) != value}
+
+
+def _names(backends: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(backend.name for backend in backends)

@@ -1,0 +1,53 @@
+"""The messages under the headline: errors, what the plan lacks of the set-up, and offers."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from engine.workbench.controls import newer_times, open_files, with_stored_times
+from engine.workbench.workspace import Workspace
+from pages.common.session import reported
+from pages.common.widgets import row, say, say_all, uploader
+
+MOST_NOTES = 4
+
+
+def notices(space: Workspace, about_model: bool) -> None:
+    if space.error:
+        _notice(space.error, "error", {"Dismiss": lambda: None})
+    if not about_model:
+        return
+    if space.built.problem:
+        _ask_for_model(space)
+        return
+    notes = space.built.notes
+    say_all(
+        [*notes[:MOST_NOTES], *[f"There are {len(notes) - MOST_NOTES} more."] * (len(notes) > MOST_NOTES)], "notice"
+    )
+    if space.cancelled_analyses:
+        titles = " and ".join(space.analyses[key].title.lower() for key in space.cancelled_analyses)
+        _notice(f"You cancelled {titles}.", "notice", {"Try again": space.retry_analyses})
+    if not space.jobs and (count := newer_times(space)) and space.get("declined times", 0) != count:
+        _notice(
+            "This machine has newer measurements than this plan uses.",
+            "notice",
+            {
+                "Use the newer times": lambda: space.edit("use the newer times", with_stored_times(space.setup)),
+                "Keep mine": lambda: space.put("declined times", count),
+            },
+        )
+
+
+def _notice(text: str, tone: str, buttons: dict[str, Callable[[], object]]) -> None:
+    with row("center"):
+        say(text, tone)
+        for label, action in buttons.items():
+            st.button(label, on_click=reported(action), type="tertiary")
+
+
+def _ask_for_model(space: Workspace) -> None:
+    say(str(space.built.problem), "error")
+    say("The rest of the set-up is kept: its backends, chips, times, options and pins.")
+    if space.setup.model.example is None and space.setup.model.text is None:
+        label = "Upload the model again to go on"
+        uploader(label, "missing model", lambda files: open_files(space, files), several=True, width=420)
