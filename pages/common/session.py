@@ -31,7 +31,8 @@ def workspace() -> Workspace:
 def keep_address(space: Workspace) -> None:
     """Writes the work into the address bar and to disk. Call it after anything that may have changed the view."""
     with reporting(space, clear=False):
-        if (query := address(space)) != st.query_params.to_dict():
+        # Until address.js has run, a new query would add an entry to the browser's history.
+        if "has link button" in st.session_state and (query := address(space)) != st.query_params.to_dict():
             st.query_params.from_dict(query)
         st.session_state["visitor"].save(space)
 
@@ -42,6 +43,7 @@ def copy_link(space: Workspace) -> None:
     hint = f"A link to this very view. Whoever opens it works on a copy, on {'any' if portable else 'this'} server."
     button = st.components.v2.component("glassrun_link", html="<button>Copy link</button>\n", css=BUTTON, js=_SCRIPT)
     button(key="link", data={"setup": link, "hint": hint, "cookie": COOKIE, "visitor": st.session_state["visitor"].id})
+    st.session_state["has link button"] = True
 
 
 def on_loopback() -> bool:

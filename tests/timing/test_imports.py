@@ -20,7 +20,9 @@ from engine.plan.saving import plan_text
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, Source, stored_times
 from engine.timing.keys import timing_key
 from engine.timing.store import store_times
-from engine.workbench.sources import from_example
+from engine.workbench.controls import first_setup, import_times
+from engine.workbench.history import History
+from engine.workbench.sources import Source as ModelSource
 from engine.workbench.workspace import Workspace
 from tests.backends.numpy.oracle import single
 from tests.timing.graphs import convolution, elementwise
@@ -124,7 +126,7 @@ def test_a_described_chip_takes_imported_times_and_describes_the_rest():
 
 
 def test_in_the_app_a_real_npu_replaces_the_fictional_one_and_follows_corrections():
-    space = Workspace(from_example("diamond"))
+    space = Workspace(History(first_setup(ModelSource(example="diamond"))))
 
     def on_npu():
         space.settle(wait=60)
@@ -132,9 +134,9 @@ def test_in_the_app_a_real_npu_replaces_the_fictional_one_and_follows_correction
 
     space.choose_backends(["numpy", "npu"])
     assert on_npu() == set()  # the fictional one has no floats
-    space.import_times(table("npu,Tanh,,not implemented", "npu,Mul,8,3"))
+    import_times(space, table("npu,Tanh,,not implemented", "npu,Mul,8,3"))
     assert 3 in on_npu()
-    space.import_times(table("npu,Tanh,8,70"))
+    import_times(space, table("npu,Tanh,8,70"))
     assert 70 in on_npu()
     space.choose_backends(["npu"])
     assert 70 in on_npu()
