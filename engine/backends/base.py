@@ -137,6 +137,8 @@ class Backend(ABC):
     alignment: int = 64
     capacity: int | None = None
 
+    max_partitions: int | None = None  # like a delegate, it takes only so many partitions: the largest, each whole
+
     # What kind of backend it is. Code asks these, and never the backend's class or name.
     emulated: bool = False  # its hardware is not here: host kernels give its outputs, and nothing can time it
     described: bool = False  # its times follow from its rates, whatever a table holds

@@ -38,13 +38,13 @@ def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None
     if imported and name in imported:
         return imported[name]
 
-    from engine.backends.described import EXAMPLES, read_description
+    from engine.backends.described import SHIPPED, read_description
 
-    if name in EXAMPLES:
-        return read_description(EXAMPLES[name])
+    if name in SHIPPED:
+        return read_description(SHIPPED[name])
     if isinstance(choice, Path) or name.lower().endswith(".toml"):
         return read_description(Path(name))
-    known = ", ".join([*REAL, *EXAMPLES, *(imported or ())])
+    known = ", ".join([*REAL, *SHIPPED, *(imported or ())])
     raise OptionError(f"There is no backend {name!r}. Choose from {known}, or give a description's .toml file.")
 
 
@@ -81,6 +81,9 @@ def availability() -> list[Availability]:
     return [
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
+        Availability(
+            "litert-gpu", True, "LiteRT's GPU delegate, described: its rules are real, its rates placeholders"
+        ),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 

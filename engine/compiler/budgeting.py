@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from engine.backends import Backend
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.candidates import Candidates
+from engine.compiler.partition_limits import whole_partitions
 from engine.compiler.placement import Placement, placement_of, scheduling_problem
 from engine.ir import OperationIndex, Role, Unit
 from engine.memory import live_bytes
@@ -48,7 +49,8 @@ class BudgetSearch:
         self._searching = first.options.scheduler in SEARCHING
         self._trials = IMPROVING_WORK // max(len(candidates.times), 1)
         self._best = first
-        pins = candidates.unit_pins
+        whole = {index: first.placement.backends[index].name for index in whole_partitions(candidates)}
+        pins = {**whole, **candidates.unit_pins}
         usable = {index: (pins[index],) if index in pins else tuple(times) for index, times in candidates.times.items()}
         roomy = {i: tuple(name for name in names if not too_large(candidates, i, name)) for i, names in usable.items()}
         self._hopeless = not all(roomy.values())

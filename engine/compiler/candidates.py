@@ -7,12 +7,13 @@ from functools import cached_property, partial
 from engine.backends import DEFAULT, Backend, Refusal, resolve
 from engine.backends.base import Memory, memories_of
 from engine.compiler.options import Options
+from engine.compiler.partition_limits import within_partition_limits
 from engine.compiler.pins import Pins, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
 from engine.timing import NOT_IMPLEMENTED, ExecTime, Time, unit_time
-from engine.timing.imported import member_series, table_refusal
+from engine.timing.imported import member_series, name_in_table, table_refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +74,9 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         )
         known = {}
 
-    pins = resolve_pins(model, unpinned, options)
-    units = unpinned.parted(pins.held)
+    offered = within_partition_limits(model, unpinned, options)
+    pins = resolve_pins(model, offered, options)
+    units = offered.parted(pins.held)
     backends = {backend.name: backend for backend in (resolve(DEFAULT), *options.backends)}
     times = {}
     for index, unit in units.by_index.items():
@@ -94,7 +96,8 @@ def _same_costs(earlier: Candidates, options: Options) -> bool:
 
 
 def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal | None:
-    if times.knows(backend.name) and member_series(times, backend.name, node) is NOT_IMPLEMENTED:
+    name = name_in_table(times, backend)
+    if times.knows(name) and member_series(times, name, node) is NOT_IMPLEMENTED:
         return table_refusal(backend.name, node, NOT_IMPLEMENTED)
     return None
 

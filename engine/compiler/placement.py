@@ -1,13 +1,14 @@
 """A model's units as a scheduling problem, and a schedule as their placement."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import permutations
 
 from engine.backends import Backend
 from engine.backends.base import HOST_CORES
 from engine.compiler.candidates import Candidates
+from engine.compiler.partition_limits import whole_partitions
 from engine.ir import Graph, Operand, OperandIndex, OperationIndex, Role
 from engine.schedule import Problem, Processor, Schedule, Task, Transfers, Value, schedule
 from engine.schedule.moves import Moves
@@ -33,7 +34,14 @@ class Placement:
 
 def place(candidates: Candidates) -> Placement:
     problem, options = scheduling_problem(candidates), candidates.options
-    return placement_of(candidates, problem, schedule(problem, options.scheduler, options.time_limit))
+    placement = placement_of(candidates, problem, schedule(problem, options.scheduler, options.time_limit))
+    # A backend with a limit on its partitions gets all of them whole, if the scheduler gives it anything.
+    used = {backend.name for backend in placement.backends.values()}
+    claims = {index: name for index, name in whole_partitions(candidates).items() if name in used}
+    if all(placement.backends[index].name == name for index, name in claims.items()):
+        return placement
+    held = replace(problem, pins={**problem.pins, **{placement.tasks[index]: name for index, name in claims.items()}})
+    return placement_of(candidates, held, schedule(held, options.scheduler, options.time_limit))
 
 
 def placement_of(candidates: Candidates, problem: Problem, result: Schedule) -> Placement:

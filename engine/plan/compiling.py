@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from engine.backends import BackendChoice, resolve_all
 from engine.backends.choose import REAL, with_host_backends
-from engine.backends.described import EXAMPLES
+from engine.backends.described import SHIPPED
 from engine.compiler.blueprint import make_blueprint
 from engine.compiler.options import Options
 from engine.errors import OptionError
@@ -50,4 +50,4 @@ def compile(
 def _usual_backends(imported: Iterable[str], scheduler: str) -> list[str]:
     """The imported table's backends, or else this machine's. A scheduler named after a backend adds that backend."""
     names = list(imported) or [backend.name for backend in resolve_all(None)]
-    return [*names, scheduler] if scheduler in (*REAL, *EXAMPLES) else names
+    return [*names, scheduler] if scheduler in (*REAL, *SHIPPED) else names

@@ -146,7 +146,7 @@ def _options(saved: _SavedPlan) -> Options:
     for backend in saved.backends:
         if isinstance(backend, str) and backend.lower().endswith(".toml") and not times.knows(backend):
             raise FileFormatError("A description belongs inside it, not in a file that it names.")
-        choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
+        choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_saved_plan(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
     return options.changed({name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
 

@@ -80,6 +80,14 @@ def updated_backends(backends: Iterable[Backend], times: ExecTime) -> tuple[Back
     return tuple(imported[each.name] if each.name in imported and is_replaced(each) else each for each in backends)
 
 
+def name_in_table(times: ExecTime, backend: Backend) -> str:
+    """A described chip has the times of its own name, or else of the one backend on a device of that name."""
+    if not backend.described or times.has_file_for(backend.name):
+        return backend.name
+    on_device = [name for name in times.backends if name.partition("@")[2] == backend.name]
+    return on_device[0] if len(on_device) == 1 else backend.name
+
+
 def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     """The series of one operation, under our name for it or under onert's."""
     ours, origin = operation_name(node), naming_origin(node)
@@ -88,7 +96,9 @@ def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     if backend_kind(backend) in ONERT_BACKENDS:
         flags.append(onert_quantized(Unit.single(node).signature))
     # onert's name comes first if it says more than ours: its Square is our Mul, and it has a Mul too.
-    operations = (theirs, ours) if origin and backend not in OWN_BACKENDS else (ours, theirs)
+    operations = [theirs, ours] if origin and backend not in OWN_BACKENDS else [ours, theirs]
+    if ours == "tflite.FullyConnected" and backend not in OWN_BACKENDS:  # the manual calls every such layer a Gemm
+        operations.append("Gemm")
     for quantized, operation in product(flags, operations):
         series = times.series(backend, operation, quantized=quantized)
         # On our own backends that record is about another of our types: onert's name for Flatten is Reshape.

@@ -2,10 +2,11 @@
 
 from engine.backends.described.backend import (
     EXAMPLES,
+    SHIPPED,
     DescribedBackend,
     described_among,
     parse_description,
     read_description,
 )
 
-__all__ = ["EXAMPLES", "DescribedBackend", "described_among", "parse_description", "read_description"]
+__all__ = ["EXAMPLES", "SHIPPED", "DescribedBackend", "described_among", "parse_description", "read_description"]

@@ -19,6 +19,9 @@ from engine.common.text import decode_text, read_file
 from engine.ir import Node
 
 EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
+# Real hardware, described from its makers' documents.
+REAL_CHIPS = {"litert-gpu": Path(__file__).with_name("examples") / "litert-gpu.toml"}
+SHIPPED = REAL_CHIPS | EXAMPLES
 
 
 class DescribedBackend(EmulatedBackend):
@@ -32,6 +35,7 @@ class DescribedBackend(EmulatedBackend):
         self.memory = DEFAULT if description.memory == "host" else description.memory or self.name
         self.layout = description.layout
         self.capacity = description.memory_bytes
+        self.max_partitions = description.max_partitions
         self.rates = Rates(**{field.name: getattr(description, field.name) for field in dataclasses.fields(Rates)})
 
     @cached_property
@@ -42,7 +46,7 @@ class DescribedBackend(EmulatedBackend):
         return self.description.refusal(node) or self.emulation_refusal(node)
 
     def rates_for(self, node: Node) -> Rates:
-        support = self.description.operations.get(node.type)
+        support = self.description.operations.get(self.description.type_of(node))
         return dataclasses.replace(self.rates, gflops=support.gflops) if support and support.gflops else self.rates
 
     def missing_for(self, node: Node) -> str:
@@ -54,8 +58,7 @@ class DescribedBackend(EmulatedBackend):
         return DescribedBackend(reduce(Description.supporting, nodes, self.description))
 
     def without(self, *types: str) -> "DescribedBackend":
-        kept = {type: support for type, support in self.description.operations.items() if type not in types}
-        return DescribedBackend(dataclasses.replace(self.description, operations=kept))
+        return DescribedBackend(reduce(Description.without, types, self.description))
 
     def replace(self, **changes: Any) -> "DescribedBackend":
         """A copy with other values for keys of its file: `npu.replace(link_gbps=8)`. None removes a key."""

@@ -4,21 +4,26 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache
 
+from engine.backends.described.quantities import QUANTITIES
+from engine.backends.described.rules import Allowed, Range
 from engine.common.schema import mistake, suggestion
 from engine.errors import FileFormatError
 
 # The attributes that TFLite models add to ONNX's operators, and whether each is text.
 TFLITE_ATTRIBUTES = {"activation": True, "channels_last": False, "quantize_input": True, "rounding": True}
 # Layers that have a name of their own in other runtimes, but not in ONNX.
-ONNX_TYPES = {"DepthwiseConv": "Conv", "FullyConnected": "Gemm", "Logistic": "Sigmoid"}
+ONNX_TYPES = {"FullyConnected": "Gemm", "Logistic": "Sigmoid"}
+DEPTHWISE, FULLY_CONNECTED = "DepthwiseConv", "tflite.FullyConnected"
+# The type whose rules hold where a description does not list the first. TFLite's layer is either of the last two.
+STAND_INS = {DEPTHWISE: "Conv", FULLY_CONNECTED: "Gemm", "Gemm": FULLY_CONNECTED}
 
 
 def check_type(type: str) -> None:
     """A type with a prefix may be anyone's custom operator, so it is never refused."""
     from onnx.defs import get_all_schemas, has
 
-    if "." not in type and not has(type):
-        nearest = _nearest(type, [*ONNX_TYPES, *(schema.name for schema in get_all_schemas())], cutoff=0.6)
+    if "." not in type and type != DEPTHWISE and not has(type):
+        nearest = _nearest(type, [DEPTHWISE, *ONNX_TYPES, *(schema.name for schema in get_all_schemas())], cutoff=0.6)
         hint = f"Did you mean {ONNX_TYPES.get(nearest, nearest)}? " if nearest else ""
         raise FileFormatError(
             f"operations.{type} is no operation type. {hint}Types are ONNX's, as the Graph page shows them; "
@@ -48,19 +53,32 @@ def intended_type(type: str) -> str | None:
     return by_name.get(_nearest(name, list(by_name), cutoff=0.8))
 
 
-def check_attributes(type: str, attributes: Mapping[str, Sequence[object]], place: str) -> None:
+def check_attributes(type: str, attributes: Mapping[str, Allowed], place: str) -> None:
     """A rule for a misspelt attribute would allow everything. A rule with "1" in place of 1 would allow nothing."""
     from onnx.defs import get_schema
 
     # A custom operator has no schema, but its strides, pads and the like are numbers, as Conv's are.
-    declared = get_schema("Conv" if "." in type else type).attributes
+    declared = get_schema("Conv" if "." in type or type == DEPTHWISE else type).attributes
     is_text = TFLITE_ATTRIBUTES | {name: "STRING" in str(attribute.type) for name, attribute in declared.items()}
     for name, allowed in attributes.items():
         if name not in is_text and "." not in type:
             raise FileFormatError(f"{place}: {type} has no attribute {name}. {suggestion(name, is_text)}")
-        if (name in declared or "." not in type) and any(isinstance(value, str) != is_text[name] for value in allowed):
-            wanted = "a list of words in quotes" if is_text[name] else "a list of numbers without quotes"
-            raise mistake(f"{place}.{name}", wanted, list(allowed))
+        if name in declared or "." not in type:
+            _check_values(allowed, is_text[name], f"{place}.{name}")
+
+
+def check_limits(limits: Mapping[str, Allowed], place: str) -> None:
+    for name, allowed in limits.items():
+        if name not in QUANTITIES:
+            raise FileFormatError(f"The key {place}.{name} is unknown. {suggestion(name, QUANTITIES)}")
+        _check_values(allowed, False, f"{place}.{name}")
+
+
+def _check_values(allowed: Allowed, is_text: bool, place: str) -> None:
+    values = [0] if isinstance(allowed, Range) else list(allowed)
+    if any(isinstance(value, str) != is_text for value in values):
+        wanted = "a list of words in quotes" if is_text else "a list of numbers without quotes"
+        raise mistake(place, wanted, str(allowed) if isinstance(allowed, Range) else values)
 
 
 def _nearest(name: str, known: Sequence[str], cutoff: float) -> str:

@@ -13,13 +13,14 @@ from engine.common.tables import find_table
 from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
-from engine.timing.formats import onert, onnxruntime, own_csv, tflite
+from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv
 from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
 
 JSON_START = re.compile(r"\s*(\{|\[\s*[][{])")  # not every bracket: logs often begin with [a time]
-COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # as a serial console leaves them
+SURELY_JSON = re.compile(r'\W{0,9}\{\s*"')  # the noise of a booting board may begin with a bracket too
+TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")  # colours and the like, as a serial console leaves them
 WRITERS = {
     "json": lambda times: json.dumps(times.to_dict(), indent=1),
     "csv": own_csv.write,
@@ -42,11 +43,7 @@ def read_times(
     """
     data = read_file(source)
     with errors_at(f"{'The table' if isinstance(source, bytes) else Path(source).name} cannot be imported. "):
-        text = decode_text(data)
-        if JSON_START.match(text):
-            times = _from_json(parse_json(text), graph)
-        else:
-            times = _from_csv(COLOUR_CODE.sub("", text), graph, ticks_per_second)
+        times = _from_log(_log_text(data), graph, ticks_per_second) or _from_table(decode_text(data), graph)
     device = re.sub(r"[^\w.-]+", "_", (backend or "").strip())
     return ExecTime((_imported(record, device) for record in times), (*times.notes, *_spelling_notes(times)))
 
@@ -91,14 +88,29 @@ def _from_json(data: Any, graph: Graph | None) -> ExecTime:
     return onert.read_table(data)
 
 
-def _from_csv(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
-    if table := find_table(text, *tflite.LITERT_COLUMNS):
-        return tflite.read_litert(table, graph, "litert")
-    if table := find_table(text, *tflite.MICRO_COLUMNS):
-        return tflite.read_micro(table, graph, "tflite-micro", ticks_per_second)
+def _log_text(data: bytes) -> str:
+    """Profilers print ASCII, in a log that may not be text at all. Without its zero bytes, UTF-16 is read too."""
+    text = data.replace(b"\0", b"").decode("utf-8", "replace").replace("\N{NO-BREAK SPACE}", " ")
+    return re.sub(r"\r*\n|\r", "\n", TERMINAL_CODE.sub("", text)).rstrip("\x1a")
+
+
+def _from_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime | None:
+    if SURELY_JSON.match(text) or find_table(text, "backend", "operation"):
+        return None
+    if litert.is_profile(text):
+        return litert.read_profile(text, graph)
+    if micro.is_log(text):
+        return micro.read_log(text, graph, ticks_per_second)
+    return None
+
+
+def _from_table(text: str, graph: Graph | None) -> ExecTime:
+    if JSON_START.match(text):
+        return _from_json(parse_json(text), graph)
     if table := find_table(text, "backend", "operation"):
         return own_csv.read(table)
     raise FileFormatError(
-        "It is neither JSON nor a CSV with a known header. Give onert's exec_time.json or trace, a profile from "
-        "ONNX Runtime, benchmark_model or TFLite Micro, or a CSV with the columns backend, operation, size and us."
+        "It is neither JSON nor a CSV with a known header, and has no line of a profiler. Give onert's exec_time.json "
+        "or trace, a profile from ONNX Runtime, benchmark_model or TFLite Micro, or a CSV with the columns backend, "
+        "operation, size and us."
     )

@@ -34,6 +34,13 @@ def require_model(graph: Graph | None, kind: str) -> Graph:
     return graph
 
 
+def another_model(graph: Graph, evidence: str) -> FileFormatError:
+    return FileFormatError(
+        f"It is not a profile of {graph.name}: {evidence}. "
+        "If it is another model's, open that model. If it was cut off, capture a whole run."
+    )
+
+
 def checked_us(value: object, place: str) -> float:
     """JSON traces write numbers as numbers or as strings."""
     return validate(value, Duration, place, strict=False)
@@ -44,10 +51,7 @@ def matched_table(graph: Graph, samples: Sequence[Sample], type_of: Callable[[No
     types = {int(node.index): _plain(type_of(node)) for node in graph.nodes()}
     strays = [sample for sample in samples if types.get(sample.index) != _plain(sample.type)]
     if 2 * len(strays) > len(samples):
-        raise FileFormatError(
-            f"It is not a profile of {graph.name}, which has no {strays[0].type} at @{strays[0].index}. "
-            "Open the model that it was taken from."
-        )
+        raise another_model(graph, f"the model has no {strays[0].type} at @{strays[0].index}")
     skipped = set(strays)
     times = table_of(graph, [sample for sample in samples if sample not in skipped])
     if strays:
@@ -64,15 +68,23 @@ def table_of(graph: Graph, samples: Sequence[Sample]) -> ExecTime:
     for sample in samples:
         by_operation[sample.backend, sample.index].append(sample.us)
     backends = dict.fromkeys(sample.backend for sample in samples)
-    times = ExecTime()
+    times, spent = ExecTime(), set[int]()
     for node in simplify(graph)[-1].graph.nodes():
-        indices = dict.fromkeys(origin.index for origin in node.operation.origins) or [node.index]
+        indices = file_indices(node)
         for backend in backends:
-            if parts := [taken for index in indices if (taken := by_operation.get((backend, index)))]:
-                record = _record(backend, node, parts)
+            parts = [taken for index in indices if (taken := by_operation.get((backend, index)))]
+            if parts:
+                # Where one operation of the file became several, the first has its whole time.
+                record = _record(backend, node, [[0.0]] if spent.issuperset(indices) else parts)
                 is_repeat = counterpart(times, record) is not None
                 times.add(replace(record, signature=layer_signature(Unit.single(node))) if is_repeat else record)
+        spent.update(indices)
     return times
+
+
+def file_indices(node: Node) -> list[int]:
+    """The operations of the file that a node stands for."""
+    return list(dict.fromkeys(origin.index for origin in node.operation.origins)) or [node.index]
 
 
 def _record(backend: str, node: Node, parts: list[list[float]]) -> Record:

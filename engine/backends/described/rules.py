@@ -1,0 +1,141 @@
+"""The conditions under which a chip runs one type of operation, and the ways in which an operation fails them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from engine.backends.described.quantities import QUANTITIES, tensors
+from engine.common.schema import plain_number
+from engine.ir import Node
+
+Scalar = int | float | str
+Rate = Annotated[float, Meta(ge=1e-6, le=1e15), "a number of at least 1e-06, with no quotes or unit"]
+Rank = Annotated[int, Meta(ge=0), "a whole number of at least 0, with no quotes"]
+Dtypes = Annotated[tuple[str, ...], Meta(min_length=1), 'a list of dtypes, such as ["int8"]']
+Positions = Annotated[tuple[Annotated[int, Meta(ge=0)], ...], "a list of inputs' positions, counted from 0"]
+
+# The values of attributes that a model leaves out. Any other absent attribute passes every rule.
+ATTRIBUTE_DEFAULTS: dict[str, Scalar] = {"dilations": 1, "group": 1, "strides": 1}
+DEFAULT_MODES = {"DepthToSpace": "DCR", "Pad": "constant", "Resize": "nearest"}
+
+
+@dataclass(frozen=True)
+class Range:
+    """Both ends are included. None leaves an end open."""
+
+    min: int | float | None = None
+    max: int | float | None = None
+    multiple_of: Annotated[int, Meta(ge=1), "a whole number of at least 1"] | None = None
+
+    def __str__(self) -> str:
+        if self.min is None or self.max is None:
+            ends = [f"{word} {end}" for word, end in (("at least", self.min), ("up to", self.max)) if end is not None]
+        else:
+            ends = [f"from {self.min} to {self.max}"]
+        return " ".join(ends + [f"in multiples of {self.multiple_of}"] * bool(self.multiple_of))
+
+
+Allowed = Annotated[
+    Annotated[tuple[Scalar | bool, ...], Meta(min_length=1)] | Range,
+    "a list of the numbers or words that are allowed, or a range such as { min = 1, max = 3 }",
+]
+
+
+@dataclass(frozen=True)
+class Support:
+    """None means the chip's own setting."""
+
+    dtypes: Dtypes | None = None
+    max_rank: Rank | None = None
+    gflops: Rate | None = None
+    # The values allowed. For a list attribute, such as strides, each element must be among them.
+    attributes: Mapping[str, Allowed] = field(default_factory=dict)
+    limits: Mapping[str, Allowed] = field(default_factory=dict)  # on the `QUANTITIES`
+    constant_inputs: Positions | None = None
+    per_channel: bool | None = None  # whether a tensor may have a scale for each channel
+
+    def changed(self, changes: Mapping[str, Any]) -> "Support":
+        """A table among the changes is merged into the present one."""
+        tables = {key: {**getattr(self, key), **new} for key, new in changes.items() if isinstance(new, dict)}
+        return replace(self, **{**changes, **tables})
+
+
+class Shortfall(NamedTuple):
+    """One condition that an operation fails."""
+
+    reason: str  # completes "chip runs Conv"
+    remedy: Mapping[str, Any]  # the least change to its Support
+    adjective: str = ""  # for naming what the chip lacks: `reflect` Pad,
+    feature: str = ""  # or Conv with `strides 3`
+
+
+def shortfalls(node: Node, support: Support) -> Iterator[Shortfall]:
+    used = dict.fromkeys(operand.dtype.name for operand in tensors(node))
+    if support.dtypes and (dtypes := [dtype for dtype in used if dtype not in support.dtypes]):
+        reason = f"on {_either(support.dtypes)}, not on {dtypes[0]}"
+        yield Shortfall(reason, {"dtypes": (*support.dtypes, *dtypes)}, " ".join(dtypes))
+    rank = max((len(operand.shape) for operand in tensors(node)), default=0)
+    if support.max_rank is not None and rank > support.max_rank:
+        yield Shortfall(f"up to rank {support.max_rank}, not at rank {rank}", {"max_rank": rank}, f"rank-{rank}")
+    for name, allowed in support.attributes.items():
+        yield from _outside("attributes", name, _attribute_values(node, name), allowed)
+    for name, allowed in support.limits.items():
+        yield from _outside("limits", name, [] if node.dynamic else map(plain_number, QUANTITIES[name](node)), allowed)
+    required = support.constant_inputs or ()
+    if computed := [n for n in required if (operand := node.optional_input(n)) and not operand.constant]:
+        remedy = {"constant_inputs": tuple(n for n in required if n not in computed)}
+        yield Shortfall(
+            f"only if its input {computed[0]} is a constant", remedy, feature=f"a computed input {computed[0]}"
+        )
+    scales = (operand.quantization.scale for operand in node.operands if operand.quantization)
+    if support.per_channel is False and any(len(set(scale)) > 1 for scale in scales):
+        yield Shortfall("with one scale for a tensor, not one for each channel", {"per_channel": True}, "per-channel")
+
+
+def _attribute_values(node: Node, name: str) -> list[Scalar]:
+    value = node.attributes.get(name, DEFAULT_MODES.get(node.type) if name == "mode" else ATTRIBUTE_DEFAULTS.get(name))
+    return [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Scalar)]
+
+
+def _outside(table: str, name: str, values: Iterable[Scalar], allowed: Allowed) -> Iterator[Shortfall]:
+    if others := tuple(dict.fromkeys(value for value in values if not _allows(allowed, value))):
+        words = name.replace("_", " ") if table == "limits" else name
+        reason = f"with {words} {allowed if isinstance(allowed, Range) else _either(allowed)}, not {others[0]}"
+        remedy = {table: {name: _widened(allowed, others)}}
+        if name == "mode":
+            yield Shortfall(reason, remedy, adjective=" ".join(map(str, others)))
+        else:
+            yield Shortfall(reason, remedy, feature=f"{words} {_either(others)}")
+
+
+def _allows(allowed: Allowed, value: Scalar) -> bool:
+    # Models keep float attributes in 32 bits, so 0.1 there is not quite the 0.1 of a description.
+    slack = 1e-6 * abs(value) if isinstance(value, float) else 0
+    if isinstance(value, str):
+        return not isinstance(allowed, Range) and value in allowed
+    if isinstance(allowed, Range):
+        too_low = allowed.min is not None and value + slack < allowed.min
+        too_high = allowed.max is not None and value - slack > allowed.max
+        return not (too_low or too_high or (allowed.multiple_of and value % allowed.multiple_of))
+    return any(item == value or (not isinstance(item, str) and abs(item - value) <= slack) for item in allowed)
+
+
+def _widened(allowed: Allowed, values: tuple[Scalar, ...]) -> Allowed:
+    numbers = [value for value in values if not isinstance(value, str)]
+    if not isinstance(allowed, Range):
+        return (*allowed, *values)
+    if len(numbers) < len(values):
+        return values
+    step = allowed.multiple_of
+    return Range(
+        None if allowed.min is None else min(allowed.min, *numbers),
+        None if allowed.max is None else max(allowed.max, *numbers),
+        None if step is None or any(number % step for number in numbers) else step,
+    )
+
+
+def _either(values: tuple[Scalar, ...]) -> str:
+    *first, last = map(str, values)
+    return f"{', '.join(first)} or {last}" if first else last

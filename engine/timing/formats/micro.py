@@ -1,0 +1,144 @@
+"""What TFLite Micro's profiler prints with `Log` or `LogCsv`, amid all else that a serial monitor shows."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from engine.common.quantities import counted
+from engine.errors import FileFormatError
+from engine.ir import Graph
+from engine.timing.formats.runs import BUILTIN_TYPES, LOST, Alignment, Event, Program, align, first_difference
+from engine.timing.formats.samples import another_model, checked_us, require_model, table_of
+from engine.timing.table import ExecTime
+
+BACKEND = "tflite-micro"
+CELL = r'"? *[,;\t|] *"?'  # a spreadsheet may have changed the delimiter, and added quotes
+# `3,ADD,400`, after any prefix. Older versions add the milliseconds.
+CSV_ROW = re.compile(
+    rf'(?<![\d.])(?P<number>\d{{1,9}})(\.0+)?{CELL}(?P<tag>[A-Za-z_][^,;\t|"]{{0,99}}?){CELL}'
+    r"""(?P<ticks>-?\d{1,3}([.' ]\d{3}){1,6}|(?<!,)\d{1,3}(,\d{3}){1,6}|-?\d{1,20})(\.0{1,2})?"""
+    rf'({CELL}-?\d+)?[\s",;|]*$'
+)
+DAMAGED_ROW = re.compile(r"^[^,]*,[^, ]+,[^, ]+$")
+CSV_HEADER = re.compile(rf"Event{CELL}Tag{CELL}Ticks", re.IGNORECASE)
+# `ADD took 400 ticks (0 ms).`
+LOG_LINE = re.compile(r"(?P<tag>\S{1,100}) took (?P<ticks>-?\d{1,20}) ticks( \((?P<ms>\d{1,20}) ms\))?")
+TICKS_PER_TAG = re.compile(r"Unique Tag|total number of ticks")
+NEVER_ENDED = 2**32 - 1  # the ticks of an event that was begun and not ended; older versions print -1
+
+
+def is_log(text: str) -> bool:
+    has_rows = any(row["tag"] in BUILTIN_TYPES for row in map(CSV_ROW.search, text.split("\n")) if row)
+    return has_rows or " ticks (" in text or bool(CSV_HEADER.search(text) or TICKS_PER_TAG.search(text))
+
+
+def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
+    program = Program(require_model(graph, "TFLite Micro's profile"))
+    lines = text.split("\n")
+    if blocks := _csv_blocks(lines, program):
+        alignments = [align(block, program) for block in blocks]
+        runs = [run for alignment in alignments if not alignment.strays for run in alignment.runs]
+    else:
+        blocks = [list(_log_events(lines, program))]
+        alignments = [align(blocks[0], program)]
+        runs = alignments[0].runs if all(_is_part_of_a_run(part, program) for part in alignments[0].strays) else []
+    events = [event for block in blocks for event in block if program.is_operator(event.type)]
+    timed = [event for run in runs for event in run if event.type != LOST]
+    if not events:
+        raise FileFormatError(_why_no_events(text))
+    if not timed:
+        raise another_model(program.graph, first_difference(events, program))
+    if not any(event.time for event in timed):
+        raise FileFormatError(
+            "Every operator took 0 ticks, so the board has no timer. "
+            "Implement GetCurrentTimeTicks and ticks_per_second in its micro_time.cc."
+        )
+    if ticks_per_second is None or not ticks_per_second > 0:
+        raise FileFormatError(
+            "TFLite Micro counts ticks of the board's own timer. Give its ticks per second: 1000000 if a tick is 1 µs."
+        )
+    longest = max(timed, key=lambda event: event.time)
+    checked_us(longest.time * 1e6 / ticks_per_second, f"Line {longest.line}: ticks")
+    times = table_of(program.graph, Alignment(runs, []).samples(program, BACKEND, 1e6 / ticks_per_second))
+    strays = [event for alignment in alignments for part in alignment.strays for event in part]
+    times.notes = (*_losses(blocks, runs, strays), *_rate_doubts(text, ticks_per_second))
+    return times
+
+
+def _csv_blocks(lines: Sequence[str], program: Program) -> list[list[Event]]:
+    """The events of each call of `LogCsv`. A gap in their numbers shows that lines were lost."""
+    blocks: list[list[Event]] = []
+    previous = None
+    for line, text in enumerate(lines, 1):
+        if row := CSV_ROW.search(text):
+            number = int(row["number"])
+            if previous is None or number <= previous:
+                blocks.append([])
+            events = blocks[-1]
+            del events[number:]  # lines that looked like damaged rows, and were not
+            events += [Event(LOST, line=line)] * min(number - len(events), len(program.operators))
+            events.append(_event(row, line, program))
+            previous = number
+        elif CSV_HEADER.search(text):
+            previous = None
+        elif previous is not None and DAMAGED_ROW.search(text):
+            blocks[-1].append(Event(LOST, line=line))
+    # A profiler that is not cleared prints its earlier runs again.
+    timings = [[event[:2] for event in block] for block in blocks]
+    return [
+        block
+        for block, own, later in zip(blocks, timings, [*timings[1:], []], strict=False)
+        if len(own) >= len(later) or own != later[: len(own)]
+    ]
+
+
+def _log_events(lines: Sequence[str], program: Program) -> Iterator[Event]:
+    for line, text in enumerate(lines, 1):
+        events = [_event(match, line, program) for match in LOG_LINE.finditer(text)]
+        is_damaged = not events and "\ufffd" in text and (" took " in text or " ticks " in text)
+        yield from [Event(LOST, line=line)] if is_damaged else events
+
+
+def _event(match: re.Match[str], line: int, program: Program) -> Event:
+    tag, ticks = match["tag"], int(re.sub(r"[^\d-]", "", match["ticks"]))
+    # A prefix may touch the tag, as in `[app]ADD`.
+    spellings = (tag, re.split(r"[]:>)]", tag)[-1], re.sub(r"^[^A-Z]+", "", tag))
+    type = next(filter(program.is_operator, spellings), LOST if "\ufffd" in tag else tag)
+    is_unfinished = program.is_operator(type) and (ticks < 0 or ticks == NEVER_ENDED)
+    return Event(LOST if is_unfinished else type, ticks, line)
+
+
+def _is_part_of_a_run(events: list[Event], program: Program) -> bool:
+    """`Log` numbers nothing, so a capture that began or ended during a run leaves a part of one. So does a lost line."""
+    types = [operator.type for operator in program.operators]
+    if len(set(types)) == 1:  # nothing shows where a run begins
+        return False
+    part, remaining = [event.type for event in events], iter(types)
+    has_lost_lines = 2 * len(part) >= len(types) and all(type in remaining for type in part)
+    return has_lost_lines or part in (types[: len(part)], types[-len(part) :])
+
+
+def _why_no_events(text: str) -> str:
+    if TICKS_PER_TAG.search(text):
+        return "LogTicksPerTagCsv adds up all operators of a type, so it times no single one. Call LogCsv after Invoke."
+    return "It times no operator. Pass the MicroProfiler to the MicroInterpreter, and call LogCsv after Invoke."
+
+
+def _losses(blocks: list[list[Event]], runs: list[list[Event]], strays: list[Event]) -> Iterator[str]:
+    if lost := [event for block in blocks for event in block if event.type == LOST]:
+        yield f"Damaged or missing lines were left out. The first is line {lost[0].line}."
+    if strays:
+        yield (
+            f"{counted(len(strays), 'event')} outside the log's {counted(len(runs), 'whole run')} were left out. "
+            f"The first is on line {strays[0].line}."
+        )
+
+
+def _rate_doubts(text: str, ticks_per_second: float) -> Iterator[str]:
+    """`Log` also gives whole milliseconds, from the rate that the board believes."""
+    pairs = [(int(match["ms"]), int(match["ticks"])) for match in LOG_LINE.finditer(text) if match["ms"]]
+    ms, ticks = max((pair for pair in pairs if 0 < pair[1] < NEVER_ENDED), default=(0, 0))
+    if ms and not 0.99 * ms <= 1000 * ticks / ticks_per_second <= 1.01 * (ms + 1):
+        yield (
+            f"The log says that {ticks:,} ticks are {ms:,} ms, which does not agree with "
+            f"{ticks_per_second:,.0f} ticks per second. Check that rate."
+        )
