@@ -142,6 +142,7 @@ class Backend(ABC):
     described: bool = False  # its times follow from its rates, whatever a table holds
     fallback: bool = False  # it takes only the operations that no chosen backend can run
     runs_user_functions: bool = False  # its operations are never fused, skipped or timed
+    places: bool = False  # its own compiler decides: it runs all that it accepts, as the file has it
     writes_slices: bool = False  # its kernels honour `Call.into`, so any concatenation can be written in place
 
     @property
@@ -178,6 +179,10 @@ class Backend(ABC):
 
     def rates_for(self, node: Node) -> Rates:
         return self.rates
+
+    def compiler_us(self, unit: Unit) -> float | None:
+        """The time that its own compiler estimates for the unit, if it `places` and the compiler gave one."""
+        return None
 
     def table(self, given: Table) -> Table:
         """The ExecTime table that prices it. An imported backend falls back on the table that it came from."""

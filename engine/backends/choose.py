@@ -39,12 +39,15 @@ def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None
         return imported[name]
 
     from engine.backends.described import EXAMPLES, read_description
+    from engine.backends.ethos_u import EthosU
 
+    if name.lower().startswith("ethos") and not name.lower().endswith(".toml"):
+        return EthosU(name.lower())
     if name in EXAMPLES:
         return read_description(EXAMPLES[name])
     if isinstance(choice, Path) or name.lower().endswith(".toml"):
         return read_description(Path(name))
-    known = ", ".join([*REAL, *EXAMPLES, *(imported or ())])
+    known = ", ".join([*REAL, "ethos-u55-128 and its like", *EXAMPLES, *(imported or ())])
     raise OptionError(f"There is no backend {name!r}. Choose from {known}, or give a description's .toml file.")
 
 
@@ -73,6 +76,7 @@ def with_host_backends(backends: Iterable[Backend]) -> list[Backend]:
 def availability() -> list[Availability]:
     """Every backend that has a name here, and whether it can be used."""
     from engine.backends.described import EXAMPLES
+    from engine.backends.ethos_u import ACCELERATORS
 
     fallbacks = {
         "reference": "onnx.reference, for the ONNX operators that no other backend runs",
@@ -81,6 +85,7 @@ def availability() -> list[Availability]:
     return [
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
+        *(Availability(name, True, "Arm's NPU: its placement, times and memory are Vela's") for name in ACCELERATORS),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 

@@ -12,11 +12,12 @@ from typer import Argument, Option
 
 import engine
 from engine.cli.console import note
-from engine.common.text import parse_size
+from engine.common.text import decode_text, parse_size, read_file
 from engine.errors import OptionError
 
 if TYPE_CHECKING:
     from engine import ExecTime, Graph, Plan
+    from engine.backends import BackendChoice
     from engine.ir import Array
 
 EXAMPLE_PREFIX = "example:"
@@ -24,6 +25,10 @@ EXAMPLE_PREFIX = "example:"
 
 def _home_expanded(path: str) -> str:
     return os.path.expanduser(path)
+
+
+def _vela(help: str) -> Any:
+    return Option(help=help, rich_help_panel="Vela's options, for an Ethos-U")
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,37 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class PlanOptions(ModelOptions):
+class VelaOptions:
+    system_config: Annotated[str | None, _vela("The board's clock and buses. Default: Vela's.")] = None
+    memory_mode: Annotated[str | None, _vela("Which memory holds what. Default: Vela's.")] = None
+    optimise: Annotated[str | None, _vela("Performance, the default, or Size.")] = None
+    arena_cache_size: Annotated[str | None, _vela("The SRAM that Vela may use: 393216 or 384K.")] = None
+    vela_config: Annotated[Path | None, _vela("Your board's .ini file.")] = None
+    vela_time_limit: Annotated[float | None, _vela("Seconds that Vela may take. Default: 120.")] = None
+
+    def applied(self, backends: str | None) -> "str | list[BackendChoice] | None":
+        """The chosen backends, with these settings for the Ethos-U among them."""
+        from engine.backends.ethos_u import ACCELERATORS, BUNDLED_CONFIG, EthosU
+
+        own_config = self.vela_config if self.vela_config != Path(BUNDLED_CONFIG) else None
+        settings: dict[str, Any] = {
+            "system_config": self.system_config,
+            "memory_mode": self.memory_mode,
+            "optimise": self.optimise and self.optimise.capitalize(),
+            "arena_cache_size": self.arena_cache_size and parse_size(self.arena_cache_size, "--arena-cache-size"),
+            "config": own_config and decode_text(read_file(own_config)),
+            "time_limit": self.vela_time_limit,
+        }
+        if not (given := {name: value for name, value in settings.items() if value is not None}):
+            return backends
+        names = [name.strip() for name in (backends or "").split(",") if name.strip()]
+        if not any(name.lower() in ACCELERATORS for name in names):
+            raise OptionError("Vela's options need an Ethos-U backend, such as ethos-u55-128. Name one, or drop them.")
+        return [EthosU(name.lower(), **given) if name.lower() in ACCELERATORS else name for name in names]
+
+
+@dataclass(frozen=True)
+class PlanOptions(VelaOptions, ModelOptions):
     scheduler: Annotated[str, Option(help="best, optimal, heft, ..., or a backend's name.")] = "best"
     executor: Annotated[str, Option(help="linear, dataflow or parallel.")] = "linear"
     planner: Annotated[str, Option(help="best, optimal, best-fit, tflite-micro, ...")] = "best"
@@ -90,7 +125,7 @@ class PlanOptions(ModelOptions):
         ]
         plan = engine.compile(
             graph,
-            self.backends,
+            self.applied(self.backends),
             _stored().merged(*tables) if tables else None,
             self.scheduler,
             self.executor,
@@ -134,7 +169,9 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """
     own = inspect.signature(command).parameters
     groups = {
-        name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)
+        name: p.annotation
+        for name, p in own.items()
+        if p.annotation in (ModelOptions, PlanOptions, VelaOptions, InputOptions)
     }
 
     @wraps(command)

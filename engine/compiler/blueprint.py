@@ -7,7 +7,7 @@ from typing import Any
 
 from engine.common.collector import collector_paused
 from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
-from engine.compiler.arenas.budgets import check_budgets, refusal
+from engine.compiler.arenas.budgets import check_budgets, check_fixed_budgets, refusal
 from engine.compiler.budgeting import BudgetSearch
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
@@ -19,6 +19,7 @@ from engine.ir import Graph, OperationIndex
 from engine.partition import Partition
 from engine.schedule.instance import is_less
 from engine.timing import Time
+from engine.vela import CompiledEthosU, FixedMemory, Report, file_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,9 +58,25 @@ class Blueprint:
         schedule = self.placement.schedule
         return schedule.optimal and not is_less(schedule.makespan, self.predicted_us)
 
+    @cached_property
+    def vela(self) -> Report | None:
+        """Vela's answer, if it placed the operations."""
+        return next((npu.report for npu in self.candidates.backends.values() if isinstance(npu, CompiledEthosU)), None)
+
+    @cached_property
+    def fixed_memory(self) -> FixedMemory | None:
+        """The board's memory, if Vela lays it out. `memory` then serves only to emulate the model on this computer."""
+        return self.vela.memory if self.vela else file_memory(self.model)
+
     @property
     def arena_bytes(self) -> int:
-        return self.memory.nbytes
+        return (self.fixed_memory or self.memory).nbytes
+
+    @property
+    def arena_sizes(self) -> dict[str, int]:
+        """The bytes of each arena, by its memory's name."""
+        fixed = self.fixed_memory
+        return fixed.arenas if fixed else {arena.memory.name: arena.nbytes for arena in self.memory.arenas}
 
     @cached_property
     def partitions(self) -> tuple[Partition, ...]:
@@ -78,6 +95,9 @@ class Blueprint:
 def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = None) -> Blueprint:
     check_budgets(options)
     blueprint = _within_budgets(model, find_candidates(model, options, earlier))
+    if blueprint.fixed_memory:
+        check_fixed_budgets(blueprint.fixed_memory, options)
+        return blueprint
     if not blueprint.memory.overflow:
         return blueprint
 
@@ -92,7 +112,7 @@ def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = 
 
 def _within_budgets(model: Graph, candidates: Candidates, thorough: bool = True) -> Blueprint:
     first = _complete(model, candidates, place(candidates))
-    if not first.memory.overflow:
+    if first.fixed_memory or not first.memory.overflow:
         return first
     closest = BudgetSearch(first, partial(_complete, model, quickly=True)).run(thorough)
     if candidates.options.planner == "optimal":

@@ -6,12 +6,14 @@ from functools import cached_property, partial
 
 from engine.backends import DEFAULT, Backend, Refusal, resolve
 from engine.backends.base import Memory, memories_of
+from engine.compiler.board import board_backends
 from engine.compiler.options import Options
 from engine.compiler.pins import Pins, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
-from engine.timing import NOT_IMPLEMENTED, ExecTime, Time, unit_time
+from engine.passes.remove_dead_code import remove_dead_code
+from engine.timing import NOT_IMPLEMENTED, ExecTime, Source, Time, unit_time
 from engine.timing.imported import member_series, table_refusal
 
 
@@ -63,19 +65,24 @@ class Candidates:
 def find_candidates(model: Graph, options: Options, earlier: Candidates | None = None) -> Candidates:
     """`earlier` is for the same model. Its results are reused where the new options do not change them."""
     model.require(Phase.MODEL, to="compile")
-    if earlier and _same_costs(earlier, options):
+    board = board_backends(model, options)
+    chosen, veto = board or options.backends, partial(_not_implemented, options.times)
+    if board:
+        # The board runs the file's own operators, even those that a pass would fold away.
+        stages: tuple[Stage, ...] = (Stage("as loaded", model),)
+        if (alive := remove_dead_code(model)) is not model:
+            stages += (Stage("remove dead code", alive),)
+        unpinned, known = find_units(alive, chosen, options.policy, veto), {}
+    elif earlier and _same_costs(earlier, options):
         stages, unpinned = earlier.stages, earlier.unpinned
         known = {earlier.units.by_index[index]: times for index, times in earlier.times.items()}
     else:
         stages = simplify(model, fold_operations=options.policy != "debug")
-        unpinned = find_units(
-            stages[-1].graph, options.backends, options.policy, partial(_not_implemented, options.times)
-        )
-        known = {}
+        unpinned, known = find_units(stages[-1].graph, chosen, options.policy, veto), {}
 
     pins = resolve_pins(model, unpinned, options)
     units = unpinned.parted(pins.held)
-    backends = {backend.name: backend for backend in (resolve(DEFAULT), *options.backends)}
+    backends = {backend.name: backend for backend in (resolve(DEFAULT), *chosen)}
     times = {}
     for index, unit in units.by_index.items():
         able = {backend.name: backend for backend in units.support[index].able}
@@ -84,6 +91,8 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         backends.update(able)
         lent = known.get(unit, {})
         times[index] = {name: lent.get(name) or _time(unit, backend, options) for name, backend in able.items()}
+        if board:
+            times[index] |= {name: _stand_in(times[index][name]) for name in able if not able[name].emulated}
     return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision)
 
 
@@ -97,6 +106,10 @@ def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal |
     if times.knows(backend.name) and member_series(times, backend.name, node) is NOT_IMPLEMENTED:
         return table_refusal(backend.name, node, NOT_IMPLEMENTED)
     return None
+
+
+def _stand_in(time: Time) -> Time:
+    return Time(time.us, Source.STAND_IN)
 
 
 def _time(unit: Unit, backend: Backend, options: Options) -> Time:

@@ -29,8 +29,7 @@ def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
     _check_names(model, units, options)
     held, declined = {}, {}
     for operation in units.source.operations.values():
-        key = next((key for key in _keys(operation) if key in options.pins), None)
-        if key is None:
+        if (key := pin_key(operation, options)) not in options.pins:
             continue
         wanted, support = options.pins[key], units.support[operation.index]
         refusal = support.refusals.get(wanted)
@@ -42,6 +41,11 @@ def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
             raise OptionError(f"{operation} cannot be pinned to {wanted}: {reason}. Drop the pin.")
         declined[operation.index] = f"{wanted} refused its pin: {reason}"
     return Pins(held, declined)
+
+
+def pin_key(operation: Operation, options: Options) -> int | str:
+    """The key of the pin that applies to the operation. It is `*` if no other does."""
+    return next((key for key in _keys(operation) if key in options.pins), EVERYTHING)
 
 
 def _keys(operation: Operation) -> list[int | str]:

@@ -13,6 +13,7 @@ from engine.export.micro_arena import HeadPlan, as_prepared, best_plan, current_
 from engine.export.micro_measure import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
 from engine.formats.tflite import read
 from engine.formats.tflite.micro_needs import STOCK_CUSTOM, tensor_sizes
+from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, has_appended_data, offline_plan, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model, Subgraph
@@ -23,7 +24,6 @@ from engine.passes import infer_shapes
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
 
-NPU_OPERATOR = "ethos-u"
 RUNS = 2  # the second shows whether states survive the first
 
 HEAD_ONLY = (

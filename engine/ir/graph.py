@@ -46,6 +46,9 @@ class Graph(Displayed):
     format: str = "built"  # or "onnx", "tflite", "circle"
     path: Path | None = None
     digest: str = ""  # SHA-256 of the file
+    # A TFLite file's bytes, which its constants point into, and which of its graphs this is. Vela compiles them.
+    file: bytes | None = None
+    subgraph: int = 0
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
 

@@ -7,6 +7,7 @@ from engine.ir import Graph, Phase
 from engine.partition.partition import Partition
 from engine.partition.units import find_units
 from engine.passes import simplify
+from engine.vela import for_model
 
 __all__ = ["Partition", "partitions"]
 
@@ -19,7 +20,9 @@ def partitions(
     Backends claim operations in the order given, the default one last; the fake backend takes what is left.
     Operations that are dead, or only compute constants, do not run and are in no partition.
     """
-    by_priority = sorted(resolve_all(backends), key=lambda backend: backend.name == DEFAULT)
+    by_priority = sorted(
+        (for_model(each, graph) for each in resolve_all(backends)), key=lambda backend: backend.name == DEFAULT
+    )
     graph.require(Phase.MODEL, to="partition")
     units = find_units(simplify(graph, fold_operations=False)[-1].graph, by_priority, policy)
     return units.partitions({index: units.support[index].able[0] for index in units.by_index})

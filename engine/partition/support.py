@@ -31,6 +31,7 @@ def support(node: Node, chosen: Sequence[Backend], veto: Veto | None = None) -> 
 
     # Choosing a fallback backend changes nothing: it only takes what the others refuse.
     able = tuple(backend for backend in chosen if not backend.fallback and accepts(backend))
+    able = tuple(backend for backend in able if backend.places) or able
     if not able:
         able = (next(filter(accepts, map(resolve, FALLBACKS))),)
     return Support(able, refusals)

@@ -67,7 +67,7 @@ def find_units(graph: Graph, backends: Sequence[Backend], policy: str, veto: Vet
     if policy not in POLICIES:
         raise OptionError(f"There is no policy {policy!r}. Choose from {', '.join(POLICIES)}.")
     supported = {node.index: support(node, backends, veto) for node in graph.nodes()}
-    if policy == "debug":
+    if policy == "debug" or any(backend.places for backend in backends):
         return _units(graph, list(map(Unit.single, graph.nodes())), supported, policy)
 
     def kind(index: OperationIndex) -> object:

@@ -4,7 +4,7 @@ Decisions refer to the indices in the model's own file, because these are the sa
 """
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, structs
 
 from engine.backends import Backend, resolve_all
 from engine.backends.described import DescribedBackend, described_among, toml
+from engine.backends.ethos_u import EthosU, ethos_among
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text, read_file
 from engine.compiler.arenas.allocation import Arena, plan_memory
@@ -85,6 +86,8 @@ def plan_text(plan: Blueprint) -> str:
     model, options, lowered, schedule = plan.model, plan.options, plan.lowered, plan.placement.schedule
     inputs = (model.operands[index] for index in model.inputs)
     descriptions = {backend.name: backend.to_dict() for backend in described_among(options.backends)}
+    if chip := ethos_among(options.backends):
+        descriptions[chip.name] = {"vela": asdict(chip)}
     saved = {
         "format": FORMAT,
         "version": VERSION,
@@ -146,7 +149,10 @@ def _options(saved: _SavedPlan) -> Options:
     for backend in saved.backends:
         if isinstance(backend, str) and backend.lower().endswith(".toml") and not times.knows(backend):
             raise FileFormatError("A description belongs inside it, not in a file that it names.")
-        choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
+        if isinstance(backend, dict) and "vela" in backend:
+            choices.append(validate(backend["vela"], EthosU))
+        else:
+            choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
     return options.changed({name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
 

@@ -18,6 +18,9 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
 
     A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
+    if backend.places:
+        us = backend.compiler_us(unit)
+        return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
     times = backend.table(times)
     if not times.knows(backend.name) or _only_described(times, backend):
         return estimate(unit, backend)

@@ -10,8 +10,11 @@ class Source(StrEnum):
     MEASURED = "measured"
     INTERPOLATED = "interpolated"
     IMPORTED = "imported"
+    VELA = "Vela-estimated"
     DESCRIBED = "described"
     ESTIMATED = "estimated"
+    STAND_IN = "stand-in"  # this computer's time, in place of a board's
+    UNKNOWN = "unknown"  # it counts as zero
 
 
 @dataclass(frozen=True)

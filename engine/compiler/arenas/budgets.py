@@ -5,11 +5,13 @@ from numbers import Integral
 from typing import Any
 
 from engine.backends import DEFAULT
+from engine.backends.ethos_u import ethos_among
 from engine.compiler.arenas.allocation import Arena, MemoryPlan
 from engine.compiler.arenas.report import LiveBuffer, arena_peak
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.errors import BudgetError, OptionError
+from engine.vela.memory import SRAM, FixedMemory
 
 TENSORS_NAMED = 5
 LONGEST_NAME = 40  # converters join the names of all the layers that they fuse
@@ -17,11 +19,26 @@ LONGEST_NAME = 40  # converters join the names of all the layers that they fuse
 
 def check_budgets(options: Options) -> None:
     memories = list(dict.fromkeys([DEFAULT, *(backend.memory for backend in options.backends)]))
+    memories += [backend.name for backend in options.backends if backend.places]
     for name, budget in options.budgets.items():
         if name not in memories:
             raise OptionError(f"There is no arena {name!r} to give a budget. Choose from {', '.join(memories)}.")
         if not isinstance(budget, Integral) or budget < 0:
             raise OptionError(f"The budget for {name} is {budget!r}. Give a whole number of bytes.")
+
+
+def check_fixed_budgets(memory: FixedMemory, options: Options) -> None:
+    """The CPU and the NPU share one SRAM, so a budget for either limits it. No other placement is tried."""
+    name = SRAM if SRAM in memory.used else next(iter(memory.arenas), SRAM)
+    needed, budget = memory.used.get(name, 0), min(options.budgets.values(), default=None)
+    if budget is not None and needed > budget:
+        chip = ethos_among(options.backends)
+        remedy = "Shrink the model, or raise the budget."
+        if chip is None or chip.optimise != "Size":
+            remedy = f"Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
+        raise BudgetError(
+            f"By {memory.source}, the {name} takes {needed:,} bytes, {needed - budget:,} more than its budget. {remedy}"
+        )
 
 
 def refusal(

@@ -17,4 +17,5 @@ def read(data: bytes, signature: str | None = None) -> Graph:
     model = parse(data)
     number = entry_point(model, signature)
     translation = Translation(model, number)
-    return translation.graph(number).replace(notes=(*translation.notes, *signature_notes(model, number)))
+    graph = translation.graph(number)
+    return graph.replace(notes=(*translation.notes, *signature_notes(model, number)), file=data, subgraph=number)

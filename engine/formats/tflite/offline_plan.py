@@ -23,7 +23,7 @@ HEADER_WORDS = 3  # the format's version, and the numbers of subgraphs and of of
 AT_RUN_TIME = -1  # in place of an offset: the runtime chooses the tensor's offset
 
 KEPT_ALIGNMENT = 64  # the old bytes move by a multiple of this
-VERSION, BUFFERS, METADATA = 0, 4, 6  # fields of the root table; all but the first are references
+VERSION, SUBGRAPHS, BUFFERS, METADATA = 0, 2, 4, 6  # fields of the root table; all but the first are references
 OPERATORS = 3  # of a subgraph
 BUFFER_OFFSET, OPTIONS_OFFSET = 1, 9  # of a buffer and an operator: positions counted from the start of the file
 
@@ -35,7 +35,7 @@ def with_offline_plan(data: bytes, offsets: Sequence[int], order: Sequence[int])
     with reading("its list of metadata"):
         root = circle.Model.Model.GetRootAs(copy)
         plan = np.array([FORMAT_VERSION, root.SubgraphsLength(), len(offsets), *offsets], "<i4").view(np.uint8)
-        _reorder(root.Subgraphs(0)._tab, order)
+        _reorder(root.Subgraphs(0)._tab, OPERATORS, order)
         entries = [root.Metadata(n) for n in range(root.MetadataLength())]
         earlier = _plan_buffers(root)
         if len(earlier) == 1 and earlier[0].DataLength() == plan.size:
@@ -55,6 +55,16 @@ def offline_plan(data: bytes) -> list[int]:
             return []
         raw = plans[-1].DataAsNumpy()
         return np.frombuffer(raw, "<i4", raw.size // 4)[HEADER_WORDS:].tolist()
+
+
+def with_subgraph_last(data: bytes, number: int) -> bytes:
+    """A copy in which that graph and the last one have changed places. Calls between graphs are not renumbered."""
+    copy = bytearray(data)
+    root = circle.Model.Model.GetRootAs(copy)
+    order = list(range(root.SubgraphsLength()))
+    order[number], order[-1] = order[-1], number
+    _reorder(root._tab, SUBGRAPHS, order)
+    return bytes(copy)
 
 
 def has_appended_data(data: bytes) -> bool:
@@ -80,11 +90,11 @@ def _elements(table: Any, field: int) -> range:
     return range(table.Vector(slot), table.Vector(slot) + 4 * table.VectorLen(slot), 4)
 
 
-def _reorder(subgraph: Any, order: Sequence[int]) -> None:
-    places = _elements(subgraph, OPERATORS)
-    operators = [subgraph.Indirect(place) for place in places]
+def _reorder(table: Any, field: int, order: Sequence[int]) -> None:
+    places = _elements(table, field)
+    targets = [table.Indirect(place) for place in places]
     for place, number in zip(places, order, strict=True):
-        struct.pack_into("<I", subgraph.Bytes, place, operators[number] - place)
+        struct.pack_into("<I", table.Bytes, place, targets[number] - place)
 
 
 def _new_front(root: Any, kept_metadata: list[int], plan: Any) -> bytes:

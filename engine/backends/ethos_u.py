@@ -1,0 +1,110 @@
+"""Arm's Ethos-U NPUs as a user chooses them. `engine.vela` asks Arm's compiler what one does with a model."""
+
+import configparser
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.resources import files
+from numbers import Integral
+
+from engine.backends.base import Backend, Rates, Refusal
+from engine.backends.described.emulated import EmulatedBackend
+from engine.errors import FileFormatError, OptionError
+from engine.ir import Node
+
+_MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
+ACCELERATORS = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
+STRATEGIES = ("Performance", "Size")
+SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
+BUNDLED_CONFIG = "Arm/vela.ini"
+CONFIG_FILE = "board.ini"
+
+
+class SharedMemoryNpu(EmulatedBackend):
+    """It works in the CPU's memory, so it needs no Permutes, and its own compiler decides what it runs."""
+
+    resource = "ethos-u"
+    places = True
+    rates = Rates(gflops=1, memory_gbps=1, launch_us=0, link_gbps=1, link_us=0)  # unused: Vela gives every time
+
+
+@dataclass(frozen=True)
+class EthosU(SharedMemoryNpu):
+    """The settings have the names of Vela's own options. None leaves the choice to Vela."""
+
+    name: str
+    system_config: str | None = None
+    memory_mode: str | None = None
+    optimise: str = "Performance"
+    arena_cache_size: int | None = None
+    config: str | None = None  # the text of the user's own .ini file
+    time_limit: float = 120.0  # in seconds
+
+    def __post_init__(self) -> None:
+        if self.name not in ACCELERATORS:
+            raise OptionError(f"Vela knows no accelerator {self.name!r}. Choose from {', '.join(ACCELERATORS)}.")
+        if self.optimise not in STRATEGIES:
+            raise OptionError(f"Vela cannot optimise for {self.optimise!r}. Choose from {', '.join(STRATEGIES)}.")
+        size = self.arena_cache_size
+        if size is not None and (not isinstance(size, Integral) or size < 0):
+            raise OptionError(f"The arena cache size is {size!r}. Give a whole number of bytes.")
+        if not 0 < self.time_limit <= 86_400:
+            raise OptionError(
+                f"Vela's time limit is {self.time_limit}. Give a positive number of seconds, up to a day."
+            )
+        for setting in SECTIONS:
+            self._section(setting)
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name}, answered by Vela"
+
+    def refusal(self, node: Node) -> Refusal | None:
+        return Refusal("Vela answers for a whole model, not for one operation")
+
+    def choices(self, setting: str) -> list[str]:
+        """The system configurations or the memory modes that the .ini file defines."""
+        return sections(self.config, setting)
+
+    def arguments(self) -> list[str]:
+        """Vela's options. They expect the text of `config` in CONFIG_FILE."""
+        options = {
+            "accelerator-config": self.name,
+            "config": None if self.config is None else f"./{CONFIG_FILE}",
+            "system-config": self._section("system_config"),
+            "memory-mode": self._section("memory_mode"),
+            "optimise": self.optimise,
+            "arena-cache-size": self.arena_cache_size,
+        }
+        return [f"--{name}={value}" for name, value in options.items() if value is not None]
+
+    def _section(self, setting: str) -> str | None:
+        """Vela has no defaults for a user's file, so its only section of a kind is taken."""
+        name = getattr(self, setting)
+        if name is None and self.config is None:
+            return None
+        choices, what = self.choices(setting), setting.replace("_", " ")
+        if not choices:
+            raise FileFormatError(f"The .ini file has no [{SECTIONS[setting]}NAME] section. Vela needs one.")
+        if name is None and len(choices) == 1:
+            return choices[0]
+        if name not in choices:
+            problem = f"There is no {what} {name!r}" if name else f"The .ini file needs a {what} to be named"
+            raise OptionError(f"{problem}. Choose from {', '.join(choices)}.")
+        return str(name)
+
+
+def ethos_among(backends: Iterable[Backend]) -> EthosU | None:
+    return next((backend for backend in backends if isinstance(backend, EthosU)), None)
+
+
+def sections(config: str | None, setting: str) -> list[str]:
+    parser, prefix = configparser.ConfigParser(), SECTIONS[setting]
+    try:
+        parser.read_string(_bundled_config() if config is None else config, "the .ini file")
+    except configparser.Error as error:
+        raise FileFormatError(f"Vela cannot use this .ini file. {' '.join(error.message.split())[:200]}") from None
+    return [name.removeprefix(prefix) for name in parser.sections() if name.startswith(prefix)]
+
+
+def _bundled_config() -> str:
+    return (files("ethosu") / "config_files" / BUNDLED_CONFIG).read_text(encoding="utf-8")

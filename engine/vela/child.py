@@ -1,0 +1,33 @@
+"""The child process that runs Vela. It is run as a script, so that it starts without importing Glassrun.
+
+Vela's debug database ties each layer to an operator of the file. Vela would write all of it as XML, which can take
+tens of megabytes and does not escape tensors' names. This writes the three tables that are needed as JSON instead.
+"""
+
+import json
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ethosu.vela import stats_writer, vela
+
+
+def write_tables(database: Any, _: str) -> None:
+    tables = database.tables
+
+    def rows(name: str) -> list[dict[str, str]]:
+        header = tables[name].header if name in tables else None
+        return [dict(zip(header, row, strict=True)) for row in tables[name].data] if header else []
+
+    # One operator can become tens of thousands of equal layers.
+    runs = groupby(rows("perf"), lambda row: (row["source_id"], row["operator"], row["name"]))
+    layers = [(*key, sum(int(row["op_cycles"]) for row in run)) for key, run in runs]
+    Path("tables.json").write_text(
+        json.dumps({"sources": rows("source"), "layers": layers, "tensors": rows("tensors")})
+    )
+
+
+if __name__ == "__main__":
+    stats_writer.write_regor_db = write_tables
+    sys.exit(vela.main([*sys.argv[1:], "--enable-debug-db"]))
