@@ -1,40 +1,33 @@
 """Six lessons, each with something to predict and then to try, and a playground."""
 
-from functools import partial
 from typing import Any
 
 import streamlit as st
 
-from engine.errors import FileFormatError
 from engine.lessons import LESSONS
 from engine.lessons.lesson import Attempt, Lesson
 from engine.lessons.playground import Playground
-from engine.workbench.workspace import Workspace
 from pages.common.experiments import EXPERIMENTS, Desk, playground
 from pages.common.frame import page
-from pages.common.widgets import bound, row, say
+from pages.common.widgets import bound, row, say, view_choice
 
 PLAYGROUND = "Playground"
 BY_TAB = {f"{number}. {lesson.tab}": lesson for number, lesson in enumerate(LESSONS, 1)}
 TABS = [*BY_TAB, PLAYGROUND]
 
 
-def open_tab(space: Workspace, tab: str) -> None:
-    st.session_state["kept tab"] = tab
+def start_again(desk: Desk[Any]) -> None:
+    """The button that clears a lesson. Until the student does something else, a second click brings the work back."""
+    fresh, cleared = desk.type(), st.session_state.setdefault("cleared attempts", {})
 
+    def clear() -> None:
+        cleared[desk.name] = desk.now
+        desk.keep(fresh)
 
-def choose_tab(space: Workspace) -> str:
-    tab = st.session_state.get("kept tab", TABS[0])
-    tied = bound("lesson", tab, partial(open_tab, space))
-    st.segmented_control("Lesson", TABS, required=True, label_visibility="collapsed", **tied)
-    return tab
-
-
-def is_finished(space: Workspace, lesson: Lesson) -> bool:
-    try:
-        return Desk(space, lesson.name, lesson.attempt).now.finished
-    except FileFormatError:  # that lesson's own tab reports it
-        return False
+    if desk.now != fresh:
+        st.button("Start again", on_click=clear, type="tertiary")
+    elif desk.name in cleared:
+        st.button("Bring my work back", on_click=desk.keep, args=[cleared[desk.name]], type="tertiary")
 
 
 def predict(lesson: Lesson, desk: Desk[Attempt]) -> bool:
@@ -72,13 +65,14 @@ def teach(lesson: Lesson, desk: Desk[Attempt]) -> None:
 
 with page("Lessons", about_model=False) as space:
     with st.container(key="lessons"), row(align="center"):
-        tab = choose_tab(space)
+        tab = view_choice(TABS, "lesson")
         lesson = BY_TAB.get(tab)
         desk: Desk[Any] = Desk(space, lesson.name, lesson.attempt) if lesson else Desk(space, "playground", Playground)
-        st.button("Start again", on_click=desk.keep, args=[desk.type()], type="tertiary")
-        if lesson and is_finished(space, lesson):
-            st.button("Next lesson", on_click=open_tab, args=(space, TABS[TABS.index(tab) + 1]), type="primary")
-        if finished := [str(number) for number, each in enumerate(LESSONS, 1) if is_finished(space, each)]:
+        start_again(desk)
+        if lesson and desk.now.finished:
+            st.button("Next lesson", on_click=space.put, args=("lesson", TABS[TABS.index(tab) + 1]), type="primary")
+        attempts = [Desk(space, each.name, each.attempt).now for each in LESSONS]
+        if finished := [str(number) for number, attempt in enumerate(attempts, 1) if attempt.finished]:
             say(f"Finished: {', '.join(finished)}", "quiet")
     if lesson:
         teach(lesson, desk)

@@ -18,6 +18,9 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
 
     A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
+    if backend.places:
+        us = backend.compiler_us(unit)
+        return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
     times = backend.table(times)
     if not times.knows(backend.name) or _only_described(times, backend):
         return estimate(unit, backend)
@@ -99,6 +102,8 @@ def _single_time(times: ExecTime, backend: str, unit: Unit, series: Series | NoT
         return None
     key = timing_key(unit)
     exact = _exact_time(times, backend, key, layer_signature(unit)) or _exact_time(times, backend, key, key.signature)
+    if unit.lead.operation.bodies and series.measured:  # another model's If or Loop says nothing about this one
+        return exact
     return exact or _series_time(series, key.size if backend in OWN_BACKENDS else onert_size(key.size, key.origin))
 
 

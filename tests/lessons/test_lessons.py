@@ -1,9 +1,9 @@
 from itertools import combinations, product
 
+import msgspec
 import pytest
 
 import engine
-from engine.errors import FileFormatError
 from engine.frontend.text import parse
 from engine.lessons import LESSONS, charts, exec_time, greedy, heft, lifespans, permutes, playground, use_def
 
@@ -102,7 +102,7 @@ def test_head_is_drawn_inside_its_source_only_as_a_view(is_view):
 def test_an_attempt_starts_unfinished_and_is_written_down_whole(lesson):
     attempt = lesson.attempt().changed(prediction="2")
     assert not attempt.finished
-    assert lesson.attempt.from_text(attempt.to_text()) == attempt
+    assert msgspec.json.decode(msgspec.json.encode(attempt), type=lesson.attempt) == attempt
 
 
 def test_a_finished_lesson_stays_finished():
@@ -110,7 +110,7 @@ def test_a_finished_lesson_stays_finished():
     assert solved.changed(moved={}).finished
 
 
-@pytest.mark.parametrize("text", ['{"done": 11}', '{"wrong_guess": "P9"}', "[", "[]"])
-def test_damaged_progress_is_refused(text):
-    with pytest.raises(FileFormatError, match="saved progress is damaged"):
-        heft.Walk.from_text(text)
+@pytest.mark.parametrize("written", [{"done": 11}, {"wrong_guess": "P9"}])
+def test_a_link_cannot_hold_impossible_progress(written):
+    with pytest.raises(msgspec.ValidationError, match=next(iter(written))):
+        msgspec.convert(written, heft.Walk)

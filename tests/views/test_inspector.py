@@ -66,7 +66,7 @@ def test_a_tensor_shows_its_offset_and_lights_its_def(plan):
 
 def test_bodies_can_be_entered():
     plan = engine.compile(engine.load(branching_model()), ["numpy"])
-    bodies = [offer.body for offer in offers(inspect(Subject.of(plan), "@0")) if isinstance(offer, Enter)]
+    bodies = [offer.path[-1][1] for offer in offers(inspect(Subject.of(plan), "@0")) if isinstance(offer, Enter)]
     assert {node.type for body in bodies for node in body.nodes()} == {"Cos", "Sin"}
 
 

@@ -43,7 +43,7 @@ def _aligned(labels: Sequence[str], count: int) -> tuple[Sequence[str], str]:
     """ImageNet models and lists come with and without a background class at 0, which shifts every label."""
     sizes = f"There are {len(labels):,} labels for {count:,} scores"
     if not labels:
-        return (), "The model's file names no classes. If it is a classifier, upload its labels."
+        return (), "If this is a classifier, upload its labels to name them."
     if len(labels) == count:
         return labels, ""
     if len(labels) == count - 1:

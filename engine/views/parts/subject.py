@@ -129,6 +129,11 @@ def touching(graph: Graph, key: str | None) -> list[OperationIndex]:
     return []
 
 
+def bodies_of(graph: Graph, index: OperationIndex) -> dict[str, Graph]:
+    """An operation's bodies, by a title that is unique in the graph, such as `then_branch of @3 If`."""
+    return {f"{name} of {index} {graph.operations[index].type}": body for name, body in graph.bodies(index).items()}
+
+
 def neighbourhood(graph: Graph, key: str, radius: int) -> set[OperationIndex]:
     """The operations within `radius` edges upstream or downstream of the key. If too many, it keeps the nearest."""
     reached = dict.fromkeys(touching(graph, key))

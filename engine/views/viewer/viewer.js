@@ -4,8 +4,9 @@
 //   viewer.show(scene);          // a `Scene` of scene.py
 //   viewer.inspect(key, sheet);  // a `Sheet` of sheets.py
 //
-// The viewer calls `send` with {select: key or null}, {action: number} or {toggle: key}, and the host answers a
-// selection by calling `inspect`. Viewers that are given the same Map as `states` share their zoom and open tabs.
+// The viewer calls `send` with {select: key or null}, {toggle: key} or {action: number}. An action that opens a body
+// may have `inside`, the key to select there. The host answers a selection by calling `inspect`.
+// Viewers that are given the same Map as `states` share their zoom and open tabs.
 
 import { ChartPanel } from "./chart.js";
 import { button, dot, html, populate } from "./dom.js";
