@@ -6,16 +6,11 @@ from tests.conftest import missing
 
 
 @pytest.fixture(scope="package")
-def playwright():
-    with sync_playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="package")
-def browser(playwright):
+def browser():
     if not chromium():
         missing("there is no Chromium on PATH")
-    return playwright.chromium.launch(executable_path=chromium())
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium())
 
 
 @pytest.fixture(scope="package")

@@ -1,6 +1,5 @@
 """The offline report, in two browsers."""
 
-import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -9,18 +8,9 @@ from playwright.sync_api import expect
 import engine
 from engine.views.viewer.report import html_report
 from tests.browser.app import PATIENCE_S
+from tests.browser.firefox import firefox_path, running_firefox
 from tests.conftest import missing
 from tests.views.models import long_chain, split_plan
-
-
-@pytest.fixture(scope="module")
-def firefox(playwright):
-    path = shutil.which("firefox-esr") or shutil.which("firefox")
-    if not path:
-        missing("there is no Firefox on PATH")
-    browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path)  # the channel for a stock build
-    yield browser
-    browser.close()
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +25,9 @@ def reports(tmp_path_factory):
 
 
 @pytest.fixture
-def opened(request, reports):
+def opened(browser, reports):
     expect.set_options(timeout=PATIENCE_S * 1000)
-    # A stock Firefox cannot emulate media features, so none is asked for.
-    media = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
-    page, errors = request.getfixturevalue(getattr(request, "param", "browser")).new_page(**media), []
+    page, errors = browser.new_page(), []
     page.on("pageerror", errors.append)
 
     def open_report(name):
@@ -51,7 +39,22 @@ def opened(request, reports):
     assert errors == []
 
 
-@pytest.mark.parametrize("opened", ["browser", "firefox"], indirect=True)
+def test_both_reports_work_in_firefox(reports, tmp_path):
+    with running_firefox(firefox_path() or missing("there is no Firefox on PATH"), tmp_path) as firefox:
+        firefox.open(reports / "small.html")
+        firefox.click('.node[data-key="@0"]')
+        assert "Conv" in firefox.text('[data-panel="Timeline"] .bar.lit[data-key="@0"]')
+        assert firefox.text(".inspector h3") == "@0 Conv"
+
+        firefox.open(reports / "large.html")
+        firefox.click('.node[data-key="S1"]')
+        firefox.click(".inspector .buttons button")
+        firefox.click('.node[data-key="@101"]')
+        assert "@101" in firefox.text(".node.operation.selected")
+        assert firefox.text(".inspector .name") == "link 101"
+        assert firefox.errors == []
+
+
 def test_a_report_is_linked_and_a_large_one_opens_its_sections(opened):
     page = opened("small")
     page.locator('.node[data-key="@0"]').click()

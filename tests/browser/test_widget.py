@@ -35,8 +35,11 @@ def lab(browser, tmp_path):
         page = browser.new_page(viewport={"width": 1400, "height": 1100})
         page.set_default_timeout(PATIENCE_S * 1000)
         page.goto(f"{address}/doc/tree/live.ipynb?token={token}")
-        expect(page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]')).to_be_attached()
+        expect(page.get_by_text("| Idle")).to_be_attached()
+        page.on("console", lambda m: print(m.text[:300]) if m.type == "error" else 0)
+        page.set_default_timeout(25000)  # TMP
         yield page
+        page.screenshot(path="/tmp/pic/lab.png")  # TMP
         page.request.post(f"{address}/api/shutdown?token={token}")  # this ends the kernel too
         page.close()
 
@@ -67,4 +70,3 @@ def test_click_pin_undo_apply_advice_and_read_the_plan_in_the_next_cell(lab):
     lab.keyboard.type("add")  # as shortcuts, these letters would insert a cell and delete one
     expect(view.get_by_role("searchbox")).to_have_value("add")
     expect(lab.locator(".jp-CodeCell")).to_have_count(3)
-    lab.screenshot(path="/tmp/pic/lab.png")

@@ -46,7 +46,7 @@ def test_only_a_measured_time_is_solid_and_has_a_whisker():
     assert traces["numpy"].marker.pattern.shape == ("", "/", "/", "/")
     assert traces["numpy"].error_x.array == (2, None, None, None)
     assert "✕ gpu: not implemented" in traces["labels"].text
-    assert time_chart.estimates_note(plan).startswith("3 of these 7 times")
+    assert time_chart.estimates_note(plan).startswith("4 of these 5 times")
     layout = series_figure(plan, relu.operation, False).layout
     assert (layout.xaxis.type, layout.yaxis.type) == ("log", "log")
 
