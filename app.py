@@ -5,8 +5,10 @@ from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, chart_slots, drawing, overview
 from pages.common.frame import page, pending
 from pages.common.linked import advice, below, linked
+from pages.common.notices import welcome
 
 with page("Overview") as space:
+    is_welcomed = welcome(space)
     plan, detail = space.plan, space.focus.detail
     advised = "For a graph this large, open the Schedule page to get advice." if is_huge(plan.graph) else advice(space)
 
@@ -14,4 +16,4 @@ with page("Overview") as space:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
         return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
 
-    linked(space, ("overview", detail, pending(advised)), columns, below(74))
+    linked(space, ("overview", detail, pending(advised)), columns, below(74 + 48 * is_welcomed))

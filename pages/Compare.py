@@ -11,7 +11,7 @@ from engine.workbench.setup import Setup
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
-from pages.common.widgets import bound, row, say, view_choice
+from pages.common.widgets import bound, explain, row, say, view_choice
 
 
 def two_plans(space: Workspace) -> None:
@@ -53,4 +53,5 @@ VIEWS = {"Two plans": two_plans, "Two runs": two_runs}
 with page("Compare") as space:
     with (bar := row()):
         view = view_choice(list(VIEWS), "compared")
+        explain("plan", "Permute", "partition", "arena", "trace")
     VIEWS[view](space)

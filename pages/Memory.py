@@ -1,5 +1,7 @@
 """Each tensor's offset and lifespan, other memory plans, and the plan for TFLite Micro."""
 
+from functools import partial
+
 import streamlit as st
 
 from engine.analysis.tradeoffs import tradeoffs
@@ -20,7 +22,7 @@ from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
-from pages.common.widgets import bound, download, download_csv, explain, option, row, say, view_choice
+from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, view_choice
 
 
 def arenas(space: Workspace, arena: Arena) -> None:
@@ -70,8 +72,10 @@ def training(space: Workspace, arena: Arena) -> None:
         return
     with row():
         label = f"Operations to freeze, from the first of {len(possible):,} with weights"
-        frozen = st.slider(label, 0, len(possible), width=420)
-        optimizer = st.selectbox("Optimizer", list(OPTIMIZERS), width=140)
+        frozen = st.slider(label, 0, len(possible), width=420, **kept("frozen", 0, among=range(len(possible) + 1)))
+        optimizer = st.selectbox(
+            "Optimizer", list(OPTIMIZERS), width=140, **kept("optimizer", next(iter(OPTIMIZERS)), among=OPTIMIZERS)
+        )
     key = ("training", frozen, optimizer)
     planned = answer(
         space.analysis(key, "Planning a training step", lambda _: plan_training(model, possible[frozen:], optimizer))
@@ -93,7 +97,9 @@ def micro(space: Workspace, arena: Arena) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         place = st.container(width="content")
-        reorder = st.toggle("Reorder its operations, if that saves memory", help=define("reordering"))
+        reorder = st.toggle(
+            "Reorder its operations, if that saves memory", help=define("reordering"), **kept("micro order", False)
+        )
     export = answer(space.analysis(("micro", reorder), "Planning the file", lambda _: export_micro(file, reorder)))
     if isinstance(export, str):
         say(export, "notice")
@@ -106,19 +112,27 @@ def micro(space: Workspace, arena: Arena) -> None:
 
 
 def settings(space: Workspace, arena: Arena) -> None:
-    options, name = space.plan.options, arena.memory.name
+    options, name = space.setup, arena.memory.name
 
     def set_budget(nbytes: int | None) -> None:
-        others = {other: budget for other, budget in options.budgets.items() if other != name}
-        space.change(f"set the budget of {name}", budgets=others | ({name: nbytes} if nbytes else {}))
+        others = {other: budget for other, budget in space.setup.budgets.items() if other != name}
+        space.edit(
+            f"set the budget of {name}", space.setup.replace(budgets=others | ({name: nbytes} if nbytes else {}))
+        )
 
     with st.popover("Settings"):
         option(space, "planner", PLANNERS, width=260)
         reorder = bound("reorder", options.reorder, lambda on: space.change("change the order", reorder=on))
         st.toggle("Reorder operations for the lowest peak", help=define("reordering"), **reorder)
-        budget = bound("budget", options.budgets.get(name), set_budget)
+        budget = bound("budget", options.budgets.get(name), set_budget, labels=name)
         st.number_input(
-            "This arena's budget, in bytes", 0, step=1024, placeholder="None", help=define("budget"), **budget
+            "This arena's budget, in bytes",
+            0,
+            value=None,
+            step=1024,
+            placeholder="None",
+            help=define("budget"),
+            **budget,
         )
 
 
@@ -127,11 +141,11 @@ VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Trai
 with page("Memory") as space:
     plan = space.plan
     by_name = {arena.memory.name: arena for arena in sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)}
-    arena = by_name.get(st.session_state.get("arena", ""), next(iter(by_name.values())))
+    arena = by_name.get(space.get("arena", ""), next(iter(by_name.values())))
     with row():
         view = view_choice(list(VIEWS), "memory view")
         if VIEWS[view] not in (training, micro):
-            choice = bound("arena choice", arena.memory.name, lambda name: st.session_state.update(arena=name))
+            choice = bound("arena choice", arena.memory.name, partial(space.put, "arena"))
             st.selectbox(
                 "Arena",
                 list(by_name),

@@ -1,21 +1,28 @@
-"""The model's inputs and outputs, its free dimensions, and the files to export."""
+"""The model as text, its inputs and outputs, its free dimensions, and the set-up's files."""
 
 import json
+from functools import partial
 
 import streamlit as st
 
 from engine.common.glossary import define
+from engine.common.quantities import size
+from engine.errors import GlassrunError, OptionError
 from engine.export.chrome_trace import chrome_trace
+from engine.frontend.text import parse
 from engine.reasons import onert_map
 from engine.shapes.binding import declared_text, parse_shape
 from engine.views.parts.text import for_markdown
 from engine.views.viewer.report import html_report
-from engine.workbench.controls import reshape
+from engine.workbench.controls import reshape, start_afresh, uploads_of, use_signature
+from engine.workbench.graph_text import apply_text, graph_draft
 from engine.workbench.saved import saved_text
+from engine.workbench.uploads import TOTAL_BYTES
 from engine.workbench.workspace import Workspace
+from pages.common.editor import editor
 from pages.common.frame import page
-from pages.common.session import reporting
-from pages.common.widgets import download, row, say, say_all
+from pages.common.session import reported, reporting
+from pages.common.widgets import bound, download, explain, pressed, row, say, say_all
 
 
 def ports(space: Workspace) -> None:
@@ -27,6 +34,54 @@ def ports(space: Workspace) -> None:
     if model.notes:
         say("Notes from loading the file", "heading")
         say_all(model.notes, "notice")
+
+
+def signatures(space: Workspace) -> None:
+    names, model = space.source.signatures, space.setup.model
+    if len(names) > 1:
+        choice = bound(
+            "signature", model.signature if model.signature in names else names[0], partial(use_signature, space)
+        )
+        st.selectbox("Signature", names, help="A TFLite file's signatures are its entry points.", **choice)
+
+
+def text(space: Workspace) -> None:
+    say("The graph as text", "heading")
+    try:
+        draft = graph_draft(space)
+    except OptionError as refusal:
+        say(str(refusal), "quiet")
+        return
+
+    def mistake() -> str | None:
+        try:
+            parse(draft.text)
+        except GlassrunError as error:
+            return str(error)
+        return None
+
+    error = space.remembered(("mistake", draft.text), mistake) if draft.is_changed else None
+    applies = editor("The graph", "graph text", draft.text, draft.write, error, 420)
+    with row("center"):
+        hint = "Or press Ctrl+Enter. The options stay; pins of single operations do not."
+        applies |= st.button("Plan this graph", type="primary", help=hint)
+        pressed(applies and draft.is_changed and not error, partial(apply_text, space, draft))
+        if draft.is_changed:
+            st.button("Discard the edits", on_click=draft.discard)
+        explain("operation", "operand", "constant")
+    say("Each line is an input, an ONNX operation or the outputs. An edited graph has random weights.", "quiet")
+
+
+def uploads(space: Workspace) -> None:
+    kept = uploads_of(space)
+    if kept:
+        say("Your uploads", "heading")
+        say(f"The server keeps up to {size(TOTAL_BYTES)} of uploads. It then drops those used longest ago.", "quiet")
+    for file, nbytes in kept.items():
+        with row("center"):
+            hint = "Remove it from the server. Links to it will ask for the file."
+            st.button("Forget", f"forget {file.id}", on_click=space.forget, args=(file,), help=hint)
+            say(f"{file.name}, {size(nbytes)}")
 
 
 def shapes(space: Workspace) -> None:
@@ -56,8 +111,15 @@ def shapes(space: Workspace) -> None:
 def files(space: Workspace) -> None:
     plan, trace, name = space.plan, space.trace, space.plan.model.name
     say("The set-up", "heading")
-    say("A set-up file holds the shapes, backends, pins and times, and the placement, order and offsets.", "quiet")
-    download("Save the set-up", lambda: saved_text(space), f"{name}.glassrun.json")
+    say(
+        "The file holds the backends, chips, times, options, pins and decisions, and names the model. "
+        "To open it, upload it in the sidebar.",
+        "quiet",
+    )
+    with row():
+        download("Save the set-up", lambda: saved_text(space), f"{name}.glassrun.json")
+        hint = "Go back to the first example, without your chips, times and options. Undo brings them back."
+        st.button("Start afresh", on_click=reported(start_afresh, space), help=hint)
     say("Export", "heading")
     with row():
         hint = "The linked view as one file that works offline."
@@ -70,9 +132,12 @@ def files(space: Workspace) -> None:
 
 
 with page("Model") as space:
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns([3, 2], gap="large")
     with left:
+        text(space)
+    with right:
+        signatures(space)
         shapes(space)
         ports(space)
-    with right:
         files(space)
+        uploads(space)

@@ -17,19 +17,26 @@ from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import advice, below, linked, select
-from pages.common.widgets import bound, download, download_csv, explain, figure, option, row, say, view_choice
+from pages.common.session import reported
+from pages.common.widgets import bound, download, download_csv, explain, figure, kept, option, row, say, view_choice
 
 
 def timeline(space: Workspace) -> None:
     plan, advised = space.plan, advice(space)
-    rivals = answer(space.analysis("schedulers", "Trying every scheduler", lambda _: compare_schedulers(plan)))
+    with bar:
+        hint = f"Add the scheduler optimal to the table. It searches for up to {plan.options.time_limit:g} seconds."
+        optimal = st.toggle("Include optimal", help=hint, **kept("with optimal", False))
+    job = space.analysis(
+        ("schedulers", optimal), "Trying every scheduler", lambda _: compare_schedulers(plan, with_optimal=optimal)
+    )
+    rivals = answer(job)
 
     def columns() -> list[Column]:
         charts = timeline_charts(plan, space.trace)
         sheets = [schedulers_sheet(rivals), *finding_sheets(plan, advised)]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
-    linked(space, ("schedule", pending(rivals), pending(advised)), columns)
+    linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns)
 
 
 def decisions(space: Workspace) -> None:
@@ -37,10 +44,10 @@ def decisions(space: Workspace) -> None:
     if not count:
         say("This schedule has no decisions to replay. Choose a list scheduler, such as heft.", "notice")
         return
-    number = min(st.session_state.get("decision", 0), count - 1)
+    number = min(max(space.get("decision", 0), 0), count - 1)
 
     def go(number: int) -> None:
-        st.session_state["decision"] = number
+        space.put("decision", number)
         select(space, decided_key(plan, number))
 
     with row():
@@ -75,16 +82,31 @@ def accuracy(space: Workspace) -> None:
     say("Click a point to see that operation on the overview.", "quiet")
 
 
+def backend_order(space: Workspace) -> None:
+    names = space.setup.backends
+    with st.popover("Order"):
+        say("delegate gives each operation to the first of these accelerators that can run it.", "quiet")
+        accelerators = [backend.name for backend in space.plan.options.backends if not backend.on_host]
+        for earlier, name in zip([None, *accelerators], accelerators, strict=False):
+            swapped = [{earlier: name, name: earlier}.get(other, other) for other in names]
+            with row("center"):
+                move = reported(space.choose_backends, swapped)
+                st.button("Move up", f"move up {name}", on_click=move, disabled=earlier is None)
+                say(name)
+
+
 VIEWS = {"Timeline": timeline, "Decisions": decisions, "Predicted and measured": accuracy}
 
 with page("Schedule") as space:
     plan, trace, name = space.plan, space.trace, space.plan.model.name
-    with row():
+    with (bar := row("center")):
         view = view_choice(list(VIEWS), "schedule view")
         backends = [backend.name for backend in plan.options.backends]
         option(space, "scheduler", [*(name for name in SCHEDULERS if name != "onert-profiling"), *backends])
         option(space, "executor", EXECUTORS)
         option(space, "policy", ("fusion", "debug"), width=135)
+        if space.setup.scheduler == "delegate":
+            backend_order(space)
         with st.popover("Download"):
             download_csv("Operations as CSV", lambda: operations_frame(plan, trace), f"{name}-schedule.csv")
             download("Trace for Perfetto", lambda: json.dumps(chrome_trace(plan, trace)), f"{name}-trace.json")

@@ -10,7 +10,7 @@ from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
 from pages.common.frame import answer, page
 from pages.common.linked import linked
-from pages.common.widgets import row, say
+from pages.common.widgets import explain, row, say
 
 ABOUT = (
     "Runs on each backend in turn, and names the first operation that differs from numpy or makes a NaN or infinity."
@@ -23,13 +23,19 @@ with page("Verify") as space:
         with profiling_turn(progress):  # it would spoil another reader's measurements
             return verify(plan.model, space.fed().arrays, plan.options.backends, progress)
 
-    with row():
+    subject = (space.history.setup.plan_key, space.history.setup.inputs, space.history.setup.scaling)
+    with row("center"):
         if st.button("Verify", type="primary"):
-            space.analyses.pop("verify", None)
-            space.analysis("verify", "Verifying", work)
+            if earlier := space.analyses.pop("verify", None):
+                earlier.cancel()
+            st.session_state["verified"] = subject
+        explain("backend", "operation", "quantisation")
         notes = " ".join(space.inputs.notes) if space.inputs else "The inputs are random."
         say(f"{ABOUT} {notes}", "quiet")
-    if "verify" in space.analyses:
+    if st.session_state.get("verified", subject) != subject:
+        say("The last result is out of date: the model, the set-up or the inputs have changed. Press Verify.", "notice")
+    elif "verified" in st.session_state:
+        space.analysis("verify", "Verifying", work)
         result = answer(space.analyses["verify"])
         if isinstance(result, str):
             say(result, "notice")

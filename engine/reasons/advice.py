@@ -54,4 +54,6 @@ def _try(plan: Blueprint, idea: Idea) -> Advice | None:
         f"{duration(other.predicted_us)} instead of {duration(plan.predicted_us)}, "
         f"going by {listed(sources_of(other))} times."
     )
-    return Advice(idea.kind, sentence, saved_us, other.predicted_us, changes, tuple(sorted(map(str, idea.parts))))
+    if changes != idea.changes:
+        sentence += " That was planned with the scheduler 'best'; 'optimal' may save more."
+    return Advice(idea.kind, sentence, saved_us, other.predicted_us, idea.changes, tuple(sorted(map(str, idea.parts))))

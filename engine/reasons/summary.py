@@ -134,12 +134,15 @@ def fallbacks(plan: Blueprint) -> tuple[Fallback, ...]:
     return tuple(sorted(refused, key=lambda fallback: -fallback.us))
 
 
-def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
+def compare_schedulers(
+    plan: Blueprint, schedulers: Iterable[str] | None = None, *, with_optimal: bool = False
+) -> tuple[Contender, ...]:
     """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone."""
     own = plan.placement.schedule
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
         schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
+    schedulers = [*schedulers, *["optimal"] * with_optimal]
     results = [own if name == own.scheduler else _schedule(plan, name) for name in dict.fromkeys(schedulers)]
     bound = max(result.lower_bound for result in (own, *results) if result)
 

@@ -3,19 +3,23 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec import structs
+
 from engine.backends import resolve
 from engine.backends.opencl.install import install_driver
 from engine.common.progress import Progress
 from engine.errors import BackendError, OptionError
+from engine.examples import DEFAULT
 from engine.measure.profiler import profile
 from engine.timing import ExecTime
 from engine.workbench.board import INSTALLING, MEASURING
 from engine.workbench.chips import DEVICE, Chip, backend_of
+from engine.workbench.links import files_in
 from engine.workbench.saved import is_saved, open_saved
 from engine.workbench.setup import Setup
 from engine.workbench.sources import MODEL_SUFFIXES, Source, from_uploads
 from engine.workbench.tables import IMPORTED, MEASURED, keep_table, machine_times, read_table
-from engine.workbench.uploads import upload
+from engine.workbench.uploads import File, upload
 from engine.workbench.workspace import Workspace, inputs_of
 
 
@@ -31,6 +35,16 @@ def with_stored_times(setup: Setup, *newer: ExecTime) -> Setup:
 def open_model(space: Workspace, model: Source, backends: tuple[str, ...] = ()) -> None:
     setup = with_stored_times(space.setup.opening(model))
     space.edit(f"open {model.title}", setup.with_backends(backends) if backends else setup)
+
+
+def start_afresh(space: Workspace) -> None:
+    space.edit("start afresh", first_setup(Source(example=DEFAULT)))
+
+
+def uploads_of(space: Workspace) -> dict[File, int]:
+    """The size of each file that this person's set-ups refer to, and that the server still has."""
+    setups = [setup.replace(measured=None) for setup in space.history.setups]
+    return {file: file.path.stat().st_size for file in files_in([setups, space.view]) if file.path.exists()}
 
 
 def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
@@ -59,6 +73,10 @@ def _are_weights(space: Workspace, files: Mapping[str, bytes]) -> bool:
         return False
     data = model[0].read() if space.built.problem or space.plan.model.format == "onnx" else b""
     return any(name.encode() in data for name in files if name != model[0].name)
+
+
+def use_signature(space: Workspace, name: str) -> None:
+    space.edit(f"open the signature {name}", space.setup.opening(structs.replace(space.setup.model, signature=name)))
 
 
 def reshape(space: Workspace, shapes: Mapping[str, Any]) -> None:

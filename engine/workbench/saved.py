@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from engine.backends import resolve
-from engine.backends.described import EXAMPLES as EXAMPLE_CHIPS
+from engine.backends.described import SHIPPED
 from engine.common.schema import errors_at, parse_json
 from engine.common.text import decode_text
 from engine.compiler.blueprint import Blueprint
@@ -85,7 +85,7 @@ def _model_for(space: Workspace, saved: dict[str, Any]) -> Source:
 
 def _setup_of(plan: Blueprint, model: Source, present: Setup) -> Setup:
     options, inputs = plan.options, [plan.model.operands[index] for index in plan.model.inputs]
-    own = (b for b in options.backends if b.name not in EXAMPLE_CHIPS or b != resolve(b.name))
+    own = (b for b in options.backends if b.name not in SHIPPED or b != resolve(b.name))
     others = {name: chip for name, chip in present.chips.items() if name not in plan.candidates.backends}
     setup = Setup(
         model,

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class Visitor:
         """Opens what the address asks for, or else the last work. After a link, Undo brings the last work back."""
         last, error = self._last(), None
         try:
-            asked = _asked_for(query, last and last.history.setup, paths)
+            asked = _asked_for(query, last.history.setup if last else None, paths)
         except GlassrunError as refusal:
             asked, error = None, str(refusal)
         if asked is None:
@@ -57,11 +58,12 @@ class Visitor:
     def save(self, space: Workspace) -> None:
         state = _Stored(VERSION, space.history, space.written_view())
         if state != self._saved:
-            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            if self._saved is None:
+            is_first, self._saved = self._saved is None, state
+            with suppress(OSError):  # `write_file` then says what is wrong
+                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            if is_first:
                 trim(self._path.parent, TOTAL_BYTES)
             write_file(self._path, msgspec.json.encode(state))
-            self._saved = state
 
     @property
     def _path(self) -> Path:

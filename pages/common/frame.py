@@ -9,6 +9,7 @@ from typing import Any
 
 import streamlit as st
 
+from engine.common.glossary import define
 from engine.common.quantities import counted
 from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
@@ -28,6 +29,12 @@ ICON = (
 )
 PLAN_WAIT = 2.5  # seconds; most plans come sooner, and then the page is drawn only once
 POLL = 0.3
+TERMS = {
+    "Predicted": ("plan", "ExecTime"),
+    "Permutes": ("Permute", "partition"),
+    "Arenas": ("arena",),
+    "Last run": ("trace",),
+}
 
 
 @contextmanager
@@ -93,8 +100,9 @@ def _headline(space: Workspace) -> None:
 
 def _metric(metric: Metric) -> str:
     change = f'<em class="{"better" * metric.better}">{metric.change}</em>' if metric.change else ""
+    hint = define(*TERMS.get(metric.name, ())).replace("**", "")
     parts = f"<small>{metric.name}</small><span><b>{metric.value}</b>{change}</span><small>{metric.note}</small>"
-    return f'<div data-figure="{metric.name}">{parts}</div>'
+    return f'<div data-figure="{metric.name}" title="{escape(hint)}">{parts}</div>'
 
 
 def _watch(space: Workspace) -> None:

@@ -4,12 +4,16 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from engine.workbench.controls import newer_times, open_files, with_stored_times
+from engine.workbench.controls import newer_times, open_files, start_afresh, with_stored_times
 from engine.workbench.workspace import Workspace
 from pages.common.session import reported
 from pages.common.widgets import row, say, say_all, uploader
 
 MOST_NOTES = 4
+WELCOME = (
+    "Glassrun plans where each operation of a neural network runs and where each tensor is stored, and explains why. "
+    "Click an operation to see its reasons, then pin it to another backend and watch the plan change."
+)
 
 
 def notices(space: Workspace, about_model: bool) -> None:
@@ -38,6 +42,17 @@ def notices(space: Workspace, about_model: bool) -> None:
         )
 
 
+def welcome(space: Workspace) -> bool:
+    """Returns whether it is shown."""
+    if space.get("welcomed", False):
+        return False
+    with st.container(key="welcome", horizontal=True, vertical_alignment="center", gap="small"):
+        say(WELCOME)
+        st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"))
+        st.button("Hide", on_click=space.put, args=("welcomed", True), type="tertiary")
+    return True
+
+
 def _notice(text: str, tone: str, buttons: dict[str, Callable[[], object]]) -> None:
     with row("center"):
         say(text, tone)
@@ -51,3 +66,4 @@ def _ask_for_model(space: Workspace) -> None:
     if space.setup.model.example is None and space.setup.model.text is None:
         label = "Upload the model again to go on"
         uploader(label, "missing model", lambda files: open_files(space, files), several=True, width=420)
+    st.button("Start afresh", on_click=reported(start_afresh, space))

@@ -6,7 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 from engine.backends.choose import Availability, availability
-from engine.backends.described import EXAMPLES as EXAMPLE_CHIPS
+from engine.backends.described import SHIPPED
 from engine.common.glossary import define
 from engine.examples import EXAMPLES
 from engine.views.parts.text import for_markdown
@@ -56,7 +56,7 @@ def choices(space: Workspace) -> None:
 
 def marked(name: str, setup: Setup) -> str:
     """A backend's name, with a mark if it is the user's copy of a built-in chip."""
-    return f"{name} (edited)" if name in setup.chips and name in EXAMPLE_CHIPS else name
+    return f"{name} (edited)" if name in setup.chips and name in SHIPPED else name
 
 
 def _model(space: Workspace) -> None:

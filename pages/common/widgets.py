@@ -78,6 +78,14 @@ def kept(key: str, default: Any, kind: Any = None, among: Collection[Any] | None
     return bound(key, value, lambda new: space.put(key, None if new == default else new))
 
 
+def pressed(is_pressed: bool, action: Callable[[], object]) -> None:
+    """For a button that uses what was just typed. As a callback, it could run before that of the text field."""
+    if is_pressed:
+        with reporting(workspace()):
+            action()
+        st.rerun()
+
+
 def option(space: Workspace, name: str, choices: Iterable[str], width: int = 170) -> None:
     """A choice for one argument of `compile`."""
     current = getattr(space.setup, name)

@@ -10,25 +10,18 @@ import engine
 from engine.common.progress import silent
 from engine.errors import ModelError
 from engine.inputs import Inputs
+from engine.reasons import advise, compare_schedulers
 from engine.views.panels import tensor_panels
 from engine.views.parts import runs
 from engine.workbench import controls
-from engine.workbench.history import History
+from engine.workbench.baselines import baselines
 from engine.workbench.jobs import Job
-from engine.workbench.sources import Source, from_uploads, load_model
+from engine.workbench.sources import from_uploads, load_model
 from engine.workbench.workspace import MEASURING, Workspace
 from tests.views.models import hostile_model
+from tests.workbench.people import opened, settled
 
 PATIENCE = 60
-
-
-def settled(space):
-    space.wait()
-    return space
-
-
-def opened(example):
-    return Workspace(History(controls.first_setup(Source(example=example))))
 
 
 @pytest.fixture
@@ -43,6 +36,43 @@ def test_a_change_can_be_undone(space):
     assert settled(space).plan.lowered.backends[0].name == "npu"
     space.undo()
     assert space.plan is before
+
+
+def test_a_second_change_adds_to_one_that_is_still_being_planned(space):
+    space.change("pin", pins={0: "npu"})
+    space.change("pin", pins={1: "numpy"})
+    assert settled(space).plan.options.pins == {0: "npu", 1: "numpy"}
+    assert len(space.history.past) == 2
+
+
+def test_advice_keeps_the_scheduler_optimal(space):
+    space.change("optimal", scheduler="optimal")
+    advice = advise(settled(space).plan)[0]
+    space.change("advice", **advice.changes)
+    assert (settled(space).plan.options.scheduler, list(space.setup.chips)) == ("optimal", ["npu"])
+    assert space.plan.predicted_us <= advice.predicted_us * (1 + 1e-9)
+
+
+def test_the_table_can_include_optimal_and_delegate_follows_the_backends_order(space):
+    assert "optimal" in [entry.scheduler for entry in compare_schedulers(space.plan, with_optimal=True)]
+    for order in (["npu", "dsp"], ["dsp", "npu"]):
+        space.edit("order", space.setup.with_backends(order).replace(scheduler="delegate"))
+        assert settled(space).plan.lowered.backends[0].name == order[0]
+
+
+def test_the_baseline_on_numpy_is_on_numpy_even_if_that_is_off(space):
+    space.choose_backends(["npu"])
+    plan = space.plan_of(baselines(settled(space).history, None)["as much as possible on numpy"])
+    assert {backend.name for backend in plan.placement.backends.values()} == {"numpy"}
+
+
+def test_a_plan_from_python_keeps_its_own_backends_and_times():
+    plan = engine.compile(engine.example("diamond"), ["numpy", engine.backends.resolve("gpu").replace(name="mine")])
+    space = Workspace.of(plan)
+    space.change("pin", pins={0: "mine"})
+    assert settled(space).plan.to_dict() == plan.replan(pins={0: "mine"}).to_dict()
+    space.undo()
+    assert space.plan is plan
 
 
 def test_a_change_that_fails_says_why_and_keeps_the_plan(space):

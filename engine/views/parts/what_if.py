@@ -51,9 +51,13 @@ def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
     """Buttons that unpin a unit, pin its type or its partition, or change what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
     own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
-    if pinned := own_keys.intersection(plan.options.pins):
-        yield unpin(plan, pinned)
     type = unit.lead.type
+    if type in plan.options.pins and (others := _held_by_type(plan, type, own_keys)):
+        pins = {key: name for key, name in plan.options.pins.items() if key not in own_keys} | others
+        yield Cell("Unpin", action=Replan(f"unpin {index}", {"pins": pins}))
+        yield unpin(plan, [type], f"Unpin every {type}")
+    elif pinned := own_keys.intersection(plan.options.pins):
+        yield unpin(plan, pinned)
     for name in plan.candidates.times[index]:
         if name != here:
             changes = {"pins": {**plan.options.pins, type: name}}
@@ -94,6 +98,13 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
     if not any(map(extended.refusal, unit.members)):
         missing = backend.missing_for(unit.lead)
         yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, extended)))
+
+
+def _held_by_type(plan: Blueprint, type: str, but: set[int | str]) -> dict[int | str, str]:
+    """Pins by index for the other operations that a pin of their type holds."""
+    operations = plan.candidates.units.source.operations
+    held = plan.candidates.pins.held
+    return {int(index): name for index, name in held.items() if operations[index].type == type and index not in but}
 
 
 def _indices(node: Node) -> list[int]:

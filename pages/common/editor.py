@@ -1,0 +1,57 @@
+"""A text editor with line numbers, which shows an error at its line."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import time
+from typing import Any
+
+import streamlit as st
+
+from pages.common.session import reporting, workspace
+from pages.common.widgets import say
+
+_HTML = """<div class="editor">
+<div class="sheet"><div class="lines"></div><textarea spellcheck="false"></textarea></div></div>"""
+_SCRIPT, _STYLE = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("editor.js", "editor.css"))
+
+
+@dataclass
+class _State:
+    text: str  # what the browser's editor holds
+    version: float  # it changes when the server replaces that text
+    handled: float = 0
+    applies: bool = False
+
+
+def editor(
+    label: str, key: str, text: str, write: Callable[[str], object], error: str | None = None, height: int = 380
+) -> bool:
+    """Passes the typing to `write`, and returns whether Ctrl+Enter was pressed. An `error` may say "line 3"."""
+    state = st.session_state.setdefault(f"{key} editor", _State(text, time()))
+
+    def unread() -> dict[str, Any] | None:
+        typed = st.session_state.get(key, {}).get("typed")
+        return typed if typed and typed["number"] != state.handled and typed["version"] == state.version else None
+
+    def take() -> None:
+        if typed := unread():
+            state.text, state.handled, state.applies = str(typed["text"]), typed["number"], bool(typed["apply"])
+            with reporting(workspace(), clear=False):
+                write(state.text)
+
+    if unread():  # another rerun interrupted the callback
+        take()
+        st.rerun()
+    if state.text != text:
+        state.text, state.version = text, time()
+    line = re.search(r"\b[Ll]ine (\d+)", error or "")
+    marked = {"line": int(line[1]), "message": error} if line else None
+    data = {"label": label, "text": text, "version": state.version, "error": marked, "height": height}
+    component = st.components.v2.component("glassrun_editor", html=_HTML, css=_STYLE, js=_SCRIPT)
+    component(key=key, data=data, on_typed_change=take)
+    if error and not line:
+        say(error, "error")
+    applies, state.applies = state.applies, False
+    return applies
