@@ -23,6 +23,7 @@ from engine.views.viewer.scene import Column, Slot, drawing
 from engine.workbench.controls import open_model
 from engine.workbench.sources import Source
 from engine.workbench.workspace import Workspace
+from pages.common.editor import editor
 from pages.common.linked import below, show
 from pages.common.widgets import bound, figure, row, say, say_all
 
@@ -56,12 +57,13 @@ class Desk(Generic[State]):
 
 
 def _edited_graph(desk: Desk[Any], height: int) -> Graph | None:
-    st.text_area("The graph (Ctrl+Enter applies it)", height=height, **desk.bound("text"))
+    text, graph, mistake = desk.now.text, None, None
     try:
-        return parse(desk.now.text, "student")
+        graph = parse(text, "student")
     except GlassrunError as error:
-        say(str(error), "error")
-        return None
+        mistake = str(error)
+    editor("The graph", f"{desk.name} graph", text, lambda typed: desk.change(text=typed), mistake, height)
+    return graph
 
 
 def _conclude(attempt: Attempt) -> None:
@@ -75,12 +77,12 @@ def _totals(plan: Plan) -> str:
 
 
 def _use_def(desk: Desk[use_def.UseDef]) -> None:
-    graph = _edited_graph(desk, 150)
+    graph = _edited_graph(desk, 180)
     _conclude(desk.now)
     if graph:
         subject = Subject(graph)
         columns = [Column([Slot([drawing(subject, NAMED)])])]
-        show(subject, columns, "use-def", below(290), idle=use_def.use_def_sheet(graph))
+        show(subject, columns, "use-def", below(270), idle=use_def.use_def_sheet(graph))
 
 
 def _permutes(desk: Desk[permutes.Permutes]) -> None:

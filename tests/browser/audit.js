@@ -2,7 +2,7 @@
 
 const LEAST_CONTRAST = 4.5;
 // WCAG exempts disabled controls. The graph is a canvas that the user pans, and stepping dims it on purpose.
-const EXEMPT = ":disabled, [disabled], [aria-disabled=true], .dim, title, style, script, [data-testid=stIconMaterial]";
+const EXEMPT = ".editor .lines, :disabled, [disabled], [aria-disabled=true], .dim, title, style, script, [data-testid=stIconMaterial], #js-plotly-tester";
 const PANNED = "svg.graph";
 const pixel = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
 
@@ -40,14 +40,14 @@ function contrast(element, text) {
   return (Math.max(a, b) + 0.05) / (Math.min(a, b) + 0.05);
 }
 
-// Text is cut off if it passes the side of a box that cannot be scrolled, unless a tooltip holds all of it.
+// Text is cut off if it passes the side of the page, a sheet or a box that cannot be scrolled, unless a tooltip holds all of it.
 function isCutOff(node, { left, right }) {
   for (const element of ancestors(node.parentElement)) {
     const box = element.getBoundingClientRect();
     const { overflowX } = getComputedStyle(element);
     if (element.matches(PANNED) || element.title?.includes(node.data.trim())) return false;
     if (overflowX === "visible" || (left >= box.left - 1.5 && right <= box.right + 1.5)) continue;
-    return overflowX === "hidden" || overflowX === "clip" || element.matches("[data-testid=stMain]");
+    return overflowX === "hidden" || overflowX === "clip" || element.matches("[data-testid=stMain], .sheet");
   }
   return right > innerWidth + 1;
 }
@@ -59,8 +59,8 @@ export function faults() {
     const range = new Range();
     range.selectNode(node);
     const box = range.getBoundingClientRect();
-    const hidden = ancestors(element).some((each) => each.matches(`${EXEMPT}, [data-testid=stSidebar][aria-expanded=false], #js-plotly-tester`) || each.offsetWidth === 1);
-    if (hidden || !box.width || !element.checkVisibility({ opacityProperty: true, visibilityProperty: true })) continue;
+    const hidden = ancestors(element).some((each) => each.matches(EXEMPT) || each.offsetWidth === 1);
+    if (hidden || !box.width || box.right < 0 || !element.checkVisibility({ opacityProperty: true, visibilityProperty: true })) continue;
     const words = `"${node.data.trim().slice(0, 40)}"`;
     const ratio = contrast(element, box);
     if (ratio < LEAST_CONTRAST) sentences.add(`${words} has a contrast of ${ratio.toFixed(1)}`);

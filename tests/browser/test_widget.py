@@ -36,10 +36,7 @@ def lab(browser, tmp_path):
         page.set_default_timeout(PATIENCE_S * 1000)
         page.goto(f"{address}/doc/tree/live.ipynb?token={token}")
         expect(page.get_by_text("| Idle")).to_be_attached()
-        page.on("console", lambda m: print(m.text[:300]) if m.type == "error" else 0)
-        page.set_default_timeout(25000)  # TMP
         yield page
-        page.screenshot(path="/tmp/pic/lab.png")  # TMP
         page.request.post(f"{address}/api/shutdown?token={token}")  # this ends the kernel too
         page.close()
 

@@ -3,6 +3,11 @@
 import { button, dot, html, keyAt } from "./dom.js";
 import { Terms } from "./terms.js";
 
+const PROSE_LENGTH = 30;
+const FIGURE_LENGTH = 14;
+
+const textOf = (cell = "") => (Array.isArray(cell) ? cell.map((part) => textOf(part)).join(" ") : (cell.text ?? cell));
+
 export class SheetPanel {
   constructor(viewer, sheet) {
     this.viewer = viewer;
@@ -34,16 +39,24 @@ export class SheetPanel {
   }
 
   table(columns, rows) {
-    const align = (column) => (columns[column]?.startsWith(">") ? "number" : null);
-    const titles = columns.map((title, column) => html("th", { class: align(column) }, this.terms.inLabel(title.replace(/^>/, ""))));
+    // In a narrow sheet, a column of sentences moves under its row, and a long figure may wrap.
+    const isProse = (column) => column > 0 && rows.some(({ cells }) => textOf(cells[column]).length > PROSE_LENGTH);
+    const prose = columns.map((_, column) => columns.length > 3 && isProse(column));
+    const kinds = (column, cell) => {
+      const names = [columns[column]?.startsWith(">") && "number", prose[column] && "prose", textOf(cell).length > FIGURE_LENGTH && "long"];
+      return names.filter(Boolean).join(" ") || null;
+    };
+    const titles = columns.map((title, column) => html("th", { class: kinds(column) }, this.terms.inLabel(title.replace(/^>/, ""))));
     const body = ({ cells, key, note }) =>
       html(
         "tbody",
         { "data-key": key },
-        html("tr", {}, cells.map((cell, column) => html("td", { class: align(column) }, this.cell(cell)))),
+        html("tr", {}, cells.map((cell, column) => html("td", { class: kinds(column, cell) }, this.cell(cell)))),
         note && html("tr", {}, html("td", { class: "note muted", colspan: cells.length }, note)),
       );
-    return html("table", {}, titles.length > 0 && html("thead", {}, html("tr", {}, titles)), rows.map(body));
+    const table = html("table", {}, titles.length > 0 && html("thead", {}, html("tr", {}, titles)), rows.map(body));
+    table.style.setProperty("--columns", prose.filter((moves) => !moves).length);
+    return table;
   }
 
   cell(cell) {
