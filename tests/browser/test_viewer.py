@@ -62,7 +62,7 @@ def test_the_passes_and_the_schedulers_decisions_can_be_stepped_through(app):
     expect(app.page.locator('[data-panel^="Decision 2 of"]')).to_contain_text("chosen")
 
 
-def test_a_body_is_opened_from_its_operation(app, tmp_path):
+def test_a_body_is_opened_from_its_operation_or_by_a_search(app, tmp_path):
     (tmp_path / "if.onnx").write_bytes(branching_model().SerializeToString())
     app.open().upload(tmp_path / "if.onnx")
     app.page.locator(".node", has_text="then_branch").click()
@@ -71,6 +71,11 @@ def test_a_body_is_opened_from_its_operation(app, tmp_path):
     expect(app.page.locator(".node.operation")).to_contain_text(["Cos"])
     app.press("◀ Back out")
     expect(app.page.locator(".node.operation")).to_contain_text(["If"])
+
+    app.search("sin")
+    expect(app.page.locator(".node.selected")).to_contain_text("Sin")
+    app.settle().page.reload()
+    expect(app.page.locator(".node.selected")).to_contain_text("Sin")
 
 
 def test_a_notebook_shows_two_plans_offline_each_with_its_own_selection(app, tmp_path):
