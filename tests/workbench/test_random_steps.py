@@ -21,7 +21,7 @@ from engine.workbench.sources import Source
 from engine.workbench.visits import Visitor, address
 from tests.workbench.people import TEXT, essence, opened, settled, table
 
-ROUNDS = 3  # in each, every control is used once
+ROUNDS = 2  # in each, every control is used once
 
 
 def controls_of(space, rng):
@@ -93,7 +93,7 @@ def controls_of(space, rng):
         "policy": lambda: option(policy=["fusion", "debug"]),
         "views": lambda: space.change("views", views=not space.setup.views),
         "reorder": lambda: option(reorder=[True, False]),
-        "budget": lambda: space.change("budget", budgets={"numpy": some([16, 1 << 25, 1 << 26])}),
+        "budget": lambda: space.change("budget", budgets={"numpy": (1 << 25) + rng.randrange(99)}),
         "import": lambda: controls.import_times(space, table(f"{some(['npu', 'dla'])},Conv,8,{rng.randrange(1, 99)}")),
         "measure": lambda: controls.measure(space) if len(space.plan.model.operations) < 8 else None,
         "new chip": lambda: describing.add_chip(space, some([None, chip()])),

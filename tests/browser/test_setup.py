@@ -1,0 +1,250 @@
+"""Nothing that a person chose is lost, and nobody else changes it."""
+
+import io
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from engine.backends.described import parse_description
+from engine.examples import EXAMPLES
+from tests.browser.app import App, free_port, serving
+from tests.workbench.people import TEXT
+
+# Delays every message between the browser and the server, in both directions.
+SLOW_NETWORK = """
+window.WebSocket = class extends WebSocket {
+  constructor(...parts) {
+    super(...parts);
+    this.addEventListener("message", (event) => {
+      if (!event.isTrusted) return;
+      event.stopImmediatePropagation();
+      setTimeout(() => this.dispatchEvent(new MessageEvent("message", { data: event.data })), 300);
+    });
+  }
+  send(data) { setTimeout(() => super.send(data), 300); }
+};"""
+
+
+def file(name, data):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
+
+
+def upload_in_page(app, name, data):
+    app.page.get_by_test_id("stMain").locator("input[type=file]").first.set_input_files(file(name, data))
+
+
+def headline(app):
+    return app.page.locator(".headline")
+
+
+def pin(app, key, backend):
+    app.node(key).click()
+    expect(app.inspector.locator("h3")).to_contain_text(key)
+    app.inspector.get_by_title(f"Pin to {backend}").click()
+    expect(headline(app)).to_contain_text(f"pin {key} to {backend}")
+
+
+def expect_backends(app, *names):
+    pills = app.page.get_by_test_id("stSidebar").locator('[aria-pressed="true"], [aria-checked="true"]')
+    expect(pills).to_have_text(list(names))
+
+
+@pytest.fixture
+def other(browser, app):
+    """A second person."""
+    reader = App(browser, app.address)
+    yield reader
+    reader.page.context.close()
+    assert reader.problems == []
+
+
+def test_work_survives_a_reload_back_a_second_tab_and_a_restart(browser, tmp_path):
+    port = free_port()
+    command = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}", "--server.headless=true"]
+
+    def expect_the_work(page):
+        expect(page.locator(".headline")).to_contain_text("mine")
+        expect(page.locator('.node[data-key="@0"]').first).to_contain_text("numpy")
+        expect(page.get_by_role("complementary", name="Inspector")).to_contain_text("Pinned to numpy")
+        expect(page.get_by_test_id("stSidebar")).to_contain_text("npu (edited)")
+
+    with serving(command, port, tmp_path) as address:
+        app = App(browser, address).open("?model=mobilenet_int8")
+        app.panel("Findings").get_by_role("button", name="Apply").first.click()
+        expect_backends(app, "numpy", "npu (edited)")
+        app.page.reload()
+        app.upload(file("mine.tflite", EXAMPLES["mobilenet_int8"].file()))  # at once, while the page still loads
+        expect(headline(app)).to_contain_text("mine")
+        app.visit("Model")
+        app.visit("Overview")
+        pin(app, "@0", "numpy")
+        app.settle().page.go_back()
+        expect(app.page).to_have_title("Model · Glassrun")
+        app.settle().page.go_back()
+        expect_the_work(app.page)
+        app.settle().page.reload()
+        expect_the_work(app.page)
+        tab = app.page.context.new_page()
+        tab.goto(address)
+        expect_the_work(tab)
+        tab.close()
+    with serving(command, port, tmp_path):
+        app.page.reload()
+        expect_the_work(app.page)
+        app.choose("Open an example", "Diamond")
+        app.press("Undo")
+        expect(headline(app)).to_contain_text("mine")
+        app.visit("Backends")
+        app.press("Reset")
+        expect_backends(app, "numpy", "npu")
+        app.visit("Model")
+        app.press("Forget")
+        expect(app.page.get_by_role("alert")).to_contain_text("mine.tflite is not on this server")
+        upload_in_page(app, "mine.tflite", EXAMPLES["mobilenet_int8"].file())
+        expect(app.figure("Predicted")).to_be_visible()
+        app.visit("Overview")
+        expect(app.node("@0")).to_contain_text("numpy")
+    app.page.context.close()
+    assert "Traceback" not in (tmp_path / "server.log").read_text()
+
+
+def test_a_link_is_a_copy_and_anothers_measuring_is_only_offered(app, other):
+    app.page.context.grant_permissions(["clipboard-read"])
+    app.open("?model=reflect_padding")
+    app.visit("Schedule")
+    app.choose("Scheduler", "heft")
+    app.press("Decisions")
+    app.press("Next decision")
+    app.press("Copy link")
+    other.page.goto(link := app.page.evaluate("navigator.clipboard.readText()"))
+    expect(other.page.get_by_role("spinbutton", name="Decision")).to_have_value("2")
+    expect(other.inspector.locator("h3")).to_have_text(app.inspector.locator("h3").inner_text())
+    before = app.predicted_us()
+
+    other.settle().press("Measure")
+    expect(headline(other)).to_contain_text("after: measure")
+    app.press("Timeline")
+    expect(app.page.get_by_text("newer measurements")).to_be_visible()
+    assert app.predicted_us() == before
+    app.press("Use the newer times")
+    assert app.predicted_us() == other.predicted_us()
+    expect(app.figure("Predicted")).to_contain_text("measured")
+    other.press("Undo")
+    assert other.predicted_us() == before
+
+    app.choose("Scheduler", "delegate")
+    other.page.goto(link)
+    expect(other.page.get_by_role("combobox", name="Scheduler")).to_have_value("scheduler: heft")
+
+
+def test_a_chip_keeps_its_typing_stays_on_and_is_undone(app):
+    app.open("Backends?model=diamond")
+    app.press("New")
+    app.press("TOML")
+    text = app.page.get_by_role("textbox", name="The description")
+    text.fill(typed := "# my own\n" + text.input_value().replace("gflops = 100", "gflops = 250"))
+    app.page.get_by_role("radio", name="Form").click()
+    expect(app.page.get_by_label("Compute, GFLOP/s", exact=True)).to_have_value("250")
+    app.choose("Operations that it runs", "Einsum")
+    app.page.keyboard.press("Escape")
+    app.page.get_by_label("Link latency, µs", exact=True).fill("7")
+    app.press("Plan with it")
+    expect(headline(app)).to_contain_text("describe chip")
+    assert app.download("Download").decode() == typed.replace("link_us = 20", "link_us = 7") + "Einsum = {}\n"
+    app.choose("Open an example", "Reflect padding")
+    expect_backends(app, "numpy", "opencl", "chip")
+    app.press("Undo")
+    app.press("Undo")
+    assert parse_description(app.download("Download")).rates.link_us == 20
+
+    app.visit("ExecTime")
+    app.press("Import and export")
+    upload_in_page(app, "times.csv", b"backend,operation,size,us\ndla,Tanh,8,70\n")
+    expect(app.page.get_by_test_id("stSidebar")).to_contain_text("dla")
+    app.press("Undo")
+    expect(app.page.get_by_test_id("stSidebar")).not_to_contain_text("dla")
+
+
+def test_pins_survive_on_a_slow_network(app):
+    app.page.add_init_script(SLOW_NETWORK)
+    app.open("?model=mobilenet_int8")
+    app.node("@0").click()
+    app.inspector.get_by_role("button", name="Pin every Conv to").click()
+    expect(headline(app)).to_contain_text("pin every Conv")
+    pinned_to = "npu" if "to npu" in headline(app).inner_text() else "numpy"
+    app.inspector.get_by_role("button", name="Unpin", exact=True).click()
+    expect(headline(app)).to_contain_text("unpin @0")
+    expect(app.inspector).not_to_contain_text("Pinned to")
+    pin(app, "@0", "npu" if "numpy" in app.node("@0").text_content() else "numpy")
+
+    sidebar = app.page.get_by_test_id("stSidebar")
+    for name in ("npu", "dsp", "gpu"):  # none waits for the answer to the one before
+        sidebar.get_by_role("button", name=name, exact=True).click()
+    expect(headline(app)).to_contain_text("gpu on")
+    expect_backends(app, "numpy", "gpu", "dsp")
+    sidebar.get_by_role("button", name="npu", exact=True).click()
+    expect(headline(app)).to_contain_text("switch npu on")
+    expect(app.inspector).to_contain_text("Pinned to")
+    app.node("@1").click()
+    expect(app.inspector.locator("h3")).to_contain_text("@1")
+    expect(app.inspector).to_contain_text(f"Pinned to {pinned_to}")
+
+
+def test_a_closed_popover_sends_nothing_and_compare_shows_the_named_plan(app):
+    app.open("Memory?model=reflect_padding")
+    app.press("Settings")
+    budget = app.page.get_by_role("spinbutton", name="budget")
+    budget.fill("90000000")
+    budget.press("Enter")
+    expect(headline(app)).to_contain_text("set the budget")
+    app.page.keyboard.press("Escape")
+    app.press("Undo")
+    app.press("Planners")
+    expect(headline(app)).not_to_contain_text("budget")
+    app.press("Redo")
+    app.choose("Open an example", "int8 MobileNet")
+    app.press("Arenas")
+    expect(headline(app)).not_to_contain_text("budget")
+    app.press("Settings")
+    expect(budget).to_have_value("")
+    app.page.keyboard.press("Escape")
+
+    app.visit("Compare")
+    for _ in range(2):
+        app.press("numpy")
+        app.choose("Before", "as much as possible on numpy")
+        expect(app.panel("Differences")).to_contain_text("and 0 lost")
+        expect(app.panel("Differences")).not_to_contain_text(" 0 Permutes gained")
+        app.press("Keep the present plan")
+        expect(app.page.get_by_role("combobox", name="Before")).to_have_value("Before: the plan that you kept")
+        expect(app.panel("Differences")).to_contain_text("0 Permutes gained and 0 lost")
+
+
+def test_the_graph_is_edited_as_text_and_verify_goes_out_of_date(app):
+    app.open("Model?model=diamond")
+    text = app.page.get_by_role("textbox", name="The graph")
+    text.fill(TEXT.replace("Erf", "Erff"))
+    expect(app.page.locator('.wrong[data-number="3"]')).to_contain_text("Erf")
+    app.settle().page.reload()
+    expect(text).to_have_value(TEXT.replace("Erf", "Erff"))
+    text.fill("input x: float32[1,3,8,8]\ny = Relu(x)\noutput y\n")
+    text.press("Control+Enter")
+    expect(app.page.get_by_text("y: float32[1,3,8,8]")).to_be_visible()
+
+    app.visit("Verify")
+    app.press("Verify")
+    expect(app.panel("Against numpy")).to_contain_text("none holds a NaN")
+    app.visit("Tensors")
+    Image.fromarray(np.full((8, 8, 3), 255, np.uint8)).save(picture := io.BytesIO(), "png")
+    upload_in_page(app, "white.png", picture.getvalue())
+    expect(app.page.locator(".say", has_text="white.png")).to_be_visible()
+    app.settle().press("Inputs")
+    app.choose("pixels are", "255")
+    expect(app.page.locator(".say", has_text="mean")).to_contain_text("255")
+    app.page.keyboard.press("Escape")
+    app.visit("Verify")
+    expect(app.page.get_by_text("out of date")).to_be_visible()
+    expect(app.panel("Against numpy")).to_have_count(0)
