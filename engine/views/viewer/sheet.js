@@ -1,10 +1,17 @@
 // Draws a `Sheet` of sheets.py: text and tables, in the inspector or in a panel.
 
 import { button, dot, html, keyAt } from "./dom.js";
+import { Terms } from "./terms.js";
+
+const PROSE_LENGTH = 30;
+const FIGURE_LENGTH = 14;
+
+const textOf = (cell = "") => (Array.isArray(cell) ? cell.map((part) => textOf(part)).join(" ") : (cell.text ?? cell));
 
 export class SheetPanel {
   constructor(viewer, sheet) {
     this.viewer = viewer;
+    this.terms = new Terms(viewer.scene.glossary);
     this.element = html("div", { class: "sheet" }, sheet.blocks.map((block) => this.block(block)));
     this.element.addEventListener("click", (event) => {
       const key = keyAt(event);
@@ -24,24 +31,32 @@ export class SheetPanel {
     return html(
       "section",
       {},
-      title && html("h4", {}, title),
-      paragraphs.map((paragraph) => html("p", {}, paragraph)),
+      title && html("h4", {}, this.terms.inLabel(title)),
+      paragraphs.map((paragraph) => html("p", {}, this.terms.inProse(paragraph))),
       rows.length > 0 && this.table(columns, rows),
       offered.length > 0 && html("div", { class: "buttons" }, offered),
     );
   }
 
   table(columns, rows) {
-    const align = (column) => (columns[column]?.startsWith(">") ? "number" : null);
-    const titles = columns.map((title, column) => html("th", { class: align(column) }, title.replace(/^>/, "")));
+    // In a narrow sheet, a column of sentences moves under its row, and a long figure may wrap.
+    const isProse = (column) => column > 0 && rows.some(({ cells }) => textOf(cells[column]).length > PROSE_LENGTH);
+    const prose = columns.map((_, column) => columns.length > 3 && isProse(column));
+    const kinds = (column, cell) => {
+      const names = [columns[column]?.startsWith(">") && "number", prose[column] && "prose", textOf(cell).length > FIGURE_LENGTH && "long"];
+      return names.filter(Boolean).join(" ") || null;
+    };
+    const titles = columns.map((title, column) => html("th", { class: kinds(column) }, this.terms.inLabel(title.replace(/^>/, ""))));
     const body = ({ cells, key, note }) =>
       html(
         "tbody",
         { "data-key": key },
-        html("tr", {}, cells.map((cell, column) => html("td", { class: align(column) }, this.cell(cell)))),
+        html("tr", {}, cells.map((cell, column) => html("td", { class: kinds(column, cell) }, this.cell(cell)))),
         note && html("tr", {}, html("td", { class: "note muted", colspan: cells.length }, note)),
       );
-    return html("table", {}, titles.length > 0 && html("thead", {}, html("tr", {}, titles)), rows.map(body));
+    const table = html("table", {}, titles.length > 0 && html("thead", {}, html("tr", {}, titles)), rows.map(body));
+    table.style.setProperty("--columns", prose.filter((moves) => !moves).length);
+    return table;
   }
 
   cell(cell) {
@@ -50,8 +65,9 @@ export class SheetPanel {
     const { text, key, action, color, tone, tip, share } = cell;
     if (action === false) return null; // the host cannot carry out actions, as in the HTML report
     if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
+    const words = key || tip ? text : this.terms.whole(text);
     const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
-    const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), text);
+    const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), words);
     if (share !== undefined) {
       element.classList.add("share");
       element.style.setProperty("--share", `${100 * share}%`);
