@@ -13,6 +13,7 @@ from engine.moved import MovedModules
 if TYPE_CHECKING:
     from engine.backends.fake import register
     from engine.examples import example
+    from engine.fitting.rewriting import rewrite
     from engine.frontend.builder import GraphBuilder
     from engine.frontend.loading import load
     from engine.inputs import random_inputs
@@ -45,6 +46,7 @@ _MODULES = {
     "profile": "measure.profiler",
     "random_inputs": "inputs",
     "register": "backends.fake",
+    "rewrite": "fitting.rewriting",
     "verify": "measure.verify",
 }
 __all__ = sorted([*_MODULES, "GlassrunError", "onnx_backend"])

@@ -27,7 +27,7 @@ _SHARED_TABLES = {
 }
 
 
-class _AlignedBuffer(circle.Buffer.BufferT):
+class AlignedBuffer(circle.Buffer.BufferT):
     def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(DATA_ALIGNMENT, len(self.data))
         return super().Pack(builder)
@@ -40,7 +40,7 @@ def serialize(model: Model) -> bytes:
     root = record(
         "Model",
         version=schema.VERSION,
-        operator_codes=[_operator_code(*kind) for kind in kinds],
+        operator_codes=[operator_code(*kind) for kind in kinds],
         subgraphs=[_subgraph(subgraph, kinds, buffers) for subgraph in model.subgraphs],
         buffers=buffers,
         signature_defs=list(map(_signature, model.signatures)) or None,
@@ -50,7 +50,7 @@ def serialize(model: Model) -> bytes:
     return bytes(builder.Output())
 
 
-def _operator_code(type: str, custom: bool) -> Any:
+def operator_code(type: str, custom: bool) -> Any:
     code = _CODES["CUSTOM" if custom else type]
     return record(
         "OperatorCode",
@@ -72,21 +72,21 @@ def _subgraph(subgraph: Subgraph, kinds: list[tuple[str, bool]], buffers: list[A
     return record(
         "SubGraph",
         name=subgraph.name,
-        tensors=[_tensor(tensor, buffers) for tensor in subgraph.tensors],
-        operators=[_operator(each, kinds.index((each.type, each.custom))) for each in subgraph.operators],
+        tensors=[tensor_table(tensor, buffers) for tensor in subgraph.tensors],
+        operators=[operator_table(each, kinds.index((each.type, each.custom))) for each in subgraph.operators],
         inputs=list(subgraph.inputs),
         outputs=list(subgraph.outputs),
     )
 
 
-def _tensor(tensor: Tensor, buffers: list[Any]) -> Any:
+def tensor_table(tensor: Tensor, buffers: list[Any]) -> Any:
     type_name = "RESOURCE" if tensor.dtype.hasobject else tensor.dtype.name.upper()
     table = record("Tensor", name=tensor.name, shape=list(tensor.shape), type=_TYPE_CODES[type_name])
     table.isVariable = tensor.variable
     table.shapeSignature = tensor.signature and list(tensor.signature)
     if tensor.data is not None:
         table.buffer = len(buffers)
-        buffers.append(_AlignedBuffer())
+        buffers.append(AlignedBuffer())
         buffers[-1].data = np.frombuffer(tensor.data.tobytes(), np.uint8)
     if quantization := tensor.quantization:
         table.quantization = record(
@@ -98,7 +98,7 @@ def _tensor(tensor: Tensor, buffers: list[Any]) -> Any:
     return table
 
 
-def _operator(operator: Operator, code_index: int) -> Any:
+def operator_table(operator: Operator, code_index: int) -> Any:
     table = record("Operator", opcode_index=code_index, inputs=list(operator.inputs), outputs=list(operator.outputs))
     table.intermediates = list(operator.intermediates) or None
     if operator.custom_options:
