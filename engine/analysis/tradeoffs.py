@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from engine.backends.ethos_u import STRATEGIES, ethos_among
 from engine.common.progress import Progress, silent
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.options import VIEWS
@@ -38,7 +39,7 @@ def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
             other = plan.replan(**changes) if changes else plan
         except BudgetError:
             continue
-        arenas = {arena.memory.name: arena.nbytes for arena in other.memory.arenas}
+        arenas = other.arena_sizes
         outcome = (round(other.predicted_us, 3), other.arena_bytes)
         outcomes.setdefault(outcome, Tradeoff(label, changes, other.predicted_us, arenas))
     points: list[Tradeoff] = []
@@ -51,6 +52,10 @@ def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
 
 def _variations(plan: Blueprint) -> list[dict[str, Any]]:
     options = plan.options
+    if plan.fixed_memory:
+        chip = ethos_among(options.backends) if plan.vela else None
+        others = [replace(chip, optimise=name) for name in STRATEGIES if name != chip.optimise] if chip else []
+        return [{}, *({"backends": [new if b is chip else b for b in options.backends]} for new in others)]
     names = [backend.name for backend in options.backends if not backend.fallback]
     overlap = len({backend.resource for backend in (plan.lowered.default, *options.backends)}) > 1
     schedulers = [options.scheduler, "best", *names] if len(names) > 1 else [options.scheduler]
@@ -67,6 +72,8 @@ def _variations(plan: Blueprint) -> list[dict[str, Any]]:
 
 
 def _words(option: str, value: Any) -> str:
+    if option == "backends" and (chip := ethos_among(value)):
+        return f"optimised for {chip.optimise.lower()}"
     if option == "reorder":
         return "reordered" if value else "not reordered"
     return "all views" if option == "views" else f"{option} {value}"

@@ -71,7 +71,10 @@ def _trace(options: PlanOptions) -> str:
 def _buffers(options: PlanOptions, name: str | None) -> str:
     from engine.memory import buffers_csv
 
-    arenas = {arena.memory.name: arena for arena in options.compile().memory.arenas}
+    plan = options.compile()
+    if plan.fixed_memory:
+        raise OptionError("Vela lays out this plan's memory. `plan --json` lists its buffers, as fixed_buffers.")
+    arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if name is None:
         name = max(arenas, key=lambda name: arenas[name].nbytes)
         if len(arenas) > 1:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import engine
 from engine.cli.console import note, say
-from engine.cli.options import EXAMPLE_PREFIX
+from engine.cli.options import EXAMPLE_PREFIX, VelaOptions, flattened
 from engine.errors import OptionError
 
 if TYPE_CHECKING:
@@ -19,18 +19,33 @@ IntegerIo = Annotated[bool, Option("--integer-io", help="Remove the conversions 
 Strip = Annotated[bool, Option("--strip", help="Remove inner tensors' names and unused buffers, to save flash.")]
 
 
+@flattened
 def rewrite(
     model: TfliteModel,
+    vela: VelaOptions,
     output: Annotated[Path, Option(help="The file to write.")],
     cut: Annotated[list[str] | None, Option(metavar="TENSOR", help="End the model here. A name, or %INDEX.")] = None,
     integer_io: IntegerIo = False,
     strip: Strip = False,
+    backend: Annotated[
+        str | None, Option("--for", metavar="BACKEND", help="Move more operations onto it, such as ethos-u55-128.")
+    ] = None,
 ) -> None:
     """Write a changed copy of a TFLite model, and compare its outputs."""
-    if not (cut or integer_io or strip):
+    if not (cut or integer_io or strip or backend):
         raise OptionError("No change was asked for. `glassrun rewrite --help` lists the options.")
-    result = engine.rewrite(tflite_source(model), output, cut=cut or (), integer_io=integer_io, strip=strip)
+    chosen = vela.applied(backend)
+    result = engine.rewrite(
+        tflite_source(model),
+        output,
+        cut=cut or (),
+        integer_io=integer_io,
+        strip=strip,
+        backend=chosen[0] if isinstance(chosen, list) else chosen,
+    )
     say_changes(result.changes)
+    for sentence in result.adaptation.sentences if result.adaptation else ():
+        say(sentence)
     say(str(result.comparison))
     note(result.notes)
     say(f"Wrote {output}: {len(result.data):,} bytes{'' if result.changes else ', identical to the original'}.")

@@ -32,6 +32,19 @@ def print_summary(plan: Plan) -> None:
     if steps_spread(plan, plan.timeline) is not None:
         say(f"The latency is {plan_time(plan)}; {MEANING}.")
     say()
+    _print_memory(plan)
+    for partition in plan.partitions:
+        if not partition.is_supported:
+            say(f"On the fake backend: {partition.reason}.")
+
+
+def _print_memory(plan: Plan) -> None:
+    if fixed := plan.fixed_memory:
+        rows = (
+            (name, exact_size(n), exact_size(fixed.arenas.get(name, 0)), fixed.source) for name, n in fixed.used.items()
+        )
+        table(["memory", "used", "by tensors", "from"], rows)
+        return
     outside = outside_arenas(plan)
     verdicts = (
         (arena, verdict(arena.allocation) + " for its own tensors" * bool(outside)) for arena in plan.memory.arenas
@@ -39,9 +52,6 @@ def print_summary(plan: Plan) -> None:
     table(["arena", "size", ""], ((arena.memory.name, exact_size(arena.nbytes), words) for arena, words in verdicts))
     if outside:
         say(f"The model also needs memory outside the arenas, for {outside}.")
-    for partition in plan.partitions:
-        if not partition.is_supported:
-            say(f"On the fake backend: {partition.reason}.")
 
 
 def print_explanation(plan: Plan) -> None:
@@ -53,3 +63,5 @@ def print_explanation(plan: Plan) -> None:
     say("\nWhat would make it faster:" if advice else "\nNo change that was tried makes it faster.")
     for piece in advice:
         say(f"- {piece.sentence}")
+    if any(piece.fewer_fallbacks for piece in advice):
+        say("`glassrun rewrite MODEL --for BACKEND --output FILE` writes the changed model.")

@@ -88,7 +88,8 @@ class Blueprint:
 
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""
-        return make_blueprint(self.model, self.options.changed(changes), self.candidates)
+        model = changes.pop("model", self.model)
+        return make_blueprint(model, self.options.changed(changes), self.candidates if model is self.model else None)
 
 
 @collector_paused()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 
 from engine.errors import OptionError
 from engine.examples import teaching
@@ -25,15 +26,15 @@ class Example:
     file: Callable[[], bytes] | None = None
 
 
-def _mobilenet_file() -> bytes:
-    from engine.examples.tflite_mobilenet import model_bytes
+def _tflite(name: str, module: str, title: str, description: str) -> Example:
+    def file() -> bytes:
+        return import_module(f"engine.examples.{module}").model_bytes()
 
-    return model_bytes()
+    def build() -> Graph:
+        graph = load(file())
+        return graph.replace(name=name, notes=(*teaching.NOTES, *graph.notes))
 
-
-def _mobilenet() -> Graph:
-    graph = load(_mobilenet_file())
-    return graph.replace(name="mobilenet_int8", notes=(*teaching.NOTES, *graph.notes))
+    return Example(title, description, build, file)
 
 
 def _full_size(name: str, title: str, description: str) -> Example:
@@ -59,11 +60,17 @@ EXAMPLES = {
     ),
     "small_unet": Example("Small U-Net", "Long skips, whose lifespans decide the arena.", teaching.small_unet),
     "transformer": Example("Small transformer", "Two attention layers that share one mask.", transformer),
-    "mobilenet_int8": Example(
+    "mobilenet_int8": _tflite(
+        "mobilenet_int8",
+        "tflite_mobilenet",
         "int8 MobileNet (TFLite)",
         "A quantised model with an operation that a small NPU refuses, and a greedy arena that is not the smallest.",
-        _mobilenet,
-        _mobilenet_file,
+    ),
+    "keypoints_int8": _tflite(
+        "keypoints_int8",
+        "tflite_keypoints",
+        "int8 keypoints (TFLite)",
+        "Arm's Ethos-U55 leaves its input cast, a large resize and its decoding on the CPU, until it is rewritten.",
     ),
     "squeezenet": _full_size("squeezenet", "SqueezeNet", "Fire modules: a squeeze, two expansions and a Concat."),
     "shufflenet": _full_size("shufflenet", "ShuffleNet", "Grouped and depthwise convolutions with channel shuffles."),

@@ -42,7 +42,7 @@ PROBABILITIES = Quantization((1 / 256,), (-128,))
 
 @cache
 def model_bytes() -> bytes:
-    net = _Network()
+    net = Network()
     image = net.graph.add(Tensor("image", (1, SIDE, SIDE, 3), np.dtype(np.int8), quantization=PIXELS))
     x = net.convolution("stem", image, STEM_CHANNELS, size=3, stride=2, gain=3)
     for number, (channels, stride, reflects) in enumerate(BLOCKS, 1):
@@ -64,7 +64,7 @@ def model_bytes() -> bytes:
     return serialize(Model([net.graph]))
 
 
-class _Network:
+class Network:
     def __init__(self) -> None:
         self.graph = Subgraph("int8 MobileNet")
         self.random = np.random.default_rng(0)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from engine.backends import BackendChoice
 from engine.common.files import FilePath, require_writable, write_file
 from engine.errors import ModelError, OptionError
+from engine.fitting.adapting import Adaptation, adapt
 from engine.fitting.comparing import Comparison, compare_on_numpy
 from engine.formats.files import opened
 from engine.formats.tflite.editing import Change, EditableModel, open_model
@@ -24,6 +26,7 @@ class Rewritten:
     changes: tuple[Change, ...]
     comparison: Comparison
     notes: tuple[str, ...] = ()
+    adaptation: Adaptation | None = None  # if it was rewritten for a backend
 
 
 def rewrite(
@@ -33,6 +36,7 @@ def rewrite(
     cut: Sequence[str | int] = (),
     integer_io: bool = False,
     strip: bool = False,
+    backend: BackendChoice | None = None,
 ) -> Rewritten:
     """A changed copy of a TFLite model, which is also written to `output` if that is given. See docs/fit.md."""
     data = read_model(model, output)
@@ -43,11 +47,14 @@ def rewrite(
     if integer_io:
         edited, before = boundary.integer_io(edited), edited
         notes += [NO_FLOAT_PORTS] * (edited is before)
+    adaptation = None
+    if backend is not None:
+        edited, adaptation = adapt(data, edited, backend)
     if strip:
         edited = stripping.strip(edited)
     copy = write(edited) if edited.changes else data
     notes += side_effects(original, edited)
-    result = Rewritten(copy, edited.changes, compare_on_numpy(data, edited, copy), tuple(notes))
+    result = Rewritten(copy, edited.changes, compare_on_numpy(data, edited, copy), tuple(notes), adaptation)
     if output is not None:
         write_file(output, copy)
     return result

@@ -1,18 +1,20 @@
 """A plan as JSON values. Keys are only ever added; `VERSION` would change if one had to change its meaning."""
 
+from dataclasses import asdict
 from typing import Any
 
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
 from engine.reasons import assumptions, outside_arenas, placement_reasons
+from engine.vela import FixedMemory, Report
 
 VERSION = 1
 
 
 def plan_dict(plan: Blueprint) -> dict[str, Any]:
     graph, schedule = plan.graph, plan.placement.schedule
-    reasons = placement_reasons(plan)
+    reasons, fixed = placement_reasons(plan), plan.fixed_memory
     return {
         "version": VERSION,
         "model": plan.model.name,
@@ -28,7 +30,8 @@ def plan_dict(plan: Blueprint) -> dict[str, Any]:
         "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
         "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],
         "operands": [_operand(plan, operand) for operand in graph.operands.values()],
-        "arenas": [_arena(arena) for arena in plan.memory.arenas],
+        "arenas": _fixed_arenas(fixed) if fixed else [_arena(arena) for arena in plan.memory.arenas],
+        **({"vela": _vela(plan.vela)} if plan.vela else {}),
     }
 
 
@@ -86,6 +89,31 @@ def _arena(arena: Arena) -> dict[str, Any]:
             }
             for buffer in arena.buffers
         ],
+    }
+
+
+def _fixed_arenas(memory: FixedMemory) -> list[dict[str, Any]]:
+    """Their steps are Vela's own, so their buffers have a key of their own."""
+    return [
+        {
+            "backend": name,
+            "bytes": nbytes,
+            "lower_bound": None,
+            "planner": memory.source,
+            "optimal": False,
+            "buffers": [],
+            "fixed_buffers": [asdict(buffer) for buffer in memory.buffers[name]],
+        }
+        for name, nbytes in memory.arenas.items()
+    ]
+
+
+def _vela(report: Report) -> dict[str, Any]:
+    return {
+        **{key: getattr(report, key) for key in ("version", "system_config", "memory_mode", "clock_hz", "npu_us")},
+        "cycles": report.total_cycles,
+        "memory_bytes": dict(report.memory.used),
+        "cpu_operations": [{"id": number, **asdict(refused)} for number, refused in report.refused.items()],
     }
 
 

@@ -1,31 +1,44 @@
 """Advice on what would make a plan faster. Each figure comes from planning again with the change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from engine.common.progress import Progress, silent
 from engine.common.quantities import counted, duration
 from engine.compiler.blueprint import Blueprint
-from engine.errors import BudgetError, LimitError
+from engine.errors import BackendError, BudgetError, LimitError, ModelError
+from engine.formats.tflite.editing import open_model
 from engine.reasons.ideas import Idea, ideas_for
+from engine.reasons.rewriting import Adapted, offers, outcome, refused_operators, substituted
 from engine.reasons.wording import listed, sources_of
+from engine.vela.backend import resized_input
 
 LEAST_GAIN = 0.005  # as a share of the latency
+INTERFACE = ("cut", "integer-io")
+HARDWARE = ("support", "link", "chip")  # the kinds of advice that need another chip
 
 
 @dataclass(frozen=True)
 class Advice:
-    kind: str  # "support", "link", "scheduler", "executor", "pin", "backend" or "policy"
+    kind: str  # "rewrite", "interface", "vela", "scheduler", "executor", "pin", "backend", "policy", or one of HARDWARE
     sentence: str
     saved_us: float
     predicted_us: float  # once it is applied
     changes: Mapping[str, Any]  # `plan.replan(**changes)` applies it
     parts: tuple[str, ...]  # the operators that it adds or the pins that it drops; the sentence may name only some
+    fewer_fallbacks: int = 0  # if it changes the model: how many operations no longer fall back
+
+    @property
+    def needs_another_chip(self) -> bool:
+        return self.kind in HARDWARE
 
 
 def advise(plan: Blueprint, progress: Progress = silent) -> tuple[Advice, ...]:
-    """The changes that save time, the greatest saving first. Each stands alone: savings do not add up."""
+    """Changes to the model that remove fallbacks, then settings, then other chips; of these, the greatest saving first.
+
+    Each stands alone: savings do not add up.
+    """
     ideas = list(ideas_for(plan))
     useful: list[tuple[Idea, Advice]] = []
     for done, idea in enumerate(ideas):
@@ -35,7 +48,33 @@ def advise(plan: Blueprint, progress: Progress = silent) -> tuple[Advice, ...]:
         to_beat = max((earlier.saved_us for part, earlier in useful if idea.includes(part)), default=0.0)
         if advice and advice.saved_us > to_beat + LEAST_GAIN * plan.predicted_us:
             useful.append((idea, advice))
-    return tuple(sorted((advice for _, advice in useful), key=lambda advice: -advice.saved_us))
+    ranked = sorted((advice for _, advice in useful), key=lambda advice: (advice.needs_another_chip, -advice.saved_us))
+    return (*_model_changes(plan, progress), *ranked)
+
+
+def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
+    """Each offer includes the substitutes, so one Apply gives the whole result."""
+    chips = [backend.name for backend in plan.options.backends if backend.emulated and not backend.is_cpu]
+    if plan.model.file is None or plan.model.subgraph or len(chips) != 1 or not refused_operators(plan, chips[0]):
+        return
+    try:
+        start = Adapted(open_model(plan.model.file), plan, chips[0])
+    except ModelError:  # a file that cannot be written again whole, such as Vela's own output
+        return
+    if plan.options.pins or resized_input(plan.model):
+        return  # a changed model would be planned without them, so the figures could not be compared
+
+    def advice(kind: str, result: Adapted) -> Advice:
+        changes, other = result.model.changes, result.plan
+        callers = dict.fromkeys(change.caller for change in changes if kind == "rewrite" or change.name in INTERFACE)
+        sentence = " ".join([*(change.summary for change in changes), *callers, outcome(start, result)])
+        saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
+        names = tuple(change.name for change in changes)
+        return Advice(kind, sentence, saved_us, other.predicted_us, {"model": other.model}, names, fewer)
+
+    if (best := substituted(start, progress)) is not start:
+        yield advice("rewrite", best)
+    yield from (advice("interface", offer.result) for offer in offers(best))
 
 
 def _try(plan: Blueprint, idea: Idea) -> Advice | None:
@@ -44,7 +83,7 @@ def _try(plan: Blueprint, idea: Idea) -> Advice | None:
         changes.setdefault("scheduler", "best")  # a long search for every idea would take minutes
     try:
         other = plan.replan(**changes)
-    except (BudgetError, LimitError):
+    except (BackendError, BudgetError, LimitError):
         return None
     saved_us = plan.predicted_us - other.predicted_us
     before, after = len(plan.partitions), len(other.partitions)
@@ -53,5 +92,5 @@ def _try(plan: Blueprint, idea: Idea) -> Advice | None:
         f"{idea.condition[0].upper()}{idea.condition[1:]}, {joined}{duration(saved_us)} would be saved: "
         f"{duration(other.predicted_us)} instead of {duration(plan.predicted_us)}, "
         f"going by {listed(sources_of(other))} times."
-    )
+    ) + " This needs another chip." * (idea.kind in HARDWARE)
     return Advice(idea.kind, sentence, saved_us, other.predicted_us, changes, tuple(sorted(map(str, idea.parts))))

@@ -6,6 +6,7 @@ from engine.common.quantities import counted, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, Node, Role
 from engine.ops.control_flow import trip_count
+from engine.reasons.board import board_notes
 from engine.reasons.wording import listed
 from engine.timing import Source
 from engine.timing.work import ASSUMED_TURNS, priced_body
@@ -28,7 +29,7 @@ def assumptions(plan: Blueprint) -> list[str]:
         ]
     if unsized := sum(unit.lead.dynamic and plan.times[i].source in COMPUTED for i, unit in plan.lowered.units.items()):
         sentences.append(f"Tensors of unknown size count as empty in the times of {counted(unsized, 'operation')}.")
-    return sentences
+    return [*board_notes(plan), *sentences]
 
 
 def _priced_as(node: Node) -> str:
@@ -47,6 +48,8 @@ def _priced_as(node: Node) -> str:
 
 def outside_arenas(plan: Blueprint) -> str:
     """The tensors that need memory but are in no arena, as a phrase. It is empty if there are none."""
+    if plan.fixed_memory:
+        return ""
     states = [operand for operand in plan.graph.operands.values() if operand.role is Role.STATE]
     dynamic = sum(operand.dynamic and operand.role is Role.TENSOR for operand in plan.graph.operands.values())
     for body in list(_graphs(plan.graph))[1:]:

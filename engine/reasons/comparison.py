@@ -80,7 +80,7 @@ def _crossings(plan: Blueprint) -> dict[tuple[OperandIndex, str, str], Crossing]
 
 
 def _arenas(plan: Blueprint) -> dict[str, int]:
-    return {arena.memory.name: arena.nbytes for arena in plan.memory.arenas}
+    return plan.arena_sizes
 
 
 def _time_change(before: float, after: float) -> str:

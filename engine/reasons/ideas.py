@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from engine.backends import DEFAULT
 from engine.backends.described import DescribedBackend, described_among
+from engine.backends.ethos_u import ACCELERATORS, ethos_among
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, Node, OperationIndex
+from engine.reasons.board import on_board
 from engine.reasons.wording import listed
 
 # Each idea costs a whole plan, so only the most promising of a kind are put forward.
@@ -28,7 +31,7 @@ class Idea(NamedTuple):
 
 def ideas_for(plan: Blueprint) -> Iterator[Idea]:
     """An idea comes after any that it includes."""
-    yield from _settings(plan)
+    yield from _vela_settings(plan) if on_board(plan) else _settings(plan)
     yield from _dropped_pins(plan)
     for backend in described_among(plan.options.backends):
         yield from _wider_support(plan, backend)
@@ -46,6 +49,22 @@ def _settings(plan: Blueprint) -> Iterator[Idea]:
     if not any(backend.is_cpu for backend in options.backends):
         condition = f"if {DEFAULT} could take more than what is left over"
         yield Idea("backend", condition, {"backends": (plan.lowered.default, *options.backends)})
+
+
+def _vela_settings(plan: Blueprint) -> Iterator[Idea]:
+    chip = ethos_among(plan.options.backends)
+    if chip is None or not (plan.vela and plan.vela.total_cycles):
+        return
+
+    def swapped(**settings: Any) -> dict[str, Any]:
+        return {"backends": tuple(replace(chip, **settings) if b is chip else b for b in plan.options.backends)}
+
+    if chip.optimise != "Performance":
+        yield Idea("vela", "if Vela optimised for performance, which takes more SRAM", swapped(optimise="Performance"))
+    family, _, macs = chip.name.rpartition("-")
+    larger = f"{family}-{2 * int(macs)}"
+    if larger in ACCELERATORS and chip.name not in (*plan.options.pins.values(), *plan.options.budgets):
+        yield Idea("chip", f"on an {larger}", {**swapped(name=larger), "scheduler": "best"})
 
 
 def _dropped_pins(plan: Blueprint) -> Iterator[Idea]:

@@ -15,6 +15,7 @@ from engine.timing import Time
 
 # The reason why a fallback backend does not get an operation that it could run.
 LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
+VELA_DECIDES = "Vela gives the NPU all that it can run"
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) 
     time = plan.candidates.times[index].get(backend)
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
-        reason = refusal.reason if refusal else LEFTOVERS_ONLY
+        otherwise = VELA_DECIDES if plan.lowered.backends[index].places else LEFTOVERS_ONLY
+        reason = refusal.reason if refusal else otherwise
         return Option(backend, f"{backend} does not run it: {reason}.", refusal=reason)
 
     task, chosen = plan.placement.tasks[index], plan.lowered.backends[index].name == backend
@@ -129,7 +131,8 @@ def _sentence(plan: Blueprint, index: OperationIndex) -> str:
         rival = min(rivals, key=rivals.__getitem__)
         parts.append(_against_rival(plan, index, rival, rivals[rival]))
     elif len(parts) == 1:
-        parts.append("No other backend is in the running.")
+        placed = plan.lowered.backends[index].places
+        parts.append(f"{VELA_DECIDES}." if placed else "No other backend is in the running.")
     return " ".join(parts)
 
 

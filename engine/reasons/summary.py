@@ -10,6 +10,7 @@ from engine.compiler.candidates import find_candidates
 from engine.compiler.placement import place
 from engine.errors import BudgetError
 from engine.ir import OperationIndex
+from engine.reasons.board import on_board
 from engine.reasons.caveats import assumptions
 from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
@@ -72,12 +73,14 @@ def summarize(plan: Blueprint) -> Summary:
     critical_us = sum(plan.timeline[index].us for index in path)
     refused = fallbacks(plan)
 
-    standing = (
+    standing: tuple[str, ...] = (
         _budget_cost(plan),
         _against_baseline(plan, baseline, baseline_us),
         _against_bound(plan),
         f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
     )
+    if on_board(plan):  # no placement was chosen, and this computer is no baseline for a board
+        standing = ()
     sentences = [
         f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
         _division(plan, compute_us, transfer_us, transfer_bytes),

@@ -7,7 +7,7 @@ from engine.backends.ethos_u import EthosU, SharedMemoryNpu
 from engine.errors import OptionError, UnimplementedError
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.parse import parse
-from engine.ir import Graph, Node, OperandIndex, Unit
+from engine.ir import Graph, Node, Operand, Shape, Unit
 from engine.vela.memory import is_compiled
 from engine.vela.report import Report, ask_vela
 
@@ -66,12 +66,17 @@ def vela_input(model: Graph, chip: str) -> bytes:
             f"{chip} is answered by Vela, which compiles TFLite files, and {model.name} is not one. "
             "Convert the model to a quantised .tflite, or choose another backend."
         )
-    graph = parse(model.file).subgraphs[model.subgraph]
-    for number in graph.inputs:
-        operand, declared = model.operands[OperandIndex(number)], graph.tensors[number].shape
-        if operand.shape != declared and not operand.dynamic:
-            raise OptionError(
-                f"Vela compiles the shapes that the file declares: {list(declared)} for {operand}, not "
-                f"{list(operand.shape)}. Plan with that shape, or convert the model again with the new one."
-            )
+    if resized := resized_input(model):
+        operand, declared = resized
+        raise OptionError(
+            f"Vela compiles the shapes that the file declares: {list(declared)} for {operand}, not "
+            f"{list(operand.shape)}. Plan with that shape, or convert the model again with the new one."
+        )
     return model.file
+
+
+def resized_input(model: Graph) -> tuple[Operand, Shape] | None:
+    """An input that was given another shape than its TFLite file declares, and the declared shape."""
+    tensors = parse(model.file).subgraphs[model.subgraph].tensors if model.file else []
+    inputs = ((model.operands[index], tensors[index].shape) for index in model.inputs if tensors)
+    return next(((each, shape) for each, shape in inputs if each.shape != shape and not each.dynamic), None)

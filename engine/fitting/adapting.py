@@ -1,0 +1,43 @@
+"""`rewrite --for`: the changes that leave fewer of a model's operations off an accelerator."""
+
+from dataclasses import dataclass
+
+from engine.backends import BackendChoice
+from engine.common.quantities import counted
+from engine.formats.tflite.editing import EditableModel
+from engine.frontend.loading import load
+from engine.plan.compiling import compile
+from engine.reasons import fallbacks
+from engine.reasons.rewriting import Adapted, Offer, offers, outcome, substituted
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    before: Adapted
+    after: Adapted
+    offers: tuple[Offer, ...]  # what would leave fewer still, if the caller's code changed too
+
+    @property
+    def sentences(self) -> list[str]:
+        after = self.after
+        if after is not self.before:
+            sentences = [outcome(self.before, after)]
+        elif after.refused:
+            sentences = [f"No rewrite that keeps the inputs and outputs moves an operation onto {after.backend}."]
+        else:
+            sentences = [f"Every operation runs on {after.backend} already."]
+        refused = (each for each in fallbacks(after.plan) if each.backend == after.backend)
+        sentences += [f"  {counted(len(each.units), 'operation')} left: {each.reason}." for each in refused]
+        for offer in self.offers:
+            sentences.append(f"Offered, not made: add {offer.options}")
+            sentences += [f"  {change.summary} {change.caller}" for change in offer.changes]
+            sentences.append(f"  {outcome(after, offer.result)}")
+        return sentences
+
+
+def adapt(original: bytes, edited: EditableModel, backend: BackendChoice) -> tuple[EditableModel, Adaptation]:
+    """`edited` is the original with the changes that the user asked for."""
+    plan = compile(load(original), [backend])
+    before = Adapted(edited, plan, plan.options.backends[0].name)
+    after = substituted(before.edited(edited) if edited.changes else before)
+    return after.model, Adaptation(before, after, tuple(offers(after)))

@@ -1,0 +1,48 @@
+"""What a plan for a board with an Ethos-U rests on, and what it leaves out."""
+
+from collections.abc import Iterator
+
+from engine.common.quantities import counted, duration, size
+from engine.compiler.blueprint import Blueprint
+from engine.formats.tflite.npu import NPU_OPERATOR
+from engine.reasons.wording import listed
+from engine.timing import Source
+from engine.vela import FixedMemory
+
+
+def on_board(plan: Blueprint) -> bool:
+    """Whether an accelerator's own compiler placed the operations, so that there was no other placement to choose."""
+    return any(backend.places for backend in plan.options.backends)
+
+
+def memory_use(memory: FixedMemory) -> str:
+    return listed([f"{size(nbytes)} of {name}" for name, nbytes in memory.used.items()])
+
+
+def board_notes(plan: Blueprint) -> Iterator[str]:
+    if report := plan.vela:
+        yield (
+            f"The placement, the NPU's times and the memory are estimates by {report.version}, for "
+            f"{report.system_config} at {report.clock_hz / 1e6:g} MHz with {report.memory_mode}: "
+            f"{duration(report.npu_us)} on the NPU, {memory_use(report.memory)}."
+        )
+        if not report.total_cycles:
+            yield "Nothing runs on the NPU. An Ethos-U computes on integers: convert the model with int8 quantisation."
+        if elsewhere := report.total_cycles - sum(report.cycles.values()):
+            yield f"{elsewhere:,} of Vela's cycles are in graphs that the model calls. The timeline leaves them out."
+        drawn = {origin.index for operation in plan.graph.operations.values() for origin in operation.origins}
+        if hidden := [refused.type for number, refused in report.refused.items() if number not in drawn]:
+            yield f"Vela also leaves {listed(hidden)} on the CPU. Such operators only set up states, and are not drawn."
+        if plan.options.executor.overlaps:
+            yield "TFLite Micro waits for the NPU, so the overlap of the parallel executor will not happen on the board."
+    if stand_ins := sum(time.source is Source.STAND_IN for time in plan.times.values()):
+        yield (
+            f"The times of {counted(stand_ins, 'operation')} on the CPU are not the board's: this computer's stand in, "
+            "and a Cortex-M is far slower. Import TFLite Micro's log from the board for the real ones."
+        )
+    commands = (index for index, unit in plan.lowered.units.items() if unit.lead.type == NPU_OPERATOR)
+    if untimed := sum(plan.times[index].source is not Source.IMPORTED for index in commands):
+        yield (
+            f"Vela compiled this file, and it does not say how long its {counted(untimed, NPU_OPERATOR + ' operation')} "
+            "will take, so the latency is not the board's. Plan the original model, or import the board's log."
+        )

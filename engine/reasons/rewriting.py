@@ -1,0 +1,120 @@
+"""Changes to a TFLite model that move its operations onto an accelerator. Each is planned, and kept only if it does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from engine.common.progress import Progress, silent
+from engine.common.quantities import counted, duration, size
+from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.errors import BackendError
+from engine.formats.tflite.editing import Change, EditableModel
+from engine.formats.tflite.writer import write
+from engine.frontend.loading import load
+from engine.rewrites import boundary
+from engine.rewrites.substitutes import SUBSTITUTES, Substitute
+from engine.rewrites.tail import tail_cut
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A model, and its plan on the accelerator."""
+
+    model: EditableModel
+    plan: Blueprint
+    backend: str
+
+    @property
+    def refused(self) -> frozenset[int]:
+        return refused_operators(self.plan, self.backend)
+
+    def edited(self, model: EditableModel) -> "Adapted":
+        """Pins name the old operators, and a budget would hide what a change costs, so both are left out."""
+        graph = load(write(model)).replace(name=self.plan.model.name)
+        options = replace(self.plan.options, scheduler="best", pins={}, budgets={}).without_search()
+        return Adapted(model, make_blueprint(graph, options), self.backend)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A change of the inputs or outputs. It is never made unasked, since the caller's code must change with it."""
+
+    integer_io: bool
+    cut: tuple[int, ...]  # by the original file's indices
+    changes: tuple[Change, ...]
+    result: Adapted
+
+    @property
+    def options(self) -> str:
+        """The options of `rewrite` that take it."""
+        return " ".join(["--integer-io"] * self.integer_io + [f"--cut %{index}" for index in self.cut])
+
+
+def refused_operators(plan: Blueprint, backend: str) -> frozenset[int]:
+    """The indices of the file's operators that the backend cannot run."""
+    if plan.vela:
+        return frozenset(plan.vela.refused)
+    refused = (
+        op for op in plan.candidates.units.source.operations.values() if backend in plan.candidates.refusals(op.index)
+    )
+    return frozenset(origin.index for operation in refused for origin in operation.origins)
+
+
+def substituted(start: Adapted, progress: Progress = silent) -> Adapted:
+    """The model with every substitute that leaves fewer operators refused."""
+    best = start
+    for done, substitute in enumerate(SUBSTITUTES):
+        progress(done / len(SUBSTITUTES), f"Trying {substitute.name}")
+        best = _with_substitute(best, substitute)
+    return best
+
+
+def offers(start: Adapted) -> Iterator[Offer]:
+    """Integer inputs and outputs, a cut, then both: each only if it leaves fewer operators refused than those before."""
+    fewest, cut = len(start.refused), tail_cut(start.model, start.refused)
+    for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]) if fewest else ():
+        model = boundary.cut(start.model, ends) if ends else start.model
+        if integer_io and model is (model := boundary.integer_io(model)):
+            continue
+        if model is not start.model and (result := _tried(start, model)) and len(result.refused) < fewest:
+            fewest = len(result.refused)
+            yield Offer(integer_io, ends, model.changes[len(start.model.changes) :], result)
+
+
+def outcome(before: Adapted, after: Adapted) -> str:
+    """What a change does to the plan, as a sentence."""
+    old, new = before.plan, after.plan
+    left = f"{counted(len(after.refused), 'operation')} off {after.backend}, instead of {len(before.refused):,}"
+    if old.vela and new.vela:
+        return (
+            f"{new.vela.version} then leaves {left}. It estimates {duration(new.vela.npu_us)} on the NPU and "
+            f"{size(new.arena_bytes)} of tensors, instead of {duration(old.vela.npu_us)} and {size(old.arena_bytes)}."
+        )
+    return f"That leaves {left}, and should take {duration(new.predicted_us)} instead of {duration(old.predicted_us)}."
+
+
+def _with_substitute(start: Adapted, substitute: Substitute) -> Adapted:
+    """Where the new operators are refused too, the old one stays."""
+    refused, operators = start.refused, start.model.operators
+    unwanted = {index for n in refused for index in operators[n].outputs}
+    sites = {n for n, operator in enumerate(operators) if n in refused or unwanted.intersection(operator.inputs)}
+    while True:
+        model, new = substitute.applied(start.model, sorted(sites))
+        if not new or (trial := _tried(start, model)) is None:
+            return start
+        still_refused = {model.operators[n] for n in trial.refused}
+        # A reader of a refused operator is replaced only to make that operator unnecessary.
+        written = {index for operator in still_refused for index in operator.outputs}
+        sites = {
+            n
+            for n, replacement in new.items()
+            if still_refused.isdisjoint(replacement) and (n in refused or (unwanted - written) & {*operators[n].inputs})
+        }
+        if sites == new.keys():
+            return trial if len(trial.refused) < len(refused) else start
+
+
+def _tried(start: Adapted, model: EditableModel) -> Adapted | None:
+    try:
+        return start.edited(model)
+    except BackendError:  # Vela cannot compile every valid model, and then the change is of no use
+        return None

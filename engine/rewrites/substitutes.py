@@ -1,0 +1,232 @@
+"""Other ways to compute an operator that an accelerator refuses. The model's inputs and outputs stay as they are.
+
+A substitute takes a model that it may add tensors to, and one of its operators. It returns the operators that write
+the same outputs, or None if it does not apply. Whether the accelerator takes those is for the caller to find out.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engine.common.quantities import counted
+from engine.formats.tflite.editing import EditableModel
+from engine.formats.tflite.records import Operator, Tensor
+from engine.ir import Quantization
+
+Operators = list[Operator] | None
+
+SAME, VALID = 0, 1
+LARGEST_RESIZE = 8
+# These have int8 kernels that take any scales.
+INTEGER_TYPES = ("ABS", "ADD", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "MUL", "SUB")
+ONE_STEP = "A value may change by 1 quantisation step there."
+
+
+@dataclass(frozen=True)
+class Substitute:
+    name: str
+    operators: Callable[[EditableModel, Operator], Operators]
+    summary: str
+    accuracy: str = "The values are exactly the same."
+    caller: str = "Your code stays as it is."
+
+    def applied(
+        self, model: EditableModel, positions: Collection[int]
+    ) -> tuple[EditableModel, dict[int, list[Operator]]]:
+        """The model with the operators at these positions replaced where it applies, and what replaces each."""
+        edited = model.copy()
+        new = {n: operators for n in positions if (operators := self.operators(edited, model.operators[n]))}
+        if not new:
+            return model, {}
+        edited.operators = [each for n, operator in enumerate(model.operators) for each in new.get(n, [operator])]
+        summary = f"{self.summary}, in {counted(len(new), 'place')}. {self.accuracy}"
+        return edited.changed(self.name, summary, self.caller), new
+
+
+def merge_cast(model: EditableModel, operator: Operator) -> Operators:
+    """An input's integers are their own real values, so they can be read as quantised with a scale of 1."""
+    cast = _quantized_from(model, operator)
+    if cast is None or cast.type != "CAST" or (index := cast.inputs[0]) not in model.inputs:
+        return None
+    source = model.tensors[index]
+    only_cast = all(model.operators[n].type == "CAST" for n in model.consumers()[index])
+    if not (only_cast and _is_byte(source) and source.quantization in (None, Quantization((1.0,), (0,)))):
+        return None
+    model.tensors[index] = replace(source, quantization=Quantization((1.0,), (0,)))
+    return [replace(operator, inputs=(index,))]
+
+
+def merge_requantization(model: EditableModel, operator: Operator) -> Operators:
+    before = _quantized_from(model, operator)
+    source = before and _dequantized(model, before.outputs[0])
+    return None if source is None else [replace(operator, inputs=(source,))]
+
+
+def compute_in_integers(model: EditableModel, operator: Operator) -> Operators:
+    """Older converters left an operator in float, between DEQUANTIZE and QUANTIZE, if it had no int8 kernel yet."""
+    inner = _quantized_from(model, operator)
+    if inner is None or inner.type not in INTEGER_TYPES:
+        return None
+    sources = [source for index in inner.inputs if (source := _dequantized(model, index)) is not None]
+    if len(sources) < len(inner.inputs) or any(
+        model.tensors[n].dtype != np.int8 for n in (*sources, *operator.outputs)
+    ):
+        return None
+    return [replace(inner, inputs=tuple(sources), outputs=operator.outputs)]
+
+
+def split_resize(model: EditableModel, operator: Operator) -> Operators:
+    """Interpolating between interpolated points gives the same line, if the old points are among the new ones."""
+    aligned = bool(operator.options.get("align_corners"))
+    bilinear = operator.type == "RESIZE_BILINEAR" and not operator.options.get("half_pixel_centers")
+    if not (bilinear or (operator.type == "RESIZE_NEAREST_NEIGHBOR" and not aligned)):
+        return None
+    before, after = (model.tensors[n].shape for n in (operator.inputs[0], operator.outputs[0]))
+    if len(before) != 4 or len(after) != 4 or model.tensors[operator.inputs[1]].data is None:
+        return None
+    spans = [extent - aligned for extent in before[1:3]]
+    factor = (after[1] - aligned) // max(spans[0], 1)
+    is_power = factor.bit_count() == 1 and after[1:3] == tuple(span * factor + aligned for span in spans)
+    if not (is_power and LARGEST_RESIZE < factor <= LARGEST_RESIZE**2):
+        return None
+    first = 1 << (factor.bit_length() - 1) // 2
+    sides = [span * first + aligned for span in spans]
+    middle = model.like(operator.outputs[0], "partly", shape=(before[0], *sides, before[3]))
+    return [
+        replace(operator, inputs=(operator.inputs[0], model.constant(sides)), outputs=(middle,)),
+        replace(operator, inputs=(middle, operator.inputs[1])),
+    ]
+
+
+def pad_explicitly(model: EditableModel, operator: Operator) -> Operators:
+    """A pooling ignores its padding, so only one that needs none can do without."""
+    is_convolution, options = operator.type in ("CONV_2D", "DEPTHWISE_CONV_2D"), operator.options
+    if not (is_convolution or operator.type in ("AVERAGE_POOL_2D", "MAX_POOL_2D")) or options.get("padding") != SAME:
+        return None
+    source, shape = operator.inputs[0], model.tensors[operator.inputs[0]].shape
+    if len(shape) != 4:
+        return None
+    kernel = [options.get("filter_height", 1), options.get("filter_width", 1)]
+    if is_convolution:
+        kernel = list(model.tensors[operator.inputs[1]].shape[1:3])
+    totals = [0]
+    for axis, extent, size in zip("hw", shape[1:3], kernel, strict=False):
+        stride, reach = options[f"stride_{axis}"], (size - 1) * options.get(f"dilation_{axis}_factor", 1) + 1
+        totals.append(max((-(-extent // stride) - 1) * stride + reach - extent, 0))
+    valid = replace(operator, options={**options, "padding": VALID})
+    if not any(totals):
+        return [valid]
+    if not is_convolution:
+        return None
+    totals.append(0)
+    padded = model.like(source, "padded", shape=tuple(map(sum, zip(shape, totals, strict=True))))
+    widths = model.constant([(total // 2, total - total // 2) for total in totals])
+    return [Operator("PAD", (source, widths), (padded,)), replace(valid, inputs=(padded, *operator.inputs[1:]))]
+
+
+def fix_reshape(model: EditableModel, operator: Operator) -> Operators:
+    """Keras computes a shape with SHAPE, STRIDED_SLICE and PACK, only to keep the batch size free."""
+    if operator.type != "RESHAPE" or len(operator.inputs) != 2 or operator.inputs[1] not in model.producers():
+        return None
+    before, after = (model.tensors[n] for n in (operator.inputs[0], operator.outputs[0]))
+    if math.prod(before.shape) != math.prod(after.shape) or not _follows_from_shapes(model, operator.inputs[1]):
+        return None
+    return [replace(operator, inputs=(operator.inputs[0], model.constant(after.shape)))]
+
+
+def transpose_for_argmax(model: EditableModel, operator: Operator) -> Operators:
+    if operator.type != "ARG_MAX" or (axes := model.tensors[operator.inputs[1]].data) is None:
+        return None
+    source, rank = operator.inputs[0], len(model.tensors[operator.inputs[0]].shape)
+    if rank < 2 or (axis := int(axes.flat[0]) % rank) == rank - 1:
+        return None
+    transpose = _transpose(model, source, [*(n for n in range(rank) if n != axis), axis])
+    return [transpose, replace(operator, inputs=(*transpose.outputs, model.constant(rank - 1)))]
+
+
+def shuffle_by_transpose(model: EditableModel, operator: Operator) -> Operators:
+    """Moving blocks between depth and space swaps two axes of a four-dimensional view."""
+    if operator.type not in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH") or len(model.tensors[operator.inputs[0]].shape) != 4:
+        return None
+    source, block = operator.inputs[0], operator.options["block_size"]
+    batch, height, width, depth = model.tensors[source].shape
+    view = (batch * height, width, block, depth // block)
+    if operator.type == "SPACE_TO_DEPTH":
+        view = (batch * height // block, block, width // block, block * depth)
+    blocks = model.like(source, "blocks", shape=view)
+    transpose = _transpose(model, blocks, [0, 2, 1, 3])
+    shape = model.constant(model.tensors[operator.outputs[0]].shape)
+    return [
+        Operator("RESHAPE", (source, model.constant(view)), (blocks,)),
+        transpose,
+        Operator("RESHAPE", (*transpose.outputs, shape), operator.outputs),
+    ]
+
+
+SUBSTITUTES = (
+    Substitute(
+        "merge-cast",
+        merge_cast,
+        "An input's CAST to float and the QUANTIZE after it become one QUANTIZE between integers",
+        "The values are exactly the same if the scale is 1, and otherwise within 1 quantisation step.",
+        "Your code writes the same bytes. The input now has a scale of 1 and a zero point of 0.",
+    ),
+    Substitute("merge-requantize", merge_requantization, "A DEQUANTIZE and a QUANTIZE become one QUANTIZE", ONE_STEP),
+    Substitute(
+        "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", ONE_STEP
+    ),
+    Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", ONE_STEP),
+    Substitute("explicit-padding", pad_explicitly, "SAME padding becomes VALID, after a PAD where one is needed"),
+    Substitute(
+        "fixed-reshape",
+        fix_reshape,
+        "A RESHAPE's computed shape becomes a constant",
+        caller="The inputs must keep the shapes that the file declares, as they do in TFLite Micro.",
+    ),
+    Substitute("last-axis-argmax", transpose_for_argmax, "An ARG_MAX works on the last axis, after a TRANSPOSE"),
+    Substitute("transpose-blocks", shuffle_by_transpose, "A move between depth and space becomes a TRANSPOSE"),
+)
+
+
+def _writer(model: EditableModel, index: int) -> Operator | None:
+    return next((operator for operator in model.operators if index in operator.outputs), None)
+
+
+def _is_byte(tensor: Tensor) -> bool:
+    return tensor.dtype in (np.int8, np.uint8) and not tensor.packed_bits
+
+
+def _is_quantized_byte(tensor: Tensor) -> bool:
+    return _is_byte(tensor) and tensor.quantization is not None and len(tensor.quantization.scale) == 1
+
+
+def _quantized_from(model: EditableModel, operator: Operator) -> Operator | None:
+    """If the operator quantises floats to bytes, the one that wrote the floats."""
+    if operator.type != "QUANTIZE" or model.tensors[operator.inputs[0]].dtype.kind != "f":
+        return None
+    return _writer(model, operator.inputs[0]) if _is_quantized_byte(model.tensors[operator.outputs[0]]) else None
+
+
+def _dequantized(model: EditableModel, index: int) -> int | None:
+    """The quantised tensor that these floats were made from."""
+    writer = _writer(model, index)
+    if writer is None or writer.type != "DEQUANTIZE" or not _is_quantized_byte(model.tensors[writer.inputs[0]]):
+        return None
+    return writer.inputs[0]
+
+
+def _follows_from_shapes(model: EditableModel, index: int) -> bool:
+    """Whether the tensor's values depend on constants and shapes alone."""
+    needed = {index}
+    for operator in reversed(model.operators):
+        if needed.intersection(operator.outputs):
+            needed.difference_update(operator.outputs)
+            needed.update(operator.inputs if operator.type != "SHAPE" else ())
+    return all(model.tensors[n].data is not None for n in needed)
+
+
+def _transpose(model: EditableModel, source: int, order: list[int]) -> Operator:
+    result = model.like(source, "transposed", shape=tuple(model.tensors[source].shape[axis] for axis in order))
+    return Operator("TRANSPOSE", (source, model.constant(order)), (result,))
