@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.ir import Graph, Phase
+from engine.partition.limits import largest_partitions
 from engine.partition.partition import Partition
 from engine.partition.units import find_units
 from engine.passes import simplify
@@ -25,4 +26,5 @@ def partitions(
     )
     graph.require(Phase.MODEL, to="partition")
     units = find_units(simplify(graph, fold_operations=False)[-1].graph, by_priority, policy)
+    units = largest_partitions(units, by_priority, {})
     return units.partitions({index: units.support[index].able[0] for index in units.by_index})

@@ -9,7 +9,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.ir import Node, Unit
 from engine.timing import ExecTime, NoTime, Source, imported_backends
-from engine.timing.imported import member_series, table_refusal
+from engine.timing.imported import member_series, name_in_table, table_refusal
 from engine.timing.keys import operation_name
 
 MOST_CAUSES = 6
@@ -32,14 +32,20 @@ def import_summary(plan: Blueprint, imported: ExecTime | None = None) -> list[st
 
 def _sentences(plan: Blueprint, devices: dict[str, str]) -> Iterator[str]:
     emulated = imported_backends(plan.options.times)
+    chips = {name_in_table(plan.options.times, chip): chip.name for chip in plan.options.backends if chip.described}
     for name, device in devices.items():
         subject = f"The imported times of {name}" + f" ({device})" * bool(device)
-        if name in plan.candidates.backends:
+        if chips.get(name, name) != name:
+            yield f"{subject} are used for {chips[name]}, and cover {_coverage(plan.candidates, chips[name])}"
+        elif name in plan.candidates.backends:
             yield f"{subject} cover {_coverage(plan.candidates, name)}"
         elif name in emulated:
             alone = replace(plan.options, backends=(emulated[name],), pins={}, budgets={})
             coverage = _coverage(find_candidates(plan.model, alone), name)
             yield f"{subject} cover {coverage} {name} is not among the plan's backends."
+            if chips and len(devices) == 1:
+                chip = next(iter(chips.values()))
+                yield f"If they are the times of {chip}, import them with {chip} as the name of the device."
         else:
             yield f"{subject} cover no operation, since {name} is not among the plan's backends."
 

@@ -143,7 +143,9 @@ def _against_rival(plan: Blueprint, index: OperationIndex, rival: str, change_us
     # This looks at the unit's neighbours only. A pin lets the scheduler move others too, which `explain` plans.
     sentence += f"; moving it alone would {effect(change_us, '' if moves.serial else 'total work')}"
     if change_us <= -NO_CHANGE_US and index not in plan.candidates.unit_pins:
-        if plan.unbudgeted_us is not None:
+        if limited := [name for name in (backend, rival) if plan.candidates.backends[name].max_partitions]:
+            sentence += f", but {limited[0]} takes its partitions whole"
+        elif plan.unbudgeted_us is not None:
             sentence += ", if that fitted the memory budgets"
         elif moves.serial:
             sentence += f", which the scheduler {plan.placement.schedule.scheduler!r} passed up"

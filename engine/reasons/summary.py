@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import find_candidates
+from engine.compiler.partition_limits import has_partition_limits
 from engine.compiler.placement import place
 from engine.errors import BudgetError
 from engine.ir import OperationIndex
@@ -152,7 +153,7 @@ def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None)
 
 def _schedule(plan: Blueprint, scheduler: str) -> Schedule | None:
     """None if the scheduler finds nothing that fits."""
-    if not plan.options.budgets and plan.unbudgeted_us is None:
+    if not plan.options.budgets and plan.unbudgeted_us is None and not has_partition_limits(plan.options):
         return schedule(plan.placement.problem, scheduler, plan.options.time_limit)
     try:
         other = plan.replan(scheduler=scheduler)

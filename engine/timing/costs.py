@@ -3,7 +3,7 @@
 from engine.backends.base import DEFAULT, Backend, Refusal
 from engine.ir import Operand, Unit
 from engine.ir.signature import operand_signature
-from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, table_refusal
+from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, name_in_table, table_refusal
 from engine.timing.keys import TimingKey, layer_signature, timing_key
 from engine.timing.names import onert_size
 from engine.timing.record import PERMUTE_TO
@@ -22,14 +22,15 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
         us = backend.compiler_us(unit)
         return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
     times = backend.table(times)
-    if not times.knows(backend.name) or _only_described(times, backend):
+    name = name_in_table(times, backend)
+    if not times.knows(name) or _only_described(times, backend):
         return estimate(unit, backend)
-    members = [member_series(times, backend.name, member) for member in unit.members]
+    members = [member_series(times, name, member) for member in unit.members]
     for member, series in zip(unit.members, members, strict=True):
         if series is NOT_IMPLEMENTED:
             return table_refusal(backend.name, member, NOT_IMPLEMENTED)
-    fused = _keyed_time(times, backend.name, timing_key(unit)) if len(members) > 1 else None
-    return fused or _sum_of_members(times, unit, backend.name, members) or estimate(unit, backend)
+    fused = _keyed_time(times, name, timing_key(unit)) if len(members) > 1 else None
+    return fused or _sum_of_members(times, unit, name, members) or estimate(unit, backend)
 
 
 def estimate(unit: Unit, backend: Backend) -> Time:
@@ -43,8 +44,8 @@ def permute_time(times: ExecTime, operand: Operand, source: Backend, destination
     if _only_described(times, source) or _only_described(times, destination):
         return Time(_link_us(operand, source, destination), Source.DESCRIBED)
     times = destination.table(source.table(times))
-    for source_name in filter(times.knows, _names_in_table(source, destination)):
-        for destination_name in _names_in_table(destination, source):
+    for source_name in filter(times.knows, _names_in_table(times, source, destination)):
+        for destination_name in _names_in_table(times, destination, source):
             if time := _keyed_time(times, source_name, permute_key(operand, destination_name)):
                 return time
     return Time(_link_us(operand, source, destination), _rated(source, destination))
@@ -57,7 +58,7 @@ def permute_key(operand: Operand, destination: str) -> TimingKey:
 
 def _only_described(times: ExecTime, backend: Backend) -> bool:
     """A description gives way only to times that were imported for that chip."""
-    return backend.described and not times.has_file_for(backend.name)
+    return backend.described and not times.has_file_for(name_in_table(times, backend))
 
 
 def _rated(*backends: Backend) -> Source:
@@ -107,12 +108,12 @@ def _single_time(times: ExecTime, backend: str, unit: Unit, series: Series | NoT
     return exact or _series_time(series, key.size if backend in OWN_BACKENDS else onert_size(key.size, key.origin))
 
 
-def _names_in_table(backend: Backend, other_end: Backend) -> tuple[str, ...]:
+def _names_in_table(times: ExecTime, backend: Backend, other_end: Backend) -> tuple[str, ...]:
     """An imported table knows host memory by the names of its own device's CPU backends."""
     if backend.on_host and other_end.emulated:
-        _, at, device = other_end.name.partition("@")
+        _, at, device = name_in_table(times, other_end).partition("@")
         return (backend.name, *(name + at + device for name in (*HOST_BACKENDS, DEFAULT)))
-    return (backend.name,)
+    return (name_in_table(times, backend),)
 
 
 def _link_us(operand: Operand, source: Backend, destination: Backend) -> float:

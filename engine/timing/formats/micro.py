@@ -1,13 +1,15 @@
 """What TFLite Micro's profiler prints with `Log` or `LogCsv`, amid all else that a serial monitor shows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
-from engine.common.quantities import counted
+from engine.common.quantities import counted, duration
 from engine.errors import FileFormatError
 from engine.ir import Graph
-from engine.timing.formats.runs import BUILTIN_TYPES, LOST, Alignment, Event, Program, align, first_difference
-from engine.timing.formats.samples import another_model, checked_us, require_model, table_of
+from engine.timing.formats.runs import ETHOS_U, KNOWN_TYPES, LOST, Alignment, Event, Program, align, first_difference
+from engine.timing.formats.samples import Sample, another_model, checked_us, require_model, table_of
 from engine.timing.table import ExecTime
 
 BACKEND = "tflite-micro"
@@ -27,27 +29,19 @@ NEVER_ENDED = 2**32 - 1  # the ticks of an event that was begun and not ended; o
 
 
 def is_log(text: str) -> bool:
-    has_rows = any(row["tag"] in BUILTIN_TYPES for row in map(CSV_ROW.search, text.split("\n")) if row)
+    has_rows = any(row["tag"] in KNOWN_TYPES for row in map(CSV_ROW.search, text.split("\n")) if row)
     return has_rows or " ticks (" in text or bool(CSV_HEADER.search(text) or TICKS_PER_TAG.search(text))
 
 
 def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
     program = Program(require_model(graph, "TFLite Micro's profile"))
     lines = text.split("\n")
-    if blocks := _csv_blocks(lines, program):
-        alignments = [align(block, program) for block in blocks]
-        runs = [run for alignment in alignments if not alignment.strays for run in alignment.runs]
-    else:
-        blocks = [list(_log_events(lines, program))]
-        alignments = [align(blocks[0], program)]
-        runs = alignments[0].runs if all(_is_part_of_a_run(part, program) for part in alignments[0].strays) else []
+    numbered = _csv_blocks(lines, program)
+    blocks = numbered or [list(_log_events(lines, program))]
     events = [event for block in blocks for event in block if program.is_operator(event.type)]
-    timed = [event for run in runs for event in run if event.type != LOST]
     if not events:
         raise FileFormatError(_why_no_events(text))
-    if not timed:
-        raise another_model(program.graph, first_difference(events, program))
-    if not any(event.time for event in timed):
+    if not any(event.time for event in events):
         raise FileFormatError(
             "Every operator took 0 ticks, so the board has no timer. "
             "Implement GetCurrentTimeTicks and ticks_per_second in its micro_time.cc."
@@ -56,11 +50,44 @@ def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> 
         raise FileFormatError(
             "TFLite Micro counts ticks of the board's own timer. Give its ticks per second: 1000000 if a tick is 1 µs."
         )
-    longest = max(timed, key=lambda event: event.time)
-    checked_us(longest.time * 1e6 / ticks_per_second, f"Line {longest.line}: ticks")
-    times = table_of(program.graph, Alignment(runs, []).samples(program, BACKEND, 1e6 / ticks_per_second))
-    strays = [event for alignment in alignments for part in alignment.strays for event in part]
-    times.notes = (*_losses(blocks, runs, strays), *_rate_doubts(text, ticks_per_second))
+    us_per_tick, longest = 1e6 / ticks_per_second, max(events, key=lambda event: event.time)
+    checked_us(longest.time * us_per_tick, f"Line {longest.line}: ticks")
+    if ETHOS_U not in program.types and any(event.type == ETHOS_U for event in events):
+        times = _beside_an_npu(events, program, us_per_tick)
+    else:
+        alignment = _whole_runs(blocks, program, bool(numbered))
+        if not (samples := alignment.samples(program, BACKEND, us_per_tick)):
+            raise another_model(program.graph, first_difference(events, program))
+        times = table_of(program.graph, samples)
+        times.notes = tuple(_losses(blocks, alignment))
+    times.notes += tuple(_rate_doubts(text, ticks_per_second))
+    return times
+
+
+def _whole_runs(blocks: list[list[Event]], program: Program, numbered: bool) -> Alignment:
+    """A run among events that this model cannot explain is probably part of a larger model, so it does not count."""
+    result = Alignment([], [])
+    for runs, strays in (align(block, program) for block in blocks):
+        is_explained = not strays or (not numbered and all(_is_part_of_a_run(part, program) for part in strays))
+        (result.runs if is_explained else result.strays).extend(runs)
+        result.strays.extend(strays)
+    return result
+
+
+def _beside_an_npu(events: list[Event], program: Program, us_per_tick: float) -> ExecTime:
+    """The board ran Vela's copy of the model. Its log shows the types that stayed on the CPU, but not which ones."""
+    by_type: dict[str, list[float]] = defaultdict(list)
+    for event in events:
+        if event.type not in (*program.types, ETHOS_U):
+            raise another_model(program.graph, f"line {event.line} has {event.type}, which the model does not use")
+        by_type[event.type].append(event.time * us_per_tick)
+    on_npu = by_type.pop(ETHOS_U)
+    on_cpu = [operator for operator in program.operators if operator.type in by_type]
+    times = table_of(program.graph, [Sample(BACKEND, i, type, fmean(by_type[type])) for i, type, _ in on_cpu])
+    times.notes = (
+        f"The log is of Vela's copy of the model, where an {ETHOS_U} operator took {duration(fmean(on_npu))} on "
+        "average. Each operation on the CPU gets the mean time of its type. Open that copy for a time for each.",
+    )
     return times
 
 
@@ -108,7 +135,7 @@ def _event(match: re.Match[str], line: int, program: Program) -> Event:
 
 
 def _is_part_of_a_run(events: list[Event], program: Program) -> bool:
-    """`Log` numbers nothing, so a capture that began or ended during a run leaves a part of one. So does a lost line."""
+    """`Log` numbers nothing, so a lost line, or a capture that begins or ends in a run, leaves a part of one."""
     types = [operator.type for operator in program.operators]
     if len(set(types)) == 1:  # nothing shows where a run begins
         return False
@@ -123,13 +150,13 @@ def _why_no_events(text: str) -> str:
     return "It times no operator. Pass the MicroProfiler to the MicroInterpreter, and call LogCsv after Invoke."
 
 
-def _losses(blocks: list[list[Event]], runs: list[list[Event]], strays: list[Event]) -> Iterator[str]:
+def _losses(blocks: list[list[Event]], alignment: Alignment) -> Iterator[str]:
     if lost := [event for block in blocks for event in block if event.type == LOST]:
-        yield f"Damaged or missing lines were left out. The first is line {lost[0].line}."
-    if strays:
+        yield f"Damaged or missing lines were left out. The first is at line {lost[0].line}."
+    if strays := [event.line for part in alignment.strays for event in part]:
         yield (
-            f"{counted(len(strays), 'event')} outside the log's {counted(len(runs), 'whole run')} were left out. "
-            f"The first is on line {strays[0].line}."
+            f"The log has {counted(len(alignment.runs), 'whole run')} of the model. "
+            f"Its {counted(len(strays), 'other event')}, from line {min(strays)} on, did not count."
         )
 
 

@@ -11,7 +11,8 @@ from engine.formats.tflite.schema import BUILTINS
 from engine.ir import Graph
 from engine.timing.formats.samples import Sample
 
-BUILTIN_TYPES = frozenset(BUILTINS.values())
+ETHOS_U = "ethos-u"  # the custom operator into which Vela packs all that the NPU runs
+KNOWN_TYPES = frozenset([*BUILTINS.values(), ETHOS_U])
 # A runtime executes these, but they need no operation in a graph. CALL_ONCE runs the initialiser's operators too.
 BOOKKEEPING = ("CALL_ONCE", "VAR_HANDLE")
 INITIALISER = (*BOOKKEEPING, "ASSIGN_VARIABLE")
@@ -56,7 +57,7 @@ class Program:
 
     def is_operator(self, type: str) -> bool:
         """Whether an event is of an operator, in this model or another. Programs time their own steps too."""
-        return type in self.types or type in BUILTIN_TYPES
+        return type in self.types or type in KNOWN_TYPES
 
 
 class Alignment(NamedTuple):
