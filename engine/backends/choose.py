@@ -38,16 +38,16 @@ def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None
     if imported and name in imported:
         return imported[name]
 
-    from engine.backends.described import EXAMPLES, read_description
+    from engine.backends.described import SHIPPED, read_description
     from engine.backends.ethos_u import EthosU
 
     if name.lower().startswith("ethos") and not name.lower().endswith(".toml"):
         return EthosU(name.lower())
-    if name in EXAMPLES:
-        return read_description(EXAMPLES[name])
+    if name in SHIPPED:
+        return read_description(SHIPPED[name])
     if isinstance(choice, Path) or name.lower().endswith(".toml"):
         return read_description(Path(name))
-    known = ", ".join([*REAL, "ethos-u55-128 and its like", *EXAMPLES, *(imported or ())])
+    known = ", ".join([*REAL, "ethos-u55-128 and its like", *SHIPPED, *(imported or ())])
     raise OptionError(f"There is no backend {name!r}. Choose from {known}, or give a description's .toml file.")
 
 
@@ -86,6 +86,9 @@ def availability() -> list[Availability]:
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
         *(Availability(name, True, "Arm's NPU: its placement, times and memory are Vela's") for name in ACCELERATORS),
+        Availability(
+            "litert-gpu", True, "LiteRT's GPU delegate, described: its rules are real, its rates placeholders"
+        ),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 

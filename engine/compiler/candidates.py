@@ -8,13 +8,14 @@ from engine.backends import DEFAULT, Backend, Refusal, resolve
 from engine.backends.base import Memory, memories_of
 from engine.compiler.board import board_backends
 from engine.compiler.options import Options
+from engine.compiler.partition_limits import within_partition_limits
 from engine.compiler.pins import Pins, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
 from engine.passes.remove_dead_code import remove_dead_code
 from engine.timing import NOT_IMPLEMENTED, ExecTime, Source, Time, unit_time
-from engine.timing.imported import member_series, table_refusal
+from engine.timing.imported import member_series, name_in_table, table_refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +81,9 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         stages = simplify(model, fold_operations=options.policy != "debug")
         unpinned, known = find_units(stages[-1].graph, chosen, options.policy, veto), {}
 
-    pins = resolve_pins(model, unpinned, options)
-    units = unpinned.parted(pins.held)
+    offered = within_partition_limits(model, unpinned, options)
+    pins = resolve_pins(model, offered, options)
+    units = offered.parted(pins.held)
     backends = {backend.name: backend for backend in (resolve(DEFAULT), *chosen)}
     times = {}
     for index, unit in units.by_index.items():
@@ -103,7 +105,8 @@ def _same_costs(earlier: Candidates, options: Options) -> bool:
 
 
 def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal | None:
-    if times.knows(backend.name) and member_series(times, backend.name, node) is NOT_IMPLEMENTED:
+    name = name_in_table(times, backend)
+    if times.knows(name) and member_series(times, name, node) is NOT_IMPLEMENTED:
         return table_refusal(backend.name, node, NOT_IMPLEMENTED)
     return None
 
