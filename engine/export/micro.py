@@ -8,22 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engine.common.limits import GIB, check_limit
-from engine.errors import GraphError, ModelError, OptionError
-from engine.export.micro_arena import HeadPlan, as_prepared, best_plan, current_plan
-from engine.export.micro_measure import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
+from engine.errors import ModelError, OptionError
 from engine.formats.tflite import read
-from engine.formats.tflite.micro_needs import STOCK_CUSTOM, tensor_sizes
+from engine.formats.tflite.editing import NPU_OPERATOR
+from engine.formats.tflite.micro_needs import tensor_sizes
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, has_appended_data, offline_plan, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
-from engine.formats.tflite.records import Model, Subgraph
+from engine.formats.tflite.records import Model
 from engine.inputs import random_inputs
-from engine.ir import Graph, OperandIndex
+from engine.ir import Graph
 from engine.memory import Allocation, Buffer
-from engine.passes import infer_shapes
+from engine.micro.head import HeadPlan, as_prepared, best_plan, current_plan, foreign_types, places_states, real_shapes
+from engine.micro.trials import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
 
-NPU_OPERATOR = "ethos-u"
 RUNS = 2  # the second shows whether states survive the first
 
 HEAD_ONLY = (
@@ -85,7 +84,7 @@ def export_micro(source: Path | bytes, reorder: bool = False, *, check: bool = T
             "This model was compiled by Vela. The Ethos-U NPU's commands hold the addresses of the file's own memory "
             "plan, so that plan must not be replaced. Use the file as it is, or run Vela with `--optimise Size`."
         )
-    inferred = _inferred(read(data), model.subgraphs[0])
+    inferred = real_shapes(read(data), model.subgraphs[0])
     prepared = as_prepared(model.subgraphs[0], inferred) if inferred else None
     tensor_count = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     own_plan = offline_plan(data)
@@ -99,7 +98,7 @@ def export_micro(source: Path | bytes, reorder: bool = False, *, check: bool = T
         export = _noted(original, NO_BODIES)
     elif prepared is None:
         export = _noted(original, PLACEHOLDERS)
-    elif has_plan and (_foreign_types(model) or _places_states(prepared, own_plan)):
+    elif has_plan and (foreign_types(model) or places_states(prepared, own_plan)):
         export = _noted(original, OWN_PLAN_NEEDED)
     elif (after := best_plan(prepared, reorder)).allocation.size >= before.allocation.size and has_plan:
         export = _noted(original, OWN_PLAN_NO_WORSE)
@@ -131,10 +130,10 @@ def _checked(export: MicroExport, original: MicroExport, inferred: Graph | None)
     if export.data == original.data:
         return replace(unchanged, notes=export.notes)
 
-    after = try_micro(export.data, runs if before.outputs else (), output_count)
+    after = try_micro(export.data, () if before.outputs is None else runs, output_count)
     if after.arena is None or after.outputs is None:
         harm = f"the model failed with it ({after.failure})"
-    elif before.outputs not in (None, after.outputs):
+    elif before.output_bytes not in (None, after.output_bytes):
         harm = "it changed the outputs"
     elif after.arena.head > before.arena.head or after.arena.total > before.arena.total:
         harm = f"it needed a head of {after.arena.head:,} bytes and a total of {after.arena.total:,}"
@@ -160,22 +159,12 @@ def _unchecked(export: MicroExport, cause: str) -> MicroExport:
 
 def _notes(data: bytes, model: Model, has_plan: bool) -> Iterator[str]:
     yield HEAD_ONLY
-    if foreign := _foreign_types(model):
+    if foreign := foreign_types(model):
         yield f"Glassrun does not know the scratch buffers of {', '.join(foreign[:5])}. Measure on the device."
     if has_appended_data(data):
         yield APPENDED_DATA
     if has_plan:
         yield NO_PRESERVING
-
-
-def _foreign_types(model: Model) -> list[str]:
-    """The custom operations whose kernels do not come with the runtime."""
-    custom = {operator.type for subgraph in model.subgraphs for operator in subgraph.operators if operator.custom}
-    return sorted(custom - STOCK_CUSTOM)
-
-
-def _places_states(subgraph: Subgraph, offsets: list[int]) -> bool:
-    return any(tensor.variable and offset >= 0 for tensor, offset in zip(subgraph.tensors, offsets, strict=False))
 
 
 def _tflite_bytes(source: Path | bytes) -> bytes:
@@ -186,12 +175,3 @@ def _tflite_bytes(source: Path | bytes) -> bytes:
     if format_of(data) != "tflite":
         raise OptionError("Only a TFLite file can carry a plan for TFLite Micro. Convert the model to .tflite first.")
     return data
-
-
-def _inferred(graph: Graph, subgraph: Subgraph) -> Graph | None:
-    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
-    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
-    try:
-        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
-    except GraphError:
-        return None

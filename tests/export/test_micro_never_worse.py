@@ -8,11 +8,13 @@ from flatbuffers import flexbuffers
 
 from engine.errors import ModelError
 from engine.examples.tflite_mobilenet import model_bytes
-from engine.export import micro, micro_arena, micro_measure
+from engine.export import micro
 from engine.export.micro import export_micro
 from engine.formats.tflite.offline_plan import offline_plan, with_offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.ir import Quantization
+from engine.micro import trials
+from engine.micro.head import best_plan
 from engine.views.panels.micro_panels import micro_charts
 from tests.tflite_models import constant, edited, file_of, single, tensor
 
@@ -184,7 +186,7 @@ def test_a_checked_export_has_the_runtimes_figures_and_names_it(head):
 )
 def test_the_check_withholds_a_harmful_plan(monkeypatch, offsets, harm):
     def bad_plan(subgraph, reorder):
-        plan = micro_arena.best_plan(subgraph, reorder)
+        plan = best_plan(subgraph, reorder)
         return replace(plan, allocation=replace(plan.allocation, offsets=offsets + plan.allocation.offsets[5:]))
 
     monkeypatch.setattr(micro, "best_plan", bad_plan)
@@ -206,7 +208,7 @@ def test_a_model_that_loads_but_does_not_run_is_measured_and_not_called_equal():
     ("name", "value", "cause"), [("find_spec", lambda _: None, "not installed"), ("TIME_LIMIT_S", 0, "did not finish")]
 )
 def test_without_the_runtimes_answer_the_figures_are_called_computed(monkeypatch, name, value, cause):
-    monkeypatch.setattr(micro_measure, name, value)
+    monkeypatch.setattr(trials, name, value)
     export = export_micro(model_bytes())
     assert (export.source, export.measured) == ("computed", None)
     assert export.head_after < export.head_before

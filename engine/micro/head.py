@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 
 from engine import memory
 from engine.common.limits import check_limit
-from engine.formats.tflite.micro_needs import RESIZING, has_side_effects, scratch_sizes, tensor_sizes
-from engine.formats.tflite.records import Subgraph
+from engine.errors import GraphError
+from engine.formats.tflite.micro_needs import RESIZING, STOCK_CUSTOM, has_side_effects, scratch_sizes, tensor_sizes
+from engine.formats.tflite.records import Model, Subgraph
 from engine.ir import Graph, OperandIndex
 from engine.memory import Allocation, Buffer, Job
 from engine.memory.occupancy import place_in_order
 from engine.memory.problem import LARGEST, height, padded
+from engine.passes import infer_shapes
 
 ALIGNMENT = 16
 
@@ -28,6 +30,25 @@ class HeadPlan:
     @property
     def offsets(self) -> dict[str, int]:
         return {buffer.id: offset for buffer, offset in zip(self.buffers, self.allocation.offsets, strict=True)}
+
+
+def foreign_types(model: Model) -> list[str]:
+    """The custom operations whose kernels do not come with the runtime."""
+    custom = {operator.type for subgraph in model.subgraphs for operator in subgraph.operators if operator.custom}
+    return sorted(custom - STOCK_CUSTOM)
+
+
+def places_states(subgraph: Subgraph, offsets: list[int]) -> bool:
+    return any(tensor.variable and offset >= 0 for tensor, offset in zip(subgraph.tensors, offsets, strict=False))
+
+
+def real_shapes(graph: Graph, subgraph: Subgraph) -> Graph | None:
+    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
+    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
+    try:
+        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
+    except GraphError:
+        return None
 
 
 def as_prepared(subgraph: Subgraph, inferred: Graph) -> Subgraph | None:
@@ -52,19 +73,19 @@ def as_prepared(subgraph: Subgraph, inferred: Graph) -> Subgraph | None:
 def current_plan(subgraph: Subgraph, offline: Sequence[int]) -> HeadPlan:
     """What the runtime does with the file as it is. `offline` holds the offsets of its own plan, if it has one."""
     order = tuple(range(len(subgraph.operators)))
-    buffers = _buffers(subgraph, order)
+    buffers = head_buffers(subgraph, order)
     return HeadPlan(order, buffers, _placed(buffers, {f"%{n}": at for n, at in enumerate(offline) if at >= 0}))
 
 
 def best_plan(subgraph: Subgraph, reorder: bool) -> HeadPlan:
     """With `reorder`, the operations change their order if that makes the head smaller."""
     given = tuple(range(len(subgraph.operators)))
-    orders = dict.fromkeys([given, _reordered(subgraph)] if reorder else [given])
+    orders = dict.fromkeys([given, leanest_order(subgraph)] if reorder else [given])
     return min((_best_in_order(subgraph, order) for order in orders), key=lambda plan: plan.allocation.size)
 
 
 def _best_in_order(subgraph: Subgraph, order: tuple[int, ...]) -> HeadPlan:
-    buffers = _buffers(subgraph, order)
+    buffers = head_buffers(subgraph, order)
     searched = HeadPlan(order, buffers, memory.allocate(buffers, "best", ALIGNMENT))
     # A file cannot give offsets to scratch buffers, so the runtime may place them worse than the search did.
     placed = _placed(buffers, {name: offset for name, offset in searched.offsets.items() if name.startswith("%")})
@@ -73,7 +94,7 @@ def _best_in_order(subgraph: Subgraph, order: tuple[int, ...]) -> HeadPlan:
     return HeadPlan(order, buffers, replace(best, planner="best", optimal=optimal))
 
 
-def _buffers(subgraph: Subgraph, order: Sequence[int]) -> tuple[Buffer, ...]:
+def head_buffers(subgraph: Subgraph, order: Sequence[int]) -> tuple[Buffer, ...]:
     """Tensors by index and then scratch buffers, which is the order that breaks the runtime's ties."""
     first, last = dict.fromkeys(subgraph.inputs, 0), dict.fromkeys(subgraph.inputs, 0)
     scratch = []
@@ -99,7 +120,7 @@ def _placed(buffers: Sequence[Buffer], offline: Mapping[str, int]) -> Allocation
     return Allocation("tflite-micro", tuple(offsets), size, bound, size == bound, ALIGNMENT)
 
 
-def _reordered(subgraph: Subgraph) -> tuple[int, ...]:
+def leanest_order(subgraph: Subgraph) -> tuple[int, ...]:
     jobs, previous = [], list[int]()
     for number, operator in enumerate(subgraph.operators):
         ordered = has_side_effects(operator, subgraph.tensors)

@@ -1,0 +1,67 @@
+"""A run of operators that is computed in parts, and the joining of those parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from engine.formats.tflite.editing import EditableModel
+from engine.formats.tflite.records import Operator, Tensor
+from engine.ir import Shape
+from engine.rewrites.windows import footprint
+
+MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Tensor):
+    """A tile of a tensor, or a group of its channels."""
+
+    number: int = 0  # of the tile or the group
+
+
+class Region:
+    """The operators from `start` up to `stop`. Its entries are the images that it reads, and its exits its results."""
+
+    def __init__(self, model: EditableModel, start: int, stop: int) -> None:
+        self.start, self.stop, self.tensors = start, stop, model.tensors
+        self.operators = model.operators[start:stop]
+        self.footprints = [each for operator in self.operators if (each := footprint(operator, model.tensors))]
+        written = [index for operator in self.operators for index in operator.outputs]
+        read_later = {*model.outputs, *(index for operator in model.operators[stop:] for index in operator.inputs)}
+        self.exits = [index for index in written if index in read_later]
+        cut, whole = list[int](), set[int]()
+        for operator, each in zip(self.operators, self.footprints, strict=False):
+            cut += [operator.inputs[position] for position in each.images]
+            whole.update(index for position, index in enumerate(operator.inputs) if position not in each.images)
+        self.entries = [index for index in dict.fromkeys(cut) if index not in written]
+        self.tileable = (
+            len(self.footprints) == len(self.operators)
+            and whole.isdisjoint(written)
+            and bool(self.exits)
+            and set(written) <= {*cut, *self.exits}
+        )
+
+    @property
+    def image(self) -> tuple[int, int]:
+        """The height and width of its smallest exit. Tiles are laid out on this grid."""
+        return min(self.tensors[n].shape[1] for n in self.exits), min(self.tensors[n].shape[2] for n in self.exits)
+
+
+def add_part(model: EditableModel, index: int, shape: Shape, number: int) -> int:
+    """Its name is short, because a converter's names take hundreds of bytes of flash each."""
+    whole, name = model.tensors[index], f"part{number}_{len(model.tensors)}"
+    return model.add(Part(name, shape, whole.dtype, quantization=whole.quantization, number=number))
+
+
+def joining(model: EditableModel, parts: Sequence[int], axis: int, result: int | None = None) -> list[Operator]:
+    """The operators that concatenate the parts. The last writes `result`, or else a new tensor."""
+    operators, parts = [], list(parts)
+    while len(parts) > MOST_JOINED:
+        count = min(MOST_JOINED, len(parts) - MOST_JOINED + 1)
+        operators += joining(model, parts[:count], axis)
+        parts[:count] = operators[-1].outputs
+    if result is None:
+        first = model.tensors[parts[0]]
+        shape = list(first.shape)
+        shape[axis] = sum(model.tensors[index].shape[axis] for index in parts)
+        result = add_part(model, parts[0], tuple(shape), getattr(first, "number", 0))
+    return [*operators, Operator("CONCATENATION", tuple(parts), (result,), {"axis": axis})]
