@@ -7,12 +7,15 @@ import streamlit as st
 from engine.backends import resolve
 from engine.backends.described import EXAMPLES, DescribedBackend, parse_description
 from engine.backends.described.toml import DTYPES
+from engine.backends.ethos_u import ACCELERATORS
 from engine.views.panels.devices import device_lines
 from engine.views.parts.text import for_markdown
 from engine.views.parts.what_if import with_backend
 from engine.workbench.chips import DESCRIPTION, backend_of
 from engine.workbench.controls import use_device
+from engine.workbench.ethos_u import chosen_name
 from engine.workbench.workspace import Workspace
+from pages.common.ethos_u import board
 from pages.common.frame import page
 from pages.common.session import reporting
 from pages.common.sidebar import offered_backends
@@ -105,7 +108,7 @@ def described(space: Workspace) -> None:
 
 def machine(space: Workspace) -> None:
     for backend in offered_backends():
-        if backend.name not in EXAMPLES:
+        if backend.name not in (*EXAMPLES, *ACCELERATORS):
             say(backend.name, "heading")
             if backend.usable:
                 say(backend.detail)
@@ -124,9 +127,9 @@ def machine(space: Workspace) -> None:
             say(line)
 
 
-VIEWS = {"Described chips": described, "This machine": machine}
+VIEWS = {"Arm Ethos-U": board, "Described chips": described, "This machine": machine}
 
 with page("Backends") as space:
     with (bar := row()):
-        view = view_choice(list(VIEWS), "backends view")
+        view = view_choice(list(VIEWS), "backends view", None if chosen_name(space.setup) else "Described chips")
     VIEWS[view](space)

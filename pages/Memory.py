@@ -18,6 +18,7 @@ from engine.views.parts.subject import Subject
 from engine.views.parts.text import shortened
 from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
+from pages.common.ethos_u import fixed_memory
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, option, row, say, view_choice
@@ -124,7 +125,8 @@ def settings(space: Workspace, arena: Arena) -> None:
 
 VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
 
-with page("Memory") as space:
+
+def own_memory(space: Workspace) -> None:
     plan = space.plan
     by_name = {arena.memory.name: arena for arena in sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)}
     arena = by_name.get(st.session_state.get("arena", ""), next(iter(by_name.values())))
@@ -151,3 +153,7 @@ with page("Memory") as space:
                 download_csv("All tensors as CSV", lambda: operands_frame(plan), f"{plan.model.name}-operands.csv")
         explain("arena", "planner", "step", "lifespan", "view", "lower bound")
     VIEWS[view](space, arena)
+
+
+with page("Memory") as space:
+    (fixed_memory if space.plan.fixed_memory else own_memory)(space)

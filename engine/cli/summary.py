@@ -62,6 +62,6 @@ def print_explanation(plan: Plan) -> None:
         advice = advise(plan, progress)
     say("\nWhat would make it faster:" if advice else "\nNo change that was tried makes it faster.")
     for piece in advice:
-        say(f"- {piece.sentence}")
+        say("\n    ".join([f"- {piece.sentence}", *piece.details]))
     if any(piece.fewer_fallbacks for piece in advice):
         say("`glassrun rewrite MODEL --for BACKEND --output FILE` writes the changed model.")

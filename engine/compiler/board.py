@@ -49,7 +49,8 @@ def _pinned_types(model: Graph, options: Options, chip: EthosU, npu: Backend) ->
             if len(pinned) < len(operations):
                 raise OptionError(
                     f"{problem}: Vela can leave only whole types of operator on the CPU, and puts "
-                    f"{counted(len(operations), type + ' operation')} on {chip.name}. Pin the type {type}, or drop the pin."
+                    f"{counted(len(operations), type + ' operation')} on {chip.name}. "
+                    f"Pin the type {type}, or drop the pin."
                 )
             types.append(type)
     return types

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from engine.backends import BackendChoice
 from engine.common.quantities import counted
+from engine.fitting.comparing import Comparison, compare_on_numpy
 from engine.formats.tflite.editing import EditableModel
+from engine.formats.tflite.writer import write
 from engine.frontend.loading import load
 from engine.plan.compiling import compile
 from engine.reasons import fallbacks
 from engine.reasons.rewriting import Adapted, Offer, offers, outcome, substituted
+from engine.rewrites import boundary
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Adaptation:
     before: Adapted
     after: Adapted
     offers: tuple[Offer, ...]  # what would leave fewer still, if the caller's code changed too
+    # At the tensors that were rewritten. An ARG_MAX after them would hide their differences from the outputs.
+    inner: Comparison | None
 
     @property
     def sentences(self) -> list[str]:
@@ -26,10 +31,13 @@ class Adaptation:
             sentences = [f"No rewrite that keeps the inputs and outputs moves an operation onto {after.backend}."]
         else:
             sentences = [f"Every operation runs on {after.backend} already."]
+        if self.inner and self.inner.identical is not None:
+            gap = f"differ by at most {counted(self.inner.steps, 'step')}" if self.inner.steps else "are the same"
+            sentences.append(f"On random inputs, the values of the rewritten tensors {gap}.")
         refused = (each for each in fallbacks(after.plan) if each.backend == after.backend)
         sentences += [f"  {counted(len(each.units), 'operation')} left: {each.reason}." for each in refused]
         for offer in self.offers:
-            sentences.append(f"Offered, not made: add {offer.options}")
+            sentences.append(f"Offered, but not made: {offer.options}")
             sentences += [f"  {change.summary} {change.caller}" for change in offer.changes]
             sentences.append(f"  {outcome(after, offer.result)}")
         return sentences
@@ -40,4 +48,8 @@ def adapt(original: bytes, edited: EditableModel, backend: BackendChoice) -> tup
     plan = compile(load(original), [backend])
     before = Adapted(edited, plan, plan.options.backends[0].name)
     after = substituted(before.edited(edited) if edited.changes else before)
-    return after.model, Adaptation(before, after, tuple(offers(after)))
+    inner = None
+    if rewritten := sorted(after.inexact.intersection(after.model.producers())):
+        probe = boundary.cut(after.model, rewritten)
+        inner = compare_on_numpy(original, probe, write(probe))
+    return after.model, Adaptation(before, after, tuple(offers(after)), inner)

@@ -51,7 +51,7 @@ def _operation(plan: Blueprint, index: OperationIndex, reason: str) -> dict[str,
         "start_us": span.start_us,
         "end_us": span.end_us,
         "time_source": str(span.source),
-        "view": index in plan.memory.elided,
+        "view": index in plan.memory.elided and not plan.fixed_memory,
         "reason": reason,
     }
 

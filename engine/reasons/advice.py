@@ -15,7 +15,6 @@ from engine.reasons.wording import listed, sources_of
 from engine.vela.backend import resized_input
 
 LEAST_GAIN = 0.005  # as a share of the latency
-INTERFACE = ("cut", "integer-io")
 HARDWARE = ("support", "link", "chip")  # the kinds of advice that need another chip
 
 
@@ -28,6 +27,7 @@ class Advice:
     changes: Mapping[str, Any]  # `plan.replan(**changes)` applies it
     parts: tuple[str, ...]  # the operators that it adds or the pins that it drops; the sentence may name only some
     fewer_fallbacks: int = 0  # if it changes the model: how many operations no longer fall back
+    details: tuple[str, ...] = ()  # if it changes the model: what each rewrite does, and what the caller must do
 
     @property
     def needs_another_chip(self) -> bool:
@@ -66,11 +66,12 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
 
     def advice(kind: str, result: Adapted) -> Advice:
         changes, other = result.model.changes, result.plan
-        callers = dict.fromkeys(change.caller for change in changes if kind == "rewrite" or change.name in INTERFACE)
-        sentence = " ".join([*(change.summary for change in changes), *callers, outcome(start, result)])
-        saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
         names = tuple(change.name for change in changes)
-        return Advice(kind, sentence, saved_us, other.predicted_us, {"model": other.model}, names, fewer)
+        warning = ", which changes the inputs or outputs" * (kind == "interface")
+        sentence = f"Rewrite the model with {listed(names)}{warning}. {outcome(start, result)}"
+        details = tuple(f"{change.name}: {change.summary} {change.caller}" for change in changes)
+        saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
+        return Advice(kind, sentence, saved_us, other.predicted_us, {"model": other.model}, names, fewer, details)
 
     if (best := substituted(start, progress)) is not start:
         yield advice("rewrite", best)

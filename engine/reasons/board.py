@@ -34,7 +34,7 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
         if hidden := [refused.type for number, refused in report.refused.items() if number not in drawn]:
             yield f"Vela also leaves {listed(hidden)} on the CPU. Such operators only set up states, and are not drawn."
         if plan.options.executor.overlaps:
-            yield "TFLite Micro waits for the NPU, so the overlap of the parallel executor will not happen on the board."
+            yield "TFLite Micro waits for the NPU, so the parallel executor's overlap will not happen on the board."
     if stand_ins := sum(time.source is Source.STAND_IN for time in plan.times.values()):
         yield (
             f"The times of {counted(stand_ins, 'operation')} on the CPU are not the board's: this computer's stand in, "
@@ -43,6 +43,6 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
     commands = (index for index, unit in plan.lowered.units.items() if unit.lead.type == NPU_OPERATOR)
     if untimed := sum(plan.times[index].source is not Source.IMPORTED for index in commands):
         yield (
-            f"Vela compiled this file, and it does not say how long its {counted(untimed, NPU_OPERATOR + ' operation')} "
-            "will take, so the latency is not the board's. Plan the original model, or import the board's log."
+            f"Vela compiled this file, which holds no times for its {counted(untimed, 'NPU operation')}, so the "
+            "latency is not the board's. Plan the original model, or import the board's log."
         )

@@ -22,6 +22,7 @@ class Adapted:
     model: EditableModel
     plan: Blueprint
     backend: str
+    inexact: frozenset[int] = frozenset()  # the tensors whose values a substitute may have changed
 
     @property
     def refused(self) -> frozenset[int]:
@@ -31,7 +32,7 @@ class Adapted:
         """Pins name the old operators, and a budget would hide what a change costs, so both are left out."""
         graph = load(write(model)).replace(name=self.plan.model.name)
         options = replace(self.plan.options, scheduler="best", pins={}, budgets={}).without_search()
-        return Adapted(model, make_blueprint(graph, options), self.backend)
+        return Adapted(model, make_blueprint(graph, options), self.backend, self.inexact)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def substituted(start: Adapted, progress: Progress = silent) -> Adapted:
 
 
 def offers(start: Adapted) -> Iterator[Offer]:
-    """Integer inputs and outputs, a cut, then both: each only if it leaves fewer operators refused than those before."""
+    """Integer inputs and outputs, a cut, then both. Each must leave fewer operators refused than those before."""
     fewest, cut = len(start.refused), tail_cut(start.model, start.refused)
     for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]) if fewest else ():
         model = boundary.cut(start.model, ends) if ends else start.model
@@ -110,7 +111,8 @@ def _with_substitute(start: Adapted, substitute: Substitute) -> Adapted:
             if still_refused.isdisjoint(replacement) and (n in refused or (unwanted - written) & {*operators[n].inputs})
         }
         if sites == new.keys():
-            return trial if len(trial.refused) < len(refused) else start
+            inexact = trial.inexact.union(*(operators[n].outputs for n in sites if not substitute.exact))
+            return replace(trial, inexact=inexact) if len(trial.refused) < len(refused) else start
 
 
 def _tried(start: Adapted, model: EditableModel) -> Adapted | None:

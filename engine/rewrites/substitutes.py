@@ -21,7 +21,8 @@ SAME, VALID = 0, 1
 LARGEST_RESIZE = 8
 # These have int8 kernels that take any scales.
 INTEGER_TYPES = ("ABS", "ADD", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "MUL", "SUB")
-ONE_STEP = "A value may change by 1 quantisation step there."
+EXACT = "The values are exactly the same."
+ONE_STEP = "Values there change by at most 1 quantisation step."
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Substitute:
     name: str
     operators: Callable[[EditableModel, Operator], Operators]
     summary: str
-    accuracy: str = "The values are exactly the same."
+    exact: bool = True
     caller: str = "Your code stays as it is."
 
     def applied(
@@ -41,7 +42,7 @@ class Substitute:
         if not new:
             return model, {}
         edited.operators = [each for n, operator in enumerate(model.operators) for each in new.get(n, [operator])]
-        summary = f"{self.summary}, in {counted(len(new), 'place')}. {self.accuracy}"
+        summary = f"{self.summary}, in {counted(len(new), 'place')}. {EXACT if self.exact else ONE_STEP}"
         return edited.changed(self.name, summary, self.caller), new
 
 
@@ -170,14 +171,16 @@ SUBSTITUTES = (
         "merge-cast",
         merge_cast,
         "An input's CAST to float and the QUANTIZE after it become one QUANTIZE between integers",
-        "The values are exactly the same if the scale is 1, and otherwise within 1 quantisation step.",
-        "Your code writes the same bytes. The input now has a scale of 1 and a zero point of 0.",
+        exact=False,
+        caller="Your code writes the same bytes. The input now has a scale of 1 and a zero point of 0.",
     ),
-    Substitute("merge-requantize", merge_requantization, "A DEQUANTIZE and a QUANTIZE become one QUANTIZE", ONE_STEP),
     Substitute(
-        "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", ONE_STEP
+        "merge-requantize", merge_requantization, "A DEQUANTIZE and a QUANTIZE become one QUANTIZE", exact=False
     ),
-    Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", ONE_STEP),
+    Substitute(
+        "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", exact=False
+    ),
+    Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", exact=False),
     Substitute("explicit-padding", pad_explicitly, "SAME padding becomes VALID, after a PAD where one is needed"),
     Substitute(
         "fixed-reshape",

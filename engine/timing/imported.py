@@ -8,8 +8,9 @@ from engine.backends.base import DEFAULT, HOST_CORES, Backend, Rates, Refusal
 from engine.backends.described import EXAMPLES, read_description
 from engine.backends.described.emulated import EmulatedBackend
 from engine.ir import Node, Unit
-from engine.timing.keys import operation_name
+from engine.timing.keys import operation_name, timing_key
 from engine.timing.names import (
+    ETHOS_U_BACKEND,
     FOLDED_ACTIVATIONS,
     ONERT_BACKENDS,
     backend_kind,
@@ -38,7 +39,7 @@ class ImportedBackend(EmulatedBackend):
         self.name = name
         self.times = times
         kind, on_host = backend_kind(name), (*HOST_BACKENDS, DEFAULT, "reference")
-        self.memory = DEFAULT if kind in on_host else name
+        self.memory = DEFAULT if kind in (*on_host, ETHOS_U_BACKEND) else name
         self.resource = HOST_CORES if kind in (*on_host, "acl_neon") else name
         # Other runtimes fold activations away, and our own tables time some operations only inside fused units.
         self._fused = set(FOLDED_ACTIVATIONS).union(
@@ -53,6 +54,10 @@ class ImportedBackend(EmulatedBackend):
         return given if given.knows(self.name) else self.times
 
     def refusal(self, node: Node) -> Refusal | None:
+        if backend_kind(self.name) == ETHOS_U_BACKEND:  # Vela may take one QUANTIZE and refuse the next
+            key = timing_key(Unit.single(node))
+            if not self.times.exact(self.name, key.operation, key.signature, quantized=key.quantized):
+                return Refusal("Vela's table does not have it on the NPU")
         series = member_series(self.times, self.name, node)
         is_fused = series is NEVER_MEASURED and operation_name(node) in self._fused
         if isinstance(series, NoTime) and not is_fused:

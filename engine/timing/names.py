@@ -39,6 +39,8 @@ ONERT_NAMES_BY_ORIGIN = {
 # onert drops the times of a backend that it does not know, and fails on one in its map. So ours are renamed.
 ONERT_COUNTERPARTS = {"numpy": "cpu", "reference": "cpu", "fake": "cpu", "opencl": "acl_cl"}
 
+ETHOS_U_BACKEND = "ethos-u"  # in a table that was imported from Vela
+
 # Activations that other runtimes fold into the operation before, so that their tables do not list them.
 FOLDED_ACTIVATIONS = ("Relu", "Clip")
 

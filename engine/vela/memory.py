@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from engine.formats.tflite.npu import NPU_OPERATOR, scratch_tensors
 from engine.formats.tflite.offline_plan import offline_plan
@@ -42,6 +43,14 @@ class FixedMemory:
     @property
     def nbytes(self) -> int:
         return sum(self.arenas.values())
+
+    def place_of(self, tensor: int) -> tuple[str, FixedBuffer] | None:
+        """A tensor's memory and buffer. It has none if it is a view, or never leaves the NPU."""
+        return self._places.get(tensor)
+
+    @cached_property
+    def _places(self) -> dict[int | None, tuple[str, FixedBuffer]]:
+        return {buffer.tensor: (name, buffer) for name, buffers in self.buffers.items() for buffer in buffers}
 
 
 def reported_memory(output: Output, graph: Subgraph) -> FixedMemory:

@@ -19,6 +19,7 @@ from engine.plan.plan import Plan
 from engine.schedule import SCHEDULERS
 from engine.timing import ExecTime, imported_backends
 from engine.timing import Source as TimeSource
+from engine.vela.backend import vela_input
 from engine.workbench.chips import backend_of
 from engine.workbench.setup import PLAIN_OPTIONS, Setup, written_pins
 from engine.workbench.sources import LoadedModel, Source, load_model
@@ -64,7 +65,7 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
         times = _times(setup)
 
     notes = list(times.notes)
-    options = _options(setup, times, notes)
+    options = _options(setup, graph, times, notes)
     if options.pins:
         candidates = find_candidates(graph, replace(options, pins={}), candidates)
         options = _with_possible_pins(graph, candidates, options, notes)
@@ -107,12 +108,14 @@ def _times(setup: Setup) -> Times:
     return Times(table, imported_backends(table), tuple(notes))
 
 
-def _options(setup: Setup, times: Times, notes: list[str]) -> Options:
+def _options(setup: Setup, graph: Graph, times: Times, notes: list[str]) -> Options:
     """Leaves out what names a backend that is off."""
     backends = []
     for name in dict.fromkeys(setup.backends):
         try:
-            backends.append(backend_named(name, setup, times))
+            if (backend := backend_named(name, setup, times)).places:
+                vela_input(graph, name)
+            backends.append(backend)
         except (BackendError, OptionError) as error:
             notes.append(f"The plan does without {name}. {error}")
     backends = backends or [resolve(DEFAULT)]

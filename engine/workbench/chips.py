@@ -1,6 +1,8 @@
 """Backends as text, so that a set-up can hold them. A new kind of backend with settings is one entry in `KINDS`."""
 
+import json
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,7 +10,9 @@ from msgspec import Struct
 
 from engine.backends import Backend
 from engine.backends.described import DescribedBackend, parse_description
+from engine.backends.ethos_u import EthosU
 from engine.backends.opencl import open_backend
+from engine.common.schema import parse_json, validate
 from engine.errors import BackendError
 
 
@@ -24,10 +28,19 @@ class Kind(NamedTuple):
     write: Callable[[Backend], str | None]  # None for a backend of another kind, or one that its name defines
 
 
-DESCRIPTION, DEVICE = "description", "opencl device"
+def _ethos_u(text: str) -> EthosU:
+    return validate(parse_json(text), EthosU)
+
+
+def _ethos_u_text(chip: Backend) -> str | None:
+    return json.dumps(asdict(chip)) if isinstance(chip, EthosU) else None
+
+
+DESCRIPTION, DEVICE, ETHOS_U = "description", "opencl device", "ethos-u"
 KINDS = {
     DESCRIPTION: Kind(parse_description, lambda chip: chip.to_toml() if isinstance(chip, DescribedBackend) else None),
     DEVICE: Kind(open_backend, lambda _: None),
+    ETHOS_U: Kind(_ethos_u, _ethos_u_text),
 }
 
 

@@ -12,8 +12,12 @@ from engine.workbench.chips import Chip, chip_of
 from engine.workbench.sources import Source
 from engine.workbench.uploads import File
 
-# These examples demonstrate fallbacks, which need a described chip.
-SUGGESTED_BACKENDS = {"mobilenet_int8": ("numpy", "npu"), "reflect_padding": ("numpy", "gpu")}
+# These examples demonstrate fallbacks, which need an accelerator.
+SUGGESTED_BACKENDS = {
+    "keypoints_int8": ("ethos-u55-128", "numpy"),
+    "mobilenet_int8": ("numpy", "npu"),
+    "reflect_padding": ("numpy", "gpu"),
+}
 UNFUSED = ("diamond",)  # fusion would reduce it to a single box
 PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder", "time_limit")
 

@@ -23,11 +23,12 @@ from engine.workbench.focus import Focus
 from engine.workbench.history import History
 from engine.workbench.jobs import message_for
 from engine.workbench.setup import Setup
-from engine.workbench.sources import LoadedModel, Source
+from engine.workbench.sources import LoadedModel, Source, from_uploads
 from engine.workbench.uploads import File, MissingFileError
 
 __all__ = ["INSTALLING", "MEASURING", "PLANNING", "Body", "Workspace"]
 
+REWRITTEN = "-rewritten"
 MOST_PLANS = 12  # kept for Undo; older ones are planned again
 
 Value = TypeVar("Value")
@@ -95,8 +96,13 @@ class Workspace(JobBoard):
 
     def change(self, what: str, **changes: Any) -> None:
         """`changes` are arguments of `replan`, other than `times`."""
-        if self.setup.model == self.built.setup.model:  # otherwise they are for a model that is being replaced
-            self.edit(what, self.setup.changed(self.plan.options, changes))
+        if self.setup.model != self.built.setup.model:  # they are for a model that is being replaced
+            return
+        setup = self.setup
+        if rewritten := changes.pop("model", None):
+            name = f"{rewritten.name.removesuffix(REWRITTEN)}{REWRITTEN}.tflite"
+            setup = setup.replace(model=from_uploads({name: rewritten.file}), shapes={}, inputs=())
+        self.edit(what, setup.changed(self.plan.options, changes))
 
     def undo(self) -> None:
         self.go(self.latest.undone(), "Undoing", lenient=True)

@@ -7,10 +7,12 @@ import streamlit as st
 
 from engine.backends.choose import Availability, availability
 from engine.backends.described import EXAMPLES as EXAMPLE_CHIPS
+from engine.backends.ethos_u import ACCELERATORS
 from engine.common.glossary import define
 from engine.examples import EXAMPLES
 from engine.views.parts.text import for_markdown
 from engine.workbench.controls import install_opencl, open_files, open_model
+from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
 from engine.workbench.sources import Source, from_path
 from engine.workbench.workspace import INSTALLING, Workspace
@@ -93,10 +95,20 @@ def _backends(space: Workspace) -> None:
     setup = space.setup
     usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
     names = list(dict.fromkeys([*usable, *setup.chips, *space.built.times.backends, *setup.backends]))
+    names = [name for name in names if name not in ACCELERATORS]
+    st.selectbox(
+        "Arm Ethos-U",
+        ACCELERATORS,
+        placeholder="None",
+        help="A real NPU. Arm's compiler, Vela, places and times a TFLite model. Its settings are on the Backends page.",
+        index=None,
+        **bound("ethos-u", chosen_name(setup), partial(choose_chip, space)),
+    )
 
     def choose(picked: list[str]) -> None:
         """Those that stay on keep their order."""
-        space.choose_backends(dict.fromkeys([*(name for name in space.setup.backends if name in picked), *picked]))
+        kept = (name for name in space.setup.backends if name in picked or name in ACCELERATORS)
+        space.choose_backends(dict.fromkeys([*kept, *picked]))
 
     st.pills(
         "Backends",
@@ -106,7 +118,10 @@ def _backends(space: Workspace) -> None:
         help=f"{define('backend')} numpy and opencl are real. gpu, npu and dsp are fictional chips: "
         "edit them on the Backends page.",
         **bound(
-            "backends", list(dict.fromkeys(setup.backends)), choose, labels=[marked(name, setup) for name in names]
+            "backends",
+            [name for name in dict.fromkeys(setup.backends) if name in names],
+            choose,
+            labels=[marked(name, setup) for name in names],
         ),
     )
     for backend in offered_backends():

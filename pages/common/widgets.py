@@ -97,9 +97,9 @@ def row(align: Literal["bottom", "center"] = "bottom") -> Any:
     return st.container(horizontal=True, vertical_alignment=align, gap="small")
 
 
-def view_choice(views: Sequence[str], key: str) -> str:
+def view_choice(views: Sequence[str], key: str, default: str | None = None) -> str:
     """Like tabs, but only the open one is computed."""
-    choice = kept(key, views[0], among=views)
+    choice = kept(key, default or views[0], among=views)
     return st.segmented_control("View", views, required=True, label_visibility="collapsed", **choice)
 
 

@@ -13,7 +13,7 @@ from engine.common.tables import find_table
 from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
-from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv
+from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv, vela
 from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
@@ -35,7 +35,7 @@ def read_times(
     backend: str | None = None,
     ticks_per_second: float | None = None,
 ) -> ExecTime:
-    """Read our JSON or CSV, onert's table or trace, or a profile from ONNX Runtime, LiteRT or TFLite Micro.
+    """Read our JSON or CSV, onert's table or trace, Vela's layers, or a profile from ONNX Runtime, LiteRT or TFLM.
 
     `graph` is the model that a trace or profile was taken from, and `ticks_per_second` the rate of TFLite Micro's
     timer. `backend` names the device, and is added to the name of each backend in the file, as in `litert@phone`.
@@ -43,7 +43,11 @@ def read_times(
     """
     data = read_file(source)
     with errors_at(f"{'The table' if isinstance(source, bytes) else Path(source).name} cannot be imported. "):
-        times = _from_log(_log_text(data), graph, ticks_per_second) or _from_table(decode_text(data), graph)
+        text, path = _log_text(data), None if isinstance(source, bytes) else Path(source).expanduser()
+        if layers := find_table(text, *vela.COLUMNS):
+            times = vela.read_layers(layers, graph, ticks_per_second, path)
+        else:
+            times = _from_log(text, graph, ticks_per_second) or _from_table(decode_text(data), graph)
     device = re.sub(r"[^\w.-]+", "_", (backend or "").strip())
     return ExecTime((_imported(record, device) for record in times), (*times.notes, *_spelling_notes(times)))
 

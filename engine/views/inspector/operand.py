@@ -57,6 +57,10 @@ def _memory(plan: Blueprint, operand: Operand) -> Entries:
         "kept on": Cell(f"{location.backend}, {location.layout}", color=backend_color(location.backend)),
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
+    if (fixed := plan.fixed_memory) and not operand.constant:
+        name, buffer = fixed.place_of(index) or ("", None)
+        where = f"{buffer.offset:,} to {buffer.offset + buffer.size:,}" if buffer else "none of its own"
+        return entries | {"kept on": name or None, "offset": f"{where}, by {fixed.source}"}
     if index not in plan.memory.offsets:
         why = {Role.CONSTANT: "it is a constant", Role.STATE: "it is kept between runs"}.get(
             operand.role, "it is dynamic"

@@ -59,7 +59,7 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     attributes: Entries = {name: _attribute_text(value) for name, value in operation.attributes.items()}
     origins = [Row([f"@{origin.index}", origin.type, muted(origin.name)]) for origin in operation.origins]
     blocks += [_operands(graph, index), facts("Attributes", attributes), Block("In the file", rows=origins)]
-    if plan and step is not None:
+    if plan and step is not None and not plan.fixed_memory:
         blocks.append(_alive(plan, step))
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
 
@@ -122,7 +122,7 @@ def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> Block:
         "step": f"{position}, from {duration(span.start_us)}",
         "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,
         "layout": str(plan.lowered.operation_location(index).layout) if partition else None,
-        "kernel": "none: its output is a view" if index in plan.memory.elided else None,
+        "kernel": "none: its output is a view" if index in plan.memory.elided and not plan.fixed_memory else None,
     }
     block = facts("In the plan", entries)
     on_real_device = partition and not partition.backend.on_host and not partition.backend.emulated

@@ -8,6 +8,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE
 from engine.reasons import Advice, Contender, Summary, assumptions, fallbacks
 from engine.schedule import SCHEDULERS
+from engine.views.panels.vela_panels import vela_sheet
 from engine.views.parts import text, what_if
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
@@ -75,6 +76,7 @@ def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Shee
     summary = [_fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
     return [
         Sheet("Findings", [*_last_resorts(plan), *summary]),
+        *([vela_sheet(plan)] if plan.fixed_memory else []),
         Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)]),
         permutes_sheet(plan),
         Sheet("Slowest", [_slowest(plan, "", 50)]),
@@ -109,7 +111,10 @@ def _advice(advice: Sequence[Advice] | str) -> Block:
     rows = []
     for change in advice:
         apply = Cell("Apply", action=Replan(f"apply the advice on {change.kind}", change.changes))
-        rows.append(Row([Cell(text.signed(-change.saved_us, duration), tone="good"), change.sentence, apply]))
+        gain = Cell(text.signed(-change.saved_us, duration), tone="muted" if change.needs_another_chip else "good")
+        if change.fewer_fallbacks:
+            gain = Cell(f"{text.MINUS}{counted(change.fewer_fallbacks, 'fallback')}", tone="good")
+        rows.append(Row([gain, change.sentence, apply], note=" ".join(change.details) or None))
     return Block(title, rows=rows)
 
 

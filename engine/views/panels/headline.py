@@ -39,4 +39,6 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
     note = "smallest for this order" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
     if outside := outside_arenas(plan):
         note = f"without {outside}"
+    if plan.fixed_memory:
+        note = f"{' and '.join(plan.arena_sizes)}, by {plan.fixed_memory.source}"
     yield metric("Arenas", lambda plan: plan.arena_bytes, size, note)

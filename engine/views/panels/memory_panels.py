@@ -16,6 +16,7 @@ from engine.views.parts.colors import backend_color
 from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, message_sheet, muted
 
 TENSORS_ONLY = "These figures count tensors only. They are not the arena size to configure on a device."
+OTHER_PLANS = "Each row is a complete plan with another scheduler, executor or order."
 VIEW_KINDS = {
     "reshape": "a reshape shares its input's bytes",
     "in-place": "an elementwise operation overwrites an input that nothing reads later",
@@ -101,7 +102,7 @@ def planner_charts(arena: Arena, allocations: Mapping[str, Allocation]) -> list[
     return [buffers_chart(name, arena.problem, allocations[name], lambda _: color) for name in order]
 
 
-def tradeoffs_sheet(points: Sequence[Tradeoff] | str) -> Sheet:
+def tradeoffs_sheet(points: Sequence[Tradeoff] | str, varied: str = OTHER_PLANS) -> Sheet:
     if isinstance(points, str):
         return message_sheet("Trade-offs", points)
     slowest, largest = max(p.predicted_us for p in points) or 1, max(p.arena_bytes for p in points) or 1
@@ -117,8 +118,7 @@ def tradeoffs_sheet(points: Sequence[Tradeoff] | str) -> Sheet:
         ]
         rows.append(Row(cells))
     about = (
-        "Each row is a complete plan with another scheduler, executor or order. A plan is beaten if another is at "
-        "least as fast and at least as small."
+        f"{varied} A plan is beaten if another is at least as fast and at least as small."
     ) + " For this model, they all give the same result." * (len(points) == 1)
     return Sheet("Trade-offs", [Block("", [about], ["plan", ">predicted", ">arenas", "", "", ""], rows)])
 

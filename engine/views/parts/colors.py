@@ -26,7 +26,10 @@ _OTHERS = ("#6F63C9", "#44AA99", "#DDCC77", "#AA4499", "#CC6677", "#88CCEE", "#1
 
 def backend_color(name: str) -> str:
     """A name has the same colour in every plan, which makes plans easy to compare."""
-    return _KNOWN.get(name) or _OTHERS[zlib.crc32(name.encode(errors="replace")) % len(_OTHERS)]
+    return (
+        _KNOWN.get("npu" if name.startswith("ethos-u") else name)
+        or _OTHERS[zlib.crc32(name.encode(errors="replace")) % len(_OTHERS)]
+    )
 
 
 def tint(color: str, strength: float) -> str:

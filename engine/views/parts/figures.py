@@ -9,6 +9,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
 from engine.runtime.trace import Trace
 from engine.timing import Record
+from engine.views.panels.vela_panels import fixed_chart
 from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_chart
 from engine.views.parts.colors import NEUTRAL, backend_color, tint
 from engine.views.parts.text import for_plotly
@@ -34,6 +35,10 @@ def lifespan_figure(plan: Blueprint) -> go.Figure:
 
 def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
     """Draws one backend's arena, or the largest arena if no backend is named."""
+    if fixed := plan.fixed_memory:
+        if backend not in (None, *fixed.buffers):
+            raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(fixed.buffers)}.")
+        return chart_figure(fixed_chart(plan, fixed, backend or next(iter(fixed.buffers))), labelled=True)
     arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if backend is not None and backend not in arenas:
         raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")

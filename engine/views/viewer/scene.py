@@ -18,8 +18,9 @@ from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import Point, Rectangle, geometry
 from engine.views.graph.stages import stages
 from engine.views.panels.findings import finding_sheets
+from engine.views.panels.vela_panels import arena_charts
 from engine.views.parts import text
-from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_charts
+from engine.views.parts.charts import Chart, lifespan_chart, timeline_charts
 from engine.views.parts.sheets import Action, Sheet
 from engine.views.parts.subject import Subject, operand_in, touching
 
@@ -129,12 +130,11 @@ def overview(
 
 
 def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
-    arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
     timelines = timeline_charts(plan, trace)
     return [
         Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
         Slot([lifespan_chart(plan)], 0.9),
-        Slot([arena_chart(plan, arena) for arena in arenas], 1.3),
+        Slot(arena_charts(plan), 1.3),
     ]
 
 
