@@ -27,7 +27,7 @@ def model_bytes() -> bytes:
         net.graph.operators.append(Operator(type, tuple(inputs), (output,), options))
         return output
 
-    shape = (1, SIDE, SIDE, 3)
+    shape: Shape = (1, SIDE, SIDE, 3)
     image = net.graph.add(Tensor("image", shape, np.dtype(np.uint8)))
     x = plain("CAST", "image/float", [image], shape, "float32")
     x = net.layer("QUANTIZE", "image/int8", [x], shape, Quantization((1.0,), (-128,)))

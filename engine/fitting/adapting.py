@@ -21,6 +21,7 @@ class Adaptation:
     offers: tuple[Offer, ...]  # what would leave fewer still, if the caller's code changed too
     # At the tensors that were rewritten. An ARG_MAX after them would hide their differences from the outputs.
     inner: Comparison | None
+    failures: tuple[str, ...]
 
     @property
     def sentences(self) -> list[str]:
@@ -40,16 +41,17 @@ class Adaptation:
             sentences.append(f"Offered, but not made: {offer.options}")
             sentences += [f"  {change.summary} {change.caller}" for change in offer.changes]
             sentences.append(f"  {outcome(after, offer.result)}")
-        return sentences
+        return [*sentences, *self.failures]
 
 
 def adapt(original: bytes, edited: EditableModel, backend: BackendChoice) -> tuple[EditableModel, Adaptation]:
     """`edited` is the original with the changes that the user asked for."""
     plan = compile(load(original), [backend])
     before = Adapted(edited, plan, plan.options.backends[0].name)
-    after = substituted(before.edited(edited) if edited.changes else before)
+    failures: list[str] = []
+    after = substituted(before.edited(edited) if edited.changes else before, failures)
     inner = None
     if rewritten := sorted(after.inexact.intersection(after.model.producers())):
         probe = boundary.cut(after.model, rewritten)
         inner = compare_on_numpy(original, probe, write(probe))
-    return after.model, Adaptation(before, after, tuple(offers(after)), inner)
+    return after.model, Adaptation(before, after, tuple(offers(after, failures)), inner, tuple(failures))

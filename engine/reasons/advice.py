@@ -73,9 +73,9 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
         saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
         return Advice(kind, sentence, saved_us, other.predicted_us, {"model": other.model}, names, fewer, details)
 
-    if (best := substituted(start, progress)) is not start:
+    if (best := substituted(start, [], progress)) is not start:
         yield advice("rewrite", best)
-    yield from (advice("interface", offer.result) for offer in offers(best))
+    yield from (advice("interface", offer.result) for offer in offers(best, []))
 
 
 def _try(plan: Blueprint, idea: Idea) -> Advice | None:

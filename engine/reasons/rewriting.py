@@ -60,23 +60,24 @@ def refused_operators(plan: Blueprint, backend: str) -> frozenset[int]:
     return frozenset(origin.index for operation in refused for origin in operation.origins)
 
 
-def substituted(start: Adapted, progress: Progress = silent) -> Adapted:
-    """The model with every substitute that leaves fewer operators refused."""
+def substituted(start: Adapted, failures: list[str], progress: Progress = silent) -> Adapted:
+    """The model with every substitute that leaves fewer operators refused. `failures` gains those that fail."""
     best = start
     for done, substitute in enumerate(SUBSTITUTES):
         progress(done / len(SUBSTITUTES), f"Trying {substitute.name}")
-        best = _with_substitute(best, substitute)
+        best = _with_substitute(best, substitute, failures)
     return best
 
 
-def offers(start: Adapted) -> Iterator[Offer]:
+def offers(start: Adapted, failures: list[str]) -> Iterator[Offer]:
     """Integer inputs and outputs, a cut, then both. Each must leave fewer operators refused than those before."""
     fewest, cut = len(start.refused), tail_cut(start.model, start.refused)
     for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]) if fewest else ():
         model = boundary.cut(start.model, ends) if ends else start.model
         if integer_io and model is (model := boundary.integer_io(model)):
             continue
-        if model is not start.model and (result := _tried(start, model)) and len(result.refused) < fewest:
+        result = None if model is start.model else _tried(start, model, failures)
+        if result and len(result.refused) < fewest:
             fewest = len(result.refused)
             yield Offer(integer_io, ends, model.changes[len(start.model.changes) :], result)
 
@@ -93,14 +94,14 @@ def outcome(before: Adapted, after: Adapted) -> str:
     return f"That leaves {left}, and should take {duration(new.predicted_us)} instead of {duration(old.predicted_us)}."
 
 
-def _with_substitute(start: Adapted, substitute: Substitute) -> Adapted:
+def _with_substitute(start: Adapted, substitute: Substitute, failures: list[str]) -> Adapted:
     """Where the new operators are refused too, the old one stays."""
     refused, operators = start.refused, start.model.operators
     unwanted = {index for n in refused for index in operators[n].outputs}
     sites = {n for n, operator in enumerate(operators) if n in refused or unwanted.intersection(operator.inputs)}
     while True:
         model, new = substitute.applied(start.model, sorted(sites))
-        if not new or (trial := _tried(start, model)) is None:
+        if not new or (trial := _tried(start, model, failures)) is None:
             return start
         still_refused = {model.operators[n] for n in trial.refused}
         # A reader of a refused operator is replaced only to make that operator unnecessary.
@@ -115,8 +116,9 @@ def _with_substitute(start: Adapted, substitute: Substitute) -> Adapted:
             return replace(trial, inexact=inexact) if len(trial.refused) < len(refused) else start
 
 
-def _tried(start: Adapted, model: EditableModel) -> Adapted | None:
+def _tried(start: Adapted, model: EditableModel, failures: list[str]) -> Adapted | None:
     try:
         return start.edited(model)
-    except BackendError:  # Vela cannot compile every valid model, and then the change is of no use
+    except BackendError as error:  # Vela cannot compile every valid model
+        failures.append(f"{model.changes[-1].name} was tried and left out. {error}")
         return None

@@ -61,7 +61,7 @@ def merge_cast(model: EditableModel, operator: Operator) -> Operators:
 
 def merge_requantization(model: EditableModel, operator: Operator) -> Operators:
     before = _quantized_from(model, operator)
-    source = before and _dequantized(model, before.outputs[0])
+    source = _dequantized(model, before.outputs[0]) if before else None
     return None if source is None else [replace(operator, inputs=(source,))]
 
 

@@ -24,7 +24,7 @@ class CompiledEthosU(SharedMemoryNpu):
         if not node.operation.origins:
             return Refusal("it is not one of the file's operators")
         refused = self.report.refused.get(node.operation.origins[0].index)
-        return refused and Refusal(refused.reason)
+        return Refusal(refused.reason) if refused else None
 
     def compiler_us(self, unit: Unit) -> float:
         cycles = sum(self.report.cycles.get(origin.index, 0) for origin in unit.operation.origins)

@@ -100,7 +100,7 @@ def _backends(space: Workspace) -> None:
         "Arm Ethos-U",
         ACCELERATORS,
         placeholder="None",
-        help="A real NPU. Arm's compiler, Vela, places and times a TFLite model. Its settings are on the Backends page.",
+        help="Arm's compiler, Vela, places and times a TFLite model. Its settings are on the Backends page.",
         index=None,
         **bound("ethos-u", chosen_name(setup), partial(choose_chip, space)),
     )

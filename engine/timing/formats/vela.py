@@ -48,8 +48,8 @@ def _cycles(rows: list[Row], model: Graph) -> tuple[Counter[int], set[int]]:
     Where Vela makes several layers of one operator, only the last is sure to have the name of its output.
     """
     writers: dict[str, list[Operation]] = defaultdict(list)
-    for index, writer in model.defs.items():
-        writers[model.operands[index].name].append(model.operations[writer])
+    for tensor, index in model.defs.items():
+        writers[model.operands[tensor].name].append(model.operations[index])
     cycles: Counter[int] = Counter()
     on_cpu: set[int] = set()
     waiting = owner = 0

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from engine.common.quantities import duration, size
 from engine.compiler.blueprint import Blueprint
-from engine.ir import OperationIndex
+from engine.ir import OperandIndex, OperationIndex
 from engine.reasons.board import board_notes
 from engine.vela import FixedBuffer, FixedMemory, Report
 from engine.views.parts import text
@@ -33,8 +33,8 @@ def fixed_chart(plan: Blueprint, memory: FixedMemory, name: str) -> Chart:
 
 def _bar(plan: Blueprint, buffer: FixedBuffer) -> Bar:
     """A tensor has the colour of the backend that writes it. What Vela added is grey."""
-    key = f"%{buffer.tensor}" if buffer.tensor in plan.graph.operands else ""
-    writer = plan.graph.defs.get(buffer.tensor)  # type: ignore[arg-type]
+    index = OperandIndex(-1 if buffer.tensor is None else buffer.tensor)
+    key, writer = str(index) if index in plan.graph.operands else "", plan.graph.defs.get(index)
     color = backend_color((plan.lowered.default if writer is None else plan.lowered.backends[writer]).name)
     tip = f"{key} {text.shortened(buffer.name, 48)}\n{size(buffer.size)}" + f", {buffer.usage}" * bool(buffer.usage)
     extent = (buffer.lower, buffer.upper, buffer.offset, buffer.offset + buffer.size)
