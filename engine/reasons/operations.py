@@ -11,7 +11,7 @@ from engine.errors import BudgetError, OptionError
 from engine.ir import OperationIndex
 from engine.reasons.permutes import PermuteReason, explain_permute
 from engine.reasons.wording import NO_CHANGE_US, effect, sourced
-from engine.timing import Time
+from engine.timing import Source, Time
 
 # The reason why a fallback backend does not get an operation that it could run.
 LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
@@ -132,7 +132,9 @@ def _sentence(plan: Blueprint, index: OperationIndex) -> str:
         parts.append(_against_rival(plan, index, rival, rivals[rival]))
     elif len(parts) == 1:
         placed = plan.lowered.backends[index].places
-        parts.append(f"{VELA_DECIDES}." if placed else "No other backend is in the running.")
+        is_free = times[backend] == Time(0, Source.VELA)
+        verdict = "Vela folds it away or into another layer." if is_free else f"{VELA_DECIDES}."
+        parts.append(verdict if placed else "No other backend is in the running.")
     return " ".join(parts)
 
 

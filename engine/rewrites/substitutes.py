@@ -4,7 +4,6 @@ A substitute takes a model that it may add tensors to, and one of its operators.
 the same outputs, or None if it does not apply. Whether the accelerator takes those is for the caller to find out.
 """
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -101,40 +100,18 @@ def split_resize(model: EditableModel, operator: Operator) -> Operators:
     ]
 
 
-def pad_explicitly(model: EditableModel, operator: Operator) -> Operators:
-    """A pooling ignores its padding, so only one that needs none can do without."""
+def valid_padding(model: EditableModel, operator: Operator) -> Operators:
+    """With a stride as large as the kernel, SAME often pads nothing. An Ethos-U takes large strides only as VALID."""
     is_convolution, options = operator.type in ("CONV_2D", "DEPTHWISE_CONV_2D"), operator.options
     if not (is_convolution or operator.type in ("AVERAGE_POOL_2D", "MAX_POOL_2D")) or options.get("padding") != SAME:
         return None
-    source, shape = operator.inputs[0], model.tensors[operator.inputs[0]].shape
-    if len(shape) != 4:
-        return None
-    kernel = [options.get("filter_height", 1), options.get("filter_width", 1)]
-    if is_convolution:
-        kernel = list(model.tensors[operator.inputs[1]].shape[1:3])
-    totals = [0]
-    for axis, extent, size in zip("hw", shape[1:3], kernel, strict=False):
-        stride, reach = options[f"stride_{axis}"], (size - 1) * options.get(f"dilation_{axis}_factor", 1) + 1
-        totals.append(max((-(-extent // stride) - 1) * stride + reach - extent, 0))
-    valid = replace(operator, options={**options, "padding": VALID})
-    if not any(totals):
-        return [valid]
-    if not is_convolution:
-        return None
-    totals.append(0)
-    padded = model.like(source, "padded", shape=tuple(map(sum, zip(shape, totals, strict=True))))
-    widths = model.constant([(total // 2, total - total // 2) for total in totals])
-    return [Operator("PAD", (source, widths), (padded,)), replace(valid, inputs=(padded, *operator.inputs[1:]))]
-
-
-def fix_reshape(model: EditableModel, operator: Operator) -> Operators:
-    """Keras computes a shape with SHAPE, STRIDED_SLICE and PACK, only to keep the batch size free."""
-    if operator.type != "RESHAPE" or len(operator.inputs) != 2 or operator.inputs[1] not in model.producers():
-        return None
-    before, after = (model.tensors[n] for n in (operator.inputs[0], operator.outputs[0]))
-    if math.prod(before.shape) != math.prod(after.shape) or not _follows_from_shapes(model, operator.inputs[1]):
-        return None
-    return [replace(operator, inputs=(operator.inputs[0], model.constant(after.shape)))]
+    kernel = (options.get("filter_height", 1), options.get("filter_width", 1))
+    sizes = model.tensors[operator.inputs[1]].shape[1:3] if is_convolution else kernel
+    for axis, extent, size in zip("hw", model.tensors[operator.inputs[0]].shape[1:3], sizes, strict=False):
+        last_start = (extent - 1) // options[f"stride_{axis}"] * options[f"stride_{axis}"]
+        if last_start + (size - 1) * options.get(f"dilation_{axis}_factor", 1) >= extent:
+            return None
+    return [replace(operator, options={**options, "padding": VALID})]
 
 
 def transpose_for_argmax(model: EditableModel, operator: Operator) -> Operators:
@@ -181,13 +158,7 @@ SUBSTITUTES = (
         "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", exact=False
     ),
     Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", exact=False),
-    Substitute("explicit-padding", pad_explicitly, "SAME padding becomes VALID, after a PAD where one is needed"),
-    Substitute(
-        "fixed-reshape",
-        fix_reshape,
-        "A RESHAPE's computed shape becomes a constant",
-        caller="The inputs must keep the shapes that the file declares, as they do in TFLite Micro.",
-    ),
+    Substitute("valid-padding", valid_padding, "SAME padding that adds nothing becomes VALID"),
     Substitute("last-axis-argmax", transpose_for_argmax, "An ARG_MAX works on the last axis, after a TRANSPOSE"),
     Substitute("transpose-blocks", shuffle_by_transpose, "A move between depth and space becomes a TRANSPOSE"),
 )
@@ -218,16 +189,6 @@ def _dequantized(model: EditableModel, index: int) -> int | None:
     if writer is None or writer.type != "DEQUANTIZE" or not _is_quantized_byte(model.tensors[writer.inputs[0]]):
         return None
     return writer.inputs[0]
-
-
-def _follows_from_shapes(model: EditableModel, index: int) -> bool:
-    """Whether the tensor's values depend on constants and shapes alone."""
-    needed = {index}
-    for operator in reversed(model.operators):
-        if needed.intersection(operator.outputs):
-            needed.difference_update(operator.outputs)
-            needed.update(operator.inputs if operator.type != "SHAPE" else ())
-    return all(model.tensors[n].data is not None for n in needed)
 
 
 def _transpose(model: EditableModel, source: int, order: list[int]) -> Operator:

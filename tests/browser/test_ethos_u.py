@@ -8,9 +8,6 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     findings = app.panel("Findings")
     expect(findings).to_contain_text("unsupported scale-factor=16")
     expect(app.figure("Arenas")).to_contain_text("SRAM, by Vela")
-    app.page.screenshot(path="/tmp/vx/0.png")
-    findings.get_by_role("row").filter(has_text="changes the inputs or outputs").get_by_role("button").wait_for()
-    app.page.screenshot(path="/tmp/vx/1.png")
     findings.get_by_role("row").filter(has_text="changes the inputs or outputs").get_by_role("button").click()
     expect(findings).to_contain_text("Nothing: every chosen backend can run every operation.")
 
@@ -18,7 +15,6 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     before = app.predicted_us()
     app.choose("System configuration", "Ethos_U55_Deep_Embedded")
     expect(app.panel("Vela")).to_contain_text("Ethos_U55_Deep_Embedded at 200 MHz")
-    app.page.screenshot(path="/tmp/vx/2.png")
     assert app.predicted_us() > before
     compiled = parse(app.download("Vela's file for the board"))
     assert [operator.type for operator in compiled.subgraphs[0].operators] == ["ethos-u"]
@@ -26,9 +22,7 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     app.visit("Memory")
     expect(app.panel("Trade-offs")).to_contain_text("as planned")
     expect(app.panel("SRAM")).to_contain_text("by Vela")
-    app.page.screenshot(path="/tmp/vx/3.png")
 
     app.choose("Open an example", "Diamond")
     app.choose("Arm Ethos-U", "ethos-u85-256")
     expect(app.page.get_by_text("which compiles TFLite files").first).to_be_visible()
-    app.page.screenshot(path="/tmp/vx/4.png")

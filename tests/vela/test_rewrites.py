@@ -52,26 +52,12 @@ def resize(type="RESIZE_BILINEAR", factor=16, sides=(3, 2), dtype=np.int8, align
     return single(type, [source, constant(larger)], [result], align_corners=align_corners, **options)
 
 
-def strided(side=18, kernel=5, stride=4):
+def strided(side=16, kernel=4, stride=4):
     weights = np.random.default_rng(0).integers(-127, 128, (4, kernel, kernel, 3))
     filters = constant(weights, np.int8, Quantization((0.002,), (0,)))
     bias, small = constant([0] * 4, np.int32, Quantization((0.0001,), (0,))), -(-side // stride)
     inputs, result = [quantized(1, side, side, 3), filters, bias], quantized(1, small, small, 4)
     return single("CONV_2D", inputs, [result], stride_h=stride, stride_w=stride, padding=0)
-
-
-def keras_reshape():
-    whole = np.int32
-    tensors = [quantized(1, 4, 6), tensor((3,), whole), constant([0]), constant([1]), tensor((), whole), constant(24)]
-    operators = [
-        Operator("SHAPE", (0,), (1,), {"out_type": 2}),
-        Operator("STRIDED_SLICE", (1, 2, 3, 3), (4,), {"shrink_axis_mask": 1}),
-        Operator("PACK", (4, 5), (6,), {"values_count": 2}),
-        Operator("RESHAPE", (0, 6), (7,)),
-        Operator("LOGISTIC", (7,), (8,)),
-    ]
-    tensors += [tensor((2,), whole), quantized(1, 24), quantized(1, 24, scale=1 / 256, zero=-128)]
-    return Subgraph("main", tensors, operators, (0,), (8,))
 
 
 def argmax():
@@ -91,8 +77,7 @@ CASES = [
     *(("integer-operator", island(type)) for type in ("ABS", "ELU", "EXP", "GELU")),
     ("split-resize", resize()),
     ("split-resize", resize("RESIZE_NEAREST_NEIGHBOR", 32)),
-    ("explicit-padding", strided()),
-    ("fixed-reshape", keras_reshape()),
+    ("valid-padding", strided()),
     ("last-axis-argmax", argmax()),
     ("transpose-blocks", blocks("DEPTH_TO_SPACE")),
     ("transpose-blocks", blocks("SPACE_TO_DEPTH")),
@@ -130,8 +115,12 @@ def test_any_split_resize_is_within_a_step(factor, sides, dtype, bilinear, optio
 
 @settings(max_examples=25)
 @given(st.integers(8, 20), st.integers(1, 7), st.integers(1, 6))
-def test_any_explicit_padding_is_exact(side, kernel, stride):
-    assert_keeps_its_promise("explicit-padding", strided(side, kernel, stride))
+def test_padding_becomes_valid_only_if_there_is_none(side, kernel, stride):
+    graph = strided(side, kernel, stride)
+    if (side - kernel) // stride + 1 == graph.tensors[-1].shape[1]:
+        assert_keeps_its_promise("valid-padding", graph)
+    else:
+        assert not BY_NAME["valid-padding"].applied(open_model(file_of(graph)), [0])[1]
 
 
 @pytest.mark.parametrize(
