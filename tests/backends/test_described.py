@@ -162,7 +162,7 @@ def test_operations_may_be_a_plain_list():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", r"version 2.*Upgrade"),
+        ("version = 1", "version = 3", r"version 3.*Upgrade"),
         ("gflops = 100", "gflops = 100 G", "line 8"),
         ("gflops = 100", 'gflops = "100"', "gflops must be a number"),
         ("gflops = 100", "gflops = nan", "gflops must be a number"),
@@ -230,7 +230,7 @@ def test_a_custom_or_known_type_opens_without_a_warning(type):
     assert list(parse_description(listing(type)).description.operations) == [type]
 
 
-@pytest.mark.parametrize(("typed", "intended"), [("DEPTHWISE_CONV_2D", "Conv"), ("FULLY_CONNECTED", "Gemm")])
+@pytest.mark.parametrize(("typed", "intended"), [("DEPTHWISE_CONV_2D", "DepthwiseConv"), ("FULLY_CONNECTED", "Gemm")])
 def test_another_runtimes_name_for_a_layer_gets_onnxs_as_a_suggestion(typed, intended):
     with pytest.raises(FileFormatError, match=f"Did you mean {intended}"):
         CHIP.replace(operations=[typed])

@@ -10,7 +10,6 @@ from statistics import median
 
 from engine.common.quantities import counted, duration
 from engine.ir import Graph, Node, Shape
-from engine.ops import Kind, traits_of
 from engine.timing.formats.samples import Sample, another_model, file_indices, table_of
 from engine.timing.record import Record
 from engine.timing.table import ExecTime
@@ -162,11 +161,14 @@ def _mismatch(kernels: Sequence[Kernel], matches: dict[Kernel, Node], graph: Gra
             return f"it has {counted(len(strays), 'kernel')} that match no operation, such as {strays[0].name!r:.60}"
     if not matches:
         return "it has no kernel that matches an operation"
+    simplified = simplify(graph)[-1].graph
+    quantizes = any(_bare(operation.type) == "QuantizeLinear" for operation in simplified.operations.values())
+    if quantizes and not any("Quantize" in kernel.type or INTEGER.search(kernel.type) for kernel in kernels):
+        return "it quantises nothing, and the model does"
     if any("Attention" in kernel.type for kernel in kernels):  # one such kernel stands for five products
         return None
     timed = {file_indices(node)[0] for node in matches.values()}
-    nodes = simplify(graph)[-1].graph.nodes()
-    planned = [node for node in nodes if traits_of(node.type).kind is Kind.PRODUCT and _is_product(node.type)]
+    planned = [node for node in simplified.nodes() if _is_product(node.type)]
     untimed = [node for node in planned if timed.isdisjoint(file_indices(node))]
     if len(untimed) > (1 - MATCHED_PRODUCTS) * len(planned):
         return f"it has no kernel for {counted(len(untimed), 'operation')} of the model, such as {untimed[0]}"
