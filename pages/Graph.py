@@ -5,13 +5,14 @@ from functools import partial
 
 import streamlit as st
 
-from engine.views.graph.dot import to_dot, to_svg
+from engine.views.graph.diagram import Detail
+from engine.views.graph.dot import to_dot
 from engine.views.graph.stages import LOWERED, at_stage, stages
 from engine.views.parts.frames import operands_frame, operations_frame
 from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Sheet
 from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, Slot, drawing
+from engine.views.viewer.scene import Column, Slot, drawing, drawing_name
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
@@ -24,8 +25,8 @@ NEAR = "Neighbourhood"
 
 def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
     names = list(stages(space.plan))
-    stage = st.session_state["stage"] if st.session_state.get("stage") in names else LOWERED
-    position, go = names.index(stage), partial(st.session_state.__setitem__, "stage")
+    stage = space.get("stage", LOWERED) if space.get("stage", LOWERED) in names else LOWERED
+    position, go = names.index(stage), partial(space.put, "stage")
     st.button("◀", help="The stage before", disabled=not position, on_click=go, args=(names[position - 1],))
     st.selectbox(
         "Stage",
@@ -33,27 +34,27 @@ def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
         format_func=lambda name: f"Stage {names.index(name) + 1} of {len(names)}: {name}",
         label_visibility="collapsed",
         width=250,
-        **bound("stage choice", stage, go),
+        **bound("stage choice", stage, go, names),
     )
     st.button("▶", help="The next stage", disabled=stage == LOWERED, on_click=go, args=names[position + 1 :][:1])
     subject, changes = space.remembered(("stage", stage), lambda: at_stage(space.plan, stage))
     return subject, None if stage == LOWERED else changes
 
 
-def choose_detail(subject: Subject, focus: Focus) -> bool:
+def choose_detail(space: Workspace, subject: Subject, focus: Focus) -> bool:
     """Returns whether only the selection's neighbourhood is wanted."""
 
     def apply(chosen: list[str]) -> None:
         tensors, constants, partitions = (name in chosen for name in SWITCHES)
         focus.detail = replace(focus.detail, tensors=tensors, constants=constants, partitions=partitions)
-        st.session_state["near"] = NEAR in chosen
+        space.put("near", NEAR in chosen or None)
 
     plan = None if is_huge(subject.graph) else subject.placed
     options = [name for name in (*SWITCHES, NEAR) if plan or name != "Partitions"]
     on = [
         name
         for name in options
-        if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else st.session_state.get("near"))
+        if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else space.get("near", False))
     ]
     st.pills("Draw", options, selection_mode="multi", label_visibility="collapsed", **bound("detail", on, apply))
     if plan and focus.detail.partitions:
@@ -63,11 +64,11 @@ def choose_detail(subject: Subject, focus: Focus) -> bool:
     return NEAR in on
 
 
-def downloads(subject: Subject, focus: Focus, name: str) -> None:
+def downloads(subject: Subject, detail: Detail, name: str) -> None:
     shown = subject.plan if subject.plan and subject.graph is subject.plan.graph else subject.graph
     with st.popover("Download"):
-        download("SVG", lambda: to_svg(subject, focus.detail), f"{name}.svg", mime="image/svg+xml")
-        download("DOT", lambda: to_dot(subject, replace(focus.detail, opened=None)), f"{name}.dot")
+        say("For the picture as you see it, press SVG above the graph.", "quiet")
+        download("DOT", lambda: to_dot(subject, replace(detail, opened=None)), f"{drawing_name(subject, detail)}.dot")
         download_csv("Operations as CSV", lambda: operations_frame(shown), f"{name}-operations.csv")
         download_csv("Operands as CSV", lambda: operands_frame(shown), f"{name}-operands.csv")
 
@@ -80,11 +81,11 @@ with page("Graph") as space:
             say("Inside the " + ", then the ".join(body.title for body in space.bodies), "heading")
         else:
             (subject, changes), focus = choose_stage(space), space.focus
-        near = choose_detail(subject, focus)
-        downloads(subject, focus, space.plan.model.name)
+        near = choose_detail(space, subject, focus)
+        detail = replace(focus.detail, around=focus.selection if near else None)
+        downloads(subject, detail, space.plan.model.name)
         explain("operation", "operand", "constant", "pass", "lowering", "Permute", "partition", "critical path")
 
-    detail = replace(focus.detail, around=focus.selection if near else None)
     title = space.bodies[-1].title if space.bodies else NEAR if detail.around else "Graph"
     beside = [Column([Slot([changes])], 0.55)] if changes else []
     linked(

@@ -8,15 +8,17 @@ import streamlit as st
 
 from engine.inputs import SCALINGS
 from engine.ir import Array, OperandIndex
+from engine.views.panels import classes
 from engine.views.panels import tensor_panels as panels
 from engine.views.parts.runs import Run
 from engine.views.parts.subject import operand_in, touching
 from engine.views.parts.text import shortened
 from engine.workbench.controls import use_inputs, use_scaling
+from engine.workbench.labels import labels_in_use, use_labels
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import select
-from pages.common.widgets import bound, download, download_csv, explain, figure, row, say, say_all, uploader
+from pages.common.widgets import bound, download, download_csv, explain, figure, kept, row, say, say_all, uploader
 
 DEFAULT_SCALING = "scaled to suit the input"
 
@@ -51,7 +53,7 @@ def choose_tensor(space: Workspace, run: Run) -> OperandIndex:
             f"{index} {shortened(graph.operands[index].name, 40)} {graph.operands[index].type_text}"
         ),
         label_visibility="collapsed",
-        **bound("tensor", chosen, lambda index: select(space, f"%{int(index)}")),
+        **bound("tensor", chosen, lambda index: select(space, f"%{int(index)}"), id(run)),
     )
     return chosen
 
@@ -60,6 +62,20 @@ def as_npy(value: Array) -> bytes:
     file = io.BytesIO()
     np.save(file, value, allow_pickle=False)
     return file.getvalue()
+
+
+def top_classes(space: Workspace, run: Run, index: OperandIndex) -> None:
+    scores = classes.class_scores(run.plan.graph, index, run.values[index])
+    if scores is None:
+        return
+    labels, origin = labels_in_use(space)
+    ranked = classes.ranking(scores, labels)
+    with row(align="center"):
+        say("Top classes" if labels else "Highest values", "heading")
+        with st.popover("Labels"):
+            uploader("One label on each line, or JSON", "labels", partial(use_labels, space), width=300)
+    say(f"{origin} {ranked.note}", "quiet")
+    figure(classes.ranking_figure(ranked, run.plan.lowered.homes[index].name), "classes")
 
 
 def pictures(run: Run, index: OperandIndex) -> None:
@@ -71,7 +87,10 @@ def pictures(run: Run, index: OperandIndex) -> None:
     with right, row():
         first = 0
         if len(maps) > panels.MAPS:
-            first = st.number_input(f"From channel, of {len(maps):,}", 0, len(maps) - 1, step=panels.MAPS, width=140)
+            choice = kept("first channel", 0, among=range(len(maps)))
+            first = st.number_input(
+                f"From channel, of {len(maps):,}", 0, len(maps) - 1, step=panels.MAPS, width=140, **choice
+            )
         if len(maps):
             figure(panels.heat_map_figure(maps, first), "heat map")
 
@@ -100,10 +119,11 @@ def tensors(space: Workspace, run: Run) -> None:
                 f"tensor-{int(index)}.npy",
                 disabled=index not in run.values,
             )
-        explain("operand", "layout", "quantisation")
+        explain("tensor", "operand", "def", "layout", "quantisation")
     say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
     say_all(run.notes, "quiet")
     if index in run.values:
+        top_classes(space, run, index)
         pictures(run, index)
     else:
         select(space, str(index))

@@ -1,13 +1,15 @@
 """A user's view of one graph: the selection, the level of detail, and the actions of the buttons on screen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import Any
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.views.graph.diagram import Detail, is_collapsed
+from engine.views.graph.diagram import Detail, groups_of, is_collapsed
 from engine.views.parts.groups import Group, is_huge, section_groups
-from engine.views.parts.sheets import Action
+from engine.views.parts.sheets import Action, Enter, Toggle
 from engine.views.parts.subject import Subject, operand_in, operation_in, touching
 
 MOST_OPEN_SECTIONS = 4
@@ -29,6 +31,19 @@ class Focus:
         if len(self.offers) > MOST_OFFERS:
             del self.offers[next(iter(self.offers))]
         return number
+
+    def react(self, event: Mapping[str, Any], subject: Subject) -> Action | None:
+        """Carries out an event of the viewer that changes only the view. It returns any other action to the caller."""
+        if "select" in event:
+            self.select(_key(event["select"]), subject.graph)
+        for group in groups_of(subject, self.detail) if "toggle" in event else ():
+            if group.key == event["toggle"]:
+                self.toggle(group)
+        action = self.offers.get(event["action"]) if isinstance(event.get("action"), int) else None
+        if isinstance(action, Toggle):
+            self.toggle(action.group)
+            return None
+        return replace(action, selection=_key(event.get("inside"))) if isinstance(action, Enter) else action
 
     def select(self, key: str | None, graph: Graph) -> None:
         """In a huge graph, this also opens the section that contains the selection."""
@@ -58,3 +73,7 @@ class Focus:
         if operation in before.lowered.permutes or is_copy or is_partition:
             self.selection = None
         self.detail = replace(self.detail, collapsed=frozenset())
+
+
+def _key(sent: object) -> str | None:
+    return sent[:16] if isinstance(sent, str) else None
