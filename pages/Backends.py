@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from engine.backends.described import EXAMPLES
+from engine.backends.described import SHIPPED
 from engine.views.panels.devices import device_lines
 from engine.workbench.controls import use_device
 from engine.workbench.workspace import Workspace
@@ -18,7 +18,7 @@ def described(space: Workspace) -> None:
 
 def machine(space: Workspace) -> None:
     for backend in offered_backends():
-        if backend.name not in EXAMPLES:
+        if backend.name not in SHIPPED:
             say(backend.name, "heading")
             if backend.usable:
                 say(backend.detail)

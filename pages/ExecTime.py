@@ -19,8 +19,7 @@ from engine.workbench.controls import import_times, measure
 from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
-from pages.common.session import reporting
-from pages.common.widgets import download, explain, figure, kept, row, say, say_all, uploader, view_choice
+from pages.common.widgets import download, explain, figure, kept, pressed, row, say, say_all, uploader, view_choice
 
 EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
 KEY = f"{time_chart.CHOSEN} marks the backend that the plan uses. Only solid bars were timed on a device."
@@ -133,22 +132,24 @@ def roofline(space: Workspace) -> None:
 
 
 def exchange(space: Workspace) -> None:
-    def take(files: dict[str, bytes]) -> None:
-        with reporting(space):
-            device, ticks = st.session_state["device"] or None, st.session_state["ticks"]
-            (data,) = files.values()
-            import_times(space, ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
+    def read(data: bytes) -> None:
+        device, ticks = st.session_state["device"] or None, st.session_state["ticks"]
+        import_times(space, ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
 
     times = space.plan.options.times
     say("Import", "heading")
     say(
-        "You can import Glassrun's JSON or CSV, onert's exec_time.json or trace, ONNX Runtime's profile, or the CSV of "
-        "LiteRT's benchmark_model or TFLite Micro's profiler. A trace or profile must come from the model that is open."
+        "You can import Glassrun's JSON or CSV, onert's exec_time.json or trace, ONNX Runtime's profile, or a log of "
+        "LiteRT's benchmark_model or TFLite Micro's profiler. A profile or log must come from the model that is open."
     )
     with row():
-        st.text_input("Name of the device (optional)", key="device", width=240)
+        hint = "If a described chip has this name, it takes these times."
+        st.text_input("Name of the device (optional)", key="device", help=hint, width=240)
         st.number_input("Timer ticks per second (TFLite Micro only)", 1, value=None, key="ticks", width=280)
-    uploader("A table or a profile", "times", take, width=530)
+    uploader("A table, a profile or a log", "times", lambda files: read(*files.values()), width=530)
+    hint = "Copy it from the serial monitor or logcat as it is. Other lines do no harm."
+    pasted = st.text_area("Or paste its text", key="pasted log", placeholder=hint, height=100, width=530)
+    pressed(st.button("Import the text"), lambda: read(pasted.encode()))
     if names := list(imported_backends(times)):
         say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")
     say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")

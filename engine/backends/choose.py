@@ -86,9 +86,7 @@ def availability() -> list[Availability]:
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
         *(Availability(name, True, "Arm's NPU: its placement, times and memory are Vela's") for name in ACCELERATORS),
-        Availability(
-            "litert-gpu", True, "LiteRT's GPU delegate, described: its rules are real, its rates placeholders"
-        ),
+        Availability("litert-gpu", True, "a description of LiteRT's GPU delegate: its rates are placeholders"),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from engine.backends.described import EXAMPLES
 from engine.common.quantities import counted
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import Candidates, find_candidates
@@ -43,8 +44,7 @@ def _sentences(plan: Blueprint, devices: dict[str, str]) -> Iterator[str]:
             alone = replace(plan.options, backends=(emulated[name],), pins={}, budgets={})
             coverage = _coverage(find_candidates(plan.model, alone), name)
             yield f"{subject} cover {coverage} {name} is not among the plan's backends."
-            if chips and len(devices) == 1:
-                chip = next(iter(chips.values()))
+            if len(devices) == 1 and (chip := next((chip for chip in chips.values() if chip not in EXAMPLES), None)):
                 yield f"If they are the times of {chip}, import them with {chip} as the name of the device."
         else:
             yield f"{subject} cover no operation, since {name} is not among the plan's backends."

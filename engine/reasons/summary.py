@@ -84,7 +84,8 @@ def summarize(plan: Blueprint) -> Summary:
         _division(plan, compute_us, transfer_us, transfer_bytes),
         *standing,
         *(
-            f"{counted(len(fallback.units), 'operation')}, {duration(fallback.us)} in all, "
+            f"{counted(sum(len(plan.lowered.units[i].members) for i in fallback.units), 'operation')}, "
+            f"{duration(fallback.us)} in all, "
             f"cannot be on {fallback.backend}: {fallback.reason}."
             for fallback in refused[:3]
         ),

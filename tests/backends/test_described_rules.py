@@ -130,6 +130,12 @@ def test_either_name_covers_every_fully_connected_layer(listed):
     assert (chip.refusal(node_of("Gemm", ones(8, 2), shape=(1, 8))) is None) == ("Gemm" in listed)
 
 
+def test_a_plan_in_which_gemm_stands_in_reopens():
+    graph = dense_model((1, 2, 4))
+    plan = engine.compile(graph, [resolve("gpu").replace(operations=["Gemm"])])
+    assert "gpu" in [each.name for each in engine.open_plan(plan_text(plan).encode(), graph).lowered.backends.values()]
+
+
 def test_a_plan_saved_with_version_1_keeps_its_fallback():
     graph, chip = (
         dense_model((1, 2, 4)),

@@ -62,7 +62,7 @@ class DescribedBackend(EmulatedBackend):
 
     def replace(self, **changes: Any) -> "DescribedBackend":
         """A copy with other values for keys of its file: `npu.replace(link_gbps=8)`. None removes a key."""
-        return DescribedBackend(toml.from_dict({**self.to_dict(), **changes}))
+        return DescribedBackend(toml.from_dict({**self.to_dict(), "version": toml.VERSION, **changes}))
 
     def to_dict(self) -> dict[str, Any]:
         return toml.to_dict(self.description)

@@ -13,6 +13,7 @@ from msgspec import Meta
 from engine.backends.described.description import Description
 from engine.backends.described.names import (
     DEPTHWISE,
+    FULLY_CONNECTED,
     STAND_INS,
     check_attributes,
     check_limits,
@@ -85,14 +86,16 @@ def from_saved_plan(data: Mapping[str, Any]) -> Description:
 def to_dict(description: Description) -> dict[str, Any]:
     data = dataclasses.asdict(description)
     data["operations"] = {type: support or False for type, support in data["operations"].items()}
-    return {"version": VERSION, **_plain(data)}
+    # The oldest version that means the same, so that older releases can read it too.
+    has_stand_in = ("Gemm" in description.operations) != (FULLY_CONNECTED in description.operations)
+    return {"version": VERSION if has_stand_in or any(_newer_features(description)) else 1, **_plain(data)}
 
 
 def _plain(value: Any) -> Any:
     """Leaves out None, which TOML cannot hold, and empty tables of rules. Writes 20.0 as 20."""
     if isinstance(value, dict):
-        empty = [("attributes", {}), ("limits", {})]
-        return {key: _plain(item) for key, item in value.items() if item is not None and (key, item) not in empty}
+        empty = [key for key in ("attributes", "limits") if value.get(key) == {}]
+        return {key: _plain(item) for key, item in value.items() if item is not None and key not in empty}
     if isinstance(value, tuple):
         return list(value)
     return str(value) if isinstance(value, Layout) else plain_number(value)

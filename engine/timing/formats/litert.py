@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import median
-from typing import NamedTuple
 
 from engine.common.quantities import counted, duration
 from engine.errors import FileFormatError
@@ -31,7 +31,8 @@ def _row_pattern(gap: str, mark: str) -> re.Pattern[str]:
 ROWS = (_row_pattern(r"[\s;|]++", "[.,]"), _row_pattern(r", *+", r"\."))
 
 
-class _Row(NamedTuple):
+@dataclass(frozen=True)
+class _Row:
     type: str
     index: int | None  # TensorFlow 1 does not print it
     us: float

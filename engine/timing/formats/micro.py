@@ -23,7 +23,7 @@ CSV_ROW = re.compile(
 DAMAGED_ROW = re.compile(r"^[^,]*,[^, ]+,[^, ]+$")
 CSV_HEADER = re.compile(rf"Event{CELL}Tag{CELL}Ticks", re.IGNORECASE)
 # `ADD took 400 ticks (0 ms).`
-LOG_LINE = re.compile(r"(?P<tag>\S{1,100}) took (?P<ticks>-?\d{1,20}) ticks( \((?P<ms>\d{1,20}) ms\))?")
+LOG_LINE = re.compile(r"(?<![\w-])(?P<tag>\S{1,100}) took (?P<ticks>-?\d{1,20}) ticks( \((?P<ms>\d{1,20}) ms\))?")
 TICKS_PER_TAG = re.compile(r"Unique Tag|total number of ticks")
 NEVER_ENDED = 2**32 - 1  # the ticks of an event that was begun and not ended; older versions print -1
 
@@ -82,8 +82,9 @@ def _beside_an_npu(events: list[Event], program: Program, us_per_tick: float) ->
             raise another_model(program.graph, f"line {event.line} has {event.type}, which the model does not use")
         by_type[event.type].append(event.time * us_per_tick)
     on_npu = by_type.pop(ETHOS_U)
-    on_cpu = [operator for operator in program.operators if operator.type in by_type]
-    times = table_of(program.graph, [Sample(BACKEND, i, type, fmean(by_type[type])) for i, type, _ in on_cpu])
+    mean_us = {type: fmean(taken) for type, taken in by_type.items()}
+    on_cpu = (operator for operator in program.operators if operator.type in mean_us)
+    times = table_of(program.graph, [Sample(BACKEND, each.index, each.type, mean_us[each.type]) for each in on_cpu])
     times.notes = (
         f"The log is of Vela's copy of the model, where an {ETHOS_U} operator took {duration(fmean(on_npu))} on "
         "average. Each operation on the CPU gets the mean time of its type. Open that copy for a time for each.",

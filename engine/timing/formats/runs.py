@@ -25,7 +25,8 @@ class Event(NamedTuple):
     line: int = 0
 
 
-class Operator(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Operator:
     index: int
     type: str
     nested: frozenset[str]  # the types in the subgraphs that it calls, whose events follow its own
