@@ -15,12 +15,11 @@ from engine.views.panels import time_chart
 from engine.views.panels import time_panels as panels
 from engine.views.parts.frames import times_frame
 from engine.views.viewer.scene import Column, Slot
-from engine.workbench.controls import import_times
+from engine.workbench.controls import import_times, measure
 from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
-from pages.common.session import reporting
-from pages.common.widgets import download, explain, figure, row, say, say_all, uploader, view_choice
+from pages.common.widgets import download, explain, figure, kept, pressed, row, say, say_all, uploader, view_choice
 
 EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
 KEY = f"{time_chart.CHOSEN} marks the backend that the plan uses. Only solid bars were timed on a device."
@@ -35,11 +34,13 @@ def chart(space: Workspace) -> None:
         if note:
             with row(align="center"):
                 say(note, "notice")
-                st.button("Measure them", on_click=space.measure, disabled=MEASURING in space.jobs, type="primary")
+                st.button(
+                    "Measure them", on_click=measure, args=[space], disabled=MEASURING in space.jobs, type="primary"
+                )
         with row(align="center"):
             units = time_chart.ordered_units(plan, view_choice(ORDERS, "times order") == ORDERS[0])
             first = _first_shown(len(units))
-            logarithmic = st.toggle("Logarithmic", key="logarithmic times", persist_state="session")
+            logarithmic = st.toggle("Logarithmic", **kept("logarithmic times", False))
             explain("ExecTime", "unit", "spread", "estimate", "interpolation", "described backend")
         say(KEY if units else "This model has no operation to time.", "quiet")
         if shown := units[first : first + time_chart.PAGE]:
@@ -55,7 +56,12 @@ def _first_shown(count: int) -> int:
         first: f"{first + 1:,}–{min(first + time_chart.PAGE, count):,}" for first in range(0, count, time_chart.PAGE)
     }
     return st.selectbox(
-        "Operations", pages, format_func=lambda n: f"{pages[n]} of {count:,}", label_visibility="collapsed", width=170
+        "Operations",
+        pages,
+        format_func=lambda n: f"{pages[n]} of {count:,}",
+        label_visibility="collapsed",
+        width=170,
+        **kept("first time", 0, among=pages),
     )
 
 
@@ -84,10 +90,11 @@ def series(space: Workspace) -> None:
         say(EMPTY, "notice")
         return
     first = next((position for position, (name, _) in enumerate(keys) if name.startswith("Conv")), 0)
+    names = {panels.series_name(*key): key for key in keys}
     with row():
-        chosen = st.selectbox("Operation", keys, first, format_func=lambda key: panels.series_name(*key), width=300)
+        chosen = st.selectbox("Operation", names, width=300, **kept("series", list(names)[first], among=names))
         explain("ExecTime", "interpolation", "spread", "quantisation")
-    figure(panels.series_figure(space.plan, *chosen), "series")
+    figure(panels.series_figure(space.plan, *names[chosen]), "series")
     say("An operation uses the record with its exact signature. If there is none, it uses the dotted line.", "quiet")
 
 
@@ -97,14 +104,15 @@ def roofline(space: Workspace) -> None:
         say("A roofline needs real hardware. Switch numpy or opencl on.", "notice")
         return
 
-    def measure(progress: Progress) -> object:
+    def work(progress: Progress) -> object:
         with profiling_turn(progress):
             return measure_peak(backend)
 
+    choice = kept("roofline backend", list(real)[-1], among=real)
     with row():
-        backend = real[st.selectbox("Backend", list(real), len(real) - 1, label_visibility="collapsed", width=140)]
+        backend = real[st.selectbox("Backend", real, label_visibility="collapsed", width=140, **choice)]
         st.button(
-            "Measure its peak", on_click=space.start, args=(MEASURING, "Measuring the peak", measure, lambda _: None)
+            "Measure its peak", on_click=space.start, args=(MEASURING, "Measuring the peak", work, lambda _: None)
         )
         explain("roofline", "backend")
     achieved, peak = panels.achieved_frame(space.plan, backend), stored_peak(backend)
@@ -124,22 +132,24 @@ def roofline(space: Workspace) -> None:
 
 
 def exchange(space: Workspace) -> None:
-    def take(files: dict[str, bytes]) -> None:
-        with reporting(space):
-            device, ticks = st.session_state["device"] or None, st.session_state["ticks"]
-            (data,) = files.values()
-            import_times(space, ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
+    def read(data: bytes) -> None:
+        device, ticks = st.session_state["device"] or None, st.session_state["ticks"]
+        import_times(space, ExecTime.load(data, graph=space.plan.model, backend=device, ticks_per_second=ticks))
 
     times = space.plan.options.times
     say("Import", "heading")
     say(
-        "You can import Glassrun's JSON or CSV, onert's exec_time.json or trace, ONNX Runtime's profile, or the CSV of "
-        "LiteRT's benchmark_model or TFLite Micro's profiler. A trace or profile must come from the model that is open."
+        "You can import Glassrun's JSON or CSV, onert's exec_time.json or trace, ONNX Runtime's profile, or a log of "
+        "LiteRT's benchmark_model or TFLite Micro's profiler. A profile or log must come from the model that is open."
     )
     with row():
-        st.text_input("Name of the device (optional)", key="device", width=240)
+        hint = "If a described chip has this name, it takes these times."
+        st.text_input("Name of the device (optional)", key="device", help=hint, width=240)
         st.number_input("Timer ticks per second (TFLite Micro only)", 1, value=None, key="ticks", width=280)
-    uploader("A table or a profile", "times", take, width=530)
+    uploader("A table, a profile or a log", "times", lambda files: read(*files.values()), width=530)
+    hint = "Copy it from the serial monitor or logcat as it is. Other lines do no harm."
+    pasted = st.text_area("Or paste its text", key="pasted log", placeholder=hint, height=100, width=530)
+    pressed(st.button("Import the text"), lambda: read(pasted.encode()))
     if names := list(imported_backends(times)):
         say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")
     say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")

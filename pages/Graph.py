@@ -25,8 +25,8 @@ NEAR = "Neighbourhood"
 
 def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
     names = list(stages(space.plan))
-    stage = st.session_state["stage"] if st.session_state.get("stage") in names else LOWERED
-    position, go = names.index(stage), partial(st.session_state.__setitem__, "stage")
+    stage = space.get("stage", LOWERED) if space.get("stage", LOWERED) in names else LOWERED
+    position, go = names.index(stage), partial(space.put, "stage")
     st.button("◀", help="The stage before", disabled=not position, on_click=go, args=(names[position - 1],))
     st.selectbox(
         "Stage",
@@ -34,27 +34,27 @@ def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
         format_func=lambda name: f"Stage {names.index(name) + 1} of {len(names)}: {name}",
         label_visibility="collapsed",
         width=250,
-        **bound("stage choice", stage, go),
+        **bound("stage choice", stage, go, names),
     )
     st.button("▶", help="The next stage", disabled=stage == LOWERED, on_click=go, args=names[position + 1 :][:1])
     subject, changes = space.remembered(("stage", stage), lambda: at_stage(space.plan, stage))
     return subject, None if stage == LOWERED else changes
 
 
-def choose_detail(subject: Subject, focus: Focus) -> bool:
+def choose_detail(space: Workspace, subject: Subject, focus: Focus) -> bool:
     """Returns whether only the selection's neighbourhood is wanted."""
 
     def apply(chosen: list[str]) -> None:
         tensors, constants, partitions = (name in chosen for name in SWITCHES)
         focus.detail = replace(focus.detail, tensors=tensors, constants=constants, partitions=partitions)
-        st.session_state["near"] = NEAR in chosen
+        space.put("near", NEAR in chosen or None)
 
     plan = None if is_huge(subject.graph) else subject.placed
     options = [name for name in (*SWITCHES, NEAR) if plan or name != "Partitions"]
     on = [
         name
         for name in options
-        if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else st.session_state.get("near"))
+        if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else space.get("near", False))
     ]
     st.pills("Draw", options, selection_mode="multi", label_visibility="collapsed", **bound("detail", on, apply))
     if plan and focus.detail.partitions:
@@ -81,7 +81,7 @@ with page("Graph") as space:
             say("Inside the " + ", then the ".join(body.title for body in space.bodies), "heading")
         else:
             (subject, changes), focus = choose_stage(space), space.focus
-        near = choose_detail(subject, focus)
+        near = choose_detail(space, subject, focus)
         detail = replace(focus.detail, around=focus.selection if near else None)
         downloads(subject, detail, space.plan.model.name)
         explain("operation", "operand", "constant", "pass", "lowering", "Permute", "partition", "critical path")

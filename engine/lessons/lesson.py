@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import msgspec
 
-from engine.errors import FileFormatError
-
 
 class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that a student has done in one lesson. Each lesson adds the state of its experiment."""
@@ -22,16 +20,6 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     def changed(self, **changes: Any) -> Self:
         attempt = msgspec.structs.replace(self, **changes)
         return msgspec.structs.replace(attempt, finished=attempt.finished or bool(attempt.conclusion()))
-
-    def to_text(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        try:
-            return msgspec.json.decode(text or "{}", type=cls)
-        except msgspec.DecodeError as error:
-            raise FileFormatError(f"This lesson's saved progress is damaged: {error}. Press Start again.") from None
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,8 @@ def summarize(plan: Blueprint) -> Summary:
         _division(plan, compute_us, transfer_us, transfer_bytes),
         *standing,
         *(
-            f"{counted(len(fallback.units), 'operation')}, {duration(fallback.us)} in all, "
+            f"{counted(sum(len(plan.lowered.units[i].members) for i in fallback.units), 'operation')}, "
+            f"{duration(fallback.us)} in all, "
             f"cannot be on {fallback.backend}: {fallback.reason}."
             for fallback in refused[:3]
         ),
@@ -138,12 +139,15 @@ def fallbacks(plan: Blueprint) -> tuple[Fallback, ...]:
     return tuple(sorted(refused, key=lambda fallback: -fallback.us))
 
 
-def compare_schedulers(plan: Blueprint, schedulers: Iterable[str] | None = None) -> tuple[Contender, ...]:
+def compare_schedulers(
+    plan: Blueprint, schedulers: Iterable[str] | None = None, *, with_optimal: bool = False
+) -> tuple[Contender, ...]:
     """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone."""
     own = plan.placement.schedule
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
         schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
+    schedulers = [*schedulers, *["optimal"] * with_optimal]
     results = [own if name == own.scheduler else _schedule(plan, name) for name in dict.fromkeys(schedulers)]
     bound = max(result.lower_bound for result in (own, *results) if result)
 

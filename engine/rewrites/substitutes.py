@@ -16,7 +16,6 @@ from engine.ir import Quantization
 
 Operators = list[Operator] | None
 
-SAME, VALID = 0, 1
 LARGEST_RESIZE = 8
 # These have int8 kernels that take any scales.
 INTEGER_TYPES = ("ABS", "ADD", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "MUL", "SUB")
@@ -100,20 +99,6 @@ def split_resize(model: EditableModel, operator: Operator) -> Operators:
     ]
 
 
-def valid_padding(model: EditableModel, operator: Operator) -> Operators:
-    """With a stride as large as the kernel, SAME often pads nothing. An Ethos-U takes large strides only as VALID."""
-    is_convolution, options = operator.type in ("CONV_2D", "DEPTHWISE_CONV_2D"), operator.options
-    if not (is_convolution or operator.type in ("AVERAGE_POOL_2D", "MAX_POOL_2D")) or options.get("padding") != SAME:
-        return None
-    kernel = (options.get("filter_height", 1), options.get("filter_width", 1))
-    sizes = model.tensors[operator.inputs[1]].shape[1:3] if is_convolution else kernel
-    for axis, extent, size in zip("hw", model.tensors[operator.inputs[0]].shape[1:3], sizes, strict=False):
-        last_start = (extent - 1) // options[f"stride_{axis}"] * options[f"stride_{axis}"]
-        if last_start + (size - 1) * options.get(f"dilation_{axis}_factor", 1) >= extent:
-            return None
-    return [replace(operator, options={**options, "padding": VALID})]
-
-
 def transpose_for_argmax(model: EditableModel, operator: Operator) -> Operators:
     if operator.type != "ARG_MAX" or (axes := model.tensors[operator.inputs[1]].data) is None:
         return None
@@ -158,7 +143,6 @@ SUBSTITUTES = (
         "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", exact=False
     ),
     Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", exact=False),
-    Substitute("valid-padding", valid_padding, "SAME padding that adds nothing becomes VALID"),
     Substitute("last-axis-argmax", transpose_for_argmax, "An ARG_MAX works on the last axis, after a TRANSPOSE"),
     Substitute("transpose-blocks", shuffle_by_transpose, "A move between depth and space becomes a TRANSPOSE"),
 )

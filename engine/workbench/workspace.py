@@ -16,7 +16,8 @@ from engine.runtime.trace import Trace
 from engine.timing import imported_backends
 from engine.views.graph.diagram import Detail
 from engine.views.parts.runs import Run, observed_run
-from engine.views.parts.subject import operand_in
+from engine.views.parts.sheets import Enter
+from engine.views.parts.subject import bodies_of, operand_in
 from engine.workbench.board import INSTALLING, MEASURING, PLANNING, JobBoard
 from engine.workbench.building import Built, Decide, Times, build, stand_in, with_options
 from engine.workbench.focus import Focus
@@ -179,17 +180,30 @@ class Workspace(JobBoard):
         except (KeyError, msgspec.ValidationError):
             return default
 
+    def enter(self, entry: Enter, source: Focus) -> None:
+        """Opens a body of the graph that `source` is the focus of."""
+        outer = [] if source is self.focus else self.bodies
+        self.bodies = [*outer, *(Body(title, graph, Focus()) for title, graph in entry.path)]
+        self.bodies[-1].focus.select(entry.selection, self.bodies[-1].graph)
+
     def written_view(self) -> dict[str, Any]:
         """The view, with the selection and the graph's level of detail."""
         detail = replace(self.focus.detail, around=None)
         self.put("detail", None if detail == Detail() else detail)
         self.put("select", self.focus.selection)
+        self.put("bodies", [(body.title, body.focus.selection) for body in self.bodies] or None)
         return self.view
 
     def restore_view(self, view: dict[str, Any]) -> None:
         self.view = view
         self.focus.detail = replace(self.get("detail", Detail()), around=None)
         self.focus.select(self.get("select", "")[:16] or None, self.plan.graph)
+        self.bodies, graph = [], self.plan.graph
+        for title, selection in self.get("bodies", list[Any](), list[tuple[str, str | None]]):
+            body = next(filter(None, (bodies_of(graph, index).get(title) for index in graph.operations)), None)
+            if body is None:
+                break
+            self.bodies.append(Body(title, graph := body, Focus(selection)))
 
     @property
     def inputs(self) -> Inputs | None:

@@ -20,7 +20,8 @@ from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
 from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
-from engine.workbench.sources import from_uploads
+from engine.workbench.controls import open_model
+from engine.workbench.sources import Source
 from engine.workbench.workspace import Workspace
 from pages.common.linked import below, show
 from pages.common.widgets import bound, figure, row, say, say_all
@@ -39,10 +40,10 @@ class Desk(Generic[State]):
 
     @property
     def now(self) -> State:
-        return self.type.from_text(st.session_state.get(f"kept {self.name}", ""))
+        return self.space.get(f"lesson {self.name}", self.type())
 
     def keep(self, attempt: State) -> None:
-        st.session_state[f"kept {self.name}"] = attempt.to_text()
+        self.space.put(f"lesson {self.name}", None if attempt == self.type() else attempt)
 
     def change(self, **changes: Any) -> None:
         self.keep(self.now.changed(**changes))
@@ -78,8 +79,8 @@ def _use_def(desk: Desk[use_def.UseDef]) -> None:
     _conclude(desk.now)
     if graph:
         subject = Subject(graph)
-        columns = [Column([Slot([drawing(subject, NAMED)])], 1.6), Column([Slot([use_def.use_def_sheet(graph)])])]
-        show(subject, columns, "use-def", below(290))
+        columns = [Column([Slot([drawing(subject, NAMED)])])]
+        show(subject, columns, "use-def", below(290), idle=use_def.use_def_sheet(graph))
 
 
 def _permutes(desk: Desk[permutes.Permutes]) -> None:
@@ -165,7 +166,7 @@ def playground(desk: Desk[play.Playground]) -> None:
     plan = play.planned(graph)
     with editing:
         if st.button("Open it in the other pages"):
-            space.open("your graph", partial(from_uploads, {"playground.txt": desk.now.text.encode()}))
+            open_model(space, Source("playground", text=desk.now.text), play.BACKENDS)
             st.session_state["go to"] = "Overview"
             st.rerun()
     with viewing:

@@ -26,7 +26,10 @@ def firefox(playwright):
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
-    for name, plan in {"small": split_plan(), "large": engine.compile(long_chain(850), ["numpy"])}.items():
+    for name, plan in {
+        "small": split_plan(),
+        "large": engine.compile(long_chain(850), ["numpy"], policy="debug"),
+    }.items():
         (folder / f"{name}.html").write_text(html_report(plan), encoding="utf-8")
     return folder
 
@@ -34,7 +37,9 @@ def reports(tmp_path_factory):
 @pytest.fixture
 def opened(request, reports):
     expect.set_options(timeout=PATIENCE_S * 1000)
-    page, errors = request.getfixturevalue(getattr(request, "param", "browser")).new_page(), []
+    # A stock Firefox cannot emulate media features, so none is asked for.
+    media = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
+    page, errors = request.getfixturevalue(getattr(request, "param", "browser")).new_page(**media), []
     page.on("pageerror", errors.append)
 
     def open_report(name):

@@ -52,14 +52,6 @@ def resize(type="RESIZE_BILINEAR", factor=16, sides=(3, 2), dtype=np.int8, align
     return single(type, [source, constant(larger)], [result], align_corners=align_corners, **options)
 
 
-def strided(side=16, kernel=4, stride=4):
-    weights = np.random.default_rng(0).integers(-127, 128, (4, kernel, kernel, 3))
-    filters = constant(weights, np.int8, Quantization((0.002,), (0,)))
-    bias, small = constant([0] * 4, np.int32, Quantization((0.0001,), (0,))), -(-side // stride)
-    inputs, result = [quantized(1, side, side, 3), filters, bias], quantized(1, small, small, 4)
-    return single("CONV_2D", inputs, [result], stride_h=stride, stride_w=stride, padding=0)
-
-
 def argmax():
     return single("ARG_MAX", [quantized(1, 9, 4, 5), constant(1)], [tensor((1, 4, 5), np.int32)], output_type=2)
 
@@ -77,7 +69,6 @@ CASES = [
     *(("integer-operator", island(type)) for type in ("ABS", "ELU", "EXP", "GELU")),
     ("split-resize", resize()),
     ("split-resize", resize("RESIZE_NEAREST_NEIGHBOR", 32)),
-    ("valid-padding", strided()),
     ("last-axis-argmax", argmax()),
     ("transpose-blocks", blocks("DEPTH_TO_SPACE")),
     ("transpose-blocks", blocks("SPACE_TO_DEPTH")),
@@ -111,16 +102,6 @@ def test_any_split_resize_is_within_a_step(factor, sides, dtype, bilinear, optio
     options = {"align_corners": option} if bilinear else {"half_pixel_centers": option}
     type = "RESIZE_BILINEAR" if bilinear else "RESIZE_NEAREST_NEIGHBOR"
     assert_keeps_its_promise("split-resize", resize(type, factor, sides, dtype, **options))
-
-
-@settings(max_examples=25)
-@given(st.integers(8, 20), st.integers(1, 7), st.integers(1, 6))
-def test_padding_becomes_valid_only_if_there_is_none(side, kernel, stride):
-    graph = strided(side, kernel, stride)
-    if (side - kernel) // stride + 1 == graph.tensors[-1].shape[1]:
-        assert_keeps_its_promise("valid-padding", graph)
-    else:
-        assert not BY_NAME["valid-padding"].applied(open_model(file_of(graph)), [0])[1]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """The ExecTime chart, lifespans, heat maps and top classes show what the plan and the run hold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import engine
+from engine.timing import Source
 from engine.timing.keys import timing_key
 from engine.views.graph.diagram import Detail, diagram, section_diagram
 from engine.views.inspector import inspect
@@ -36,7 +39,7 @@ def test_the_chart_has_every_time_and_marks_the_chosen_backend_and_each_refusal(
 def test_only_a_measured_time_is_solid_and_has_a_whisker():
     plan = engine.compile(engine.example("diamond"), ["numpy", "gpu"], engine.ExecTime(), policy="debug")
     relu, times = timing_key(plan.lowered.units[0]), engine.ExecTime()
-    times.record("numpy", relu.operation, relu.size, 10, signature=relu.signature, spread_us=4, source="measured")
+    times.add(replace(relu.record("numpy", [10], Source.MEASURED), spread_us=4, samples=9))
     times.record_not_implemented("gpu", "Tanh")
     plan = plan.replan(times=times)
     traces = chart_of(plan)

@@ -5,13 +5,13 @@ A scene has columns of slots, and a slot shows one of its panels at a time. The 
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
 from engine.common.glossary import plain_glossary
 from engine.compiler.blueprint import Blueprint
-from engine.ir import Graph, Operand
+from engine.ir import Graph, Operand, OperationIndex
 from engine.reasons import Advice
 from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Box, Detail, Diagram, diagram
@@ -21,8 +21,8 @@ from engine.views.panels.findings import finding_sheets
 from engine.views.panels.vela_panels import arena_charts
 from engine.views.parts import text
 from engine.views.parts.charts import Chart, lifespan_chart, timeline_charts
-from engine.views.parts.sheets import Action, Sheet
-from engine.views.parts.subject import Subject, operand_in, touching
+from engine.views.parts.sheets import Action, Enter, Sheet
+from engine.views.parts.subject import Subject, bodies_of, operand_in, touching
 
 FITTED = 0  # as a slot's height: the slot is as tall as its content
 ROUGH = "Graphviz ran out of time, so the operations are drawn in plain rows."
@@ -89,10 +89,19 @@ class SearchEntry:
 
 
 @dataclass
+class SearchedBody:
+    title: str
+    holder: str  # the key of the drawn graph's operation that it lies in
+    action: Enter
+    searchable: list[SearchEntry]
+
+
+@dataclass
 class Scene:
     name: str  # scenes with the same name share their zoom
     columns: Sequence[Column]
     searchable: list[SearchEntry]
+    bodies: list[SearchedBody]
     steps: list[str]  # the operations' keys, in execution order
     glossary: dict[str, str] = field(default_factory=plain_glossary)  # for the tooltips
 
@@ -102,7 +111,18 @@ def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True)
     graph, plan = subject.graph, subject.plan
     steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
     model = plan.model if plan else graph
-    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), steps)
+    bodies = [body for index in graph.operations for body in _searched_bodies(graph, index, str(index))]
+    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), bodies, steps)
+
+
+def _searched_bodies(
+    graph: Graph, index: OperationIndex, holder: str, outer: tuple[tuple[str, Graph], ...] = ()
+) -> Iterator[SearchedBody]:
+    for title, body in bodies_of(graph, index).items():
+        path = (*outer, (title, body))
+        yield SearchedBody(title, holder, Enter(path), _searchable(Subject(body), body))
+        for inner in body.operations:
+            yield from _searched_bodies(body, inner, holder, path)
 
 
 def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:

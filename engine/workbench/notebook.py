@@ -1,8 +1,8 @@
-"""Shows a Graph, a Plan or an ExecTime in a notebook, as HTML, a DataFrame or a figure."""
+"""Shows a Graph, a Plan or an ExecTime in a notebook, as HTML, a DataFrame, a figure or a live widget."""
 
 from collections.abc import Callable, Mapping
 from html import escape
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -16,6 +16,9 @@ from engine.views.parts.colors import NEUTRAL
 from engine.views.parts.figures import add_records, arena_figure, blank_figure, lifespan_figure, timeline_figure
 from engine.views.parts.frames import operands_frame, operations_frame, times_frame
 from engine.views.parts.text import for_plotly
+
+if TYPE_CHECKING:
+    from engine.workbench.widget import PlanWidget
 
 Made = TypeVar("Made")
 
@@ -49,6 +52,12 @@ def html(shown: object) -> str:
     if isinstance(shown, ExecTime):
         title += "".join(f"<p>{escape(note)}</p>" for note in shown.notes)
     return title + frame(shown, None).to_html(index=False, max_rows=MOST_ROWS, na_rep="")
+
+
+def widget(plan: Plan) -> "PlanWidget":
+    from engine.workbench.widget import PlanWidget
+
+    return PlanWidget(plan)
 
 
 def _chosen(shown: object, kind: str, name: str | None, makers: Mapping[str, Callable[[Any], Made]]) -> Made:
