@@ -13,6 +13,7 @@ from engine.moved import MovedModules
 if TYPE_CHECKING:
     from engine.backends.fake import register
     from engine.examples import example
+    from engine.fitting.fit import fit
     from engine.fitting.rewriting import rewrite
     from engine.frontend.builder import GraphBuilder
     from engine.frontend.loading import load
@@ -40,6 +41,7 @@ _MODULES = {
     "Trace": "runtime.trace",
     "compile": "plan.compiling",
     "example": "examples",
+    "fit": "fitting.fit",
     "load": "frontend.loading",
     "open_plan": "plan.saving",
     "partitions": "partition",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from engine.cli import exercises, export, launch, models, rewrite, times, tuning
+from engine.cli import exercises, export, fit, launch, models, rewrite, times, tuning
 from engine.cli.console import printable
 from engine.common.files import protecting_reads
 from engine.common.limits import out_of_memory
@@ -29,6 +29,7 @@ for command in (
     exercises.schedule,
     exercises.alloc,
     export.export,
+    fit.fit,
     rewrite.rewrite,
 ):
     commands.command()(command)

@@ -1,7 +1,7 @@
 """A run of operators that is computed in parts, and the joining of those parts."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import Operator, Tensor
@@ -9,13 +9,6 @@ from engine.ir import Shape
 from engine.rewrites.windows import footprint
 
 MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
-
-
-@dataclass(frozen=True, eq=False)
-class Part(Tensor):
-    """A tile of a tensor, or a group of its channels."""
-
-    number: int = 0  # of the tile or the group
 
 
 class Region:
@@ -49,7 +42,13 @@ class Region:
 def add_part(model: EditableModel, index: int, shape: Shape, number: int) -> int:
     """Its name is short, because a converter's names take hundreds of bytes of flash each."""
     whole, name = model.tensors[index], f"part{number}_{len(model.tensors)}"
-    return model.add(Part(name, shape, whole.dtype, quantization=whole.quantization, number=number))
+    return model.add(Tensor(name, shape, whole.dtype, quantization=whole.quantization))
+
+
+def part_number(tensor: Tensor) -> int:
+    """Which tile or group of channels the tensor belongs to, from 1. It is 0 for a whole tensor."""
+    match = re.fullmatch(r"part(\d{1,4})_\d+", tensor.name, re.ASCII)
+    return int(match[1]) if match else 0
 
 
 def joining(model: EditableModel, parts: Sequence[int], axis: int, result: int | None = None) -> list[Operator]:
@@ -63,5 +62,5 @@ def joining(model: EditableModel, parts: Sequence[int], axis: int, result: int |
         first = model.tensors[parts[0]]
         shape = list(first.shape)
         shape[axis] = sum(model.tensors[index].shape[axis] for index in parts)
-        result = add_part(model, parts[0], tuple(shape), getattr(first, "number", 0))
+        result = add_part(model, parts[0], tuple(shape), part_number(first))
     return [*operators, Operator("CONCATENATION", tuple(parts), (result,), {"axis": axis})]

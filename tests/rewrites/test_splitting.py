@@ -66,7 +66,7 @@ def test_a_tiling_that_cannot_be_done_is_refused(tiling, cause):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_groups_of_channels_give_identical_outputs_for_no_more_arithmetic(dtype):
     split = 0
-    for seed in range(25):
+    for seed in range(60):
         net = Network((1, 15, 12, 3), dtype, seed)
         x = net.random_layer(net.random_layer(net.conv(net.input, 13)))
         if seed % 4 == 0:
@@ -77,7 +77,7 @@ def test_groups_of_channels_give_identical_outputs_for_no_more_arithmetic(dtype)
             copy = split_channels(model, ChannelSplit(0, len(model.operators), 2 + seed % 12))
             assert arithmetic(copy.operators, copy.tensors) == arithmetic(model.operators, model.tensors)
             split += require_same_outputs(data, write(copy))
-    assert split >= 8
+    assert split >= 15
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

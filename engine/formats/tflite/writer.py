@@ -76,8 +76,9 @@ class _Writer:
 
     def _main(self) -> Any:
         model, table = self.model, copy(self.old.subgraphs[0])
-        ports = {*model.inputs, *model.outputs}
-        table.tensors = [self._stripped(self._tensor(model.tensors[n]), n in ports) for n in self.positions]
+        # The names that a rewrite gives are short, and tell the tiles apart.
+        named = {*model.inputs, *model.outputs, *range(len(table.tensors or ()), len(model.tensors))}
+        table.tensors = [self._stripped(self._tensor(model.tensors[n]), n in named) for n in self.positions]
         table.operators = [self._operator(operator) for operator in model.operators]
         table.inputs, table.outputs = self._indices(model.inputs), self._indices(model.outputs)
         return table
@@ -115,8 +116,8 @@ class _Writer:
             table.buffer = self._new_buffer(tensor.data.tobytes())
         return table
 
-    def _stripped(self, table: Any, is_port: bool) -> Any:
-        if self.model.stripped and not is_port:
+    def _stripped(self, table: Any, keeps_name: bool) -> Any:
+        if self.model.stripped and not keeps_name:
             table.name = None
             if table.quantization:  # the range that was seen in training; kernels use the scale and the zero point
                 table.quantization = copy(table.quantization)

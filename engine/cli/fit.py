@@ -1,0 +1,73 @@
+"""`fit`: whether a model fits a microcontroller, and a copy that does."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import engine
+from engine.cli.console import note, progress_bar, say, table
+from engine.cli.rewrite import IntegerIo, Strip, TfliteModel, say_changes, tflite_source
+from engine.common.files import require_writable, write_file
+from engine.errors import OptionError
+
+if TYPE_CHECKING:
+    from engine.fitting.fit import Fit
+
+
+def fit(
+    model: TfliteModel,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The RAM for the arena: 65536, 64K or 64KiB.")] = None,
+    flash: Annotated[str | None, Option(metavar="SIZE", help="The flash for the model.")] = None,
+    output: Annotated[Path | None, Option(help="Write the copy that fits, or else the smallest.")] = None,
+    max_extra_compute: Annotated[float, Option(help="The most arithmetic to add, as a fraction.")] = 0.15,
+    integer_io: IntegerIo = False,
+    strip: Strip = False,
+    header: Annotated[Path | None, Option(help="Write a C++ header with the model and its resolver.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
+) -> None:
+    """Tell whether a TFLite model fits a board in TFLite Micro, and make it fit."""
+    if header:
+        require_writable(header, [model])
+        if output and header.expanduser().resolve() == output.expanduser().resolve():
+            raise OptionError("--header and --output name the same file. Give each its own.")
+    with progress_bar() as progress:
+        result = engine.fit(
+            tflite_source(model),
+            ram,
+            flash,
+            output,
+            max_extra_compute=max_extra_compute,
+            integer_io=integer_io,
+            strip=strip,
+            progress=progress,
+        )
+    if header and not result.failure:
+        write_file(header, result.header(header.stem))
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        _report(result)
+        for path in filter(None, () if result.failure else (output, header)):
+            say(f"Wrote {path}.")
+        if not (result.fits or result.failure or output):
+            say("Add --output FILE to search for a copy that fits.")
+        note(result.notes)
+    raise Exit(0 if result.fits else 1)
+
+
+def _report(result: "Fit") -> None:
+    from engine.views.panels.fit_panels import size_rows
+
+    say(result.summary)
+    say()
+    table(("bytes", "original", "copy") if result.original else ("bytes", "model"), size_rows(result))
+    say()
+    say(f"The arena is {result.arena_source}.")
+    say(f"Operators: {', '.join(result.operators)}")
+    say_changes(result.rewrites)
+    if result.original:
+        say(f"Extra compute: {result.extra_compute:.1%}")
+    for sentence in filter(None, (result.comparison, result.floor)):
+        say(str(sentence))

@@ -1,0 +1,45 @@
+"""Says what keeps an arena from being smaller."""
+
+from engine.fitting.verdict import Verdict
+from engine.formats.tflite.records import Subgraph
+from engine.memory import Buffer, live_bytes
+from engine.rewrites.regions import part_number
+
+NEAR_THE_PEAK = 0.95
+
+
+def floor_of(verdict: Verdict) -> str:
+    graph, buffers = verdict.graph, verdict.plan.buffers
+    start = f"Of the {verdict.arena_bytes:,} bytes, the tail takes {verdict.tail_bytes:,}"
+    levels = [(nbytes, step) for step, nbytes in live_bytes(buffers) if step < len(graph.operators)]
+    if verdict.planning_bytes or not levels:
+        return f"{start}. The rest is what the runtime needs while it plans, which only a smaller graph lowers."
+
+    # Tiles are as large as the rest of the model allows, so the cause is an operator that was left whole.
+    near = [(nbytes, step) for nbytes, step in levels if nbytes >= NEAR_THE_PEAK * max(levels)[0]]
+    whole = [each for each in near if not any(part_number(graph.tensors[n]) for n in graph.operators[each[1]].outputs)]
+    _, step = max(whole or near, key=lambda each: (each[0], -each[1]))
+    alive = sorted((each for each in buffers if each.lower <= step < each.upper), key=lambda each: -each.size)
+    held = [_described(graph, each) for each in alive[:3]]
+    if alive[3:]:
+        held.append(f"{sum(each.size for each in alive[3:]):,} bytes more")
+    text = (
+        f"{start}. The head is set by operation {step}, {graph.operators[step].type}, which needs {' and '.join(held)}."
+    )
+
+    floats = [n for n in graph.inputs + graph.outputs if graph.tensors[n].dtype.kind == "f"]
+    if {f"%{n}" for n in floats} & {each.id for each in alive} and {"QUANTIZE", "DEQUANTIZE"} & {*verdict.operators}:
+        return f"{text} With --integer-io, that float tensor would go."
+    if floats and not any(tensor.quantization for tensor in graph.tensors):
+        return f"{text} Quantising the model to int8 would make its tensors four times smaller."
+    if not whole:
+        return f"{text} Smaller tiles would add more tail than they save, or pass --max-extra-compute."
+    return f"{text} To go lower, try a higher --max-extra-compute, a smaller input or fewer channels."
+
+
+def _described(graph: Subgraph, buffer: Buffer) -> str:
+    if not buffer.id.startswith("%"):
+        return f"{buffer.size:,} bytes of scratch"
+    index = int(buffer.id[1:])
+    role = "the input" if index in graph.inputs else "the output" if index in graph.outputs else "a tensor"
+    return f"{role} {graph.tensors[index].dtype}{list(graph.tensors[index].shape)} ({buffer.size:,} bytes)"
