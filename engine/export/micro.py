@@ -10,8 +10,8 @@ from pathlib import Path
 from engine.common.limits import GIB, check_limit
 from engine.errors import ModelError, OptionError
 from engine.formats.tflite import read
-from engine.formats.tflite.editing import NPU_OPERATOR
 from engine.formats.tflite.micro_needs import tensor_sizes
+from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, has_appended_data, offline_plan, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model

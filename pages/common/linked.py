@@ -11,17 +11,17 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.graph.diagram import groups_of
 from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
 from engine.views.parts.groups import is_huge
-from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues, Toggle
+from engine.views.parts.sheets import Enter, Replan, Sheet, ShowSource, ShowValues
 from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module
 from engine.views.viewer.scene import Column, scene_of, to_json
 from engine.workbench.focus import Focus
-from engine.workbench.workspace import Body, Workspace
+from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
+from pages.common.session import keep_address, reporting
 from pages.common.widgets import say
 
 HINT = "Click any operation or tensor to inspect it."
@@ -62,7 +62,8 @@ def linked(
 
     def handle(event: dict[str, Any]) -> None:
         detail = looking.detail
-        _handle(space, shown, looking, event)
+        with reporting(space, clear=False):
+            _handle(space, shown, looking, event)
         if "select" not in event or looking.detail != detail or follows_selection:
             st.session_state["redraw"] = True
 
@@ -72,22 +73,22 @@ def linked(
             st.rerun()
         inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
         _mount("workspace", scene, looking.selection, inspected, height, handle)
+        keep_address(space)
 
     viewer()
     if (unit := st.session_state.pop("source of", None)) is not None:
         _kernel_source(space.plan, unit)
 
 
-def show(subject: Subject, columns: Sequence[Column], key: str, height: str) -> None:
-    """Shows any graph or plan, with its own selection and without what-if buttons."""
+def show(subject: Subject, columns: Sequence[Column], key: str, height: str, idle: Sheet | None = None) -> None:
+    """Shows any graph or plan, with its own selection and without what-if buttons. `idle` is the first sheet."""
     focus: Focus = st.session_state.setdefault(f"{key} focus", Focus())
-    sheet = inspect(subject, focus.selection) or Sheet("Inspector", [], HINT)
+    sheet = inspect(subject, focus.selection) or idle or Sheet("Inspector", [], HINT)
 
     def handle(event: dict[str, Any]) -> None:
-        if "select" in event:
-            focus.select(_key(event["select"]), subject.graph)
+        focus.react(event, subject)
 
-    scene = scene_of(subject, columns)
+    scene = scene_of(subject, columns, stepping=False)
     scene.name += key
     _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
 
@@ -135,34 +136,16 @@ def _mount(
 
 
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:
-    if "select" in event:
-        focus.select(_key(event["select"]), subject.graph)
-    elif "toggle" in event:
-        for group in groups_of(subject, focus.detail):
-            if group.key == event["toggle"]:
-                focus.toggle(group)
-    elif isinstance(event.get("action"), int) and event["action"] in focus.offers:
-        _carry_out(space, focus, focus.offers[event["action"]])
-
-
-def _carry_out(space: Workspace, focus: Focus, action: Action) -> None:
-    match action:
+    match focus.react(event, subject):
         case Replan(what, changes):
             space.change(what, **changes)
-        case Toggle(group):
-            focus.toggle(group)
-        case Enter(title, graph):
-            outer = [] if focus is space.focus else space.bodies
-            space.bodies = [*outer, Body(title, graph, Focus())]
+        case Enter() as entry:
+            space.enter(entry, focus)
             st.session_state["go to"] = "Graph"
         case ShowSource(unit):
             st.session_state["source of"] = unit
         case ShowValues():
             st.session_state["go to"] = "Tensors"
-
-
-def _key(sent: object) -> str | None:
-    return sent[:16] if isinstance(sent, str) else None
 
 
 @st.dialog("Kernel source", width="large")

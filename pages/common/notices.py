@@ -1,0 +1,69 @@
+"""The messages under the headline: errors, what the plan lacks of the set-up, and offers."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from engine.workbench.controls import newer_times, open_files, start_afresh, with_stored_times
+from engine.workbench.workspace import Workspace
+from pages.common.session import reported
+from pages.common.widgets import row, say, say_all, uploader
+
+MOST_NOTES = 4
+WELCOME = (
+    "Glassrun plans where each operation of a neural network runs and where each tensor is stored, and explains why. "
+    "Click an operation to see its reasons, then pin it to another backend and watch the plan change."
+)
+
+
+def notices(space: Workspace, about_model: bool) -> None:
+    if space.error:
+        _notice(space.error, "error", {"Dismiss": lambda: None})
+    if not about_model:
+        return
+    if space.built.problem:
+        _ask_for_model(space)
+        return
+    notes = space.built.notes
+    say_all(
+        [*notes[:MOST_NOTES], *[f"There are {len(notes) - MOST_NOTES} more."] * (len(notes) > MOST_NOTES)], "notice"
+    )
+    if space.cancelled_analyses:
+        titles = " and ".join(space.analyses[key].title.lower() for key in space.cancelled_analyses)
+        _notice(f"You cancelled {titles}.", "notice", {"Try again": space.retry_analyses})
+    if not space.jobs and (count := newer_times(space)) and space.get("declined times", 0) != count:
+        _notice(
+            "This machine has newer measurements than this plan uses.",
+            "notice",
+            {
+                "Use the newer times": lambda: space.edit("use the newer times", with_stored_times(space.setup)),
+                "Keep mine": lambda: space.put("declined times", count),
+            },
+        )
+
+
+def welcome(space: Workspace) -> bool:
+    """Returns whether it is shown."""
+    if space.get("welcomed", False):
+        return False
+    with st.container(key="welcome", horizontal=True, vertical_alignment="center", gap="small"):
+        say(WELCOME)
+        st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"))
+        st.button("Hide", on_click=space.put, args=("welcomed", True), type="tertiary")
+    return True
+
+
+def _notice(text: str, tone: str, buttons: dict[str, Callable[[], object]]) -> None:
+    with row("center"):
+        say(text, tone)
+        for label, action in buttons.items():
+            st.button(label, on_click=reported(action), type="tertiary")
+
+
+def _ask_for_model(space: Workspace) -> None:
+    say(str(space.built.problem), "error")
+    say("The rest of the set-up is kept: its backends, chips, times, options and pins.")
+    if space.setup.model.example is None and space.setup.model.text is None:
+        label = "Upload the model again to go on"
+        uploader(label, "missing model", lambda files: open_files(space, files), several=True, width=420)
+    st.button("Start afresh", on_click=reported(start_afresh, space))
