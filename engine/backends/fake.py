@@ -49,7 +49,7 @@ class FakeBackend(HostBackend):
 
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         self.require_kernels(call.unit.lead for call in calls)
-        return [host_kernel(call, _prepare) for call in calls]
+        return [host_kernel(call, prepare) for call in calls]
 
     def require_kernels(self, nodes: Iterable[Node]) -> None:
         lacking = [inner for node in nodes for inner in _unclaimed(node) if _function_for(inner) is None]
@@ -81,10 +81,10 @@ def _unclaimed(node: Node) -> Iterator[Node]:
             yield from _unclaimed(inside)
 
 
-def _prepare(node: Node) -> Prepared:
+def prepare(node: Node) -> Prepared:
     if _is_control_flow(node):
         return dispatch.prepare(
-            node, lambda inside: (_prepare if reference.refusal(inside) else reference.prepare)(inside)
+            node, lambda inside: (prepare if reference.refusal(inside) else reference.prepare)(inside)
         )
 
     def run(*inputs: Any, out: Any = None) -> Any:

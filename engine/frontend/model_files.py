@@ -63,7 +63,8 @@ def read_bytes(
 
         graph = tflite.read(data, signature)
     name = path.stem if path else graph.name
-    return graph.replace(format=format, path=path, digest=hashlib.sha256(data).hexdigest(), name=name)
+    digest = hashlib.sha256(data).hexdigest()
+    return graph.replace(format=format, path=path, digest=digest, file_bytes=len(data), name=name)
 
 
 def _check_start(start: bytes, size: int, name: str) -> None:

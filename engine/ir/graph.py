@@ -46,6 +46,7 @@ class Graph(Displayed):
     format: str = "built"  # or "onnx", "tflite", "circle"
     path: Path | None = None
     digest: str = ""  # SHA-256 of the file
+    file_bytes: int = 0
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
 

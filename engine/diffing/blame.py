@@ -1,0 +1,197 @@
+"""Runs both models, and measures two errors at each matched operation.
+
+The *error so far* compares the two models as they run. The *own error* comes from another run of B, in which each
+matched result is measured and then replaced by A's, so that every operation gets A's inputs. Where B's integers
+cannot hold those inputs exactly, A also runs again on what they do hold. A bad range is then charged only to the
+operation that writes it, and not to those that read it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from engine.diffing.interpreter import Interpreter, Values
+from engine.diffing.links import Link, are_comparable, channel_axis
+from engine.diffing.matching import Matching
+from engine.diffing.pairs import Pair
+from engine.diffing.steps import Step
+from engine.diffing.tally import Energy, Tally
+from engine.errors import InputError
+from engine.ir import Array, OperandIndex
+from engine.ops import Kind
+from engine.shapes.evaluation import is_random
+
+UNRELATED_DB, SAME_VALUES_DB = 10, 20
+
+
+@dataclass
+class Totals:
+    """The sums over all inputs so far."""
+
+    operations: dict[tuple[int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    outputs: dict[tuple[str, str], Energy] = field(default_factory=dict)
+    inputs: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    samples: int = 0
+
+
+def input_links(matching: Matching) -> list[Link]:
+    """Raises InputError if the models cannot be given the same inputs."""
+    a, b = matching.a, matching.b
+    links = [_link(x, matching.partner[x]) for x in a.inputs if x in matching.partner]
+    if len(links) == len(a.inputs) == len(b.inputs) and all(map(_can_share, links)):
+        return links
+    ours, theirs = (", ".join(step.outputs[0].type_text for step in side.inputs) or "none" for side in (a, b))
+    raise InputError(f"The inputs cannot be matched: A takes {ours}, and B takes {theirs}.")
+
+
+def _link(x: Step, y: Step) -> Link:
+    return Link(x.outputs[0], y.outputs[0], (x.side, y.side))
+
+
+def _can_share(link: Link) -> bool:
+    a, b = link.a, link.b
+    if a.dynamic or b.dynamic:
+        return a.shape == b.shape and a.dtype == b.dtype
+    return sorted(n for n in a.shape if n != 1) == sorted(n for n in b.shape if n != 1)
+
+
+class Experiment:
+    """The runs of two matched models, for one set of input shapes."""
+
+    def __init__(self, matching: Matching, pairs: list[Pair]) -> None:
+        self.matching, self.inputs = matching, input_links(matching)
+        self._a, self._b = Interpreter(matching.a.graph), Interpreter(matching.b.graph)
+        self._pair_of = {
+            Link(p, q, (matching.a, matching.b)): pair
+            for pair in pairs
+            for p, q in zip(pair.a[-1].outputs, pair.b[-1].outputs, strict=False)
+        }
+        self._by_a = {link.a.index: link for link in self._pair_of}
+        self._by_b = {link.b.index: link for link in self._pair_of}
+        self._unchecked = set(self._pair_of)  # links whose order of axes no values have confirmed yet
+        self._relaid = matching.a.model.format != matching.b.model.format or any(x.order for x in self.inputs)
+        self._reordered: set[Step] = set()  # steps of B whose elements have an order that no Link describes
+
+    def add(self, totals: Totals, ours: Values, theirs: Values) -> None:
+        """Runs the models on one sample, which is given as each model stores it."""
+        values: Values = {}
+        outputs = self._a.run(ours, lambda index, x: values.setdefault(index, x) if index in self._by_a else x)
+        held = dict(ours)
+        for link in self.inputs:
+            x, y = ours[link.a.index], theirs[link.b.index]
+            if are_comparable(x, y) and not link.same_numbers:
+                held[link.a.index] = link.to_a(y, x.shape)
+                encoding = self.matching.b.encodings.get(link.b.index)
+                totals.inputs[link.b.name].add_own(link.real_a(x), link.real_b(y, x.shape), None, encoding)
+        self._add_own_errors(totals, theirs, values, self._expected(held, values))
+        self._add_outputs(totals, outputs, self._add_errors_so_far(totals, theirs, values))
+        totals.samples += 1
+
+    def _expected(self, inputs: Values, values: Values) -> Values:
+        """What each of A's operations gives on the inputs that B's is about to get."""
+        if all(link.same_numbers for link in (*self.inputs, *self._pair_of)) and not self._a.has_stale_biases:
+            return values
+        expected: Values = {}
+
+        def tap(index: OperandIndex, result: Any) -> Any:
+            link = self._by_a.get(index)
+            if link is None:
+                return result
+            value = values[index]
+            expected[index] = value if self._is_random(link) else result
+            if link.same_numbers or not are_comparable(value, value) or link.b.dynamic or value.size != link.b.size:
+                return value
+            return link.to_a(link.to_b(value, link.b.shape), value.shape)
+
+        self._a.run(inputs, tap, mend_biases=True)
+        return expected
+
+    def _add_own_errors(self, totals: Totals, inputs: Values, values: Values, expected: Values) -> None:
+        def tap(index: OperandIndex, result: Any) -> Any:
+            link = self._by_b.get(index)
+            if link is None or not self._lines_up(link, expected[link.a.index], result):
+                return result
+            pair, wanted, value = self._pair_of[link], expected[link.a.index], values[link.a.index]
+            if not are_comparable(value, result):
+                return result
+            given = link.to_b(value, result.shape)
+            first = link.a is pair.a[-1].outputs[0]
+            channels_first = pair.a[0].family == "convolution" and not pair.a[0].lead.attributes.get("channels_last")
+            totals.operations[pair.key].add_own(
+                link.real_a(wanted),
+                link.real_b(given if self._is_random(link) else result, wanted.shape),
+                channel_axis(link.a, wanted, channels_first) if first else None,
+                pair.b[-1].encoding if first else None,
+            )
+            return given
+
+        self._b.run(inputs, tap, mend_biases=True)
+
+    def _add_errors_so_far(self, totals: Totals, inputs: Values, values: Values) -> Values:
+        def tap(index: OperandIndex, result: Any) -> Any:
+            link = self._by_b.get(index)
+            if link is None or self._pair_of[link].key not in totals.operations:
+                return result
+            value, tally = values[link.a.index], totals.operations[self._pair_of[link].key]
+            if not are_comparable(value, result):  # the size depends on the data, and has gone another way
+                tally.so_far += _difference(link, value, result)
+                return result
+            if self._is_random(link):  # both models draw the same numbers
+                result = link.to_b(value, result.shape)
+            x, y = link.real_a(value), link.real_b(result, value.shape)
+            tally.so_far += Energy.of(x, y)
+            tally.histograms.add(x, y)
+            return result
+
+        return self._b.run(inputs, tap)
+
+    def _add_outputs(self, totals: Totals, ours: Values, theirs: Values) -> None:
+        for x in self.matching.a.outputs:
+            if y := self.matching.partner.get(x):
+                link = _link(x, y)
+                if (known := self._by_b.get(link.b.index)) and known.a is link.a:
+                    link = known
+                difference = _difference(link, ours[link.a.index], theirs[link.b.index])
+                totals.outputs[x.name, y.name] = totals.outputs.get((x.name, y.name), Energy()) + difference
+
+    def _is_random(self, link: Link) -> bool:
+        return is_random(self._pair_of[link].a[0].lead)
+
+    def _lines_up(self, link: Link, ours: Any, theirs: Any) -> bool:
+        """Whether the two can be compared element by element. The first values settle the order of their axes."""
+        step = self._pair_of[link].b[0]
+        if not are_comparable(ours, theirs):
+            return False
+        if link in self._unchecked:
+            self._unchecked.remove(link)
+            self._relaid |= link.order is not None
+            if self._relaid and step.kind is not Kind.PRODUCT:
+                link.choose_order(ours, theirs)
+                may_reorder = not step.computes or not self._reordered.isdisjoint(step.before)
+                if may_reorder and _same_but_for_order(link.real_a(ours), link.real_b(theirs, ours.shape)):
+                    self._reordered.add(step)  # such as an image that was flattened from another layout
+        return step not in self._reordered
+
+
+def _same_but_for_order(ours: Array, theirs: Array) -> bool:
+    if Energy.of(ours, theirs).db > UNRELATED_DB:
+        return False
+    return Energy.of(np.sort(ours, axis=None), np.sort(theirs, axis=None)).db > SAME_VALUES_DB
+
+
+def _difference(link: Link, ours: Any, theirs: Any) -> Energy:
+    """Values that are not numbers, or not as many, are either equal or infinitely far apart."""
+    if are_comparable(ours, theirs):
+        return Energy.of(link.real_a(ours), link.real_b(theirs, ours.shape))
+    return Energy() if _equal(ours, theirs) else Energy(0, np.inf, np.inf)
+
+
+def _equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_equal, ours, theirs))
+    if isinstance(ours, Mapping | list) or isinstance(theirs, Mapping | list):
+        return type(ours) is type(theirs) and ours == theirs
+    return np.array_equal(ours, theirs)

@@ -1,0 +1,129 @@
+"""The likely cause of an operation's own error."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from engine.diffing.encodings import Encoding
+from engine.diffing.interpreter import bias_factor
+from engine.diffing.pairs import Pair, range_text
+from engine.diffing.steps import Step, file_index, plain_type
+from engine.diffing.tally import Tally, decibels
+from engine.ir import Array
+
+FLOAT_ROUNDING_DB = 90
+MAIN_SHARE = 0.4  # of the own error, for one source to count as its cause
+WASTEFUL = 4  # a range this many times as wide as its values loses two bits
+UNLIKE = 8  # the ratio of the widest channel to one in the narrowest quarter
+
+
+class Kind(StrEnum):
+    NARROW = "range too narrow"
+    WIDE = "range too wide"
+    UNLIKE_CHANNELS = "one scale for unlike channels"
+    WEIGHTS = "other weights"
+    CHANGED = "changed operation"
+    UNMATCHED = "unmatched operations before it"
+    NOT_FINITE = "NaN or infinity"
+    ROUNDING = "rounding"
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Kind
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.evidence}" if self.evidence else str(self.kind)
+
+
+def likely_cause(pair: Pair, tally: Tally, paired: set[Step]) -> Cause | None:
+    """`paired` holds the steps of all pairs."""
+    if not tally.own.noise:
+        return None
+    if not math.isfinite(tally.own.noise):
+        return Cause(Kind.NOT_FINITE, "only one of the models makes it")
+    if tally.own.db > FLOAT_ROUNDING_DB:
+        return Cause(Kind.ROUNDING)
+    cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(Kind.ROUNDING)
+    for reader in pair.b[-1].after:
+        if cause.kind in (Kind.NARROW, Kind.WIDE) and reader.nodes and (factor := bias_factor(reader.lead)) != 1:
+            spoiled = f"the bias of {reader.lead.index} is stored for another range, and acts {factor:.3g} times as large"
+            return Cause(cause.kind, f"{cause.evidence}; {spoiled}")
+    return cause
+
+
+def _in_result(pair: Pair, tally: Tally) -> Cause | None:
+    encoding, main = pair.b[-1].encoding, MAIN_SHARE * tally.own.noise
+    if encoding is None or tally.clipping_noise + tally.rounding_noise < main:
+        return None
+    low, high = encoding.range
+    spans = f"the values span {range_text(tally.low, tally.high)}, and B holds {range_text(low, high)}"
+    if tally.clipped and tally.clipping_noise > tally.rounding_noise:
+        return Cause(Kind.NARROW, spans)
+    if high - low > WASTEFUL * (max(tally.high, 0) - min(tally.low, 0)):
+        return Cause(Kind.WIDE, spans)
+    if tally.channels is not None and (ratio := _spread(np.sqrt(tally.channels[0]))) > UNLIKE:
+        return Cause(Kind.UNLIKE_CHANNELS, f"the result's channels differ {ratio:.0f}-fold in size")
+    return Cause(Kind.ROUNDING, f"to {encoding.dtype} in steps of {encoding.step:.3g}")
+
+
+def _in_weights(pair: Pair) -> Cause | None:
+    x, y = pair.a[0], pair.b[0]
+    ours, theirs, db = x.filters(), y.filters(), pair.weights_db
+    if y.weights is None or ours is None or theirs is None or db == math.inf:
+        return None
+    stored = y.side.stored_as(y.weights)
+    encoding = y.side.encodings.get(stored.index)
+    if db is None:  # they were folded, so only B's own weights can be judged
+        return encoding and _in_weights_range(theirs, encoding, "")
+    detail = f"the weights agree to {decibels(db)}"
+    if encoding is None:
+        rounded = stored.dtype.itemsize < 4 and db > 40
+        return Cause(Kind.ROUNDING, f"of the weights to {stored.dtype}") if rounded else Cause(Kind.WEIGHTS, detail)
+    # Quantising explains the difference if each weight is within a step of A's, or of the end of the range.
+    low, high = encoding.range
+    error = np.abs(np.sort(ours.clip(low, high), axis=None) - np.sort(theirs, axis=None))
+    if db < 0 or error.max() > 1.5 * encoding.step or (db < 10 and not _mostly_zero_or_clipped(theirs, low, high)):
+        return Cause(Kind.WEIGHTS, detail)
+    if ours.min() < low - encoding.step or ours.max() > high + encoding.step:
+        return Cause(Kind.NARROW, f"the weights span {range_text(ours.min(), ours.max())}, and B's {range_text(low, high)}")
+    if cause := _in_weights_range(ours, encoding, f"; {detail}"):
+        return cause
+    same_steps = x.weights is not None and x.side.encodings.get(x.side.stored_as(x.weights).index) == encoding
+    return Cause(Kind.WEIGHTS, detail) if same_steps or db < 25 else None
+
+
+def _mostly_zero_or_clipped(weights: Array, low: float, high: float) -> bool:
+    return bool(np.mean((weights == 0) | (weights <= 0.99 * low) | (weights >= 0.99 * high)) > 0.2)
+
+
+def _in_weights_range(filters: Array, encoding: Encoding, detail: str) -> Cause | None:
+    peaks = np.abs(filters.reshape(len(filters), -1)).max(axis=1)
+    if max(map(abs, encoding.range)) > WASTEFUL * peaks.max():
+        return Cause(Kind.WIDE, f"the weights reach {peaks.max():.3g}, and B holds {range_text(*encoding.range)}{detail}")
+    if not encoding.per_channel and (ratio := _spread(peaks)) > UNLIKE:
+        return Cause(Kind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}")
+    return None
+
+
+def _in_structure(pair: Pair, paired: set[Step]) -> Cause | None:
+    for name, side in (("B", pair.b), ("A", pair.a)):
+        for step in side[0].before:
+            if step.nodes and step not in paired and (step.computes or not pair.changes):
+                where = f"@{file_index(step.lead.operation)} {plain_type(step.lead)}"
+                return Cause(Kind.UNMATCHED, f"only {name} has {where}, and its effect counts here")
+    stored_alike = (pair.a[-1].encoding or pair.a[-1].outputs[0]).dtype == (
+        pair.b[-1].encoding or pair.b[-1].outputs[0]
+    ).dtype
+    quantized = pair.b[0].weights and pair.b[0].side.stored_as(pair.b[0].weights).index in pair.b[0].side.encodings
+    if pair.changes and stored_alike and not (quantized and pair.weights_db != math.inf):
+        return Cause(Kind.CHANGED, "; ".join(pair.changes))
+    return None
+
+
+def _spread(sizes: Array) -> float:
+    live = sizes[sizes > 0]
+    return float(live.max() / np.quantile(live, 0.25)) if live.size else 1
