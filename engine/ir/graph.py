@@ -47,6 +47,9 @@ class Graph(Displayed):
     path: Path | None = None
     digest: str = ""  # SHA-256 of the file
     file_bytes: int = 0
+    # A TFLite file's bytes, which its constants point into, and which of its graphs this is. Vela compiles them.
+    file: bytes | None = None
+    subgraph: int = 0
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
 
