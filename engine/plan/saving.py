@@ -161,7 +161,7 @@ def _options(saved: _SavedPlan) -> Options:
         if isinstance(backend, dict) and "vela" in backend:
             choices.append(validate(backend["vela"], EthosU))
         else:
-            choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_dict(backend)))
+            choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_saved_plan(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
     return options.changed({name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
 

@@ -29,7 +29,7 @@ from engine.views.parts.sheets import (
     muted,
 )
 from engine.views.parts.spread import steps_time, with_spread
-from engine.views.parts.subject import Subject
+from engine.views.parts.subject import Subject, bodies_of
 
 MOST_ALIVE = 8
 MOST_UNITS_REPLANNED = 3000  # beyond this, planning again for each click takes too long
@@ -46,8 +46,8 @@ class Depth(Enum):
 def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None, depth: Depth) -> Sheet:
     graph, plan = subject.graph, subject.plan
     operation, step = graph.operations[index], subject.unit_of.get(index)
-    bodies = graph.bodies(index).items()
-    entries = [Cell(f"Open {name}", action=Enter(f"{name} of {index} {operation.type}", body)) for name, body in bodies]
+    bodies = zip(graph.bodies(index), bodies_of(graph, index).items(), strict=True)
+    entries = [Cell(f"Open {name}", action=Enter((body,))) for name, body in bodies]
     blocks, lit = [Block(buttons=entries)], [str(index), *map(str, operation.writes)]
     if plan and step is not None:
         if step != index:

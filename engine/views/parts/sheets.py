@@ -24,8 +24,10 @@ class Toggle:
 
 @dataclass(frozen=True)
 class Enter:
-    title: str
-    body: Graph
+    """Opens a control-flow body. `path` has the title and graph of each body on the way to it, and then its own."""
+
+    path: tuple[tuple[str, Graph], ...]
+    selection: str | None = None
 
 
 @dataclass(frozen=True)
