@@ -12,6 +12,7 @@ from engine.moved import MovedModules
 
 if TYPE_CHECKING:
     from engine.backends.fake import register
+    from engine.diffing.comparing import diff
     from engine.examples import example
     from engine.fitting.rewriting import rewrite
     from engine.frontend.builder import GraphBuilder
@@ -39,6 +40,7 @@ _MODULES = {
     "TensorPool": "memory",
     "Trace": "runtime.trace",
     "compile": "plan.compiling",
+    "diff": "diffing.comparing",
     "example": "examples",
     "load": "frontend.loading",
     "open_plan": "plan.saving",

@@ -1,14 +1,37 @@
 """The `glassrun` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import json
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
-from engine.cli import exercises, export, launch, models, rewrite, times, tuning
-from engine.cli.console import printable
+from engine.cli import diff, exercises, export, launch, models, rewrite, times, tuning
+from engine.cli.console import failed
 from engine.common.files import protecting_reads
 from engine.common.limits import out_of_memory
 from engine.errors import GlassrunError
+
+
+class _Command(TyperCommand):
+    """With --json, a script can always read the standard output: an error is printed there too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            _print_error(as_json, error.format_message())
+            raise
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (GlassrunError, MemoryError) as error:
+            _print_error(ctx.params.get("as_json", False), _message(error))
+            raise
+
 
 commands = typer.Typer(
     help="An inference runtime that you can see through.",
@@ -26,24 +49,27 @@ for command in (
     tuning.tune,
     models.run,
     models.verify,
+    diff.diff,
     exercises.schedule,
     exercises.alloc,
     export.export,
     rewrite.rewrite,
 ):
-    commands.command()(command)
+    commands.command(cls=_Command)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
         with protecting_reads():
             commands(arguments, prog_name="glassrun")
-    except GlassrunError as error:
-        sys.exit(_complain(str(error)))
-    except MemoryError as error:
-        sys.exit(_complain(str(out_of_memory("This command", str(error)))))
+    except (GlassrunError, MemoryError) as error:
+        sys.exit(failed([_message(error)]))
 
 
-def _complain(message: str) -> int:
-    print(f"glassrun: {printable(message)}", file=sys.stderr)
-    return 1
+def _message(error: Exception) -> str:
+    return str(out_of_memory("This command", str(error)) if isinstance(error, MemoryError) else error)
+
+
+def _print_error(as_json: bool, message: str) -> None:
+    if as_json:
+        print(json.dumps({"error": message}))

@@ -30,6 +30,13 @@ def note(notes: Iterable[str]) -> None:
         print(f"note: {printable(text)}", file=sys.stderr)
 
 
+def failed(failures: Iterable[str]) -> int:
+    """Prints why a command fails, and gives its exit status."""
+    for text in failures:
+        print(f"glassrun: {printable(text)}", file=sys.stderr)
+    return 1
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(*columns, box=None, pad_edge=False)
     for column in grid.columns:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import engine
-from engine.cli.console import note, progress_bar, say, table
+from engine.cli.console import failed, note, progress_bar, say, table
 from engine.cli.files import npz_bytes, tensors_in
 from engine.cli.options import InputOptions, ModelOptions, PlanOptions, flattened
 from engine.common.files import require_writable, write_file
@@ -25,17 +25,27 @@ def plan(
     options: PlanOptions,
     as_json: Annotated[bool, Option("--json", help="Print the whole plan as JSON.")] = False,
     explain: Annotated[bool, Option("--explain", help="Give each operation's reason, and advice.")] = False,
+    max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Exit 1 if the plan is slower.")] = None,
+    max_fallbacks: Annotated[int | None, Option(min=0, help="Exit 1 if more operations fall back.")] = None,
 ) -> None:
     """Plan a model and print a summary."""
-    made = options.compile()
-    if as_json:
-        print(json.dumps(made.to_dict(), indent=1))
-        return
-    from engine.cli.summary import print_explanation, print_summary
+    gated = max_latency is not None or max_fallbacks is not None
+    made, failures = options.compile(portable=gated), []
+    if gated:
+        from engine.diffing.gates import plan_failures, require_reproducible
 
-    print_summary(made)
-    if explain:
-        print_explanation(made)
+        require_reproducible(made)
+        failures = list(plan_failures(made, max_latency, max_fallbacks))
+    if as_json:
+        print(json.dumps(made.to_dict() | ({"failures": failures} if gated else {}), indent=1))
+    else:
+        from engine.cli.summary import print_explanation, print_summary
+
+        print_summary(made)
+        if explain:
+            print_explanation(made)
+    if failures:
+        raise Exit(failed(failures))
 
 
 @flattened

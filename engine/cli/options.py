@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
@@ -111,10 +111,13 @@ class PlanOptions(VelaOptions, ModelOptions):
     time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0
     saved: Annotated[Path | None, Option(help="Reopen this saved plan, in place of the options above.")] = None
 
-    def compile(self) -> "Plan":
+    def compile(self, portable: bool = False) -> "Plan":
+        """A `portable` plan takes nothing from this machine: neither its stored times, nor its choice of backends."""
+        from engine.backends import DEFAULT
         from engine.plan.imports import import_summary
+        from engine.timing import imported_backends
 
-        graph = self.load()
+        graph = (replace(self, backends=DEFAULT) if portable else self).load()
         if self.saved:
             plan = engine.open_plan(self.saved, graph)
             note(text for text in plan.model.notes if text not in graph.notes)
@@ -123,10 +126,14 @@ class PlanOptions(VelaOptions, ModelOptions):
             engine.ExecTime.load(path, graph=graph, backend=self.times_device, ticks_per_second=self.ticks_per_second)
             for path in self.times or ()
         ]
+        times = engine.ExecTime().merged(*tables) if portable else _stored().merged(*tables) if tables else None
+        backends = self.applied(self.backends)
+        if portable and times is not None and backends is None:
+            backends = [*(imported_backends(times) or [DEFAULT])]
         plan = engine.compile(
             graph,
-            self.applied(self.backends),
-            _stored().merged(*tables) if tables else None,
+            backends,
+            times,
             self.scheduler,
             self.executor,
             self.planner,
@@ -146,7 +153,7 @@ class PlanOptions(VelaOptions, ModelOptions):
 @dataclass(frozen=True)
 class InputOptions:
     inputs: Annotated[
-        list[Path] | None, Option(help="A .npz, .npy, .pb or image file. Default: seeded random inputs.")
+        list[Path] | None, Option(help="A .npz, .npy, .pb or image file; for diff, a folder too. Default: seeded random inputs.")
     ] = None
     scaling: Annotated[str | None, Option(help="How an image's pixels are scaled.")] = None
     seed: Annotated[int, Option(min=0, help="The seed of the random inputs.")] = 0

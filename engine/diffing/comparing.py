@@ -11,7 +11,7 @@ from engine.common.collector import collector_paused
 from engine.common.progress import Progress, silent
 from engine.diffing.blame import Experiment, Totals
 from engine.diffing.causes import likely_cause
-from engine.diffing.costs import INPUTS, Cost, cost_by_operation
+from engine.diffing.costs import OTHER, Cost, cost_by_operation
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair, find_pairs
 from engine.diffing.result import Diff, Entry, Output, Status
@@ -63,7 +63,7 @@ def diff(
         tuple(_entries(matching, pairs, totals, costs)),
         tuple(Output(*names, error) for names, error in totals.outputs.items()),
         tuple(f"{side}'s {x.name!r}" for side, steps in ports for x in steps if x not in matching.partner),
-        (costs[0].get(INPUTS, Cost()), costs[1].get(INPUTS, Cost())),
+        (costs[0].get(OTHER, Cost()), costs[1].get(OTHER, Cost())),
         totals.samples,
         not_run,
         tuple(notes),

@@ -1,15 +1,16 @@
 """What a plan costs, and each of the file's operations' share of that."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from engine.compiler.blueprint import Blueprint
 from engine.diffing.steps import file_index
 from engine.ir import Graph, OperandIndex, OperationIndex
-from engine.memory import peak
+from engine.memory import Buffer, peak
 from engine.timing import Source
 
-INPUTS = -1  # in place of an operation's index: the model's inputs
+OTHER = -1  # in place of an operation's index: the model's inputs, and the buffers that Vela adds
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Cost:
 
 def total_cost(plan: Blueprint) -> Cost:
     fallbacks, permutes = len(fallback_operations(plan)), len(plan.lowered.permutes)
-    return Cost(plan.predicted_us, plan.arena_bytes, _flash_bytes(plan.model), fallbacks, permutes)
+    flash_bytes = len(plan.vela.compiled) if plan.vela else _file_bytes(plan.model)
+    return Cost(plan.predicted_us, plan.arena_bytes, flash_bytes, fallbacks, permutes)
 
 
 def time_sources(*plans: Blueprint) -> list[Source]:
@@ -56,16 +58,32 @@ def cost_by_operation(plan: Blueprint) -> dict[int, Cost]:
         costs[_owner(plan, index)] += Cost(latency_us=span.us, permutes=int(index not in plan.lowered.units))
     for number in fallback_operations(plan):
         costs[number] += Cost(fallbacks=1)
-    for arena in plan.memory.arenas:
-        step = peak(arena.problem, arena.allocation.alignment).step if arena.buffers else 0
-        for buffer in arena.buffers:
-            if buffer.lower <= step < buffer.upper:
-                costs[_writer(plan, buffer.source)] += Cost(arena_bytes=buffer.size)
+    for number, nbytes in _alive_at_peak(plan):
+        costs[number] += Cost(arena_bytes=nbytes)
     model = plan.model
     for operand in model.operands.values():
         if operand.constant and model.uses[operand.index]:
             costs[_first_real_reader(model, operand.index)] += Cost(flash_bytes=operand.nbytes)
     return dict(costs)
+
+
+def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
+    """The writer and the size of each buffer that is alive when its arena is fullest."""
+    model = plan.model
+    if plan.fixed_memory:
+        writers = {int(tensor): file_index(model.operations[index]) for tensor, index in model.defs.items()}
+        arenas = [
+            [(OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper)) for n, x in enumerate(buffers)]
+            for buffers in plan.fixed_memory.buffers.values()
+        ]
+    else:
+        arenas = [
+            [(_writer(plan, x.source), buffer) for x, buffer in zip(arena.buffers, arena.problem, strict=True)]
+            for arena in plan.memory.arenas
+        ]
+    for owned in filter(None, arenas):
+        step = peak([buffer for _, buffer in owned], 1).step
+        yield from ((number, buffer.size) for number, buffer in owned if buffer.lower <= step < buffer.upper)
 
 
 def _owner(plan: Blueprint, index: OperationIndex) -> int:
@@ -77,7 +95,7 @@ def _owner(plan: Blueprint, index: OperationIndex) -> int:
 
 
 def _writer(plan: Blueprint, operand: OperandIndex) -> int:
-    return _owner(plan, plan.graph.defs[operand]) if operand in plan.graph.defs else INPUTS
+    return _owner(plan, plan.graph.defs[operand]) if operand in plan.graph.defs else OTHER
 
 
 def _first_real_reader(model: Graph, constant: OperandIndex) -> int:
@@ -88,7 +106,7 @@ def _first_real_reader(model: Graph, constant: OperandIndex) -> int:
     return file_index(model.operations[min(readers)] if unpacks else node.operation)
 
 
-def _flash_bytes(model: Graph) -> int:
+def _file_bytes(model: Graph) -> int:
     """The size of the file, with any weights that are kept outside it."""
     weights = sum(operand.nbytes for operand in model.operands.values() if operand.constant)
     outside = model.format not in ("tflite", "circle") and weights > model.file_bytes

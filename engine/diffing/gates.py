@@ -13,11 +13,13 @@ from engine.diffing.result import Diff
 from engine.diffing.summary import MEASURES, MOST_NAMED, mostly_from, total_change
 from engine.diffing.tally import decibels
 from engine.errors import OptionError
+from engine.timing import Source
 
 SQNR = "sqnr"
 NUMBER = r"(\d{1,20}(?:\.\d{1,20})?) ?"
 # What may follow each name's number, and its worth in the measure's own unit. Sizes have their own parser.
 UNITS = {"latency": {"": 1, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6}, SQNR: {"": 1, "db": 1}}
+UNTIMED = "The time of some operations is unknown. Use the file from before Vela compiled it, or give --times."
 EXAMPLE = "latency=5%,arena=0,fallbacks=0"
 
 
@@ -58,6 +60,9 @@ def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
         if limit.name == SQNR:
             yield from _accuracy_failure(diff, limit)
             continue
+        if limit.name == "latency" and Source.UNKNOWN in time_sources(*diff.plans):
+            yield f"{limit.text} cannot be checked. {UNTIMED}"
+            continue
         measure = MEASURES[limit.name]
         before, after = (getattr(cost, measure.field) for cost in diff.costs)
         if measure.change(diff.costs) > round(limit.amount * (before if limit.relative else 1), 6):
@@ -80,7 +85,9 @@ def _accuracy_failure(diff: Diff, limit: Limit) -> Iterator[str]:
 def plan_failures(plan: Blueprint, max_latency_us: float | None, max_fallbacks: int | None) -> Iterator[str]:
     if max_latency_us is not None and math.isnan(max_latency_us):
         raise OptionError("--max-latency is not a number. Give it in microseconds.")
-    if max_latency_us is not None and plan.predicted_us > max_latency_us:
+    if max_latency_us is not None and Source.UNKNOWN in time_sources(plan):
+        yield f"--max-latency cannot be checked. {UNTIMED}"
+    elif max_latency_us is not None and plan.predicted_us > max_latency_us:
         yield (
             f"--max-latency {max_latency_us:.10g} is passed: the latency is {plan.predicted_us:,.2f} µs, "
             f"predicted from {' + '.join(time_sources(plan))} times."

@@ -108,7 +108,7 @@ class Diff(Displayed):
     operations: tuple[Entry, ...]  # in B's order; a removed one follows what came before it in A
     outputs: tuple[Output, ...]
     unmatched_outputs: tuple[str, ...]
-    input_costs: tuple[Cost, Cost]  # of the models' inputs, which belong to no operation
+    other_costs: tuple[Cost, Cost]  # of no operation: the inputs, and the buffers that Vela adds
     samples: int
     not_run: str  # why only structure and cost were compared
     notes: tuple[str, ...]

@@ -14,6 +14,7 @@ from engine.diffing.tally import decibels
 
 MOST_IN_MARKDOWN = 5
 MOST_NAMED = 3
+OTHER_BUFFERS = "inputs and scratch"
 BLAME_COLUMNS = ("operation", "own error", "so far", "clipped", "worst channel", "likely cause")
 COST_COLUMNS = ("", "A", "B", "change", "mostly from")
 
@@ -89,10 +90,10 @@ def cost_caption(diff: Diff) -> str:
 
 
 def accounts(diff: Diff, measure: Measure) -> list[tuple[Entry | None, float]]:
-    """The operations whose cost changed, those that did most for the total's change first. None is the inputs."""
+    """The operations whose cost changed, those that did most for the total's change first. None is no operation."""
     direction = -1 if measure.change(diff.costs) < 0 else 1
     changes = [(entry, measure.change(entry.costs)) for entry in diff.operations]
-    listed: list[tuple[Entry | None, float]] = [*changes, (None, measure.change(diff.input_costs))]
+    listed: list[tuple[Entry | None, float]] = [*changes, (None, measure.change(diff.other_costs))]
     return sorted((item for item in listed if item[1]), key=lambda item: -direction * item[1])
 
 
@@ -104,7 +105,7 @@ def total_change(diff: Diff, measure: Measure) -> str:
 def mostly_from(diff: Diff, measure: Measure) -> str:
     total = measure.change(diff.costs)
     largest = [(entry, change) for entry, change in accounts(diff, measure)[:MOST_NAMED] if change * total > 0]
-    return ", ".join(f"{entry or 'the inputs'} {measure.signed(change)}" for entry, change in largest)
+    return ", ".join(f"{entry or OTHER_BUFFERS} {measure.signed(change)}" for entry, change in largest)
 
 
 def cost_rows(diff: Diff) -> list[list[str]]:

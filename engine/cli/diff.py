@@ -1,0 +1,100 @@
+"""`diff`: two models compared."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import engine
+from engine.cli.console import failed, note, progress_bar, say, table
+from engine.cli.options import InputOptions, PlanOptions, VelaOptions, flattened
+from engine.common.files import require_writable, write_file
+
+if TYPE_CHECKING:
+    from engine.diffing.result import Diff
+
+MOST_ROWS = 10
+
+
+@flattened
+def diff(
+    a: Annotated[Path, Argument(metavar="A", help="The model before: an ONNX, TFLite or Circle file, or example:NAME.")],
+    b: Annotated[Path, Argument(metavar="B", help="The model after.")],
+    inputs: InputOptions,
+    vela: VelaOptions,
+    backends: Annotated[str | None, Option(metavar="A,B", help="Where the costs are planned. Default: numpy.")] = None,
+    times: Annotated[list[Path] | None, Option(help="Plan with this table or profile.")] = None,
+    times_b: Annotated[list[Path] | None, Option(help="B's own table or profile, in place of --times.")] = None,
+    times_device: Annotated[str | None, Option(metavar="NAME", help="The device that the times are from.")] = None,
+    ticks_per_second: Annotated[float | None, Option(help="The timer's rate in a TFLite Micro profile.")] = None,
+    shape: Annotated[list[str] | None, Option(metavar="NAME=1,3,224,224", help="Bind an input or a symbol.")] = None,
+    shape_b: Annotated[list[str] | None, Option(metavar="NAME=...", help="B's own, in place of --shape.")] = None,
+    signature: Annotated[str | None, Option(help="Which of the TFLite files' signatures. Default: the first.")] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="latency=5%,arena=0",
+            help="Exit 1 if latency, arena, flash, fallbacks or permutes grows by more, or an output has less sqnr.",
+        ),
+    ] = None,
+    markdown: Annotated[Path | None, Option(help="Write a short summary for a pull request to this file.")] = None,
+    everything: Annotated[bool, Option("--all", help=f"List every operation, not the first {MOST_ROWS}.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
+) -> None:
+    """Compare two models: what changed, which layer lost accuracy, and what it costs."""
+    from engine.diffing import gates, summary
+
+    limits = gates.parse_limits(",".join(fail_on)) if fail_on else []
+    if markdown:
+        require_writable(markdown, [a, b, *(inputs.inputs or ()), *(times or ()), *(times_b or ())])
+    plans = [
+        PlanOptions(
+            str(model),
+            own_shape,
+            signature,
+            backends,
+            times=own_times,
+            times_device=times_device,
+            ticks_per_second=ticks_per_second,
+            **vars(vela),
+        ).compile(portable=True)
+        for model, own_shape, own_times in ((a, shape, times), (b, shape_b or shape, times_b or times))
+    ]
+    for plan in plans if limits else ():
+        gates.require_reproducible(plan)
+    with progress_bar() as progress:
+        result = engine.diff(*plans, inputs.inputs, scaling=inputs.scaling, seed=inputs.seed, progress=progress)
+    failures = list(gates.diff_failures(result, limits))
+    if markdown:
+        write_file(markdown, summary.markdown(result, failures))
+    note(result.notes)
+    if as_json:
+        print(json.dumps(result.to_dict() | {"failures": failures}, indent=1))
+    else:
+        _print_diff(result, None if everything else MOST_ROWS)
+    if failures:
+        raise Exit(failed(failures))
+
+
+def _print_diff(result: "Diff", most: int | None) -> None:
+    from engine.diffing import summary
+    from engine.diffing.result import Status
+
+    say(f"A is {result.plans[0].model.name}, and B is {result.plans[1].model.name}.")
+    say("\n".join(summary.sentences(result)))
+    say(f"\n{summary.cost_caption(result)}:")
+    table(summary.COST_COLUMNS, summary.cost_rows(result))
+    _print_rows("The largest own errors", summary.BLAME_COLUMNS, list(map(summary.blame_row, result.blamed)), most)
+    differing = [entry for entry in result.operations if entry.status is not Status.SAME or entry.unsure]
+    rows = [[str(entry), entry.status, summary.change_text(entry)] for entry in differing]
+    _print_rows("What differs", ("operation", "", "how"), rows, most)
+
+
+def _print_rows(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], most: int | None) -> None:
+    if rows:
+        say(f"\n{title}:")
+        table(columns, rows[:most])
+    if most and len(rows) > most:
+        say(f"… and {len(rows) - most:,} more, which --all lists.")
