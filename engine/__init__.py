@@ -12,6 +12,7 @@ from engine.moved import MovedModules
 
 if TYPE_CHECKING:
     from engine.backends.fake import register
+    from engine.diffing.comparing import diff
     from engine.examples import example
     from engine.fitting.fit import fit
     from engine.fitting.rewriting import rewrite
@@ -40,6 +41,7 @@ _MODULES = {
     "TensorPool": "memory",
     "Trace": "runtime.trace",
     "compile": "plan.compiling",
+    "diff": "diffing.comparing",
     "example": "examples",
     "fit": "fitting.fit",
     "load": "frontend.loading",
