@@ -46,11 +46,14 @@ GLOSSARY = {
     "roofline": "A **roofline** shows a device's top speed for each ratio of arithmetic to bytes moved.",
     "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
     "spread": "A time's **spread** (±) is half the range that the middle half of its samples lie in.",
+    "stand-in": "A **stand-in** is this computer's time for an operation that a board's CPU will run. "
+    "The board's own log replaces it.",
     "step": "A **step** is a position in the execution order.",
     "tensor": "A **tensor** is an array of numbers: `float32[1,256]` is 1 × 256 numbers of 4 bytes each.",
     "trace": "A **trace** records when each operation of one run started and ended.",
     "unit": "A **unit** is one operation, or several fused ones, that is timed, placed and pinned as a whole.",
     "use": "An operand's **uses** are the operations that read it.",
+    "Vela": "**Vela** is Arm's compiler for its Ethos-U NPUs. It decides what they run, and estimates the time.",
     "view": "A **view** is a tensor with no bytes of its own: it shares all or part of its source's bytes.",
 }
 

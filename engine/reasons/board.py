@@ -26,7 +26,7 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
             f"{report.system_config} at {report.clock_hz / 1e6:g} MHz with {report.memory_mode}: "
             f"{duration(report.npu_us)} on the NPU, {memory_use(report.memory)}."
         )
-        if not report.total_cycles:
+        if not (report.total_cycles or plan.options.pins):
             yield "Nothing runs on the NPU. An Ethos-U computes on integers: convert the model with int8 quantisation."
         if elsewhere := report.total_cycles - sum(report.cycles.values()):
             yield f"{elsewhere:,} of Vela's cycles are in graphs that the model calls. The timeline leaves them out."

@@ -5,6 +5,7 @@ tens of megabytes and does not escape tensors' names. This writes the three tabl
 """
 
 import json
+import os
 import sys
 from itertools import groupby
 from pathlib import Path
@@ -26,6 +27,9 @@ def write_tables(database: Any, _: str) -> None:
     Path("tables.json").write_text(
         json.dumps({"sources": rows("source"), "layers": layers, "tensors": rows("tensors")})
     )
+    # This is Vela's last step, and freeing a large database would take it another second.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

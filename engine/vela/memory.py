@@ -96,7 +96,7 @@ def file_memory(model: Graph) -> FixedMemory | None:
         users.setdefault(number, []).append(len(graph.operators) - 1)
     buffers = []
     for number, (tensor, offset) in enumerate(zip(graph.tensors, offsets, strict=False)):
-        if offset >= 0 and (steps := users.get(number)):
+        if offset >= 0 and tensor.data is None and (steps := users.get(number)):
             nbytes, usage = math.prod(tensor.shape) * tensor.dtype.itemsize, "the NPU's scratch" * (number in scratch)
             buffers.append(FixedBuffer(tensor.name, number, offset, nbytes, min(steps), max(steps) + 1, usage))
     if not buffers:

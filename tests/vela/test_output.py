@@ -1,13 +1,16 @@
 """The files that Vela writes: the compiled model and the per-layer table."""
 
+import numpy as np
 import pytest
 
 import engine
 from engine.errors import FileFormatError, ModelError, UnimplementedError
 from engine.export.micro import export_micro
 from engine.formats.tflite.offline_plan import offline_plan
+from engine.formats.tflite.records import Operator, Subgraph
 from engine.reasons import assumptions
 from engine.views.panels.vela_panels import arena_charts
+from tests.tflite_models import constant, file_of, tensor
 from tests.vela.conftest import npu_us, on_cpu
 
 
@@ -24,6 +27,18 @@ def test_a_compiled_file_opens_with_its_own_memory_plan(vela_itself, backend):
     assert any("holds no times for its 2 NPU operations" in note for note in assumptions(plan))
     with pytest.raises(UnimplementedError, match=r"(?i)ethos-u"):
         plan.run(engine.random_inputs(graph))
+
+
+def test_two_npu_operators_may_fill_one_tensor():
+    tensors = [constant([0] * 8, np.uint8), tensor((64,), np.uint8), *[tensor((1, 8), np.int8)] * 3]
+    operators = [
+        Operator("ethos-u", (0, 0, 1, 1, 2), (4,), custom_options=b""),
+        Operator("NEG", (2,), (3,)),
+        Operator("ethos-u", (0, 0, 1, 1, 3), (4,), custom_options=b""),
+    ]
+    graph = engine.load(file_of(Subgraph("main", tensors, operators, (2,), (4,))))
+    assert graph.defs[4] == 2
+    assert set(graph.operations[0].outputs) < set(graph.operations[2].inputs)
 
 
 def test_a_compiled_file_is_never_altered(vela_itself):

@@ -63,7 +63,8 @@ def test_the_placement_time_and_memory_are_velas(plan, vela_itself):
     text = " ".join(summarize(plan).sentences)
     assert running.vela_version() in text
     assert "not the board's" in text
-    assert "proven" not in text + html_report(plan).partition('"summary"')[2][:3000]
+    assert "proven" not in text
+    assert f"{plan.arena_bytes:,} bytes, by Vela" in html_report(plan)
 
 
 def test_a_u85_with_dedicated_sram_keeps_its_arena_in_dram(keypoints, keypoints_file, tmp_path):
@@ -99,7 +100,7 @@ def test_the_users_settings_reach_vela_and_a_saved_plan_keeps_them(keypoints, ke
     ("settings", "error", "cause"),
     [
         ({"name": "ethos-u55-100"}, OptionError, "no accelerator 'ethos-u55-100'"),
-        ({"system_config": "Fast"}, OptionError, "no system configuration 'Fast'|no system config 'Fast'"),
+        ({"system_config": "Fast"}, OptionError, "no system config 'Fast'"),
         ({"optimise": "Speed"}, OptionError, "Choose from Performance, Size"),
         ({"arena_cache_size": -1}, OptionError, "whole number of bytes"),
         ({"config": "core_clock=1"}, FileFormatError, "no section headers"),
@@ -211,3 +212,4 @@ def test_real_models_agree_with_vela(shared_data, tmp_path, name):
     plan, vela = engine.compile(engine.load(path), CHIP), run_vela(path, tmp_path)
     assert on_cpu(plan) == vela.on_cpu
     assert (npu_us(plan), plan.arena_bytes) == (pytest.approx(vela.us), vela.nbytes["sram"])
+    assert engine.compile(engine.load(vela.compiled), CHIP).arena_bytes == vela.nbytes["sram"]

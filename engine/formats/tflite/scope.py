@@ -9,7 +9,7 @@ from engine.common import limits
 from engine.errors import GraphError, ModelError
 from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of
-from engine.formats.tflite.npu import with_scratch_as_states
+from engine.formats.tflite.npu import with_plain_dataflow
 from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Translated, UntranslatableError
 from engine.formats.tflite.variables import Key, handles, loop_handles, variables, widened_states
@@ -58,7 +58,7 @@ class Translation:
 class Scope:
     def __init__(self, translation: Translation, number: int) -> None:
         self.translation = translation
-        subgraph = with_scratch_as_states(translation.model.subgraphs[number])
+        subgraph = with_plain_dataflow(translation.model.subgraphs[number])
         self.subgraph = subgraph = filters.with_unpacked_shapes(subgraph)
         self.orders = filters.stored_orders(subgraph)
         self.added: list[Operation] = []
