@@ -2,11 +2,14 @@
 
 import streamlit as st
 
-from engine.backends.described import EXAMPLES
+from engine.backends.described import SHIPPED
+from engine.backends.ethos_u import ACCELERATORS
 from engine.views.panels.devices import device_lines
 from engine.workbench.controls import use_device
+from engine.workbench.ethos_u import chosen_name
 from engine.workbench.workspace import Workspace
 from pages.common.chips import chip_editor
+from pages.common.ethos_u import board
 from pages.common.frame import page
 from pages.common.sidebar import offered_backends
 from pages.common.widgets import explain, row, say, view_choice
@@ -18,7 +21,7 @@ def described(space: Workspace) -> None:
 
 def machine(space: Workspace) -> None:
     for backend in offered_backends():
-        if backend.name not in EXAMPLES:
+        if backend.name not in (*SHIPPED, *ACCELERATORS):
             say(backend.name, "heading")
             if backend.usable:
                 say(backend.detail)
@@ -37,10 +40,10 @@ def machine(space: Workspace) -> None:
             say(line)
 
 
-VIEWS = {"Described chips": described, "This machine": machine}
+VIEWS = {"Arm Ethos-U": board, "Described chips": described, "This machine": machine}
 
 with page("Backends") as space:
     with (bar := row()):
-        view = view_choice(list(VIEWS), "backends view")
+        view = view_choice(list(VIEWS), "backends view", None if chosen_name(space.setup) else "Described chips")
         explain("backend", "described backend", "host")
     VIEWS[view](space)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import find_candidates
+from engine.compiler.partition_limits import has_partition_limits
 from engine.compiler.placement import place
 from engine.errors import BudgetError
 from engine.ir import OperationIndex
+from engine.reasons.board import on_board
 from engine.reasons.caveats import assumptions
 from engine.reasons.wording import NO_CHANGE_US, listed, sources_of
 from engine.schedule import SCHEDULERS, Schedule, schedule
@@ -72,18 +74,21 @@ def summarize(plan: Blueprint) -> Summary:
     critical_us = sum(plan.timeline[index].us for index in path)
     refused = fallbacks(plan)
 
-    standing = (
+    standing: tuple[str, ...] = (
         _budget_cost(plan),
         _against_baseline(plan, baseline, baseline_us),
         _against_bound(plan),
         f"The longest chain of dependencies has {counted(len(path), 'operation')} and takes {duration(critical_us)}.",
     )
+    if on_board(plan):  # no placement was chosen, and this computer is no baseline for a board
+        standing = ()
     sentences = [
         f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
         _division(plan, compute_us, transfer_us, transfer_bytes),
         *standing,
         *(
-            f"{counted(len(fallback.units), 'operation')}, {duration(fallback.us)} in all, "
+            f"{counted(sum(len(plan.lowered.units[i].members) for i in fallback.units), 'operation')}, "
+            f"{duration(fallback.us)} in all, "
             f"cannot be on {fallback.backend}: {fallback.reason}."
             for fallback in refused[:3]
         ),
@@ -155,7 +160,7 @@ def compare_schedulers(
 
 def _schedule(plan: Blueprint, scheduler: str) -> Schedule | None:
     """None if the scheduler finds nothing that fits."""
-    if not plan.options.budgets and plan.unbudgeted_us is None:
+    if not plan.options.budgets and plan.unbudgeted_us is None and not has_partition_limits(plan.options):
         return schedule(plan.placement.problem, scheduler, plan.options.time_limit)
     try:
         other = plan.replan(scheduler=scheduler)
