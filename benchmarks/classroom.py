@@ -89,8 +89,10 @@ def attend(port: int, setup: Setup, key: str, together: Barrier) -> list[float]:
         for number in range(1, ROUNDS + 1):
             button = pin_button(json.loads(person.inspector))
             assert button, f"{key} of {setup.model.example} cannot be pinned"
-            events = json.dumps({"events": [{"number": number, "action": button["action"]}]})
-            click = WidgetState(id=person.elements["viewer-workspace"].id, json_value=events)
+            viewer = person.elements["viewer-workspace"]
+            event = {"number": number, "session": json.loads(viewer.json)["session"], "action": button["action"]}
+            events = json.dumps({"events": [event]})
+            click = WidgetState(id=viewer.id, json_value=events)
             seconds.append(person.until(setup.replace(pins={key: button["tip"].split()[2].strip(",.:")}), click))
             seconds.append(person.until(setup, WidgetState(id=person.elements["Undo"].id, trigger_value=True)))
         return seconds

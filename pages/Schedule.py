@@ -23,9 +23,11 @@ from pages.common.widgets import bound, download, download_csv, explain, figure,
 
 def timeline(space: Workspace) -> None:
     plan, advised = space.plan, advice(space)
-    with bar:
+    with row("center"):
         hint = f"Add the scheduler optimal to the table. It searches for up to {plan.options.time_limit:g} seconds."
         optimal = st.toggle("Include optimal", help=hint, **kept("with optimal", False))
+        if space.setup.scheduler == "delegate":
+            backend_order(space)
     job = space.analysis(
         ("schedulers", optimal), "Trying every scheduler", lambda _: compare_schedulers(plan, with_optimal=optimal)
     )
@@ -36,7 +38,7 @@ def timeline(space: Workspace) -> None:
         sheets = [schedulers_sheet(rivals), *finding_sheets(plan, advised)]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
-    linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns)
+    linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns, below(163))
 
 
 def decisions(space: Workspace) -> None:
@@ -84,7 +86,7 @@ def accuracy(space: Workspace) -> None:
 
 def backend_order(space: Workspace) -> None:
     names = space.setup.backends
-    with st.popover("Order"):
+    with st.popover("Order of the accelerators"):
         say("delegate gives each operation to the first of these accelerators that can run it.", "quiet")
         accelerators = [backend.name for backend in space.plan.options.backends if not backend.on_host]
         for earlier, name in zip([None, *accelerators], accelerators, strict=False):
@@ -99,14 +101,12 @@ VIEWS = {"Timeline": timeline, "Decisions": decisions, "Predicted and measured":
 
 with page("Schedule") as space:
     plan, trace, name = space.plan, space.trace, space.plan.model.name
-    with (bar := row("center")):
+    with row():
         view = view_choice(list(VIEWS), "schedule view")
         backends = [backend.name for backend in plan.options.backends]
         option(space, "scheduler", [*(name for name in SCHEDULERS if name != "onert-profiling"), *backends])
         option(space, "executor", EXECUTORS)
         option(space, "policy", ("fusion", "debug"), width=135)
-        if space.setup.scheduler == "delegate":
-            backend_order(space)
         with st.popover("Download"):
             download_csv("Operations as CSV", lambda: operations_frame(plan, trace), f"{name}-schedule.csv")
             download("Trace for Perfetto", lambda: json.dumps(chrome_trace(plan, trace)), f"{name}-trace.json")

@@ -8,7 +8,7 @@ import msgspec
 
 from engine.common.progress import Progress
 from engine.compiler.blueprint import make_blueprint
-from engine.errors import OptionError
+from engine.errors import InputError, OptionError
 from engine.inputs import Inputs, random_inputs, read_inputs
 from engine.ir import Graph
 from engine.plan.plan import Plan
@@ -211,7 +211,7 @@ class Workspace(JobBoard):
         return self.remembered("inputs", lambda: inputs_of(self.history.setup, self.plan.model))
 
     def fed(self) -> Inputs:
-        return self.inputs or Inputs(random_inputs(self.plan.model), ("The inputs are seeded random data.",))
+        return self.inputs or _random(self.plan.model)
 
     @property
     def run(self) -> Run | None:
@@ -227,11 +227,12 @@ class Workspace(JobBoard):
         plan, setup, wanted = self.plan, self.history.setup, operand_in(self.focus.selection)
 
         def work(progress: Progress) -> Run:
-            inputs = inputs_of(setup, plan.model)
-            inputs = inputs or Inputs(random_inputs(plan.model), ("The inputs are seeded random data.",))
-            return replace(observed_run(plan, inputs, wanted, progress), plan=plan)
+            return observed_run(plan, inputs_of(setup, plan.model) or _random(plan.model), wanted, progress)
 
         def finish(run: Run) -> None:
+            if run.plan is not plan:
+                self.error = "The inputs do not have the planned shapes. Give them again on the Tensors page."
+                return
             self.runs = [*(replace(earlier, values={}) for earlier in self.runs[-1:]), run]
             self._run_inputs = _input_choices(setup)
             self._remembered.clear()
@@ -273,8 +274,15 @@ class Workspace(JobBoard):
 
 
 def inputs_of(setup: Setup, model: Graph) -> Inputs | None:
-    files = [(file.name, file.read()) for file in setup.inputs]
+    try:
+        files = [(file.name, file.read()) for file in setup.inputs]
+    except MissingFileError as error:
+        raise InputError(f"The input {error} Upload it on the Tensors page, or run on random data there.") from None
     return read_inputs(model, files, setup.scaling, fill=True) if files else None
+
+
+def _random(model: Graph) -> Inputs:
+    return Inputs(random_inputs(model), ("The inputs are seeded random data.",))
 
 
 def _input_choices(setup: Setup) -> object:

@@ -116,7 +116,7 @@ def _form(space: Workspace, name: str, draft: Draft, error: str | None) -> None:
         listed = values.get("dtypes", [])
         dtypes = list(dict.fromkeys(map(str, listed if isinstance(listed, list) else [listed])))
         options = list(dict.fromkeys([*DTYPES, *dtypes]))
-        st.multiselect("Data types", options, placeholder="any", width=335, **field("dtypes", dtypes))
+        st.multiselect("Data types", options, placeholder="any", **field("dtypes", dtypes))
 
     runs = [type for type, limits in operations_of(draft.text).items() if limits is not False]
     earlier = operations_of(draft.applied)
@@ -130,6 +130,6 @@ def _form(space: Workspace, name: str, draft: Draft, error: str | None) -> None:
     )
     if limits := other_limits(draft.text, FIELDS):
         say("Its other limits, which you can edit in the TOML tab", "quiet")
-        st.code(limits, "toml", wrap_lines=True, height=170 if limits.count("\n") > 6 else "content")
+        st.code(limits, None, wrap_lines=True, height=170 if limits.count("\n") > 6 else "content")
     if error:
         say(error, "error")

@@ -33,7 +33,7 @@ function number({ area, lines, error }) {
     row.dataset.number = index + 1;
     if (error?.line === index + 1) {
       row.className = "wrong";
-      row.append(Object.assign(document.createElement("p"), { role: "alert", textContent: error.message }));
+      row.append(Object.assign(document.createElement("p"), { textContent: error.message }));
     }
     return row;
   });

@@ -51,7 +51,7 @@ def editor(
     data = {"label": label, "text": text, "version": state.version, "error": marked, "height": height}
     component = st.components.v2.component("glassrun_editor", html=_HTML, css=_STYLE, js=_SCRIPT)
     component(key=key, data=data, on_typed_change=take)
-    if error and not line:
+    if error:  # its line may be scrolled out of view
         say(error, "error")
     applies, state.applies = state.applies, False
     return applies

@@ -68,7 +68,7 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     except Exception as error:
         say(message_for(error), "error")
     keep_address(space)
-    with sidebar:
+    with links:
         copy_link(space)
     with status:
         _watch(space)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import streamlit as st
 
@@ -117,10 +118,12 @@ def _mount(
     key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
 ) -> None:
     handled = st.session_state.setdefault("handled", {})
+    # After a restart of the server, the browser still holds the events that an earlier session handled.
+    session = st.session_state.setdefault("viewer session", uuid4().hex)
 
     def new_events() -> list[dict[str, Any]]:
         sent = st.session_state.get(f"viewer-{key}", {}).get("events") or ()
-        return [event for event in sent if event["number"] > handled.get(key, 0)]
+        return [event for event in sent if event["session"] == session and event["number"] > handled.get(key, 0)]
 
     def handle_new_events() -> None:
         for event in new_events():
@@ -131,7 +134,7 @@ def _mount(
         handle_new_events()
         st.rerun()
     _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
-    data = {"key": key, "height": height, "scene": scene}
+    data = {"key": key, "height": height, "scene": scene, "session": session}
     _viewer(key=f"viewer-{key}", data=data, on_events_change=handle_new_events)
 
 

@@ -6,7 +6,7 @@ import { connection, viewStates } from "./connections.js";
 const EVENTS_RESENT = 8;
 
 export default function ({ data, parentElement, setStateValue }) {
-  const { key, height, scene } = data;
+  const { key, height, scene, session } = data;
   const link = connection(key);
   if (!link.viewer || !parentElement.contains(link.viewer.element)) {
     link.viewer = new Viewer(parentElement, (event) => link.send(event), viewStates);
@@ -15,7 +15,7 @@ export default function ({ data, parentElement, setStateValue }) {
   // Streamlit may merge two quick messages into one, so each carries the last few events, numbered.
   link.send = (event) => {
     const number = Math.max(Date.now(), (link.events.at(-1)?.number ?? 0) + 1);
-    link.events = [...link.events.slice(-EVENTS_RESENT), { number, ...event }];
+    link.events = [...link.events.slice(-EVENTS_RESENT), { number, session, ...event }];
     setStateValue("events", link.events);
   };
   link.viewer.element.style.setProperty("--viewer-height", height);

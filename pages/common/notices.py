@@ -46,8 +46,10 @@ def welcome(space: Workspace) -> bool:
     """Returns whether it is shown."""
     if space.get("welcomed", False):
         return False
-    with st.container(key="welcome", horizontal=True, vertical_alignment="center", gap="small"):
+    words, buttons = st.columns([7, 2], vertical_alignment="center")
+    with words:
         say(WELCOME)
+    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
         st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"))
         st.button("Hide", on_click=space.put, args=("welcomed", True), type="tertiary")
     return True

@@ -14,7 +14,7 @@ from engine.workbench.visits import Visitor, address
 from engine.workbench.workspace import Workspace
 
 COOKIE = "glassrun_visitor"
-BUTTON = """button { width: 100%; height: 35px; font: inherit; color: inherit; background: var(--st-background-color);
+BUTTON = """button { width: 100%; height: 30px; font: inherit; color: inherit; background: var(--st-background-color);
   border: 1px solid var(--st-border-color); border-radius: 0.4rem; cursor: pointer; }
 button:hover { border-color: var(--st-primary-color); }"""
 _SCRIPT = Path(__file__).with_name("address.js").read_text(encoding="utf-8")

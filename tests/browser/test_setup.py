@@ -91,8 +91,11 @@ def test_work_survives_a_reload_back_a_second_tab_and_a_restart(browser, tmp_pat
         tab.goto(address)
         expect_the_work(tab)
         tab.close()
+    app.page.wait_for_selector('[data-test-connection-state]:not([data-test-connection-state="CONNECTED"])')
     with serving(command, port, tmp_path):
-        app.page.reload()
+        app.page.wait_for_selector('[data-test-connection-state="CONNECTED"]')  # the open tab finds the new server
+        app.settle().visit("Graph")
+        app.visit("Overview")
         expect_the_work(app.page)
         app.choose("Open an example", "Diamond")
         app.press("Undo")
