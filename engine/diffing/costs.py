@@ -1,0 +1,116 @@
+"""What a plan costs, and each of the file's operations' share of that."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from engine.compiler.blueprint import Blueprint
+from engine.diffing.steps import file_index
+from engine.ir import Graph, OperandIndex, OperationIndex
+from engine.memory import Buffer, peak
+from engine.timing import Source
+
+OTHER = -1  # in place of an operation's index: the model's inputs, and the buffers that Vela adds
+
+
+@dataclass(frozen=True)
+class Cost:
+    latency_us: float = 0.0
+    arena_bytes: int = 0
+    flash_bytes: int = 0
+    fallbacks: int = 0
+    permutes: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*(x + y for x, y in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def total_cost(plan: Blueprint) -> Cost:
+    fallbacks, permutes = len(fallback_operations(plan)), len(plan.lowered.permutes)
+    flash_bytes = len(plan.vela.compiled) if plan.vela else _file_bytes(plan.model)
+    return Cost(plan.predicted_us, plan.arena_bytes, flash_bytes, fallbacks, permutes)
+
+
+def time_sources(*plans: Blueprint) -> list[Source]:
+    present = {span.source for plan in plans for span in plan.timeline.values()}
+    return [source for source in Source if source in present]
+
+
+def fallback_operations(plan: Blueprint) -> dict[int, str]:
+    """The file's operations that run on a CPU because the other chosen backends refuse them, each with a reason."""
+    reasons = {}
+    for index, unit in plan.lowered.units.items():
+        support = plan.candidates.units.support[index]
+        if support.refusals and all(backend.is_cpu for backend in support.able):
+            for member in unit.members:
+                backend, refusal = next(iter((plan.candidates.refusals(member.index) or support.refusals).items()))
+                reasons[file_index(member.operation)] = f"{backend}: {refusal.reason}"
+    return reasons
+
+
+def cost_by_operation(plan: Blueprint) -> dict[int, Cost]:
+    """A unit's time goes to its lead, and a Permute to its first reader or else to the writer of what it copies.
+
+    An operation's arena bytes are those of its results that are alive at the peak, and its flash is its constants.
+    """
+    costs: dict[int, Cost] = defaultdict(Cost)
+    for index, span in plan.timeline.items():
+        costs[_owner(plan, index)] += Cost(latency_us=span.us, permutes=int(index not in plan.lowered.units))
+    for number in fallback_operations(plan):
+        costs[number] += Cost(fallbacks=1)
+    for number, nbytes in _alive_at_peak(plan):
+        costs[number] += Cost(arena_bytes=nbytes)
+    model = plan.model
+    for operand in model.operands.values():
+        if operand.constant and model.uses[operand.index]:
+            costs[_first_real_reader(model, operand.index)] += Cost(flash_bytes=operand.nbytes)
+    return dict(costs)
+
+
+def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
+    """The writer and the size of each buffer that is alive when its arena is fullest."""
+    model = plan.model
+    if plan.fixed_memory:
+        writers = {int(tensor): file_index(model.operations[index]) for tensor, index in model.defs.items()}
+        arenas = [
+            [
+                (OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper))
+                for n, x in enumerate(buffers)
+            ]
+            for buffers in plan.fixed_memory.buffers.values()
+        ]
+    else:
+        arenas = [
+            [(_writer(plan, x.source), buffer) for x, buffer in zip(arena.buffers, arena.problem, strict=True)]
+            for arena in plan.memory.arenas
+        ]
+    for owned in filter(None, arenas):
+        step = peak([buffer for _, buffer in owned], 1).step
+        yield from ((number, buffer.size) for number, buffer in owned if buffer.lower <= step < buffer.upper)
+
+
+def _owner(plan: Blueprint, index: OperationIndex) -> int:
+    units, operation = plan.lowered.units, plan.graph.operations[index]
+    if index in units:
+        return file_index(units[index].lead.operation)
+    readers = [reader for reader in plan.graph.uses[operation.writes[0]] if reader in units]
+    return _owner(plan, min(readers)) if readers else _writer(plan, operation.reads[0])
+
+
+def _writer(plan: Blueprint, operand: OperandIndex) -> int:
+    return _owner(plan, plan.graph.defs[operand]) if operand in plan.graph.defs else OTHER
+
+
+def _first_real_reader(model: Graph, constant: OperandIndex) -> int:
+    """Passes over the operations that only unpack a constant."""
+    node = model.node(min(model.uses[constant]))
+    readers = [reader for index in node.operation.writes for reader in model.uses[index]]
+    unpacks = readers and all(operand is None or operand.constant for operand in node.inputs)
+    return file_index(model.operations[min(readers)] if unpacks else node.operation)
+
+
+def _file_bytes(model: Graph) -> int:
+    """The size of the file, with any weights that are kept outside it."""
+    weights = sum(operand.nbytes for operand in model.operands.values() if operand.constant)
+    outside = model.format not in ("tflite", "circle") and weights > model.file_bytes
+    return model.file_bytes + weights * outside
