@@ -30,6 +30,14 @@ def test_a_classifier_shows_its_top_classes_and_a_new_scaling_runs_it_again(app,
     expect(app.page.locator(".say", has_text="photo.png")).to_contain_text("scaled to 0..1 and quantised")
 
 
+def lasting_faults(app):
+    """A chart follows a new window size only after a moment, so a fault must be seen several times."""
+    for _ in range(10):
+        if not (seen := faults(app.settle().page)):
+            break
+    return seen
+
+
 @pytest.mark.parametrize(
     ("dark", "pages"), [(True, ("Overview", "Schedule", "Backends", "Lessons")), (False, ("Memory", "ExecTime"))]
 )
@@ -39,7 +47,7 @@ def test_nothing_is_cut_off_and_all_text_has_enough_contrast(browser, server, da
         app.visit(name)
         for width in (390, 1024):
             app.page.set_viewport_size({"width": width, "height": 768})
-            assert faults(app.settle().page) == [], (name, width)
+            assert lasting_faults(app) == [], (name, width)
     app.page.context.close()
 
 

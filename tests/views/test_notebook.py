@@ -18,6 +18,7 @@ def test_the_tour_notebook_runs_and_everything_displays_itself():
     assert not [output for outputs in shown.values() for output in outputs if output.output_type == "error"]
     for last_line, element in {"graph": "<svg", "times": "<table", "plan": "<iframe"}.items():
         assert element in shown[last_line][-1].data["text/html"]
+    assert "application/vnd.jupyter.widget-view+json" in shown["view"][-1].data
     assert "application/vnd.plotly.v1+json" in shown["times.to_figure()"][-1].data
 
 

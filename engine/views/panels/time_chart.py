@@ -17,7 +17,7 @@ from engine.views.parts.spread import with_spread
 from engine.views.parts.text import for_plotly, shortened
 
 PAGE = 40  # operations in one chart
-BAR_PIXELS = 17
+BAR_PIXELS, LETTER_PIXELS = 17, 7
 CHOSEN = "✓"
 # Only a time that was taken on a device is solid.
 PATTERNS = {
@@ -75,9 +75,10 @@ def unit_times_figure(plan: Blueprint, units: Sequence[OperationIndex], logarith
     figure.update_yaxes(showgrid=False, zeroline=False)
     figure.update_xaxes(side="top", showgrid=True, type="log" if logarithmic else "linear", title_standoff=2)
     figure.update_xaxes(range=_range(entries, logarithmic), dtick=1 if logarithmic else None, tickformat=",~g")
+    longest = max((len(entry.label) for entry in entries if entry.time), default=0) + len(f"{CHOSEN} ")
     return figure.update_layout(
         height=100 + round(len(units) * pitch * BAR_PIXELS),
-        margin={"l": 10, "r": 135, "t": 80, "b": 6},
+        margin={"l": 10, "r": 10 + LETTER_PIXELS * longest, "t": 80, "b": 6},
         legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "itemclick": False},
     )
 
@@ -92,7 +93,7 @@ def _entry(plan: Blueprint, index: OperationIndex, backend: str, row: float) -> 
     chosen, amount = plan.lowered.backends[index].name == backend, with_spread(time.us, time.spread_us)
     label = f"{name} {'≈ ' * bool(PATTERNS[time.source])}{amount}"
     tip = f"{where}<br>{amount}, {time.source}" + "<br>the plan runs it here" * chosen
-    return _Entry(index, backend, row, time, f"<b>{CHOSEN} {label}</b>" if chosen else label, tip, chosen)
+    return _Entry(index, backend, row, time, label, tip, chosen)
 
 
 def _add_bars(figure: go.Figure, backend: str, entries: Sequence[_Entry]) -> None:
@@ -130,7 +131,7 @@ def _add_labels(figure: go.Figure, entries: Sequence[_Entry], logarithmic: bool)
         y=[entry.row for entry in entries],
         mode="markers+text",
         marker={"size": 4, "color": "rgba(0,0,0,0)"},
-        text=[entry.label for entry in entries],
+        text=[f"<b>{CHOSEN} {entry.label}</b>" if entry.chosen else entry.label for entry in entries],
         textposition="middle right",
         cliponaxis=False,
         customdata=[str(entry.index) for entry in entries],
