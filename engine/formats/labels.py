@@ -14,9 +14,11 @@ from engine.errors import FileFormatError
 
 MOST_BYTES = 2 << 20
 MOST_CLASSES = 100_000
+LONGEST_LINE = 300
 METADATA_KEYS = ("labels", "names", "classes", "class_names", "id2label", "image.labels")
 FORMS = "Give one label on each line, a JSON list, or a JSON object from class numbers to labels."
-_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(.+)")
+_NUMBER = r'"?(?P<number>\d{1,6})(?:\.0)?"?'
+_NUMBERED = (rf"{_NUMBER}(?:\s*[:,;]\s*|\s+)(?P<label>.+)", rf"(?P<label>.+)[,;\t] ?{_NUMBER}")
 
 Labels = tuple[str, ...]  # by class number; a class without a name has ""
 
@@ -60,15 +62,18 @@ def _parse(text: str) -> Labels:
 
 
 def _lines(text: str) -> dict[int, str]:
-    """Lines are numbered if all but a heading start with a number, as in `7 truck` or `7,truck`."""
-    lines = [line.strip() for line in text.split("\n") if line.strip(" \t,;")]
-    numbered = {int(match[1]): _unquoted(match[2]) for match in map(_NUMBERED.fullmatch, lines) if match}
-    is_numbered = len(numbered) > 1 and all(map(_NUMBERED.fullmatch, lines[1:])) and min(numbered) <= 1
-    return numbered if is_numbered else dict(enumerate(map(_unquoted, lines)))
+    """If most lines have a class number, as in `7 truck` or `truck,7`, the other lines are headings."""
+    lines = [line[:LONGEST_LINE] for raw in text.split("\n") if (line := raw.strip(" \t,;"))]
+    for pattern in _NUMBERED:
+        matches = filter(None, (re.fullmatch(pattern, line) for line in lines))
+        numbered = {int(match["number"]): _unquoted(match["label"]) for match in matches}
+        if len(numbered) > max(len(lines) / 2, 1) and min(numbered) <= 1:
+            return numbered
+    return dict(enumerate(map(_unquoted, lines)))
 
 
 def _unquoted(label: str) -> str:
-    return next(csv.reader([label[:1000]]))[0] if label.startswith('"') else label
+    return next(csv.reader([label]))[0] if label.startswith('"') else label
 
 
 def _literal(text: str) -> dict[int, str]:

@@ -20,6 +20,7 @@ LABELS = ("ant", "bee, queen", "café")
         "\ufeffant\r\nbee, queen\r\n\r\ncafé",
         "0 ant\n1  bee, queen\n2\tcafé",
         'id,name\n0,ant\n1,"bee, queen"\n2,café',
+        'Animals\n"ant","0",\n"bee, queen","1",\n"café","2",',
         '["ant", "bee, queen", "café"]',
         "{0: 'ant', 1: 'bee, queen', 2: 'café'}",
         '{"2": ["n3", "café"], "0": ["n1", "ant"], "1": ["n2", "bee, queen"]}',
