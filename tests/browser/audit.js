@@ -26,7 +26,7 @@ function luminance(layers) {
   return 0.2126 * red + 0.7152 * green + 0.0722 * blue;
 }
 
-function contrast(element, text) {
+function contrast(element, text, color) {
   const styles = ancestors(element).map((each) => getComputedStyle(each));
   const [x, y] = [text.left + text.width / 2, text.top + text.height / 2];
   const isBehind = (box) => box.height > 100 || (box.left <= x && x <= box.right && box.top <= y && y <= box.bottom);
@@ -34,7 +34,7 @@ function contrast(element, text) {
   const behind = backgrounds.map((each) => [getComputedStyle(each).backgroundColor, 1]).reverse();
   const shape = element.closest(".node, .bar, .point, .annotation-text-g")?.querySelector(":scope > :is(rect, path):not(.pile)");
   if (shape && !element.matches(".bartext-outside")) behind.push([getComputedStyle(shape).fill, Number(getComputedStyle(shape).fillOpacity)]);
-  const ink = element instanceof SVGElement ? styles[0].fill : styles[0].color;
+  const ink = color ?? (element instanceof SVGElement ? styles[0].fill : styles[0].color);
   const opacity = styles.reduce((product, style) => product * style.opacity, 1);
   const [a, b] = [luminance(behind), luminance([...behind, [ink, opacity]])];
   return (Math.max(a, b) + 0.05) / (Math.min(a, b) + 0.05);
@@ -65,6 +65,10 @@ export function faults() {
     const ratio = contrast(element, box);
     if (ratio < LEAST_CONTRAST) sentences.add(`${words} has a contrast of ${ratio.toFixed(1)}`);
     if (isCutOff(node, box)) sentences.add(`${words} is cut off`);
+  }
+  for (const field of document.querySelectorAll(":is(input, textarea):placeholder-shown:enabled")) {
+    const ratio = contrast(field, field.getBoundingClientRect(), getComputedStyle(field, "::placeholder").color);
+    if (field.placeholder && ratio < LEAST_CONTRAST) sentences.add(`"${field.placeholder}" has a contrast of ${ratio.toFixed(1)}`);
   }
   return [...sentences];
 }

@@ -21,7 +21,7 @@ from engine.views.parts.spread import MEANING, with_spread
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import for_plotly, shortened
 
-LOG_AXIS = {"type": "log", "dtick": 1}
+LOG_AXIS = {"type": "log", "minorloglabels": "complete"}
 CURVE_POINTS = 48
 
 Points = dict[OperationIndex, tuple[float, float]]
@@ -101,7 +101,7 @@ def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure
             x=own, y=[0] * len(own), yaxis="y2", mode="markers", marker=marker, name="this model's sizes"
         )
     ruler = {"overlaying": "y", "range": [-0.02, 1], "visible": False, "fixedrange": True}  # it has a zero
-    return figure.update_layout(xaxis={"type": "log"}, yaxis={"type": "log"}, yaxis2=ruler)
+    return figure.update_layout(xaxis=LOG_AXIS, yaxis=LOG_AXIS, yaxis2=ruler)
 
 
 def accuracy_figure(plan: Blueprint, trace: Trace) -> go.Figure:

@@ -151,6 +151,8 @@ export class GraphPanel {
       this.mustReveal ||= selection !== this.state.lastSelection; // it was selected on another page, or was hidden
       this.setInitialView();
     }
+    this.x += (this.canvas.clientWidth - (this.width ?? this.canvas.clientWidth)) / 2; // a resized panel keeps its middle
+    this.width = this.canvas.clientWidth;
     if (this.shapes.some((shape) => shape.key === selection)) this.state.lastSelection = selection;
     if (this.mustReveal) this.scrollToSelection();
     const { viewport } = this;
