@@ -116,8 +116,8 @@ def test_work_survives_a_reload_back_a_second_tab_and_a_restart(browser, tmp_pat
 
 def test_a_link_is_a_copy_and_anothers_measuring_is_only_offered(app, other):
     app.page.context.grant_permissions(["clipboard-read"])
-    app.open("?model=reflect_padding")
-    app.visit("Schedule")
+    app.open("Schedule?model=reflect_padding")
+    app.press("gpu")
     app.choose("Scheduler", "heft")
     app.press("Decisions")
     app.press("Next decision")
