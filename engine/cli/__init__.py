@@ -40,8 +40,8 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+commands.command()(launch.app)  # a server, which reads and writes its own files again and again
 for command in (
-    launch.app,
     launch.devices,
     models.plan,
     models.profile,
@@ -56,13 +56,12 @@ for command in (
     fit.fit,
     rewrite.rewrite,
 ):
-    commands.command(cls=_Command)(command)
+    commands.command(cls=_Command)(protecting_reads()(command))
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        with protecting_reads():
-            commands(arguments, prog_name="glassrun")
+        commands(arguments, prog_name="glassrun")
     except (GlassrunError, MemoryError) as error:
         sys.exit(failed([_message(error)]))
 

@@ -44,15 +44,20 @@ def require_writable(path: FilePath, sources: Iterable[FilePath | None] = ()) ->
 
 
 def write_file(path: FilePath, content: str | bytes) -> None:
-    """Writes the whole file or nothing. A file that is replaced keeps its mode, and a link still points to it."""
+    """Writes a user's file, unless the command has read it or it is read-only."""
+    if os.path.isfile(os.path.expanduser(path)):
+        require_writable(path)
+    replace_file(path, content)
+
+
+def replace_file(path: FilePath, content: str | bytes) -> None:
+    """Writes the whole file or nothing, keeping its mode and any link to it. Caches and stores call this directly."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     target = Path(os.path.expanduser(path))
     try:
         if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
             target.write_bytes(data)
             return
-        if target.exists():
-            require_writable(path)
         _replace(target.resolve(), data)
     except OSError as error:
         raise FileFormatError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None

@@ -57,8 +57,8 @@ def test_shapes_are_bound_in_a_form_and_a_saved_set_up_brings_them_back(app, tmp
 
     (tmp_path / "free.txt").write_text("input x: float32[n,4]\ny = Tanh(x)\noutput y\n")
     app.open("Model").upload(tmp_path / "free.txt")
-    bind("7, 5")
-    expect(app.page.get_by_role("alert")).to_contain_text("cannot have the shape [7, 5]")
+    bind("7, 5, 1")
+    expect(app.page.get_by_role("alert")).to_contain_text("cannot have the shape [7, 5, 1]")
     bind("7x4")
     expect(app.page.get_by_text("y: float32[7,4]")).to_be_visible()
     saved = app.download("Save the set-up")

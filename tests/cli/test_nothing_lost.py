@@ -12,8 +12,9 @@ import pytest
 
 import engine
 from engine.backends import resolve
+from engine.backends.opencl import disk
 from engine.cli import main
-from engine.common.files import write_file
+from engine.common.files import protecting_reads, write_file
 from engine.errors import FileFormatError
 from tests.onnx_models import floats, model
 
@@ -106,3 +107,10 @@ def test_a_micro_export_does_not_ignore_a_shape(tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["export", "example:mobilenet_int8", *options])
     assert "Drop --shape" in capsys.readouterr().err
+
+
+def test_a_command_may_still_update_glassrun_s_own_caches(empty_home):
+    with protecting_reads():
+        for text in ("first", "second"):
+            disk.remember("note", text)
+            assert disk.recall("note") == text

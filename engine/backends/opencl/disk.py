@@ -10,7 +10,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from engine.common.files import write_file
+from engine.common.files import replace_file
 from engine.common.home import home
 from engine.errors import FileFormatError
 
@@ -83,4 +83,4 @@ def remember(name: str, text: str) -> None:
     path = folder() / name
     with contextlib.suppress(OSError, FileFormatError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, text)
+        replace_file(path, text)
