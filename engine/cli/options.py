@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
@@ -12,11 +12,12 @@ from typer import Argument, Option
 
 import engine
 from engine.cli.console import note
-from engine.common.text import parse_size
+from engine.common.text import decode_text, parse_size, read_file
 from engine.errors import OptionError
 
 if TYPE_CHECKING:
     from engine import ExecTime, Graph, Plan
+    from engine.backends import BackendChoice
     from engine.ir import Array
 
 EXAMPLE_PREFIX = "example:"
@@ -24,6 +25,10 @@ EXAMPLE_PREFIX = "example:"
 
 def _home_expanded(path: str) -> str:
     return os.path.expanduser(path)
+
+
+def _vela(help: str) -> Any:
+    return Option(help=help, rich_help_panel="Vela's options, for an Ethos-U")
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,37 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class PlanOptions(ModelOptions):
+class VelaOptions:
+    system_config: Annotated[str | None, _vela("The board's clock and buses. Default: Vela's.")] = None
+    memory_mode: Annotated[str | None, _vela("Which memory holds what. Default: Vela's.")] = None
+    optimise: Annotated[str | None, _vela("Performance, the default, or Size.")] = None
+    arena_cache_size: Annotated[str | None, _vela("The SRAM that Vela may use: 393216 or 384K.")] = None
+    vela_config: Annotated[Path | None, _vela("Your board's .ini file.")] = None
+    vela_time_limit: Annotated[float | None, _vela("Seconds that Vela may take. Default: 120.")] = None
+
+    def applied(self, backends: str | None) -> "str | list[BackendChoice] | None":
+        """The chosen backends, with these settings for the Ethos-U among them."""
+        from engine.backends.ethos_u import ACCELERATORS, BUNDLED_CONFIG, EthosU
+
+        own_config = self.vela_config if self.vela_config != Path(BUNDLED_CONFIG) else None
+        settings: dict[str, Any] = {
+            "system_config": self.system_config,
+            "memory_mode": self.memory_mode,
+            "optimise": self.optimise and self.optimise.capitalize(),
+            "arena_cache_size": self.arena_cache_size and parse_size(self.arena_cache_size, "--arena-cache-size"),
+            "config": own_config and decode_text(read_file(own_config)),
+            "time_limit": self.vela_time_limit,
+        }
+        if not (given := {name: value for name, value in settings.items() if value is not None}):
+            return backends
+        names = [name.strip() for name in (backends or "").split(",") if name.strip()]
+        if not any(name.lower() in ACCELERATORS for name in names):
+            raise OptionError("Vela's options need an Ethos-U backend, such as ethos-u55-128. Name one, or drop them.")
+        return [EthosU(name.lower(), **given) if name.lower() in ACCELERATORS else name for name in names]
+
+
+@dataclass(frozen=True)
+class PlanOptions(VelaOptions, ModelOptions):
     scheduler: Annotated[str, Option(help="best, optimal, heft, ..., or a backend's name.")] = "best"
     executor: Annotated[str, Option(help="linear, dataflow or parallel.")] = "linear"
     planner: Annotated[str, Option(help="best, optimal, best-fit, tflite-micro, ...")] = "best"
@@ -76,10 +111,13 @@ class PlanOptions(ModelOptions):
     time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0
     saved: Annotated[Path | None, Option(help="Reopen this saved plan, in place of the options above.")] = None
 
-    def compile(self) -> "Plan":
+    def compile(self, portable: bool = False) -> "Plan":
+        """A `portable` plan takes nothing from this machine: neither its stored times, nor its choice of backends."""
+        from engine.backends import DEFAULT
         from engine.plan.imports import import_summary
+        from engine.timing import imported_backends
 
-        graph = self.load()
+        graph = (replace(self, backends=DEFAULT) if portable else self).load()
         if self.saved:
             plan = engine.open_plan(self.saved, graph)
             note(text for text in plan.model.notes if text not in graph.notes)
@@ -88,10 +126,14 @@ class PlanOptions(ModelOptions):
             engine.ExecTime.load(path, graph=graph, backend=self.times_device, ticks_per_second=self.ticks_per_second)
             for path in self.times or ()
         ]
+        times = engine.ExecTime().merged(*tables) if portable else _stored().merged(*tables) if tables else None
+        backends = self.applied(self.backends)
+        if portable and times is not None and backends is None:
+            backends = [*(imported_backends(times) or [DEFAULT])]
         plan = engine.compile(
             graph,
-            self.backends,
-            _stored().merged(*tables) if tables else None,
+            backends,
+            times,
             self.scheduler,
             self.executor,
             self.planner,
@@ -111,7 +153,8 @@ class PlanOptions(ModelOptions):
 @dataclass(frozen=True)
 class InputOptions:
     inputs: Annotated[
-        list[Path] | None, Option(help="A .npz, .npy, .pb or image file. Default: seeded random inputs.")
+        list[Path] | None,
+        Option(help="A .npz, .npy, .pb or image file; for diff, a folder too. Default: seeded random inputs."),
     ] = None
     scaling: Annotated[str | None, Option(help="How an image's pixels are scaled.")] = None
     seed: Annotated[int, Option(min=0, help="The seed of the random inputs.")] = 0
@@ -134,7 +177,9 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """
     own = inspect.signature(command).parameters
     groups = {
-        name: p.annotation for name, p in own.items() if p.annotation in (ModelOptions, PlanOptions, InputOptions)
+        name: p.annotation
+        for name, p in own.items()
+        if p.annotation in (ModelOptions, PlanOptions, VelaOptions, InputOptions)
     }
 
     @wraps(command)

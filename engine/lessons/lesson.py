@@ -2,6 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that a student has done in one lesson. Each lesson adds the state of its experiment."""
+
+    prediction: str | None = None
+    finished: bool = False  # it stays true when the student goes on experimenting
+
+    def conclusion(self) -> str:
+        """What the experiment shows as it stands now. It is empty until the student has done the task."""
+        return ""
+
+    def changed(self, **changes: Any) -> Self:
+        attempt = msgspec.structs.replace(self, **changes)
+        return msgspec.structs.replace(attempt, finished=attempt.finished or bool(attempt.conclusion()))
 
 
 @dataclass(frozen=True)
@@ -20,4 +38,5 @@ class Lesson:
     introduction: str
     question: Question
     task: str  # what to try next
+    attempt: type[Attempt]
     code: str = ""  # what the question is about

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.ir import Graph, Phase
+from engine.partition.limits import largest_partitions
 from engine.partition.partition import Partition
 from engine.partition.units import find_units
 from engine.passes import simplify
+from engine.vela import for_model
 
 __all__ = ["Partition", "partitions"]
 
@@ -19,7 +21,10 @@ def partitions(
     Backends claim operations in the order given, the default one last; the fake backend takes what is left.
     Operations that are dead, or only compute constants, do not run and are in no partition.
     """
-    by_priority = sorted(resolve_all(backends), key=lambda backend: backend.name == DEFAULT)
+    by_priority = sorted(
+        (for_model(each, graph) for each in resolve_all(backends)), key=lambda backend: backend.name == DEFAULT
+    )
     graph.require(Phase.MODEL, to="partition")
     units = find_units(simplify(graph, fold_operations=False)[-1].graph, by_priority, policy)
+    units = largest_partitions(units, by_priority, {})
     return units.partitions({index: units.support[index].able[0] for index in units.by_index})

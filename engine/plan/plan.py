@@ -5,7 +5,7 @@ from dataclasses import fields
 from os import PathLike
 from typing import Any
 
-from engine.common.display import Displayed
+from engine.common.display import Displayed, live_view
 from engine.common.files import write_file
 from engine.common.progress import Progress, silent
 from engine.compiler.blueprint import Blueprint
@@ -62,6 +62,10 @@ class Plan(Blueprint, Displayed):
         """The plan that runs these inputs: this one, unless their shapes differ from those it was made for."""
         session = self.session.fitting(check_inputs(self.model, inputs))
         return self if session is self.session else Plan(session.blueprint, session)
+
+    def widget(self) -> Any:
+        """The live view for Jupyter: click, pin, apply advice and undo. Its `plan` is the plan now shown."""
+        return live_view(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The whole plan as JSON values; docs/python.md lists the keys."""

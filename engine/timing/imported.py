@@ -8,8 +8,9 @@ from engine.backends.base import DEFAULT, HOST_CORES, Backend, Rates, Refusal
 from engine.backends.described import EXAMPLES, read_description
 from engine.backends.described.emulated import EmulatedBackend
 from engine.ir import Node, Unit
-from engine.timing.keys import operation_name
+from engine.timing.keys import operation_name, timing_key
 from engine.timing.names import (
+    ETHOS_U_BACKEND,
     FOLDED_ACTIVATIONS,
     ONERT_BACKENDS,
     backend_kind,
@@ -38,7 +39,7 @@ class ImportedBackend(EmulatedBackend):
         self.name = name
         self.times = times
         kind, on_host = backend_kind(name), (*HOST_BACKENDS, DEFAULT, "reference")
-        self.memory = DEFAULT if kind in on_host else name
+        self.memory = DEFAULT if kind in (*on_host, ETHOS_U_BACKEND) else name
         self.resource = HOST_CORES if kind in (*on_host, "acl_neon") else name
         # Other runtimes fold activations away, and our own tables time some operations only inside fused units.
         self._fused = set(FOLDED_ACTIVATIONS).union(
@@ -53,6 +54,10 @@ class ImportedBackend(EmulatedBackend):
         return given if given.knows(self.name) else self.times
 
     def refusal(self, node: Node) -> Refusal | None:
+        if backend_kind(self.name) == ETHOS_U_BACKEND:  # Vela may take one QUANTIZE and refuse the next
+            key = timing_key(Unit.single(node))
+            if not self.times.exact(self.name, key.operation, key.signature, quantized=key.quantized):
+                return Refusal("Vela's table does not have it on the NPU")
         series = member_series(self.times, self.name, node)
         is_fused = series is NEVER_MEASURED and operation_name(node) in self._fused
         if isinstance(series, NoTime) and not is_fused:
@@ -80,6 +85,14 @@ def updated_backends(backends: Iterable[Backend], times: ExecTime) -> tuple[Back
     return tuple(imported[each.name] if each.name in imported and is_replaced(each) else each for each in backends)
 
 
+def name_in_table(times: ExecTime, backend: Backend) -> str:
+    """A described chip has the times of its own name, or else of the one backend on a device of that name."""
+    if not backend.described or times.has_file_for(backend.name):
+        return backend.name
+    on_device = [name for name in times.backends if name.partition("@")[2] == backend.name]
+    return on_device[0] if len(on_device) == 1 else backend.name
+
+
 def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     """The series of one operation, under our name for it or under onert's."""
     ours, origin = operation_name(node), naming_origin(node)
@@ -88,7 +101,9 @@ def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
     if backend_kind(backend) in ONERT_BACKENDS:
         flags.append(onert_quantized(Unit.single(node).signature))
     # onert's name comes first if it says more than ours: its Square is our Mul, and it has a Mul too.
-    operations = (theirs, ours) if origin and backend not in OWN_BACKENDS else (ours, theirs)
+    operations = [theirs, ours] if origin and backend not in OWN_BACKENDS else [ours, theirs]
+    if ours == "tflite.FullyConnected" and backend not in OWN_BACKENDS:  # the manual calls every such layer a Gemm
+        operations.append("Gemm")
     for quantized, operation in product(flags, operations):
         series = times.series(backend, operation, quantized=quantized)
         # On our own backends that record is about another of our types: onert's name for Flatten is Reshape.

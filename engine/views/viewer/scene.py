@@ -4,21 +4,25 @@ A scene has columns of slots, and a slot shows one of its panels at a time. The 
 """
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
+from engine.common.glossary import plain_glossary
 from engine.compiler.blueprint import Blueprint
-from engine.ir import Graph
-from engine.reasons import Advice, critical_path
+from engine.ir import Graph, Operand, OperationIndex
+from engine.reasons import Advice
 from engine.runtime.trace import Trace
-from engine.views.graph.diagram import Box, Detail, diagram
+from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import Point, Rectangle, geometry
+from engine.views.graph.stages import stages
 from engine.views.panels.findings import finding_sheets
+from engine.views.panels.vela_panels import arena_charts
 from engine.views.parts import text
-from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_charts
-from engine.views.parts.sheets import Action, Sheet
-from engine.views.parts.subject import Subject, operand_in
+from engine.views.parts.charts import Chart, lifespan_chart, timeline_charts
+from engine.views.parts.sheets import Action, Enter, Sheet
+from engine.views.parts.subject import Subject, bodies_of, operand_in, touching
 
 FITTED = 0  # as a slot's height: the slot is as tall as its content
 ROUGH = "Graphviz ran out of time, so the operations are drawn in plain rows."
@@ -58,6 +62,7 @@ class Drawing:
     frames: list[Shape]  # around the members of each expanded group
     legend: dict[str, str]
     critical: list[str]
+    file_name: str  # for its download, without a suffix
     kind: str = "graph"
 
 
@@ -84,11 +89,21 @@ class SearchEntry:
 
 
 @dataclass
+class SearchedBody:
+    title: str
+    holder: str  # the key of the drawn graph's operation that it lies in
+    action: Enter
+    searchable: list[SearchEntry]
+
+
+@dataclass
 class Scene:
     name: str  # scenes with the same name share their zoom
     columns: Sequence[Column]
     searchable: list[SearchEntry]
+    bodies: list[SearchedBody]
     steps: list[str]  # the operations' keys, in execution order
+    glossary: dict[str, str] = field(default_factory=plain_glossary)  # for the tooltips
 
 
 def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True) -> Scene:
@@ -96,19 +111,34 @@ def scene_of(subject: Subject, columns: Sequence[Column], stepping: bool = True)
     graph, plan = subject.graph, subject.plan
     steps = list(map(str, graph.operations)) if stepping and plan and graph is plan.graph else []
     model = plan.model if plan else graph
-    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), steps)
+    bodies = [body for index in graph.operations for body in _searched_bodies(graph, index, str(index))]
+    return Scene(f"{model.name} {model.digest}", columns, _searchable(subject, model), bodies, steps)
+
+
+def _searched_bodies(
+    graph: Graph, index: OperationIndex, holder: str, outer: tuple[tuple[str, Graph], ...] = ()
+) -> Iterator[SearchedBody]:
+    for title, body in bodies_of(graph, index).items():
+        path = (*outer, (title, body))
+        yield SearchedBody(title, holder, Enter(path), _searchable(Subject(body), body))
+        for inner in body.operations:
+            yield from _searched_bodies(body, inner, holder, path)
 
 
 def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
     """Lists everything that is drawn, and the file's operations and operands that were fused or folded away."""
     graph = subject.graph
     operations = {index: (subject.label(index), op.name) for index, op in graph.operations.items()}
-    operands = {i: (text.extents(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
+    operands = {i: (_operand_label(operand), subject.operand_name(i)) for i, operand in graph.operands.items()}
     for index, operation in model.operations.items():
         operations.setdefault(index, (operation.type, operation.name))
     for number, operand in model.operands.items():
-        operands.setdefault(number, (text.extents(operand), operand.name))
+        operands.setdefault(number, (_operand_label(operand), operand.name))
     return [SearchEntry(str(index), *words) for table in (operations, operands) for index, words in table.items()]
+
+
+def _operand_label(operand: Operand) -> str:
+    return "constant " * operand.constant + text.extents(operand)
 
 
 def overview(
@@ -120,25 +150,39 @@ def overview(
 
 
 def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
-    arenas = sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)
     timelines = timeline_charts(plan, trace)
     return [
         Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
         Slot([lifespan_chart(plan)], 0.9),
-        Slot([arena_chart(plan, arena) for arena in arenas], 1.3),
+        Slot(arena_charts(plan), 1.3),
     ]
 
 
 def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph") -> Drawing:
-    drawn = diagram(subject, detail)
+    return laid_out(subject, diagram(subject, detail), title, drawing_name(subject, detail or Detail()))
+
+
+def drawing_name(subject: Subject, detail: Detail) -> str:
+    """A file name that says what is drawn, such as `resnet50-lowered-around-operation-12`."""
+    plan, words = subject.plan, [subject.graph.name]
+    if plan:
+        words = [plan.model.name, *[name for name, graph in stages(plan).items() if graph is subject.graph][-1:]]
+    if detail.around and touching(subject.graph, detail.around):
+        words += ["around", "tensor" if detail.around[0] == "%" else "operation", detail.around[1:]]
+    words += ["constants"] * detail.constants + ["partitions"] * bool(detail.partitions and subject.placed)
+    return re.sub(r"\W+", "-", " ".join(words)).strip("-")[-120:]
+
+
+def laid_out(subject: Subject, drawn: Diagram, title: str, file_name: str) -> Drawing:
     placed = geometry(drawn)
     shapes = [_shape(subject, box, rectangle) for box, rectangle in zip(drawn.boxes, placed.boxes, strict=True)]
     arrows = [Arrow(key, *ends, curve) for (ends, key), curve in zip(drawn.arrows.items(), placed.arrows, strict=True)]
     framed = zip(drawn.frames, placed.frames, strict=False)  # a rough layout has no frames
     frames = [Shape(group.key, "frame", *rectangle, (), group.color, group.title) for (group, _), rectangle in framed]
-    legend = {subject.owner(index): subject.color(index) for index in subject.graph.operations if subject.owner(index)}
-    critical = list(map(str, critical_path(subject.placed))) if subject.placed else []
-    return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical)
+    members = {index for box in drawn.boxes for index in box.members}
+    legend = {subject.owner(index): subject.color(index) for index in sorted(members) if subject.owner(index)}
+    critical = [str(index) for index in subject.critical_path if index in members]
+    return Drawing(title, ROUGH if placed.rough else drawn.note, shapes, arrows, frames, legend, critical, file_name)
 
 
 def _shape(subject: Subject, box: Box, rectangle: Rectangle) -> Shape:

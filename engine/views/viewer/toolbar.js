@@ -25,7 +25,9 @@ export class Search {
   // Exact matches of an index, a label or a name come before partial matches.
   find(query) {
     const [exact, partial] = [[], []];
-    for (const entry of this.viewer.scene.searchable) {
+    const { searchable, bodies } = this.viewer.scene;
+    const inBodies = bodies.flatMap((body) => body.searchable.map((entry) => ({ ...entry, body })));
+    for (const entry of searchable.concat(inBodies)) {
       const [key, ...words] = [entry.key, entry.label, entry.name].map((text) => text.toLowerCase());
       if (key === query || key.slice(1) === query || words.includes(query)) exact.push(entry);
       else if (words.some((word) => word.includes(query))) partial.push(entry);
@@ -36,11 +38,12 @@ export class Search {
   update(active = 0) {
     const query = this.input.value.trim().toLowerCase();
     const matches = query ? this.find(query) : [];
-    this.keys = matches.slice(0, MAX_MATCHES).map(({ key }) => key);
-    this.active = clamp(active, 0, this.keys.length - 1);
-    const options = matches.slice(0, MAX_MATCHES).map(({ key, label, name }, row) => {
-      const attributes = { role: "option", "aria-selected": row === this.active, click: () => this.choose(key) };
-      return html("div", attributes, html("b", {}, `${key} ${label}`), " ", html("span", { class: "muted" }, name));
+    this.listed = matches.slice(0, MAX_MATCHES);
+    this.active = clamp(active, 0, this.listed.length - 1);
+    const options = this.listed.map((entry, row) => {
+      const { key, label, name, body } = entry;
+      const attributes = { role: "option", "aria-selected": row === this.active, click: () => this.choose(entry) };
+      return html("div", attributes, html("b", {}, `${key} ${label}`), " ", html("span", { class: "muted" }, body ? `in ${body.title}: ${name}` : name));
     });
     const rest = matches.length - options.length;
     const remark = rest ? `and ${rest.toLocaleString("en")} more` : query && !matches.length && "Nothing matches.";
@@ -50,15 +53,17 @@ export class Search {
 
   press(event) {
     event.stopPropagation(); // Streamlit has keyboard shortcuts on plain letters
-    if (event.key === "Enter" && this.keys?.length) this.choose(this.keys[this.active]);
+    if (event.key === "Enter" && this.listed?.length) this.choose(this.listed[this.active]);
     if (event.key === "ArrowDown") this.update(this.active + 1);
     if (event.key === "ArrowUp") this.update(this.active - 1);
     if (event.key === "Escape") this.input.blur();
   }
 
-  choose(key) {
+  // A host that cannot open bodies, as the HTML report, shows the operation that holds the match.
+  choose({ key, body }) {
     this.input.blur();
-    this.viewer.select(key);
+    if (body && body.action !== false) this.viewer.send({ action: body.action, inside: key });
+    else this.viewer.select(body?.holder ?? key);
   }
 }
 
