@@ -16,6 +16,7 @@ from engine.ir import Quantization
 from engine.passes import simplify
 from engine.plan.saving import plan_text
 from engine.reasons.summary import compare_schedulers
+from engine.views.parts.what_if import operation_offers
 from tests.backends.test_described import node_of
 from tests.tflite_models import constant, file_of, single, tensor
 
@@ -230,3 +231,10 @@ def test_the_gpu_delegate_splits_models_as_the_real_one_reports(shared_data, bac
     lowered = engine.compile(engine.load(shared_data / "tflite" / f"{model}.tflite"), backends).lowered
     places = Counter(lowered.backends[i].name for i, unit in lowered.units.items() for _ in unit.operation.origins)
     assert places == {"litert-gpu": gpu, "numpy": cpu}
+
+
+def test_an_operation_in_a_partition_too_many_offers_to_lift_the_limit():
+    plan = engine.compile(chain("RSRRSRR"), [CHIP])
+    (offer,) = (cell for cell in operation_offers(plan, 0) if cell.text.startswith("If chip"))
+    assert offer.text == "If chip took every partition"
+    assert on_chip(plan.replan(**offer.action.changes)) == [0, 2, 3, 5, 6]

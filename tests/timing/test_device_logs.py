@@ -228,3 +228,9 @@ def test_collected_profiles(shared_data, name, model, records, us):
     assert (len(times), sum(record.us for record in times)) == (records, pytest.approx(us))
     if "delegate" not in name:
         assert engine.compile(graph, times=times).predicted_us == pytest.approx(us)
+
+
+def test_a_spreadsheet_may_have_moved_the_columns_and_reformatted_the_numbers():
+    micro = ["Ticks;Note;Tag;Event", *(f"{us},00;ok;{tag};{n}" for n, (tag, us) in enumerate(RUN))]
+    litert = ['"name","avg_ms","node type"', *(f'"{name}","{us / 1000}","{type}"' for type, us, name in numbered(RUN))]
+    assert timed(micro) == timed(litert) == US

@@ -14,6 +14,7 @@ from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
 from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv
+from engine.timing.formats.resaved import as_printed
 from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import ExecTime
 from engine.timing.time import Source
@@ -97,6 +98,7 @@ def _log_text(data: bytes) -> str:
 def _from_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime | None:
     if SURELY_JSON.match(text) or find_table(text, "backend", "operation"):
         return None
+    text = as_printed(text)
     if litert.is_profile(text):
         return litert.read_profile(text, graph)
     if micro.is_log(text):

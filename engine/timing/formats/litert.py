@@ -20,15 +20,15 @@ NODE_COUNT = re.compile(r"Number of nodes executed: (\d{1,9})")
 TITLE = re.compile(r"Profiling Info|Primary graph|Subgraph \(index|Delegate internal|Run Order|Top by")
 
 
-def _row_pattern(gap: str, mark: str) -> re.Pattern[str]:
+def _row_pattern(gap: str) -> re.Pattern[str]:
     """`type [start] first avg % cdf% memory calls name`. Versions differ only in the columns on the left."""
-    number = rf"-?\d{{1,20}}(?:{mark}\d{{0,20}})?(?:[eE][+-]?\d{{1,3}})?"
+    number = r"-?\d{1,20}(?:\.\d{0,20})?(?:[eE][+-]?\d{1,3})?"
     share = rf"(?:{number}|-?nan) ?%"
     cells = (f"(?:{number}{gap}){{1,2}}(?P<ms>{number})", share, share, number, r"\d{1,20}", r"(?P<name>\S.*)")
     return re.compile(rf"(?<=[^\s,;|]){gap}{gap.join(cells)}")
 
 
-ROWS = (_row_pattern(r"[\s;|]++", "[.,]"), _row_pattern(r", *+", r"\."))
+ROWS = (_row_pattern(r"[\s|]++"), _row_pattern(r", *+"))
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _row(line: str, number: int) -> _Row | None:
     index = re.search(r":(\d{1,9})$", name)
     # The type is the last word on the left, after the logger's prefix. A kernel may add `/` and its variant.
     type = re.split(r"[\s:]", left)[-1].strip('"').partition("/")[0]
-    us = checked_us(float(cells["ms"].replace(",", ".")) * 1000, f"Line {number}: the average time")
+    us = checked_us(float(cells["ms"]) * 1000, f"Line {number}: the average time")
     return _Row(type, int(index[1]) if index else None, us, number, name.startswith(("Delegate/", "[Delegate]")))
 
 

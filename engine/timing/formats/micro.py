@@ -13,15 +13,10 @@ from engine.timing.formats.samples import Sample, another_model, checked_us, req
 from engine.timing.table import ExecTime
 
 BACKEND = "tflite-micro"
-CELL = r'"? *[,;\t|] *"?'  # a spreadsheet may have changed the delimiter, and added quotes
 # `3,ADD,400`, after any prefix. Older versions add the milliseconds.
-CSV_ROW = re.compile(
-    rf'(?<![\d.])(?P<number>\d{{1,9}})(\.0+)?{CELL}(?P<tag>[A-Za-z_][^,;\t|"]{{0,99}}?){CELL}'
-    r"""(?P<ticks>-?\d{1,3}([.' ]\d{3}){1,6}|(?<!,)\d{1,3}(,\d{3}){1,6}|-?\d{1,20})(\.0{1,2})?"""
-    rf'({CELL}-?\d+)?[\s",;|]*$'
-)
+CSV_ROW = re.compile(r"(?<![\d.])(?P<number>\d{1,9}), ?(?P<tag>[^,\d][^,]{0,99}), ?(?P<ticks>-?\d{1,20})(,-?\d+)?\s*$")
 DAMAGED_ROW = re.compile(r"^[^,]*,[^, ]+,[^, ]+$")
-CSV_HEADER = re.compile(rf"Event{CELL}Tag{CELL}Ticks", re.IGNORECASE)
+CSV_HEADER = re.compile(r"Event\W{1,5}Tag\W{1,5}Ticks", re.IGNORECASE)
 # `ADD took 400 ticks (0 ms).`
 LOG_LINE = re.compile(r"(?<![\w-])(?P<tag>\S{1,100}) took (?P<ticks>-?\d{1,20}) ticks( \((?P<ms>\d{1,20}) ms\))?")
 TICKS_PER_TAG = re.compile(r"Unique Tag|total number of ticks")
@@ -127,7 +122,7 @@ def _log_events(lines: Sequence[str], program: Program) -> Iterator[Event]:
 
 
 def _event(match: re.Match[str], line: int, program: Program) -> Event:
-    tag, ticks = match["tag"], int(re.sub(r"[^\d-]", "", match["ticks"]))
+    tag, ticks = match["tag"], int(match["ticks"])
     # A prefix may touch the tag, as in `[app]ADD`.
     spellings = (tag, re.split(r"[]:>)]", tag)[-1], re.sub(r"^[^A-Z]+", "", tag))
     type = next(filter(program.is_operator, spellings), LOST if "\ufffd" in tag else tag)

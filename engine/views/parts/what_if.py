@@ -95,7 +95,10 @@ def _support_offers(plan: Blueprint, index: OperationIndex, backend: DescribedBa
         yield Cell(f"If {name} lacked {unit.lead.type}", action=action)
         return
     extended = backend.supporting(*unit.members)
-    if not any(map(extended.refusal, unit.members)):
+    if extended == backend and backend.max_partitions:
+        changes = with_backend(plan, backend.replace(max_partitions=None))
+        yield Cell(f"If {name} took every partition", action=Replan(f"let {name} take every partition", changes))
+    elif not any(map(extended.refusal, unit.members)):
         missing = backend.missing_for(unit.lead)
         yield Cell(f"If {name} ran {missing}", action=Replan(f"let {name} run {missing}", with_backend(plan, extended)))
 
