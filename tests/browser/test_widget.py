@@ -35,7 +35,7 @@ def lab(browser, tmp_path):
         page = browser.new_page(viewport={"width": 1400, "height": 1100})
         page.set_default_timeout(PATIENCE_S * 1000)
         page.goto(f"{address}/doc/tree/live.ipynb?token={token}")
-        expect(page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]')).to_be_attached()
+        expect(page.get_by_text("| Idle")).to_be_attached()
         yield page
         page.request.post(f"{address}/api/shutdown?token={token}")  # this ends the kernel too
         page.close()
@@ -67,4 +67,3 @@ def test_click_pin_undo_apply_advice_and_read_the_plan_in_the_next_cell(lab):
     lab.keyboard.type("add")  # as shortcuts, these letters would insert a cell and delete one
     expect(view.get_by_role("searchbox")).to_have_value("add")
     expect(lab.locator(".jp-CodeCell")).to_have_count(3)
-    lab.screenshot(path="/tmp/pic/lab.png")
