@@ -12,7 +12,10 @@ from engine.moved import MovedModules
 
 if TYPE_CHECKING:
     from engine.backends.fake import register
+    from engine.diffing.comparing import diff
     from engine.examples import example
+    from engine.fitting.fit import fit
+    from engine.fitting.rewriting import rewrite
     from engine.frontend.builder import GraphBuilder
     from engine.frontend.loading import load
     from engine.inputs import random_inputs
@@ -38,13 +41,16 @@ _MODULES = {
     "TensorPool": "memory",
     "Trace": "runtime.trace",
     "compile": "plan.compiling",
+    "diff": "diffing.comparing",
     "example": "examples",
+    "fit": "fitting.fit",
     "load": "frontend.loading",
     "open_plan": "plan.saving",
     "partitions": "partition",
     "profile": "measure.profiler",
     "random_inputs": "inputs",
     "register": "backends.fake",
+    "rewrite": "fitting.rewriting",
     "verify": "measure.verify",
 }
 __all__ = sorted([*_MODULES, "GlassrunError", "onnx_backend"])
