@@ -234,7 +234,7 @@ def test_the_gpu_delegate_splits_models_as_the_real_one_reports(shared_data, bac
 
 
 def test_an_operation_in_a_partition_too_many_offers_to_lift_the_limit():
-    plan = engine.compile(chain("RSRRSRR"), [CHIP])
+    plan = engine.compile(chain("RSRRSRR"), [CHIP], policy="debug")
     (offer,) = (cell for cell in operation_offers(plan, 0) if cell.text.startswith("If chip"))
     assert offer.text == "If chip took every partition"
     assert on_chip(plan.replan(**offer.action.changes)) == [0, 2, 3, 5, 6]
