@@ -1,4 +1,4 @@
-"""Six lessons, each with something to predict and then to try, and a playground."""
+"""Seven lessons, each with something to predict and then to try, and a playground."""
 
 from typing import Any
 

@@ -106,8 +106,11 @@ def micro(space: Workspace, arena: Arena) -> None:
         return
     with place:
         name = f"{model.name}-planned.tflite"
-        download("Download the file with this plan", lambda: export.data, name, type="primary")
-    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))]
+        if export.data == file:
+            say("There is no better plan to download. The last note says why.")
+        else:
+            download("Download the file with this plan", lambda: export.data, name, type="primary")
+    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export, file))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 

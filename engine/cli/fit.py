@@ -14,6 +14,7 @@ from engine.errors import OptionError
 
 if TYPE_CHECKING:
     from engine.fitting.fit import Fit
+    from engine.fitting.verdict import Verdict
 
 
 def fit(
@@ -57,12 +58,28 @@ def fit(
     raise Exit(0 if result.fits else 1)
 
 
-def _report(result: "Fit") -> None:
-    from engine.views.panels.fit_panels import size_rows
+def _sizes(verdict: "Verdict") -> dict[str, int]:
+    return {
+        "arena to configure": verdict.arena_bytes,
+        "  head: tensors": verdict.head_bytes - verdict.scratch_bytes,
+        "  head: scratch": verdict.scratch_bytes,
+        "  tail": verdict.tail_bytes,
+        "  more while planning": verdict.planning_bytes,
+        "flash": verdict.flash_bytes,
+        "  weights": verdict.weight_bytes,
+        "  overhead": verdict.flash_bytes - verdict.weight_bytes,
+    }
 
+
+def _report(result: "Fit") -> None:
     say(result.summary)
     say()
-    table(("bytes", "original", "copy") if result.original else ("bytes", "model"), size_rows(result))
+    verdicts = {"original": result.original, "copy": result} if result.original else {"model": result}
+    columns = [_sizes(verdict) for verdict in verdicts.values()]
+    table(
+        ["bytes", *(f"{name:>10}" for name in verdicts)],
+        ([name, *(f"{sizes[name]:>10,}" for sizes in columns)] for name in columns[0]),
+    )
     say()
     say(f"The arena is {result.arena_source}.")
     say(f"Operators: {', '.join(result.operators)}")

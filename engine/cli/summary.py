@@ -37,6 +37,8 @@ def print_summary(plan: Plan) -> None:
         (arena, verdict(arena.allocation) + " for its own tensors" * bool(outside)) for arena in plan.memory.arenas
     )
     table(["arena", "size", ""], ((arena.memory.name, exact_size(arena.nbytes), words) for arena, words in verdicts))
+    if plan.options.budgets:
+        say("A budget counts tensors only. `glassrun fit` gives the arena to configure in TFLite Micro.")
     if outside:
         say(f"The model also needs memory outside the arenas, for {outside}.")
     for partition in plan.partitions:

@@ -18,6 +18,7 @@ GLOSSARY = {
     "fallback": "A **fallback** is an operation that runs on the host because the chosen backends refuse it.",
     "free dimension": "A **free dimension** is an input's size that the file leaves open, such as the batch size.",
     "fusion": "**Fusion** joins neighbouring operations, such as Conv and Relu, so that they run as one unit.",
+    "head": "The **head** of TFLite Micro's arena holds the tensors and the kernels' scratch buffers.",
     "HEFT": "**HEFT** (Heterogeneous Earliest Finish Time) takes tasks from the highest rank down, "
     "and puts each on the processor where it would finish first.",
     "host": "The **host** is the CPU and its memory. A model's inputs and outputs live there.",
@@ -47,7 +48,11 @@ GLOSSARY = {
     "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
     "spread": "A time's **spread** (±) is half the range that the middle half of its samples lie in.",
     "step": "A **step** is a position in the execution order.",
+    "tail": "The **tail** of TFLite Micro's arena holds its records of each tensor and operation, so it grows "
+    "with the graph.",
     "tensor": "A **tensor** is an array of numbers: `float32[1,256]` is 1 × 256 numbers of 4 bytes each.",
+    "tile": "A **tile** is a part of an image that goes through several operations before the next part starts, "
+    "so that the large tensors between them never exist whole. A strip is a tile of the full width.",
     "trace": "A **trace** records when each operation of one run started and ended.",
     "unit": "A **unit** is one operation, or several fused ones, that is timed, placed and pinned as a whole.",
     "use": "An operand's **uses** are the operations that read it.",

@@ -9,11 +9,12 @@ from engine.common.files import FilePath, write_file
 from engine.common.progress import Progress, portion, silent
 from engine.common.text import parse_size
 from engine.errors import ModelError, OptionError
+from engine.fitting.boards import Board
 from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy
 from engine.fitting.floor import floor_of
 from engine.fitting.header import c_header
 from engine.fitting.rewriting import NO_FLOAT_PORTS, read_model, side_effects
-from engine.fitting.shrinking import Board, Copy, Point, check_outputs, extra_compute, require_plannable, shrink
+from engine.fitting.shrinking import Copy, Point, check_outputs, extra_compute, require_plannable, shrink
 from engine.fitting.verdict import Verdict, judge
 from engine.formats.tflite.editing import Change, EditableModel, open_model
 from engine.formats.tflite.writer import write

@@ -8,6 +8,7 @@ import numpy as np
 from engine.common.progress import Progress, portion
 from engine.errors import ModelError, RunError
 from engine.fitting.arranging import plan_arena, reorder
+from engine.fitting.boards import Board
 from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy, compared
 from engine.fitting.search import Candidate, candidates, pareto
 from engine.fitting.verdict import PLACEHOLDERS, Verdict, judge
@@ -34,15 +35,6 @@ class Point(NamedTuple):
 
     arena_bytes: int
     extra_compute: float
-
-
-@dataclass(frozen=True)
-class Board:
-    ram: int | None = None
-    flash: int | None = None
-
-    def holds(self, arena_bytes: int, flash_bytes: int) -> bool:
-        return (self.ram is None or arena_bytes <= self.ram) and (self.flash is None or flash_bytes <= self.flash)
 
 
 @dataclass(frozen=True)

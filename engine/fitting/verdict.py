@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from engine.errors import ModelError
 from engine.formats.tflite import read
-from engine.formats.tflite.editing import NPU_OPERATOR
+from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import has_appended_data, offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model, Subgraph

@@ -7,8 +7,9 @@ from contextlib import suppress
 import numpy as np
 
 from engine.errors import ModelError
-from engine.formats.tflite.editing import NPU_OPERATOR, EditableModel, open_model
+from engine.formats.tflite.editing import EditableModel, open_model
 from engine.formats.tflite.micro_needs import SIGNAL_LIBRARY
+from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Tensor
 from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.writer import write

@@ -11,11 +11,12 @@ from engine.common.quantities import counted, duration, size
 from engine.errors import GlassrunError
 from engine.frontend.text import parse
 from engine.ir import Graph
-from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, use_def
+from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, tiles, use_def
 from engine.lessons import playground as play
 from engine.lessons.lesson import Attempt
 from engine.plan.plan import Plan
 from engine.views.graph.diagram import Detail
+from engine.views.panels.fit_panels import head_figure
 from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
 from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
@@ -155,6 +156,14 @@ def _greedy(desk: Desk[greedy.Offsets]) -> None:
     _conclude(desk.now)
 
 
+def _tiles(desk: Desk[tiles.Strips]) -> None:
+    st.segmented_control("Strips", sorted({*tiles.STRIPS, desk.now.count}), required=True, **desk.bound("count"))
+    now, whole = tiles.in_strips(desk.now.count), tiles.in_strips(1)
+    say(desk.now.figures())
+    _conclude(desk.now)
+    figure(head_figure("Each strip in its own colour", now.model, now.plan, whole.plan.allocation.size), "tiles")
+
+
 def playground(desk: Desk[play.Playground]) -> None:
     space = desk.space
     editing, viewing = st.columns([1, 2], gap="medium")
@@ -183,4 +192,5 @@ EXPERIMENTS: dict[str, Callable[[Desk[Any]], None]] = {
     "heft": _heft,
     "lifespans": _lifespans,
     "greedy": _greedy,
+    "tiles": _tiles,
 }

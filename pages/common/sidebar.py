@@ -23,6 +23,7 @@ PAGES = {
     "Graph": "account_tree",
     "Schedule": "view_timeline",
     "Memory": "memory",
+    "Fit": "fit_screen",
     "ExecTime": "timer",
     "Backends": "developer_board",
     "Tensors": "grid_on",

@@ -144,7 +144,9 @@ def test_a_smaller_plan_in_the_file_is_kept(head):
     assert export.data == data
     assert export.head_before == export.head_after == head(data) == 4096
     assert "plan of its own" in export.notes[-1]
-    assert "share bytes" in micro_charts(export)[1].caption
+    [chart] = micro_charts(export, data)
+    assert "its own plan" in chart.title
+    assert "share bytes" in chart.caption
 
 
 def test_a_larger_plan_in_the_file_is_replaced(head):

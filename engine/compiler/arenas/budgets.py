@@ -48,7 +48,8 @@ def refusal(
     arena = next(arena for arena in memory.arenas if arena.overflow)
     remedies = [words for words, changes in _remedies(memory, options) if fits(changes)]
     advice = f"It fits with {', or with '.join(remedies)}." if remedies else "No other option that was tried fits."
-    return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}")
+    tiling = " `glassrun fit` may go lower, by rewriting the model." * (lowered.graph.format == "tflite")
+    return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}{tiling}")
 
 
 def _cause(lowered: Lowered, arena: Arena) -> str:

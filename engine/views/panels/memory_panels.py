@@ -15,7 +15,7 @@ from engine.views.parts.charts import Bar, Chart, Rule, allocation_chart
 from engine.views.parts.colors import backend_color
 from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, message_sheet, muted
 
-TENSORS_ONLY = "These figures count tensors only. They are not the arena size to configure on a device."
+TENSORS_ONLY = "These figures count tensors only. For the arena to configure on a device, see the Fit page."
 VIEW_KINDS = {
     "reshape": "a reshape shares its input's bytes",
     "in-place": "an elementwise operation overwrites an input that nothing reads later",

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from engine.common.quantities import percent
 from engine.export.micro import MicroExport
+from engine.formats.tflite.offline_plan import offline_plan
 from engine.memory import Allocation, Buffer
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Chart
@@ -13,11 +14,12 @@ from engine.views.parts.sheets import Block, Cell, Row, Sheet, muted
 PARTS = {"head": "head: the tensors", "tail": "tail: bookkeeping", "total": "total, on this computer"}
 
 
-def micro_charts(export: MicroExport) -> list[Chart]:
-    return [
-        _chart("The original, computed", export.buffers, export.greedy, export.greedy.size),
-        _chart("The copy, computed", export.planned_buffers, export.allocation, export.greedy.size),
-    ]
+def micro_charts(export: MicroExport, original: bytes) -> list[Chart]:
+    """The original alone, if the copy is identical to it."""
+    planner = "its own plan" if offline_plan(original) else "the runtime's planner"
+    before = _chart(f"The original with {planner}, computed", export.buffers, export.greedy, export.greedy.size)
+    after = _chart("The copy, computed", export.planned_buffers, export.allocation, export.greedy.size)
+    return [before] if export.data == original else [before, after]
 
 
 def _chart(title: str, buffers: tuple[Buffer, ...], allocation: Allocation, ceiling: int) -> Chart:

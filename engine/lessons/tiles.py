@@ -1,0 +1,109 @@
+"""Lesson: why tiling goes below the lower bound, and what it costs."""
+
+from functools import cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from engine.common.glossary import define
+from engine.fitting.shrinking import extra_compute
+from engine.formats.tflite.editing import EditableModel, open_model
+from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.serialize import serialize
+from engine.formats.tflite.writer import write
+from engine.lessons.lesson import Attempt, Lesson, Question
+from engine.micro.head import HeadPlan, best_plan
+from engine.micro.tail import tail_bytes
+from engine.rewrites.tiling import Tiling, tile
+from engine.rewrites.windows import SAME
+
+SIDE, NARROW, WIDE = 24, 4, 64
+ROWS = SIDE // 2  # of the output
+STRIPS = (1, 2, 3, 4, 6, 12)
+
+CODE = f"""\
+x  int8[{SIDE},{SIDE},{NARROW}]    {SIDE * SIDE * NARROW:6,} bytes
+h = Conv 1×1 (x)
+h  int8[{SIDE},{SIDE},{WIDE}]   {SIDE * SIDE * WIDE:6,} bytes
+y = Conv 3×3, stride 2 (h)
+y  int8[{ROWS},{ROWS},{NARROW}]    {ROWS * ROWS * NARROW:6,} bytes
+"""
+
+
+class Outcome(NamedTuple):
+    model: EditableModel
+    plan: HeadPlan
+    tail: int
+    extra_compute: float
+
+    @property
+    def total(self) -> int:
+        return self.plan.allocation.size + self.tail
+
+
+def _network() -> EditableModel:
+    """Only its shapes matter, so its weights are zeros."""
+    graph, int8 = Subgraph(), np.dtype(np.int8)
+    x = graph.add(Tensor("x", (1, SIDE, SIDE, NARROW), int8))
+    graph.inputs = (x,)
+    for name, channels, kernel, stride in (("h", WIDE, 1, 1), ("y", NARROW, 3, 2)):
+        weights = np.zeros((channels, kernel, kernel, graph.tensors[x].shape[3]), int8)
+        inputs = x, graph.add(Tensor(f"{name} weights", weights.shape, int8, weights))
+        x = graph.add(Tensor(name, (1, SIDE // stride, SIDE // stride, channels), int8))
+        options = {"padding": SAME, "stride_h": stride, "stride_w": stride}
+        graph.operators.append(Operator("CONV_2D", inputs, (x,), options))
+    graph.outputs = (x,)
+    return open_model(serialize(Model([graph])))
+
+
+@cache
+def in_strips(count: int) -> Outcome:
+    whole = _network()
+    tiled = tile(whole, Tiling(0, 2, tuple(ROWS * n // count for n in range(count + 1)), (0, ROWS)))
+    model = open_model(write(tiled))
+    return Outcome(model, best_plan(model, reorder=False), tail_bytes([model]), extra_compute(whole, model))
+
+
+def _head_with_two_strips() -> str:
+    ratio = in_strips(2).plan.allocation.size / in_strips(1).plan.allocation.size
+    return "It doubles" if ratio > 1.5 else "It stays" if ratio > 0.75 else "It nearly halves"
+
+
+class Strips(Attempt, frozen=True):
+    count: Annotated[int, Meta(ge=1, le=ROWS)] = 1
+
+    def figures(self) -> str:
+        now = in_strips(self.count)
+        return (
+            f"Head {now.plan.allocation.size:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
+            f"for {now.extra_compute:.0%} more arithmetic."
+        )
+
+    def conclusion(self) -> str:
+        if self.count != min(STRIPS, key=lambda count: in_strips(count).total):
+            return ""
+        return (
+            f"This is the smallest arena: {in_strips(self.count).total:,} bytes, against {in_strips(1).total:,}. With "
+            "more strips the head still shrinks, but the tail grows faster. The Fit page searches for this balance."
+        )
+
+
+LESSON = Lesson(
+    "tiles",
+    "Tiles",
+    "Below the lower bound",
+    f"{define('lower bound')} No planner can beat it, but it is a bound for *one graph*. {define('tile')}\n\n"
+    "Here a convolution widens the image `x` into `h`, and a second narrows it into `y`. Each row of `y` needs only "
+    f"three rows of `h`. {define('head', 'tail')}",
+    Question(
+        "We compute the top half of `y` from the top of `x`, and then the bottom half. What happens to the head?",
+        ("It stays", "It nearly halves", "It doubles"),
+        _head_with_two_strips,
+        "The two halves of `h` are never alive together, so they share their bytes. It is a little over half, since "
+        "`x` stays whole, and both strips compute the row of `h` on their border.",
+    ),
+    "Change the number of strips. Which gives the smallest head and tail together?",
+    Strips,
+    CODE,
+)

@@ -1,0 +1,106 @@
+"""Whether a model fits a board: its whole arena, the trade of arithmetic for memory, and the tiles' lifespans."""
+
+from dataclasses import replace
+
+import plotly.graph_objects as go
+
+from engine.common.quantities import size
+from engine.fitting.fit import Fit
+from engine.fitting.verdict import Verdict
+from engine.formats.tflite.records import Subgraph
+from engine.memory import Buffer
+from engine.micro.head import HeadPlan
+from engine.rewrites.regions import part_number
+from engine.views.panels.memory_panels import buffers_chart
+from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, backend_color, tint
+from engine.views.parts.figures import INK, READABLE, blank_figure, chart_figure
+
+WHOLE = backend_color("numpy")
+PART_COLORS = ("#E69F00", "#009E73", "#CC79A7", "#6F63C9", "#D55E00", "#999933")
+LIMIT = {"color": PERMUTE_COLOR, "dash": "dash", "width": 2}
+FAR = 4  # a limit that is this many times the arena is not drawn, since it would flatten the picture
+
+
+def arena_figure(result: Fit) -> go.Figure:
+    """One bar of the whole arena for the model, and one for its copy."""
+    verdicts = {"copy": result, "original": result.original} if result.original else {"model": result}
+    names = [f"{name}: {verdict.arena_bytes:,}" for name, verdict in verdicts.items()]
+    parts = {
+        "tensors": (WHOLE, [each.head_bytes - each.scratch_bytes for each in verdicts.values()]),
+        "scratch": ("#56B4E9", [each.scratch_bytes for each in verdicts.values()]),
+        "tail": (NEUTRAL, [each.tail_bytes for each in verdicts.values()]),
+        "planning": ("#E69F00", [each.planning_bytes for each in verdicts.values()]),
+    }
+    height = 90 + 40 * len(names)
+    figure = blank_figure(f"bytes, {result.arena_source}", "", height=height, barmode="stack", uniformtext=READABLE)
+    for part, (color, sizes) in parts.items():
+        if any(sizes):
+            figure.add_bar(
+                orientation="h",
+                x=sizes,
+                y=names,
+                name=part,
+                marker={"color": tint(color, 0.6), "line": {"color": color, "width": 1}},
+                text=[f"{part} {nbytes:,}" for nbytes in sizes],
+                textposition="inside",
+                textangle=0,
+                insidetextfont={"color": INK},
+                hoverinfo="text",
+                hovertext=[f"{part}: {nbytes:,} bytes" for nbytes in sizes],
+            )
+    largest, ram = max(each.arena_bytes for each in verdicts.values()), result.board.ram
+    if ram and ram <= FAR * largest:
+        figure.add_vline(ram, line=LIMIT, annotation_text=f"RAM {size(ram)}", annotation_position="top")
+        figure.update_xaxes(range=[0, 1.05 * max(ram, largest)])
+    return figure.update_layout(showlegend=False)
+
+
+def curve_figure(result: Fit) -> go.Figure:
+    figure = blank_figure("extra arithmetic", "arena, bytes")
+    figure.add_scatter(
+        x=[point.extra_compute for point in result.curve],
+        y=[point.arena_bytes for point in result.curve],
+        mode="lines+markers",
+        line={"shape": "hv", "color": WHOLE},
+        marker={"symbol": "circle-open", "size": 7},
+        name="other copies, computed",
+    )
+    marks = [("this copy", result, result.extra_compute, PART_COLORS[1]), ("original", result.original, 0, NEUTRAL)]
+    for name, verdict, extra, color in marks:
+        if verdict:
+            marker = {"color": color, "size": 11, "symbol": "diamond"}
+            name = f"{name}, {verdict.arena_source.split()[0]}"
+            figure.add_scatter(x=[extra], y=[verdict.arena_bytes], mode="markers", marker=marker, name=name)
+    if result.board.ram:
+        figure.add_hline(result.board.ram, line=LIMIT, annotation_text=f"RAM {size(result.board.ram)}")
+    most = max(0.01, result.extra_compute, *(point.extra_compute for point in result.curve))
+    figure.update_xaxes(tickformat=".1%", range=[-0.05 * most, 1.05 * most])
+    figure.update_traces(hovertemplate="%{y:,} bytes for %{x:.2%}<extra></extra>")
+    return figure.update_yaxes(rangemode="tozero")
+
+
+def head_figure(title: str, graph: Subgraph, plan: HeadPlan, ceiling: int = 0) -> go.Figure:
+    """Each tensor's lifespan and offset. Each tile, or group of channels, has a colour of its own."""
+
+    def color(buffer: Buffer) -> str:
+        if not buffer.id.startswith("%"):
+            return NEUTRAL
+        number = part_number(graph.tensors[int(buffer.id[1:])])
+        return PART_COLORS[(number - 1) % len(PART_COLORS)] if number else WHOLE
+
+    chart = buffers_chart(title, plan.buffers, plan.allocation, color)
+    for bar in (bar for bar in chart.bars if bar.label.startswith("%")):
+        tensor = graph.tensors[int(bar.label[1:])]
+        bar.tip += f"\n{tensor.dtype}{list(tensor.shape)}"
+        bar.label = f"part {part_number(tensor)}" if part_number(tensor) else bar.label
+    figure = chart_figure(replace(chart, caption=f"a head of {plan.allocation.size:,} bytes, computed"), labelled=True)
+    return figure.update_yaxes(range=[0, 1.08 * max(ceiling, plan.allocation.size)]).update_traces(
+        textangle=0, selector={"type": "bar"}
+    )
+
+
+def head_figures(result: Fit) -> list[go.Figure]:
+    """On one scale, before and after."""
+    shown: dict[str, Verdict] = {"Original": result.original, "Copy": result} if result.original else {"Model": result}
+    ceiling = max(verdict.plan.allocation.size for verdict in shown.values())
+    return [head_figure(title, verdict.graph, verdict.plan, ceiling) for title, verdict in shown.items()]

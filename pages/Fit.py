@@ -1,0 +1,106 @@
+"""Whether a TFLite model fits a microcontroller, and the search for a copy that does."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from engine.common.glossary import define
+from engine.fitting.boards import BOARDS, KIB, Board
+from engine.fitting.fit import Fit, fit
+from engine.views.panels import fit_panels as panels
+from engine.workbench.workspace import Workspace
+from pages.common.frame import answer, page
+from pages.common.widgets import bound, download, explain, figure, kept, row, say, say_all
+
+MOST_KIB = 1 << 20
+NOT_TFLITE = (
+    "TFLite Micro runs only .tflite files. Open one, or the int8 MobileNet example. "
+    "For this model, the Memory page shows what its tensors alone need."
+)
+
+
+def chosen_board(space: Workspace) -> Board:
+    def pick(name: str | None) -> None:
+        if name:
+            space.put("fit ram", (BOARDS[name].ram or 0) // KIB)
+            space.put("fit flash", (BOARDS[name].flash or 0) // KIB)
+
+    def field(label: str, key: str, hint: str) -> int | None:
+        tied = kept(key, None, int, range(1, MOST_KIB + 1))
+        kib = st.number_input(label, 1, MOST_KIB, None, 16, placeholder="No limit", help=hint, width=160, **tied)
+        return kib and kib * KIB
+
+    place = st.container(width=240)
+    ram = field("RAM, KiB", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.")
+    flash = field("Flash, KiB", "fit flash", "What is left for the model. The runtime and your code need flash too.")
+    name = next((name for name, board in BOARDS.items() if board == Board(ram, flash)), None)
+    place.selectbox("Board", list(BOARDS), None, placeholder="Choose a board", **bound("fit board", name, pick))
+    return Board(ram, flash)
+
+
+def show(result: Fit, name: str) -> None:
+    with row("center"):
+        say(result.summary, "good" if result.fits else "error")
+        if result.rewrites:
+            download("Download the model", lambda: result.data, f"{name}-fitted.tflite", type="primary")
+        if not result.failure:
+            download("Download the header", lambda: result.header(name), f"{name}.h")
+    figure(panels.arena_figure(result), "fit arena")
+    overhead = result.flash_bytes - result.weight_bytes
+    say(f"Flash: {result.flash_bytes:,} bytes, of which {result.weight_bytes:,} are weights and {overhead:,} are not.")
+    if result.rewrites:
+        words, picture = st.columns(2) if result.curve else (st.container(), None)
+        with words:
+            say(f"What was changed, for {result.extra_compute:.1%} more arithmetic", "heading")
+            say_all(f"{change.summary} {change.caller}" for change in result.rewrites)
+            say(str(result.comparison))
+            say_all([result.floor], "notice")
+        if picture:
+            with picture:
+                figure(panels.curve_figure(result), "fit curve")
+    else:
+        say_all([result.floor], "notice")
+    drawn = panels.head_figures(result)
+    for number, column in enumerate(st.columns(len(drawn))):
+        with column:
+            figure(drawn[number], f"fit head {number}")
+    say_all([f"Operators: {', '.join(result.operators)}.", *result.notes], "quiet")
+
+
+def fitting(space: Workspace, file: bytes) -> None:
+    with row():
+        board = chosen_board(space)
+        with st.popover("Settings"):
+            extra = st.slider("Most extra arithmetic, %", 0, 100, width=260, **kept("fit extra", 15, among=range(101)))
+            hint = "Removes the conversions from and to float. Your code must then quantise the inputs itself."
+            integer_io = st.toggle("Integer inputs and outputs", help=hint, **kept("fit integers", False))
+            strip = st.toggle("Strip names, to save flash", **kept("fit strip", False))
+        # A search is shown only while the model and the choices are those that it was asked for with.
+        request = repr((space.plan.model.digest[:12], len(file), board.ram, board.flash, extra, integer_io, strip))
+        label = "Make it fit" if board.ram else "Find the smallest"
+        asked = space.get("fit request", "") == request
+        st.button(label, on_click=space.put, args=("fit request", request), disabled=asked, help=define("tile"))
+        explain("arena", "head", "tail", "tile")
+
+    verdict = answer(space.analysis("fit", "Trying the model", lambda _: fit(file)))
+    if isinstance(verdict, str):
+        say(verdict, "notice")
+        return
+    result = replace(verdict, board=board)
+    if asked:
+        choices = {"max_extra_compute": extra / 100, "integer_io": integer_io, "strip": strip, "search": True}
+        job = space.analysis(
+            request, "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **choices)
+        )
+        if isinstance(searched := answer(job), Fit):
+            result = searched
+        elif job.finished() and not job.cancelled:
+            say(searched, "error")
+    show(result, space.plan.model.name)
+
+
+with page("Fit") as space:
+    if space.source.tflite is None:
+        say(NOT_TFLITE, "notice")
+    else:
+        fitting(space, space.source.tflite)
