@@ -19,10 +19,11 @@ from engine.rewrites.windows import arithmetic, footprint
 LONGEST_REGION = 32  # operators
 LONGEST_CHAIN = 8  # of a split by channels
 MOST_EXITS = 2
+NARROW = 1 / 8  # of the peak. No region goes past a point with so few bytes alive: a new one there has less halo.
 STEP = 0.97  # from one peak to the next
 PATIENCE = 6  # the peaks that are tried after the total has stopped falling
-# The tile steps that may be priced: about 15 s. Once they are spent, only the shortest regions are tried.
-WORK = 1_200_000
+# The tile steps that may be priced: about 10 s. Once they are spent, only the shortest regions are tried.
+WORK = 800_000
 
 
 class Candidate(NamedTuple):
@@ -104,6 +105,8 @@ class _Search:
         spent = sum(pricer.steps_priced for pricer in self.pricers.values() if pricer) > WORK
         tiled = False
         for stop in range(start + 1, min(start + LONGEST_REGION, len(during)) + 1):
+            if stop > start + 1 and before[stop - 1] <= peak * NARROW:
+                return
             if max(during[start:stop]) <= peak or (during[stop - 1] <= peak and before[stop] >= before[stop - 1]):
                 continue  # it holds no peak, or would do better to end one earlier
             if stop - start <= LONGEST_CHAIN:
