@@ -1,4 +1,4 @@
-"""The present plan against another, or the last two runs against each other."""
+"""Two plans of one model, its last two runs, or two models."""
 
 from functools import partial
 
@@ -11,6 +11,7 @@ from engine.workbench.setup import Setup
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
+from pages.common.two_models import two_models
 from pages.common.widgets import bound, row, say, view_choice
 
 
@@ -48,7 +49,7 @@ def two_runs(space: Workspace) -> None:
     linked(space, "runs", lambda: [Column([Slot(sheets, 2.2), Slot([timelines])])])
 
 
-VIEWS = {"Two plans": two_plans, "Two runs": two_runs}
+VIEWS = {"Two plans": two_plans, "Two runs": two_runs, "Two models": lambda space: two_models(space, bar)}
 
 with page("Compare") as space:
     with (bar := row()):

@@ -20,7 +20,9 @@ MOST_ROWS = 10
 
 @flattened
 def diff(
-    a: Annotated[Path, Argument(metavar="A", help="The model before: an ONNX, TFLite or Circle file, or example:NAME.")],
+    a: Annotated[
+        Path, Argument(metavar="A", help="The model before: an ONNX, TFLite or Circle file, or example:NAME.")
+    ],
     b: Annotated[Path, Argument(metavar="B", help="The model after.")],
     inputs: InputOptions,
     vela: VelaOptions,

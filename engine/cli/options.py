@@ -153,7 +153,8 @@ class PlanOptions(VelaOptions, ModelOptions):
 @dataclass(frozen=True)
 class InputOptions:
     inputs: Annotated[
-        list[Path] | None, Option(help="A .npz, .npy, .pb or image file; for diff, a folder too. Default: seeded random inputs.")
+        list[Path] | None,
+        Option(help="A .npz, .npy, .pb or image file; for diff, a folder too. Default: seeded random inputs."),
     ] = None
     scaling: Annotated[str | None, Option(help="How an image's pixels are scaled.")] = None
     seed: Annotated[int, Option(min=0, help="The seed of the random inputs.")] = 0

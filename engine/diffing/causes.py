@@ -50,7 +50,9 @@ def likely_cause(pair: Pair, tally: Tally, paired: set[Step]) -> Cause | None:
     cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(Kind.ROUNDING)
     for reader in pair.b[-1].after:
         if cause.kind in (Kind.NARROW, Kind.WIDE) and reader.nodes and (factor := bias_factor(reader.lead)) != 1:
-            spoiled = f"the bias of {reader.lead.index} is stored for another range, and acts {factor:.3g} times as large"
+            spoiled = (
+                f"the bias of {reader.lead.index} is stored for another range, and acts {factor:.3g} times as large"
+            )
             return Cause(cause.kind, f"{cause.evidence}; {spoiled}")
     return cause
 
@@ -89,7 +91,9 @@ def _in_weights(pair: Pair) -> Cause | None:
     if db < 0 or error.max() > 1.5 * encoding.step or (db < 10 and not _mostly_zero_or_clipped(theirs, low, high)):
         return Cause(Kind.WEIGHTS, detail)
     if ours.min() < low - encoding.step or ours.max() > high + encoding.step:
-        return Cause(Kind.NARROW, f"the weights span {range_text(ours.min(), ours.max())}, and B's {range_text(low, high)}")
+        return Cause(
+            Kind.NARROW, f"the weights span {range_text(ours.min(), ours.max())}, and B's {range_text(low, high)}"
+        )
     if cause := _in_weights_range(ours, encoding, f"; {detail}"):
         return cause
     same_steps = x.weights is not None and x.side.encodings.get(x.side.stored_as(x.weights).index) == encoding
@@ -103,9 +107,13 @@ def _mostly_zero_or_clipped(weights: Array, low: float, high: float) -> bool:
 def _in_weights_range(filters: Array, encoding: Encoding, detail: str) -> Cause | None:
     peaks = np.abs(filters.reshape(len(filters), -1)).max(axis=1)
     if max(map(abs, encoding.range)) > WASTEFUL * peaks.max():
-        return Cause(Kind.WIDE, f"the weights reach {peaks.max():.3g}, and B holds {range_text(*encoding.range)}{detail}")
+        return Cause(
+            Kind.WIDE, f"the weights reach {peaks.max():.3g}, and B holds {range_text(*encoding.range)}{detail}"
+        )
     if not encoding.per_channel and (ratio := _spread(peaks)) > UNLIKE:
-        return Cause(Kind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}")
+        return Cause(
+            Kind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}"
+        )
     return None
 
 

@@ -101,7 +101,9 @@ def _measure(
     notes = list(sampler.notes)
     for name, tally in sampler.totals.inputs.items():
         if tally.clipped > NOTABLY_CLIPPED * tally.count:
-            notes.append(f"B's input {name!r} clips {tally.clipped / tally.count:.1%} of the values. Check their scale.")
+            notes.append(
+                f"B's input {name!r} clips {tally.clipped / tally.count:.1%} of the values. Check their scale."
+            )
     return sampler.totals, "", notes
 
 

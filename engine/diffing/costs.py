@@ -73,7 +73,10 @@ def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
     if plan.fixed_memory:
         writers = {int(tensor): file_index(model.operations[index]) for tensor, index in model.defs.items()}
         arenas = [
-            [(OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper)) for n, x in enumerate(buffers)]
+            [
+                (OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper))
+                for n, x in enumerate(buffers)
+            ]
             for buffers in plan.fixed_memory.buffers.values()
         ]
     else:

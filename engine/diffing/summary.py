@@ -110,7 +110,12 @@ def mostly_from(diff: Diff, measure: Measure) -> str:
 
 def cost_rows(diff: Diff) -> list[list[str]]:
     return [
-        [m.title, *(m.write(getattr(cost, m.field)) for cost in diff.costs), total_change(diff, m), mostly_from(diff, m)]
+        [
+            m.title,
+            *(m.write(getattr(cost, m.field)) for cost in diff.costs),
+            total_change(diff, m),
+            mostly_from(diff, m),
+        ]
         for m in MEASURES.values()
     ]
 

@@ -1,4 +1,4 @@
-"""Shows a Graph, a Plan or an ExecTime in a notebook, as HTML, a DataFrame, a figure or a live widget."""
+"""Shows a Graph, a Plan, a Diff or an ExecTime in a notebook, as HTML, a DataFrame, a figure or a live widget."""
 
 from collections.abc import Callable, Mapping
 from html import escape
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 import plotly.graph_objects as go
 
+from engine.diffing.result import Diff
 from engine.errors import OptionError
 from engine.ir import Graph
 from engine.plan.plan import Plan
@@ -27,12 +28,16 @@ MOST_ROWS = 30
 
 
 def frame(shown: object, table: str | None) -> pd.DataFrame:
+    if isinstance(shown, Diff):
+        return _chosen(shown, "table", table, {"operations": lambda diff: pd.DataFrame(diff.to_dict()["operations"])})
     if isinstance(shown, ExecTime):
         return _chosen(shown, "table", table, {"records": times_frame})
     return _chosen(shown, "table", table, {"operations": operations_frame, "operands": operands_frame})
 
 
 def figure(shown: object, chart: str | None) -> go.Figure:
+    if isinstance(shown, Diff):
+        return _chosen(shown, "chart", chart, {"errors": _errors})
     if isinstance(shown, Plan):
         charts = {"timeline": timeline_figure, "lifespans": lifespan_figure, "arena": arena_figure}
         return _chosen(shown, "chart", chart, charts)
@@ -40,12 +45,14 @@ def figure(shown: object, chart: str | None) -> go.Figure:
 
 
 def html(shown: object) -> str:
-    if isinstance(shown, Plan):
+    if isinstance(shown, Plan | Diff):
+        from engine.views.viewer.diff_scene import diff_report
         from engine.views.viewer.report import html_report
 
+        report = html_report(shown) if isinstance(shown, Plan) else diff_report(shown)
         size = f"width: 100%; height: {HEIGHT}px; border: 0"
         allowed = "allow-scripts allow-downloads"
-        return f'<iframe sandbox="{allowed}" style="{size}" srcdoc="{escape(html_report(shown))}"></iframe>'
+        return f'<iframe sandbox="{allowed}" style="{size}" srcdoc="{escape(report)}"></iframe>'
     title = f"<p>{escape(repr(shown))}</p>"
     if isinstance(shown, Graph):
         return f'{title}<div style="max-height: {HEIGHT}px; overflow: auto">{to_svg(shown)}</div>'
@@ -73,6 +80,15 @@ def _bytes(graph: Graph) -> go.Figure:
         hovertext=[for_plotly(str(node)) for node in nodes],
         marker_color=NEUTRAL,
     )
+
+
+def _errors(diff: Diff) -> go.Figure:
+    entries = [entry for entry in diff.operations if entry.sqnr_db is not None]
+    names = [for_plotly(str(entry)) for entry in entries]
+    figure = blank_figure("matched operation, in B's order", "SQNR in dB", showlegend=True)
+    figure.add_scatter(y=[entry.sqnr_db for entry in entries], hovertext=names, name="error so far", mode="lines")
+    figure.add_scatter(y=[entry.own_sqnr_db for entry in entries], hovertext=names, name="own error", mode="markers")
+    return figure.update_yaxes(autorange="reversed")
 
 
 def _series(times: ExecTime) -> go.Figure:

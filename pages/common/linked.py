@@ -72,7 +72,7 @@ def linked(
         if st.session_state.pop("redraw", False):
             st.rerun()
         inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
-        _mount("workspace", scene, looking.selection, inspected, height, handle)
+        mount("workspace", scene, looking.selection, inspected, height, handle)
         keep_address(space)
 
     viewer()
@@ -90,7 +90,7 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str, idl
 
     scene = scene_of(subject, columns, stepping=False)
     scene.name += key
-    _mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
+    mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
 
 
 def select(space: Workspace, key: str, then: str | None = None) -> None:
@@ -113,7 +113,7 @@ def _summary(space: Workspace) -> Summary | None:
     return summary if isinstance(summary, Summary) else None
 
 
-def _mount(
+def mount(
     key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
 ) -> None:
     handled = st.session_state.setdefault("handled", {})

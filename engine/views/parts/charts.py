@@ -43,13 +43,14 @@ class Chart:
     title: str
     caption: str
     x_unit: str  # "us", "step" or "number"
-    y_unit: str  # "bytes", which grow upwards; or "lanes" or "rows", which go downwards
+    y_unit: str  # "bytes" or "marks", which grow upwards; or "lanes" or "rows", which go downwards
     bars: list[Bar]
     lanes: list[str] = field(default_factory=list)
     levels: list[Rule] = field(default_factory=list)  # horizontal lines
     moments: list[Rule] = field(default_factory=list)  # vertical lines
-    curve: list[tuple[int, int]] = field(default_factory=list)  # the points (x, y) of a staircase
+    curve: Sequence[tuple[int, float]] = field(default_factory=list)  # the points (x, y) of a staircase
     ceiling: float = 0  # the y axis goes at least this high
+    marks: list[Rule] = field(default_factory=list)  # the labels of a y axis in "marks"
     kind: str = "chart"
 
 

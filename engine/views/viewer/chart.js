@@ -111,7 +111,7 @@ export class ChartPanel {
 
   verticalScale(visible) {
     const unit = this.chart.y_unit;
-    if (unit === "bytes") return (value) => this.height - (value / this.top) * (this.height - 14);
+    if (unit === "bytes" || unit === "marks") return (value) => this.height - (value / this.top) * (this.height - 14);
     const rows = unit === "rows" && visible.length > 0;
     const low = rows ? Math.floor(smallest(visible.map((bar) => bar.low))) : 0;
     const high = rows ? Math.ceil(largest(visible.map((bar) => bar.high))) : this.top;
@@ -133,6 +133,7 @@ export class ChartPanel {
 
   sideAxis() {
     const label = (value, text) => svg("text", { x: this.margin - 6, y: this.y(value) + 3.5, class: "end" }, text);
+    if (this.chart.y_unit === "marks") return this.chart.marks.map((mark) => label(mark.at, mark.label));
     if (this.chart.y_unit !== "bytes") return this.chart.lanes.map((lane, row) => label(row + 0.5, lane));
     return ticks(0, this.top, this.height / 24, "bytes").map((value) => label(value, size(value)));
   }

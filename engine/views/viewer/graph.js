@@ -38,7 +38,27 @@ export class GraphPanel {
     this.recolor();
   }
 
+  // Drawings with legends of their own, such as the two of a diff, are coloured alike.
+  legendControls() {
+    const names = Object.keys(this.drawing.legends);
+    if (!names.includes(this.state.colors)) this.state.colors = names[0];
+    const change = ({ target: { value } }) => {
+      for (const { panel } of this.viewer.slots.filter(({ panel }) => panel.chooser)) {
+        panel.state.colors = panel.chooser.value = value;
+        panel.recolor();
+      }
+    };
+    this.chooser = html("select", { "aria-label": "Colour by", change }, names.map((value) => html("option", { value }, `by ${value}`)));
+    this.chooser.value = this.state.colors;
+    return [this.chooser];
+  }
+
+  get legendEntries() {
+    return Object.entries(this.drawing.legends?.[this.state.colors] ?? this.drawing.legend);
+  }
+
   colorControls() {
+    if (this.drawing.legends) return this.legendControls();
     const timed = this.critical.size > 0;
     const options = ["backend", ...(timed ? ["time"] : []), "bytes"];
     if (!options.includes(this.state.colors)) this.state.colors = "backend";
@@ -58,7 +78,7 @@ export class GraphPanel {
     const name = `${this.drawing.file_name}-by-${colors}${criticalPath && this.critical.size ? "-critical-path" : ""}.svg`;
     this.placeAll(() => true);
     this.canvas.classList.remove("distant");
-    const key = this.state.colors === "backend" ? Object.entries(this.drawing.legend) : [[this.heatKey, HEAT_COLOR]];
+    const key = colors in HEAT ? [[this.heatKey, HEAT_COLOR]] : this.legendEntries;
     download(name, standaloneSvg(this.content, key));
     this.refresh();
   }
@@ -68,12 +88,13 @@ export class GraphPanel {
     const most = heat ? largest(this.shapes.map(heat)) : 0;
     for (const shape of this.shapes) {
       shape.heat = heat ? Math.sqrt(heat(shape) / (most || 1)) : null;
+      shape.color = shape.colors?.[this.state.colors] ?? shape.color;
       shape.element = null;
     }
     const top = heat === HEAT.time ? duration(most) : `${size(most)} out`;
     const scale = heat && ["0", html("span", { class: "ramp", tint: HEAT_COLOR }), top];
     this.heatKey = `the strongest colour is ${top}`;
-    const entries = Object.entries(this.drawing.legend).map(([name, color]) => html("span", {}, dot(color), name));
+    const entries = this.legendEntries.map(([name, color]) => html("span", {}, dot(color), name));
     this.legend.replaceChildren(...(scale || entries));
     this.minimap.invalidate();
     this.refresh();
@@ -197,7 +218,7 @@ export class GraphPanel {
   }
 }
 
-function shapeElement({ key, kind, x, y, width, height, lines, color, name, heat }) {
+function shapeElement({ key, kind, x, y, width, height, lines, color, colors, name, heat }) {
   const small = SMALL_KINDS.has(kind);
   const outline =
     kind === "permute"
@@ -210,6 +231,7 @@ function shapeElement({ key, kind, x, y, width, height, lines, color, name, heat
   const attributes = { class: `node ${kind}`, "data-key": key, transform: `translate(${x} ${y})`, tint: heated ? HEAT_COLOR : color };
   const element = svg("g", attributes, tip, pile, outline, texts);
   if (heated) element.style.setProperty("--strength", `${65 * heat}%`);
+  else if (colors) element.style.setProperty("--strength", "38%");
   return element;
 }
 

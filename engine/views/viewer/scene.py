@@ -5,7 +5,7 @@ A scene has columns of slots, and a slot shows one of its panels at a time. The 
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
@@ -42,6 +42,7 @@ class Shape:
     nbytes: int = 0
     step: int = -1
     members: Sequence[str] = ()  # of a collapsed group
+    colors: Mapping[str, str] | None = None  # by the names of the drawing's `legends`
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Drawing:
     legend: dict[str, str]
     critical: list[str]
     file_name: str  # for its download, without a suffix
+    legends: Mapping[str, Mapping[str, str]] | None = None  # its own ways to colour, in place of the usual ones
     kind: str = "graph"
 
 

@@ -1,0 +1,128 @@
+"""A Diff as sheets and as a chart. An entry's key is its place, such as `@3→@5`, in both graphs and everywhere else."""
+
+import math
+from collections.abc import Iterator
+
+from engine.diffing import summary
+from engine.diffing.result import Diff, Entry, Status
+from engine.diffing.summary import MEASURES, Measure
+from engine.diffing.tally import decibels
+from engine.ir import Origin
+from engine.views.parts.charts import Bar, Chart, Rule
+from engine.views.parts.colors import NEUTRAL
+from engine.views.parts.sheets import Block, Cell, Row, Sheet, facts, message_sheet, muted
+from engine.views.parts.text import shortened
+
+# The colour of an own error under so many decibels.
+ERROR_COLORS = {10: "#B2182B", 20: "#E4572E", 30: "#E69F00", 40: "#DDCC77", math.inf: "#88CCEE"}
+MOST_SUMMARISED = 5
+DEPTH = "Error along the depth"
+
+
+def error_color(db: float | None) -> str:
+    return next((color for limit, color in ERROR_COLORS.items() if db is not None and db < limit), NEUTRAL)
+
+
+def summary_sheet(diff: Diff) -> Sheet:
+    worst = [Row([_link(entry), decibels(entry.own_sqnr_db)], entry.place) for entry in diff.blamed[:MOST_SUMMARISED]]
+    totals = [
+        Row([muted(m.title), _change(m, m.change(diff.costs), summary.total_change(diff, m))])
+        for m in MEASURES.values()
+    ]
+    blocks = [
+        Block(paragraphs=summary.sentences(diff)),
+        Block("The largest own errors", rows=worst),
+        Block("From A to B", [summary.cost_caption(diff) + "."], rows=totals),
+        Block("Notes", diff.notes),
+    ]
+    return Sheet("What the change did", blocks)
+
+
+def diff_sheets(diff: Diff) -> list[Sheet]:
+    blame = [Row(summary.blame_row(entry)[:3], entry.place, str(entry.cause)) for entry in diff.blamed]
+    no_blame = [] if blame else [diff.not_run or "No matched operation has an error of its own."]
+    differing = [entry for entry in diff.operations if entry.status is not Status.SAME or entry.unsure]
+    differing.sort(key=lambda entry: (not entry.unsure, not entry.changes))
+    changes = [Row([str(entry), str(entry.status)], entry.place, summary.change_text(entry)) for entry in differing]
+    totals = [Row(cells[:4]) for cells in summary.cost_rows(diff)]
+    costs = [Block("", [summary.cost_caption(diff) + "."], ["", ">A", ">B", ">change"], totals)]
+    return [
+        Sheet("Blame", [Block("", no_blame, ["operation", ">own error", ">so far"], blame)]),
+        Sheet("Changes", [Block("", summary.sentences(diff)[:1], rows=changes)]),
+        Sheet("Cost", costs + [_accounts(diff, measure) for measure in MEASURES.values()]),
+    ]
+
+
+def _accounts(diff: Diff, measure: Measure) -> Block:
+    rows = [
+        Row([str(entry or summary.OTHER_BUFFERS), _change(measure, change)], entry.place if entry else None)
+        for entry, change in summary.accounts(diff, measure)[: 2 * MOST_SUMMARISED]
+    ]
+    return Block(f"What accounts for the {measure.title}", rows=rows)
+
+
+def entry_sheet(entry: Entry) -> Sheet:
+    place = {"in A": _members(entry.a_members), "in B": _members(entry.b_members), "status": str(entry.status)}
+    channel = summary.blame_row(entry)[4]
+    errors = {"own error": decibels(entry.own_sqnr_db), "error so far": decibels(entry.sqnr_db)}
+    errors |= {"clipped": f"{entry.clipped:.2%}" if entry.clipped else "", "worst channel": channel}
+    costs = [
+        Row([muted(m.title), *(m.write(getattr(cost, m.field)) for cost in entry.costs)])
+        for m in MEASURES.values()
+        if any(getattr(cost, m.field) for cost in entry.costs)
+    ]
+    blocks = [
+        Block(paragraphs=[f"The likely cause is {entry.cause}."] if entry.cause else []),
+        facts("", {**errors}),
+        Block("Its values", columns=[">from", "A", "B"], rows=list(_histograms(entry))),
+        facts("The match", {**place, "unsure": entry.unsure}),
+        Block("What changed", entry.changes),
+        Block("Its cost", columns=["", ">A", ">B"], rows=costs),
+    ]
+    return Sheet(str(entry), blocks, shortened(entry.origin.name, 200), error_color(entry.own_sqnr_db))
+
+
+def _histograms(entry: Entry) -> Iterator[Row]:
+    """A bar's length is the square root of its share, so that the tails, where clipping shows, can be seen."""
+    bins = entry.histograms.bins() if entry.histograms else []
+    total, most = sum(a for _, a, _ in bins) or 1, max((max(a, b) for _, a, b in bins), default=0)
+    for edge, *counts in bins:
+        shares = [f"{count / total:.1%}" if count >= total / 2000 else "<0.1%" * bool(count) for count in counts]
+        bars = [Cell(share, share=round(math.sqrt(n / most), 3)) for share, n in zip(shares, counts, strict=True)]
+        yield Row([muted(f"{edge:.4g}"), *bars])
+
+
+def depth_chart(diff: Diff) -> Chart | Sheet:
+    """Bars for the own errors and a line for the error so far. The higher, the larger the error."""
+    measured = [(entry, entry.own_sqnr_db, entry.sqnr_db) for entry in diff.operations if entry.sqnr_db is not None]
+    finite = [db for _, *both in measured for db in both if db is not None and db < math.inf]
+    if not finite:
+        return message_sheet(DEPTH, diff.not_run or "Every matched result is equal in both models.")
+    lowest = max(min(finite), -40)
+    top = min(0, 20 * math.floor(lowest / 20))
+    bottom = max(60, 20 * math.ceil(lowest / 20) + 20)
+
+    def height(db: float | None) -> float:
+        return 0 if db is None else round(bottom - min(max(db, top), bottom), 2)
+
+    bars = []
+    for position, (entry, own, so_far) in enumerate(measured):
+        tip = f"{entry}\nown error: {decibels(own)}\nso far: {decibels(so_far)}"
+        bars.append(Bar(entry.place, position + 0.1, position + 0.9, 0, height(own), error_color(own), "", tip))
+    curve = [(position, height(so_far)) for position, (_, _, so_far) in enumerate(measured)]
+    marks = [Rule(height(db), f"{db} dB".replace("-", "−")) for db in range(top, bottom + 1, 20)]
+    return Chart(
+        DEPTH, "bars: own; line: so far", "number", "marks", bars, curve=curve, ceiling=bottom - top, marks=marks
+    )
+
+
+def _link(entry: Entry) -> Cell:
+    return Cell(str(entry), color=error_color(entry.own_sqnr_db))
+
+
+def _change(measure: Measure, change: float, text: str = "") -> Cell:
+    return Cell(text or measure.signed(change), tone="muted" if not change else "good" if change < 0 else "bad")
+
+
+def _members(origins: tuple[Origin, ...]) -> str:
+    return ", ".join(f"@{origin.index} {origin.type}" for origin in origins)

@@ -1,0 +1,105 @@
+"""Compare's view of two models."""
+
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from engine.examples import EXAMPLES
+from engine.inputs import SCALINGS
+from engine.views.viewer.diff_scene import DiffView, diff_report
+from engine.views.viewer.scene import to_json
+from engine.workbench.second_model import comparison, open_second, second_model, swap_models, use_samples
+from engine.workbench.sources import Source, from_path, from_uploads
+from engine.workbench.workspace import Workspace
+from pages.common.frame import answer
+from pages.common.linked import below, mount
+from pages.common.session import keep_address, reported
+from pages.common.widgets import bound, download, explain, say, uploader
+
+ABOUT = (
+    "Open a second model, such as the quantised copy of this one. Glassrun matches their operations, runs both, "
+    "and shows which layer lost the accuracy, and what got slower or bigger."
+)
+SELECTION = "compared operation"
+
+
+def two_models(space: Workspace, bar: Any) -> None:
+    job = comparison(space)
+    if job is None:
+        say(ABOUT, "notice")
+        _choose_model(space)
+        return
+    with bar:
+        with st.popover("Second model"):
+            _choose_model(space)
+        with st.popover("Inputs"):
+            _choose_inputs(space)
+        st.button("Swap A and B", on_click=swap_models, args=(space,))
+    diff = answer(job)
+    if isinstance(diff, str):
+        say(diff, "error" if job.error else "notice")
+        return
+    with bar:
+        with st.popover("Export"):
+            download("Markdown summary", diff.to_markdown, "diff.md")
+            download("HTML report", lambda: diff_report(diff), "diff.html")
+        explain("own error", "error so far", "SQNR")
+    _linked(space, space.remembered(("diff view", job), lambda: DiffView(diff)))
+
+
+def _choose_model(space: Workspace) -> None:
+    def open_path() -> None:
+        path, st.session_state["second path"] = st.session_state["second path"], ""
+        if path.strip() and space.paths:
+            open_second(space, from_path(path))
+
+    with st.container(key="second-model", width=360):
+        uploader("A second model", "second", lambda files: open_second(space, from_uploads(files)), several=True)
+        if space.paths:
+            st.text_input("or its path, then Enter", key="second path", on_change=reported(open_path))
+        example = (second_model(space).model or Source()).example
+        st.selectbox(
+            "or an example",
+            list(EXAMPLES),
+            format_func=lambda name: EXAMPLES[name].title,
+            placeholder="Choose one",
+            **bound(
+                "second example",
+                example if example in EXAMPLES else None,
+                lambda name: name and open_second(space, Source(example=name)),
+            ),
+        )
+
+
+def _choose_inputs(space: Workspace) -> None:
+    count = len(second_model(space).inputs)
+    say(f"Files in use: {count}." if count else "Without files here, the inputs are those of Run.", "quiet")
+    with st.container(key="samples"):
+        uploader(
+            "Any number of .npz, .npy or .pb files, or pictures", "samples", partial(use_samples, space), several=True
+        )
+    st.selectbox(
+        "Pixel scaling",
+        list(SCALINGS),
+        placeholder="The model's usual one",
+        **bound(
+            "sample scaling",
+            space.setup.scaling if space.setup.scaling in SCALINGS else None,
+            lambda name: space.edit("change the pixel scaling", space.setup.replace(scaling=name)),
+        ),
+    )
+    st.button("Drop these files", on_click=use_samples, args=(space, {}), disabled=not count)
+
+
+@st.fragment  # a click that only selects leaves the rest of the page alone
+def _linked(space: Workspace, view: DiffView) -> None:
+    def handle(event: dict[str, Any]) -> None:
+        if "select" in event:
+            space.put(SELECTION, event["select"][:32] if isinstance(event["select"], str) else None)
+
+    selection = space.get(SELECTION, "") or None
+    opened = view.opened(selection)
+    scene = space.remembered((view, opened), lambda: to_json(view.scene(opened)))
+    mount("diff", scene, selection, to_json(view.sheet(selection)), below(170), handle)
+    keep_address(space)
