@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from engine.backends.ethos_u import CONFIG_FILE, EthosU
-from engine.common.files import write_file
+from engine.common.files import replace_file
 from engine.common.home import home
 from engine.errors import BackendError, FileFormatError
 
@@ -51,7 +51,7 @@ def run_vela(model: bytes, chip: EthosU, ignored: Collection[str] = ()) -> Outpu
     output = _run(model, chip, arguments)
     with suppress(OSError, FileFormatError):  # a read-only home only costs time
         entry.parent.mkdir(parents=True, exist_ok=True)
-        write_file(entry, msgspec.msgpack.encode(output))
+        replace_file(entry, msgspec.msgpack.encode(output))
         for old in sorted(entry.parent.glob("*.msgpack"), key=os.path.getmtime)[:-MOST_CACHED]:
             old.unlink()
     return output

@@ -11,7 +11,7 @@ from typing import Annotated
 from filelock import FileLock
 from msgspec import Meta, Struct
 
-from engine.common.files import write_file
+from engine.common.files import replace_file
 from engine.common.home import home
 from engine.common.limits import GIB
 from engine.common.quantities import size
@@ -62,7 +62,7 @@ def upload(name: str, data: bytes) -> File:
             file = File(name, hmac.new(_secret(), digest.encode(), "sha256").hexdigest()[:32], digest[:16])
             if not file.path.exists():
                 trim(_folder(), TOTAL_BYTES - len(data))
-                write_file(file.path, data)
+                replace_file(file.path, data)
     except OSError as error:
         raise FileFormatError(
             f"{name} cannot be kept: {error.strerror}. Set GLASSRUN_HOME to a folder that can be written."
@@ -91,5 +91,5 @@ def _folder() -> Path:
 def _secret() -> bytes:
     path = _folder() / ".secret"
     if not path.exists():
-        write_file(path, secrets.token_bytes(32))
+        replace_file(path, secrets.token_bytes(32))
     return path.read_bytes()

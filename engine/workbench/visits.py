@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from engine.common.files import write_file
+from engine.common.files import replace_file
 from engine.common.home import home
 from engine.errors import GlassrunError
 from engine.examples import DEFAULT, EXAMPLES
@@ -59,11 +59,11 @@ class Visitor:
         state = _Stored(VERSION, space.history, space.written_view())
         if state != self._saved:
             is_first, self._saved = self._saved is None, state
-            with suppress(OSError):  # `write_file` then says what is wrong
+            with suppress(OSError):  # `replace_file` then says what is wrong
                 self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             if is_first:
                 trim(self._path.parent, TOTAL_BYTES)
-            write_file(self._path, msgspec.json.encode(state))
+            replace_file(self._path, msgspec.json.encode(state))
 
     @property
     def _path(self) -> Path:
