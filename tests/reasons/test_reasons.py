@@ -109,9 +109,13 @@ def test_the_critical_path_takes_the_slower_branch():
 def test_advice_is_ranked_and_does_what_it_says(padded):
     plan = padded.replan(pins={0: "numpy"})
     advice = advise(plan)
-    assert advice[0].sentence.startswith("If chip ran reflect Pad, 8 partitions would become 2 and")
+    settings = [item for item in advice if not item.needs_another_chip]
+    chips = [item for item in advice if item.needs_another_chip]
+    assert list(advice) == settings + chips
+    assert chips[0].sentence.startswith("If chip ran reflect Pad, 8 partitions would become 2 and")
     assert {"support", "link", "scheduler"} <= {item.kind for item in advice}
-    assert [item.saved_us for item in advice] == sorted((item.saved_us for item in advice), reverse=True)
+    for group in (settings, chips):
+        assert [item.saved_us for item in group] == sorted((item.saved_us for item in group), reverse=True)
     for item in advice:
         assert plan.replan(**item.changes).predicted_us == item.predicted_us < plan.predicted_us
 

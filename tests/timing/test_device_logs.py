@@ -1,6 +1,9 @@
 """Logs of LiteRT and TFLite Micro, as consoles and serial monitors show them."""
 
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,6 +188,31 @@ def test_a_delegates_time_is_reported_and_its_kernels_are_not_counted_twice():
     times = load([*litert_table(rows), "Delegate internal: ", *inner])
     assert [record.us for record in times] == [550]
     assert "TfLiteXNNPackDelegate ran the other 5 operations in 2.1 ms, as 2 partitions" in times.notes[0]
+
+
+def real_litert_log(graph, kernels, folder):
+    """The log, and the microseconds in each row of its first table that is not of a delegate."""
+    pytest.importorskip("ai_edge_litert")
+    (folder / "model.tflite").write_bytes(graph.file)
+    command = [sys.executable, Path(__file__).with_name("litert_profiler.py"), folder / "model.tflite", kernels]
+    lines = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True).splitlines()
+    run_order = lines[: next(number for number, line in enumerate(lines) if "Top by" in line)]
+    return lines, [float(line.split()[3]) * 1000 for line in run_order if "[Builtin]" in line]
+
+
+def test_litert_itself_prints_a_table_that_is_read(branching, tmp_path):
+    graph = engine.example("keypoints_int8")
+    lines, us = real_litert_log(graph, "builtin", tmp_path)
+    assert timed(lines, graph) == pytest.approx(us)
+
+    lines, us = real_litert_log(graph, "delegate", tmp_path)
+    times = load(lines, graph)
+    assert sorted(record.us for record in times) == pytest.approx(sorted(us))
+    assert times.notes[0].startswith(f"A delegate ran the other {len(graph.operations) - len(us)} operations in ")
+
+    lines, (before, condition, *inner, after) = real_litert_log(branching, "builtin", tmp_path)
+    assert len(inner) == 3
+    assert timed(lines, branching) == pytest.approx([before, condition, after])
 
 
 def test_the_log_of_a_board_with_an_npu_times_what_stayed_on_its_cpu():
