@@ -79,7 +79,7 @@ def pin_button(sheet: Any) -> dict[str, Any] | None:
     return next(filter(None, map(pin_button, parts)), None)
 
 
-def attend(port: int, setup: Setup, key: str, together: Barrier) -> list[float]:
+def attend(port: int, together: Barrier, setup: Setup, key: str) -> list[float]:
     query = urlencode({"setup": links.to_link(setup, {}), "select": key})
     address = f"ws://localhost:{port}/_stcore/stream"
     with connect(address, max_size=None, ping_interval=None, open_timeout=600, proxy=None) as socket:
@@ -112,7 +112,7 @@ def main() -> None:
     together = Barrier(count)
     with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(count) as pool:
         with serving(command, port, Path(home)):
-            seconds = [s for own in pool.map(lambda person: attend(port, *person, together), people) for s in own]
+            seconds = [s for own in pool.map(lambda person: attend(port, together, *person), people) for s in own]
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{count} people made {len(seconds)} changes, and each saw only their own.")
     print(f"Redraw: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s")

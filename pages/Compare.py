@@ -1,6 +1,7 @@
 """Two plans of one model, its last two runs, or two models."""
 
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -15,7 +16,7 @@ from pages.common.two_models import two_models
 from pages.common.widgets import bound, explain, row, say, view_choice
 
 
-def two_plans(space: Workspace) -> None:
+def two_plans(space: Workspace, bar: Any) -> None:
     def keep() -> None:
         space.put("kept", space.setup.replace(pages={}), "keep the present plan")
         space.put("baseline", KEPT)
@@ -37,7 +38,7 @@ def two_plans(space: Workspace) -> None:
     linked(space, ("plans", before), lambda: [Column(slots)])
 
 
-def two_runs(space: Workspace) -> None:
+def two_runs(space: Workspace, bar: Any) -> None:
     if len(space.runs) < 2 or space.run is not space.runs[-1]:
         say(
             "Press Run, change the plan or the inputs, and press Run again. This page then compares the runs.", "notice"
@@ -49,10 +50,10 @@ def two_runs(space: Workspace) -> None:
     linked(space, "runs", lambda: [Column([Slot(sheets, 2.2), Slot([timelines])])])
 
 
-VIEWS = {"Two plans": two_plans, "Two runs": two_runs, "Two models": lambda space: two_models(space, bar)}
+VIEWS = {"Two plans": two_plans, "Two runs": two_runs, "Two models": two_models}
 
 with page("Compare") as space:
     with (bar := row()):
         view = view_choice(list(VIEWS), "compared")
         explain("plan", "Permute", "partition", "arena", "trace")
-    VIEWS[view](space)
+    VIEWS[view](space, bar)

@@ -51,7 +51,7 @@ def diff(
     limits = gates.parse_limits(",".join(fail_on)) if fail_on else []
     if markdown:
         require_writable(markdown, [a, b, *(inputs.inputs or ()), *(times or ()), *(times_b or ())])
-    plans = [
+    before, after = (
         PlanOptions(
             str(model),
             own_shape,
@@ -63,11 +63,11 @@ def diff(
             **vars(vela),
         ).compile(portable=True)
         for model, own_shape, own_times in ((a, shape, times), (b, shape_b or shape, times_b or times))
-    ]
-    for plan in plans if limits else ():
+    )
+    for plan in (before, after) if limits else ():
         gates.require_reproducible(plan)
     with progress_bar() as progress:
-        result = engine.diff(*plans, inputs.inputs, scaling=inputs.scaling, seed=inputs.seed, progress=progress)
+        result = engine.diff(before, after, inputs.inputs, scaling=inputs.scaling, seed=inputs.seed, progress=progress)
     failures = list(gates.diff_failures(result, limits))
     if markdown:
         write_file(markdown, summary.markdown(result, failures))

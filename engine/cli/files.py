@@ -5,8 +5,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.common.files import require_writable as require_new  # noqa: F401
-
 
 def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
     """Like numpy.savez, but for any names, and never with a pickle."""

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from engine.cli.console import say, table
-from engine.cli.files import require_new
 from engine.cli.options import flattened
+from engine.common.files import require_writable
 from engine.errors import OptionError
 
 
@@ -27,6 +27,6 @@ def times(
     elif output is None or export is None or not 0 <= export < len(stores):
         raise OptionError(f"Give both --output and --export, with the number of one of the {len(stores)} stores.")
     else:
-        require_new(output, [store.path for store in stores])
+        require_writable(output, [store.path for store in stores])
         stores[export].times.save(output)
         say(f"Wrote {output}. Its times are {stores[export].status}.")

@@ -80,7 +80,7 @@ def _in_weights(pair: Pair) -> Cause | None:
     stored = y.side.stored_as(y.weights)
     encoding = y.side.encodings.get(stored.index)
     if db is None:  # they were folded, so only B's own weights can be judged
-        return encoding and _in_weights_range(theirs, encoding, "")
+        return None if encoding is None else _in_weights_range(theirs, encoding, "")
     detail = f"the weights agree to {decibels(db)}"
     if encoding is None:
         rounded = stored.dtype.itemsize < 4 and db > 40

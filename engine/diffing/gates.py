@@ -1,4 +1,4 @@
-"""Limits for CI, on one plan or on the change between two models. Each check returns the limits that were passed."""
+"""Limits for CI, on one plan or on the change between two models. Each check yields the limits that are exceeded."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from engine.timing import Source
 SQNR = "sqnr"
 NUMBER = r"(\d{1,20}(?:\.\d{1,20})?) ?"
 # What may follow each name's number, and its worth in the measure's own unit. Sizes have their own parser.
-UNITS = {"latency": {"": 1, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6}, SQNR: {"": 1, "db": 1}}
+UNITS: dict[str, dict[str, float]] = {"latency": {"": 1, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6}, SQNR: {"": 1, "db": 1}}
 UNTIMED = "The time of some operations is unknown. Use the file from before Vela compiled it, or give --times."
 EXAMPLE = "latency=5%,arena=0,fallbacks=0"
 
@@ -68,7 +68,7 @@ def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
         if measure.change(diff.costs) > round(limit.amount * (before if limit.relative else 1), 6):
             blame = mostly_from(diff, measure)
             yield (
-                f"{limit.text} is passed: {measure.title} went from {measure.write(before)} to {measure.write(after)}, "
+                f"{limit.text} is exceeded: {measure.title} went from {measure.write(before)} to {measure.write(after)}, "
                 f"{total_change(diff, measure)}{blame and ', mostly from ' + blame}."
             )
 
@@ -79,7 +79,7 @@ def _accuracy_failure(diff: Diff, limit: Limit) -> Iterator[str]:
         yield f"{limit.text} cannot be checked. {reason}"
     elif diff.output_sqnr_db < limit.amount:
         blame = f", and the largest own error is at {diff.worst}" if diff.worst else ""
-        yield f"{limit.text} is passed: the worst output has {decibels(diff.output_sqnr_db)}{blame}."
+        yield f"{limit.text} is not met: the worst output has {decibels(diff.output_sqnr_db)}{blame}."
 
 
 def plan_failures(plan: Blueprint, max_latency_us: float | None, max_fallbacks: int | None) -> Iterator[str]:
@@ -89,14 +89,15 @@ def plan_failures(plan: Blueprint, max_latency_us: float | None, max_fallbacks: 
         yield f"--max-latency cannot be checked. {UNTIMED}"
     elif max_latency_us is not None and plan.predicted_us > max_latency_us:
         yield (
-            f"--max-latency {max_latency_us:.10g} is passed: the latency is {plan.predicted_us:,.2f} µs, "
+            f"--max-latency {max_latency_us:.10g} is exceeded: the latency is {plan.predicted_us:,.2f} µs, "
             f"predicted from {' + '.join(time_sources(plan))} times."
         )
     fallbacks = fallback_operations(plan)
     if max_fallbacks is not None and len(fallbacks) > max_fallbacks:
         named = [f"@{index} ({reason})" for index, reason in list(fallbacks.items())[:MOST_NAMED]]
         listed = "; ".join(named + ["…"] * (len(fallbacks) > MOST_NAMED))
-        yield f"--max-fallbacks {max_fallbacks} is passed: the plan has {counted(len(fallbacks), 'fallback')}: {listed}."
+        count = counted(len(fallbacks), "fallback")
+        yield f"--max-fallbacks {max_fallbacks} is exceeded: the plan has {count}: {listed}."
 
 
 def require_reproducible(plan: Blueprint) -> None:

@@ -55,9 +55,10 @@ class Link:
     def choose_order(self, ours: Array, theirs: Array) -> None:
         """Where equal extents allow several orders, the values decide."""
         scores = {}
-        for self.order in self._orders():
-            scores[self.order] = Energy.of(self.real_a(ours), self.real_b(theirs, ours.shape)).db
-            if scores[self.order] > 2 * CLEARLY_BETTER_DB:
+        for order in self._orders():
+            self.order = order
+            scores[order] = Energy.of(self.real_a(ours), self.real_b(theirs, ours.shape)).db
+            if scores[order] > 2 * CLEARLY_BETTER_DB:
                 return
         first, best = next(iter(scores), None), max(scores, key=scores.__getitem__, default=None)
         self.order = best if scores and scores[best] > scores[first] + CLEARLY_BETTER_DB else first

@@ -26,7 +26,7 @@ SUFFIXES = (".npy", ".npz", ".pb", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".pp
 
 
 def list_samples(given: Samples, input_count: int) -> Iterator[Sample]:
-    """A folder holds one sample in each file or subfolder. Files of single tensors are taken together, as a run does."""
+    """A folder holds one sample in each file or subfolder. Files of single tensors go together, as in a run."""
     single = isinstance(given, Mapping | str | os.PathLike) or (isinstance(given, tuple) and bytes in map(type, given))
     items: Any = [given] if single else given
     if isinstance(items, np.ndarray) or not isinstance(items, Iterable):

@@ -25,9 +25,11 @@ PATIENCE = 6  # the peaks that are tried after the total has stopped falling
 # The tile steps that may be priced: about 10 s. Once they are spent, only the shortest regions are tried.
 WORK = 800_000
 
+Splits = tuple[Tiling | ChannelSplit, ...]
+
 
 class Candidate(NamedTuple):
-    splits: tuple[Tiling | ChannelSplit, ...] = ()
+    splits: Splits = ()
     peak: int = 0
     work: int = 0  # the arithmetic that the splits add
     tail: int = 0  # the tail that they add
@@ -50,7 +52,7 @@ def candidates(model: EditableModel, max_extra_compute: float, progress: Progres
     """The model as it is comes first."""
     search = _Search(model, max_extra_compute * arithmetic(model.operators, model.tensors))
     start = max(search.liveness.during, default=0)
-    known = {(): Candidate(peak=start)}
+    known: dict[Splits, Candidate] = {(): Candidate(peak=start)}
     peak = smallest = start
     patience = PATIENCE
     while patience:

@@ -54,6 +54,10 @@ def _choose_model(space: Workspace) -> None:
         if path.strip() and space.paths:
             open_second(space, from_path(path))
 
+    def open_example(name: str | None) -> None:
+        if name:
+            open_second(space, Source(example=name))
+
     with st.container(key="second-model", width=360):
         uploader("A second model", "second", lambda files: open_second(space, from_uploads(files)), several=True)
         if space.paths:
@@ -61,14 +65,10 @@ def _choose_model(space: Workspace) -> None:
         example = (second_model(space).model or Source()).example
         st.selectbox(
             "or an example",
-            list(EXAMPLES),
+            [*EXAMPLES],
             format_func=lambda name: EXAMPLES[name].title,
             placeholder="Choose one",
-            **bound(
-                "second example",
-                example if example in EXAMPLES else None,
-                lambda name: name and open_second(space, Source(example=name)),
-            ),
+            **bound("second example", example if example in EXAMPLES else None, open_example),
         )
 
 

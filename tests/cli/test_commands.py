@@ -180,7 +180,7 @@ def test_without_a_device_everything_runs_on_numpy_and_says_why(tmp_path):
         command = [sys.executable, "-m", "engine", *arguments]
         return subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", check=False)
 
-    assert "opencl     no" in glassrun("devices").stdout
+    assert re.search("^opencl +no ", glassrun("devices").stdout, re.MULTILINE)
     ran = glassrun("run", "example:diamond")
     assert (ran.returncode, "1 on numpy" in ran.stdout, "opencl cannot be used" in ran.stderr) == (0, True, True)
     refused = glassrun("run", "example:diamond", "--scheduler", "opencl")
