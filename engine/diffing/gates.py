@@ -68,8 +68,8 @@ def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
         if measure.change(diff.costs) > round(limit.amount * (before if limit.relative else 1), 6):
             blame = mostly_from(diff, measure)
             yield (
-                f"{limit.text} is exceeded: {measure.title} went from {measure.write(before)} to {measure.write(after)}, "
-                f"{total_change(diff, measure)}{blame and ', mostly from ' + blame}."
+                f"{limit.text} is exceeded: {measure.title} went from {measure.write(before)} "
+                f"to {measure.write(after)}, {total_change(diff, measure)}{blame and ', mostly from ' + blame}."
             )
 
 
