@@ -7,6 +7,7 @@ from typing import Any
 
 from engine.common.files import FilePath, write_file
 from engine.common.progress import Progress, portion, silent
+from engine.common.quantities import counted
 from engine.common.text import parse_size
 from engine.errors import ModelError, OptionError
 from engine.fitting.boards import Board
@@ -60,7 +61,7 @@ class Fit(Verdict):
         if self.fits:
             spare = (f"{left:,} of {limit:,} bytes of {what}" for what, left, limit in limited)
             return f"{subject} fits, and leaves {' and '.join(spare)}."
-        over = (f"{-left:,} bytes more than {limit:,} of {what}" for what, left, limit in limited if left < 0)
+        over = (f"{counted(-left, 'byte')} more than {limit:,} of {what}" for what, left, limit in limited if left < 0)
         return f"{subject} does not fit: it needs {' and '.join(over)}."
 
     def header(self, name: str = "model") -> str:

@@ -107,14 +107,14 @@ def test_an_onnx_model_is_matched_with_its_tflite_twin_in_another_layout():
     for operator in net.graph.operators:
         weights, bias = (net.graph.tensors[n].data for n in operator.inputs[1:])
         x = built.op("Conv", x, weights.transpose(0, 3, 1, 2).copy(), bias, pads=[1] * 4)
-    result = engine.diff(built.build(x), data)
+    result = engine.diff(built.finish(x), data)
     assert [(entry.a, entry.b) for entry in result.operations] == [(0, 0), (1, 1)]
     assert result.output_sqnr_db > 100
 
 
 def test_models_with_unlike_inputs_are_compared_for_structure_and_cost():
     result = engine.diff(bottlenecks(16), bottlenecks(24))
-    assert "[1, 16, 16, 3]" in result.not_run.replace("(", "[").replace(")", "]")
+    assert "A takes int8[1,16,16,3], and B takes int8[1,24,24,3]" in result.not_run
     assert (result.outputs_equal, result.worst) == (None, None)
     assert all(entry.a == entry.b for entry in result.operations)
     assert result.costs[0].arena_bytes < result.costs[1].arena_bytes
@@ -132,8 +132,8 @@ def test_a_folder_of_inputs_gives_what_its_arrays_give(tmp_path):
     for n, sample in enumerate(images(3)):
         np.save(tmp_path / f"{n}.npy", sample["x"])
     result = engine.diff(data, copy, tmp_path)
-    assert (result.samples, result.notes) == (3, ())
-    assert result.to_dict() == engine.diff(data, copy, images(3)).to_dict()
+    assert (result.samples, result.notes) == (3, ("'x' is from 0.npy.",))
+    assert result.to_dict() | {"notes": []} == engine.diff(data, copy, images(3)).to_dict()
 
 
 def test_inputs_are_let_go_as_they_are_used():
