@@ -14,6 +14,10 @@ import numpy as np
 
 import engine
 from engine.cli.console import table
+from engine.common.collector import collector_paused
+from engine.diffing.matching import Matching
+from engine.diffing.pairs import find_pairs
+from engine.diffing.steps import Side
 from tests.diffing.damage import damaged_onnx, damaged_tflite, residual_onnx
 
 TRIALS = 20
@@ -29,7 +33,7 @@ def trials(model: Path) -> list[str]:
         start = time.perf_counter()
         worst = engine.diff(data, copy).worst
         seconds.append(time.perf_counter() - start)
-        right += worst is not None and layer in worst.a_members
+        right += worst is not None and (worst.a, worst.b) == (layer, layer)
     return [model.stem, f"{right} of {TRIALS}", f"{median(seconds):.2f} s"]
 
 
@@ -37,7 +41,7 @@ def matching_seconds(operations: int) -> float:
     """The blocks of this model have equal shapes, and its copy has no names."""
     data = residual_onnx(operations // OPERATIONS_PER_BLOCK)
     copy, _ = damaged_onnx(data, np.random.default_rng(0), nameless=True)
-    a, b = engine.load(data), engine.load(copy)
+    a, b = (engine.plan(engine.load(each), ["numpy"]).model for each in (data, copy))
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
