@@ -4,15 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import engine
-from engine.cli import main
-
 from tests.cli.conftest import MODEL
 
 

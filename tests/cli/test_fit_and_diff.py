@@ -40,7 +40,9 @@ def test_fit_writes_a_copy_and_a_header_and_leaves_the_model_alone(glassrun, net
     require_same_outputs(before, Path("small.tflite").read_bytes())
 
 
-@pytest.mark.parametrize("line", ["fit net.tflite --output net.tflite", "rewrite net.tflite --strip --output net.tflite"])
+@pytest.mark.parametrize(
+    "line", ["fit net.tflite --output net.tflite", "rewrite net.tflite --strip --output net.tflite"]
+)
 def test_the_model_is_never_the_output(glassrun, net, line):
     before = net.read_bytes()
     status, _, err = glassrun(line)

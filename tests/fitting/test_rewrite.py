@@ -90,7 +90,9 @@ def test_a_tiled_copy_keeps_its_signature_its_metadata_and_its_labels():
     result = engine.fit(data, search=True)
     assert {"tile", "split-channels"} & {change.name for change in result.rewrites}
     model, image = unpacked(result.data), np.random.default_rng(0).integers(-128, 128, (1, 64, 64, 3), np.int8)
-    assert {each.name: model.buffers[each.buffer].data.tobytes() for each in model.metadata}[b"author's note"] == b"kept"
+    assert {each.name: model.buffers[each.buffer].data.tobytes() for each in model.metadata}[
+        b"author's note"
+    ] == b"kept"
     assert (model.description, appended(result.data)) == (b"made for a test", {"labels.txt": b"cat\ndog\n"})
     before, after = (litert(each).get_signature_runner("detect")(image=image) for each in (data, result.data))
     np.testing.assert_equal(after, before)
@@ -98,7 +100,7 @@ def test_a_tiled_copy_keeps_its_signature_its_metadata_and_its_labels():
 
 def test_what_cannot_be_carried_is_refused():
     data = edited(bottlenecks(8), lambda model: add_metadata(model, "COMPRESSION_METADATA", b"1234"))
-    with pytest.raises(ModelError, match="COMPRESSION_METADATA.*cannot carry"):
+    with pytest.raises(ModelError, match=r"COMPRESSION_METADATA.*cannot carry"):
         engine.rewrite(data, strip=True)
 
 
@@ -126,7 +128,7 @@ def test_a_cut_model_gives_the_original_s_inner_tensor(place):
 
 
 def test_a_cut_at_an_unknown_tensor_suggests_a_name():
-    with pytest.raises(OptionError, match="writes a tensor 't66'.*Did you mean 't6'"):
+    with pytest.raises(OptionError, match=r"writes a tensor 't66'.*Did you mean 't6'"):
         engine.rewrite(bottlenecks(16), cut=["t66"])
 
 

@@ -94,7 +94,7 @@ def test_a_copy_with_other_outputs_is_not_written(tmp_path, monkeypatch):
         return model.changed("reorder", "")
 
     monkeypatch.setattr(shrinking, "reorder", with_a_wrong_scale)
-    with pytest.raises(RunError, match="No copy was written. The outputs differ"):
+    with pytest.raises(RunError, match=r"No copy was written. The outputs differ"):
         engine.fit(bottlenecks(96), output=tmp_path / "copy.tflite")
     assert not (tmp_path / "copy.tflite").exists()
 

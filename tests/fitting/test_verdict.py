@@ -71,7 +71,7 @@ def test_a_missing_kernel_is_named_and_nothing_is_made_for_it(tmp_path):
     verdict = engine.fit(NO_KERNEL, "1MiB", output=tmp_path / "copy.tflite")
     assert (verdict.fits, verdict.missing_kernels) == (False, ("SIGN",))
     assert not (tmp_path / "copy.tflite").exists()
-    with pytest.raises(ModelError, match="There is no header.*no kernel for SIGN"):
+    with pytest.raises(ModelError, match=r"There is no header.*no kernel for SIGN"):
         verdict.header()
 
 
@@ -90,7 +90,7 @@ def test_a_model_with_state_gets_its_verdict(micro):
 
 def test_an_onnx_file_is_refused_with_what_to_do():
     data = b"\x08\x09\x12\x04onnx" + bytes(64)
-    with pytest.raises(ModelError, match="runs only .tflite files.*plan --budget"):
+    with pytest.raises(ModelError, match=r"runs only .tflite files.*plan --budget"):
         engine.fit(data)
 
 
