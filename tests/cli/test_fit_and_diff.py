@@ -46,15 +46,17 @@ def test_fit_writes_a_copy_and_a_header_and_leaves_the_model_alone(glassrun, net
 def test_the_model_is_never_the_output(glassrun, net, line):
     before = net.read_bytes()
     status, _, err = glassrun(line)
-    assert (status, net.read_bytes()) == (2, before)
+    assert (status, net.read_bytes()) == (1, before)
     assert "net.tflite" in err
 
 
 def test_rewrite_cuts_at_a_tensor_and_says_what_changes_for_the_caller(glassrun, net):
-    first = engine.load(net).operations[0].outputs[0]
+    graph = engine.load(net)
+    first = graph.operands[graph.operations[0].outputs[0]]
     status, out, _ = glassrun(f"rewrite net.tflite --cut {first.name} --output body.tflite")
     assert status == 0
-    assert [each.shape for each in engine.load("body.tflite").outputs] == [first.shape]
+    body = engine.load("body.tflite")
+    assert [body.operands[each].shape for each in body.outputs] == [first.shape]
     assert first.name in out
 
 
@@ -82,15 +84,17 @@ def test_a_gate_that_cannot_be_checked_fails(glassrun, pair, net):
     assert "cannot be checked" in out + err
 
 
-def test_markdown_is_all_that_stdout_holds(glassrun, pair):
-    out = glassrun("diff three.onnx four.onnx --markdown").out
-    assert out.strip() == engine.diff("three.onnx", "four.onnx").to_markdown().strip()
+def test_the_markdown_summary_is_written_when_a_gate_fails(glassrun, pair):
+    assert glassrun("diff three.onnx four.onnx --fail-on flash=0 --markdown summary.md").status == 1
+    summary = Path("summary.md").read_text(encoding="utf-8")
+    assert "5 added (2 Conv, 2 Relu, 1 Add)" in summary
+    assert "flash=0 is exceeded" in summary
 
 
 @pytest.mark.parametrize("line", ["diff three.onnx gone.onnx", "fit gone.onnx", "plan gone.onnx"])
 def test_json_holds_the_error_too(glassrun, pair, line):
     status, out, _ = glassrun(f"{line} --json")
-    assert status == 2
+    assert status == 1
     assert "gone.onnx" in json.loads(out)["error"]
 
 
@@ -105,6 +109,6 @@ def test_plan_has_gates(glassrun, gate):
 
 def test_a_gate_ignores_what_this_machine_measured(glassrun, pair):
     lines = ["diff three.onnx four.onnx --json", "plan three.onnx --backends numpy --max-latency 1e9 --json"]
-    before = [json.loads(glassrun(line).out)["latency_us"] for line in lines]
+    before = [json.loads(glassrun(line).out) for line in lines]
     assert glassrun("profile three.onnx --backends numpy").status == 0
-    assert [json.loads(glassrun(line).out)["latency_us"] for line in lines] == before
+    assert [json.loads(glassrun(line).out) for line in lines] == before
