@@ -16,6 +16,6 @@ def test_one_button_brings_opencl_and_keeps_the_reader_s_work(browser, opencl, t
         expect(reason).to_have_count(0)
         expect(app.page.get_by_text("(cpu, Portable Computing Language")).to_be_visible()
         app.press("Undo")
-        expect(app.page.get_by_text("after: change the backends")).to_be_visible()
+        expect(app.page.get_by_text("after: switch npu on")).to_be_visible()
         app.page.context.close()
     assert app.problems == []

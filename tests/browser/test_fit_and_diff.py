@@ -13,7 +13,7 @@ def test_a_model_that_is_too_big_is_made_to_fit_and_downloaded(app, tmp_path):
     app.open("Fit?model=diamond")
     expect(app.page.get_by_text("TFLite Micro runs only .tflite files")).to_be_visible()
     app.upload(model)
-    app.page.get_by_label("RAM, KiB").first.fill(str(kib))
+    app.page.get_by_role("spinbutton", name="RAM, KiB").fill(str(kib))
     app.page.keyboard.press("Enter")
     expect(app.page.get_by_text(f"more than {kib * 1024:,} of RAM")).to_be_visible()
     app.press("Make it fit")
@@ -29,14 +29,14 @@ def damaged_pair(folder):
     copy, layer = damaged_onnx(residual_onnx(), np.random.default_rng(0))
     (folder / "good.onnx").write_bytes(residual_onnx())
     (folder / "damaged.onnx").write_bytes(copy)
-    return folder / "good.onnx", folder / "damaged.onnx", f"Conv{layer}"
+    return folder / "good.onnx", folder / "damaged.onnx", f"largest own error is at @{layer} Conv"
 
 
 def test_a_second_model_is_opened_and_its_damaged_layer_is_named(app, tmp_path):
     good, damaged, layer = damaged_pair(tmp_path)
     app.open("Compare?model=diamond")
     app.upload(good)
-    expect(app.page.get_by_text("after: open good")).to_be_visible()
+    expect(app.page.get_by_text("onnx, 15 operations")).to_be_visible()
     app.press("Two models")
     app.page.locator(".st-key-second-model input[type=file]").set_input_files(damaged)
     expect(app.inspector).to_contain_text(layer)

@@ -12,10 +12,10 @@ HOSTILE = "</script><img src=x onerror=alert(1)>"
 def test_a_chip_is_edited_in_the_form_and_the_two_plans_are_compared(app):
     app.open("Backends?model=reflect_padding")
     before = app.predicted_us()
-    app.page.get_by_label("Link, GB/s").fill("0")
+    app.page.get_by_role("spinbutton", name="Link, GB/s").fill("0")
     app.press("Plan with it")
     expect(app.page.get_by_role("alert")).to_contain_text("link_gbps must be")
-    app.page.get_by_label("Link, GB/s").fill("0.001")
+    app.page.get_by_role("spinbutton", name="Link, GB/s").fill("0.001")
     app.press("Plan with it")
     expect(app.figure("Permutes").locator("b")).to_have_text("0")
     assert app.predicted_us() > before
