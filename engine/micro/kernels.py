@@ -112,7 +112,8 @@ def _output_size(operator: Operator, tensors: Sequence[Tensor]) -> int:
 
 def _types(operator: Operator, tensors: Sequence[Tensor]) -> list[str]:
     """Of its data, its weights if it has any, and its result."""
-    indices = (*operator.inputs[: 1 + (operator.type in PRODUCTS)], *operator.outputs[:1])
+    inputs = operator.inputs[operator.type == "SPLIT" :]  # its axis comes before its data
+    indices = (*inputs[: 1 + (operator.type in PRODUCTS)], *operator.outputs[:1])
     return [tensors[index].dtype.name for index in indices if index != OMITTED]
 
 
