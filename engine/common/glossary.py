@@ -10,7 +10,7 @@ GLOSSARY = {
     "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
     "Its times are computed, not measured, and the host computes its outputs.",
     "dynamic shape": "A **dynamic shape** depends on the data. Such a tensor lives on the host, outside the arenas.",
-    "error so far": "The **error so far** compares two models' results at one operation, so it includes all earlier error.",
+    "error so far": "The **error so far** compares two models' results at one operation, earlier errors included.",
     "estimate": "An **estimate** is a time worked out from an operation's size and a backend's rough speed. "
     "Nothing was run.",
     "ExecTime": "**ExecTime** is the table of execution times, by backend, operation and size, that schedulers read.",
