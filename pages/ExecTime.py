@@ -29,7 +29,7 @@ NUMBERS = {name: st.column_config.NumberColumn(format="%.1f") for name in ("us",
 
 def chart(space: Workspace) -> None:
     plan, note = space.plan, time_chart.estimates_note(space.plan)
-    drawing, inspecting = st.columns([5, 2])
+    drawing, inspecting = st.columns([2.1, 1])
     with drawing:
         if note:
             with row(align="center"):

@@ -64,7 +64,9 @@ def show(result: Fit, name: str) -> None:
     for number, column in enumerate(st.columns(len(drawn))):
         with column:
             figure(drawn[number], f"fit head {number}")
-    say_all([f"Operators: {', '.join(result.operators)}.", *result.notes], "quiet")
+    say_all(
+        [f"The arena is {result.arena_source}.", f"Operators: {', '.join(result.operators)}.", *result.notes], "quiet"
+    )
 
 
 def fitting(space: Workspace, file: bytes) -> None:

@@ -14,6 +14,7 @@ from engine.diffing.tally import Tally, decibels
 from engine.ir import Array
 
 FLOAT_ROUNDING_DB = 90
+QUANTISED_DB = 25  # weights that were only quantised agree at least this well
 MAIN_SHARE = 0.4  # of the own error, for one source to count as its cause
 WASTEFUL = 4  # a range this many times as wide as its values loses two bits
 UNLIKE = 8  # the ratio of the widest channel to one in the narrowest quarter
@@ -28,6 +29,7 @@ class Kind(StrEnum):
     UNMATCHED = "unmatched operations before it"
     NOT_FINITE = "NaN or infinity"
     ROUNDING = "rounding"
+    REFERENCE = "A's own quantisation"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def likely_cause(pair: Pair, tally: Tally, paired: set[Step]) -> Cause | None:
     if tally.own.db > FLOAT_ROUNDING_DB:
         return Cause(Kind.ROUNDING)
     cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(Kind.ROUNDING)
+    if cause.kind is Kind.ROUNDING and pair.a[-1].encoding and not pair.b[-1].encoding:
+        return Cause(Kind.REFERENCE, "make the float model A to see why")
     for reader in pair.b[-1].after:
         if cause.kind in (Kind.NARROW, Kind.WIDE) and reader.nodes and (factor := bias_factor(reader.lead)) != 1:
             spoiled = (
@@ -75,16 +79,17 @@ def _in_result(pair: Pair, tally: Tally) -> Cause | None:
 def _in_weights(pair: Pair) -> Cause | None:
     x, y = pair.a[0], pair.b[0]
     ours, theirs, db = x.filters(), y.filters(), pair.weights_db
-    if y.weights is None or ours is None or theirs is None or db == math.inf:
+    if x.weights is None or y.weights is None or ours is None or theirs is None or db == math.inf:
         return None
-    stored = y.side.stored_as(y.weights)
-    encoding = y.side.encodings.get(stored.index)
+    our_stored, stored = x.side.stored_as(x.weights), y.side.stored_as(y.weights)
+    our_encoding, encoding = x.side.encodings.get(our_stored.index), y.side.encodings.get(stored.index)
     if db is None:  # they were folded, so only B's own weights can be judged
         return None if encoding is None else _in_weights_range(theirs, encoding, "")
     detail = f"the weights agree to {decibels(db)}"
     if encoding is None:
-        rounded = stored.dtype.itemsize < 4 and db > 40
-        return Cause(Kind.ROUNDING, f"of the weights to {stored.dtype}") if rounded else Cause(Kind.WEIGHTS, detail)
+        narrowest = min(stored.dtype, our_stored.dtype, key=lambda dtype: dtype.itemsize)
+        rounded = narrowest.itemsize < 4 and db > (QUANTISED_DB if our_encoding else 40)
+        return Cause(Kind.ROUNDING, f"of the weights to {narrowest}") if rounded else Cause(Kind.WEIGHTS, detail)
     # Quantising explains the difference if each weight is within a step of A's, or of the end of the range.
     low, high = encoding.range
     error = np.abs(np.sort(ours.clip(low, high), axis=None) - np.sort(theirs, axis=None))
@@ -96,8 +101,7 @@ def _in_weights(pair: Pair) -> Cause | None:
         )
     if cause := _in_weights_range(ours, encoding, f"; {detail}"):
         return cause
-    same_steps = x.weights is not None and x.side.encodings.get(x.side.stored_as(x.weights).index) == encoding
-    return Cause(Kind.WEIGHTS, detail) if same_steps or db < 25 else None
+    return Cause(Kind.WEIGHTS, detail) if our_encoding == encoding or db < QUANTISED_DB else None
 
 
 def _mostly_zero_or_clipped(weights: Array, low: float, high: float) -> bool:

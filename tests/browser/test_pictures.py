@@ -39,7 +39,7 @@ def lasting_faults(app):
 
 
 @pytest.mark.parametrize(
-    ("dark", "pages"), [(True, ("Overview", "Schedule", "Backends", "Lessons")), (False, ("Memory", "ExecTime"))]
+    ("dark", "pages"), [(True, ("Overview", "Schedule", "Backends", "Lessons")), (False, ("Memory", "ExecTime", "Fit"))]
 )
 def test_nothing_is_cut_off_and_all_text_has_enough_contrast(browser, server, dark, pages):
     app = App(browser, server[0], dark).open("?model=mobilenet_int8&select=@0")

@@ -148,3 +148,9 @@ def test_inputs_are_let_go_as_they_are_used():
 
     assert engine.diff(residual_onnx(), residual_onnx(), watched()).samples == 10
     assert most <= 2
+
+
+def test_a_float_model_is_not_blamed_for_the_quantisation_of_the_first(shared_data):
+    result = engine.diff(*(shared_data / f"tflite/mlperf_resnet8_{kind}.tflite" for kind in ("int8", "f32")))
+    assert {entry.cause.kind for entry in result.blamed} == {"A's own quantisation"}
+    json.dumps(result.to_dict(), allow_nan=False)  # one of A's channels is all zero

@@ -21,6 +21,11 @@ LIMIT = {"color": PERMUTE_COLOR, "dash": "dash", "width": 2}
 FAR = 4  # a limit that is this many times the arena is not drawn, since it would flatten the picture
 
 
+def _how(verdict: Verdict) -> str:
+    """`measured` or `computed`."""
+    return verdict.arena_source.split()[0]
+
+
 def arena_figure(result: Fit) -> go.Figure:
     """One bar of the whole arena for the model, and one for its copy."""
     verdicts = {"copy": result, "original": result.original} if result.original else {"model": result}
@@ -32,7 +37,7 @@ def arena_figure(result: Fit) -> go.Figure:
         "planning": ("#E69F00", [each.planning_bytes for each in verdicts.values()]),
     }
     height = 90 + 40 * len(names)
-    figure = blank_figure(f"bytes, {result.arena_source}", "", height=height, barmode="stack", uniformtext=READABLE)
+    figure = blank_figure(f"bytes, {_how(result)}", "", height=height, barmode="stack", uniformtext=READABLE)
     for part, (color, sizes) in parts.items():
         if any(sizes):
             figure.add_bar(
@@ -69,7 +74,7 @@ def curve_figure(result: Fit) -> go.Figure:
     for name, verdict, extra, color in marks:
         if verdict:
             marker = {"color": color, "size": 11, "symbol": "diamond"}
-            name = f"{name}, {verdict.arena_source.split()[0]}"
+            name = f"{name}, {_how(verdict)}"
             figure.add_scatter(x=[extra], y=[verdict.arena_bytes], mode="markers", marker=marker, name=name)
     if result.board.ram:
         figure.add_hline(result.board.ram, line=LIMIT, annotation_text=f"RAM {size(result.board.ram)}")
