@@ -41,7 +41,7 @@ def matching_seconds(operations: int) -> float:
     """The blocks of this model have equal shapes, and its copy has no names."""
     data = residual_onnx(operations // OPERATIONS_PER_BLOCK)
     copy, _ = damaged_onnx(data, np.random.default_rng(0), nameless=True)
-    a, b = (engine.plan(engine.load(each), ["numpy"]).model for each in (data, copy))
+    a, b = (engine.compile(engine.load(each), ["numpy"]).model for each in (data, copy))
     seconds = []
     for _ in range(3):
         start = time.perf_counter()

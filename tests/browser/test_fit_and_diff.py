@@ -43,7 +43,7 @@ def test_a_second_model_is_opened_and_its_damaged_layer_is_named(app, tmp_path):
     app.page.reload()
     expect(app.inspector).to_contain_text(layer)
     app.press("Export")
-    assert layer in app.download("Markdown summary").decode()
+    assert "15 operations matched, 1 of them changed" in app.download("Markdown summary").decode()
 
 
 def test_a_notebook_draws_the_comparison_offline(app, tmp_path):
