@@ -7,6 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any, Literal
 
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from engine.common.glossary import define
 from engine.views.parts.text import for_markdown
@@ -23,7 +24,6 @@ class _Binding:
     value: Any  # what the browser's widget holds
     labels: object
     generation: int = 0
-    just_sent: bool = False
 
 
 def say(text: str, tone: str = "") -> None:
@@ -48,6 +48,9 @@ def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object =
 
     Give the `labels` of its options if they can change, because the browser knows an option by its label.
     """
+    context = get_script_run_ctx()
+    assert context is not None
+    labels = (labels, context.page_script_hash)  # to the browser, each page has a sidebar of its own
     state = st.session_state.setdefault(f"{key} binding", _Binding(value, labels))
     if (state.value, state.labels) != (value, labels):
         # It becomes a new widget. In a closed popover, the old one would not learn the value, and send its own again.
@@ -55,13 +58,13 @@ def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object =
     widget = f"{key}-{state.generation}"
 
     def changed() -> None:
-        state.value, state.just_sent = st.session_state[widget], True
+        state.value = st.session_state[widget]
         with reporting(workspace()):
             apply(state.value)
 
-    if not state.just_sent:  # on a slow network, an echo would overwrite the user's next click
+    # The value is sent only until the browser reports the widget. After that, it could overwrite what is being typed.
+    if not any(sent.id.split("-", 2)[-1] == widget for sent in context.session_state.get_widget_states()):
         st.session_state[widget] = value
-    state.just_sent = False
     return {"key": widget, "on_change": changed}
 
 
@@ -75,7 +78,8 @@ def kept(key: str, default: Any, kind: Any = None, among: Collection[Any] | None
     value = space.get(key, default, kind)
     if among is not None and any(item not in among for item in (value if isinstance(value, list) else [value])):
         value = default
-    return bound(key, value, lambda new: space.put(key, None if new == default else new))
+    limits = among if isinstance(among, range) else None  # a slider with other limits is another widget
+    return bound(key, value, lambda new: space.put(key, None if new == default else new), limits)
 
 
 def pressed(is_pressed: bool, action: Callable[[], object]) -> None:

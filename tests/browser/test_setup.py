@@ -196,6 +196,19 @@ def test_pins_survive_on_a_slow_network(app):
     expect(app.inspector).to_contain_text(f"Pinned to {pinned_to}")
 
 
+def test_what_is_typed_while_an_answer_is_on_its_way_stays(app):
+    app.page.add_init_script(SLOW_NETWORK)
+    app.open("Fit?model=mobilenet_int8")
+    expect(app.page.get_by_text("The model needs an arena")).to_be_visible()
+    fields = [app.page.get_by_role("spinbutton", name=name) for name in ("RAM, KiB", "Flash, KiB")]
+    for field in fields:
+        field.fill("2")
+        field.press("Enter")
+        app.page.wait_for_timeout(400)  # the first value reaches the server before the second is typed
+    expect(app.page.get_by_role("alert")).to_contain_text("2,048 of flash")
+    assert [field.input_value() for field in fields] == ["2", "2"]
+
+
 def test_a_closed_popover_sends_nothing_and_compare_shows_the_named_plan(app):
     app.open("Memory?model=reflect_padding")
     app.press("Settings")
