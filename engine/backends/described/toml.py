@@ -77,10 +77,11 @@ def from_saved_plan(data: Mapping[str, Any]) -> Description:
     description = from_dict(data)
     if data.get("version") != 1:
         return description
-    unlisted = {
-        type: None for type, other in STAND_INS.items() if type != DEPTHWISE and other in description.operations
-    }
-    return dataclasses.replace(description, operations={**unlisted, **description.operations})
+    operations = dict(description.operations)
+    for type, other in STAND_INS.items():
+        if type != DEPTHWISE and other in description.operations:
+            operations.setdefault(type, None)
+    return dataclasses.replace(description, operations=operations)
 
 
 def to_dict(description: Description) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Installing PoCL, from channels that the tests make."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -141,4 +142,4 @@ def test_make_s_command_installs_when_and_only_when_no_device_works(opencl, tmp_
     assert glassrun("--install-if-needed", {"GLASSRUN_CHANNEL": str(tmp_path / "nowhere")}) == ""
     assert "PoCL is installed" in glassrun("--install-if-needed", machine)
     assert glassrun("--install-if-needed", machine) == ""
-    assert "opencl     yes" in glassrun("--install", machine)
+    assert re.search(r"opencl +yes", glassrun("--install", machine))
