@@ -1,8 +1,11 @@
 // What mount.js and inspect.js share. It lasts as long as the browser tab, across Streamlit's reruns and pages.
 
-export const viewStates = new Map();
+// Each component has its own copy of this module, so the state hangs on the window.
+window.glassrun ??= { viewStates: new Map(), connections: new Map() };
 
-const connections = new Map();
+export const viewStates = window.glassrun.viewStates;
+
+const connections = window.glassrun.connections;
 
 // The state of the viewer with this key. Streamlit may run either of its two components first.
 export function connection(key) {
