@@ -1,30 +1,20 @@
-"""Lays out a diagram with Graphviz, which runs in a child process under a time limit."""
+"""Lays out a diagram with Graphviz, or in plain rows if Graphviz fails."""
 
 import json
 import math
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 from graphlib import TopologicalSorter
-from pathlib import Path
 
-from engine.errors import GlassrunError
 from engine.views.graph.diagram import Box, Diagram
+from engine.views.graph.graphviz import LayoutError, render
 
 TIME_LIMIT = 5.0  # seconds, for each of two attempts
 POINTS = 72  # in an inch, which is Graphviz's unit of size
-# For the second attempt. Edges are straight and branches zigzag, but almost any graph is laid out quickly.
-FAST_SETTINGS = "nslimit=0; mclimit=0.1; splines=line;"
 ROW = 80
 
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # left, top, width, height
-
-
-class LayoutError(GlassrunError):
-    """Graphviz could not lay a graph out."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +29,13 @@ class Geometry:
 
 def dot_svg(dot: str, time_limit: float = TIME_LIMIT) -> str:
     """Renders DOT as an <svg> element, without the XML header."""
-    document = _graphviz(dot, "svg", time_limit)
+    document = render(dot, "svg", time_limit)
     return document[document.index("<svg") :]
 
 
 def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
     try:
-        laid = json.loads(_graphviz(_skeleton(drawn), "json0", time_limit))
+        laid = json.loads(render(_skeleton(drawn), "json0", time_limit))
     except LayoutError:
         return _in_rows(drawn)
     objects = {item["name"]: item for item in laid.get("objects", ())}
@@ -74,21 +64,6 @@ def _skeleton(drawn: Diagram) -> str:
         lines.append(f'subgraph cluster{number} {{ label=" "; fontsize=8; {inside} }}')
     lines += [f"n{source} -> n{target} [id={number}];" for number, (source, target) in enumerate(drawn.arrows)]
     return "digraph {\n" + "\n".join(lines) + "\n}"
-
-
-@lru_cache(maxsize=24)
-def _graphviz(dot: str, format: str, time_limit: float) -> str:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("layout_child.py")), format]
-    cause = f"it took over {time_limit:g} s"
-    for source in (dot, dot.replace("{", "{" + FAST_SETTINGS, 1)):
-        try:
-            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=time_limit)
-        except subprocess.TimeoutExpired:
-            continue
-        if done.returncode == 0:  # warnings about fonts go to stderr too
-            return done.stdout.decode(errors="replace")
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
-    raise LayoutError(f"Graphviz could not lay the graph out: {cause}. Draw a part of it, or export it as DOT.")
 
 
 def _in_rows(drawn: Diagram) -> Geometry:
