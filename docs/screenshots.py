@@ -8,6 +8,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from tests.browser.app import App, chromium, serving_app
+from tests.browser.test_fit_and_diff import damaged_pair
 
 IMAGES = Path(__file__).with_name("images")
 
@@ -32,6 +33,21 @@ def main() -> None:
         app.visit("Memory")
         app.press("TFLite Micro")
         shoot(app, "memory")
+        app.visit("Fit")
+        app.page.get_by_role("spinbutton", name="RAM, KiB").fill("72")
+        app.page.keyboard.press("Enter")
+        app.press("Make it fit")
+        app.page.get_by_text("What was changed").wait_for(timeout=120_000)
+        shoot(app, "fit")
+
+        original, damaged, verdict = damaged_pair(Path(home))
+        app = App(browser, address).open("Compare?model=diamond")
+        app.upload(original)
+        app.press("Two models")
+        app.page.locator(".st-key-second-model input[type=file]").set_input_files(damaged)
+        app.inspector.get_by_text(verdict).wait_for()
+        app.panel("Blame").get_by_text("Conv").first.click()
+        shoot(app, "diff")
 
         app = App(browser, address, dark=True).open("Graph?model=branching_cnn&select=@3")
         app.press("Partitions")

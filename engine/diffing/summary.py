@@ -28,7 +28,7 @@ class Measure(NamedTuple):
         return round(getattr(costs[1], self.field) - getattr(costs[0], self.field), 6)
 
     def signed(self, change: float) -> str:
-        return ("−" if change < 0 else "+") + self.write(abs(change)) if change else "none"
+        return ("−" if change < 0 else "+") + self.write(abs(change)) if change else "no change"
 
 
 MEASURES = {

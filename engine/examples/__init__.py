@@ -1,4 +1,4 @@
-"""Models that need no file: teaching graphs, an int8 TFLite model, and full-size architectures."""
+"""Models that need no file: teaching graphs, two int8 TFLite models, and full-size architectures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

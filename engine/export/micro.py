@@ -28,7 +28,7 @@ RUNS = 2  # the second shows whether states survive the first
 HEAD_ONLY = (
     "The head holds the tensors and the scratch buffers of the reference kernels. The arena to configure also holds "
     "the runtime's tail, and the scratch buffers of any kernels that are optimised for your chip. The Fit page and "
-    "`glassrun fit` give the whole arena, and can make it smaller."
+    "the fit command give the whole arena, and can make it smaller."
 )
 NO_PRESERVING = (
     "A file with a plan cannot be run with kPreserveAllTensors. To inspect its tensors, use a file without a plan."

@@ -3,7 +3,9 @@
 from engine.fitting.verdict import Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Buffer, live_bytes
+from engine.reasons.wording import listed
 from engine.rewrites.regions import part_number
+from engine.rewrites.windows import footprint
 
 NEAR_THE_PEAK = 0.95
 
@@ -23,9 +25,8 @@ def floor_of(verdict: Verdict) -> str:
     held = [_described(graph, each) for each in alive[:3]]
     if alive[3:]:
         held.append(f"{sum(each.size for each in alive[3:]):,} bytes more")
-    text = (
-        f"{start}. The head is set by operation {step}, {graph.operators[step].type}, which needs {' and '.join(held)}."
-    )
+    operator = graph.operators[step]
+    text = f"{start}. The head is set by operation {step}, {operator.type}, which needs {listed(held)}."
 
     floats = [n for n in graph.inputs + graph.outputs if graph.tensors[n].dtype.kind == "f"]
     if {f"%{n}" for n in floats} & {each.id for each in alive} and {"QUANTIZE", "DEQUANTIZE"} & {*verdict.operators}:
@@ -33,8 +34,11 @@ def floor_of(verdict: Verdict) -> str:
     if floats and not any(tensor.quantization for tensor in graph.tensors):
         return f"{text} Quantising the model to int8 would make its tensors four times smaller."
     if not whole:
-        return f"{text} Smaller tiles would add more tail than they save, or pass --max-extra-compute."
-    return f"{text} To go lower, try a higher --max-extra-compute, a smaller input or fewer channels."
+        return f"{text} Smaller tiles would add more tail than they save, or exceed the limit on extra arithmetic."
+    reason = "No tiling of it helps within the limit on extra arithmetic"
+    if footprint(operator, graph.tensors) is None:
+        reason = "Glassrun cannot tile this operation"
+    return f"{text} {reason}. A smaller input or fewer channels would lower the head."
 
 
 def _described(graph: Subgraph, buffer: Buffer) -> str:

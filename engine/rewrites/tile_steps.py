@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 
 class EmptyTile(Exception):
-    """The tile lies wholly in a PAD's border, so it would read nothing."""
+    """The tile lies so far in a padding's border that it would read nothing, or too little to mirror."""
 
 
 def tile_steps(region: Region, box: Box, padded: bool) -> tuple[list[Step], list[Piece]]:
@@ -80,8 +80,10 @@ class _Tile:
         _, rows, columns = footprint
         window = rows.reads(wanted[0]), columns.reads(wanted[1])
         inside = rows.inside(window[0]), columns.inside(window[1])
-        if inside[0][0] >= inside[0][1] or inside[1][0] >= inside[1][1]:
-            raise EmptyTile
+        for (low, high), (start, stop) in zip(inside, window, strict=True):
+            mirrored = max(low - start, stop - high) if operator.type == "MIRROR_PAD" else 0
+            if high - low <= mirrored:
+                raise EmptyTile
         if operator.type not in CONVOLUTIONS and operator.type not in POOLINGS:
             return inside, None
         if inside == window or (self.padded and operator.type in CONVOLUTIONS):

@@ -44,7 +44,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
             try:
                 steps, results = tile_steps(region, (rows, columns), tiling.padded)
             except EmptyTile:
-                raise OptionError(f"{named} have a tile that holds only padding. Use larger tiles.") from None
+                raise OptionError(f"{named} have a tile that is mostly padding. Use larger tiles.") from None
             made: list[int] = []
             for step in steps:
                 operators.append(_operator(edited, step, made, row * width + column + 1))

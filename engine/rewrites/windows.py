@@ -9,7 +9,7 @@ from engine.formats.tflite.records import OMITTED, Operator, Tensor
 SAME, VALID = 0, 1
 CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
 POOLINGS = {"AVERAGE_POOL_2D", "MAX_POOL_2D"}
-PADDINGS = {"PAD", "PADV2"}
+PADDINGS = {"PAD", "PADV2", "MIRROR_PAD"}
 UNARY = {
     *("ABS", "CAST", "CEIL", "COS", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC"),
     *("NEG", "QUANTIZE", "RELU", "RELU6", "RELU_N1_TO_1", "ROUND", "RSQRT", "SIN", "SQRT", "SQUARE", "TANH"),

@@ -7,6 +7,7 @@ import pytest
 
 import engine
 from engine.errors import GlassrunError, RunError
+from engine.examples import EXAMPLES
 from engine.fitting import shrinking
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
@@ -77,6 +78,22 @@ def test_a_float_input_is_named_as_the_floor_and_integer_io_removes_it():
     assert "the input float32[1, 64, 64, 3] (49,152 bytes)" in stuck.floor
     assert "--integer-io" in stuck.floor
     assert engine.fit(data, 20_000, search=True, integer_io=True).fits
+
+
+def test_an_operation_that_cannot_be_tiled_is_named_as_the_floor():
+    net = Network((1, 32, 32, 8))
+    data = net.file(net.op("TRANSPOSE", (net.input, net.constant([0, 2, 1, 3])), like=net.input))
+    floor = engine.fit(data, search=True).floor
+    assert "operation 0, TRANSPOSE" in floor
+    assert "cannot tile this operation" in floor
+
+
+def test_the_example_in_the_manual_is_made_to_fit_through_its_mirrored_borders():
+    data = EXAMPLES["mobilenet_int8"].file()
+    result = engine.fit(data, 72 * 1024, search=True)
+    assert result.fits
+    assert [each.type for each in parse(result.data).subgraphs[0].operators].count("MIRROR_PAD") > 6
+    require_same_outputs(data, result.data)
 
 
 def test_without_the_runtime_a_copy_is_still_made_and_checked(without_micro):

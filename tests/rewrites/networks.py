@@ -70,9 +70,9 @@ class Network:
         geometry = {"filter_height": kernel[0], "filter_width": kernel[1], "stride_h": stride[0], "stride_w": stride[1]}
         return self.op(type, (x,), shape, x, padding=padding, **geometry)
 
-    def pad(self, x, rows, columns, channels=(0, 0)):
+    def pad(self, x, rows, columns, channels=(0, 0), type="PAD", **options):
         pads = np.array([(0, 0), rows, columns, channels])
-        return self.op("PAD", (x, self.constant(pads)), tuple((self.shape(x) + pads.sum(1)).tolist()), x)
+        return self.op(type, (x, self.constant(pads)), tuple((self.shape(x) + pads.sum(1)).tolist()), x, **options)
 
     def add(self, x, y):
         return self.op("ADD", (x, y), fused_activation_function=0)
@@ -99,6 +99,9 @@ class Network:
                 values = self.random.integers(20, 40, self.shape(x)[3]) / (32 if self.dtype.kind == "f" else 1)
                 quantization = None if self.dtype.kind == "f" else Quantization((2.0**-5,), (0,))
                 return self.op("MUL", (x, self.constant(values, self.dtype, quantization)), fused_activation_function=0)
+            case 5 if not small and self.random.random() < 0.5:
+                rows, columns = self.random.integers(0, 4, (2, 2))
+                return self.pad(x, rows, columns, type="MIRROR_PAD", mode=int(self.random.integers(2)))
             case 5:
                 return self.pad(x, *(self.random.integers(0, 3, 2) for _ in range(3)))
             case 6:

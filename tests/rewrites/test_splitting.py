@@ -37,10 +37,22 @@ def test_random_tilings_of_random_chains_give_identical_outputs(dtype):
         try:
             copy = tile(model, Tiling(start, stop, *edges, *(random.random(2) < 0.5)))
         except OptionError as error:
-            assert "only padding" in str(error)  # noqa: PT017
+            assert "mostly padding" in str(error)  # noqa: PT017
             continue
         tiled += require_same_outputs(data, write(copy)) and copy is not model
     assert tiled > 55
+
+
+@pytest.mark.parametrize("mode", [0, 1], ids=["reflect", "symmetric"])
+def test_a_mirrored_border_is_tiled_wherever_a_strip_holds_enough_rows_to_mirror(mode):
+    net = Network((1, 8, 7, 2))
+    data = net.file(net.pad(net.input, (3, 2), (1, 2), type="MIRROR_PAD", mode=mode))
+    model = open_model(data)
+    for edge in (7, 8):  # the upper strip then has 4 or 5 of the image's rows, and the lower one 4 or 3
+        assert require_same_outputs(data, write(tile(model, Tiling(0, 1, (0, edge, 13), (0, 4, 10)))))
+    for edge in (6, 9):
+        with pytest.raises(OptionError, match="mostly padding"):
+            tile(model, Tiling(0, 1, (0, edge, 13), (0, 10)))
 
 
 def test_more_than_ten_strips_are_joined_in_stages_and_share_their_weights():
