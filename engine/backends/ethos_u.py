@@ -1,21 +1,18 @@
 """Arm's Ethos-U NPUs as a user chooses them. `engine.vela` asks Arm's compiler what one does with a model."""
 
-import configparser
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.resources import files
 from numbers import Integral
 
 from engine.backends.base import Backend, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
+from engine.backends.vela_ini import SECTIONS, plain, sections
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Node
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 ACCELERATORS = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
 STRATEGIES = ("Performance", "Size")
-SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
-BUNDLED_CONFIG = "Arm/vela.ini"
 CONFIG_FILE = "board.ini"
 
 
@@ -53,6 +50,7 @@ class EthosU(SharedMemoryNpu):
             )
         for setting in SECTIONS:
             self._section(setting)
+        plain(self.config or "")  # a bad value is refused now, and not when Vela runs
 
     @property
     def identity(self) -> str:
@@ -95,16 +93,3 @@ class EthosU(SharedMemoryNpu):
 
 def ethos_among(backends: Iterable[Backend]) -> EthosU | None:
     return next((backend for backend in backends if isinstance(backend, EthosU)), None)
-
-
-def sections(config: str | None, setting: str) -> list[str]:
-    parser, prefix = configparser.ConfigParser(), SECTIONS[setting]
-    try:
-        parser.read_string(_bundled_config() if config is None else config, "the .ini file")
-    except configparser.Error as error:
-        raise FileFormatError(f"Vela cannot use this .ini file. {' '.join(error.message.split())[:200]}") from None
-    return [name.removeprefix(prefix) for name in parser.sections() if name.startswith(prefix)]
-
-
-def _bundled_config() -> str:
-    return (files("ethosu") / "config_files" / BUNDLED_CONFIG).read_text(encoding="utf-8")

@@ -74,7 +74,8 @@ class VelaOptions:
 
     def applied(self, backends: str | None) -> "str | list[BackendChoice] | None":
         """The chosen backends, with these settings for the Ethos-U among them."""
-        from engine.backends.ethos_u import ACCELERATORS, BUNDLED_CONFIG, EthosU
+        from engine.backends.ethos_u import ACCELERATORS, EthosU
+        from engine.backends.vela_ini import BUNDLED_CONFIG
 
         own_config = self.vela_config if self.vela_config != Path(BUNDLED_CONFIG) else None
         settings: dict[str, Any] = {

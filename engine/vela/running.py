@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from engine.backends.ethos_u import CONFIG_FILE, EthosU
+from engine.backends.vela_ini import plain
 from engine.common.files import replace_file
 from engine.common.home import home
 from engine.errors import BackendError, FileFormatError
@@ -61,7 +62,7 @@ def _run(model: bytes, chip: EthosU, arguments: list[str]) -> Output:
     with TemporaryDirectory(prefix="glassrun-vela-") as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(model)
-        (folder / CONFIG_FILE).write_text(chip.config or "", encoding="utf-8")
+        (folder / CONFIG_FILE).write_text(plain(chip.config or ""), encoding="utf-8")
         command = [sys.executable, "-P", "-X", "utf8", str(CHILD), "model.tflite", "--output-dir=.", *arguments]
         try:
             child = subprocess.run(command, cwd=folder, capture_output=True, timeout=chip.time_limit, check=False)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from engine.backends import DEFAULT
-from engine.backends.ethos_u import ACCELERATORS, SECTIONS, EthosU, ethos_among, sections
+from engine.backends.ethos_u import ACCELERATORS, EthosU, ethos_among
+from engine.backends.vela_ini import SECTIONS, sections
 from engine.common.text import decode_text
 from engine.workbench.building import backend_named
 from engine.workbench.chips import chip_of

@@ -6,7 +6,8 @@ from typing import Any
 import streamlit as st
 
 from engine.analysis.tradeoffs import tradeoffs
-from engine.backends.ethos_u import SECTIONS, STRATEGIES, EthosU
+from engine.backends.ethos_u import STRATEGIES, EthosU
+from engine.backends.vela_ini import SECTIONS
 from engine.views.panels.memory_panels import tradeoffs_sheet
 from engine.views.panels.vela_panels import arena_charts, vela_sheet
 from engine.views.viewer.scene import Column, Slot

@@ -74,6 +74,14 @@ def test_a_table_that_a_spreadsheet_saved_needs_the_clock(vela_itself, keypoints
     assert npu_us(engine.compile(keypoints, times=times)) == pytest.approx(2 * vela_itself.us)
 
 
+def test_a_row_of_totals_is_not_a_layer(vela_itself, keypoints):
+    text = vela_itself.layers.read_text()
+    columns = text.splitlines()[0].split(",")
+    totals = ",".join({columns[0]: "Total", "Op Cycles": "1000000"}.get(column, "") for column in columns)
+    times = engine.ExecTime.load(f"{text}{totals}\n".encode(), graph=keypoints, ticks_per_second=500e6)
+    assert npu_us(engine.compile(keypoints, times=times)) == pytest.approx(vela_itself.us)
+
+
 def test_another_models_table_is_refused(vela_itself):
     other = engine.example("branching_cnn")
     with pytest.raises(FileFormatError, match="not a profile of branching_cnn"):

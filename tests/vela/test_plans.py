@@ -106,11 +106,23 @@ def test_the_users_settings_reach_vela_and_a_saved_plan_keeps_them(keypoints, ke
         ({"config": "core_clock=1"}, FileFormatError, "no section headers"),
         ({"config": "[System_Config.A]"}, FileFormatError, r"no \[Memory_Mode.NAME\]"),
         ({"config": BOARD + "[Memory_Mode.B]"}, OptionError, "Choose from Mine, B"),
+        ({"config": BOARD.replace("50e6", "50 MHz")}, FileFormatError, "core_clock must be a number .* not '50 MHz'"),
+        ({"config": BOARD.replace("=Sram", "=Tcm")}, FileFormatError, r"Slow\] .* axi0_port must be one of Sram, "),
     ],
 )
 def test_bad_settings_are_refused_before_vela_runs(settings, error, cause):
     with pytest.raises(error, match=cause):
         EthosU(**{"name": CHIP, **settings})
+
+
+def test_comments_and_case_in_a_board_file_change_nothing(keypoints):
+    typed = BOARD.replace("OffChipFlash_clock_scale=0.25", "# größer\nOFFCHIPFLASH_CLOCK_SCALE = 0.25  ; QSPI")
+    typed = typed.replace("=Sram", "=SRAM")
+    clean, messy, slower = (
+        engine.compile(keypoints, [EthosU(CHIP, config=text)]).vela.npu_us
+        for text in (BOARD, typed, BOARD.replace("=0.25", "=0.01"))
+    )
+    assert clean == messy < slower
 
 
 def test_a_pin_holds_only_if_vela_can_honour_it(plan):

@@ -22,7 +22,7 @@ def read_layers(table: Table, graph: Graph | None, clock_hz: float | None, path:
     """Without `clock_hz`, the clock comes from the summary that Vela wrote beside the file at `path`."""
     model = require_model(graph, "Vela's per-layer table")
     table.require(*COLUMNS)
-    rows = table.rows(wholes=["opcycles"])
+    rows = [row for row in table.rows(wholes=["opcycles"]) if row["nngoperator"] or row["name"]]  # without totals
     cycles, on_cpu = _cycles(rows, model)
     clock_hz = clock_hz or (_summary_clock(path, sum(cycles.values())) if path else None)
     if clock_hz is None or not clock_hz > 0:
