@@ -1,5 +1,6 @@
 """Runs Graphviz in a child process, under a time limit."""
 
+import atexit
 import json
 import sys
 from contextlib import suppress
@@ -24,7 +25,7 @@ class Graphviz:
     """Starting a child takes longer than most layouts, so one that has answered is kept for the next request."""
 
     def __init__(self) -> None:
-        self.idle: Popen[str] | None = None  # it ends with this process, when its stdin closes
+        self.idle: Popen[str] | None = None
         self._lock = Lock()
 
     def render(self, dot: str, format: str, time_limit: float) -> str:
@@ -36,9 +37,10 @@ class Graphviz:
             child = self._exchange(child)
             return output
         finally:
-            if child:
-                child.kill()
-                child.communicate()
+            _end(child)
+
+    def close(self) -> None:
+        _end(self._exchange(None))
 
     def _exchange(self, child: Popen[str] | None) -> Popen[str] | None:
         with self._lock:
@@ -47,6 +49,7 @@ class Graphviz:
 
 
 GRAPHVIZ = Graphviz()
+atexit.register(GRAPHVIZ.close)
 
 
 @lru_cache(maxsize=24)
@@ -77,3 +80,9 @@ def _ask(child: Popen[str], request: str, time_limit: float) -> str:
     else:
         return answer["output"]
     raise LayoutError(f"Graphviz could not lay the graph out: {cause}. Draw a part of it, or export it as DOT.")
+
+
+def _end(child: Popen[str] | None) -> None:
+    if child:
+        child.kill()
+        child.communicate()
