@@ -7,6 +7,7 @@ import streamlit as st
 from engine.compiler.options import EXECUTORS
 from engine.export.chrome_trace import chrome_trace
 from engine.reasons import compare_schedulers, onert_map
+from engine.reasons.board import on_board
 from engine.schedule import SCHEDULERS
 from engine.views.panels.decisions import decided_key, decision_chart, decision_sheet, order_sheet
 from engine.views.panels.findings import finding_sheets, schedulers_sheet
@@ -25,7 +26,7 @@ def timeline(space: Workspace) -> None:
     plan, advised = space.plan, advice(space)
     with row("center"):
         hint = f"Add the scheduler optimal to the table. It searches for up to {plan.options.time_limit:g} seconds."
-        optimal = st.toggle("Include optimal", help=hint, **kept("with optimal", False))
+        optimal = not on_board(plan) and st.toggle("Include optimal", help=hint, **kept("with optimal", False))
         if space.setup.scheduler == "delegate":
             backend_order(space)
     job = space.analysis(

@@ -23,9 +23,7 @@ ON_A_BOARD = (
     "Confirm with interpreter.arena_used_bytes() on the board."
 )
 NOT_ALL_OF_IT = "RAM counts the arena alone and flash the model alone. The runtime and your own code need both too."
-NO_WHEEL = (
-    "The arena is computed, not tried: the tflite-micro package, which exists for Linux on x86-64, is not installed."
-)
+NO_WHEEL = "The model was not tried: the tflite-micro package, which exists for Linux on x86-64, is not installed."
 FOR_THE_NPU = (
     "The model was compiled by Vela, and only a board with an Ethos-U can run it. The head is that of the file's own "
     "plan. The tail is computed, without what the NPU's driver adds."
@@ -78,7 +76,7 @@ def judge(data: bytes, runs: int = 1) -> Verdict:
     if runtime is None:
         return _noted(verdict, NO_WHEEL)
     if verdict.arena_bytes > trials.ARENA_BYTES:
-        return _noted(verdict, f"The arena is computed, since a trial is limited to {trials.ARENA_BYTES:,} bytes.")
+        return _noted(verdict, f"The model was not tried, since a trial is limited to {trials.ARENA_BYTES:,} bytes.")
     if has_appended_data(data):
         return verdict
 
@@ -88,7 +86,7 @@ def judge(data: bytes, runs: int = 1) -> Verdict:
         missing = tuple(missing_by_trial(data, model))
         cause = _lacks(missing) if missing else f"{runtime} failed: {trial.failure}"
         verdict = replace(verdict, missing_kernels=missing, failure=cause)
-        return _noted(verdict, "The arena is computed, for a runtime that could run the model.")
+        return _noted(verdict, "The sizes are for a runtime that could run the model.")
     return replace(
         verdict,
         arena_bytes=trial.smallest,

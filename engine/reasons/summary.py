@@ -142,7 +142,12 @@ def fallbacks(plan: Blueprint) -> tuple[Fallback, ...]:
 def compare_schedulers(
     plan: Blueprint, schedulers: Iterable[str] | None = None, *, with_optimal: bool = False
 ) -> tuple[Contender, ...]:
-    """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone."""
+    """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone.
+
+    There are none for a board with an Ethos-U, where Vela places the operations under every scheduler.
+    """
+    if on_board(plan):
+        return ()
     own = plan.placement.schedule
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]

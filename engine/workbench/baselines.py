@@ -1,6 +1,7 @@
 """The set-ups that the present one can be compared with."""
 
 from engine.backends import DEFAULT
+from engine.backends.ethos_u import ACCELERATORS
 from engine.workbench.history import History
 from engine.workbench.setup import Setup
 
@@ -18,6 +19,8 @@ def baselines(history: History, kept: Setup | None) -> dict[str, Setup]:
         named["the oldest plan in the undo history"] = earlier[0]
     for name in dict.fromkeys([DEFAULT, *setup.backends]):
         # A backend that is off would get only what the others refuse.
-        everything = setup.with_backends([*setup.backends, name]).replace(scheduler=name, pins={}, budgets={})
+        # An Ethos-U takes all that it can under any scheduler, so it is off in the other backends' plans.
+        others = [other for other in setup.backends if other == name or other not in ACCELERATORS]
+        everything = setup.with_backends([*others, name]).replace(scheduler=name, pins={}, budgets={})
         named[f"as much as possible on {name}"] = everything
     return named

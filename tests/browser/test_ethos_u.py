@@ -19,6 +19,10 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     compiled = parse(app.download("Vela's file for the board"))
     assert [operator.type for operator in compiled.subgraphs[0].operators] == ["ethos-u"]
 
+    app.visit("Schedule")
+    expect(app.panel("Schedulers")).to_contain_text("Vela places the operations")
+    expect(app.page.get_by_text("Include optimal")).to_have_count(0)
+
     app.visit("Memory")
     expect(app.panel("Trade-offs")).to_contain_text("as planned")
     expect(app.panel("SRAM")).to_contain_text("by Vela")

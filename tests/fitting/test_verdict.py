@@ -43,7 +43,7 @@ def test_without_the_runtime_the_arena_is_computed_closely_and_says_so(micro, re
     request.getfixturevalue("without_micro")
     computed = engine.fit(MODELS[name]())
     assert computed.arena_source == "computed"
-    assert "computed, not tried" in computed.notes[0]
+    assert "not tried: the tflite-micro package" in computed.notes[0]
     assert computed.head_bytes == measured.head_bytes
     assert computed.tail_bytes == pytest.approx(measured.tail_bytes, rel=0.05)
     assert computed.arena_bytes == pytest.approx(measured.arena_bytes, rel=0.05)

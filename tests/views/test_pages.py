@@ -22,9 +22,10 @@ def test_server_paths_are_offered_only_on_loopback(monkeypatch, address, offered
 
 
 @pytest.mark.parametrize("page", sorted(path.name for path in Path(APP).with_name("pages").glob("[A-Z]*.py")))
-def test_every_page_opens_without_an_error(page):
+@pytest.mark.parametrize("model", ["diamond", "keypoints_int8"])  # the second opens on an Ethos-U
+def test_every_page_opens_without_an_error(page, model):
     app = AppTest.from_file(APP, default_timeout=120)
-    app.query_params["model"] = "diamond"
+    app.query_params["model"] = model
     app.switch_page(f"pages/{page}").run()
     assert not app.exception
     assert not [element.proto.body for element in app.get("html") if 'role="alert"' in element.proto.body]

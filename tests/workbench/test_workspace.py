@@ -66,6 +66,13 @@ def test_the_baseline_on_numpy_is_on_numpy_even_if_that_is_off(space):
     assert {backend.name for backend in plan.placement.backends.values()} == {"numpy"}
 
 
+def test_an_ethos_u_is_off_in_the_baseline_on_numpy_and_has_no_rival_schedulers(empty_home):
+    space = opened("keypoints_int8")
+    assert compare_schedulers(space.plan) == ()
+    plan = space.plan_of(baselines(space.history, None)["as much as possible on numpy"])
+    assert {backend.name for backend in plan.placement.backends.values()} == {"numpy"}
+
+
 def test_a_plan_from_python_keeps_its_own_backends_and_times():
     plan = engine.compile(engine.example("diamond"), ["numpy", engine.backends.resolve("gpu").replace(name="mine")])
     space = Workspace.of(plan)

@@ -142,6 +142,8 @@ def _slowest(plan: Blueprint, title: str, count: int) -> Block:
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
     if isinstance(contenders, str):
         return message_sheet("Schedulers", contenders)
+    if not contenders:
+        return message_sheet("Schedulers", "Vela places the operations, so no scheduler has a choice to make.")
     slowest, bound = max(contender.predicted_us for contender in contenders) or 1, contenders[0].lower_bound_us
     rows = []
     for contender in contenders:

@@ -24,8 +24,11 @@ PATTERNS = {
     Source.MEASURED: "",
     Source.IMPORTED: "",
     Source.INTERPOLATED: ".",
+    Source.VELA: "+",
     Source.DESCRIBED: "x",
     Source.ESTIMATED: "/",
+    Source.STAND_IN: "\\",
+    Source.UNKNOWN: "-",
 }
 
 
