@@ -36,7 +36,8 @@ def timeline(space: Workspace) -> None:
 
     def columns() -> list[Column]:
         charts = timeline_charts(plan, space.trace)
-        sheets = [schedulers_sheet(rivals), *finding_sheets(plan, advised)]
+        table, findings = schedulers_sheet(rivals), finding_sheets(plan, advised)
+        sheets = [*findings, table] if on_board(plan) else [table, *findings]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
     linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns, below(163))

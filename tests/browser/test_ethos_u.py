@@ -20,6 +20,7 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     assert [operator.type for operator in compiled.subgraphs[0].operators] == ["ethos-u"]
 
     app.visit("Schedule")
+    app.press("Schedulers")
     expect(app.panel("Schedulers")).to_contain_text("Vela places the operations")
     expect(app.page.get_by_text("Include optimal")).to_have_count(0)
 
