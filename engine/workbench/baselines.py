@@ -17,10 +17,10 @@ def baselines(history: History, kept: Setup | None) -> dict[str, Setup]:
     if different := [other for other in earlier if other.plan_key != setup.plan_key]:
         named["the plan before the last change"] = different[-1]
         named["the oldest plan in the undo history"] = earlier[0]
+    # An Ethos-U takes all that it can under any scheduler, so it is off in the other backends' plans.
+    others = [name for name in setup.backends if name not in ACCELERATORS]
     for name in dict.fromkeys([DEFAULT, *setup.backends]):
         # A backend that is off would get only what the others refuse.
-        # An Ethos-U takes all that it can under any scheduler, so it is off in the other backends' plans.
-        others = [other for other in setup.backends if other == name or other not in ACCELERATORS]
         everything = setup.with_backends([*others, name]).replace(scheduler=name, pins={}, budgets={})
         named[f"as much as possible on {name}"] = everything
     return named

@@ -107,3 +107,7 @@ def test_a_list_of_another_length_is_never_used_silently(labels, winner, note):
     ranked = classes.ranking(np.float32([0, 1, 2]), labels)
     assert ranked.classes[0][1] == winner
     assert note in ranked.note
+
+
+def test_every_source_has_a_pattern_and_only_a_time_taken_on_a_device_is_solid():
+    assert {source for source in Source if not time_chart.PATTERNS[source]} == {Source.MEASURED, Source.IMPORTED}
