@@ -17,6 +17,7 @@ from engine.workbench.controls import measure
 from engine.workbench.jobs import Job, message_for
 from engine.workbench.visits import address
 from engine.workbench.workspace import MEASURING, Workspace
+from pages.common.clicks import finish_callbacks_first
 from pages.common.notices import notices
 from pages.common.session import copy_link, keep_address, workspace
 from pages.common.sidebar import choices, navigation, script
@@ -40,6 +41,7 @@ TERMS = {
 @contextmanager
 def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
+    finish_callbacks_first()
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
     links, sidebar = st.sidebar.container(), st.sidebar.container()

@@ -27,6 +27,15 @@ window.WebSocket = class extends WebSocket {
   send(data) { setTimeout(() => super.send(data), 300); }
 };"""
 
+# Holds the browser's messages from `stall()` until `flow()`, and then sends them all at once.
+STALLING_NETWORK = """
+let held = null;
+window.stall = () => { held = []; };
+window.flow = () => { held.forEach((send) => send()); held = null; };
+window.WebSocket = class extends WebSocket {
+  send(data) { if (held) held.push(() => super.send(data)); else super.send(data); }
+};"""
+
 
 def file(name, data):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
@@ -194,6 +203,22 @@ def test_pins_survive_on_a_slow_network(app):
     app.node("@1").click()
     expect(app.inspector.locator("h3")).to_contain_text("@1")
     expect(app.inspector).to_contain_text(f"Pinned to {pinned_to}")
+
+
+def test_a_click_counts_when_the_next_reaches_the_server_with_it(app):
+    app.page.add_init_script(STALLING_NETWORK)
+    app.open("Memory?model=reflect_padding")
+    app.press("dsp")
+    expect(headline(app)).to_contain_text("dsp on")
+    for _ in range(4):  # the server's threads race, so one round could pass by luck
+        for button, view in (("Undo", "Planners"), ("Redo", "Arenas")):
+            app.page.evaluate("stall()")
+            app.press(button)
+            app.press(view)
+            app.page.evaluate("flow()")
+            expect(app.page.get_by_role("button", name=button, exact=True).first).to_be_disabled()
+            app.settle()
+    expect(headline(app)).to_contain_text("dsp on")
 
 
 def test_what_is_typed_while_an_answer_is_on_its_way_stays(app):
