@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import time
-from typing import Any
 
 import streamlit as st
 
@@ -31,19 +30,13 @@ def editor(
     """Passes the typing to `write`, and returns whether Ctrl+Enter was pressed. An `error` may say "line 3"."""
     state = st.session_state.setdefault(f"{key} editor", _State(text, time()))
 
-    def unread() -> dict[str, Any] | None:
-        typed = st.session_state.get(key, {}).get("typed")
-        return typed if typed and typed["number"] != state.handled and typed["version"] == state.version else None
-
     def take() -> None:
-        if typed := unread():
+        typed = st.session_state.get(key, {}).get("typed")
+        if typed and typed["number"] != state.handled and typed["version"] == state.version:
             state.text, state.handled, state.applies = str(typed["text"]), typed["number"], bool(typed["apply"])
             with reporting(workspace(), clear=False):
                 write(state.text)
 
-    if unread():  # another rerun interrupted the callback
-        take()
-        st.rerun()
     if state.text != text:
         state.text, state.version = text, time()
     line = re.search(r"\b[Ll]ine (\d+)", error or "")

@@ -121,18 +121,12 @@ def mount(
     # After a restart of the server, the browser still holds the events that an earlier session handled.
     session = st.session_state.setdefault("viewer session", uuid4().hex)
 
-    def new_events() -> list[dict[str, Any]]:
-        sent = st.session_state.get(f"viewer-{key}", {}).get("events") or ()
-        return [event for event in sent if event["session"] == session and event["number"] > handled.get(key, 0)]
-
     def handle_new_events() -> None:
-        for event in new_events():
-            handled[key] = event["number"]
-            handle(event)
+        for event in st.session_state.get(f"viewer-{key}", {}).get("events") or ():
+            if event["session"] == session and event["number"] > handled.get(key, 0):
+                handled[key] = event["number"]
+                handle(event)
 
-    if new_events():  # a later click interrupted the callback
-        handle_new_events()
-        st.rerun()
     _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
     data = {"key": key, "height": height, "scene": scene, "session": session}
     _viewer(key=f"viewer-{key}", data=data, on_events_change=handle_new_events)

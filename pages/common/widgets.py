@@ -131,9 +131,7 @@ def uploader(
             with reporting(workspace()):
                 take(contents)
 
-    if st.file_uploader(label, key=widget, on_change=hand_over, accept_multiple_files=several, **more):
-        hand_over()  # another rerun interrupted the callback
-        st.rerun()
+    st.file_uploader(label, key=widget, on_change=hand_over, accept_multiple_files=several, **more)
 
 
 def download(label: str, make: Callable[[], str | bytes], name: str, **more: Any) -> None:
