@@ -58,6 +58,9 @@ def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object =
     widget = f"{key}-{state.generation}"
 
     def changed() -> None:
+        # The browser reports a replaced widget until it draws the new one, and Streamlit takes that for a change.
+        if st.session_state[widget] == state.value:
+            return
         state.value = st.session_state[widget]
         with reporting(workspace()):
             apply(state.value)

@@ -27,10 +27,11 @@ window.WebSocket = class extends WebSocket {
   send(data) { setTimeout(() => super.send(data), 300); }
 };"""
 
-# Holds the browser's messages from `stall()` until `flow()`, and then sends them all at once.
+# Holds the browser's messages from `stall()` until `flow()`, and then sends them all at once. `drip()` sends one.
 STALLING_NETWORK = """
 let held = null;
 window.stall = () => { held = []; };
+window.drip = () => held.shift()();
 window.flow = () => { held.forEach((send) => send()); held = null; };
 window.WebSocket = class extends WebSocket {
   send(data) { if (held) held.push(() => super.send(data)); else super.send(data); }
@@ -219,6 +220,22 @@ def test_a_click_counts_when_the_next_reaches_the_server_with_it(app):
             expect(app.page.get_by_role("button", name=button, exact=True).first).to_be_disabled()
             app.settle()
     expect(headline(app)).to_contain_text("dsp on")
+
+
+def test_a_click_sent_before_an_undo_is_drawn_does_not_bring_the_old_value_back(app):
+    app.page.add_init_script(STALLING_NETWORK)
+    app.open("Memory?model=reflect_padding")
+    app.press("dsp")
+    expect(headline(app)).to_contain_text("dsp on")
+    app.settle().page.evaluate("stall()")
+    app.press("Undo")
+    app.press("Planners")  # its message still reports the dsp as on
+    app.page.evaluate("drip()")
+    expect(headline(app)).not_to_contain_text("dsp")
+    expect(app.page.locator('[data-test-script-state="notRunning"]')).to_be_attached()
+    app.page.evaluate("flow()")
+    expect(app.panel("Planners")).to_be_visible()
+    expect(headline(app)).not_to_contain_text("dsp")
 
 
 def test_what_is_typed_while_an_answer_is_on_its_way_stays(app):
