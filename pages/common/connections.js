@@ -9,6 +9,13 @@ const connections = window.glassrun.connections;
 
 // The state of the viewer with this key. Streamlit may run either of its two components first.
 export function connection(key) {
-  if (!connections.has(key)) connections.set(key, { viewer: null, scene: null, inspected: null, events: [] });
+  if (!connections.has(key)) connections.set(key, { viewer: null, scene: null, inspected: null, events: [], newest: {} });
   return connections.get(key);
+}
+
+// Whether a component has had newer data. Updates that wait for its module to load are made in no fixed order.
+export function isOutdated(link, component, { session, version }) {
+  const name = `${component} ${session}`;
+  link.newest[name] = Math.max(version, link.newest[name] ?? 0);
+  return version < link.newest[name];
 }

@@ -1,6 +1,6 @@
 """The linked viewer in a page."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -127,9 +127,18 @@ def mount(
                 handled[key] = event["number"]
                 handle(event)
 
-    _inspector(key=f"inspector-{key}", data={"key": key, "selection": selection, "sheet": sheet})
-    data = {"key": key, "height": height, "scene": scene, "session": session}
-    _viewer(key=f"viewer-{key}", data=data, on_events_change=handle_new_events)
+    both = {"key": key, "session": session}
+    _inspector(**_versioned(f"inspector-{key}", both | {"selection": selection, "sheet": sheet}))
+    viewed = _versioned(f"viewer-{key}", both | {"height": height, "scene": scene})
+    _viewer(**viewed, on_events_change=handle_new_events)
+
+
+def _versioned(key: str, data: Mapping[str, object]) -> dict[str, Any]:
+    """A component's arguments, with a version. It rises only with a change, so the same data is not sent again."""
+    last, version = st.session_state.get(f"{key} sent", (None, 0))
+    version += data != last
+    st.session_state[f"{key} sent"] = (data, version)
+    return {"key": key, "data": {**data, "version": version}}
 
 
 def _handle(space: Workspace, subject: Subject, focus: Focus, event: dict[str, Any]) -> None:

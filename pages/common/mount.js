@@ -1,13 +1,14 @@
 // The viewer's host in the app: a Streamlit component.
 
 import { Viewer } from "glassrun/viewer.js";
-import { connection, viewStates } from "./connections.js";
+import { connection, isOutdated, viewStates } from "./connections.js";
 
 const EVENTS_RESENT = 8;
 
 export default function ({ data, parentElement, setStateValue }) {
   const { key, height, scene, session } = data;
   const link = connection(key);
+  if (isOutdated(link, "viewer", data)) return;
   if (!link.viewer || !parentElement.contains(link.viewer.element)) {
     link.viewer = new Viewer(parentElement, (event) => link.send(event), viewStates);
     link.scene = null;

@@ -5,6 +5,29 @@ from playwright.sync_api import expect
 import engine
 from tests.views.models import branching_model
 
+# Holds the updates of every component, as a slow import of its module does. `newestFirst()` then makes them.
+SLOW_MODULES = """
+window.updates = [];
+window.newestFirst = () => updates.reverse().forEach((update) => update());
+const holding = "export default (given) => { updates.push(() => update(given)); }; function update";
+window.Blob = class extends Blob {
+  constructor(parts, options) {
+    const isModule = options?.type === "text/javascript";
+    super(isModule ? [parts[0].replace("export default function", holding)] : parts, options);
+  }
+};"""
+
+
+def test_updates_that_waited_for_the_viewers_module_end_on_the_newest(app):
+    app.page.add_init_script(SLOW_MODULES)
+    app.open("?model=mobilenet_int8")
+    app.press("npu")
+    expect(app.page.locator(".headline")).to_contain_text("npu off")
+    app.settle().page.evaluate("newestFirst()")
+    for part in (app.panel("Timeline"), app.inspector):
+        expect(part).to_contain_text("numpy")
+        expect(part).not_to_contain_text(re.compile(r"npu(?!t)"))
+
 
 def test_one_selection_lights_up_in_every_view(app):
     app.open("?model=mobilenet_int8")
