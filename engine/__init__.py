@@ -3,16 +3,15 @@
 The names in `__all__` are the public interface, described in docs/python.md. What lies below them may change.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import GlassrunError
-from engine.moved import MovedModules
 
 if TYPE_CHECKING:
     from engine.backends.fake import register
     from engine.diffing.comparing import diff
+    from engine.diffing.verify import verify
     from engine.examples import example
     from engine.fitting.fit import fit
     from engine.fitting.rewriting import rewrite
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from engine.inputs import random_inputs
     from engine.ir import Graph
     from engine.measure.profiler import profile
-    from engine.measure.verify import verify
     from engine.memory import Lifespan, TensorPool
     from engine.partition import Partition, partitions
     from engine.plan.compiling import compile
@@ -51,11 +49,9 @@ _MODULES = {
     "random_inputs": "inputs",
     "register": "backends.fake",
     "rewrite": "fitting.rewriting",
-    "verify": "measure.verify",
+    "verify": "diffing.verify",
 }
 __all__ = sorted([*_MODULES, "GlassrunError", "onnx_backend"])
-
-sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import streamlit as st
 
+from engine.backends.micro.boards import BOARDS, KIB, Board
 from engine.common.glossary import define
-from engine.fitting.boards import BOARDS, KIB, Board
 from engine.fitting.fit import Fit, fit
 from engine.views.panels import fit_panels as panels
 from engine.workbench.workspace import Workspace

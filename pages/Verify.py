@@ -3,8 +3,8 @@
 import streamlit as st
 
 from engine.common.progress import Progress
+from engine.diffing.verify import Verification, verify
 from engine.measure.measuring import profiling_turn
-from engine.measure.verify import Verification, verify
 from engine.views.panels.verification import verification_sheet
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing

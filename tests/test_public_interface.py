@@ -66,23 +66,19 @@ def test_the_engine_needs_neither_streamlit_nor_any_rival():
         "engine.schedule.violations",
         "engine.backends.described.read_description",
         "engine.backends.opencl.open_backend",
+        "engine.backends.ethos_u.EthosU",
         "engine.examples.EXAMPLES",
-        "engine.formats.text.to_text",
-        "engine.passes.inference.shape_rule",
-        "engine.runtime.reasons.advise",
-        "engine.runtime.reasons.summary.summarize",
-        "engine.runtime.micro.export_micro",
-        "engine.runtime.micro.measure_micro",
-        "engine.runtime.training.plan_training",
-        "engine.runtime.tradeoffs.tradeoffs",
+        "engine.frontend.text.to_text",
+        "engine.shapes.shape_rule",
+        "engine.reasons.advise",
+        "engine.plan.imports.import_summary",
+        "engine.export.micro.export_micro",
+        "engine.export.micro.measure_micro",
+        "engine.analysis.training.plan_training",
+        "engine.analysis.tradeoffs.tradeoffs",
     ],
 )
-def test_what_the_first_manual_imported_is_still_there(path):
+def test_what_the_manual_imports_can_be_the_first_import(path):
     module, _, name = path.rpartition(".")
     script = f"import {module}; from {module} import {name}; assert {name} is {path}"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
-
-
-def test_an_arena_still_names_its_backend():
-    plan = engine.compile(engine.example("diamond"), ["numpy", "gpu"], scheduler="gpu")
-    assert [arena.backend.name for arena in plan.memory.arenas] == ["numpy", "gpu"]

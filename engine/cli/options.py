@@ -48,7 +48,7 @@ class ModelOptions:
 
     def load(self) -> "Graph":
         from engine.backends import availability
-        from engine.passes import infer_shapes
+        from engine.shapes import infer_shapes
         from engine.shapes.binding import parse_shape
 
         shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
@@ -75,7 +75,7 @@ class VelaOptions:
     def applied(self, backends: str | None) -> "str | list[BackendChoice] | None":
         """The chosen backends, with these settings for the Ethos-U among them."""
         from engine.backends.ethos_u import ACCELERATORS, EthosU
-        from engine.backends.vela_ini import BUNDLED_CONFIG
+        from engine.backends.ethos_u.ini import BUNDLED_CONFIG
 
         own_config = self.vela_config if self.vela_config != Path(BUNDLED_CONFIG) else None
         settings: dict[str, Any] = {

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from engine.backends.ethos_u.backend import CompiledEthosU
+from engine.backends.ethos_u.memory import FixedMemory, file_memory
+from engine.backends.ethos_u.report import Report
 from engine.common.collector import collector_paused
 from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
 from engine.compiler.arenas.budgets import check_budgets, check_fixed_budgets, refusal
@@ -19,7 +22,6 @@ from engine.ir import Graph, OperationIndex
 from engine.partition import Partition
 from engine.schedule.instance import is_less
 from engine.timing import Time
-from engine.vela import CompiledEthosU, FixedMemory, Report, file_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from engine.backends import Backend
 from engine.backends.ethos_u import EthosU, ethos_among
+from engine.backends.ethos_u.backend import for_model
 from engine.common.quantities import counted
 from engine.compiler.options import Options
 from engine.compiler.pins import pin_key
@@ -10,7 +11,6 @@ from engine.formats.tflite.schema import BUILTINS
 from engine.ir import Graph, Operation
 from engine.timing import imported_backends
 from engine.timing.names import backend_kind
-from engine.vela import for_model
 
 BOARD_RUNTIME = "tflite-micro"
 

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from engine.backends.micro.head import HeadPlan, as_prepared, best_plan, current_plan, foreign_types, places_states
+from engine.backends.micro.needs import tensor_sizes
+from engine.backends.micro.trials import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
 from engine.common.limits import GIB, check_limit
 from engine.errors import ModelError, OptionError
+from engine.fitting.verdict import real_shapes
 from engine.formats.tflite import read
-from engine.formats.tflite.micro_needs import tensor_sizes
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import AT_RUN_TIME, has_appended_data, offline_plan, with_offline_plan
 from engine.formats.tflite.parse import format_of, parse
@@ -18,8 +21,6 @@ from engine.formats.tflite.records import Model
 from engine.inputs import random_inputs
 from engine.ir import Graph
 from engine.memory import Allocation, Buffer
-from engine.micro.head import HeadPlan, as_prepared, best_plan, current_plan, foreign_types, places_states, real_shapes
-from engine.micro.trials import ARENA_BYTES, MicroArena, measure_micro, runtime_name, try_micro
 
 __all__ = ["MicroArena", "MicroExport", "export_micro", "measure_micro"]
 

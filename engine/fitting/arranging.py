@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from engine.backends.micro.head import best_plan, current_plan, leanest_order
 from engine.fitting.pricing import Liveness
 from engine.formats.tflite.editing import EditableModel
-from engine.micro.head import best_plan, current_plan, leanest_order
 
 
 def reorder(model: EditableModel) -> EditableModel:

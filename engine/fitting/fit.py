@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
+from engine.backends.micro.boards import Board
 from engine.common.files import FilePath, write_file
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
 from engine.common.text import parse_size
 from engine.errors import ModelError, OptionError
-from engine.fitting.boards import Board
 from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy
 from engine.fitting.floor import floor_of
 from engine.fitting.header import c_header

@@ -2,9 +2,9 @@
 
 import re
 
+from engine.backends.micro.kernels import RESOLVER_METHODS
 from engine.errors import ModelError
 from engine.fitting.verdict import Verdict
-from engine.micro.kernels import RESOLVER_METHODS
 
 BYTES_A_LINE = 16
 TEMPLATE = """\

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.backends.micro.head import ALIGNMENT, head_buffers
+from engine.backends.micro.needs import scratch_sizes
+from engine.backends.micro.tail import OPERATOR_BYTES, TENSOR_BYTES, USUAL_OPERATOR_BYTES, operator_tail
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.micro_needs import scratch_sizes
 from engine.memory.problem import round_up
-from engine.micro.head import ALIGNMENT, head_buffers
-from engine.micro.tail import OPERATOR_BYTES, TENSOR_BYTES, USUAL_OPERATOR_BYTES, operator_tail
 from engine.rewrites.channels import ChannelSplit
 from engine.rewrites.regions import Region
 from engine.rewrites.tile_steps import EmptyTile, Piece, contains, tile_steps

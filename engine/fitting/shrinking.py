@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.backends.micro.boards import Board
+from engine.backends.micro.head import foreign_types, places_states
+from engine.backends.micro.kernels import trial_inputs
+from engine.backends.micro.needs import tensor_sizes
+from engine.backends.micro.tail import tail_bytes
+from engine.backends.micro.trials import Task, runtime_name, try_each
 from engine.common.progress import Progress, portion
 from engine.errors import ModelError, RunError
 from engine.fitting.arranging import plan_arena, reorder
-from engine.fitting.boards import Board
 from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy, compared
 from engine.fitting.search import Candidate, candidates, pareto
 from engine.fitting.verdict import PLACEHOLDERS, Verdict, judge
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.micro_needs import tensor_sizes
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
-from engine.micro.head import foreign_types, places_states
-from engine.micro.kernels import trial_inputs
-from engine.micro.tail import tail_bytes
-from engine.micro.trials import Task, runtime_name, try_each
 from engine.rewrites.padding import fold_padding
 from engine.rewrites.regions import part_number
 from engine.rewrites.strip import strip

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from engine.errors import ModelError
+from engine.backends.micro import trials
+from engine.backends.micro.head import ALIGNMENT, HeadPlan, as_prepared, current_plan
+from engine.backends.micro.kernels import known_missing, missing_by_trial, trial_inputs
+from engine.backends.micro.tail import planning_bytes, tail_bytes
+from engine.errors import GraphError, ModelError
 from engine.formats.tflite import read
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import has_appended_data, offline_plan
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model, Subgraph
+from engine.ir import Graph, OperandIndex
 from engine.memory import peak
 from engine.memory.problem import round_up
-from engine.micro import trials
-from engine.micro.head import ALIGNMENT, HeadPlan, as_prepared, current_plan, real_shapes
-from engine.micro.kernels import known_missing, missing_by_trial, trial_inputs
-from engine.micro.tail import planning_bytes, tail_bytes
+from engine.shapes import infer_shapes
 
 COMPUTED = "computed"
 ON_A_BOARD = (
@@ -97,6 +99,15 @@ def judge(data: bytes, runs: int = 1) -> Verdict:
         failure="",
         trial=trial,
     )
+
+
+def real_shapes(graph: Graph, subgraph: Subgraph) -> Graph | None:
+    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
+    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
+    try:
+        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
+    except GraphError:
+        return None
 
 
 def _computed(data: bytes, model: Model) -> Verdict:

@@ -23,9 +23,8 @@ from engine.ir import (
     Origin,
     Role,
 )
-from engine.passes import infer_shapes
 from engine.passes.label_layouts import label_layouts
-from engine.shapes import Fact, Shapes
+from engine.shapes import Fact, Shapes, infer_shapes
 from engine.shapes.propagation import Propagation
 
 __all__ = ["GraphBuilder"]

@@ -32,9 +32,9 @@ def load(
     `external` holds the files of an ONNX model's external weights, by name, if they are not beside it.
     `signature` chooses among the entry points of a TFLite file.
     """
-    from engine.passes import infer_shapes
     from engine.passes.editing import with_bodies
     from engine.passes.label_layouts import label_layouts
+    from engine.shapes import infer_shapes
 
     if isinstance(model, str | os.PathLike):
         graph = model_files.read_file(Path(os.path.expanduser(model)), external, signature)

@@ -6,6 +6,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from engine.backends.micro.head import HeadPlan, best_plan
+from engine.backends.micro.tail import tail_bytes
 from engine.common.glossary import define
 from engine.fitting.shrinking import extra_compute
 from engine.formats.tflite.editing import EditableModel, open_model
@@ -13,8 +15,6 @@ from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
 from engine.formats.tflite.serialize import serialize
 from engine.formats.tflite.writer import write
 from engine.lessons.lesson import Attempt, Lesson, Question
-from engine.micro.head import HeadPlan, best_plan
-from engine.micro.tail import tail_bytes
 from engine.rewrites.tiling import Tiling, tile
 from engine.rewrites.windows import SAME
 

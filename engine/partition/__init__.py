@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
+from engine.backends.ethos_u.backend import for_model
 from engine.ir import Graph, Phase
 from engine.partition.limits import largest_partitions
 from engine.partition.partition import Partition
 from engine.partition.units import find_units
 from engine.passes import simplify
-from engine.vela import for_model
 
 __all__ = ["Partition", "partitions"]
 

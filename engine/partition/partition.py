@@ -13,7 +13,7 @@ from engine.common.progress import silent
 from engine.errors import InputError, OptionError, UnimplementedError
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Role, Shape, Unit
 from engine.partition.fusion import fuse
-from engine.passes import infer_shapes
+from engine.shapes import infer_shapes
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,9 @@ from engine.passes.remove_dead_code import remove_dead_code
 from engine.passes.remove_identities import remove_identities
 from engine.passes.sum_to_add import sum_to_add
 from engine.passes.upgrade import upgrade
-from engine.shapes import infer_shapes
 from engine.shapes.facts import MISFITS
 
-__all__ = ["Stage", "infer_shapes", "simplify"]
+__all__ = ["Stage", "simplify"]
 
 
 @dataclass(frozen=True)

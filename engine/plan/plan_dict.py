@@ -3,11 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
+from engine.backends.ethos_u.memory import FixedMemory
+from engine.backends.ethos_u.report import Report
 from engine.compiler.arenas.allocation import Arena
 from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
 from engine.reasons import assumptions, outside_arenas, placement_reasons
-from engine.vela import FixedMemory, Report
 
 VERSION = 1
 

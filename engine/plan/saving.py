@@ -26,8 +26,8 @@ from engine.compiler.simulation import operation_times
 from engine.errors import FileFormatError, GraphError, OptionError
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.memory import violations
-from engine.passes import infer_shapes
 from engine.plan.plan import Plan
+from engine.shapes import infer_shapes
 from engine.timing import ExecTime, imported_backends
 
 FORMAT = "glassrun-plan"

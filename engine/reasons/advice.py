@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from engine.backends.ethos_u.backend import resized_input
 from engine.common.progress import Progress, silent
 from engine.common.quantities import counted, duration
 from engine.compiler.blueprint import Blueprint
@@ -12,7 +13,6 @@ from engine.formats.tflite.editing import open_model
 from engine.reasons.ideas import Idea, ideas_for
 from engine.reasons.rewriting import Adapted, offers, outcome, refused_operators, substituted
 from engine.reasons.wording import listed, sources_of
-from engine.vela.backend import resized_input
 
 LEAST_GAIN = 0.005  # as a share of the latency
 HARDWARE = ("support", "link", "chip")  # the kinds of advice that need another chip

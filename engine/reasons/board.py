@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from engine.backends.ethos_u.memory import FixedMemory
 from engine.common.quantities import counted, duration, size
 from engine.compiler.blueprint import Blueprint
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.reasons.wording import listed
 from engine.timing import Source
-from engine.vela import FixedMemory
 
 
 def on_board(plan: Blueprint) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 
 from engine.backends import DEFAULT, Backend, resolve
 from engine.backends.choose import FALLBACKS
+from engine.backends.ethos_u.backend import vela_input
 from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.options import Options
@@ -14,12 +15,11 @@ from engine.compiler.pins import resolve_pins
 from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT as DEFAULT_EXAMPLE
 from engine.ir import Graph
-from engine.passes import infer_shapes
 from engine.plan.plan import Plan
 from engine.schedule import SCHEDULERS
+from engine.shapes import infer_shapes
 from engine.timing import ExecTime, imported_backends
 from engine.timing import Source as TimeSource
-from engine.vela.backend import vela_input
 from engine.workbench.chips import backend_of
 from engine.workbench.setup import PLAIN_OPTIONS, Setup, written_pins
 from engine.workbench.sources import LoadedModel, Source, load_model

@@ -5,7 +5,7 @@ from typing import Any
 
 from engine.backends import DEFAULT
 from engine.backends.ethos_u import ACCELERATORS, EthosU, ethos_among
-from engine.backends.vela_ini import SECTIONS, sections
+from engine.backends.ethos_u.ini import SECTIONS, sections
 from engine.common.text import decode_text
 from engine.workbench.building import backend_named
 from engine.workbench.chips import chip_of

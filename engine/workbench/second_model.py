@@ -7,8 +7,8 @@ from msgspec import Struct, structs
 from engine.common.progress import Progress
 from engine.diffing.comparing import diff
 from engine.diffing.result import Diff
-from engine.passes import infer_shapes
 from engine.plan.compiling import compile
+from engine.shapes import infer_shapes
 from engine.timing import ExecTime
 from engine.timing import Source as TimeSource
 from engine.workbench.jobs import Job

@@ -7,7 +7,7 @@ import streamlit as st
 
 from engine.analysis.tradeoffs import tradeoffs
 from engine.backends.ethos_u import STRATEGIES, EthosU
-from engine.backends.vela_ini import SECTIONS
+from engine.backends.ethos_u.ini import SECTIONS
 from engine.views.panels.memory_panels import tradeoffs_sheet
 from engine.views.panels.vela_panels import arena_charts, vela_sheet
 from engine.views.viewer.scene import Column, Slot

@@ -12,8 +12,8 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.inspector import inspect
 from engine.views.panels.findings import model_sheet
+from engine.views.panels.inspector import inspect
 from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Enter, Replan, Sheet, ShowSource, ShowValues
 from engine.views.parts.subject import Subject

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+from engine.backends.micro import trials
+from engine.backends.micro.head import best_plan
 from engine.errors import ModelError
 from engine.examples.tflite_mobilenet import model_bytes
 from engine.export import micro
@@ -13,8 +15,6 @@ from engine.export.micro import export_micro
 from engine.formats.tflite.offline_plan import offline_plan, with_offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.ir import Quantization
-from engine.micro import trials
-from engine.micro.head import best_plan
 from engine.views.panels.micro_panels import micro_charts
 from tests.tflite_models import constant, edited, file_of, single, tensor
 

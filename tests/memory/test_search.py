@@ -7,11 +7,10 @@ import pytest
 from ortools.sat.python import cp_model
 
 from engine.memory import allocate, read_buffers, violations
-from engine.memory.planners import optimal
+from engine.memory.planners import optimal, packing
 from engine.memory.planners.best import by_rule
-from engine.memory.search import packing
-from engine.memory.search.restarts import Search
-from engine.memory.search.state import entries, new_state
+from engine.memory.planners.restarts import Search
+from engine.memory.planners.state import entries, new_state
 from tests.memory.problems import brute_force, buffers_of, cut_from_a_block, random_buffers
 
 

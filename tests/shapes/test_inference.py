@@ -4,7 +4,8 @@ import pytest
 import engine
 from engine.errors import GraphError, OptionError, UnimplementedError
 from engine.ir import UNRANKED, Builder, Layout, Quantization
-from engine.passes import infer_shapes, simplify
+from engine.passes import simplify
+from engine.shapes import infer_shapes
 from tests.onnx_models import assert_close, assert_runs_like_onnxruntime, floats, model, operand, oracle, run, types
 
 

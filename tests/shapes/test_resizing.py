@@ -6,7 +6,7 @@ import pytest
 import engine
 from engine.errors import InputError, OptionError
 from engine.ir import UNRANKED
-from engine.passes import infer_shapes
+from engine.shapes import infer_shapes
 from tests.onnx_models import assert_close, floats, model, operand, oracle, run
 from tests.tflite_models import assert_agrees, constant, file_of, invoke, litert, single, tensor
 

@@ -6,7 +6,7 @@ import pytest
 from ethosu.vela.architecture_features import Accelerator
 
 import engine
-from engine.backends.ethos_u import ACCELERATORS, EthosU
+from engine.backends.ethos_u import ACCELERATORS, EthosU, running
 from engine.errors import BackendError, BudgetError, FileFormatError, OptionError
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
@@ -14,7 +14,6 @@ from engine.formats.tflite.serialize import serialize
 from engine.ir import Quantization
 from engine.reasons import assumptions, explain, summarize
 from engine.timing import Source
-from engine.vela import running
 from engine.views.viewer.report import html_report
 from tests.tflite_models import constant, file_of, single, tensor
 from tests.vela.conftest import npu_us, on_cpu, run_vela

@@ -9,10 +9,10 @@ from engine.compiler.arenas.report import compare_planners, view_savings
 from engine.reasons import compare_schedulers
 from engine.views.graph.diagram import Detail, diagram
 from engine.views.graph.stages import at_stage, stages
-from engine.views.inspector import inspect
 from engine.views.panels import decisions, memory_panels, time_chart, time_panels
 from engine.views.panels.findings import model_sheet, schedulers_sheet
 from engine.views.panels.headline import headline
+from engine.views.panels.inspector import inspect
 from engine.views.parts import figures, frames
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import drawing, overview, scene_of, to_json

@@ -4,7 +4,7 @@ import pytest
 
 import engine
 from engine.views.graph.stages import LOWERED, at_stage, stages
-from engine.views.inspector import inspect
+from engine.views.panels.inspector import inspect
 from engine.views.parts.sheets import Enter, Replan
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import to_json

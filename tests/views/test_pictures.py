@@ -9,8 +9,8 @@ import engine
 from engine.timing import Source
 from engine.timing.keys import timing_key
 from engine.views.graph.diagram import Detail, diagram, section_diagram
-from engine.views.inspector import inspect
 from engine.views.panels import classes, tensor_panels, time_chart
+from engine.views.panels.inspector import inspect
 from engine.views.panels.time_panels import series_figure
 from engine.views.parts.figures import lifespan_figure
 from engine.views.parts.subject import Subject

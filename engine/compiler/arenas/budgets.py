@@ -6,12 +6,12 @@ from typing import Any
 
 from engine.backends import DEFAULT
 from engine.backends.ethos_u import ethos_among
+from engine.backends.ethos_u.memory import SRAM, FixedMemory
 from engine.compiler.arenas.allocation import Arena, MemoryPlan
 from engine.compiler.arenas.report import LiveBuffer, arena_peak
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.errors import BudgetError, OptionError
-from engine.vela.memory import SRAM, FixedMemory
 
 TENSORS_NAMED = 5
 LONGEST_NAME = 40  # converters join the names of all the layers that they fuse

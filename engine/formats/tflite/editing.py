@@ -14,11 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from engine.common.limits import GIB, check_limit
 from engine.errors import ModelError
-from engine.formats.tflite.micro_needs import has_side_effects
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import format_of, parse
-from engine.formats.tflite.records import OMITTED, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, Operator, Subgraph, Tensor, has_side_effects
 from engine.formats.tflite.unpack import Unpacked, unpack
 from engine.ir import Quantization
 

@@ -1,6 +1,6 @@
 """What a TFLite or Circle file holds, as plain records. `parse` makes them and `serialize` writes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,3 +70,10 @@ class Model:
     format: str = "tflite"  # or "circle"
     notes: tuple[str, ...] = ()
     signatures: tuple[Signature, ...] = ()
+
+
+def has_side_effects(operator: Operator, tensors: Sequence[Tensor]) -> bool:
+    """Whether it may affect other operators through a state, a subgraph or custom code, and so must keep its order."""
+    touched = (tensors[index] for index in operator.inputs + operator.outputs if index != OMITTED)
+    opaque = operator.custom or any(name.endswith("subgraph_index") for name in operator.options)
+    return opaque or any(tensor.variable or tensor.dtype.hasobject for tensor in touched)

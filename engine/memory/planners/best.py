@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.greedy import RULES
+from engine.memory.planners.restarts import Incumbent, Search, setup_work
 from engine.memory.problem import Buffer, height
-from engine.memory.search.restarts import Incumbent, Search, setup_work
 
 WORK = 3_000_000  # under a second
 WORK_PER_BUFFER = 500  # enough for one attempt to get through a very long model

@@ -18,10 +18,10 @@ from threading import Thread
 
 from engine.common.home import home
 from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
+from engine.memory.planners.restarts import Incumbent, Search, setup_work
 from engine.memory.problem import Buffer
-from engine.memory.search.restarts import Incumbent, Search, setup_work
 
-WORKER = "engine.memory.search.worker"
+WORKER = "engine.memory.planners.worker"
 MOST_SETUP_WORK = 20_000_000  # some hundreds of megabytes
 SLOWEST_WORK_PER_SECOND = 500_000  # in plain Python on a busy machine; attempts are sized to end in time
 HEAD_START = 500_000  # the work done before a child is started: most models need less

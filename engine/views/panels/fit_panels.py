@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import plotly.graph_objects as go
 
+from engine.backends.micro.head import HeadPlan
 from engine.common.quantities import size
 from engine.fitting.fit import Fit
 from engine.fitting.verdict import Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Buffer
-from engine.micro.head import HeadPlan
 from engine.rewrites.regions import part_number
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, backend_color, tint

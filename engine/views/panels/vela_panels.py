@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
+from engine.backends.ethos_u.memory import FixedBuffer, FixedMemory
+from engine.backends.ethos_u.report import Report
 from engine.common.quantities import duration, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperandIndex, OperationIndex
 from engine.reasons.board import board_notes
-from engine.vela import FixedBuffer, FixedMemory, Report
 from engine.views.parts import text
 from engine.views.parts.charts import Bar, Chart, Rule, arena_chart
 from engine.views.parts.colors import NEUTRAL, backend_color

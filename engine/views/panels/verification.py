@@ -1,7 +1,7 @@
 """How far each backend's tensors are from the default backend's."""
 
 from engine.backends import DEFAULT
-from engine.measure.verify import Comparison, Verification
+from engine.diffing.verify import Comparison, Verification
 from engine.views.parts.colors import backend_color
 from engine.views.parts.sheets import MOST_ROWS, Block, Cell, Row, Sheet
 

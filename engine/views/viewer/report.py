@@ -11,9 +11,9 @@ from engine.common.quantities import counted, size
 from engine.compiler.blueprint import Blueprint
 from engine.reasons import advise, outside_arenas, summarize
 from engine.views.graph.diagram import Detail, groups_of, section_diagram
-from engine.views.inspector import inspect
-from engine.views.inspector.operation import Depth
 from engine.views.panels.findings import model_sheet
+from engine.views.panels.inspector import inspect
+from engine.views.panels.operation_sheet import Depth
 from engine.views.parts.charts import time_sources
 from engine.views.parts.groups import Group, is_huge
 from engine.views.parts.sheets import Sheet, message_sheet

@@ -1,4 +1,4 @@
-"""Arm's Ethos-U NPUs as a user chooses them. `engine.vela` asks Arm's compiler what one does with a model."""
+"""Arm's Ethos-U NPUs as a user chooses them. Vela, Arm's compiler, says what one does with a model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from numbers import Integral
 
 from engine.backends.base import Backend, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
-from engine.backends.vela_ini import SECTIONS, plain, sections
+from engine.backends.ethos_u.ini import SECTIONS, plain, sections
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Node
 

@@ -8,15 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from engine import memory
+from engine.backends.micro.needs import RESIZING, STOCK_CUSTOM, scratch_sizes, tensor_sizes
 from engine.common.limits import check_limit
-from engine.errors import GraphError
-from engine.formats.tflite.micro_needs import RESIZING, STOCK_CUSTOM, has_side_effects, scratch_sizes, tensor_sizes
-from engine.formats.tflite.records import Model, Subgraph
+from engine.formats.tflite.records import Model, Subgraph, has_side_effects
 from engine.ir import Graph, OperandIndex
 from engine.memory import Allocation, Buffer, Job
 from engine.memory.occupancy import place_in_order
 from engine.memory.problem import LARGEST, height, padded
-from engine.passes import infer_shapes
 
 ALIGNMENT = 16
 
@@ -40,15 +38,6 @@ def foreign_types(model: Model) -> list[str]:
 
 def places_states(subgraph: Subgraph, offsets: list[int]) -> bool:
     return any(tensor.variable and offset >= 0 for tensor, offset in zip(subgraph.tensors, offsets, strict=False))
-
-
-def real_shapes(graph: Graph, subgraph: Subgraph) -> Graph | None:
-    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
-    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
-    try:
-        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
-    except GraphError:
-        return None
 
 
 def as_prepared(subgraph: Subgraph, inferred: Graph) -> Subgraph | None:

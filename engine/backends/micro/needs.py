@@ -72,13 +72,6 @@ def scratch_sizes(operator: Operator, tensors: Sequence[Tensor]) -> list[int]:
     return []
 
 
-def has_side_effects(operator: Operator, tensors: Sequence[Tensor]) -> bool:
-    """Whether it may affect other operators through a state, a subgraph or custom code, and so must keep its order."""
-    touched = (tensors[index] for index in operator.inputs + operator.outputs if index != OMITTED)
-    opaque = operator.custom or any(name.endswith("subgraph_index") for name in operator.options)
-    return opaque or any(tensor.variable or tensor.dtype.hasobject for tensor in touched)
-
-
 def _count_option(operator: Operator, name: str) -> int:
     value = attributes_of(operator.custom_options or b"").get(name)
     return max(value, 0) if isinstance(value, int) else 0

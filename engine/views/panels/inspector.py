@@ -5,8 +5,8 @@ from collections import Counter
 from engine.common.quantities import counted, percent
 from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Detail, groups_of, is_collapsed
-from engine.views.inspector.operand import operand_sheet
-from engine.views.inspector.operation import Depth, operation_sheet
+from engine.views.panels.operand_sheet import operand_sheet
+from engine.views.panels.operation_sheet import Depth, operation_sheet
 from engine.views.parts import what_if
 from engine.views.parts.groups import Group
 from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links

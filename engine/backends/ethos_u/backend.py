@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 
 from engine.backends.base import Backend, Refusal
 from engine.backends.ethos_u import EthosU, SharedMemoryNpu
+from engine.backends.ethos_u.memory import is_compiled
+from engine.backends.ethos_u.report import Report, ask_vela
 from engine.errors import OptionError, UnimplementedError
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.parse import parse
 from engine.ir import Graph, Node, Operand, Shape, Unit
-from engine.vela.memory import is_compiled
-from engine.vela.report import Report, ask_vela
 
 
 class CompiledEthosU(SharedMemoryNpu):

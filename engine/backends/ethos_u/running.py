@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from engine.backends.ethos_u import CONFIG_FILE, EthosU
-from engine.backends.vela_ini import plain
+from engine.backends.ethos_u.ini import plain
 from engine.common.files import replace_file
 from engine.common.home import home
 from engine.errors import BackendError, FileFormatError

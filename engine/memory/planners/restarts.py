@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engine.memory.liveness import sections
+from engine.memory.planners import packing
+from engine.memory.planners.state import State, entries, new_state
 from engine.memory.problem import Buffer, height
-from engine.memory.search import packing
-from engine.memory.search.state import State, entries, new_state
 
 Attempt = Callable[[State, int, int, int], int]
 

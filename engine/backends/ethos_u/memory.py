@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from engine.backends.ethos_u.running import Output, vela_version
 from engine.formats.tflite.npu import NPU_OPERATOR, scratch_tensors
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph
-from engine.vela.running import Output, vela_version
 
 SRAM = "SRAM"
 # By the names of the summary's columns.

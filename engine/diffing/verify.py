@@ -10,10 +10,10 @@ from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.backends.numpy import evaluate_unit
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
+from engine.diffing.nonfinite import INFINITY, NAN, Source, Values, find_sources, is_repeatable, positions_of
 from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Unit
-from engine.measure.nonfinite import INFINITY, NAN, Source, Values, find_sources, is_repeatable, positions_of
 from engine.ops import traits_of
 from engine.passes import simplify
 from engine.plan.compiling import compile

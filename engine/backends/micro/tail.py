@@ -7,7 +7,7 @@ and reading the growth of the tail. `tests/fitting/test_verdict.py` holds the su
 import math
 from collections.abc import Sequence
 
-from engine.formats.tflite.micro_needs import tensor_sizes
+from engine.backends.micro.needs import tensor_sizes
 from engine.formats.tflite.records import Operator, Subgraph, Tensor
 
 FIXED_BYTES = 464  # the allocator and the planner themselves

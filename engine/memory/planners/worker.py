@@ -10,9 +10,9 @@ from typing import Any
 import numba
 from numba.extending import register_jitable
 
+from engine.memory.planners import packing
+from engine.memory.planners.restarts import Attempt, Incumbent, Search
 from engine.memory.problem import Buffer
-from engine.memory.search import packing
-from engine.memory.search.restarts import Attempt, Incumbent, Search
 
 ATTEMPT_WORK = 1 << 32  # some seconds; it bounds how long a child outlives a parent that was killed
 # The search allocates nothing and is never called from C. Saying so takes two fifths off the time to compile.

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 
+from engine.backends.micro.needs import SIGNAL_LIBRARY
+from engine.backends.micro.trials import Task, try_each
 from engine.errors import ModelError
 from engine.formats.tflite.editing import EditableModel, open_model
-from engine.formats.tflite.micro_needs import SIGNAL_LIBRARY
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Tensor
 from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.writer import write
 from engine.ir import Array
-from engine.micro.trials import Task, try_each
 
 BUILTINS = """
     ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS

@@ -14,7 +14,7 @@ All of this runs both as plain Python and compiled by numba, so it keeps to loop
 
 from math import inf
 
-from engine.memory.search.state import Bounds, State
+from engine.memory.planners.state import Bounds, State
 
 FITS, IMPOSSIBLE, UNDECIDED, OUT_OF_ROOM = range(4)
 LAID = -1

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from engine.backends.ethos_u import EthosU
+from engine.backends.ethos_u.memory import FixedMemory, reported_memory
+from engine.backends.ethos_u.running import Output, run_vela, vela_version
 from engine.formats.tflite.offline_plan import with_subgraph_last
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
-from engine.vela.memory import FixedMemory, reported_memory
-from engine.vela.running import Output, run_vela, vela_version
 
 ON_CPU = "Passthrough"  # the type of a layer that Vela leaves as it is
 WARNING = re.compile(r"^Warning \(supported operators\) operator: (\w+), ofm: '(.*)'\nReason: (.*)((?:\n.+)*)", re.M)
