@@ -24,7 +24,7 @@ from websockets.sync.client import ClientConnection, connect
 import engine
 from engine.workbench import links
 from engine.workbench.setup import Setup
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from tests.browser.app import free_port, serving
 
 EXAMPLES = ("branching_cnn", "residual_block", "reflect_padding", "small_unet", "squeezenet", "resnet50")
@@ -106,7 +106,7 @@ def main() -> None:
         keys = [str(index) for index, able in times.items() if len(able) > 1]
         for number in range(position, count, len(EXAMPLES)):
             # The time limit changes no plan here. It makes each person's set-up unlike all others.
-            setup = Setup(Source(example=name), backends=BACKENDS, time_limit=number + 1.0)
+            setup = Setup(ModelSource(example=name), backends=BACKENDS, time_limit=number + 1.0)
             people.append((setup, keys[number % len(keys)]))
     command = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}", "--server.headless=true"]
     together = Barrier(count)

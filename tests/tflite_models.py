@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from engine.backends.numpy import evaluate
-from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.serialize import serialize
 
 EXACT = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"}
@@ -16,11 +16,11 @@ EXACT |= {"AVERAGE_POOL_2D", "MAX_POOL_2D", "HARD_SWISH", "LEAKY_RELU", "PRELU",
 
 def constant(values, dtype=np.int32, quantization=None):
     data = np.asarray(values, dtype)
-    return Tensor("constant", data.shape, data.dtype, data, quantization)
+    return FileTensor("constant", data.shape, data.dtype, data, quantization)
 
 
 def tensor(shape=(), dtype=np.float32, quantization=None, **fields):
-    return Tensor("", tuple(shape), np.dtype(dtype), quantization=quantization, **fields)
+    return FileTensor("", tuple(shape), np.dtype(dtype), quantization=quantization, **fields)
 
 
 def single(type, inputs, outputs, custom_options=None, intermediates=(), **options):

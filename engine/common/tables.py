@@ -22,7 +22,7 @@ NUMBERS = {
 
 
 @dataclass(frozen=True)
-class Row:
+class TableLine:
     line: int  # counted from 1
     text: str
     cells: dict[str, str]  # by column
@@ -80,7 +80,7 @@ class Table:
                 problem = "is there twice" if count else "is missing"
                 raise FileFormatError(f"Line {self.header_line}: the column {column!r} {problem}. Correct the header.")
 
-    def rows(self, wholes: Sequence[str] = (), decimals: Sequence[str] = ()) -> list[Row]:
+    def rows(self, wholes: Sequence[str] = (), decimals: Sequence[str] = ()) -> list[TableLine]:
         """The rows below the header, without empty ones, comments and repeats of the header.
 
         `wholes` and `decimals` name the columns that hold numbers. Only they can show which decimal mark is in use.
@@ -90,7 +90,7 @@ class Table:
         header = list(map(_column_name, _split(self.lines[self.header_line - 1], self.delimiter)))
         for line, cells in self._records():
             by_column = dict(zip(self.columns, map(from_cell, cells), strict=False))
-            row = Row(line, self.lines[line - 1].rstrip("\n"), by_column, cells[len(self.columns) :], marks)
+            row = TableLine(line, self.lines[line - 1].rstrip("\n"), by_column, cells[len(self.columns) :], marks)
             is_comment = row.text.lstrip().startswith(("#", "```")) and not any(map(row.is_number, numeric))
             if any(cells) and not is_comment and list(map(_column_name, cells)) != header:
                 rows.append(row)

@@ -9,7 +9,7 @@ from engine.compiler.placement import Placement
 from engine.ir import Graph, OperationIndex
 from engine.ir.order import topological_order
 from engine.partition.grouping import backend_runs
-from engine.schedule import Slot
+from engine.schedule import TaskSlot
 from engine.timing import Time
 
 
@@ -33,7 +33,7 @@ def _as_scheduled(lowered: Lowered, placement: Placement) -> list[OperationIndex
     permutes = {(operand.index, destination.memory): index for index, (operand, _, destination) in ends.items()}
     return [
         placement.units[event.task]
-        if isinstance(event, Slot)
+        if isinstance(event, TaskSlot)
         else permutes[placement.operands[event.value], event.destination]
         for event in placement.schedule.events
     ]

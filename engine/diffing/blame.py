@@ -17,7 +17,7 @@ from engine.diffing.interpreter import Interpreter, Values
 from engine.diffing.links import Link, are_comparable, channel_axis
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair
-from engine.diffing.steps import Step
+from engine.diffing.steps import Layer
 from engine.diffing.tally import Energy, Tally
 from engine.errors import InputError
 from engine.ir import Array, OperandIndex
@@ -47,7 +47,7 @@ def input_links(matching: Matching) -> list[Link]:
     raise InputError(f"The inputs cannot be matched: A takes {ours}, and B takes {theirs}.")
 
 
-def _link(x: Step, y: Step) -> Link:
+def _link(x: Layer, y: Layer) -> Link:
     return Link(x.outputs[0], y.outputs[0], (x.side, y.side))
 
 
@@ -73,7 +73,7 @@ class Experiment:
         self._by_b = {link.b.index: link for link in self._pair_of}
         self._unchecked = set(self._pair_of)  # links whose order of axes no values have confirmed yet
         self._relaid = matching.a.model.format != matching.b.model.format or any(x.order for x in self.inputs)
-        self._reordered: set[Step] = set()  # steps of B whose elements have an order that no Link describes
+        self._reordered: set[Layer] = set()  # steps of B whose elements have an order that no Link describes
 
     def add(self, totals: Totals, ours: Values, theirs: Values) -> None:
         """Runs the models on one sample, which is given as each model stores it."""

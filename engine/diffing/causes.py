@@ -9,7 +9,7 @@ import numpy as np
 from engine.diffing.encodings import Encoding
 from engine.diffing.interpreter import bias_factor
 from engine.diffing.pairs import Pair, range_text
-from engine.diffing.steps import Step, file_index, plain_type
+from engine.diffing.steps import Layer, file_index, plain_type
 from engine.diffing.tally import Tally, decibels
 from engine.ir import Array
 
@@ -20,7 +20,7 @@ WASTEFUL = 4  # a range this many times as wide as its values loses two bits
 UNLIKE = 8  # the ratio of the widest channel to one in the narrowest quarter
 
 
-class Kind(StrEnum):
+class CauseKind(StrEnum):
     NARROW = "range too narrow"
     WIDE = "range too wide"
     UNLIKE_CHANNELS = "one scale for unlike channels"
@@ -34,26 +34,30 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Cause:
-    kind: Kind
+    kind: CauseKind
     evidence: str = ""
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.evidence}" if self.evidence else str(self.kind)
 
 
-def likely_cause(pair: Pair, tally: Tally, paired: set[Step]) -> Cause | None:
+def likely_cause(pair: Pair, tally: Tally, paired: set[Layer]) -> Cause | None:
     """`paired` holds the steps of all pairs."""
     if not tally.own.noise:
         return None
     if not math.isfinite(tally.own.noise):
-        return Cause(Kind.NOT_FINITE, "only one of the models makes it")
+        return Cause(CauseKind.NOT_FINITE, "only one of the models makes it")
     if tally.own.db > FLOAT_ROUNDING_DB:
-        return Cause(Kind.ROUNDING)
-    cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(Kind.ROUNDING)
-    if cause.kind is Kind.ROUNDING and pair.a[-1].encoding and not pair.b[-1].encoding:
-        return Cause(Kind.REFERENCE, "make the float model A to see why")
+        return Cause(CauseKind.ROUNDING)
+    cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(CauseKind.ROUNDING)
+    if cause.kind is CauseKind.ROUNDING and pair.a[-1].encoding and not pair.b[-1].encoding:
+        return Cause(CauseKind.REFERENCE, "make the float model A to see why")
     for reader in pair.b[-1].after:
-        if cause.kind in (Kind.NARROW, Kind.WIDE) and reader.nodes and (factor := bias_factor(reader.lead)) != 1:
+        if (
+            cause.kind in (CauseKind.NARROW, CauseKind.WIDE)
+            and reader.nodes
+            and (factor := bias_factor(reader.lead)) != 1
+        ):
             spoiled = (
                 f"the bias of {reader.lead.index} is stored for another range, and acts {factor:.3g} times as large"
             )
@@ -68,12 +72,12 @@ def _in_result(pair: Pair, tally: Tally) -> Cause | None:
     low, high = encoding.range
     spans = f"the values span {range_text(tally.low, tally.high)}, and B holds {range_text(low, high)}"
     if tally.clipped and tally.clipping_noise > tally.rounding_noise:
-        return Cause(Kind.NARROW, spans)
+        return Cause(CauseKind.NARROW, spans)
     if high - low > WASTEFUL * (max(tally.high, 0) - min(tally.low, 0)):
-        return Cause(Kind.WIDE, spans)
+        return Cause(CauseKind.WIDE, spans)
     if tally.channels is not None and (ratio := _spread(np.sqrt(tally.channels[0]))) > UNLIKE:
-        return Cause(Kind.UNLIKE_CHANNELS, f"the result's channels differ {ratio:.0f}-fold in size")
-    return Cause(Kind.ROUNDING, f"to {encoding.dtype} in steps of {encoding.step:.3g}")
+        return Cause(CauseKind.UNLIKE_CHANNELS, f"the result's channels differ {ratio:.0f}-fold in size")
+    return Cause(CauseKind.ROUNDING, f"to {encoding.dtype} in steps of {encoding.step:.3g}")
 
 
 def _in_weights(pair: Pair) -> Cause | None:
@@ -89,19 +93,21 @@ def _in_weights(pair: Pair) -> Cause | None:
     if encoding is None:
         narrowest = min(stored.dtype, our_stored.dtype, key=lambda dtype: dtype.itemsize)
         rounded = narrowest.itemsize < 4 and db > (QUANTISED_DB if our_encoding else 40)
-        return Cause(Kind.ROUNDING, f"of the weights to {narrowest}") if rounded else Cause(Kind.WEIGHTS, detail)
+        return (
+            Cause(CauseKind.ROUNDING, f"of the weights to {narrowest}") if rounded else Cause(CauseKind.WEIGHTS, detail)
+        )
     # Quantising explains the difference if each weight is within a step of A's, or of the end of the range.
     low, high = encoding.range
     error = np.abs(np.sort(ours.clip(low, high), axis=None) - np.sort(theirs, axis=None))
     if db < 0 or error.max() > 1.5 * encoding.step or (db < 10 and not _mostly_zero_or_clipped(theirs, low, high)):
-        return Cause(Kind.WEIGHTS, detail)
+        return Cause(CauseKind.WEIGHTS, detail)
     if ours.min() < low - encoding.step or ours.max() > high + encoding.step:
         return Cause(
-            Kind.NARROW, f"the weights span {range_text(ours.min(), ours.max())}, and B's {range_text(low, high)}"
+            CauseKind.NARROW, f"the weights span {range_text(ours.min(), ours.max())}, and B's {range_text(low, high)}"
         )
     if cause := _in_weights_range(ours, encoding, f"; {detail}"):
         return cause
-    return Cause(Kind.WEIGHTS, detail) if our_encoding == encoding or db < QUANTISED_DB else None
+    return Cause(CauseKind.WEIGHTS, detail) if our_encoding == encoding or db < QUANTISED_DB else None
 
 
 def _mostly_zero_or_clipped(weights: Array, low: float, high: float) -> bool:
@@ -112,27 +118,27 @@ def _in_weights_range(filters: Array, encoding: Encoding, detail: str) -> Cause 
     peaks = np.abs(filters.reshape(len(filters), -1)).max(axis=1)
     if max(map(abs, encoding.range)) > WASTEFUL * peaks.max():
         return Cause(
-            Kind.WIDE, f"the weights reach {peaks.max():.3g}, and B holds {range_text(*encoding.range)}{detail}"
+            CauseKind.WIDE, f"the weights reach {peaks.max():.3g}, and B holds {range_text(*encoding.range)}{detail}"
         )
     if not encoding.per_channel and (ratio := _spread(peaks)) > UNLIKE:
         return Cause(
-            Kind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}"
+            CauseKind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}"
         )
     return None
 
 
-def _in_structure(pair: Pair, paired: set[Step]) -> Cause | None:
+def _in_structure(pair: Pair, paired: set[Layer]) -> Cause | None:
     for name, side in (("B", pair.b), ("A", pair.a)):
         for step in side[0].before:
             if step.nodes and step not in paired and (step.computes or not pair.changes):
                 where = f"@{file_index(step.lead.operation)} {plain_type(step.lead)}"
-                return Cause(Kind.UNMATCHED, f"only {name} has {where}, and its effect counts here")
+                return Cause(CauseKind.UNMATCHED, f"only {name} has {where}, and its effect counts here")
     stored_alike = (pair.a[-1].encoding or pair.a[-1].outputs[0]).dtype == (
         pair.b[-1].encoding or pair.b[-1].outputs[0]
     ).dtype
     quantized = pair.b[0].weights and pair.b[0].side.stored_as(pair.b[0].weights).index in pair.b[0].side.encodings
     if pair.changes and stored_alike and not (quantized and pair.weights_db != math.inf):
-        return Cause(Kind.CHANGED, "; ".join(pair.changes))
+        return Cause(CauseKind.CHANGED, "; ".join(pair.changes))
     return None
 
 

@@ -16,7 +16,7 @@ from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair, find_pairs
 from engine.diffing.result import Diff, Entry, Output, Status
 from engine.diffing.samples import Sampler, Samples, list_samples
-from engine.diffing.steps import Side, Step, file_index
+from engine.diffing.steps import Layer, Side, file_index
 from engine.errors import InputError, ModelError, RunError, UnimplementedError
 from engine.frontend.loading import load
 from engine.ir import Graph, Node, Origin
@@ -133,7 +133,7 @@ def _entries(matching: Matching, pairs: Sequence[Pair], totals: Totals, costs: C
             yield from removed_after[entry]
 
 
-def _matched(pair: Pair, totals: Totals, paired: set[Step], costs: Costs) -> Entry:
+def _matched(pair: Pair, totals: Totals, paired: set[Layer], costs: Costs) -> Entry:
     ours, theirs = (_origins(nodes) for nodes in pair.members)
     was, now = (
         sum((table.get(origin.index, Cost()) for origin in origins), Cost())
@@ -164,7 +164,7 @@ def _origins(nodes: Iterable[Node]) -> tuple[Origin, ...]:
 def _tiles(matching: Matching) -> dict[int, tuple[str, ...]]:
     """Describes each added product that has the weights of a removed one, and a smaller result."""
 
-    def unmatched(side: Side) -> Iterator[tuple[bytes, Step]]:
+    def unmatched(side: Side) -> Iterator[tuple[bytes, Layer]]:
         for step in side.steps:
             if step not in matching.partner and step.kind is Kind.PRODUCT and step.sketch is not None:
                 yield step.sketch.tobytes(), step

@@ -32,7 +32,7 @@ Values = Mapping[OperandIndex, Any]
 
 
 @dataclass(eq=False)
-class Source:
+class NonfiniteSource:
     """An input, a constant or an operation at which NaNs or infinities begin."""
 
     kind: str  # NAN or INFINITY
@@ -40,7 +40,7 @@ class Source:
     operation: OperationIndex | None  # its index in the file; None for an input or a constant
     label: str  # the operation's type in the file, "input" or "constant"
     intended: bool  # an infinity that the file spells out, such as a mask's
-    causes: set["Source"] = field(default_factory=set)  # of a NaN: the infinities that its operation read
+    causes: set["NonfiniteSource"] = field(default_factory=set)  # of a NaN: the infinities that its operation read
     spreads: bool = False  # whether a later tensor holds it too
     effect: str = ""  # the first thing that it does to the model's results, if any
 
@@ -54,7 +54,7 @@ class Source:
         return f"{self.operation} {self.label}"
 
 
-def find_sources(model: Graph, inputs: Mapping[str, Array], observed: Values) -> list[Source]:
+def find_sources(model: Graph, inputs: Mapping[str, Array], observed: Values) -> list[NonfiniteSource]:
     """The sources in running order. `observed` holds a run's tensors, for the operations that cannot be repeated."""
     graph = remove_dead_code(with_bodies(expand_functions, with_bodies(upgrade, model)))
     tracer = _Tracer()
@@ -85,16 +85,18 @@ def positions_of(kind: str, value: Any) -> Array:
 
 class _Tracer:
     def __init__(self) -> None:
-        self.sources: list[Source] = []
+        self.sources: list[NonfiniteSource] = []
         # The sources of the NaNs, and of the infinities, that each tensor holds.
-        self.held: defaultdict[tuple[OperandIndex, str], set[Source]] = defaultdict(set)
+        self.held: defaultdict[tuple[OperandIndex, str], set[NonfiniteSource]] = defaultdict(set)
         self._values: dict[OperandIndex | None, Any] = {}
 
     def add_given(self, operand: Operand, value: Any, label: str) -> None:
         self._values[operand.index] = value
         for kind in TESTS:
             if positions_of(kind, value).any():
-                self._add_source(Source(kind, operand, None, label, intended=kind == INFINITY and operand.constant))
+                self._add_source(
+                    NonfiniteSource(kind, operand, None, label, intended=kind == INFINITY and operand.constant)
+                )
 
     def add_operation(self, node: Node, observed: Values) -> None:
         arguments = [self._values.get(index) for index in node.operation.inputs]
@@ -115,7 +117,7 @@ class _Tracer:
                 source.intended = False
 
     def _follow(
-        self, node: Node, output: Operand, kind: str, read: Mapping[str, set[Source]], arguments: Sequence[Any]
+        self, node: Node, output: Operand, kind: str, read: Mapping[str, set[NonfiniteSource]], arguments: Sequence[Any]
     ) -> None:
         """Record which sources an output inherits, and whether the operation is a new one."""
         value = self._values[output.index]
@@ -130,9 +132,9 @@ class _Tracer:
             return
         intended = kind == INFINITY and not traits_of(node.type).flops  # it computes nothing, so it cannot overflow
         causes = read[INFINITY] if kind == NAN else set()
-        self._add_source(Source(kind, output, *_in_file(node), intended, causes))
+        self._add_source(NonfiniteSource(kind, output, *_in_file(node), intended, causes))
 
-    def _add_source(self, source: Source) -> None:
+    def _add_source(self, source: NonfiniteSource) -> None:
         self.sources.append(source)
         self.held[source.operand.index, source.kind].add(source)
 
@@ -147,7 +149,7 @@ def _adds_more(node: Node, kind: str, positions: Array, arguments: Sequence[Any]
     return bool(positions.any())
 
 
-def _note_effect(sources: Iterable[Source], effect: str) -> None:
+def _note_effect(sources: Iterable[NonfiniteSource], effect: str) -> None:
     for source in sources:
         source.effect = source.effect or effect
         _note_effect(source.causes, f"leads to a NaN at {source}")

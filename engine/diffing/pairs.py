@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.diffing.matching import Matching
-from engine.diffing.steps import Step, file_index, plain_type
+from engine.diffing.steps import Layer, file_index, plain_type
 from engine.diffing.tally import Energy, decibels
 from engine.ir import Array, Graph, Node, Operand
 from engine.ops import Axes, Kind, traits_of
@@ -25,8 +25,8 @@ MOST_SHOWN = 8  # numbers of a constant
 class Pair:
     """Each side is a matched step, then the steps that the other model has fused into it."""
 
-    a: tuple[Step, ...]
-    b: tuple[Step, ...]
+    a: tuple[Layer, ...]
+    b: tuple[Layer, ...]
     doubt: str
 
     @property
@@ -93,7 +93,7 @@ def find_pairs(matching: Matching) -> list[Pair]:
     return pairs
 
 
-def _with_fused(matching: Matching, step: Step, other: Step) -> tuple[Step, ...]:
+def _with_fused(matching: Matching, step: Layer, other: Layer) -> tuple[Layer, ...]:
     """The step, and the unmatched steps after it whose work `other` may do as well."""
     steps = [step]
     activates = "activation" in other.lead.attributes and "activation" not in step.lead.attributes
@@ -108,28 +108,28 @@ def _with_fused(matching: Matching, step: Step, other: Step) -> tuple[Step, ...]
     return tuple(steps)
 
 
-def _sole_reader(step: Step) -> Step | None:
+def _sole_reader(step: Layer) -> Layer | None:
     return step.after[0] if len(step.after) == 1 and step.after[0].nodes and step.after[0].size == step.size else None
 
 
-def _conversions(step: Step) -> list[Node]:
+def _conversions(step: Layer) -> list[Node]:
     own = file_index(step.lead.operation)
     return [node for node in step.nodes if file_index(node.operation) != own]
 
 
-def _operators(steps: Sequence[Step]) -> Iterator[str]:
+def _operators(steps: Sequence[Layer]) -> Iterator[str]:
     for step in steps:
         yield plain_type(step.lead)
         if activation := step.lead.attributes.get("activation"):
             yield str(activation)
 
 
-def _same_constants(x: Step, y: Step) -> bool:
+def _same_constants(x: Layer, y: Layer) -> bool:
     pairs = zip(x.constants, y.constants, strict=False)
     return len(x.constants) == len(y.constants) and all(_equal(p.data, q.data) for p, q in pairs)
 
 
-def _result_changes(x: Step, y: Step) -> Iterator[str]:
+def _result_changes(x: Layer, y: Layer) -> Iterator[str]:
     for p, q in zip(x.outputs[:1], y.outputs[:1], strict=False):
         if p.shape != q.shape and (p.size != q.size or p.layout == q.layout):
             yield f"shape {list(p.shape)} became {list(q.shape)}"
@@ -170,7 +170,7 @@ def _settings(node: Node) -> dict[str, Any]:
     return {"group": 1} | others | geometry | {"padding": window.before + window.after}
 
 
-def _constant_changes(x: Step, y: Step) -> Iterator[str]:
+def _constant_changes(x: Layer, y: Layer) -> Iterator[str]:
     """The constants other than the weights, where both operations store them in the same way."""
     if x.lead.type != y.lead.type:
         return
@@ -183,7 +183,7 @@ def _constant_changes(x: Step, y: Step) -> Iterator[str]:
         yield f"{len(x.constants)} constant inputs became {len(y.constants)}"
 
 
-def _constant_change(step: Step, position: int, operand: Operand, ours: Array, theirs: Array) -> str:
+def _constant_change(step: Layer, position: int, operand: Operand, ours: Array, theirs: Array) -> str:
     if step.kind is Kind.PRODUCT and position == 2 and not traits_of(step.lead.type).quantized:
         return "bias differs"
     if max(operand.size, theirs.size) > MOST_SHOWN or ours.dtype.kind not in "iu":

@@ -29,7 +29,7 @@ SKETCH_ROWS, SKETCH_COLUMNS = 8, 32
 
 
 @dataclass(eq=False)
-class Step:
+class Layer:
     """A model's input or output is a step too. It has a `port` and no nodes."""
 
     side: "Side" = field(repr=False)
@@ -37,8 +37,8 @@ class Step:
     name: str
     nodes: list[Node] = field(default_factory=list)
     port: Operand | None = None
-    before: list["Step"] = field(default_factory=list, repr=False)
-    after: list["Step"] = field(default_factory=list, repr=False)
+    before: list["Layer"] = field(default_factory=list, repr=False)
+    after: list["Layer"] = field(default_factory=list, repr=False)
 
     @cached_property
     def lead(self) -> Node:
@@ -127,7 +127,7 @@ class Side:
     def __init__(self, model: Graph) -> None:
         self.model, self.graph = model, simplify(model, fold_operations=False)[-1].graph
         self.encodings = encodings_of(model)
-        self.steps: list[Step] = []
+        self.steps: list[Layer] = []
         operands = self.graph.operands
         self.inputs = [self._add(operands[index].name, operands[index]) for index in self.graph.inputs]
         makers = dict(zip(self.graph.inputs, self.inputs, strict=True))
@@ -156,12 +156,12 @@ class Side:
         maker = self.model.node(self.model.defs[constant.index])
         return maker.input() if FAMILIES.get(plain_type(maker)) == CONVERSION else constant
 
-    def _add(self, name: str, port: Operand | None = None) -> Step:
-        self.steps.append(Step(self, len(self.steps), name, port=port))
+    def _add(self, name: str, port: Operand | None = None) -> Layer:
+        self.steps.append(Layer(self, len(self.steps), name, port=port))
         return self.steps[-1]
 
-    def _add_operations(self, makers: dict[OperandIndex, Step]) -> None:
-        by_origin: dict[int, Step] = {}
+    def _add_operations(self, makers: dict[OperandIndex, Layer]) -> None:
+        by_origin: dict[int, Layer] = {}
         for node in self.graph.nodes():
             sources = [makers[index] for index in node.operation.reads if index in makers]
             step = next((source for source in sources if self._finishes(source, node)), None)
@@ -172,7 +172,7 @@ class Side:
             step.nodes.append(node)
             makers.update(dict.fromkeys(node.operation.writes, step))
 
-    def _finishes(self, step: Step, node: Node) -> bool:
+    def _finishes(self, step: Layer, node: Node) -> bool:
         """Whether the node only converts the step's result, which nothing else reads."""
         results = step.nodes[-1].operation.writes if step.nodes else ()
         if len(results) != 1 or len(node.outputs) != 1 or results[0] in self.graph.output_set:

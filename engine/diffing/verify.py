@@ -10,7 +10,7 @@ from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.backends.numpy import evaluate_unit
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
-from engine.diffing.nonfinite import INFINITY, NAN, Source, Values, find_sources, is_repeatable, positions_of
+from engine.diffing.nonfinite import INFINITY, NAN, NonfiniteSource, Values, find_sources, is_repeatable, positions_of
 from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Unit
@@ -28,7 +28,7 @@ WITH_ARTICLE = {NAN: "a NaN", INFINITY: "an infinity"}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorCheck:
     """One tensor as a backend's plan made it, or the place where a harmful NaN or infinity begins."""
 
     backend: str  # whose plan this is
@@ -65,12 +65,12 @@ class Comparison:
 @dataclass(frozen=True)
 class Verification:
     # Where harmful NaNs and infinities begin; then the default backend's tensors, and each other's, in execution order.
-    comparisons: tuple[Comparison, ...]
+    comparisons: tuple[TensorCheck, ...]
     notes: tuple[str, ...] = ()  # sentences on what is not a problem, but is worth knowing
     has_nan: bool = False  # whether any of the model's tensors holds one, even harmlessly
 
     @property
-    def first_problem(self) -> Comparison | None:
+    def first_problem(self) -> TensorCheck | None:
         return next((comparison for comparison in self.comparisons if comparison.problem), None)
 
     def __str__(self) -> str:
@@ -102,7 +102,7 @@ def verify(
     """Trace NaNs and infinities. Then run as much as possible on each backend, and compare every tensor."""
     inputs = check_inputs(graph, random_inputs(graph) if inputs is None else inputs)
     chosen = resolve_all([DEFAULT, *(backend for backend in resolve_all(backends) if backend.name != DEFAULT)])
-    comparisons: list[Comparison] = []
+    comparisons: list[TensorCheck] = []
     notes: list[str] = []
     for done, backend in enumerate(chosen):
         # One list of backends for every plan, so that all have the same units.
@@ -135,16 +135,16 @@ def _observe(plan: Plan, inputs: Mapping[str, Array]) -> Values:
     return values
 
 
-def _source_problem(source: Source, plan: Plan) -> Comparison:
+def _source_problem(source: NonfiniteSource, plan: Plan) -> TensorCheck:
     fault = f"{'holds' if source.operation is None else 'makes'} {WITH_ARTICLE[source.kind]}"
     if source.kind == INFINITY and source.operation is not None:  # not every infinity is a problem, so say why
         fault += f", which {source.effect}"
     ran_on = next((plan.lowered.backends[i].name for i in plan.lowered.units if i == source.operation), DEFAULT)
     where = (DEFAULT, ran_on, source.operation, source.label, source.operand.index, source.operand.name)
-    return Comparison(*where, error=0.0, allowed=0.0, has_nan=source.kind == NAN, fault=fault)
+    return TensorCheck(*where, error=0.0, allowed=0.0, has_nan=source.kind == NAN, fault=fault)
 
 
-def _harmless_notes(sources: Sequence[Source]) -> Iterator[str]:
+def _harmless_notes(sources: Sequence[NonfiniteSource]) -> Iterator[str]:
     for kind in (NAN, INFINITY):
         if harmless := [source for source in sources if source.kind == kind and not source.harmful]:
             first = next((source for source in harmless if source.effect), harmless[0])
@@ -153,7 +153,7 @@ def _harmless_notes(sources: Sequence[Source]) -> Iterator[str]:
             yield f"There is {WITH_ARTICLE[kind]} that begins at {first}, and {effect}.{others}"
 
 
-def _drift_note(plan: Plan, comparisons: Sequence[Comparison]) -> str | None:
+def _drift_note(plan: Plan, comparisons: Sequence[TensorCheck]) -> str | None:
     graph = simplify(plan.model)[-1].graph
     names = dict(zip(graph.outputs, graph.output_names, strict=True))
     drifting = [tensor for tensor in comparisons if tensor.operand in names and tensor.drift > tensor.allowed]
@@ -168,7 +168,7 @@ def _drift_note(plan: Plan, comparisons: Sequence[Comparison]) -> str | None:
 
 def _compare_run(
     plan: Plan, backend: str, values: Values, baseline: Values, model_has_nan: bool
-) -> Iterator[Comparison]:
+) -> Iterator[TensorCheck]:
     """Judge each unit on the inputs that it got in this run, so that it is not blamed for an earlier difference."""
     lowered, random_operations = plan.lowered, _random_operations(plan.graph)
     for index in lowered.order:
@@ -187,7 +187,7 @@ def _compare_run(
             has_nan = bool(positions_of(NAN, value).any())
             # On the default backend, a NaN that the file's own operations do not make comes from folding.
             new_nan = has_nan and not (model_has_nan and positions_of(NAN, reference).any())
-            yield Comparison(
+            yield TensorCheck(
                 *(backend, ran_on.name, index, unit.label, operand.index, operand.name),
                 error=_difference(value, reference),
                 allowed=_allowed(unit, operand, reference),

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from engine.examples.tflite_mobilenet import LINEAR, SAME, Network
-from engine.formats.tflite.records import Model, Operator, Tensor
+from engine.formats.tflite.records import FileTensor, Model, Operator
 from engine.formats.tflite.serialize import serialize
 from engine.ir import Quantization, Shape
 
@@ -23,12 +23,12 @@ def model_bytes() -> bytes:
     net.graph.name = "int8 keypoints"
 
     def plain(type: str, name: str, inputs: list[int], shape: Shape, dtype: str, **options: int) -> int:
-        output = net.graph.add(Tensor(name, shape, np.dtype(dtype)))
+        output = net.graph.add(FileTensor(name, shape, np.dtype(dtype)))
         net.graph.operators.append(Operator(type, tuple(inputs), (output,), options))
         return output
 
     shape: Shape = (1, SIDE, SIDE, 3)
-    image = net.graph.add(Tensor("image", shape, np.dtype(np.uint8)))
+    image = net.graph.add(FileTensor("image", shape, np.dtype(np.uint8)))
     x = plain("CAST", "image/float", [image], shape, "float32")
     x = net.layer("QUANTIZE", "image/int8", [x], shape, Quantization((1.0,), (-128,)))
     x = net.convolution("stem", x, 8, size=3, stride=2, gain=1 / 64)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.ir import Array, Quantization, Shape
 
@@ -43,7 +43,7 @@ PROBABILITIES = Quantization((1 / 256,), (-128,))
 @cache
 def model_bytes() -> bytes:
     net = Network()
-    image = net.graph.add(Tensor("image", (1, SIDE, SIDE, 3), np.dtype(np.int8), quantization=PIXELS))
+    image = net.graph.add(FileTensor("image", (1, SIDE, SIDE, 3), np.dtype(np.int8), quantization=PIXELS))
     x = net.convolution("stem", image, STEM_CHANNELS, size=3, stride=2, gain=3)
     for number, (channels, stride, reflects) in enumerate(BLOCKS, 1):
         name, source = f"block{number}", x
@@ -73,7 +73,7 @@ class Network:
         return self.graph.tensors[x].shape
 
     def layer(self, type: str, name: str, inputs: list[int], shape: Shape, scale: Quantization, **options: Any) -> int:
-        output = self.graph.add(Tensor(name, shape, np.dtype(np.int8), quantization=scale))
+        output = self.graph.add(FileTensor(name, shape, np.dtype(np.int8), quantization=scale))
         self.graph.operators.append(Operator(type, tuple(inputs), (output,), options))
         return output
 
@@ -116,8 +116,8 @@ class Network:
 
     def integers(self, name: str, values: list[Any]) -> int:
         data = np.array(values, np.int32)
-        return self.graph.add(Tensor(name, data.shape, data.dtype, data))
+        return self.graph.add(FileTensor(name, data.shape, data.dtype, data))
 
     def _constant(self, name: str, data: Array, scales: Array, axis: int = 0) -> int:
         quantization = Quantization(tuple(scales.ravel().tolist()), (0,) * scales.size, axis)
-        return self.graph.add(Tensor(name, data.shape, data.dtype, data, quantization))
+        return self.graph.add(FileTensor(name, data.shape, data.dtype, data, quantization))

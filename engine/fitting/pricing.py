@@ -15,7 +15,7 @@ from engine.formats.tflite.editing import EditableModel
 from engine.memory.problem import round_up
 from engine.rewrites.channels import ChannelSplit
 from engine.rewrites.regions import Region
-from engine.rewrites.tile_steps import EmptyTile, Piece, contains, tile_steps
+from engine.rewrites.tile_steps import EmptyTile, TensorPart, contains, tile_steps
 from engine.rewrites.tiling import Tiling
 from engine.rewrites.windows import Box, arithmetic, work_per_output
 
@@ -25,7 +25,7 @@ JOIN_BYTES = OPERATOR_BYTES["CONCATENATION"] + TENSOR_BYTES
 IMPOSSIBLE = 1 << 60
 
 
-class Option(NamedTuple):
+class PricedSplit(NamedTuple):
     split: Tiling | ChannelSplit
     peak: int  # the most bytes alive while the region runs
     work: int  # the arithmetic that it adds
@@ -78,9 +78,9 @@ class TilingPricer:
         self.tail = sum(operator_tail(operator, tensors) + TENSOR_BYTES for operator in region.operators)
         self.steps_priced = 0
         self._strips: dict[tuple[int, int, int, bool], _Cost] = {}
-        self._last: dict[tuple[bool, bool, int], Option | None] = {}
+        self._last: dict[tuple[bool, bool, int], PricedSplit | None] = {}
 
-    def options(self, peak: int, most_work: float) -> Iterator[Option]:
+    def options(self, peak: int, most_work: float) -> Iterator[PricedSplit]:
         """Call it with falling peaks: what fails once is not tried again."""
         for padded, slices_first in product((False, True), (False, True)[: 1 + bool(self.entries)]):
             for columns in range(1, min(MOST_COLUMNS, self.width) + 1):
@@ -95,7 +95,7 @@ class TilingPricer:
                     if len(option.split.rows) - 1 <= columns + 1:  # narrower tiles would only have more halo
                         break
 
-    def _fewest_strips(self, limit: int, padded: bool, slices_first: bool, columns: int) -> Option | None:
+    def _fewest_strips(self, limit: int, padded: bool, slices_first: bool, columns: int) -> PricedSplit | None:
         """From the bottom up, each strip is as tall as fits beside the results above it and the slices below it."""
         rows, peak, work, tail, later_slices = [self.height], self.floor, -self.work, -self.tail, 0
 
@@ -122,7 +122,11 @@ class TilingPricer:
         tiling = Tiling(
             self.region.start, self.region.stop, tuple(rows[::-1]), self._edges(columns), padded, slices_first
         )
-        return Option(tiling, peak, max(work, 0), tail + JOIN_BYTES * len(self.region.exits)) if peak <= limit else None
+        return (
+            PricedSplit(tiling, peak, max(work, 0), tail + JOIN_BYTES * len(self.region.exits))
+            if peak <= limit
+            else None
+        )
 
     def _edges(self, columns: int) -> tuple[int, ...]:
         return tuple(self.width * n // columns for n in range(columns + 1))
@@ -177,13 +181,13 @@ class TilingPricer:
                 tail += OPERATOR_BYTES["SLICE" if is_slice else "PAD"] + 2 * TENSOR_BYTES
         return _Cost(peak, peak, slices, alive, work, tail)
 
-    def _count(self, piece: Piece) -> int:
+    def _count(self, piece: TensorPart) -> int:
         (top, bottom), (left, right) = piece.box
         batch, _, _, channels = self.region.tensors[piece.tensor].shape
         return batch * (bottom - top) * (right - left) * channels
 
 
-def channel_options(liveness: Liveness, start: int, stop: int) -> list[Option]:
+def channel_options(liveness: Liveness, start: int, stop: int) -> list[PricedSplit]:
     """One for each number of groups, from 2 up."""
     tensors, chain = liveness.model.tensors, liveness.model.operators[start:stop]
     entry, result = liveness.freed_by([chain[0].inputs[0]], stop), liveness.sizes.get(chain[-1].outputs[0], 0)
@@ -201,5 +205,5 @@ def channel_options(liveness: Liveness, start: int, stop: int) -> list[Option]:
             2 * result,
         )
         tail = copy * (groups - 1) + JOIN_BYTES * math.ceil((groups - 1) / 9)
-        options.append(Option(ChannelSplit(start, stop, groups), others + math.ceil(max(peaks)), 0, tail))
+        options.append(PricedSplit(ChannelSplit(start, stop, groups), others + math.ceil(max(peaks)), 0, tail))
     return options

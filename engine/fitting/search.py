@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from engine.common.progress import Progress, silent
-from engine.fitting.pricing import MOVABLE, Liveness, Option, TilingPricer, channel_options
+from engine.fitting.pricing import MOVABLE, Liveness, PricedSplit, TilingPricer, channel_options
 from engine.formats.tflite.editing import EditableModel
 from engine.rewrites.channels import ChannelSplit, split_channels, splittable
 from engine.rewrites.regions import Region
@@ -28,7 +28,7 @@ WORK = 800_000
 Splits = tuple[Tiling | ChannelSplit, ...]
 
 
-class Candidate(NamedTuple):
+class SplitChoice(NamedTuple):
     splits: Splits = ()
     peak: int = 0
     work: int = 0  # the arithmetic that the splits add
@@ -48,11 +48,11 @@ class Candidate(NamedTuple):
         return model
 
 
-def candidates(model: EditableModel, max_extra_compute: float, progress: Progress = silent) -> list[Candidate]:
+def candidates(model: EditableModel, max_extra_compute: float, progress: Progress = silent) -> list[SplitChoice]:
     """The model as it is comes first."""
     search = _Search(model, max_extra_compute * arithmetic(model.operators, model.tensors))
     start = max(search.liveness.during, default=0)
-    known: dict[Splits, Candidate] = {(): Candidate(peak=start)}
+    known: dict[Splits, SplitChoice] = {(): SplitChoice(peak=start)}
     peak = smallest = start
     patience = PATIENCE
     while patience:
@@ -69,9 +69,9 @@ def candidates(model: EditableModel, max_extra_compute: float, progress: Progres
     return list(known.values())
 
 
-def pareto(choices: Iterable[Candidate], size: Callable[[Candidate], int]) -> list[Candidate]:
+def pareto(choices: Iterable[SplitChoice], size: Callable[[SplitChoice], int]) -> list[SplitChoice]:
     """Those that no other beats in both arithmetic and size, from the least arithmetic up."""
-    front: list[Candidate] = []
+    front: list[SplitChoice] = []
     for each in sorted(choices, key=lambda each: (each.work, size(each))):
         if not front or size(each) < size(front[-1]):
             front.append(each)
@@ -83,10 +83,10 @@ class _Search:
         self.model, self.most_work, self.liveness = model, most_work, Liveness(model)
         self.tileable = [footprint(operator, model.tensors) is not None for operator in model.operators]
         self.pricers: dict[tuple[int, int], TilingPricer | None] = {}
-        self.by_channels: dict[tuple[int, int], list[Option]] = {}
+        self.by_channels: dict[tuple[int, int], list[PricedSplit]] = {}
 
-    def under(self, peak: int) -> list[Candidate]:
-        reached: defaultdict[int, list[Candidate]] = defaultdict(list, {0: [Candidate()]})
+    def under(self, peak: int) -> list[SplitChoice]:
+        reached: defaultdict[int, list[SplitChoice]] = defaultdict(list, {0: [SplitChoice()]})
         for start, nbytes in enumerate(self.liveness.during):
             if not (front := pareto(reached.pop(start, ()), lambda each: each.tail)):
                 continue
@@ -94,13 +94,13 @@ class _Search:
                 reached[start + 1] += [each._replace(peak=max(each.peak, nbytes)) for each in front]
             for split, needed, work, tail in self._options(start, peak):
                 reached[split.stop] += [
-                    Candidate((*each.splits, split), max(each.peak, needed), each.work + work, each.tail + tail)
+                    SplitChoice((*each.splits, split), max(each.peak, needed), each.work + work, each.tail + tail)
                     for each in front
                     if each.work + work <= self.most_work
                 ]
         return pareto(reached[len(self.liveness.during)], lambda each: each.tail)
 
-    def _options(self, start: int, peak: int) -> Iterator[Option]:
+    def _options(self, start: int, peak: int) -> Iterator[PricedSplit]:
         during, before = self.liveness.during, self.liveness.before
         if during[start] <= peak and before[start + 1] <= before[start]:
             return  # the region would do better to start one later
@@ -126,7 +126,7 @@ class _Search:
             self.pricers[start, stop] = TilingPricer(self.liveness, region) if usable else None
         return self.pricers[start, stop]
 
-    def _channel_options(self, start: int, stop: int) -> list[Option]:
+    def _channel_options(self, start: int, stop: int) -> list[PricedSplit]:
         if (start, stop) not in self.by_channels:
             usable = splittable(self.model, start, stop)
             usable = usable and self.model.tensors[self.model.operators[stop - 1].outputs[0]].dtype in MOVABLE

@@ -10,12 +10,12 @@ from engine.backends.micro.head import foreign_types, places_states
 from engine.backends.micro.kernels import trial_inputs
 from engine.backends.micro.needs import tensor_sizes
 from engine.backends.micro.tail import tail_bytes
-from engine.backends.micro.trials import Task, runtime_name, try_each
+from engine.backends.micro.trials import TrialRequest, runtime_name, try_each
 from engine.common.progress import Progress, portion
 from engine.errors import ModelError, RunError
 from engine.fitting.arranging import plan_arena, reorder
 from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy, compared
-from engine.fitting.search import Candidate, candidates, pareto
+from engine.fitting.search import SplitChoice, candidates, pareto
 from engine.fitting.verdict import PLACEHOLDERS, Verdict, judge
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.offline_plan import offline_plan
@@ -72,9 +72,9 @@ def shrink(
     tail = verdict.tail_bytes + tail_bytes([base]) - tail_bytes([start.model])
     work = max(arithmetic(base.operators, base.tensors), 1)
     curve = [Point(each.nbytes + tail, each.work / work) for each in pareto(priced, lambda each: each.nbytes)]
-    copies = {Candidate(): unsplit}
+    copies = {SplitChoice(): unsplit}
 
-    def build(candidate: Candidate) -> Copy | None:
+    def build(candidate: SplitChoice) -> Copy | None:
         if candidate not in copies:
             progress(0.8 + 0.1 * len(copies) / ATTEMPTS, f"Trying a copy of about {candidate.nbytes + tail:,} bytes")
             model = candidate.applied(base)
@@ -110,7 +110,7 @@ def _built(model: EditableModel, board: Board, verdict: Verdict) -> Copy:
     data = write(planned)
     if verdict.trial is None:
         return _within_flash(Copy(planned, data, judge(data).arena_bytes), board)
-    trial = try_each([Task(data, find_smallest=True)])[0]
+    trial = try_each([TrialRequest(data, find_smallest=True)])[0]
     if trial.smallest is None:
         raise RunError(f"TFLite Micro cannot load a rewritten copy ({trial.failure}). Use the model as it is.")
     return _within_flash(Copy(planned, data, trial.smallest), board)
@@ -149,7 +149,7 @@ def _joined(original: EditableModel, copy: EditableModel) -> list[tuple[np.ndarr
         return []
     runs = [trial_inputs(original, seed) for seed in range(RUNS)]
     files = (write(replace(each, outputs=outputs).changed("cut", "")) for each in (original, copy))
-    before, after = try_each([Task(data, runs, len(outputs)) for data in files])
+    before, after = try_each([TrialRequest(data, runs, len(outputs)) for data in files])
     if before.outputs is None or after.outputs is None:
         raise RunError(f"The copy could not be checked: {before.failure or after.failure}. Use the model as it is.")
     return list(zip(before.outputs, after.outputs, strict=True))

@@ -83,7 +83,7 @@ def judge(data: bytes, runs: int = 1) -> Verdict:
         return verdict
 
     inputs = [trial_inputs(main, seed) for seed in range(runs)]
-    trial = trials.try_each([trials.Task(data, inputs, len(main.outputs), find_smallest=True)])[0]
+    trial = trials.try_each([trials.TrialRequest(data, inputs, len(main.outputs), find_smallest=True)])[0]
     if trial.arena is None or trial.smallest is None:
         missing = tuple(missing_by_trial(data, model))
         cause = _lacks(missing) if missing else f"{runtime} failed: {trial.failure}"

@@ -11,7 +11,7 @@ from engine.backends.micro.tail import tail_bytes
 from engine.common.glossary import define
 from engine.fitting.shrinking import extra_compute
 from engine.formats.tflite.editing import EditableModel, open_model
-from engine.formats.tflite.records import Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.formats.tflite.writer import write
 from engine.lessons.lesson import Attempt, Lesson, Question
@@ -31,7 +31,7 @@ y  int8[{ROWS},{ROWS},{NARROW}]    {ROWS * ROWS * NARROW:6,} bytes
 """
 
 
-class Outcome(NamedTuple):
+class TiledModel(NamedTuple):
     model: EditableModel
     plan: HeadPlan
     tail: int
@@ -45,12 +45,12 @@ class Outcome(NamedTuple):
 def _network() -> EditableModel:
     """Only its shapes matter, so its weights are zeros."""
     graph, int8 = Subgraph(), np.dtype(np.int8)
-    x = graph.add(Tensor("x", (1, SIDE, SIDE, NARROW), int8))
+    x = graph.add(FileTensor("x", (1, SIDE, SIDE, NARROW), int8))
     graph.inputs = (x,)
     for name, channels, kernel, stride in (("h", WIDE, 1, 1), ("y", NARROW, 3, 2)):
         weights = np.zeros((channels, kernel, kernel, graph.tensors[x].shape[3]), int8)
-        inputs = x, graph.add(Tensor(f"{name} weights", weights.shape, int8, weights))
-        x = graph.add(Tensor(name, (1, SIDE // stride, SIDE // stride, channels), int8))
+        inputs = x, graph.add(FileTensor(f"{name} weights", weights.shape, int8, weights))
+        x = graph.add(FileTensor(name, (1, SIDE // stride, SIDE // stride, channels), int8))
         options = {"padding": SAME, "stride_h": stride, "stride_w": stride}
         graph.operators.append(Operator("CONV_2D", inputs, (x,), options))
     graph.outputs = (x,)
@@ -58,11 +58,11 @@ def _network() -> EditableModel:
 
 
 @cache
-def in_strips(count: int) -> Outcome:
+def in_strips(count: int) -> TiledModel:
     whole = _network()
     tiled = tile(whole, Tiling(0, 2, tuple(ROWS * n // count for n in range(count + 1)), (0, ROWS)))
     model = open_model(write(tiled))
-    return Outcome(model, best_plan(model, reorder=False), tail_bytes([model]), extra_compute(whole, model))
+    return TiledModel(model, best_plan(model, reorder=False), tail_bytes([model]), extra_compute(whole, model))
 
 
 def _head_with_two_strips() -> str:

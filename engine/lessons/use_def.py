@@ -5,7 +5,7 @@ from engine.errors import GlassrunError
 from engine.frontend.text import parse
 from engine.ir import Graph
 from engine.lessons.lesson import Attempt, Lesson, Question
-from engine.views.parts.sheets import Block, Row, Sheet, links
+from engine.views.parts.sheets import Row, Sheet, SheetPart, links
 
 GRAPH = """\
 input x: float32[1,256]
@@ -34,7 +34,7 @@ def use_def_sheet(graph: Graph) -> Sheet:
     for index, operand in graph.operands.items():
         origin = links([graph.defs[index]]) if index in graph.defs else "a constant" if operand.constant else "an input"
         rows.append(Row([f"{index} {operand.name}", origin, links(sorted(graph.uses[index])) or "none"], str(index)))
-    return Sheet("Use-def table", [Block(columns=["operand", "def", "uses"], rows=rows)])
+    return Sheet("Use-def table", [SheetPart(columns=["operand", "def", "uses"], rows=rows)])
 
 
 def _uses_of_h() -> str:

@@ -18,29 +18,31 @@ MEASURING_US = 300_000
 
 
 @dataclass(frozen=True)
-class Peak:
+class PeakRates:
     gflops: float  # float32; for numpy, that of its BLAS
     memory_gbps: float  # read and written, over more bytes than a cache holds
     cache_gbps: float  # the same over 4 MiB, which is why small operations can beat `memory_gbps`
 
 
-def measure_peak(backend: Backend) -> Peak:
+def measure_peak(backend: Backend) -> PeakRates:
     """Measure, in about two seconds, and store the result."""
     if not (workloads := backend.peak_workloads()):
         raise OptionError(f"{backend.name} has no hardware here to measure. Choose numpy or opencl.")
     (arithmetic, operations), copying = workloads.arithmetic(), workloads.copying
     most = min(MEMORY_BYTES, backend.capacity or MEMORY_BYTES)
-    peak = Peak(_rate(arithmetic, operations), _rate(copying(most), most), _rate(copying(CACHE_BYTES), CACHE_BYTES))
+    peak = PeakRates(
+        _rate(arithmetic, operations), _rate(copying(most), most), _rate(copying(CACHE_BYTES), CACHE_BYTES)
+    )
     with contextlib.suppress(OSError):  # it can be measured again
         _path(backend).parent.mkdir(parents=True, exist_ok=True)
         _path(backend).write_bytes(msgspec.json.encode(peak))
     return peak
 
 
-def stored_peak(backend: Backend) -> Peak | None:
+def stored_peak(backend: Backend) -> PeakRates | None:
     """What `measure_peak` last found for this backend, if anything."""
     try:
-        return msgspec.json.decode(_path(backend).read_bytes(), type=Peak)
+        return msgspec.json.decode(_path(backend).read_bytes(), type=PeakRates)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
 

@@ -6,5 +6,5 @@ from engine.memory.liveness import Peak, live_bytes, lower_bound, peak
 from engine.memory.planners import PLANNERS, allocate
 from engine.memory.pool import TensorPool
 from engine.memory.problem import Allocation, Buffer
-from engine.memory.reordering import Job, Reordering, reorder
+from engine.memory.reordering import MemoryUse, Reordering, reorder
 from engine.memory.validate import violations

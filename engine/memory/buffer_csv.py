@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from os import PathLike
 
 from engine.common.schema import errors_at
-from engine.common.tables import Row, find_table
+from engine.common.tables import TableLine, find_table
 from engine.common.text import csv_text, decode_text, read_file
 from engine.errors import FileFormatError
 from engine.memory.problem import LARGEST, Buffer, flaw
@@ -44,7 +44,7 @@ def _buffers(text: str) -> list[Buffer]:
     return buffers[:-1] if len(buffers) > 2 and _ends_in_totals(buffers, rows[-1]) else buffers
 
 
-def _buffer(row: Row) -> Buffer:
+def _buffer(row: TableLine) -> Buffer:
     row.check_width()
     for column in COLUMNS:
         if not row[column]:
@@ -60,7 +60,7 @@ def _buffer(row: Row) -> Buffer:
     return buffer
 
 
-def _ends_in_totals(buffers: list[Buffer], row: Row) -> bool:
+def _ends_in_totals(buffers: list[Buffer], row: TableLine) -> bool:
     """Whether the last row is a spreadsheet's totals: it is labelled so, and is the sum of the rows above."""
     *above, last = buffers
     if any(sum(getattr(buffer, column) for buffer in above) != getattr(last, column) for column in COLUMNS[1:]):

@@ -14,7 +14,7 @@ WORK = 400_000  # the most jobs that a search considers; about a second
 
 
 @dataclass(frozen=True)
-class Job:
+class MemoryUse:
     """An operation's effect on memory. Its outputs are claimed before its inputs are released."""
 
     reads: tuple[Hashable, ...]
@@ -32,7 +32,7 @@ class Reordering:
 
 
 def reorder(
-    jobs: Sequence[Job], sizes: Mapping[Any, int], kept: Collection[Hashable] = (), work: int = WORK
+    jobs: Sequence[MemoryUse], sizes: Mapping[Any, int], kept: Collection[Hashable] = (), work: int = WORK
 ) -> Reordering:
     """`jobs` come in a valid order, which stays wherever changing it would not lower the peak.
 
@@ -58,7 +58,7 @@ def reorder(
 class _Flow:
     """The jobs' dependencies, and what running one does to the bytes alive."""
 
-    def __init__(self, jobs: Sequence[Job], sizes: Mapping[Any, int], kept: Collection[Hashable]) -> None:
+    def __init__(self, jobs: Sequence[MemoryUse], sizes: Mapping[Any, int], kept: Collection[Hashable]) -> None:
         self.sizes, self.kept, self.jobs = sizes, set(kept), jobs
         writers = {tensor: position for position, job in enumerate(jobs) for tensor in job.writes}
         self.reads = [[tensor for tensor in dict.fromkeys(job.reads) if tensor in sizes] for job in jobs]

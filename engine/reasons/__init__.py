@@ -2,8 +2,8 @@
 
 from engine.reasons.advice import Advice, advise
 from engine.reasons.caveats import assumptions, outside_arenas
-from engine.reasons.comparison import Comparison, compare_plans
-from engine.reasons.operations import OperationReason, Option, explain, placement_reasons
+from engine.reasons.comparison import PlanDifference, compare_plans
+from engine.reasons.operations import Alternative, OperationReason, explain, placement_reasons
 from engine.reasons.origins import onert_map
 from engine.reasons.permutes import PermuteReason
 from engine.reasons.summary import (

@@ -29,7 +29,7 @@ class Crossing:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PlanDifference:
     """Each pair is (before, after)."""
 
     moved: tuple[Move, ...]
@@ -43,7 +43,7 @@ class Comparison:
     sentence: str
 
 
-def compare_plans(before: Blueprint, after: Blueprint) -> Comparison:
+def compare_plans(before: Blueprint, after: Blueprint) -> PlanDifference:
     was, now = file_placement(before), file_placement(after)
     moved = tuple(
         Move(origin, was[origin], now[origin]) for origin in was if now.get(origin, was[origin]) != was[origin]
@@ -57,7 +57,7 @@ def compare_plans(before: Blueprint, after: Blueprint) -> Comparison:
         f"{_time_change(before.predicted_us, after.predicted_us)} "
         f"{_memory_change(before.arena_bytes, after.arena_bytes)}"
     )
-    return Comparison(
+    return PlanDifference(
         moved,
         gained,
         lost,

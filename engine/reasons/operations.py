@@ -19,7 +19,7 @@ VELA_DECIDES = "Vela gives the NPU all that it can run"
 
 
 @dataclass(frozen=True)
-class Option:
+class Alternative:
     """What an operation would cost on one backend, or why that backend refuses it."""
 
     backend: str
@@ -39,7 +39,7 @@ class OperationReason:
     backend: str
     pinned: bool
     sentence: str
-    options: tuple[Option, ...]  # one for each of the plan's backends
+    options: tuple[Alternative, ...]  # one for each of the plan's backends
 
 
 def explain(plan: Blueprint, index: int, replan: bool = True) -> OperationReason | PermuteReason:
@@ -80,13 +80,13 @@ def _unit_holding(plan: Blueprint, index: int) -> OperationIndex:
     raise OptionError(f"The plan runs no operation @{index}. It may have been folded into a constant, or never used.")
 
 
-def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) -> Option:
+def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) -> Alternative:
     time = plan.candidates.times[index].get(backend)
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
         otherwise = VELA_DECIDES if plan.lowered.backends[index].places else LEFTOVERS_ONLY
         reason = refusal.reason if refusal else otherwise
-        return Option(backend, f"{backend} does not run it: {reason}.", refusal=reason)
+        return Alternative(backend, f"{backend} does not run it: {reason}.", refusal=reason)
 
     task, chosen = plan.placement.tasks[index], plan.lowered.backends[index].name == backend
     transfer_us, changes = plan.placement.moves.transfer_time(task, backend), _pinned(plan, index, backend)
@@ -97,9 +97,9 @@ def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) 
             change_us = plan.replan(**changes).predicted_us - plan.predicted_us
         except BudgetError:
             reason = _lack_of_room(plan, index, backend) or "no plan with it there fits the memory budgets"
-            return Option(backend, f"{backend} cannot take it: {reason}.", refusal=reason)
+            return Alternative(backend, f"{backend} cannot take it: {reason}.", refusal=reason)
         sentence += f" Pinning it there would {effect(change_us)}."
-    return Option(backend, sentence, chosen, "", time, transfer_us, change_us, changes)
+    return Alternative(backend, sentence, chosen, "", time, transfer_us, change_us, changes)
 
 
 def _lack_of_room(plan: Blueprint, index: OperationIndex, backend: str) -> str:

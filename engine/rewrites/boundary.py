@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from engine.common.quantities import counted
 from engine.errors import OptionError
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.records import Tensor
+from engine.formats.tflite.records import FileTensor
 
 
 def cut(model: EditableModel, tensors: Sequence[str | int]) -> EditableModel:
@@ -58,7 +58,7 @@ def integer_io(model: EditableModel) -> EditableModel:
     return edited.changed("integer-io", summary, " ".join(advice))
 
 
-def describe(tensor: Tensor) -> str:
+def describe(tensor: FileTensor) -> str:
     text = f"{tensor.name!r}, {tensor.dtype}{list(tensor.shape)}"
     if quantization := tensor.quantization:
         text += f" with scale {quantization.scale[0]:.9g} and zero point {quantization.zero_point[0]}"

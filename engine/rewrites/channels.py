@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from engine.errors import OptionError
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.records import OMITTED, Operator, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator
 from engine.ir import Quantization
 from engine.rewrites.regions import add_part, joining
 from engine.rewrites.windows import BINARY, PADDINGS, POOLINGS, UNARY
@@ -86,13 +86,13 @@ def _per_channel(model: EditableModel, operator: Operator, known: set[int]) -> b
     return operator.type in UNARY | BINARY | POOLINGS | {"DEPTHWISE_CONV_2D"}
 
 
-def _divisible(tensor: Tensor) -> bool:
+def _divisible(tensor: FileTensor) -> bool:
     return tensor.data is not None and not tensor.packed_bits and not tensor.variable
 
 
-def _share(tensor: Tensor, axis: int, low: int, high: int, index: int) -> Tensor:
+def _share(tensor: FileTensor, axis: int, low: int, high: int, index: int) -> FileTensor:
     assert tensor.data is not None
     data, quantization = tensor.data.take(range(low, high), axis), tensor.quantization
     if quantization and len(quantization.scale) > 1 and quantization.axis == axis:
         quantization = Quantization(quantization.scale[low:high], quantization.zero_point[low:high], axis)
-    return Tensor(f"share_{index}", data.shape, data.dtype, data, quantization)
+    return FileTensor(f"share_{index}", data.shape, data.dtype, data, quantization)

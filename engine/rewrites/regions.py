@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.records import Operator, Tensor
+from engine.formats.tflite.records import FileTensor, Operator
 from engine.ir import Shape
 from engine.rewrites.windows import footprint
 
@@ -42,10 +42,10 @@ class Region:
 def add_part(model: EditableModel, index: int, shape: Shape, number: int) -> int:
     """Its name is short, because a converter's names take hundreds of bytes of flash each."""
     whole, name = model.tensors[index], f"part{number}_{len(model.tensors)}"
-    return model.add(Tensor(name, shape, whole.dtype, quantization=whole.quantization))
+    return model.add(FileTensor(name, shape, whole.dtype, quantization=whole.quantization))
 
 
-def part_number(tensor: Tensor) -> int:
+def part_number(tensor: FileTensor) -> int:
     """Which tile or group of channels the tensor belongs to, from 1. It is 0 for a whole tensor."""
     match = re.fullmatch(r"part(\d{1,4})_\d+", tensor.name, re.ASCII)
     return int(match[1]) if match else 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from engine.common.quantities import counted
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.records import Operator, Tensor
+from engine.formats.tflite.records import FileTensor, Operator
 from engine.ir import Quantization
 
 Operators = list[Operator] | None
@@ -152,11 +152,11 @@ def _writer(model: EditableModel, index: int) -> Operator | None:
     return next((operator for operator in model.operators if index in operator.outputs), None)
 
 
-def _is_byte(tensor: Tensor) -> bool:
+def _is_byte(tensor: FileTensor) -> bool:
     return tensor.dtype in (np.int8, np.uint8) and not tensor.packed_bits
 
 
-def _is_quantized_byte(tensor: Tensor) -> bool:
+def _is_quantized_byte(tensor: FileTensor) -> bool:
     return _is_byte(tensor) and tensor.quantization is not None and len(tensor.quantization.scale) == 1
 
 

@@ -15,7 +15,7 @@ from engine.rewrites.regions import Region
 from engine.rewrites.windows import CONVOLUTIONS, PADDINGS, POOLINGS, SAME, VALID, Box, Footprint, covers
 
 
-class Piece(NamedTuple):
+class TensorPart(NamedTuple):
     """A part of a tensor. Its box goes past the tensor's edges if it has been padded."""
 
     tensor: int
@@ -23,10 +23,10 @@ class Piece(NamedTuple):
     step: int = -1  # the step that writes it; -1 for a whole entry
 
 
-class Step(NamedTuple):
+class TileStep(NamedTuple):
     operator: Operator | None  # the operator that it is a copy of; None for an added SLICE or PAD
-    inputs: tuple[Piece, ...]  # in the order of the footprint's images
-    output: Piece
+    inputs: tuple[TensorPart, ...]  # in the order of the footprint's images
+    output: TensorPart
     padding: int | None = None  # of a convolution or a pooling
 
 
@@ -34,7 +34,7 @@ class EmptyTile(Exception):
     """The tile lies so far in a padding's border that it would read nothing, or too little to mirror."""
 
 
-def tile_steps(region: Region, box: Box, padded: bool) -> tuple[list[Step], list[Piece]]:
+def tile_steps(region: Region, box: Box, padded: bool) -> tuple[list[TileStep], list[TensorPart]]:
     """The steps, of which the first slice the entries, and the tile of each exit. `box` is on `region.image`."""
     return _Tile(region, box, padded).steps()
 
@@ -48,9 +48,9 @@ class _Tile:
         self.region, self.padded = region, padded
         self.results = {index: self._scaled(box, index) for index in region.exits}
         self.needed = dict(self.results)
-        self.done: list[Step] = []
+        self.done: list[TileStep] = []
 
-    def steps(self) -> tuple[list[Step], list[Piece]]:
+    def steps(self) -> tuple[list[TileStep], list[TensorPart]]:
         region, needed = self.region, self.needed
         work = []
         for operator, footprint in zip(region.operators[::-1], region.footprints[::-1], strict=True):
@@ -63,7 +63,7 @@ class _Tile:
         pieces = {}
         for index in region.entries:
             _, height, width, _ = region.tensors[index].shape
-            pieces[index] = self._resized(Piece(index, ((0, height), (0, width))), needed[index])
+            pieces[index] = self._resized(TensorPart(index, ((0, height), (0, width))), needed[index])
         for operator, footprint, read, padding in reversed(work):
             inputs = [pieces[operator.inputs[position]] for position in footprint.images]
             pieces[operator.outputs[0]] = self._compute(operator, footprint, inputs, read, padding)
@@ -91,8 +91,8 @@ class _Tile:
         return (rows.same_span(wanted[0]), columns.same_span(wanted[1])), SAME
 
     def _compute(
-        self, operator: Operator, footprint: Footprint, inputs: list[Piece], read: Box, padding: int | None
-    ) -> Piece:
+        self, operator: Operator, footprint: Footprint, inputs: list[TensorPart], read: Box, padding: int | None
+    ) -> TensorPart:
         _, rows, columns = footprint
         index = operator.outputs[0]
         wanted, tensors = self.needed[index], self.region.tensors
@@ -114,14 +114,19 @@ class _Tile:
         assert box_given
         return self._add(operator, (piece,), index, box_given, padding)
 
-    def _resized(self, piece: Piece, box: Box) -> Piece:
+    def _resized(self, piece: TensorPart, box: Box) -> TensorPart:
         """A SLICE of the piece if the box is smaller, and a PAD if it is larger."""
         return piece if piece.box == box else self._add(None, (piece,), piece.tensor, box)
 
     def _add(
-        self, operator: Operator | None, inputs: tuple[Piece, ...], index: int, box: Box, padding: int | None = None
-    ) -> Piece:
-        self.done.append(Step(operator, inputs, Piece(index, box, len(self.done)), padding))
+        self,
+        operator: Operator | None,
+        inputs: tuple[TensorPart, ...],
+        index: int,
+        box: Box,
+        padding: int | None = None,
+    ) -> TensorPart:
+        self.done.append(TileStep(operator, inputs, TensorPart(index, box, len(self.done)), padding))
         return self.done[-1].output
 
 

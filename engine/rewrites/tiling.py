@@ -10,7 +10,7 @@ from engine.errors import OptionError
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region, add_part, joining
-from engine.rewrites.tile_steps import EmptyTile, Piece, Step, contains, tile_steps
+from engine.rewrites.tile_steps import EmptyTile, TensorPart, TileStep, contains, tile_steps
 from engine.rewrites.windows import PADDINGS, Box, footprint
 
 
@@ -65,7 +65,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
     return edited.changed("tile", f"{named} run in {layout}.")
 
 
-def _operator(model: EditableModel, step: Step, made: list[int], number: int) -> Operator:
+def _operator(model: EditableModel, step: TileStep, made: list[int], number: int) -> Operator:
     """`made` holds the tensor that each earlier step of the tile wrote."""
     sources = [piece.tensor if piece.step < 0 else made[piece.step] for piece in step.inputs]
     (top, bottom), (left, right) = step.output.box
@@ -96,5 +96,5 @@ def _operator(model: EditableModel, step: Step, made: list[int], number: int) ->
     return replace(step.operator, inputs=tuple(inputs), outputs=outputs, options=options)
 
 
-def _borders(piece: Piece, box: Box) -> list[tuple[int, int]]:
+def _borders(piece: TensorPart, box: Box) -> list[tuple[int, int]]:
     return [(inner[0] - outer[0], outer[1] - inner[1]) for inner, outer in zip(piece.box, box, strict=True)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engine.formats.tflite.records import OMITTED, Operator, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator
 
 SAME, VALID = 0, 1
 CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
@@ -74,7 +74,7 @@ def covers(outer: Span | None, inner: Span) -> bool:
     return outer is not None and outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def footprint(operator: Operator, tensors: Sequence[Tensor]) -> Footprint | None:
+def footprint(operator: Operator, tensors: Sequence[FileTensor]) -> Footprint | None:
     """None for an operator that cannot be tiled, or whose declared shapes are not those that it computes."""
     inputs = [tensors[index] for index in operator.inputs if index != OMITTED]
     if operator.custom or not inputs or len(operator.outputs) != 1 or operator.inputs[0] == OMITTED:
@@ -93,7 +93,7 @@ def footprint(operator: Operator, tensors: Sequence[Tensor]) -> Footprint | None
     return Footprint((0,), *axes) if tuple(axis.output for axis in axes) == image else None
 
 
-def _axes(operator: Operator, inputs: Sequence[Tensor]) -> list[Axis] | None:
+def _axes(operator: Operator, inputs: Sequence[FileTensor]) -> list[Axis] | None:
     image, options = inputs[0].shape[1:3], operator.options
     if operator.type in PADDINGS:
         pads = inputs[1].data if len(inputs) > 1 else None
@@ -117,7 +117,7 @@ def _axes(operator: Operator, inputs: Sequence[Tensor]) -> list[Axis] | None:
     return axes
 
 
-def work_per_output(operator: Operator, tensors: Sequence[Tensor]) -> int:
+def work_per_output(operator: Operator, tensors: Sequence[FileTensor]) -> int:
     """Multiply-adds for each value of a product's output, taps for a pooling's, and 1 for elementwise arithmetic."""
     weights = tensors[operator.inputs[1]].shape if len(operator.inputs) > 1 else ()
     match operator.type:
@@ -135,7 +135,7 @@ def work_per_output(operator: Operator, tensors: Sequence[Tensor]) -> int:
     return int(operator.type in UNARY or operator.type in BINARY)
 
 
-def arithmetic(operators: Sequence[Operator], tensors: Sequence[Tensor]) -> int:
+def arithmetic(operators: Sequence[Operator], tensors: Sequence[FileTensor]) -> int:
     """Copying, as by SLICE, PAD and CONCATENATION, is not arithmetic."""
     return sum(
         work_per_output(operator, tensors) * math.prod(tensors[operator.outputs[0]].shape)

@@ -29,7 +29,7 @@ class Reader(NamedTuple):
     start: IntVar
 
 
-class Search:
+class ScheduleSearch:
     """A search for a better schedule than a known one, which every variable is given as its hint.
 
     Where nothing overlaps the times are left free, and the sum of the one resource's bookings is the whole model.

@@ -4,7 +4,7 @@ The longest path goes to the one processor that runs it fastest. Every other tas
 """
 
 from engine.schedule.instance import HOME, Instance, Solution
-from engine.schedule.listing import Rule, list_schedule
+from engine.schedule.listing import ListScheduler, list_schedule
 from engine.schedule.ranks import by_falling_rank, downward_ranks, upward_ranks
 
 
@@ -15,7 +15,7 @@ def cpop(instance: Instance) -> Solution:
     chosen = min(instance.usable, key=lambda processor: _path_cost(instance, path, processor), default=HOME)
     fixed = {task: chosen for task in path if chosen in instance.costs[task]}
     notes = dict.fromkeys(fixed, f"on the critical path, which {instance.names[chosen]} runs fastest")
-    return list_schedule(instance, Rule("cpop", ranks, order, fixed=fixed, notes=notes))
+    return list_schedule(instance, ListScheduler("cpop", ranks, order, fixed=fixed, notes=notes))
 
 
 def _critical_path(instance: Instance, ranks: list[float], entry: int) -> list[int]:

@@ -18,7 +18,7 @@ PRECISION_BITS = 50
 TIE_BREAK = 16
 
 
-class Network:
+class FlowNetwork:
     """Nodes that each end on one side, and costs that depend on the sides."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class Network:
 
 def split(instance: Instance, assignment: Assignment, near: int, far: int) -> list[int]:
     """Divides the tasks of two memories between those two so that the total time is least. Other tasks stay."""
-    network = Network()
+    network = FlowNetwork()
     options = instance.fastest_by_memory
     sides = {near: NEAR, far: FAR}
     nodes: dict[int | None, int] = (
@@ -89,7 +89,7 @@ def split(instance: Instance, assignment: Assignment, near: int, far: int) -> li
 
 
 def _add_value(
-    network: Network,
+    network: FlowNetwork,
     instance: Instance,
     assignment: Assignment,
     position: int,
@@ -120,7 +120,7 @@ def relaxed_sum(instance: Instance, lone: int, away_weight: float = 1.0) -> floa
     """
     weights = [1.0 if resource == HOME else away_weight for resource in instance.resource_of]
     others = [memory for memory in instance.usable_memories if memory != lone]
-    network = Network()
+    network = FlowNetwork()
     forced = 0.0
     nodes = []
     for costs in instance.costs:

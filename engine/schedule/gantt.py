@@ -40,7 +40,7 @@ class Timeline:
             self._ends.insert(gap, start)
 
 
-class Trial(NamedTuple):
+class TrialBooking(NamedTuple):
     """What placing a task on a processor would book."""
 
     start: float
@@ -59,7 +59,7 @@ class GanttChart:
             position: 0.0 for position, value in enumerate(instance.values) if value.producer is None
         }
 
-    def trial(self, task: int, processor: int) -> Trial:
+    def trial(self, task: int, processor: int) -> TrialBooking:
         """The earliest that the task fits there, in an idle stretch if there is one. Its inputs must be placed."""
         instance = self.instance
         memory = instance.memory_of[processor]
@@ -77,9 +77,9 @@ class GanttChart:
                 ready = end
         cost = instance.costs[task][processor]
         start = self._timelines[instance.resource_of[processor]].earliest(ready, cost)
-        return Trial(start, start + cost, transfers)
+        return TrialBooking(start, start + cost, transfers)
 
-    def place(self, task: int, processor: int, trial: Trial) -> None:
+    def place(self, task: int, processor: int, trial: TrialBooking) -> None:
         memory = self.instance.memory_of[processor]
         if trial.transfers:
             self._book_transfers(trial.transfers, memory)

@@ -15,7 +15,7 @@ def finish_time(task: int, processor: int, finish: float) -> float:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ListScheduler:
     """What sets one list scheduler apart from another."""
 
     name: str
@@ -26,7 +26,7 @@ class Rule:
     notes: Mapping[int, str] = field(default_factory=dict)
 
 
-def list_schedule(instance: Instance, rule: Rule) -> Solution:
+def list_schedule(instance: Instance, rule: ListScheduler) -> Solution:
     chart = GanttChart(instance)
     for task in rule.order:
         if task in rule.fixed:
@@ -39,7 +39,7 @@ def list_schedule(instance: Instance, rule: Rule) -> Solution:
     return Solution(rule.name, assignment, chart.finish(), lambda: replay(instance, rule, assignment))
 
 
-def replay(instance: Instance, rule: Rule, assignment: Assignment) -> Iterator[Step]:
+def replay(instance: Instance, rule: ListScheduler, assignment: Assignment) -> Iterator[Step]:
     """Go through the decisions again, this time noting every candidate."""
     chart = GanttChart(instance)
     for task in rule.order:
@@ -59,7 +59,7 @@ def searched(instance: Instance, name: str, assignment: Assignment, order: Seque
 
     def steps() -> Iterator[Step]:
         tasks = [job for job in order if isinstance(job, int)]
-        rule = Rule(name, upward_ranks(instance), tasks, notes=dict.fromkeys(tasks, note))
+        rule = ListScheduler(name, upward_ranks(instance), tasks, notes=dict.fromkeys(tasks, note))
         return replay(instance, rule, assignment)
 
     return Solution(name, assignment, order, steps)
@@ -68,11 +68,11 @@ def searched(instance: Instance, name: str, assignment: Assignment, order: Seque
 def arrange(instance: Instance, name: str, assignment: Assignment, notes: Mapping[int, str]) -> Solution:
     """Find an order for tasks whose processors are already decided."""
 
-    def rule() -> Rule:
+    def rule() -> ListScheduler:
         ranks = upward_ranks(instance)
         # If the order does not affect the time, keep the given one, which often needs less memory.
         order = instance.tasks if instance.serial else by_falling_rank(instance, ranks)
-        return Rule(name, ranks, order, fixed=dict(enumerate(assignment)), notes=notes)
+        return ListScheduler(name, ranks, order, fixed=dict(enumerate(assignment)), notes=notes)
 
     if not instance.serial:
         return list_schedule(instance, rule())

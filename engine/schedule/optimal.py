@@ -20,9 +20,9 @@ def optimal(instance: Instance, time_limit: float = DEFAULT_TIME_LIMIT) -> Solut
     if not is_less(bound, timing.makespan) or monotonic() >= deadline:
         return replace(solution, lower_bound=bound)
 
-    from engine.schedule.constraints import Search
+    from engine.schedule.constraints import ScheduleSearch
 
-    improved, searched_bound = Search(instance, solution, timing).run(deadline - monotonic())
+    improved, searched_bound = ScheduleSearch(instance, solution, timing).run(deadline - monotonic())
     if improved and simulate(instance, improved.assignment, improved.order).beats(timing):
         solution = improved
     return replace(solution, lower_bound=max(bound, searched_bound))

@@ -4,7 +4,7 @@ HEFT with a look ahead: to each finish time it adds the least that the rest of t
 """
 
 from engine.schedule.instance import Instance, Solution
-from engine.schedule.listing import Rule, list_schedule
+from engine.schedule.listing import ListScheduler, list_schedule
 from engine.schedule.ranks import by_falling_rank, optimistic_costs
 
 
@@ -20,4 +20,4 @@ def peft(instance: Instance) -> Solution:
     ranks = [
         sum(ahead(task, processor) for processor in costs) / len(costs) for task, costs in enumerate(instance.costs)
     ]
-    return list_schedule(instance, Rule("peft", ranks, by_falling_rank(instance, ranks), score))
+    return list_schedule(instance, ListScheduler("peft", ranks, by_falling_rank(instance, ranks), score))

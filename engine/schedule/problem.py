@@ -74,7 +74,7 @@ class Problem:
     permute_lookup: PermuteLookup | None = field(default=None, compare=False)
 
 
-class Slot(NamedTuple):
+class TaskSlot(NamedTuple):
     task: int
     processor: str
     start: float
@@ -113,7 +113,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     scheduler: str
-    events: tuple[Slot | Transfer, ...]  # topological, and each resource works through its own in this order
+    events: tuple[TaskSlot | Transfer, ...]  # topological, and each resource works through its own in this order
     makespan: float
     lower_bound: float
     optimal: bool  # proven so
@@ -126,9 +126,9 @@ class Schedule:
         return tuple(self.replay())
 
     @property
-    def slots(self) -> tuple[Slot, ...]:
+    def slots(self) -> tuple[TaskSlot, ...]:
         """One slot for each task, in a topological order."""
-        return tuple(event for event in self.events if isinstance(event, Slot))
+        return tuple(event for event in self.events if isinstance(event, TaskSlot))
 
     @property
     def transfers(self) -> tuple[Transfer, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from engine.schedule.instance import HOME, Assignment, Instance, Job, Solution, is_less
-from engine.schedule.problem import Slot, Transfer
+from engine.schedule.problem import TaskSlot, Transfer
 
 
 class Timing(NamedTuple):
@@ -78,11 +78,11 @@ def adapted(instance: Instance, assignment: Assignment, order: Sequence[Job]) ->
     return list(result | dict.fromkeys(upcoming))
 
 
-def events(instance: Instance, solution: Solution, timing: Timing) -> Iterator[Slot | Transfer]:
+def events(instance: Instance, solution: Solution, timing: Timing) -> Iterator[TaskSlot | Transfer]:
     """The solution's jobs by start time. The sort is stable, so those that take no time stay in a workable order."""
     for (start, end), job in sorted(zip(timing.spans, solution.order, strict=True), key=lambda pair: pair[0]):
         if isinstance(job, int):
-            yield Slot(job, instance.names[solution.assignment[job]], start, end)
+            yield TaskSlot(job, instance.names[solution.assignment[job]], start, end)
         else:
             value, destination = job
             source = instance.source(value, solution.assignment)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import isclose
 
-from engine.schedule.problem import Problem, Schedule, Slot, Transfer, Transfers
+from engine.schedule.problem import Problem, Schedule, TaskSlot, Transfer, Transfers
 
 
 def violations(problem: Problem, schedule: Schedule) -> list[str]:
@@ -64,9 +64,9 @@ def _flow(problem: Problem, schedule: Schedule, slack: float) -> Iterator[str]:
 
 def _overlaps(problem: Problem, schedule: Schedule, slack: float) -> Iterator[str]:
     resource = {processor.name: processor.resource for processor in problem.processors}
-    lanes: dict[str, list[Slot | Transfer]] = defaultdict(list)
+    lanes: dict[str, list[TaskSlot | Transfer]] = defaultdict(list)
     for event in schedule.events:
-        if isinstance(event, Slot):
+        if isinstance(event, TaskSlot):
             lanes[resource[event.processor]].append(event)
         elif problem.transfers == Transfers.TASK:
             lanes[problem.processors[0].resource].append(event)
@@ -88,7 +88,7 @@ def _claims(schedule: Schedule, slack: float) -> Iterator[str]:
         yield "it is called optimal, but does not reach its lower bound"
 
 
-def _name(problem: Problem, event: Slot | Transfer) -> str:
-    if isinstance(event, Slot):
+def _name(problem: Problem, event: TaskSlot | Transfer) -> str:
+    if isinstance(event, TaskSlot):
         return f"task {problem.tasks[event.task].id}"
     return f"the transfer of {problem.values[event.value].id}"

@@ -18,11 +18,10 @@ from engine.ir import Graph
 from engine.plan.plan import Plan
 from engine.schedule import SCHEDULERS
 from engine.shapes import infer_shapes
-from engine.timing import ExecTime, imported_backends
-from engine.timing import Source as TimeSource
+from engine.timing import ExecTime, Source, imported_backends
 from engine.workbench.chips import backend_of
 from engine.workbench.setup import PLAIN_OPTIONS, Setup, written_pins
-from engine.workbench.sources import LoadedModel, Source, load_model
+from engine.workbench.sources import LoadedModel, ModelSource, load_model
 from engine.workbench.tables import read_table
 from engine.workbench.uploads import MissingFileError
 
@@ -74,7 +73,7 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
 
 
 def stand_in(setup: Setup, problem: str) -> Built:
-    return replace(build(Setup(Source(example=DEFAULT_EXAMPLE))), setup=setup, problem=problem)
+    return replace(build(Setup(ModelSource(example=DEFAULT_EXAMPLE))), setup=setup, problem=problem)
 
 
 def with_options(setup: Setup, options: Options) -> Setup:
@@ -150,7 +149,7 @@ def _with_possible_pins(graph: Graph, candidates: Candidates, options: Options, 
 def _other_machines(options: Options) -> Iterator[str]:
     for backend in options.backends:
         if not backend.emulated and options.times.knows(backend.name):
-            own = (r for r in options.times if r.backend == backend.name and r.source is TimeSource.MEASURED)
+            own = (r for r in options.times if r.backend == backend.name and r.source is Source.MEASURED)
             device = next((record.device for record in own if not record.destination), "")
             if device and device != backend.identity:
                 yield f"The times of {backend.name} were measured on another device or version: {device}."

@@ -23,7 +23,7 @@ class Chip(Struct, frozen=True):
     text: str
 
 
-class Kind(NamedTuple):
+class ChipKind(NamedTuple):
     read: Callable[[str], Backend]  # the text may come from anyone's link, so it must never name a file
     write: Callable[[Backend], str | None]  # None for a backend of another kind, or one that its name defines
 
@@ -38,9 +38,11 @@ def _ethos_u_text(chip: Backend) -> str | None:
 
 DESCRIPTION, DEVICE, ETHOS_U = "description", "opencl device", "ethos-u"
 KINDS = {
-    DESCRIPTION: Kind(parse_description, lambda chip: chip.to_toml() if isinstance(chip, DescribedBackend) else None),
-    DEVICE: Kind(open_backend, lambda _: None),
-    ETHOS_U: Kind(_ethos_u, _ethos_u_text),
+    DESCRIPTION: ChipKind(
+        parse_description, lambda chip: chip.to_toml() if isinstance(chip, DescribedBackend) else None
+    ),
+    DEVICE: ChipKind(open_backend, lambda _: None),
+    ETHOS_U: ChipKind(_ethos_u, _ethos_u_text),
 }
 
 

@@ -17,13 +17,13 @@ from engine.workbench.chips import DEVICE, Chip, backend_of
 from engine.workbench.links import files_in
 from engine.workbench.saved import is_saved, open_saved
 from engine.workbench.setup import Setup
-from engine.workbench.sources import MODEL_SUFFIXES, Source, from_uploads
+from engine.workbench.sources import MODEL_SUFFIXES, ModelSource, from_uploads
 from engine.workbench.tables import IMPORTED, MEASURED, keep_table, machine_times, read_table
 from engine.workbench.uploads import File, upload
 from engine.workbench.workspace import Workspace, inputs_of
 
 
-def first_setup(model: Source) -> Setup:
+def first_setup(model: ModelSource) -> Setup:
     return with_stored_times(Setup(model).opening(model))
 
 
@@ -32,13 +32,13 @@ def with_stored_times(setup: Setup, *newer: ExecTime) -> Setup:
     return setup.replace(measured=keep_table(MEASURED, _stored(setup).merged(*newer)))
 
 
-def open_model(space: Workspace, model: Source, backends: tuple[str, ...] = ()) -> None:
+def open_model(space: Workspace, model: ModelSource, backends: tuple[str, ...] = ()) -> None:
     setup = with_stored_times(space.setup.opening(model))
     space.edit(f"open {model.title}", setup.with_backends(backends) if backends else setup)
 
 
 def start_afresh(space: Workspace) -> None:
-    space.edit("start afresh", first_setup(Source(example=DEFAULT)))
+    space.edit("start afresh", first_setup(ModelSource(example=DEFAULT)))
 
 
 def uploads_of(space: Workspace) -> dict[File, int]:
@@ -58,7 +58,7 @@ def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
     present = space.setup.model
     if _are_weights(space, others):
         kept = tuple(file for file in present.files if file.name not in others)
-        model = Source(present.name, files=(*kept, *(upload(name, data) for name, data in others.items())))
+        model = ModelSource(present.name, files=(*kept, *(upload(name, data) for name, data in others.items())))
         return space.edit(f"add {', '.join(others)}", space.setup.replace(model=model))
     model = from_uploads(others)
     if space.built.problem and (found := present.found_in(model)):

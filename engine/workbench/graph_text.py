@@ -7,7 +7,7 @@ from engine.errors import OptionError
 from engine.frontend.text import to_text
 from engine.passes import simplify
 from engine.workbench.drafts import Draft
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from engine.workbench.workspace import Workspace
 
 MOST_OPERATIONS = 300
@@ -22,7 +22,7 @@ def graph_draft(space: Workspace) -> Draft:
 def apply_text(space: Workspace, draft: Draft) -> None:
     """The options stay. Pins by index, shapes and inputs do not, because they were for the other graph."""
     setup = space.setup
-    model = Source(space.plan.model.name, text=draft.text) if setup.model.text is None else setup.model
+    model = ModelSource(space.plan.model.name, text=draft.text) if setup.model.text is None else setup.model
     pins = {key: backend for key, backend in setup.pins.items() if not key.startswith("@")}
     edited = setup.replace(model=structs.replace(model, text=draft.text), pins=pins, shapes={}, inputs=())
     space.edit("edit the graph", edited, then=draft.discard)

@@ -11,13 +11,12 @@ from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
 from engine.examples import EXAMPLES
 from engine.plan.saving import FORMAT, open_plan, plan_text, with_decisions
-from engine.timing import ExecTime
-from engine.timing import Source as TimeSource
+from engine.timing import ExecTime, Source
 from engine.workbench import links
 from engine.workbench.building import with_options
 from engine.workbench.chips import chip_of
 from engine.workbench.setup import Setup
-from engine.workbench.sources import Source, load_model
+from engine.workbench.sources import ModelSource, load_model
 from engine.workbench.tables import IMPORTED, MEASURED, keep_table
 from engine.workbench.workspace import Workspace
 
@@ -38,7 +37,7 @@ def is_saved(data: bytes) -> bool:
     )
 
 
-def open_saved(space: Workspace, name: str, data: bytes, model: Source | None = None) -> None:
+def open_saved(space: Workspace, name: str, data: bytes, model: ModelSource | None = None) -> None:
     """`model` was uploaded with it."""
     with errors_at(f"{name} cannot be opened. "):
         saved = parse_json(decode_text(data))
@@ -51,7 +50,7 @@ def open_saved(space: Workspace, name: str, data: bytes, model: Source | None = 
     _go(space, name, setup, saved, view)
 
 
-def _open_plain_plan(space: Workspace, name: str, data: bytes, model: Source) -> None:
+def _open_plain_plan(space: Workspace, name: str, data: bytes, model: ModelSource) -> None:
     """A file from `plan.save` or from an earlier release, which does not say where its model is."""
     present, built = space.setup, space.built
 
@@ -74,16 +73,16 @@ def _go(space: Workspace, name: str, setup: Setup, saved: dict[str, Any], view: 
     )
 
 
-def _model_for(space: Workspace, saved: dict[str, Any]) -> Source:
+def _model_for(space: Workspace, saved: dict[str, Any]) -> ModelSource:
     about = saved.get("model") if isinstance(saved.get("model"), dict) else {}
     if about and about.get("sha256") != space.plan.model.digest and str(about.get("name")) in EXAMPLES:
-        return Source(example=about["name"])
+        return ModelSource(example=about["name"])
     if space.built.problem:
         raise OptionError("A saved plan needs its model. Upload the two together.")
     return space.setup.model
 
 
-def _setup_of(plan: Blueprint, model: Source, present: Setup) -> Setup:
+def _setup_of(plan: Blueprint, model: ModelSource, present: Setup) -> Setup:
     options, inputs = plan.options, [plan.model.operands[index] for index in plan.model.inputs]
     own = (b for b in options.backends if b.name not in SHIPPED or b != resolve(b.name))
     others = {name: chip for name, chip in present.chips.items() if name not in plan.candidates.backends}
@@ -91,8 +90,8 @@ def _setup_of(plan: Blueprint, model: Source, present: Setup) -> Setup:
         model,
         shapes={operand.name: tuple(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
         chips=others | {backend.name: chip for backend in own if (chip := chip_of(backend))},
-        measured=keep_table(MEASURED, ExecTime(r for r in options.times if r.source is TimeSource.MEASURED)),
-        imported=keep_table(IMPORTED, ExecTime(r for r in options.times if r.source is not TimeSource.MEASURED)),
+        measured=keep_table(MEASURED, ExecTime(r for r in options.times if r.source is Source.MEASURED)),
+        imported=keep_table(IMPORTED, ExecTime(r for r in options.times if r.source is not Source.MEASURED)),
         pages=present.pages,
     )
     return with_options(setup, options)

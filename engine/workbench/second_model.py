@@ -9,10 +9,9 @@ from engine.diffing.comparing import diff
 from engine.diffing.result import Diff
 from engine.plan.compiling import compile
 from engine.shapes import infer_shapes
-from engine.timing import ExecTime
-from engine.timing import Source as TimeSource
+from engine.timing import ExecTime, Source
 from engine.workbench.jobs import Job
-from engine.workbench.sources import Source, load_model
+from engine.workbench.sources import ModelSource, load_model
 from engine.workbench.uploads import File, upload
 from engine.workbench.workspace import Workspace
 
@@ -20,7 +19,7 @@ KEY = "second model"
 
 
 class SecondModel(Struct, frozen=True, omit_defaults=True):
-    model: Source | None = None
+    model: ModelSource | None = None
     is_a: bool = False  # otherwise the open model is A, the one before the change
     inputs: tuple[File, ...] = ()  # samples; without them, the inputs of a run
 
@@ -29,7 +28,7 @@ def second_model(space: Workspace) -> SecondModel:
     return space.get(KEY, SecondModel())
 
 
-def open_second(space: Workspace, model: Source) -> None:
+def open_second(space: Workspace, model: ModelSource) -> None:
     space.put(KEY, structs.replace(second_model(space), model=model), f"compare with {model.title}")
 
 
@@ -56,7 +55,7 @@ def comparison(space: Workspace) -> Job[Diff] | None:
         shapes = {name: shape for name, shape in setup.shapes.items() if name in names}
         graphs = [opened.model, infer_shapes(other, shapes) if shapes else other]
         # Measurements of one model against estimates for the other would show a change that is not there.
-        times = ExecTime(record for record in opened.options.times if record.source is not TimeSource.MEASURED)
+        times = ExecTime(record for record in opened.options.times if record.source is not Source.MEASURED)
         options = opened.options
         plans = [compile(graph, options.backends, times, executor=options.executor) for graph in graphs]
         files = second.inputs or setup.inputs

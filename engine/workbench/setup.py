@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, structs
 from engine.backends import DEFAULT, resolve_all
 from engine.compiler.options import VIEWS, Options
 from engine.workbench.chips import Chip, chip_of
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from engine.workbench.uploads import File
 
 # These examples demonstrate fallbacks, which need an accelerator.
@@ -25,7 +25,7 @@ PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder
 class Setup(Struct, frozen=True, omit_defaults=True):
     """Pins, budgets and a scheduler that name a backend which is switched off stay here, and return with it."""
 
-    model: Source
+    model: ModelSource
     shapes: dict[str, tuple[int, ...]] = {}  # by input
     backends: tuple[str, ...] = (DEFAULT,)  # those switched on, in the order in which `delegate` asks them
     chose_backends: bool = False  # until then, each model opens with the backends that suit it
@@ -53,7 +53,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
         """Set-ups with the same key have the same plan."""
         return msgspec.json.encode(self.replace(chose_backends=False, inputs=(), scaling=None, pages={}))
 
-    def opening(self, model: Source) -> "Setup":
+    def opening(self, model: ModelSource) -> "Setup":
         """Another model, with the same hardware: the chips, the times, and the backends if they were chosen."""
         suggested = SUGGESTED_BACKENDS.get(model.example or "")
         return Setup(

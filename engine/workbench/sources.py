@@ -23,7 +23,7 @@ from engine.workbench.uploads import File, MissingFileError, upload
 MODEL_SUFFIXES = (".onnx", ".tflite", ".circle")
 
 
-class Source(Struct, frozen=True, omit_defaults=True):
+class ModelSource(Struct, frozen=True, omit_defaults=True):
     """It has one of `example`, `text`, `files` and `path`. With none, it is the model that the app was started with."""
 
     name: str = ""
@@ -38,7 +38,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
     def title(self) -> str:
         return EXAMPLES[self.example].title if self.example in EXAMPLES and self.example else self.name
 
-    def found_in(self, other: "Source") -> "Source | None":
+    def found_in(self, other: "ModelSource") -> "ModelSource | None":
         """The same model as `other` has it, if it does. Files are known by their content, and a path by its name."""
         theirs = {file.digest: file for file in other.files}
         if self.files and self.files[0].digest in theirs:
@@ -62,23 +62,23 @@ _examples: WeakValueDictionary[str, LoadedModel] = WeakValueDictionary()
 _building: defaultdict[str, Lock] = defaultdict(Lock)
 
 
-def from_path(path: str) -> Source:
+def from_path(path: str) -> ModelSource:
     file = Path(os.path.expanduser(path.strip().strip("\"'"))).absolute()  # a file manager copies a path in quotes
-    return Source(file.name, path=str(file), modified=file.stat().st_mtime_ns if os.path.isfile(file) else None)
+    return ModelSource(file.name, path=str(file), modified=file.stat().st_mtime_ns if os.path.isfile(file) else None)
 
 
-def from_uploads(files: Mapping[str, bytes]) -> Source:
+def from_uploads(files: Mapping[str, bytes]) -> ModelSource:
     """One of the files is the model; the others hold its external weights. A text graph is kept as its text."""
     named = [name for name in files if name.lower().endswith(MODEL_SUFFIXES)]
     if len(named) > 1:
         raise ModelError(f"{named[0]} and {named[1]} are both models. Upload one, with any files of its weights.")
     names = sorted(files, key=lambda name: (name not in named, len(files[name])))
     if len(files) == 1 and (text := text_form(files[names[0]])):
-        return Source(names[0], text=text)
-    return Source(names[0], files=tuple(upload(name, files[name]) for name in names))
+        return ModelSource(names[0], text=text)
+    return ModelSource(names[0], files=tuple(upload(name, files[name]) for name in names))
 
 
-def load_model(source: Source, paths: bool = False) -> LoadedModel:
+def load_model(source: ModelSource, paths: bool = False) -> LoadedModel:
     """A source's path is read only with `paths`."""
     if source.example is not None:
         return _example(source.example)
@@ -108,7 +108,7 @@ def _example(name: str) -> LoadedModel:
     return loaded
 
 
-def _uploaded(source: Source) -> LoadedModel:
+def _uploaded(source: ModelSource) -> LoadedModel:
     """If no name tells which file is the model, each is tried, the smallest first."""
     files, errors = {file.name: file.read() for file in source.files}, []
     for name in [source.name] if source.name.lower().endswith(MODEL_SUFFIXES) and source.name in files else files:

@@ -19,7 +19,7 @@ from engine.workbench import links
 from engine.workbench.controls import first_setup
 from engine.workbench.history import History
 from engine.workbench.setup import Setup
-from engine.workbench.sources import Source, from_path
+from engine.workbench.sources import ModelSource, from_path
 from engine.workbench.uploads import trim
 from engine.workbench.workspace import Workspace
 
@@ -48,7 +48,7 @@ class Visitor:
         except GlassrunError as refusal:
             asked, error = None, str(refusal)
         if asked is None:
-            asked = (last.history.setup, last.view) if last else (first_setup(Source(example=DEFAULT)), {})
+            asked = (last.history.setup, last.view) if last else (first_setup(ModelSource(example=DEFAULT)), {})
         setup, view = asked
         space = Workspace(last.history.after("open a link", setup) if last else History(setup), paths)
         space.restore_view((last.view if last and "setup" not in query else {}) | view | _selection(query))
@@ -90,9 +90,9 @@ def _asked_for(query: Mapping[str, str], last: Setup | None, paths: bool) -> tup
     if name := query.get("model"):
         if name not in EXAMPLES:
             raise GlassrunError(f"The link names an example that does not exist. Choose from {', '.join(EXAMPLES)}.")
-        return first_setup(Source(example=name)), {"select": None, "detail": None}
+        return first_setup(ModelSource(example=name)), {"select": None, "detail": None}
     if path := os.environ.get("GLASSRUN_MODEL"):
-        model = from_path(path) if paths else Source(Path(path).name)
+        model = from_path(path) if paths else ModelSource(Path(path).name)
         if last is None or last.model != model:
             return first_setup(model), {"select": None, "detail": None}
     return None

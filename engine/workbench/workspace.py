@@ -24,10 +24,10 @@ from engine.workbench.focus import Focus
 from engine.workbench.history import History
 from engine.workbench.jobs import message_for
 from engine.workbench.setup import Setup
-from engine.workbench.sources import LoadedModel, Source, from_uploads
+from engine.workbench.sources import LoadedModel, ModelSource, from_uploads
 from engine.workbench.uploads import File, MissingFileError
 
-__all__ = ["INSTALLING", "MEASURING", "PLANNING", "Body", "Workspace"]
+__all__ = ["INSTALLING", "MEASURING", "PLANNING", "ShownBody", "Workspace"]
 
 REWRITTEN = "-rewritten"
 MOST_PLANS = 12  # kept for Undo; older ones are planned again
@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Body:
+class ShownBody:
     title: str
     graph: Graph
     focus: Focus
@@ -52,7 +52,7 @@ class Workspace(JobBoard):
         self.built = built or self._build_or_stand_in(history.setup, None)
         self.view: dict[str, Any] = {}  # see `put`
         self.focus = Focus()
-        self.bodies: list[Body] = []  # the nested control-flow bodies that the user has entered, outermost first
+        self.bodies: list[ShownBody] = []  # the nested control-flow bodies that the user has entered, outermost first
         self.runs: list[Run] = []  # the last two
         self._run_inputs: object = None
         self._wanted = history
@@ -61,7 +61,7 @@ class Workspace(JobBoard):
     @classmethod
     def of(cls, plan: Plan) -> "Workspace":
         """For a plan that was made in Python. Its graph, times and backend objects stay in memory."""
-        setup = with_options(Setup(Source(plan.model.name)), plan.options)
+        setup = with_options(Setup(ModelSource(plan.model.name)), plan.options)
         backends = imported_backends(plan.options.times) | {b.name: b for b in plan.options.backends}
         return cls(
             History(setup), built=Built(setup, LoadedModel(plan.model), Times(plan.options.times, backends), plan)
@@ -161,7 +161,7 @@ class Workspace(JobBoard):
     def put(self, key: str, value: Any, what: str | None = None) -> None:
         """Keeps a page's own state, so that it is in links and saved set-ups, and survives a reload.
 
-        `value` is anything that msgspec can write: JSON values, dataclasses, a `File`, a `Source` or a `Setup`.
+        `value` is anything that msgspec can write: JSON values, dataclasses, a `File`, a `ModelSource` or a `Setup`.
         With `what` it is a change that Undo takes back. Without, it is part of the view, as a tab or a draft is.
         None removes it.
         """
@@ -183,7 +183,7 @@ class Workspace(JobBoard):
     def enter(self, entry: Enter, source: Focus) -> None:
         """Opens a body of the graph that `source` is the focus of."""
         outer = [] if source is self.focus else self.bodies
-        self.bodies = [*outer, *(Body(title, graph, Focus()) for title, graph in entry.path)]
+        self.bodies = [*outer, *(ShownBody(title, graph, Focus()) for title, graph in entry.path)]
         self.bodies[-1].focus.select(entry.selection, self.bodies[-1].graph)
 
     def written_view(self) -> dict[str, Any]:
@@ -203,7 +203,7 @@ class Workspace(JobBoard):
             body = next(filter(None, (bodies_of(graph, index).get(title) for index in graph.operations)), None)
             if body is None:
                 break
-            self.bodies.append(Body(title, graph := body, Focus(selection)))
+            self.bodies.append(ShownBody(title, graph := body, Focus(selection)))
 
     @property
     def inputs(self) -> Inputs | None:

@@ -22,7 +22,7 @@ from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
 from engine.workbench.controls import open_model
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from engine.workbench.workspace import Workspace
 from pages.common.editor import editor
 from pages.common.linked import below, show
@@ -177,7 +177,7 @@ def playground(desk: Desk[play.Playground]) -> None:
     plan = play.planned(graph)
     with editing:
         if st.button("Open it in the other pages"):
-            open_model(space, Source("playground", text=desk.now.text), play.BACKENDS)
+            open_model(space, ModelSource("playground", text=desk.now.text), play.BACKENDS)
             st.session_state["go to"] = "Overview"
             st.rerun()
     with viewing:

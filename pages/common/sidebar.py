@@ -14,7 +14,7 @@ from engine.views.parts.text import for_markdown
 from engine.workbench.controls import install_opencl, open_files, open_model
 from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
-from engine.workbench.sources import Source, from_path
+from engine.workbench.sources import ModelSource, from_path
 from engine.workbench.workspace import INSTALLING, Workspace
 from pages.common.session import reported
 from pages.common.widgets import bound, say, uploader
@@ -65,7 +65,7 @@ def marked(name: str, setup: Setup) -> str:
 def _model(space: Workspace) -> None:
     def open_example(name: str | None) -> None:
         if name:
-            open_model(space, Source(example=name))
+            open_model(space, ModelSource(example=name))
 
     def open_path() -> None:
         path, st.session_state["path"] = st.session_state["path"], ""

@@ -10,7 +10,7 @@ from engine.inputs import SCALINGS
 from engine.views.viewer.diff_scene import DiffView, diff_report
 from engine.views.viewer.scene import to_json
 from engine.workbench.second_model import comparison, open_second, second_model, swap_models, use_samples
-from engine.workbench.sources import Source, from_path, from_uploads
+from engine.workbench.sources import ModelSource, from_path, from_uploads
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
 from pages.common.linked import below, mount
@@ -56,13 +56,13 @@ def _choose_model(space: Workspace) -> None:
 
     def open_example(name: str | None) -> None:
         if name:
-            open_second(space, Source(example=name))
+            open_second(space, ModelSource(example=name))
 
     with st.container(key="second-model", width=360):
         uploader("A second model", "second", lambda files: open_second(space, from_uploads(files)), several=True)
         if space.paths:
             st.text_input("or its path, then Enter", key="second path", on_change=reported(open_path))
-        example = (second_model(space).model or Source()).example
+        example = (second_model(space).model or ModelSource()).example
         st.selectbox(
             "or an example",
             [*EXAMPLES],

@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from engine.memory import Job, reorder
+from engine.memory import MemoryUse, reorder
 
 SEVEN_SIZES = dict(enumerate([1568, 3136, 1568, 512, 512, 256, 256, 512]))
 SEVEN_READS = [(0,), (1,), (2,), (1,), (3,), (4,), (5, 6)]
@@ -38,12 +38,12 @@ def random_jobs(rng, count):
         if overwrites:
             sizes[writes[0]] = sizes[overwrites[0]]
         after = (rng.randrange(position),) if position and rng.random() < 0.1 else ()
-        jobs.append(Job(reads, writes, after, overwrites))
+        jobs.append(MemoryUse(reads, writes, after, overwrites))
     return jobs, sizes, {jobs[-1].writes[0], rng.choice(list(sizes))}
 
 
 def test_the_published_seven_operations():
-    jobs = [Job(reads, (position + 1,)) for position, reads in enumerate(SEVEN_READS)]
+    jobs = [MemoryUse(reads, (position + 1,)) for position, reads in enumerate(SEVEN_READS)]
     found = reorder(jobs, SEVEN_SIZES, kept=[7])
     assert (found.before, found.peak, found.optimal) == (5216, 4960, True)
     assert [job + 1 for job in found.order] == [1, 4, 6, 2, 3, 5, 7]
@@ -62,7 +62,7 @@ def test_it_equals_brute_force(seed):
 
 
 def test_an_order_that_cannot_be_bettered_is_kept():
-    jobs = [Job(("x",), ("a",)), Job(("x",), ("b",)), Job(("a", "b"), ("y",))]
+    jobs = [MemoryUse(("x",), ("a",)), MemoryUse(("x",), ("b",)), MemoryUse(("a", "b"), ("y",))]
     assert reorder(jobs, dict.fromkeys("xaby", 4), ["y"]).order == (0, 1, 2)
 
 
@@ -76,8 +76,8 @@ def test_spent_work_gives_a_valid_order_and_claims_no_proof():
 def test_a_long_chain_of_blocks_is_solved_block_by_block():
     jobs, sizes = [], {(-1, 7): SEVEN_SIZES[0]}
     for block in range(300):
-        jobs.append(Job(((block - 1, 7),), ((block, 0),)))
-        jobs += [Job(tuple((block, t) for t in reads), ((block, n + 1),)) for n, reads in enumerate(SEVEN_READS)]
+        jobs.append(MemoryUse(((block - 1, 7),), ((block, 0),)))
+        jobs += [MemoryUse(tuple((block, t) for t in reads), ((block, n + 1),)) for n, reads in enumerate(SEVEN_READS)]
         sizes |= {(block, tensor): size for tensor, size in SEVEN_SIZES.items()}
     found = reorder(jobs, sizes, [(299, 7)], work=20_000)
     assert (found.before, found.peak, found.optimal) == (5216, 4960, True)

@@ -9,7 +9,7 @@ from ortools.sat.python import cp_model
 from engine.memory import allocate, read_buffers, violations
 from engine.memory.planners import optimal, packing
 from engine.memory.planners.best import by_rule
-from engine.memory.planners.restarts import Search
+from engine.memory.planners.restarts import PackingSearch
 from engine.memory.planners.state import entries, new_state
 from tests.memory.problems import brute_force, buffers_of, cut_from_a_block, random_buffers
 
@@ -43,7 +43,7 @@ def by_cp_sat(buffers):
 
 def searched_from_nothing(buffers):
     known = by_rule(buffers, "bump")
-    search = Search(buffers, known, 0)
+    search = PackingSearch(buffers, known, 0)
     while not known.settled(0):
         search.step(10**9)
     return known
@@ -111,7 +111,7 @@ def test_optimal_with_no_time_gives_a_greedy_plan_and_claims_no_proof():
 @pytest.fixture
 def only_the_child_searches(monkeypatch):
     monkeypatch.setattr(optimal, "HEAD_START", 0)
-    monkeypatch.setattr(Search, "step", lambda self, work: optimal.time.sleep(0.01))
+    monkeypatch.setattr(PackingSearch, "step", lambda self, work: optimal.time.sleep(0.01))
 
 
 @pytest.mark.usefixtures("only_the_child_searches")

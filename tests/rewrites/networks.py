@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.formats.tflite.records import Operator, Subgraph, Tensor
+from engine.formats.tflite.records import FileTensor, Operator, Subgraph
 from engine.ir import Quantization
 from tests.tflite_models import file_of, invoke, litert
 
@@ -19,11 +19,11 @@ class Network:
         zero = int(self.random.integers(-20, 20)) + 128 * (self.dtype == np.uint8)
         quantization = None if self.dtype.kind == "f" else Quantization((2.0**-5,), (zero,))
         quantization = quantization if like is None else self.graph.tensors[like].quantization
-        return self.graph.add(Tensor(f"t{len(self.graph.tensors)}", tuple(shape), self.dtype, None, quantization))
+        return self.graph.add(FileTensor(f"t{len(self.graph.tensors)}", tuple(shape), self.dtype, None, quantization))
 
     def constant(self, values, dtype=np.int32, quantization=None):
         data = np.asarray(values).astype(dtype)
-        return self.graph.add(Tensor(f"c{len(self.graph.tensors)}", data.shape, data.dtype, data, quantization))
+        return self.graph.add(FileTensor(f"c{len(self.graph.tensors)}", data.shape, data.dtype, data, quantization))
 
     def shape(self, index):
         return self.graph.tensors[index].shape

@@ -22,7 +22,7 @@ from engine.timing.keys import timing_key
 from engine.timing.store import store_times
 from engine.workbench.controls import first_setup, import_times
 from engine.workbench.history import History
-from engine.workbench.sources import Source as ModelSource
+from engine.workbench.sources import ModelSource
 from engine.workbench.workspace import Workspace
 from tests.backends.numpy.oracle import single
 from tests.timing.graphs import convolution, elementwise

@@ -3,7 +3,7 @@
 from engine.timing import ExecTime
 from engine.workbench.controls import first_setup
 from engine.workbench.history import History
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from engine.workbench.workspace import Workspace
 
 TEXT = """input x: float32[n,8,16,16]
@@ -16,7 +16,7 @@ output d
 
 
 def opened(example=None, **source):
-    return Workspace(History(first_setup(Source(example=example, **source))))
+    return Workspace(History(first_setup(ModelSource(example=example, **source))))
 
 
 def settled(space):

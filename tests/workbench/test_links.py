@@ -18,7 +18,7 @@ from engine.plan.saving import plan_text
 from engine.workbench import controls, describing, links, uploads
 from engine.workbench.saved import saved_text
 from engine.workbench.setup import Setup
-from engine.workbench.sources import Source, from_path
+from engine.workbench.sources import ModelSource, from_path
 from engine.workbench.visits import Visitor, address
 from tests.formats.tflite.test_converter_habits import two_signatures
 from tests.views.models import hostile_model
@@ -120,7 +120,7 @@ def test_only_a_server_on_loopback_reads_a_path(tmp_path):
     controls.open_files(remote := opened("diamond"), {"saved.json": saved_text(local).encode()})
     assert settled(remote).built.problem == "m.txt is not on this server."
 
-    named = Setup(Source(example="diamond"), backends=(str(CHIPS["gpu"]),))
+    named = Setup(ModelSource(example="diamond"), backends=(str(CHIPS["gpu"]),))
     assert "not in a file that it names" in arrive({"setup": links.to_link(named, {})}).built.notes[0]
 
 

@@ -17,7 +17,7 @@ from engine.workbench import controls, describing
 from engine.workbench.chip_form import with_operations, with_value
 from engine.workbench.graph_text import apply_text, graph_draft
 from engine.workbench.saved import saved_text
-from engine.workbench.sources import Source
+from engine.workbench.sources import ModelSource
 from engine.workbench.visits import Visitor, address
 from tests.workbench.people import TEXT, essence, opened, settled, table
 
@@ -75,7 +75,7 @@ def controls_of(space, rng):
         return some(describing.described_names(space.setup))
 
     return {
-        "example": lambda: controls.open_model(space, Source(example=some(["diamond", "reflect_padding"]))),
+        "example": lambda: controls.open_model(space, ModelSource(example=some(["diamond", "reflect_padding"]))),
         "upload": lambda: controls.open_files(space, {"m.tflite": EXAMPLES["mobilenet_int8"].file()}),
         "text": lambda: controls.open_files(space, {"graph.txt": TEXT.encode()}),
         "edit the text": edit_text,

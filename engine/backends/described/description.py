@@ -9,7 +9,7 @@ from msgspec import Meta
 from engine.backends.base import Refusal
 from engine.backends.described.names import DEPTHWISE, FULLY_CONNECTED, STAND_INS, intended_type
 from engine.backends.described.quantities import is_depthwise
-from engine.backends.described.rules import Allowed, Dtypes, Rank, Rate, Shortfall, Support, shortfalls
+from engine.backends.described.rules import Allowed, Dtypes, Rank, Rate, Shortfall, SupportRule, shortfalls
 from engine.ir import Layout, Node
 
 Delay = Annotated[float, Meta(ge=0, le=1e15), "a number of at least 0, with no quotes or unit"]
@@ -36,7 +36,7 @@ class Description:
     per_channel: bool | None = None
     limits: Mapping[str, Allowed] = field(default_factory=dict)
     # None is for a type that it does not run, although it runs that type's stand-in.
-    operations: Mapping[str, Support | None] = field(default_factory=dict)
+    operations: Mapping[str, SupportRule | None] = field(default_factory=dict)
 
     def type_of(self, node: Node) -> str:
         """The entry of `operations` that decides on the node, or the one that would."""
@@ -64,7 +64,7 @@ class Description:
     def supporting(self, node: Node) -> "Description":
         """A copy with the smallest change that lets it run the operation."""
         type = self.type_of(node)
-        support = self.operations.get(type) or Support()
+        support = self.operations.get(type) or SupportRule()
         for shortfall in self._shortfalls(node):
             support = support.changed(shortfall.remedy)
         return replace(self, operations={**self.operations, type: support})
@@ -76,6 +76,6 @@ class Description:
         return replace(self, operations=kept | ({type: None} if kept.get(STAND_INS.get(type, "")) else {}))
 
     def _shortfalls(self, node: Node) -> list[Shortfall]:
-        own = self.operations.get(self.type_of(node)) or Support()
-        general = Support(self.dtypes, self.max_rank, limits=self.limits, per_channel=self.per_channel)
+        own = self.operations.get(self.type_of(node)) or SupportRule()
+        general = SupportRule(self.dtypes, self.max_rank, limits=self.limits, per_channel=self.per_channel)
         return list(shortfalls(node, general.changed({k: v for k, v in vars(own).items() if v is not None})))

@@ -44,7 +44,7 @@ Allowed = Annotated[
 
 
 @dataclass(frozen=True)
-class Support:
+class SupportRule:
     """None means the chip's own setting."""
 
     dtypes: Dtypes | None = None
@@ -56,7 +56,7 @@ class Support:
     constant_inputs: Positions | None = None
     per_channel: bool | None = None  # whether a tensor may have a scale for each channel
 
-    def changed(self, changes: Mapping[str, Any]) -> "Support":
+    def changed(self, changes: Mapping[str, Any]) -> "SupportRule":
         """A table among the changes is merged into the present one."""
         tables = {key: {**getattr(self, key), **new} for key, new in changes.items() if isinstance(new, dict)}
         return replace(self, **{**changes, **tables})
@@ -66,12 +66,12 @@ class Shortfall(NamedTuple):
     """One condition that an operation fails."""
 
     reason: str  # completes "chip runs Conv"
-    remedy: Mapping[str, Any]  # the least change to its Support
+    remedy: Mapping[str, Any]  # the least change to its SupportRule
     adjective: str = ""  # for naming what the chip lacks: `reflect` Pad,
     feature: str = ""  # or Conv with `strides 3`
 
 
-def shortfalls(node: Node, support: Support) -> Iterator[Shortfall]:
+def shortfalls(node: Node, support: SupportRule) -> Iterator[Shortfall]:
     used = dict.fromkeys(operand.dtype.name for operand in tensors(node))
     if support.dtypes and (dtypes := [dtype for dtype in used if dtype not in support.dtypes]):
         reason = f"on {_either(support.dtypes)}, not on {dtypes[0]}"

@@ -20,7 +20,7 @@ from engine.backends.described.names import (
     check_type,
     intended_type,
 )
-from engine.backends.described.rules import Range, Support
+from engine.backends.described.rules import Range, SupportRule
 from engine.common.schema import check_version, mistake, plain_number, suggestion, validate
 from engine.errors import FileFormatError
 from engine.ir import Layout
@@ -110,8 +110,8 @@ def _newer_features(description: Description) -> Iterator[str]:
         yield from (f"a range for {name}" for name, rule in support.attributes.items() if isinstance(rule, Range))
 
 
-def _operations(listed: dict[str, Any]) -> dict[str, Support | None]:
-    operations: dict[str, Support | None] = {}
+def _operations(listed: dict[str, Any]) -> dict[str, SupportRule | None]:
+    operations: dict[str, SupportRule | None] = {}
     for type, conditions in listed.items():
         if type.lower() in CHIP_KEYS:
             raise FileFormatError(f"The key {type} stands under [operations]. Move it above the first [table].")
@@ -160,9 +160,9 @@ def _allowed(rule: Any, place: str) -> Any:
     return ends
 
 
-def _support(type: str, conditions: Any) -> Support:
+def _support(type: str, conditions: Any) -> SupportRule:
     place = f"operations.{type}"
-    support = validate(_normalized(conditions, f"{place}."), Support, place)
+    support = validate(_normalized(conditions, f"{place}."), SupportRule, place)
     check_attributes(type, support.attributes, f"{place}.attributes")
     check_limits(support.limits, f"{place}.limits")
     return support

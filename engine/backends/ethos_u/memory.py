@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from engine.backends.ethos_u.running import Output, vela_version
+from engine.backends.ethos_u.running import VelaOutput, vela_version
 from engine.formats.tflite.npu import NPU_OPERATOR, scratch_tensors
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import parse
@@ -53,7 +53,7 @@ class FixedMemory:
         return {buffer.tensor: (name, buffer) for name, buffers in self.buffers.items() for buffer in buffers}
 
 
-def reported_memory(output: Output, graph: Subgraph) -> FixedMemory:
+def reported_memory(output: VelaOutput, graph: Subgraph) -> FixedMemory:
     used = {name: round(float(output.summary[f"{key}_memory_used"]) * 1024) for key, name in MEMORIES.items()}
     numbers = {tensor.name: number for number, tensor in enumerate(graph.tensors)}
     moments = {int(row["start_time"]) for row in output.tensors} | {int(row["end_time"]) + 1 for row in output.tensors}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from engine.backends.ethos_u import EthosU
 from engine.backends.ethos_u.memory import FixedMemory, reported_memory
-from engine.backends.ethos_u.running import Output, run_vela, vela_version
+from engine.backends.ethos_u.running import VelaOutput, run_vela, vela_version
 from engine.formats.tflite.offline_plan import with_subgraph_last
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
@@ -83,7 +83,7 @@ def _refused(
     return Refused(operator.type, f"Vela says of {operator.type} {reasons}", "\n".join(rules.values()))
 
 
-def _cycles(output: Output, sources: Mapping[str, int], graph: Subgraph, on_cpu: set[int]) -> dict[int, int]:
+def _cycles(output: VelaOutput, sources: Mapping[str, int], graph: Subgraph, on_cpu: set[int]) -> dict[int, int]:
     """Some layers that Vela makes have no source. A run of them ends with the output of the operator that they do."""
     on_npu = [number for number in range(len(graph.operators)) if number not in on_cpu]
     writers = {graph.tensors[tensor].name: n for n in on_npu for tensor in graph.operators[n].outputs}

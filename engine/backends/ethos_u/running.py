@@ -26,7 +26,7 @@ CACHE_VERSION = 1
 MOST_CACHED = 64
 
 
-class Output(msgspec.Struct, frozen=True):
+class VelaOutput(msgspec.Struct, frozen=True):
     """What one run of Vela gave, in its own terms."""
 
     model: bytes  # the compiled file
@@ -42,13 +42,13 @@ def vela_version() -> str:
     return f"Vela {version('ethos-u-vela')}"
 
 
-def run_vela(model: bytes, chip: EthosU, ignored: Collection[str] = ()) -> Output:
+def run_vela(model: bytes, chip: EthosU, ignored: Collection[str] = ()) -> VelaOutput:
     """`ignored` holds the operator types that Vela must leave on the CPU."""
     arguments = chip.arguments() + [f"--ignore-ops={type}" for type in sorted(ignored)]
     question = [CACHE_VERSION, vela_version(), hashlib.sha256(model).hexdigest(), arguments, chip.config]
     entry = home() / "vela" / f"{hashlib.sha256(json.dumps(question).encode()).hexdigest()}.msgpack"
     with suppress(OSError, ValueError):  # an entry that is missing or damaged is made again
-        return msgspec.msgpack.decode(entry.read_bytes(), type=Output)
+        return msgspec.msgpack.decode(entry.read_bytes(), type=VelaOutput)
     output = _run(model, chip, arguments)
     with suppress(OSError, FileFormatError):  # a read-only home only costs time
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,7 @@ def run_vela(model: bytes, chip: EthosU, ignored: Collection[str] = ()) -> Outpu
     return output
 
 
-def _run(model: bytes, chip: EthosU, arguments: list[str]) -> Output:
+def _run(model: bytes, chip: EthosU, arguments: list[str]) -> VelaOutput:
     with TemporaryDirectory(prefix="glassrun-vela-") as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(model)
@@ -82,7 +82,7 @@ def _run(model: bytes, chip: EthosU, arguments: list[str]) -> Output:
         tables = json.loads((folder / "tables.json").read_bytes())
         tables["layers"] = list(map(tuple, tables["layers"]))
         compiled = (folder / "model_vela.tflite").read_bytes()
-        return Output(compiled, log, next(csv.DictReader(summary.splitlines())), **tables)
+        return VelaOutput(compiled, log, next(csv.DictReader(summary.splitlines())), **tables)
 
 
 def _last_words(text: str, status: int) -> str:

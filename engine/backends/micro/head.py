@@ -12,7 +12,7 @@ from engine.backends.micro.needs import RESIZING, STOCK_CUSTOM, scratch_sizes, t
 from engine.common.limits import check_limit
 from engine.formats.tflite.records import Model, Subgraph, has_side_effects
 from engine.ir import Graph, OperandIndex
-from engine.memory import Allocation, Buffer, Job
+from engine.memory import Allocation, Buffer, MemoryUse
 from engine.memory.occupancy import place_in_order
 from engine.memory.problem import LARGEST, height, padded
 
@@ -114,6 +114,6 @@ def leanest_order(subgraph: Subgraph) -> tuple[int, ...]:
     for number, operator in enumerate(subgraph.operators):
         ordered = has_side_effects(operator, subgraph.tensors)
         reads, writes = (tuple(n for n in indices if n >= 0) for indices in (operator.inputs, operator.outputs))
-        jobs.append(Job(reads, writes, tuple(previous) if ordered else ()))
+        jobs.append(MemoryUse(reads, writes, tuple(previous) if ordered else ()))
         previous = [number] if ordered else previous
     return memory.reorder(jobs, tensor_sizes(subgraph), subgraph.outputs).order

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 
 from engine.backends.micro.needs import SIGNAL_LIBRARY
-from engine.backends.micro.trials import Task, try_each
+from engine.backends.micro.trials import TrialRequest, try_each
 from engine.errors import ModelError
 from engine.formats.tflite.editing import EditableModel, open_model
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.formats.tflite.records import OMITTED, Model, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.writer import write
 from engine.ir import Array
@@ -90,7 +90,7 @@ def trial_inputs(subgraph: Subgraph, seed: int) -> list[Array]:
     return inputs
 
 
-def _alone(whole: EditableModel, operator: Operator) -> Task:
+def _alone(whole: EditableModel, operator: Operator) -> TrialRequest:
     model = whole.copy()
     given = {index: whole.tensors[index] for index in operator.inputs if index != OMITTED}
     model.inputs = tuple(index for index, tensor in given.items() if tensor.data is None and not tensor.variable)
@@ -98,26 +98,26 @@ def _alone(whole: EditableModel, operator: Operator) -> Task:
     # Zero is a valid index, and one a valid divisor.
     fill = int(operator.type in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "LOG", "RSQRT", "SQRT"))
     inputs = [np.full(given[index].shape, fill, given[index].dtype) for index in model.inputs]
-    return Task(write(model.changed("", "")), [inputs])
+    return TrialRequest(write(model.changed("", "")), [inputs])
 
 
-def _stands_alone(operator: Operator, tensors: Sequence[Tensor]) -> bool:
+def _stands_alone(operator: Operator, tensors: Sequence[FileTensor]) -> bool:
     handles = any(tensors[index].dtype.hasobject for index in operator.inputs + operator.outputs if index != OMITTED)
     return not handles and not any(name.endswith("subgraph_index") for name in operator.options)
 
 
-def _output_size(operator: Operator, tensors: Sequence[Tensor]) -> int:
+def _output_size(operator: Operator, tensors: Sequence[FileTensor]) -> int:
     return sum(math.prod(tensors[index].shape) for index in operator.outputs)
 
 
-def _types(operator: Operator, tensors: Sequence[Tensor]) -> list[str]:
+def _types(operator: Operator, tensors: Sequence[FileTensor]) -> list[str]:
     """Of its data, its weights if it has any, and its result."""
     inputs = operator.inputs[operator.type == "SPLIT" :]  # its axis comes before its data
     indices = (*inputs[: 1 + (operator.type in PRODUCTS)], *operator.outputs[:1])
     return [tensors[index].dtype.name for index in indices if index != OMITTED]
 
 
-def _kernel_name(operator: Operator, tensors: Sequence[Tensor]) -> str:
+def _kernel_name(operator: Operator, tensors: Sequence[FileTensor]) -> str:
     """`ADD (uint8)`, `CAST (uint8 to float32)` or `CONV_2D (float32 with int8 weights)`."""
     types = _types(operator, tensors)
     if not types:

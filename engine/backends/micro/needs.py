@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.formats.tflite.custom_options import attributes_of
-from engine.formats.tflite.records import OMITTED, Operator, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph
 
 WORD = 4
 POINTER = 8  # on the widest target
@@ -37,7 +37,7 @@ def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
     return sizes
 
 
-def scratch_sizes(operator: Operator, tensors: Sequence[Tensor]) -> list[int]:
+def scratch_sizes(operator: Operator, tensors: Sequence[FileTensor]) -> list[int]:
     """What the reference kernel asks for while it runs. A kernel that is optimised for a chip may ask for more."""
     inputs, outputs = ([tensors[index] for index in indices] for indices in (operator.inputs, operator.outputs))
     if operator.type == "SignalRfft" and inputs:
@@ -77,5 +77,5 @@ def _count_option(operator: Operator, name: str) -> int:
     return max(value, 0) if isinstance(value, int) else 0
 
 
-def _size(tensor: Tensor) -> int:
+def _size(tensor: FileTensor) -> int:
     return math.prod(tensor.shape)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from engine.backends.micro.needs import tensor_sizes
-from engine.formats.tflite.records import Operator, Subgraph, Tensor
+from engine.formats.tflite.records import FileTensor, Operator, Subgraph
 
 FIXED_BYTES = 464  # the allocator and the planner themselves
 TENSOR_BYTES = 24
@@ -32,7 +32,7 @@ PER_CHANNEL = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
 PLANNING_TENSOR_BYTES, PLANNING_BUFFER_BYTES, PREPARING_OPERAND_BYTES = 32, 40, 100
 
 
-def operator_tail(operator: Operator, tensors: Sequence[Tensor]) -> int:
+def operator_tail(operator: Operator, tensors: Sequence[FileTensor]) -> int:
     nbytes = OPERATOR_BYTES.get(operator.type, USUAL_OPERATOR_BYTES)
     weights = tensors[operator.inputs[1]].quantization if len(operator.inputs) > 1 else None
     scaled_rows = operator.type == "FULLY_CONNECTED" and weights is not None and len(weights.scale) > 1

@@ -27,7 +27,7 @@ class MicroArena:
     total: int
 
 
-class Task(NamedTuple):
+class TrialRequest(NamedTuple):
     """Load the file, and invoke it on each set of inputs in turn. States carry over from one run to the next."""
 
     data: bytes
@@ -69,10 +69,10 @@ def measure_micro(data: bytes) -> MicroArena | None:
 
 
 def try_micro(data: bytes, runs: Sequence[Sequence[Array]] = (), output_count: int = 0) -> Trial:
-    return try_each([Task(data, runs, output_count)])[0]
+    return try_each([TrialRequest(data, runs, output_count)])[0]
 
 
-def try_each(tasks: Sequence[Task]) -> list[Trial]:
+def try_each(tasks: Sequence[TrialRequest]) -> list[Trial]:
     """One child process serves all the tasks. A crash in one does not affect the others."""
     request = pickle.dumps((math.ceil(TIME_LIMIT_S), ARENA_BYTES, [tuple(task) for task in tasks]))
     limit = TIME_LIMIT_S * (1 + any(task.find_smallest for task in tasks))

@@ -11,7 +11,7 @@ from engine.backends.base import KernelError, Refusal
 from engine.backends.numpy import adapters
 from engine.backends.numpy.body import Body, Prepare
 from engine.backends.numpy.dtypes import HALF_FLOATS, is_storage_only
-from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED, Operator, Prepared
+from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED, NumpyOperator, Prepared
 from engine.errors import GlassrunError, GraphError, RunError, UnimplementedError
 from engine.ir import Node, Operand
 from engine.ops.activations import FUSED_ACTIVATIONS
@@ -105,13 +105,13 @@ def _failure(node: Node, inputs: tuple[Any, ...], error: Exception) -> RunError:
     return KernelError(f"{node} failed{given and ' on ' + given}: {cause}. Check the model and its inputs.")
 
 
-def _operator(node: Node) -> Operator | None:
+def _operator(node: Node) -> NumpyOperator | None:
     if node.quantized and not node.operation.bodies:
         return QUANTIZED.get(node.type) or (QUANTIZED.get(ANY_OPERATION) if node.type in PLAIN else None)
     return None if node.type == ANY_OPERATION else PLAIN.get(node.type)
 
 
-def _objections(node: Node, operator: Operator) -> Iterator[str | None]:
+def _objections(node: Node, operator: NumpyOperator) -> Iterator[str | None]:
     if node.operation.opset is not None:
         yield f"its kernel has the newest meaning of {node.type}, not that of opset {node.operation.opset}"
     for name, value in node.attributes.items():
@@ -132,7 +132,7 @@ def _may_be_half(operand: Operand | None) -> bool:
     return operand is not None and (operand.dtype in HALF_FLOATS or operand.dtype.hasobject)
 
 
-def _bind(operator: Operator, node: Node, attributes: dict[str, Any]) -> Prepared:
+def _bind(operator: NumpyOperator, node: Node, attributes: dict[str, Any]) -> Prepared:
     if operator.prepares:
         specialise = partial(operator.function, **attributes)
         return _specialised_at_run_time(specialise, node) if node.dynamic else specialise(node)

@@ -50,7 +50,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Operator:
+class NumpyOperator:
     function: Callable[..., Any]
     prepares: bool
     check: Check | None
@@ -80,8 +80,8 @@ class Operator:
         return takes_anything or (attribute in self.named and attribute not in SUPPLIED)
 
 
-PLAIN: dict[str, Operator] = {}
-QUANTIZED: dict[str, Operator] = {}  # for operations whose operands carry a Quantization
+PLAIN: dict[str, NumpyOperator] = {}
+QUANTIZED: dict[str, NumpyOperator] = {}  # for operations whose operands carry a Quantization
 
 _USUAL_SCRATCH = copies(4)
 
@@ -107,7 +107,9 @@ def operator(
 
     def register(function: Function) -> Function:
         for type in types:
-            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, prepares, check, scratch, in_place, any_type)
+            (QUANTIZED if quantized else PLAIN)[type] = NumpyOperator(
+                function, prepares, check, scratch, in_place, any_type
+            )
         return function
 
     return register

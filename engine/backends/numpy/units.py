@@ -17,7 +17,7 @@ from engine.ir import Array, Node, Operand, OperandIndex, Unit
 BOOKKEEPING_BYTES = 256 << 10
 
 
-class Program:
+class UnitFunction:
     """A unit as a function. Overflow and invalid values give infinities and NaNs quietly, as on any device."""
 
     def __init__(self, unit: Unit, prepare: Prepare = dispatch.prepare) -> None:
@@ -71,7 +71,7 @@ def _may_overwrite(node: Node, operand: Operand | None) -> bool:
 def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
     """A kernel that reads and writes a call's tensors, and computes in the output's own bytes where it can."""
     unit = call.unit
-    program = Program(unit, prepare)
+    program = UnitFunction(unit, prepare)
     sources = {x.index: call.tensors[x.index] for x in unit.inputs if x and not x.constant}
     targets = [call.tensors.get(output.index) if output else None for output in unit.outputs]
     out = _writable(targets[0]) if targets else None
@@ -105,7 +105,7 @@ def evaluate_unit(unit: Unit, arrays: Mapping[OperandIndex, Any]) -> list[Any]:
         if refused := dispatch.refusal(member):
             raise UnimplementedError(f"numpy cannot run {member}: {refused.reason}.")
     variables = [arrays[x.index] for x in unit.inputs if x and not x.constant]
-    return [_unshared(result, variables) for result in Program(unit).run(arrays)]
+    return [_unshared(result, variables) for result in UnitFunction(unit).run(arrays)]
 
 
 def _unshared(result: Any, inputs: list[Any]) -> Any:

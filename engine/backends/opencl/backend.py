@@ -21,7 +21,7 @@ from engine.backends.base import (
 )
 from engine.backends.opencl import kernels, peaks
 from engine.backends.opencl.batches import BatchDriver
-from engine.backends.opencl.codegen.launch import ErrorFlag, Launch, Table, program_source
+from engine.backends.opencl.codegen.launch import ErrorFlag, KernelTable, Launch, program_source
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
@@ -153,7 +153,7 @@ class OpenCLBackend(Backend):
         """The launch's arguments as the driver takes them. The memory that they point to is added to `blocks`."""
         values: list[Any] = []
         for argument in launch.arguments:
-            if isinstance(argument, Table):
+            if isinstance(argument, KernelTable):
                 blocks.append(self._tables.block(argument))
                 values.append(blocks[-1].buffer)
             elif isinstance(argument, ErrorFlag):

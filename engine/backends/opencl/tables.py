@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from engine.backends.opencl.codegen.launch import Table
+from engine.backends.opencl.codegen.launch import KernelTable
 from engine.backends.opencl.driver import Driver
 from engine.backends.opencl.memory import DeviceBlock
 from engine.errors import RunError
@@ -19,7 +19,7 @@ class Tables:
         self._by_operand: weakref.WeakKeyDictionary[Operand, dict[Hashable, DeviceBlock]] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
-    def block(self, table: Table) -> DeviceBlock:
+    def block(self, table: KernelTable) -> DeviceBlock:
         owner = next((argument for argument in table.arguments if isinstance(argument, Operand)), None)
         if owner is None:
             return self._upload(table)
@@ -31,7 +31,7 @@ class Tables:
                 blocks[key] = self._upload(table)
             return blocks[key]
 
-    def _upload(self, table: Table) -> DeviceBlock:
+    def _upload(self, table: KernelTable) -> DeviceBlock:
         arguments = [_value(item) if isinstance(item, Operand) else item for item in table.arguments]
         return DeviceBlock.holding(self._driver, np.asarray(table.make(*arguments)))
 

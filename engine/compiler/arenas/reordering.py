@@ -7,7 +7,7 @@ from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import Options
 from engine.ir import OperandIndex, OperationIndex, Role
-from engine.memory import Job, reorder
+from engine.memory import MemoryUse, reorder
 from engine.memory.problem import round_up
 
 
@@ -39,7 +39,9 @@ def _lowest_peak_order(
         if RESHAPE in options.views and (source := reshaped_input(lowered, index)) is not None:
             sources[writes[0]], writes = sources.get(source, source), ()
         overwrites = stored(overwritable_inputs(lowered, index)) if writes and IN_PLACE in options.views else ()
-        jobs.append(Job(reads, writes, tuple(positions[other] for other in graph.predecessors[index]), overwrites))
+        jobs.append(
+            MemoryUse(reads, writes, tuple(positions[other] for other in graph.predecessors[index]), overwrites)
+        )
     sizes = {
         index: round_up(operand.nbytes, lowered.homes[index].alignment)
         for index, operand in graph.operands.items()

@@ -16,7 +16,7 @@ from engine.ops.onnx_schema import NEWEST, schema_of
 
 
 @dataclass
-class Draft:
+class NodeDraft:
     """An operation while it is rewritten. An input is a name, a new constant's value, or "" if it is omitted."""
 
     type: str
@@ -85,7 +85,7 @@ LONGEST_TUPLE = 64  # a longer list in an `ai.onnx.ml` attribute holds weights, 
 FAR = np.iinfo(np.int64).max  # a slice's bound beyond the end of any axis
 
 
-def modernize(draft: Draft, opset: int) -> None:
+def modernize(draft: NodeDraft, opset: int) -> None:
     """Rewrite an operation of the given opset of its domain."""
     if draft.type in RENAMED:
         draft.type, opset = RENAMED[draft.type], NEWEST
@@ -118,7 +118,7 @@ def modernize(draft: Draft, opset: int) -> None:
     _rewrite(draft, opset)
 
 
-def _rewrite(draft: Draft, opset: int) -> None:
+def _rewrite(draft: NodeDraft, opset: int) -> None:
     """The changes that are particular to one operator."""
     attributes = draft.attributes
     match draft.type:
@@ -150,7 +150,7 @@ def _as_weights(value: Any) -> Any:
     return np.array(value, {float: np.float32, int: np.int64}.get(type(value[0]), object))
 
 
-def _crop(draft: Draft) -> None:
+def _crop(draft: NodeDraft) -> None:
     """`scale`, despite its name, is the height and width to keep. It overrides the bottom and right borders."""
     left, top, right, bottom = draft.attributes["border"]
     size = draft.attributes.get("scale")
@@ -159,14 +159,14 @@ def _crop(draft: Draft) -> None:
     draft.inputs += [np.array(values, np.int64) for values in ((top, left), ends, (2, 3))]
 
 
-def _move_to_inputs(draft: Draft, positions: dict[str, int]) -> None:
+def _move_to_inputs(draft: NodeDraft, positions: dict[str, int]) -> None:
     for name, position in positions.items():
         if name in draft.attributes:
             value = np.array(draft.attributes.pop(name), np.int64)
             draft.set_input(position, value if draft.type == "DFT" else value.reshape(-1))
 
 
-def _one_padding(draft: Draft) -> None:
+def _one_padding(draft: NodeDraft) -> None:
     """Some converters write both `auto_pad` and `pads`. Runtimes go by the first, unless it is blank."""
     if draft.attributes["auto_pad"] in ("", "NOTSET"):
         del draft.attributes["auto_pad"]
@@ -174,7 +174,7 @@ def _one_padding(draft: Draft) -> None:
         draft.attributes.pop("pads", None)
 
 
-def _explicit_broadcast(draft: Draft, opset: int) -> None:
+def _explicit_broadcast(draft: NodeDraft, opset: int) -> None:
     if "broadcast" not in draft.attributes:
         return
     # Without an axis the operands were aligned at their ends, as they are today.
@@ -185,7 +185,7 @@ def _explicit_broadcast(draft: Draft, opset: int) -> None:
         draft.attributes.pop("axis", None)
 
 
-def _batch_normalization(draft: Draft, opset: int) -> None:
+def _batch_normalization(draft: NodeDraft, opset: int) -> None:
     if draft.attributes.get("spatial", 1) == 0 and (scale := draft.value(1)) is not None and scale.ndim > 1:
         draft.opset = opset
     else:
@@ -194,7 +194,7 @@ def _batch_normalization(draft: Draft, opset: int) -> None:
         draft.opset = opset
 
 
-def _resize(draft: Draft, opset: int) -> None:
+def _resize(draft: NodeDraft, opset: int) -> None:
     if draft.type == "Upsample" or opset < 11:
         _resize_by_scales(draft)
     # Before opset 13 an empty tensor stood for an omitted input.
@@ -204,7 +204,7 @@ def _resize(draft: Draft, opset: int) -> None:
             draft.set_input(position, "")
 
 
-def _resize_by_scales(draft: Draft) -> None:
+def _resize_by_scales(draft: NodeDraft) -> None:
     attributes = draft.attributes
     if "height_scale" in attributes:
         attributes["scales"] = (1, 1, attributes["height_scale"], attributes["width_scale"])

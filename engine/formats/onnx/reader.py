@@ -11,8 +11,8 @@ from onnx import AttributeProto
 
 from engine.common import limits
 from engine.errors import ModelError
-from engine.formats.onnx.opsets import Draft, modernize
-from engine.formats.onnx.scope import Scope
+from engine.formats.onnx.opsets import NodeDraft, modernize
+from engine.formats.onnx.scope import OnnxNamespace
 from engine.formats.onnx.tensors import TensorReader, checked_shape, dtype_of, read_type, text
 from engine.ir import Array, Builder, Graph, OperandIndex, Operation, OperationIndex, Origin, Role
 from engine.ops.onnx_schema import NEWEST
@@ -62,9 +62,9 @@ def _domain(domain: str) -> str:
 class GraphReader:
     """Reads one graph. The file's n-th node becomes operation @n; those that a function adds come after the last."""
 
-    def __init__(self, outer: Scope | None = None) -> None:
+    def __init__(self, outer: OnnxNamespace | None = None) -> None:
         self.builder = Builder()
-        self.scope = Scope(self.builder, outer)
+        self.scope = OnnxNamespace(self.builder, outer)
         self.inputs: list[OperandIndex] = []
         self.outputs: list[OperandIndex] = []
         self.spare = count()
@@ -85,7 +85,7 @@ class GraphReader:
         self.outputs = [scope.use(text(value.name)) for value in proto.output]
 
     def read_nodes(
-        self, nodes: Sequence[onnx.NodeProto], scope: Scope, context: Context, call: Origin | None = None
+        self, nodes: Sequence[onnx.NodeProto], scope: OnnxNamespace, context: Context, call: Origin | None = None
     ) -> None:
         if call is None:
             self.spare = count(len(nodes))
@@ -110,7 +110,7 @@ class GraphReader:
         return self.builder.finish((*self.inputs, *captured), self.outputs, name=name, format="onnx", **fields)
 
     def _add_initializer(
-        self, scope: Scope, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto, context: Context
+        self, scope: OnnxNamespace, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto, context: Context
     ) -> None:
         if isinstance(tensor, onnx.TensorProto):
             data, dtype = context.tensors.dense(tensor), dtype_of(tensor.data_type)
@@ -119,7 +119,7 @@ class GraphReader:
         shape = checked_shape(name, tensor.dims, dtype) if data is None else data.shape
         scope.names[name] = self.builder.add_operand(scope.prefix + name, shape, dtype, role=Role.CONSTANT, data=data)
 
-    def _add_constant_node(self, scope: Scope, node: onnx.NodeProto, context: Context) -> None:
+    def _add_constant_node(self, scope: OnnxNamespace, node: onnx.NodeProto, context: Context) -> None:
         name = text(node.output[0])
         for key, attribute in context.attributes(node).items():
             if key in ("value", "sparse_value"):
@@ -133,7 +133,13 @@ class GraphReader:
         raise ModelError(f"The Constant that defines {name!r} has no value. Export the model again.")
 
     def _add_node(
-        self, node: onnx.NodeProto, type: str, outputs: list[str], origin: Origin, scope: Scope, context: Context
+        self,
+        node: onnx.NodeProto,
+        type: str,
+        outputs: list[str],
+        origin: Origin,
+        scope: OnnxNamespace,
+        context: Context,
     ) -> None:
         attributes, bodies = {}, {}
         for name, attribute in context.attributes(node).items():
@@ -143,7 +149,7 @@ class GraphReader:
                 attributes[name] = _attribute_value(attribute, context)
 
         names = [name if scope.present(name) else "" for name in map(text, node.input)]
-        draft = Draft(type, list(names), outputs, attributes, scope.constant)
+        draft = NodeDraft(type, list(names), outputs, attributes, scope.constant)
         if not bodies:
             _trim(draft)
         try:
@@ -175,17 +181,17 @@ class GraphReader:
             index, type, tuple(inputs), tuple(outputs), attributes, origin.name, (origin,), opset
         )
 
-    def _input(self, value: str | Array, draft: Draft, position: int, scope: Scope) -> OperandIndex | None:
+    def _input(self, value: str | Array, draft: NodeDraft, position: int, scope: OnnxNamespace) -> OperandIndex | None:
         if isinstance(value, str):
             return scope.use(value) if value else None
         return scope.add_constant(f"{''.join(draft.outputs[:1])}/input_{position}", value)
 
     def _inline(
-        self, function: onnx.FunctionProto, node: onnx.NodeProto, origin: Origin, scope: Scope, context: Context
+        self, function: onnx.FunctionProto, node: onnx.NodeProto, origin: Origin, scope: OnnxNamespace, context: Context
     ) -> None:
         arguments = [scope.use(name) if scope.present(name) else None for name in map(text, node.input)]
         results = [scope.define(text(name)) if name else None for name in node.output]
-        inner = Scope(self.builder, prefix=f"{origin.name or origin.type}/")
+        inner = OnnxNamespace(self.builder, prefix=f"{origin.name or origin.type}/")
         self.call(function, arguments, results, inner, context.calling(function, context.attributes(node)), origin)
 
     def call(
@@ -193,7 +199,7 @@ class GraphReader:
         function: onnx.FunctionProto,
         arguments: Sequence[OperandIndex | None],
         results: Sequence[OperandIndex | None],
-        scope: Scope,
+        scope: OnnxNamespace,
         context: Context,
         origin: Origin,
     ) -> None:
@@ -211,7 +217,7 @@ class GraphReader:
 
 
 def _read_bodies(
-    protos: Mapping[str, onnx.GraphProto], scope: Scope, context: Context
+    protos: Mapping[str, onnx.GraphProto], scope: OnnxNamespace, context: Context
 ) -> tuple[dict[str, Graph], list[OperandIndex]]:
     """The bodies of one operation, and the outer operands that all of them take as their last inputs."""
     readers = {name: GraphReader(scope) for name in protos}
@@ -225,7 +231,7 @@ def _read_bodies(
     return graphs, captured
 
 
-def _trim(draft: Draft) -> None:
+def _trim(draft: NodeDraft) -> None:
     """Leave out trailing omitted operands, except where their number carries meaning."""
     while draft.inputs and not draft.inputs[-1]:
         draft.inputs.pop()

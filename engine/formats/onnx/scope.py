@@ -8,10 +8,10 @@ from typing import Any
 from engine.ir import Array, Builder, Operand, OperandIndex, Role
 
 
-class Scope:
+class OnnxNamespace:
     """The names of a graph, or of one call of a function inside it. Nodes may come in any order."""
 
-    def __init__(self, builder: Builder, outer: "Scope | None" = None, prefix: str = "") -> None:
+    def __init__(self, builder: Builder, outer: "OnnxNamespace | None" = None, prefix: str = "") -> None:
         self.builder = builder
         self.operands = builder.operands
         self.outer = outer
@@ -71,7 +71,7 @@ class Scope:
             self.captures[outer.index] = self._copy(outer)
         return self.captures[outer.index]
 
-    def _borrow(self, outer: "Scope", name: str) -> OperandIndex:
+    def _borrow(self, outer: "OnnxNamespace", name: str) -> OperandIndex:
         operand = outer.operands[outer.use(name)]
         return self._copy(operand) if operand.constant else self.capture(operand)
 

@@ -1,6 +1,6 @@
 """A TFLite file that can be edited and written again without loss.
 
-The main graph is a list of `Tensor` and `Operator` records. Those that came from the file remember their tables, also
+The main graph is a list of `FileTensor` and `Operator` records. Those from the file remember their tables, also
 through `dataclasses.replace`, so the writer keeps every field that the records do not show. A tensor's index never
 changes while editing; the writer drops the unused ones.
 """
@@ -17,13 +17,13 @@ from engine.errors import ModelError
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import format_of, parse
-from engine.formats.tflite.records import OMITTED, Operator, Subgraph, Tensor, has_side_effects
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph, has_side_effects
 from engine.formats.tflite.unpack import Unpacked, unpack
 from engine.ir import Quantization
 
 
 @dataclass(frozen=True, eq=False)
-class StoredTensor(Tensor):
+class StoredTensor(FileTensor):
     table: Any = field(default=None, repr=False)
     read: Any = field(default=None, repr=False)  # the record as it was read, to tell what has changed
 
@@ -73,7 +73,7 @@ class EditableModel(Subgraph):
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.int32, quantization: Quantization | None = None) -> int:
         data = np.asarray(values, dtype)
-        return self.add(Tensor(f"constant_{len(self.tensors)}", data.shape, data.dtype, data, quantization))
+        return self.add(FileTensor(f"constant_{len(self.tensors)}", data.shape, data.dtype, data, quantization))
 
     def like(self, index: int, suffix: str, **changes: Any) -> int:
         """Adds a tensor that differs from another in its name and in these fields."""

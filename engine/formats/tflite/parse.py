@@ -12,7 +12,7 @@ from circle_schema.v0_10 import circle
 from engine.common import limits
 from engine.errors import ModelError
 from engine.formats.tflite import schema
-from engine.formats.tflite.records import OMITTED, Model, Operator, Signature, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator, Signature, Subgraph
 from engine.formats.tflite.values import decode, densify
 from engine.ir import Array, Quantization, Shape
 
@@ -133,7 +133,7 @@ class _Parser:
             self._indices(table.IntermediatesAsNumpy(), range(tensor_count)),
         )
 
-    def _tensor(self, table: Any, position: int) -> Tensor:
+    def _tensor(self, table: Any, position: int) -> FileTensor:
         shape = self._numbers(table.ShapeAsNumpy())
         signature = self._numbers(table.ShapeSignatureAsNumpy())
         limits.check_limit(f"The rank of tensor {position}", len(shape), limits.RANK)
@@ -152,7 +152,7 @@ class _Parser:
         limits.check_limit(f"The size in bytes of tensor {position}", nbytes, limits.TENSOR_BYTES)
 
         unreadable = self._unreadable(table, type_name)
-        return Tensor(
+        return FileTensor(
             self._text(table.Name()),
             shape,
             dtype,

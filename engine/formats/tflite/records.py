@@ -12,7 +12,7 @@ OMITTED = -1  # in place of a tensor's index: an optional input that is not give
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class FileTensor:
     name: str
     shape: Shape
     dtype: np.dtype[Any]
@@ -46,13 +46,13 @@ class Operator:
 @dataclass(eq=False)
 class Subgraph:
     name: str = "main"
-    tensors: list[Tensor] = field(default_factory=list)
+    tensors: list[FileTensor] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
     inputs: tuple[int, ...] = ()
     outputs: tuple[int, ...] = ()
     channels_first: bool = False  # old Circle files only
 
-    def add(self, tensor: Tensor) -> int:
+    def add(self, tensor: FileTensor) -> int:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
@@ -72,7 +72,7 @@ class Model:
     signatures: tuple[Signature, ...] = ()
 
 
-def has_side_effects(operator: Operator, tensors: Sequence[Tensor]) -> bool:
+def has_side_effects(operator: Operator, tensors: Sequence[FileTensor]) -> bool:
     """Whether it may affect other operators through a state, a subgraph or custom code, and so must keep its order."""
     touched = (tensors[index] for index in operator.inputs + operator.outputs if index != OMITTED)
     opaque = operator.custom or any(name.endswith("subgraph_index") for name in operator.options)

@@ -10,7 +10,7 @@ from engine.errors import GraphError, ModelError
 from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.npu import with_plain_dataflow
-from engine.formats.tflite.records import OMITTED, Model, Operator, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS, Site, Translated, UntranslatableError
 from engine.formats.tflite.variables import Key, handles, loop_handles, variables, widened_states
 from engine.ir import (
@@ -47,7 +47,7 @@ class Translation:
         if number not in self._graphs:
             self._callers.append(number)
             limits.check_limit("The depth of nested graphs", len(self._callers), limits.NESTING)
-            self._graphs[number] = Scope(self, number).graph()
+            self._graphs[number] = SubgraphTranslation(self, number).graph()
             self._callers.pop()
         for caller in self._callers[-1:]:
             self._operation_counts[caller] += self._operation_counts[number]
@@ -55,7 +55,7 @@ class Translation:
         return self._graphs[number]
 
 
-class Scope:
+class SubgraphTranslation:
     def __init__(self, translation: Translation, number: int) -> None:
         self.translation = translation
         subgraph = with_plain_dataflow(translation.model.subgraphs[number])
@@ -92,7 +92,7 @@ class Scope:
     def operand(self, tensor: int) -> OperandIndex | None:
         return None if tensor == OMITTED else self.states.get(tensor, OperandIndex(tensor))
 
-    def assume_rank(self, number: int, rank: int) -> Tensor:
+    def assume_rank(self, number: int, rank: int) -> FileTensor:
         """Give a tensor that declares no shape this many free dimensions."""
         tensor = replace(self.subgraph.tensors[number], shape=(1,) * rank, signature=(UNKNOWN,) * rank)
         self.operands[OperandIndex(number)] = self._operand(number, tensor)
@@ -115,7 +115,7 @@ class Scope:
         self.operands[index] = replace(operand, index=index)
         return index
 
-    def _operand(self, number: int, tensor: Tensor) -> Operand:
+    def _operand(self, number: int, tensor: FileTensor) -> Operand:
         role, data, shape, signature = Role.TENSOR, None, tensor.shape, None
         if tensor.variable and number not in self.written:
             role, data = Role.STATE, _zeros(tensor) if tensor.data is None else tensor.data
@@ -209,7 +209,7 @@ class Scope:
         return result
 
 
-def _zeros(tensor: Tensor) -> Array:
+def _zeros(tensor: FileTensor) -> Array:
     """An array of zeros, or of the zero point for int8. It takes no memory until a run copies it."""
     zero = tensor.quantization.zero_point[0] if tensor.quantization and tensor.dtype == np.int8 else 0
     return np.broadcast_to(np.array(zero).astype(tensor.dtype), tensor.shape)

@@ -7,7 +7,7 @@ import numpy as np
 from circle_schema.v0_10 import circle
 
 from engine.formats.tflite import schema
-from engine.formats.tflite.records import Model, Operator, Signature, Subgraph, Tensor
+from engine.formats.tflite.records import FileTensor, Model, Operator, Signature, Subgraph
 from engine.formats.tflite.schema import record
 
 DATA_ALIGNMENT = 16
@@ -79,7 +79,7 @@ def _subgraph(subgraph: Subgraph, kinds: list[tuple[str, bool]], buffers: list[A
     )
 
 
-def tensor_table(tensor: Tensor, buffers: list[Any]) -> Any:
+def tensor_table(tensor: FileTensor, buffers: list[Any]) -> Any:
     type_name = "RESOURCE" if tensor.dtype.hasobject else tensor.dtype.name.upper()
     table = record("Tensor", name=tensor.name, shape=list(tensor.shape), type=_TYPE_CODES[type_name])
     table.isVariable = tensor.variable

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from engine.formats.tflite.records import OMITTED, Operator, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator
 from engine.ir import Operand, OperandIndex, Role
 from engine.ops.activations import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
-    from engine.formats.tflite.scope import Scope
+    from engine.formats.tflite.scope import SubgraphTranslation
 
 
 class UntranslatableError(Exception):
@@ -32,7 +32,7 @@ class Translated:
 class Site:
     """An operator in its subgraph. A method raises ValueError if the operator lacks what is asked for."""
 
-    scope: "Scope"
+    scope: "SubgraphTranslation"
     operator: Operator
 
     @property
@@ -60,7 +60,7 @@ class Site:
     def input(self, position: int = 0) -> OperandIndex | None:
         return self.scope.operand(self.operator.inputs[position]) if self.has(position) else None
 
-    def tensor(self, position: int = 0, rank: int | None = None) -> Tensor:
+    def tensor(self, position: int = 0, rank: int | None = None) -> FileTensor:
         """An input. If it must have a `rank` but declares no shape, all its dimensions are free."""
         if not self.has(position):
             raise ValueError(f"it lacks its input {position}")
@@ -71,14 +71,14 @@ class Site:
             raise ValueError(f"its input {position} should have {rank} dimensions, but is {list(tensor.shape)}")
         return tensor
 
-    def weights(self, position: int, rank: int) -> Tensor:
+    def weights(self, position: int, rank: int) -> FileTensor:
         """An input whose extents the translation depends on."""
         if self.tensor(position).shapeless:
             raise UntranslatableError("its weights are computed and the file does not declare their shape")
         return self.tensor(position, rank)
 
     @property
-    def output(self) -> Tensor:
+    def output(self) -> FileTensor:
         if not self.operator.outputs or self.operator.outputs[0] == OMITTED:
             raise ValueError("it has no output")
         return self.scope.subgraph.tensors[self.operator.outputs[0]]

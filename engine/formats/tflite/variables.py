@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.formats.tflite.records import OMITTED, Model, Subgraph, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Subgraph
 
 Key = tuple[str, str]
 
@@ -32,7 +32,7 @@ def loop_handles(model: Model, subgraph: Subgraph) -> Iterator[tuple[int, int]]:
                     yield given, result
 
 
-def widened_states(subgraph: Subgraph) -> dict[int, Tensor]:
+def widened_states(subgraph: Subgraph) -> dict[int, FileTensor]:
     """The variable tensors that a float16 model initialises with a DEQUANTIZE, which takes effect in the first run."""
     states = {}
     for operator in subgraph.operators:
@@ -44,7 +44,7 @@ def widened_states(subgraph: Subgraph) -> dict[int, Tensor]:
     return states
 
 
-def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
+def first_values(model: Model, number: int) -> dict[Key, FileTensor] | None:
     """What an initialising subgraph assigns, or None if it does anything but assign constants."""
     if not 0 < number < len(model.subgraphs):
         return None
@@ -62,7 +62,7 @@ def first_values(model: Model, number: int) -> dict[Key, Tensor] | None:
     return values
 
 
-def variables(model: Model, main: Subgraph) -> dict[Key, Tensor]:
+def variables(model: Model, main: Subgraph) -> dict[Key, FileTensor]:
     """Each variable of an outermost graph as a tensor: its type, and its first value if the file gives one."""
     keys, states = handles(main), {}
     for operator in main.operators:

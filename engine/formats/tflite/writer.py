@@ -10,7 +10,7 @@ import numpy as np
 
 from engine.formats.tflite import offline_plan
 from engine.formats.tflite.editing import EditableModel, StoredOperator, StoredTensor
-from engine.formats.tflite.records import OMITTED, Operator, Tensor
+from engine.formats.tflite.records import OMITTED, FileTensor, Operator
 from engine.formats.tflite.schema import IDENTIFIERS, record
 from engine.formats.tflite.serialize import AlignedBuffer, operator_code, operator_table, tensor_table
 
@@ -95,7 +95,7 @@ class _Writer:
             operator.opcodeIndex = self._code(self.old.operatorCodes[operator.opcodeIndex])
         return table
 
-    def _tensor(self, tensor: Tensor) -> Any:
+    def _tensor(self, tensor: FileTensor) -> Any:
         if not isinstance(tensor, StoredTensor):
             return self._new_tensor(tensor)
         table, read = copy(tensor.table), tensor.read
@@ -110,7 +110,7 @@ class _Writer:
             table.quantization = tensor_table(tensor, []).quantization
         return table
 
-    def _new_tensor(self, tensor: Tensor) -> Any:
+    def _new_tensor(self, tensor: FileTensor) -> Any:
         table = tensor_table(tensor, [])
         if tensor.data is not None:
             table.buffer = self._new_buffer(tensor.data.tobytes())

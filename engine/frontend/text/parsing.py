@@ -27,7 +27,7 @@ TYPOGRAPHY = str.maketrans("“”‘’−–\u00a0", "\"\"''-- ", "\ufeff\u200
 
 def parse(text: str, name: str = "graph") -> Graph:
     """The graph that the text describes. Any mistake is a ModelError that names its line."""
-    parser = _Parser(GraphBuilder(name))
+    parser = _TextParser(GraphBuilder(name))
     for number, line in enumerate(text.translate(TYPOGRAPHY).splitlines(), start=1):
         try:
             parser.statement(line.strip())
@@ -40,7 +40,7 @@ def parse(text: str, name: str = "graph") -> Graph:
     return parser.builder.finish(*parser.outputs)
 
 
-class _Parser:
+class _TextParser:
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.names: dict[str, Operand] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.greedy import RULES
-from engine.memory.planners.restarts import Incumbent, Search, setup_work
+from engine.memory.planners.restarts import Incumbent, PackingSearch, setup_work
 from engine.memory.problem import Buffer, height
 
 WORK = 3_000_000  # under a second
@@ -16,7 +16,7 @@ def best_plan(buffers: Sequence[Buffer]) -> Incumbent:
     known = by_rule(buffers, FIRST_RULE)
     budget = max(WORK, WORK_PER_BUFFER * len(buffers))
     if not known.settled(0) and setup_work(buffers) < budget // 4:
-        search = Search(buffers, known, 0)
+        search = PackingSearch(buffers, known, 0)
         while not known.settled(0) and search.work < budget:
             search.step(budget - search.work)
     try_other_rules(buffers, known, until=lambda: known.settled(0))

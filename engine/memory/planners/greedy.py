@@ -33,16 +33,16 @@ def best_fit(buffers: Sequence[Buffer]) -> list[int]:
     return place_in_order(buffers, lambda i: -buffers[i].size, tightest_gap)
 
 
-class Rule(NamedTuple):
+class GreedyPlanner(NamedTuple):
     place: Callable[[Sequence[Buffer]], list[int]]
     description: str
 
 
 RULES = {
-    "bump": Rule(bump, "One buffer after another, with no reuse."),
-    "first-fit": Rule(first_fit, "In order of birth, each in the lowest gap that fits (onert's FirstFit)."),
-    "wic": Rule(wic, "Largest first, each in the lowest gap that fits (onert's default)."),
-    "v1": Rule(v1, "A stack that reuses only dead blocks of exactly the same size (nntrainer's default)."),
-    "tflite-micro": Rule(tflite_micro, "Largest first, the later of equals first (TFLite Micro's default)."),
-    "best-fit": Rule(best_fit, "Largest first, each in the tightest gap that fits."),
+    "bump": GreedyPlanner(bump, "One buffer after another, with no reuse."),
+    "first-fit": GreedyPlanner(first_fit, "In order of birth, each in the lowest gap that fits (onert's FirstFit)."),
+    "wic": GreedyPlanner(wic, "Largest first, each in the lowest gap that fits (onert's default)."),
+    "v1": GreedyPlanner(v1, "A stack that reuses only dead blocks of exactly the same size (nntrainer's default)."),
+    "tflite-micro": GreedyPlanner(tflite_micro, "Largest first, the later of equals first (TFLite Micro's default)."),
+    "best-fit": GreedyPlanner(best_fit, "Largest first, each in the tightest gap that fits."),
 }

@@ -18,7 +18,7 @@ from threading import Thread
 
 from engine.common.home import home
 from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
-from engine.memory.planners.restarts import Incumbent, Search, setup_work
+from engine.memory.planners.restarts import Incumbent, PackingSearch, setup_work
 from engine.memory.problem import Buffer
 
 WORKER = "engine.memory.planners.worker"
@@ -38,7 +38,7 @@ def optimal_plan(buffers: Sequence[Buffer], enough: int, time_limit: float) -> I
     try_other_rules(buffers, known, until=lambda: work_left() <= 0)
     if work_left() <= 0 or setup_work(buffers) > min(MOST_SETUP_WORK, work_left()):
         return known
-    search = Search(buffers, known, enough)
+    search = PackingSearch(buffers, known, enough)
     while search.work < HEAD_START and work_left() > 0:
         search.step(min(work_left(), WORK))
     if work_left() > 0:

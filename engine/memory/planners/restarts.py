@@ -43,11 +43,11 @@ class Incumbent:
 
 
 def setup_work(buffers: Sequence[Buffer]) -> int:
-    """The work that a Search costs before its first step."""
+    """The work that a search costs before its first step."""
     return entries(sections(buffers))
 
 
-class Search:
+class PackingSearch:
     """Improves `known` in place. It is deterministic for given arguments."""
 
     def __init__(

@@ -11,7 +11,7 @@ import numba
 from numba.extending import register_jitable
 
 from engine.memory.planners import packing
-from engine.memory.planners.restarts import Attempt, Incumbent, Search
+from engine.memory.planners.restarts import Attempt, Incumbent, PackingSearch
 from engine.memory.problem import Buffer
 
 ATTEMPT_WORK = 1 << 32  # some seconds; it bounds how long a child outlives a parent that was killed
@@ -31,7 +31,7 @@ def main() -> None:
     deadline = time.monotonic() + task["seconds"]
     known = Incumbent(**task["known"])
     buffers = [Buffer("", *numbers) for numbers in task["buffers"]]
-    search = Search(buffers, known, task["enough"], compiled_attempt(), seed=1)
+    search = PackingSearch(buffers, known, task["enough"], compiled_attempt(), seed=1)
     while not known.settled(task["enough"]) and time.monotonic() < deadline:
         before = replace(known)
         search.step(ATTEMPT_WORK)

@@ -8,7 +8,7 @@ from statistics import median
 from engine.common.quantities import counted, duration
 from engine.errors import FileFormatError
 from engine.ir import Graph
-from engine.timing.formats.runs import Event, Program, align, first_difference
+from engine.timing.formats.runs import LoggedEvent, OperatorList, align, first_difference
 from engine.timing.formats.samples import Sample, another_model, checked_us, require_model, table_of
 from engine.timing.table import ExecTime
 
@@ -45,7 +45,7 @@ def is_profile(text: str) -> bool:
 
 
 def read_profile(text: str, graph: Graph | None) -> ExecTime:
-    program = Program(require_model(graph, "benchmark_model's profile"))
+    program = OperatorList(require_model(graph, "benchmark_model's profile"))
     tables = [table for table in _tables(text.split("\n")) if table]
     samples = [sample for table in tables for sample in _samples(table, program)]
     delegated = [rows for table in tables if (rows := _delegate_rows(table, program))]
@@ -95,7 +95,7 @@ def _row(line: str, number: int) -> _Row | None:
     return _Row(type, int(index[1]) if index else None, us, number, name.startswith(("Delegate/", "[Delegate]")))
 
 
-def _samples(table: list[_Row], program: Program) -> list[Sample]:
+def _samples(table: list[_Row], program: OperatorList) -> list[Sample]:
     rows = [row for row in table if not row.inside_delegate and program.is_operator(row.type)]
     if rows and all(row.index is None for row in rows):
         return _samples_by_order(rows, program)
@@ -113,8 +113,8 @@ def _samples(table: list[_Row], program: Program) -> list[Sample]:
     return list(samples.values())
 
 
-def _samples_by_order(rows: list[_Row], program: Program) -> list[Sample]:
-    events = [Event(row.type, row.us, row.line) for row in rows]
+def _samples_by_order(rows: list[_Row], program: OperatorList) -> list[Sample]:
+    events = [LoggedEvent(row.type, row.us, row.line) for row in rows]
     alignment = align(events, program)
     if alignment.strays or len(alignment.runs) != 1:
         raise FileFormatError(
@@ -124,7 +124,7 @@ def _samples_by_order(rows: list[_Row], program: Program) -> list[Sample]:
     return alignment.samples(program, BACKEND, 1)
 
 
-def _delegate_rows(table: list[_Row], program: Program) -> list[_Row]:
+def _delegate_rows(table: list[_Row], program: OperatorList) -> list[_Row]:
     """A partition is a node with an index after the model's own. Some delegates list their kernels instead."""
     last = max((operator.index for operator in program.operators), default=-1)
     added = [row for row in table if not row.inside_delegate and row.index is not None and row.index > last]

@@ -8,7 +8,16 @@ from statistics import fmean
 from engine.common.quantities import counted, duration
 from engine.errors import FileFormatError
 from engine.ir import Graph
-from engine.timing.formats.runs import ETHOS_U, KNOWN_TYPES, LOST, Alignment, Event, Program, align, first_difference
+from engine.timing.formats.runs import (
+    ETHOS_U,
+    KNOWN_TYPES,
+    LOST,
+    Alignment,
+    LoggedEvent,
+    OperatorList,
+    align,
+    first_difference,
+)
 from engine.timing.formats.samples import Sample, another_model, checked_us, require_model, table_of
 from engine.timing.table import ExecTime
 
@@ -29,7 +38,7 @@ def is_log(text: str) -> bool:
 
 
 def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
-    program = Program(require_model(graph, "TFLite Micro's profile"))
+    program = OperatorList(require_model(graph, "TFLite Micro's profile"))
     lines = text.split("\n")
     numbered = _csv_blocks(lines, program)
     blocks = numbered or [list(_log_events(lines, program))]
@@ -59,7 +68,7 @@ def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> 
     return times
 
 
-def _whole_runs(blocks: list[list[Event]], program: Program, numbered: bool) -> Alignment:
+def _whole_runs(blocks: list[list[LoggedEvent]], program: OperatorList, numbered: bool) -> Alignment:
     """A run among events that this model cannot explain is probably part of a larger model, so it does not count."""
     result = Alignment([], [])
     for runs, strays in (align(block, program) for block in blocks):
@@ -69,7 +78,7 @@ def _whole_runs(blocks: list[list[Event]], program: Program, numbered: bool) -> 
     return result
 
 
-def _beside_an_npu(events: list[Event], program: Program, us_per_tick: float) -> ExecTime:
+def _beside_an_npu(events: list[LoggedEvent], program: OperatorList, us_per_tick: float) -> ExecTime:
     """The board ran Vela's copy of the model. Its log shows the types that stayed on the CPU, but not which ones."""
     by_type: dict[str, list[float]] = defaultdict(list)
     for event in events:
@@ -87,9 +96,9 @@ def _beside_an_npu(events: list[Event], program: Program, us_per_tick: float) ->
     return times
 
 
-def _csv_blocks(lines: Sequence[str], program: Program) -> list[list[Event]]:
+def _csv_blocks(lines: Sequence[str], program: OperatorList) -> list[list[LoggedEvent]]:
     """The events of each call of `LogCsv`. A gap in their numbers shows that lines were lost."""
-    blocks: list[list[Event]] = []
+    blocks: list[list[LoggedEvent]] = []
     previous = None
     for line, text in enumerate(lines, 1):
         if row := CSV_ROW.search(text):
@@ -98,13 +107,13 @@ def _csv_blocks(lines: Sequence[str], program: Program) -> list[list[Event]]:
                 blocks.append([])
             events = blocks[-1]
             del events[number:]  # lines that looked like damaged rows, and were not
-            events += [Event(LOST, line=line)] * min(number - len(events), len(program.operators))
+            events += [LoggedEvent(LOST, line=line)] * min(number - len(events), len(program.operators))
             events.append(_event(row, line, program))
             previous = number
         elif CSV_HEADER.search(text):
             previous = None
         elif previous is not None and DAMAGED_ROW.search(text):
-            blocks[-1].append(Event(LOST, line=line))
+            blocks[-1].append(LoggedEvent(LOST, line=line))
     # A profiler that is not cleared prints its earlier runs again.
     timings = [[event[:2] for event in block] for block in blocks]
     return [
@@ -114,23 +123,23 @@ def _csv_blocks(lines: Sequence[str], program: Program) -> list[list[Event]]:
     ]
 
 
-def _log_events(lines: Sequence[str], program: Program) -> Iterator[Event]:
+def _log_events(lines: Sequence[str], program: OperatorList) -> Iterator[LoggedEvent]:
     for line, text in enumerate(lines, 1):
         events = [_event(match, line, program) for match in LOG_LINE.finditer(text)]
         is_damaged = not events and "\ufffd" in text and (" took " in text or " ticks " in text)
-        yield from [Event(LOST, line=line)] if is_damaged else events
+        yield from [LoggedEvent(LOST, line=line)] if is_damaged else events
 
 
-def _event(match: re.Match[str], line: int, program: Program) -> Event:
+def _event(match: re.Match[str], line: int, program: OperatorList) -> LoggedEvent:
     tag, ticks = match["tag"], int(match["ticks"])
     # A prefix may touch the tag, as in `[app]ADD`.
     spellings = (tag, re.split(r"[]:>)]", tag)[-1], re.sub(r"^[^A-Z]+", "", tag))
     type = next(filter(program.is_operator, spellings), LOST if "\ufffd" in tag else tag)
     is_unfinished = program.is_operator(type) and (ticks < 0 or ticks == NEVER_ENDED)
-    return Event(LOST if is_unfinished else type, ticks, line)
+    return LoggedEvent(LOST if is_unfinished else type, ticks, line)
 
 
-def _is_part_of_a_run(events: list[Event], program: Program) -> bool:
+def _is_part_of_a_run(events: list[LoggedEvent], program: OperatorList) -> bool:
     """`Log` numbers nothing, so a lost line, or a capture that begins or ends in a run, leaves a part of one."""
     types = [operator.type for operator in program.operators]
     if len(set(types)) == 1:  # nothing shows where a run begins
@@ -146,7 +155,7 @@ def _why_no_events(text: str) -> str:
     return "It times no operator. Pass the MicroProfiler to the MicroInterpreter, and call LogCsv after Invoke."
 
 
-def _losses(blocks: list[list[Event]], alignment: Alignment) -> Iterator[str]:
+def _losses(blocks: list[list[LoggedEvent]], alignment: Alignment) -> Iterator[str]:
     if lost := [event for block in blocks for event in block if event.type == LOST]:
         yield f"Damaged or missing lines were left out. The first is at line {lost[0].line}."
     if strays := [event.line for part in alignment.strays for event in part]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
-from engine.timing.formats.onnxruntime_kernels import FUSED_TYPES, Kernel, exact_times
+from engine.timing.formats.onnxruntime_kernels import FUSED_TYPES, ProfiledNode, exact_times
 from engine.timing.formats.samples import checked_us
 from engine.timing.record import Record
 from engine.timing.table import ExecTime
@@ -28,15 +28,17 @@ def read_profile(events: list[Any], graph: Graph | None) -> ExecTime:
     return ExecTime([*exact, *(blank.timed(samples) for blank, samples in sized.items())], exact.notes)
 
 
-def _kernels(events: list[Any]) -> list[Kernel]:
+def _kernels(events: list[Any]) -> list[ProfiledNode]:
     """In the order of their first events."""
-    kernels: dict[object, Kernel] = {}
+    kernels: dict[object, ProfiledNode] = {}
     for position, event in _outer_events(events):
         us = checked_us(event.get("dur"), f"The dur of event {position}")
         try:
             name, args = str(event.get("name")).removesuffix(KERNEL), event["args"]
             inputs, outputs = (tuple(map(tuple, _shapes(args.get(key, ())))) for key in SHAPE_KEYS)
-            kernel = Kernel(name, args["op_name"], int(args.get("node_index", 0)), inputs, outputs, _blank_record(args))
+            kernel = ProfiledNode(
+                name, args["op_name"], int(args.get("node_index", 0)), inputs, outputs, _blank_record(args)
+            )
         except (AttributeError, LookupError, OptionError, OverflowError, TypeError, ValueError) as error:
             raise FileFormatError(f"Event {position} lacks the args that ONNX Runtime writes ({error}).") from None
         kernels.setdefault((name, kernel.node_index, outputs, kernel.blank), kernel).samples_us.append(us)

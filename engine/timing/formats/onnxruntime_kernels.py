@@ -24,7 +24,7 @@ MATCHED_PRODUCTS = 0.9  # the optimiser may remove a few convolutions and produc
 
 
 @dataclass(eq=False)
-class Kernel:
+class ProfiledNode:
     """One node of ONNX Runtime's own graph, at one set of shapes."""
 
     name: str
@@ -40,7 +40,7 @@ class Kernel:
         return self.name, self.node_index
 
 
-def exact_times(kernels: Sequence[Kernel], graph: Graph) -> tuple[ExecTime, list[Kernel]]:
+def exact_times(kernels: Sequence[ProfiledNode], graph: Graph) -> tuple[ExecTime, list[ProfiledNode]]:
     """Records that add up to the profile's run, and the kernels that were timed at other shapes than the model has."""
     matcher = _Matcher(graph)
     matches = matcher.match(kernels)
@@ -72,9 +72,9 @@ class _Matcher:
             for operand in filter(None, node.outputs):
                 self.by_name[operand.name].append(node)
 
-    def match(self, kernels: Sequence[Kernel]) -> dict[Kernel, Node]:
+    def match(self, kernels: Sequence[ProfiledNode]) -> dict[ProfiledNode, Node]:
         """The surest evidence is used first: a whole name, then the name that a fusion extended, then the shapes."""
-        matches: dict[Kernel, Node] = {}
+        matches: dict[ProfiledNode, Node] = {}
         done = set()
         for candidates in (self._named, self._fused, self._alike):
             for kernel in sorted(kernels, key=lambda kernel: kernel.node_index):
@@ -84,10 +84,10 @@ class _Matcher:
                     done.add(kernel.identity)
         return matches
 
-    def _named(self, kernel: Kernel) -> Iterator[Node]:
+    def _named(self, kernel: ProfiledNode) -> Iterator[Node]:
         return (node for node in self.by_name.get(kernel.name, ()) if self._same_work(kernel, node))
 
-    def _fused(self, kernel: Kernel) -> Iterator[Node]:
+    def _fused(self, kernel: ProfiledNode) -> Iterator[Node]:
         """`dense/MatMulAddFusion`, `fused Conv_0` and `relu_output_nchwc` all hold a name from the file."""
         name = kernel.name.removeprefix("fused ")
         ends = [len(name), *(cut.start() for cut in reversed(list(re.finditer("[/_]", name[:1000]))))]
@@ -96,7 +96,7 @@ class _Matcher:
             if not GLUE.match(kernel.type) and not _is_product(kernel.type):
                 yield node
 
-    def _alike(self, kernel: Kernel) -> Iterator[Node]:
+    def _alike(self, kernel: ProfiledNode) -> Iterator[Node]:
         """Some optimisers make up a new name. A product is still known by its shapes, and so is an unnamed node."""
         for node in self.graph.nodes() if _is_product(kernel.type) else self.unnamed:
             if kernel.inputs and self._same_work(kernel, node) and self._holds(kernel, node, kernel.inputs[0]):
@@ -110,7 +110,7 @@ class _Matcher:
             nodes = nodes + level
         return nodes
 
-    def _same_work(self, kernel: Kernel, node: Node) -> bool:
+    def _same_work(self, kernel: ProfiledNode, node: Node) -> bool:
         """A float operation becomes an integer kernel only where the model quantises its inputs."""
         type = node.operation.origins[0].type if node.operation.origins else node.type
         theirs, ours = bool(INTEGER.search(kernel.type)), bool(INTEGER.search(_bare(type)))
@@ -119,10 +119,10 @@ class _Matcher:
     def _is_free(self, node: Node) -> bool:
         return file_indices(node)[0] in self.free
 
-    def _fits(self, kernel: Kernel, node: Node) -> bool:
+    def _fits(self, kernel: ProfiledNode, node: Node) -> bool:
         return not kernel.outputs or self._holds(kernel, node, kernel.outputs[0])
 
-    def _holds(self, kernel: Kernel, node: Node, shape: Shape) -> bool:
+    def _holds(self, kernel: ProfiledNode, node: Node, shape: Shape) -> bool:
         """Sizes are compared, since the optimiser flattens tensors and changes their layout."""
         if self.any_shape or node.dynamic or math.prod(shape) in {operand.size for operand in node.operands}:
             return True
@@ -148,7 +148,7 @@ def _is_product(type: str) -> bool:
     return _family(type) in ("Conv", "ConvTranspose", "MatMul")
 
 
-def _mismatch(kernels: Sequence[Kernel], matches: dict[Kernel, Node], graph: Graph) -> str | None:
+def _mismatch(kernels: Sequence[ProfiledNode], matches: dict[ProfiledNode, Node], graph: Graph) -> str | None:
     """What shows that the profile is another model's, if anything does."""
     from engine.passes import simplify
 
@@ -175,7 +175,7 @@ def _mismatch(kernels: Sequence[Kernel], matches: dict[Kernel, Node], graph: Gra
     return None
 
 
-def _table(kernels: Sequence[Kernel], matches: dict[Kernel, Node], graph: Graph) -> ExecTime:
+def _table(kernels: Sequence[ProfiledNode], matches: dict[ProfiledNode, Node], graph: Graph) -> ExecTime:
     """A kernel with no operation counts towards the one that ran before it. An operation with no kernel is free."""
     from engine.passes import simplify
 

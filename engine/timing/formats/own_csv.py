@@ -4,7 +4,7 @@ import dataclasses
 import unicodedata
 
 from engine.common.schema import check_version
-from engine.common.tables import Row, Table
+from engine.common.tables import Table, TableLine
 from engine.common.text import csv_text
 from engine.errors import OptionError
 from engine.timing.record import PERMUTE_TO, Record
@@ -59,7 +59,7 @@ def plain_spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(". ")
 
 
-def _check_spelling(row: Row, record: Record, spellings: dict[tuple[str, str], tuple[int, str]]) -> None:
+def _check_spelling(row: TableLine, record: Record, spellings: dict[tuple[str, str], tuple[int, str]]) -> None:
     """`NPU` among rows that say `npu` would start a separate series, which no plan uses."""
     if record.destination is None and record.operation.casefold().startswith(PERMUTE_TO.casefold()):
         raise row.mistake("operation", f"spelt {PERMUTE_TO + record.operation[len(PERMUTE_TO) :]!r}")
@@ -70,7 +70,7 @@ def _check_spelling(row: Row, record: Record, spellings: dict[tuple[str, str], t
             raise row.error(f"{kind} must be spelt {first!r}, as on line {line}, not {name!r}")
 
 
-def _record(row: Row) -> Record:
+def _record(row: TableLine) -> Record:
     if row["version"]:
         check_version(row.whole("version"), VERSION)
     row.check_width()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from engine.common.tables import Row, Table, find_table
+from engine.common.tables import Table, TableLine, find_table
 
 MICRO_PRINTED = r'"Event","Tag","Ticks"(,"ms")?\s*\n(?!")'
 LITERT_HEADER = ", avg_ms, %, cdf%, mem KB, times called, name"
@@ -24,13 +24,13 @@ def as_printed(text: str) -> str:
     return text
 
 
-def _micro_row(row: Row) -> str:
+def _micro_row(row: TableLine) -> str:
     if row.is_number("event") and row.is_number("ticks"):
         return f"{row.whole('event')},{row['tag']},{row.whole('ticks')}"
     return "?,?,?"  # it counts as a damaged line
 
 
-def _litert_row(row: Row) -> str:
+def _litert_row(row: TableLine) -> str:
     name = "".join([row["name"], *row.surplus]) if list(row.cells)[-1] == "name" else row["name"]
     return f"{row['nodetype']}, 0, {row.number('avgms'):f}, 0%, 0%, 0, 1, {name}"
 

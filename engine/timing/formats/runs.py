@@ -19,34 +19,34 @@ INITIALISER = (*BOOKKEEPING, "ASSIGN_VARIABLE")
 LOST = ""  # the type of an event whose line is missing or damaged
 
 
-class Event(NamedTuple):
+class LoggedEvent(NamedTuple):
     type: str
     time: float = 0.0  # in the log's own unit
     line: int = 0
 
 
 @dataclass(frozen=True, order=True)
-class Operator:
+class ListedOperator:
     index: int
     type: str
     nested: frozenset[str]  # the types in the subgraphs that it calls, whose events follow its own
 
 
 @dataclass(frozen=True)
-class Program:
+class OperatorList:
     """A model's operators as its file lists them, which is the order in which LiteRT and TFLite Micro run them."""
 
     graph: Graph
 
     @cached_property
-    def operators(self) -> list[Operator]:
+    def operators(self) -> list[ListedOperator]:
         by_index = {}
         from_file = any(operation.origins for operation in self.graph.operations.values())
         for operation in self.graph.operations.values():
-            nested = frozenset().union(*(Program(body).types for body in operation.bodies.values()))
+            nested = frozenset().union(*(OperatorList(body).types for body in operation.bodies.values()))
             if operation.origins or not from_file:
                 source = operation.origins[0] if from_file else operation
-                by_index[int(source.index)] = Operator(int(source.index), source.type, nested)
+                by_index[int(source.index)] = ListedOperator(int(source.index), source.type, nested)
         return sorted(by_index.values())
 
     @cached_property
@@ -62,10 +62,10 @@ class Program:
 
 
 class Alignment(NamedTuple):
-    runs: list[list[Event]]  # each has an event for every operator of the program
-    strays: list[list[Event]]  # the stretches of operators' events that belong to no whole run
+    runs: list[list[LoggedEvent]]  # each has an event for every operator of the program
+    strays: list[list[LoggedEvent]]  # the stretches of operators' events that belong to no whole run
 
-    def samples(self, program: Program, backend: str, us_per_unit: float) -> list[Sample]:
+    def samples(self, program: OperatorList, backend: str, us_per_unit: float) -> list[Sample]:
         return [
             Sample(backend, operator.index, operator.type, event.time * us_per_unit)
             for run in self.runs
@@ -78,16 +78,16 @@ class _Path(NamedTuple):
     """One reading of the events so far, as a list that is linked backwards."""
 
     strays: int
-    event: Event
+    event: LoggedEvent
     matched: int  # the operators of a run that are done after this event; 0 for a stray
     before: "_Path | None"
 
 
-def align(events: Sequence[Event], program: Program) -> Alignment:
+def align(events: Sequence[LoggedEvent], program: OperatorList) -> Alignment:
     """The reading that leaves the fewest events outside whole runs, by Viterbi's algorithm."""
     operators = program.operators
     unplanned = program.types.intersection(BOOKKEEPING).difference(operator.type for operator in operators)
-    paths = {0: _Path(0, Event(LOST), 0, None)}  # the best for each count of operators done in the present run
+    paths = {0: _Path(0, LoggedEvent(LOST), 0, None)}  # the best for each count of operators done in the present run
     initialising = False
     for event in events:
         if event.type != LOST and not program.is_operator(event.type):
@@ -98,7 +98,9 @@ def align(events: Sequence[Event], program: Program) -> Alignment:
     return _alignment(_between_runs(paths, operators))
 
 
-def _extended(paths: dict[int, _Path], event: Event, operators: list[Operator], may_skip: bool) -> dict[int, _Path]:
+def _extended(
+    paths: dict[int, _Path], event: LoggedEvent, operators: list[ListedOperator], may_skip: bool
+) -> dict[int, _Path]:
     """The event is a stray, or part of the operator before, or the next operator. On a tie the last of these wins."""
     between = _between_runs(paths, operators)
     steps = [(0, _Path(between.strays + 1, event, 0, between))]
@@ -109,7 +111,7 @@ def _extended(paths: dict[int, _Path], event: Event, operators: list[Operator], 
     return dict(sorted(steps, key=lambda step: -step[1].strays))
 
 
-def _between_runs(paths: dict[int, _Path], operators: list[Operator]) -> _Path:
+def _between_runs(paths: dict[int, _Path], operators: list[ListedOperator]) -> _Path:
     return min(paths.get(len(operators), paths[0]), paths[0], key=lambda path: path.strays)
 
 
@@ -128,7 +130,7 @@ def _alignment(last: _Path) -> Alignment:
     return result
 
 
-def first_difference(events: Sequence[Event], program: Program) -> str:
+def first_difference(events: Sequence[LoggedEvent], program: OperatorList) -> str:
     """Where a log first departs from a run of the model, as a clause."""
     logged = [event for event in events if program.is_operator(event.type) and event.type not in BOOKKEEPING]
     for event in logged:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from engine.common.tables import Row, Table, find_table
+from engine.common.tables import Table, TableLine, find_table
 from engine.common.text import decode_text, read_file
 from engine.errors import FileFormatError
 from engine.ir import Graph, Operation
@@ -42,7 +42,7 @@ def read_layers(table: Table, graph: Graph | None, clock_hz: float | None, path:
     return times
 
 
-def _cycles(rows: list[Row], model: Graph) -> tuple[Counter[int], set[int]]:
+def _cycles(rows: list[TableLine], model: Graph) -> tuple[Counter[int], set[int]]:
     """The cycles of each operation on the NPU, and the operations on the CPU.
 
     Where Vela makes several layers of one operator, only the last is sure to have the name of its output.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperationIndex
-from engine.views.parts.sheets import Block, Row, Sheet, muted
+from engine.views.parts.sheets import Row, Sheet, SheetPart, muted
 from engine.views.parts.subject import Subject
 
 PLACED, LOWERED = "fused and placed", "lowered"
@@ -27,7 +27,7 @@ def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
     if position:
         counts = f"{len(before.operations):,} operations became {len(after.operations):,}."
         blocks = [
-            Block(paragraphs=[counts if added or removed else "No operation was added or removed."]),
+            SheetPart(paragraphs=[counts if added or removed else "No operation was added or removed."]),
             _listed("Added", added, after),
             _listed("Fused away" if name == PLACED else "Removed", removed, before),
             _listed("Rewritten", rewritten, after),
@@ -36,7 +36,9 @@ def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
         types = Counter(operation.type for operation in after.operations.values()).most_common()
         rows = [Row([type, f"{count:,}"]) for type, count in types]
         blocks = [
-            Block(paragraphs=["This is the graph in the file, before any pass."], columns=["type", ">count"], rows=rows)
+            SheetPart(
+                paragraphs=["This is the graph in the file, before any pass."], columns=["type", ">count"], rows=rows
+            )
         ]
     return Subject(after, plan, frozenset([*added, *rewritten])), Sheet("This stage", blocks, name)
 
@@ -46,6 +48,6 @@ def _differs(index: OperationIndex, before: Graph, after: Graph) -> bool:
     return (old.type, old.inputs, old.outputs, old.opset) != (new.type, new.inputs, new.outputs, new.opset)
 
 
-def _listed(title: str, indices: Iterable[OperationIndex], graph: Graph) -> Block:
+def _listed(title: str, indices: Iterable[OperationIndex], graph: Graph) -> SheetPart:
     rows = [Row([str(i), graph.operations[i].type, muted(graph.operations[i].name[-28:])], str(i)) for i in indices]
-    return Block(f"{title}: {len(rows):,}", rows=rows)
+    return SheetPart(f"{title}: {len(rows):,}", rows=rows)

@@ -10,7 +10,7 @@ from engine.reasons.comparison import Crossing
 from engine.runtime.trace import Trace
 from engine.views.parts.charts import Chart, time_bar, time_sources
 from engine.views.parts.runs import Run
-from engine.views.parts.sheets import Block, Cell, Row, Sheet, backend_cell, muted
+from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, backend_cell, muted
 from engine.views.parts.spread import MEANING
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import signed
@@ -34,8 +34,8 @@ def plans_sheet(before: Blueprint, after: Blueprint) -> Sheet:
         key = f"@{move.operation.index}"
         moves.append(Row([key, move.operation.type, backend_cell(move.before), backend_cell(move.after)], key))
     blocks = [
-        Block(paragraphs=[comparison.sentence], columns=CHANGE_COLUMNS, rows=totals),
-        Block("Operations that moved", columns=["", "in the file", "from", "to"], rows=moves),
+        SheetPart(paragraphs=[comparison.sentence], columns=CHANGE_COLUMNS, rows=totals),
+        SheetPart("Operations that moved", columns=["", "in the file", "from", "to"], rows=moves),
         _crossings("Permutes gained", comparison.permutes_gained),
         _crossings("Permutes lost", comparison.permutes_lost),
     ]
@@ -51,8 +51,8 @@ def runs_sheet(before: Run, after: Run) -> Sheet:
     caveat = "The host emulated a chip. The totals are the host's times, and the chip's units are not listed."
     total = _change("whole run", before.trace.total_us, after.trace.total_us, duration)
     notes = [f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."]
-    whole_run = Block("", notes + [caveat] * (before.emulated or after.emulated), CHANGE_COLUMNS, [total])
-    return Sheet("Measured", [whole_run, Block("The largest changes", columns=CHANGE_COLUMNS, rows=rows)])
+    whole_run = SheetPart("", notes + [caveat] * (before.emulated or after.emulated), CHANGE_COLUMNS, [total])
+    return Sheet("Measured", [whole_run, SheetPart("The largest changes", columns=CHANGE_COLUMNS, rows=rows)])
 
 
 def timelines_chart(before: Blueprint, after: Blueprint, traces: tuple[Trace, Trace] | None = None) -> Chart:
@@ -80,9 +80,9 @@ def _change(what: str, before: float, after: float, write: Callable[[float], str
     return Row([what, write(before), write(after), muted("none") if write(before) == write(after) else change], key)
 
 
-def _crossings(title: str, crossings: Sequence[Crossing]) -> Block:
+def _crossings(title: str, crossings: Sequence[Crossing]) -> SheetPart:
     rows = []
     for crossing in crossings:
         key, ends = str(crossing.operand), map(backend_cell, (crossing.source, crossing.destination))
         rows.append(Row([key, *ends, size(crossing.nbytes), duration(crossing.us)], key))
-    return Block(title, columns=["tensor", "from", "to", ">bytes", ">predicted"], rows=rows)
+    return SheetPart(title, columns=["tensor", "from", "to", ">bytes", ">predicted"], rows=rows)

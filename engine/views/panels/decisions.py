@@ -5,7 +5,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.schedule import Step
 from engine.views.parts.charts import Bar, Chart, in_lane
 from engine.views.parts.colors import backend_color
-from engine.views.parts.sheets import Block, Cell, Content, Row, Sheet, backend_cell, muted
+from engine.views.parts.sheets import Cell, Content, Row, Sheet, SheetPart, backend_cell, muted
 
 BEHIND, AHEAD = 3, 20  # how many decisions are listed around the present one
 
@@ -36,7 +36,7 @@ def decision_sheet(plan: Blueprint, number: int) -> Sheet:
         rows.append(Row([backend_cell(name), *map(duration, (start, finish, score)), mark]))
     reason = step.note or ("it has the lowest score." if len(rows) > 1 else "it is the only candidate.")
     about = f"{_name(plan, step)}, of rank {step.rank:,.1f}, goes to {step.choice}: {reason}"
-    block = Block("", [about], ["candidate", ">start", ">finish", ">score", ""], rows)
+    block = SheetPart("", [about], ["candidate", ">start", ">finish", ">score", ""], rows)
     title = f"Decision {number + 1:,} of {len(schedule.steps):,}"
     return Sheet(title, [block], schedule.found_by or schedule.scheduler)
 
@@ -47,7 +47,7 @@ def order_sheet(plan: Blueprint, number: int) -> Sheet:
         choice = backend_cell(step.choice) if position <= number else muted("undecided")
         cells: list[Content] = [f"{position + 1:,}", _name(plan, step), f"{step.rank:,.1f}", choice]
         rows.append(Row(cells, decided_key(plan, position)))
-    return Sheet("Order of decisions", [Block(columns=["", "operation", ">rank", "choice"], rows=rows)])
+    return Sheet("Order of decisions", [SheetPart(columns=["", "operation", ">rank", "choice"], rows=rows)])
 
 
 def _name(plan: Blueprint, step: Step) -> str:

@@ -10,7 +10,7 @@ from engine.diffing.tally import decibels
 from engine.ir import Origin
 from engine.views.parts.charts import Bar, Chart, Rule
 from engine.views.parts.colors import NEUTRAL
-from engine.views.parts.sheets import Block, Cell, Row, Sheet, facts, message_sheet, muted
+from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, facts, message_sheet, muted
 from engine.views.parts.text import shortened
 
 # The colour of an own error under so many decibels.
@@ -30,10 +30,10 @@ def summary_sheet(diff: Diff) -> Sheet:
         for m in MEASURES.values()
     ]
     blocks = [
-        Block(paragraphs=summary.sentences(diff)),
-        Block("The largest own errors", rows=worst),
-        Block("From A to B", [summary.cost_caption(diff) + "."], rows=totals),
-        Block("Notes", diff.notes),
+        SheetPart(paragraphs=summary.sentences(diff)),
+        SheetPart("The largest own errors", rows=worst),
+        SheetPart("From A to B", [summary.cost_caption(diff) + "."], rows=totals),
+        SheetPart("Notes", diff.notes),
     ]
     return Sheet("What the change did", blocks)
 
@@ -45,20 +45,20 @@ def diff_sheets(diff: Diff) -> list[Sheet]:
     differing.sort(key=lambda entry: (not entry.unsure, not entry.changes))
     changes = [Row([str(entry), str(entry.status)], entry.place, summary.change_text(entry)) for entry in differing]
     totals = [Row(cells[:4]) for cells in summary.cost_rows(diff)]
-    costs = [Block("", [summary.cost_caption(diff) + "."], ["", ">A", ">B", ">change"], totals)]
+    costs = [SheetPart("", [summary.cost_caption(diff) + "."], ["", ">A", ">B", ">change"], totals)]
     return [
-        Sheet("Blame", [Block("", no_blame, ["operation", ">own error", ">so far"], blame)]),
-        Sheet("Changes", [Block("", summary.sentences(diff)[:1], rows=changes)]),
+        Sheet("Blame", [SheetPart("", no_blame, ["operation", ">own error", ">so far"], blame)]),
+        Sheet("Changes", [SheetPart("", summary.sentences(diff)[:1], rows=changes)]),
         Sheet("Cost", costs + [_accounts(diff, measure) for measure in MEASURES.values()]),
     ]
 
 
-def _accounts(diff: Diff, measure: Measure) -> Block:
+def _accounts(diff: Diff, measure: Measure) -> SheetPart:
     rows = [
         Row([str(entry or summary.OTHER_BUFFERS), _change(measure, change)], entry.place if entry else None)
         for entry, change in summary.accounts(diff, measure)[: 2 * MOST_SUMMARISED]
     ]
-    return Block(f"What accounts for the {measure.title}", rows=rows)
+    return SheetPart(f"What accounts for the {measure.title}", rows=rows)
 
 
 def entry_sheet(entry: Entry) -> Sheet:
@@ -72,12 +72,12 @@ def entry_sheet(entry: Entry) -> Sheet:
         if any(getattr(cost, m.field) for cost in entry.costs)
     ]
     blocks = [
-        Block(paragraphs=[f"The likely cause is {entry.cause}."] if entry.cause else []),
+        SheetPart(paragraphs=[f"The likely cause is {entry.cause}."] if entry.cause else []),
         facts("", {**errors}),
-        Block("Its values", columns=[">from", "A", "B"], rows=list(_histograms(entry))),
+        SheetPart("Its values", columns=[">from", "A", "B"], rows=list(_histograms(entry))),
         facts("The match", {**place, "unsure": entry.unsure}),
-        Block("What changed", entry.changes),
-        Block("Its cost", columns=["", ">A", ">B"], rows=costs),
+        SheetPart("What changed", entry.changes),
+        SheetPart("Its cost", columns=["", ">A", ">B"], rows=costs),
     ]
     return Sheet(str(entry), blocks, shortened(entry.origin.name, 200), error_color(entry.own_sqnr_db))
 

@@ -13,13 +13,13 @@ from engine.views.parts import text, what_if
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
     MOST_ROWS,
-    Block,
     Cell,
     Content,
     Entries,
     Replan,
     Row,
     Sheet,
+    SheetPart,
     backend_cell,
     facts,
     links,
@@ -49,15 +49,15 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
     }
     blocks = [
         _time_shares(plan),
-        Block(paragraphs=summary.standing if summary else ()),
-        Block("Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] * (len(pins) > 1)),
+        SheetPart(paragraphs=summary.standing if summary else ()),
+        SheetPart("Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] * (len(pins) > 1)),
         facts("Model", entries),
-        Block("Notes", (*model.notes, *assumptions(plan), *plan.options.times.notes)),
+        SheetPart("Notes", (*model.notes, *assumptions(plan), *plan.options.times.notes)),
     ]
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 
 
-def _time_shares(plan: Blueprint) -> Block:
+def _time_shares(plan: Blueprint) -> SheetPart:
     subject = Subject.of(plan)
     spent: dict[str, float] = dict.fromkeys((backend.name for backend in plan.options.backends), 0.0)
     for index, span in plan.timeline.items():
@@ -68,7 +68,7 @@ def _time_shares(plan: Blueprint) -> Block:
         owner = Cell(name, color=PERMUTE_COLOR) if name == PERMUTE else backend_cell(name)
         time = Cell(duration(us), share=us / (total or 1), tip=percent(us, total))
         rows.append(Row([owner, f"{counts[name]:,}", time, what_if.switch_off(plan, name) or ""]))
-    return Block("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
+    return SheetPart("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
 
 
 def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Sheet]:
@@ -83,31 +83,31 @@ def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Shee
     ]
 
 
-def _last_resorts(plan: Blueprint) -> Iterator[Block]:
+def _last_resorts(plan: Blueprint) -> Iterator[SheetPart]:
     """Lists the operations that only a fallback backend accepts."""
     for backend in plan.candidates.backends.values():
         units = [index for index in plan.lowered.units if plan.lowered.backends[index] is backend]
         if backend.fallback and units:
             rows = [Row([f"{index} {plan.lowered.label(index)}"], str(index)) for index in units]
             about = NEEDS_FUNCTIONS if backend.runs_user_functions else RUNS_SLOWLY
-            yield Block(f"On the {backend.name} backend", [about], rows=rows)
+            yield SheetPart(f"On the {backend.name} backend", [about], rows=rows)
 
 
-def _fallbacks(plan: Blueprint, most: int) -> Block:
+def _fallbacks(plan: Blueprint, most: int) -> SheetPart:
     rows = []
     for fallback in fallbacks(plan):
         refusal: list[Content] = [backend_cell(fallback.backend), fallback.reason]
         rows.append(Row([*refusal, links(fallback.units, 2), duration(fallback.us)], str(fallback.units[0])))
     if not rows:
-        return Block("What falls back", ["Nothing: every chosen backend can run every operation."])
+        return SheetPart("What falls back", ["Nothing: every chosen backend can run every operation."])
     title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
-    return Block(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
+    return SheetPart(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
 
 
-def _advice(advice: Sequence[Advice] | str) -> Block:
+def _advice(advice: Sequence[Advice] | str) -> SheetPart:
     title = "What would make it faster"
     if isinstance(advice, str) or not advice:
-        return Block(title, [str(advice or "None of the changes that were tried makes this plan faster.")])
+        return SheetPart(title, [str(advice or "None of the changes that were tried makes this plan faster.")])
     rows = []
     for change in advice:
         apply = Cell("Apply", action=Replan(f"apply the advice on {change.kind}", change.changes))
@@ -115,7 +115,7 @@ def _advice(advice: Sequence[Advice] | str) -> Block:
         if change.fewer_fallbacks:
             gain = Cell(f"{text.MINUS}{counted(change.fewer_fallbacks, 'fallback')}", tone="good")
         rows.append(Row([gain, change.sentence, apply], note=" ".join(change.details) or None))
-    return Block(title, rows=rows)
+    return SheetPart(title, rows=rows)
 
 
 def permutes_sheet(plan: Blueprint) -> Sheet:
@@ -126,17 +126,17 @@ def permutes_sheet(plan: Blueprint) -> Sheet:
         rows.append(Row([*cells, steps_time(plan, [index]), muted(span.source)], str(index)))
     if not rows:
         return message_sheet("Permutes", "There are none, because no tensor moves between memories.")
-    return Sheet("Permutes", [Block(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)])
+    return Sheet("Permutes", [SheetPart(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)])
 
 
-def _slowest(plan: Blueprint, title: str, count: int) -> Block:
+def _slowest(plan: Blueprint, title: str, count: int) -> SheetPart:
     subject, rows = Subject.of(plan), []
     ranked = sorted(plan.timeline.items(), key=lambda item: -item[1].us)[:count]
     for index, span in ranked:
         operation = Cell(f"{index} {text.shortened(subject.label(index), 30)}", color=subject.color(index))
         time = Cell(steps_time(plan, [index]), share=span.us / (ranked[0][1].us or 1))
         rows.append(Row([operation, subject.owner(index), time, muted(span.source)], str(index)))
-    return Block(title, columns=["operation", "on", ">time", "source"], rows=rows)
+    return SheetPart(title, columns=["operation", "on", ">time", "source"], rows=rows)
 
 
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
@@ -158,4 +158,4 @@ def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
         ]
         rows.append(Row(cells))
     columns = ["scheduler", ">predicted", ">over bound", ">Permutes", "how it decides", ""]
-    return Sheet("Schedulers", [Block(columns=columns, rows=rows)], f"no placement can beat {duration(bound)}")
+    return Sheet("Schedulers", [SheetPart(columns=columns, rows=rows)], f"no placement can beat {duration(bound)}")

@@ -9,7 +9,7 @@ from engine.views.panels.operand_sheet import operand_sheet
 from engine.views.panels.operation_sheet import Depth, operation_sheet
 from engine.views.parts import what_if
 from engine.views.parts.groups import Group
-from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, Toggle, facts, links
+from engine.views.parts.sheets import Cell, Entries, Row, Sheet, SheetPart, Toggle, facts, links
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject, operand_in, operation_in
 
@@ -40,7 +40,7 @@ def inspect(
 
 
 def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
-    blocks, plan, partition = [Block(buttons=buttons)], subject.plan, group.partition
+    blocks, plan, partition = [SheetPart(buttons=buttons)], subject.plan, group.partition
     if plan and partition:
         subject = Subject.of(plan)
         us = sum(plan.timeline[index].us for index in group.members)
@@ -50,9 +50,9 @@ def _group_sheet(subject: Subject, group: Group, buttons: list[Cell]) -> Sheet:
             "output ports": links([port.index for port in partition.output_ports]),
             "unsupported": partition.reason,
         }
-        blocks += [facts("", entries), Block("What if", buttons=list(what_if.partition_offers(plan, partition)))]
+        blocks += [facts("", entries), SheetPart("What if", buttons=list(what_if.partition_offers(plan, partition)))]
     by_label = Counter(map(subject.label, group.members)).most_common()
-    blocks.append(Block("Contains", rows=[Row([label, f"{count:,}"]) for label, count in by_label]))
+    blocks.append(SheetPart("Contains", rows=[Row([label, f"{count:,}"]) for label, count in by_label]))
     blocks.append(facts("", {"operations": links(group.members, 40)}))
     lit = [group.key, *map(str, group.members)]
     return Sheet(group.title, blocks, counted(len(group.members), "operation"), group.color, lit)

@@ -13,7 +13,7 @@ from engine.memory import PLANNERS, Allocation, Buffer
 from engine.views.parts import text, what_if
 from engine.views.parts.charts import Bar, Chart, Rule, allocation_chart
 from engine.views.parts.colors import backend_color
-from engine.views.parts.sheets import Block, Cell, Replan, Row, Sheet, links, message_sheet, muted
+from engine.views.parts.sheets import Cell, Replan, Row, Sheet, SheetPart, links, message_sheet, muted
 
 TENSORS_ONLY = "These figures count tensors only. For the arena to configure on a device, see the Fit page."
 OTHER_PLANS = "Each row is a complete plan with another scheduler, executor or order."
@@ -60,11 +60,13 @@ def peak_sheet(plan: Blueprint, arena: Arena) -> Sheet:
         f"These tensors are all alive during step {peak.step} ({peak.operation} {plan.lowered.label(peak.operation)}), "
         f"and take {text.exact_size(peak.nbytes)}. No arena can be smaller with this execution order."
     )
-    return Sheet("At the peak", [Block("", [sentence], ["tensor", "shape", "views", ">bytes"], rows)])
+    return Sheet("At the peak", [SheetPart("", [sentence], ["tensor", "shape", "views", ">bytes"], rows)])
 
 
 def left_out_sheet() -> Sheet:
-    return Sheet("Left out", [Block(paragraphs=[f"{TENSORS_ONLY} They leave out:"], rows=[Row([s]) for s in LEFT_OUT])])
+    return Sheet(
+        "Left out", [SheetPart(paragraphs=[f"{TENSORS_ONLY} They leave out:"], rows=[Row([s]) for s in LEFT_OUT])]
+    )
 
 
 def views_sheet(plan: Blueprint, savings: Sequence[ViewSaving] | str) -> Sheet:
@@ -78,7 +80,7 @@ def views_sheet(plan: Blueprint, savings: Sequence[ViewSaving] | str) -> Sheet:
         return Cell(f"Switch {verb}", action=Replan(f"switch {kind} views {verb}", {"views": sorted(views)}))
 
     rows = [Row([s.kind, muted(VIEW_KINDS[s.kind]), f"{s.views:,}", size(s.nbytes), switch(s.kind)]) for s in savings]
-    block = Block(columns=["kind", "", ">views", ">saves", ""], rows=rows)
+    block = SheetPart(columns=["kind", "", ">views", ">saves", ""], rows=rows)
     return Sheet("Views", [block], "drawn dashed, inside their source")
 
 
@@ -94,7 +96,7 @@ def planners_sheet(plan: Blueprint, allocations: Mapping[str, Allocation] | str)
         excess = Cell("smallest", tone="good") if allocation.optimal else f"+{allocation.excess:.1%}"
         use = what_if.use(f"plan memory with {name}", {"planner": name}, in_use)
         rows.append(Row([planner, nbytes, excess, muted(PLANNERS[name]), use]))
-    return Sheet("Planners", [Block(columns=["planner", ">bytes", ">over bound", "how it places", ""], rows=rows)])
+    return Sheet("Planners", [SheetPart(columns=["planner", ">bytes", ">over bound", "how it places", ""], rows=rows)])
 
 
 def planner_charts(arena: Arena, allocations: Mapping[str, Allocation]) -> list[Chart]:
@@ -120,7 +122,7 @@ def tradeoffs_sheet(points: Sequence[Tradeoff] | str, varied: str = OTHER_PLANS)
     about = (
         f"{varied} A plan is beaten if another is at least as fast and at least as small."
     ) + " For this model, they all give the same result." * (len(points) == 1)
-    return Sheet("Trade-offs", [Block("", [about], ["plan", ">predicted", ">arenas", "", "", ""], rows)])
+    return Sheet("Trade-offs", [SheetPart("", [about], ["plan", ">predicted", ">arenas", "", "", ""], rows)])
 
 
 def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
@@ -140,7 +142,7 @@ def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
     ]
     if plan.frozen_bytes:
         rows.append(Row([muted("frozen weights, outside the arena"), size(plan.frozen_bytes)]))
-    return chart, Sheet("Training", [Block("", [sentence], ["at the peak", ">bytes"], rows)], plan.label)
+    return chart, Sheet("Training", [SheetPart("", [sentence], ["at the peak", ">bytes"], rows)], plan.label)
 
 
 def _key_in(buffer: str) -> str:

@@ -9,7 +9,7 @@ from engine.memory import Allocation, Buffer
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Chart
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.sheets import Block, Cell, Row, Sheet, muted
+from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, muted
 
 PARTS = {"head": "head: the tensors", "tail": "tail: bookkeeping", "total": "total, on this computer"}
 
@@ -35,8 +35,8 @@ def micro_sheet(export: MicroExport) -> Sheet:
     if export.measured:
         before, after = export.measured
         rows = [_row(name, getattr(before, part), getattr(after, part), export.source) for part, name in PARTS.items()]
-    table = Block(columns=["bytes", ">before", ">after", ">saved", "source"], rows=rows)
-    notes = Block(paragraphs=list(export.notes))
+    table = SheetPart(columns=["bytes", ">before", ">after", ">saved", "source"], rows=rows)
+    notes = SheetPart(paragraphs=list(export.notes))
     return Sheet("TFLite Micro", [table, notes], "the file's own tensors, unfused, as it runs them")
 
 

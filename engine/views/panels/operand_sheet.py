@@ -7,7 +7,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import Operand, OperandIndex, OperationIndex, Quantization, Role
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.sheets import Block, Cell, Entries, Row, Sheet, ShowValues, facts, links, muted
+from engine.views.parts.sheets import Cell, Entries, Row, Sheet, SheetPart, ShowValues, facts, links, muted
 from engine.views.parts.subject import Subject
 
 MOST_VALUES = 8
@@ -27,9 +27,9 @@ def operand_sheet(subject: Subject, index: OperandIndex) -> Sheet:
     if plan and index in plan.graph.operands:
         color = backend_color(plan.lowered.homes[index].name)
         blocks.append(facts("In memory", _memory(plan, operand)))
-        blocks.append(Block(buttons=[Cell("Show its values", action=ShowValues())]))
+        blocks.append(SheetPart(buttons=[Cell("Show its values", action=ShowValues())]))
     elif plan:
-        blocks.append(Block("In memory", ["It takes no memory: it is inside a fused unit, or a pass removed it."]))
+        blocks.append(SheetPart("In memory", ["It takes no memory: it is inside a fused unit, or a pass removed it."]))
     lit = [str(index), *([str(graph.defs[index])] if index in graph.defs else [])]
     if index in subject.constant_chains[1]:  # it is drawn inside the operations that read it
         lit += map(str, subject.readers(index))
@@ -41,14 +41,14 @@ def _role(subject: Subject, operand: Operand) -> str:
     return " and ".join(name for name, indices in ports.items() if operand.index in indices) or str(operand.role)
 
 
-def _use_def(subject: Subject, index: OperandIndex) -> Block:
+def _use_def(subject: Subject, index: OperandIndex) -> SheetPart:
     def row(verb: str, operation: OperationIndex) -> Row:
         link = Cell(f"{operation} {subject.label(operation)}", str(operation), color=subject.color(operation))
         return Row([muted(verb), link, muted(subject.owner(operation) if subject.placed else "")])
 
     graph = subject.graph
     rows = [row("def", graph.defs[index]) if index in graph.defs else Row([muted("def"), muted("no operation"), ""])]
-    return Block("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
+    return SheetPart("Def and uses", rows=rows + [row("use", user) for user in sorted(graph.uses[index])])
 
 
 def _memory(plan: Blueprint, operand: Operand) -> Entries:

@@ -9,12 +9,11 @@ import numpy as np
 from engine.common.quantities import duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperationIndex
-from engine.reasons import OperationReason, Option, PermuteReason, explain
+from engine.reasons import Alternative, OperationReason, PermuteReason, explain
 from engine.runtime.trace import Trace
 from engine.views.parts import text, what_if
 from engine.views.parts.charts import event_source
 from engine.views.parts.sheets import (
-    Block,
     Cell,
     Content,
     Enter,
@@ -22,6 +21,7 @@ from engine.views.parts.sheets import (
     Replan,
     Row,
     Sheet,
+    SheetPart,
     ShowSource,
     backend_cell,
     facts,
@@ -48,32 +48,32 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     operation, step = graph.operations[index], subject.unit_of.get(index)
     bodies = zip(graph.bodies(index), bodies_of(graph, index).items(), strict=True)
     entries = [Cell(f"Open {name}", action=Enter((body,))) for name, body in bodies]
-    blocks, lit = [Block(buttons=entries)], [str(index), *map(str, operation.writes)]
+    blocks, lit = [SheetPart(buttons=entries)], [str(index), *map(str, operation.writes)]
     if plan and step is not None:
         if step != index:
             blocks.append(facts("", {"runs as part of": Cell(f"{step} {plan.lowered.label(step)}", str(step))}))
         blocks += [*_decisions(plan, step, depth), _step(plan, step, trace)]
         lit += map(str, [step, *plan.graph.operations[step].writes])
     elif plan:
-        blocks.append(Block(paragraphs=["It does not run: a pass folded it, replaced it or found it unused."]))
+        blocks.append(SheetPart(paragraphs=["It does not run: a pass folded it, replaced it or found it unused."]))
     attributes: Entries = {name: _attribute_text(value) for name, value in operation.attributes.items()}
     origins = [Row([f"@{origin.index}", origin.type, muted(origin.name)]) for origin in operation.origins]
-    blocks += [_operands(graph, index), facts("Attributes", attributes), Block("In the file", rows=origins)]
+    blocks += [_operands(graph, index), facts("Attributes", attributes), SheetPart("In the file", rows=origins)]
     if plan and step is not None and not plan.fixed_memory:
         blocks.append(_alive(plan, step))
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
 
 
-def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator[Block]:
+def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator[SheetPart]:
     reason = explain(plan, index, replan=depth is not Depth.PLAIN and _replans_quickly(plan))
     if isinstance(reason, PermuteReason):
         yield from _permute(plan, reason)
         return
-    yield Block(f"Why on {reason.backend}", [reason.sentence])
+    yield SheetPart(f"Why on {reason.backend}", [reason.sentence])
     rows = [_option_row(reason, option) for option in reason.options]
-    yield Block(columns=["backend", ">time", ">if moved", ""], rows=rows)
+    yield SheetPart(columns=["backend", ">time", ">if moved", ""], rows=rows)
     if depth is Depth.LIVE:
-        yield Block("What if", buttons=list(what_if.operation_offers(plan, index)))
+        yield SheetPart("What if", buttons=list(what_if.operation_offers(plan, index)))
 
 
 def _replans_quickly(plan: Blueprint) -> bool:
@@ -81,7 +81,7 @@ def _replans_quickly(plan: Blueprint) -> bool:
     return len(plan.lowered.units) <= MOST_UNITS_REPLANNED and (plan.options.scheduler != "optimal" or one_cut)
 
 
-def _option_row(reason: OperationReason, option: Option) -> Row:
+def _option_row(reason: OperationReason, option: Alternative) -> Row:
     name = backend_cell(option.backend, strong=option.chosen)
     if option.time is None or option.changes is None:
         return Row([name, muted("refuses"), "", ""], note=option.refusal)
@@ -102,16 +102,16 @@ def _option_row(reason: OperationReason, option: Option) -> Row:
     )
 
 
-def _permute(plan: Blueprint, reason: PermuteReason) -> Iterator[Block]:
-    yield Block("Why it is there", [reason.sentence])
+def _permute(plan: Blueprint, reason: PermuteReason) -> Iterator[SheetPart]:
+    yield SheetPart("Why it is there", [reason.sentence])
     ends = [backend_cell(reason.source), backend_cell(reason.destination)]
     causes = [*([] if reason.producer is None else [reason.producer]), *reason.users]
     yield facts("", {"from, to": ends, "kind": reason.kind, "bytes": f"{reason.nbytes:,}", "between": links(causes)})
     offers = [offer for end in plan.lowered.ends(reason.index)[1:] for offer in what_if.link_offers(plan, end)]
-    yield Block("What if", buttons=offers)
+    yield SheetPart("What if", buttons=offers)
 
 
-def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> Block:
+def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> SheetPart:
     span, position = plan.timeline[index], plan.lowered.positions[index]
     event = trace.events[position] if trace else None
     partition = plan.partition_of.get(index)
@@ -131,7 +131,7 @@ def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> Block:
     return block
 
 
-def _operands(graph: Graph, index: OperationIndex) -> Block:
+def _operands(graph: Graph, index: OperationIndex) -> SheetPart:
     node = graph.node(index)
     rows = [
         Row([muted("const" if operand.constant else verb), links([operand.index]), operand.type_text])
@@ -139,7 +139,7 @@ def _operands(graph: Graph, index: OperationIndex) -> Block:
         for operand in operands
         if operand
     ]
-    return Block("Operands", rows=rows)
+    return SheetPart("Operands", rows=rows)
 
 
 def _attribute_text(value: Any) -> str:
@@ -150,11 +150,11 @@ def _attribute_text(value: Any) -> str:
     return text.shortened(", ".join(map(_attribute_text, value[:32])) if isinstance(value, tuple) else str(value), 160)
 
 
-def _alive(plan: Blueprint, index: OperationIndex) -> Block:
+def _alive(plan: Blueprint, index: OperationIndex) -> SheetPart:
     position, rows = plan.lowered.positions[index], []
     for arena in plan.memory.arenas:
         alive = [buffer for buffer in arena.buffers if buffer.lower <= position < buffer.upper]
         largest = [buffer.source for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
         used = f"{size(sum(buffer.size for buffer in alive))} of {size(arena.nbytes)}"
         rows.append(Row([backend_cell(arena.memory.name), used, links(largest, MOST_ALIVE)]))
-    return Block("Alive during this step", rows=rows)
+    return SheetPart("Alive during this step", rows=rows)

@@ -33,7 +33,7 @@ PATTERNS = {
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TimedOperation:
     """One operation on one backend."""
 
     index: OperationIndex
@@ -86,20 +86,20 @@ def unit_times_figure(plan: Blueprint, units: Sequence[OperationIndex], logarith
     )
 
 
-def _entry(plan: Blueprint, index: OperationIndex, backend: str, row: float) -> _Entry:
+def _entry(plan: Blueprint, index: OperationIndex, backend: str, row: float) -> _TimedOperation:
     time, refusal = plan.candidates.times[index].get(backend), plan.candidates.refusals(index).get(backend)
     name, where = for_plotly(shortened(backend, 14)), for_plotly(f"{index} {plan.lowered.label(index)} on {backend}")
     if time is None:
         words = "not needed" if refusal is None else NOT_IMPLEMENTED if refusal.whole_type else "refuses this one"
         tip = f"{where}<br>{for_plotly(refusal.reason) if refusal else words}"
-        return _Entry(index, backend, row, None, f"{'✕ ' * bool(refusal)}{name}: {words}", tip)
+        return _TimedOperation(index, backend, row, None, f"{'✕ ' * bool(refusal)}{name}: {words}", tip)
     chosen, amount = plan.lowered.backends[index].name == backend, with_spread(time.us, time.spread_us)
     label = f"{name} {'≈ ' * bool(PATTERNS[time.source])}{amount}"
     tip = f"{where}<br>{amount}, {time.source}" + "<br>the plan runs it here" * chosen
-    return _Entry(index, backend, row, time, label, tip, chosen)
+    return _TimedOperation(index, backend, row, time, label, tip, chosen)
 
 
-def _add_bars(figure: go.Figure, backend: str, entries: Sequence[_Entry]) -> None:
+def _add_bars(figure: go.Figure, backend: str, entries: Sequence[_TimedOperation]) -> None:
     timed = [(entry, entry.time) for entry in entries if entry.time]
     marker = _marker(backend_color(backend), [time.source for _, time in timed])
     marker["line"]["width"] = [2 if entry.chosen else 0.7 for entry, _ in timed]
@@ -124,7 +124,7 @@ def _marker(color: str, sources: Sequence[Source]) -> dict[str, Any]:
     return {"color": color, "pattern": pattern, "line": {"color": color, "width": 1}}
 
 
-def _add_labels(figure: go.Figure, entries: Sequence[_Entry], logarithmic: bool) -> None:
+def _add_labels(figure: go.Figure, entries: Sequence[_TimedOperation], logarithmic: bool) -> None:
     """Each label stands after its bar's whisker. Without a bar, it stands at the axis."""
     start = 10 ** _range(entries, True)[0] if logarithmic else 0
     figure.add_scatter(
@@ -144,11 +144,11 @@ def _add_labels(figure: go.Figure, entries: Sequence[_Entry], logarithmic: bool)
     )
 
 
-def _end(entry: _Entry) -> float:
+def _end(entry: _TimedOperation) -> float:
     return entry.time.us + (entry.time.spread_us or 0) / 2 if entry.time else 0
 
 
-def _range(entries: Sequence[_Entry], logarithmic: bool) -> list[float]:
+def _range(entries: Sequence[_TimedOperation], logarithmic: bool) -> list[float]:
     longest = max(map(_end, entries), default=0) or 1
     if not logarithmic:
         return [0, longest * 1.01]

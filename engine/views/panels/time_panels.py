@@ -10,13 +10,13 @@ from engine.backends import Backend
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
-from engine.measure.peaks import Peak
+from engine.measure.peaks import PeakRates
 from engine.runtime.trace import Trace
 from engine.timing import NOT_IMPLEMENTED, ExecTime, NoTime, Source, work
 from engine.timing.keys import timing_key
 from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.figures import DASHED, add_records, blank_figure
-from engine.views.parts.sheets import Block, Cell, Content, Row, Sheet, muted
+from engine.views.parts.sheets import Cell, Content, Row, Sheet, SheetPart, muted
 from engine.views.parts.spread import MEANING, with_spread
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import for_plotly, shortened
@@ -37,7 +37,7 @@ def unit_times_sheet(plan: Blueprint) -> Sheet:
         )
         for index in sorted(plan.lowered.units, key=lambda index: -plan.timeline[index].us)
     ]
-    block = Block(columns=["operation", *(f">{name}" for name in names)], rows=rows)
+    block = SheetPart(columns=["operation", *(f">{name}" for name in names)], rows=rows)
     caption = f"slowest first; a dot marks the time that the plan uses; {MEANING}"
     return Sheet("Each operation on each backend", [block], caption)
 
@@ -129,7 +129,7 @@ def accuracy_sentence(plan: Blueprint, trace: Trace) -> str:
     )
 
 
-def roofline_figure(plan: Blueprint, backend: Backend, peak: Peak | None) -> go.Figure:
+def roofline_figure(plan: Blueprint, backend: Backend, peak: PeakRates | None) -> go.Figure:
     """The achieved rate of each measured unit against its arithmetic intensity."""
     figure = blank_figure("FLOP per byte", "GFLOP/s", height=400, showlegend=True)
     achieved = achieved_frame(plan, backend).query("gflops > 0 and gbps > 0")

@@ -11,7 +11,7 @@ from engine.reasons.board import board_notes
 from engine.views.parts import text
 from engine.views.parts.charts import Bar, Chart, Rule, arena_chart
 from engine.views.parts.colors import NEUTRAL, backend_color
-from engine.views.parts.sheets import Block, Row, Sheet, facts, links, muted
+from engine.views.parts.sheets import Row, Sheet, SheetPart, facts, links, muted
 
 TENSORS_ONLY = "TFLite Micro's arena must hold these tensors, and also its own data and its CPU kernels' scratch."
 
@@ -48,8 +48,8 @@ def vela_sheet(plan: Blueprint) -> Sheet:
     assert memory, "only a plan whose memory Vela lays out has this sheet"
     rows = [Row([name, f"{nbytes:,}", f"{memory.arenas.get(name, 0):,}"]) for name, nbytes in memory.used.items()]
     blocks = [
-        Block(paragraphs=list(board_notes(plan))),
-        Block("Memory", [TENSORS_ONLY], ["", ">bytes used", ">by tensors"], rows),
+        SheetPart(paragraphs=list(board_notes(plan))),
+        SheetPart("Memory", [TENSORS_ONLY], ["", ">bytes used", ">by tensors"], rows),
     ]
     if report:
         cycles = f"{report.total_cycles:,} cycles, {duration(report.npu_us)}"
@@ -58,7 +58,7 @@ def vela_sheet(plan: Blueprint) -> Sheet:
     return Sheet("Vela", blocks, memory.source)
 
 
-def _rules(report: Report) -> Block:
+def _rules(report: Report) -> SheetPart:
     groups = defaultdict(list)
     for number, refused in report.refused.items():
         groups[refused].append(OperationIndex(number))
@@ -66,4 +66,4 @@ def _rules(report: Report) -> Block:
         Row([muted(refused.reason), links(indices, 4)], str(indices[0]), refused.rule or None)
         for refused, indices in groups.items()
     ]
-    return Block("Left on the CPU, with the rule that each breaks", rows=rows)
+    return SheetPart("Left on the CPU, with the rule that each breaks", rows=rows)

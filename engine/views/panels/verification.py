@@ -1,9 +1,9 @@
 """How far each backend's tensors are from the default backend's."""
 
 from engine.backends import DEFAULT
-from engine.diffing.verify import Comparison, Verification
+from engine.diffing.verify import TensorCheck, Verification
 from engine.views.parts.colors import backend_color
-from engine.views.parts.sheets import MOST_ROWS, Block, Cell, Row, Sheet
+from engine.views.parts.sheets import MOST_ROWS, Cell, Row, Sheet, SheetPart
 
 COLUMNS = ("operation", "ran on", "tensor", ">own difference", ">allowed", ">from end to end", "")
 
@@ -13,18 +13,18 @@ def verification_sheet(result: Verification) -> Sheet:
     problems = [tensor for tensor in result.comparisons if tensor.problem]
     sound = [tensor for tensor in result.comparisons if not tensor.problem and tensor.tests_backend]
     blocks = [
-        Block(paragraphs=[str(result)]),
-        Block("What goes wrong, first to last", columns=COLUMNS, rows=list(map(_row, problems[:MOST_ROWS]))),
-        Block("What agrees", columns=COLUMNS, rows=list(map(_row, sorted(sound, key=_share, reverse=True)))),
+        SheetPart(paragraphs=[str(result)]),
+        SheetPart("What goes wrong, first to last", columns=COLUMNS, rows=list(map(_row, problems[:MOST_ROWS]))),
+        SheetPart("What agrees", columns=COLUMNS, rows=list(map(_row, sorted(sound, key=_share, reverse=True)))),
     ]
     return Sheet(f"Against {DEFAULT}", blocks)
 
 
-def _share(tensor: Comparison) -> float:
+def _share(tensor: TensorCheck) -> float:
     return 1.0 if tensor.problem else tensor.error / (tensor.allowed or 1)
 
 
-def _row(tensor: Comparison) -> Row:
+def _row(tensor: TensorCheck) -> Row:
     figures = [
         Cell(f"{tensor.error:.3g}", share=_share(tensor)),
         Cell(f"{tensor.allowed:.3g}"),

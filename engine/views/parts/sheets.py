@@ -66,7 +66,7 @@ class Row:
 
 
 @dataclass
-class Block:
+class SheetPart:
     """A heading, paragraphs, a table and a row of buttons, any of which may be absent.
 
     A column whose title starts with `>` is aligned right.
@@ -87,16 +87,16 @@ class Block:
 @dataclass
 class Sheet:
     title: str
-    blocks: list[Block]
+    blocks: list[SheetPart]
     caption: str = ""
     color: str | None = None
     lit: list[str] = field(default_factory=list)  # in the inspector: the keys to highlight with the selection
     kind: str = "sheet"
 
 
-def facts(title: str, entries: Entries) -> Block:
+def facts(title: str, entries: Entries) -> SheetPart:
     """A table of names and values. Entries with no value are left out."""
-    return Block(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
+    return SheetPart(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
 
 
 def muted(text: str) -> Cell:
@@ -113,4 +113,4 @@ def backend_cell(name: str, strong: bool = False) -> Cell:
 
 
 def message_sheet(title: str, message: str) -> Sheet:
-    return Sheet(title, [Block(paragraphs=[message])])
+    return Sheet(title, [SheetPart(paragraphs=[message])])

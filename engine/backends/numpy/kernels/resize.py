@@ -29,7 +29,7 @@ KNOWN_MODES = one_of(
 
 
 @dataclass(frozen=True)
-class Axis:
+class ResizedAxis:
     """What happens to one axis. `start` and `end` are the region of interest, as fractions."""
 
     extent: int
@@ -77,7 +77,7 @@ def resize(
     changed = {
         axis: change
         for axis, change in zip(along, changes, strict=True)
-        if change != Axis(change.extent, change.extent, 1, 0, 1)
+        if change != ResizedAxis(change.extent, change.extent, 1, 0, 1)
     }
     check_size([changed[axis].resized if axis in changed else n for axis, n in enumerate(x.shape)], x.dtype)
 
@@ -95,7 +95,7 @@ def resize(
 
 def _changes(
     extents: list[int], roi: Array | None, scales: Array | None, sizes: Array | None, policy: str
-) -> list[Axis]:
+) -> list[ResizedAxis]:
     starts, ends = ([0] * len(extents), [1] * len(extents)) if roi is None else roi.reshape(2, -1).tolist()
     if sizes is not None and sizes.size:
         resized = sizes.tolist()
@@ -109,10 +109,10 @@ def _changes(
         resized = np.floor(np.array(extents, np.float32) * scales.astype(np.float32)).astype(int).tolist()
     else:
         raise ValueError("it has neither scales nor sizes")
-    return [Axis(*fields) for fields in zip(extents, resized, factors, starts, ends, strict=True)]
+    return [ResizedAxis(*fields) for fields in zip(extents, resized, factors, starts, ends, strict=True)]
 
 
-def _positions(axis: Axis, coordinates: str) -> Array:
+def _positions(axis: ResizedAxis, coordinates: str) -> Array:
     """Where each output element lies in the input."""
     index = np.arange(axis.resized, dtype=np.float64)
     last, steps = axis.extent - 1, axis.resized - 1
@@ -134,7 +134,7 @@ def _positions(axis: Axis, coordinates: str) -> Array:
 
 
 @lru_cache(256)
-def _taps(axis: Axis, method: Method) -> tuple[Array, Array | None]:
+def _taps(axis: ResizedAxis, method: Method) -> tuple[Array, Array | None]:
     """The input indices of each output element, as [tap, output], and their weights if there is more than one tap."""
     # Rounding keeps a position that is a whole or a half in exact arithmetic from falling just short of it.
     positions = _positions(axis, method.coordinates).round(9)

@@ -14,7 +14,7 @@ BATCH_KERNEL = "run_batch"
 
 
 @dataclass(frozen=True)
-class Table:
+class KernelTable:
     """A read-only array that a kernel needs: `make(*arguments)`, with each constant operand replaced by its value.
 
     It is made only when the kernel is compiled, and once for all plans, since equal tables have equal contents.
@@ -31,7 +31,7 @@ class ErrorFlag:
     message: str
 
 
-Argument = Operand | Table | ErrorFlag
+Argument = Operand | KernelTable | ErrorFlag
 
 
 @dataclass(frozen=True)

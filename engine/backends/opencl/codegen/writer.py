@@ -11,7 +11,7 @@ import numpy as np
 from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, vector
-from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, Launch, Table
+from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, KernelTable, Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.ir import Array, Layout, Operand, OperandIndex
 
@@ -187,7 +187,7 @@ class Writer:
         return self._pointers[operand]
 
     def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
-        return self._buffer(Table(make, arguments), stem, f"const {type} *restrict ")
+        return self._buffer(KernelTable(make, arguments), stem, f"const {type} *restrict ")
 
     def error_flag(self, message: str) -> str:
         return self._buffer(ErrorFlag(message), "alarm", "int *")

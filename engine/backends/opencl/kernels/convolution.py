@@ -11,11 +11,11 @@ from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, unravel
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import address, element, plus, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
-from engine.backends.opencl.kernels.rows import SUM, Row
+from engine.backends.opencl.kernels.rows import SUM, TensorRow
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, Axis, plane_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, WindowAxis, plane_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
 from engine.ir import Array, Node
 
@@ -79,7 +79,9 @@ def _narrow(values: Values, node: Node) -> None:
             taps = [number * window.channels_in + point[axis] for point in lanes]
             return f"{writer.load(source, lanes)} * {writer.read('float', weights, taps)}"
 
-        total = Row(writer, (first,), [axis], [window.channels_in], writer.target.lanes).fold("sum", SUM, products)
+        total = TensorRow(writer, (first,), [axis], [window.channels_in], writer.target.lanes).fold(
+            "sum", SUM, products
+        )
         values.finish(node, (window.point(image, y, x, number),), with_bias(values, node, total, number, 1))
 
 
@@ -176,7 +178,7 @@ class _Direct:
             at = offset + k * self.channel_step
             tile.step(lambda i: element(f"pixels[{i}]", at), tile.packed(weights, piece.block * steps + step))
 
-    def _source(self, axis: Axis, output: Index, tap: Index) -> tuple[Index, list[str]]:
+    def _source(self, axis: WindowAxis, output: Index, tap: Index) -> tuple[Index, list[str]]:
         """The input position that a tap reads, and the conditions for there being one."""
         if not self.transposed:
             position = axis.source(output, tap)

@@ -14,7 +14,7 @@ from engine.backends.opencl.kernels import rows
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, first_reason, known_values, one_of, operator
 from engine.backends.opencl.kernels.rescaling import centred, rescale_by, saturated
-from engine.backends.opencl.kernels.rows import Row
+from engine.backends.opencl.kernels.rows import TensorRow
 from engine.backends.opencl.kernels.stencil import MAXIMUM, POOL_ATTRIBUTES, POOL_CHECKS, SUM, folded, window_size
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Layout, Node, Operand, OperandIndex
@@ -135,14 +135,14 @@ def in_floats(values: Values, node: Node) -> Node:
 
 
 @quantized("Softmax", form=Form.ROW, attributes=("axis",), checks=[one_scale_each])
-def softmax(values: Values, node: Node, row: Row) -> None:
+def softmax(values: Values, node: Node, row: TensorRow) -> None:
     float_node = in_floats(values, node)
     rows.softmax(values, float_node, row)
     values.define(node, lambda lanes: from_real(values, node, values.at(float_node.output(), lanes), len(lanes)))
 
 
 @quantized("ReduceMean", form=Form.ROW, attributes=rows.REDUCE_ATTRIBUTES, checks=[one_scale_each, known_values(1)])
-def mean(values: Values, node: Node, row: Row) -> str:
+def mean(values: Values, node: Node, row: TensorRow) -> str:
     writer, width, source = values.writer, len(row.starts), node.input()
     total = row.fold("total", rows.SUM, lambda lanes: centred(source, values.at(source, lanes), len(lanes)), "int")
     result = saturated(writer, node, rescale_by(writer, total, mean_parameters(node, row.length), width), width)

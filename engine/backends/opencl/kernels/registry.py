@@ -38,7 +38,7 @@ INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
 
 
 @dataclass(frozen=True)
-class Operator:
+class KernelGenerator:
     function: Callable[..., Any]
     form: Form
     attributes: Collection[str]
@@ -46,8 +46,8 @@ class Operator:
     checks: Sequence[Check]
 
 
-PLAIN: dict[str, Operator] = {}
-QUANTIZED: dict[str, Operator] = {}  # for operations whose operands carry a Quantization
+PLAIN: dict[str, KernelGenerator] = {}
+QUANTIZED: dict[str, KernelGenerator] = {}  # for operations whose operands carry a Quantization
 
 
 def operator(
@@ -65,13 +65,13 @@ def operator(
 
     def register(function: Function) -> Function:
         for type in types:
-            (QUANTIZED if quantized else PLAIN)[type] = Operator(function, form, attributes, dtypes, checks)
+            (QUANTIZED if quantized else PLAIN)[type] = KernelGenerator(function, form, attributes, dtypes, checks)
         return function
 
     return register
 
 
-def operator_of(node: Node) -> Operator:
+def operator_of(node: Node) -> KernelGenerator:
     return (QUANTIZED if node.quantized else PLAIN)[node.type]
 
 

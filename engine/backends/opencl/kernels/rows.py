@@ -62,7 +62,7 @@ def row_axes(node: Node) -> tuple[int, ...]:
     return (axis,) if kind is Kind.SOFTMAX else tuple(range(axis, rank))
 
 
-class Row:
+class TensorRow:
     """The row that one piece of work reads, or several rows side by side with one in each lane."""
 
     def __init__(self, writer: Writer, starts: Lanes, axes: list[int], extents: list[int], width: int) -> None:
@@ -117,7 +117,7 @@ class Row:
 
 
 @contextmanager
-def rows_of(writer: Writer, node: Node) -> Iterator[Row]:
+def rows_of(writer: Writer, node: Node) -> Iterator[TensorRow]:
     """Spread the rows over work items. Vectors run along the rows if those lie densely in memory, else across them."""
     data, reduced = node.input(), row_axes(node)
     stored = [axis for axis in data.axes(LAYOUT) if data.shape[axis] > 1]
@@ -132,10 +132,10 @@ def rows_of(writer: Writer, node: Node) -> Iterator[Row]:
         def start(lane: int) -> Point:
             return replaced((ZERO,) * len(data.shape), outer, (*unravel(rows, leading), first + lane)[: len(outer)])
 
-        yield Row(writer, tuple(map(start, range(width))), inner, extents, writer.target.lanes if along else 1)
+        yield TensorRow(writer, tuple(map(start, range(width))), inner, extents, writer.target.lanes if along else 1)
 
 
-def reduced_lanes(node: Node, row: Row) -> Lanes:
+def reduced_lanes(node: Node, row: TensorRow) -> Lanes:
     """Where a reduction's results for these rows go in its output."""
     if len(node.output().shape) == len(node.input().shape):
         return row.starts
@@ -151,7 +151,7 @@ _CHECKS = (one_output, all_floats, _check_parameters)
 
 
 @row_operator(*REDUCTIONS, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1)])
-def reduce(values: Values, node: Node, row: Row) -> str:
+def reduce(values: Values, node: Node, row: TensorRow) -> str:
     before, fold, after = REDUCTIONS[node.type]
     total = row.fold("total", fold, lambda lanes: before.format(x=values.at(node.input(), lanes)))
     result = row.let("reduced", after.format(x=total, n=literal(float(row.length))))
@@ -160,7 +160,7 @@ def reduce(values: Values, node: Node, row: Row) -> str:
 
 
 @row_operator("Softmax", "LogSoftmax", attributes=("axis",), checks=_CHECKS)
-def softmax(values: Values, node: Node, row: Row) -> None:
+def softmax(values: Values, node: Node, row: TensorRow) -> None:
     x = partial(values.at, node.input())
     top = row.fold("top", ("greatest({0}, {1})", "-INFINITY"), x)
 
@@ -180,7 +180,7 @@ def softmax(values: Values, node: Node, row: Row) -> None:
 
 @row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), checks=_CHECKS)
 @row_operator("InstanceNormalization", attributes=("epsilon",), checks=[one_output, all_floats, per_channel])
-def normalize(values: Values, node: Node, row: Row) -> None:
+def normalize(values: Values, node: Node, row: TensorRow) -> None:
     x, count = partial(values.at, node.input()), literal(float(row.length))
     centred = node.type != "RMSNormalization"
     mean = row.let("mean", f"{row.fold('total', SUM, x)} / {count}") if centred else "0.0f"

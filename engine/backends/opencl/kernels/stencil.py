@@ -13,7 +13,7 @@ from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, operator
 from engine.backends.opencl.kernels.tiles import Columns
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, Axis, plane_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, WindowAxis, plane_of
 from engine.ir import Array, Node, Operand
 
 MOST_UNROLLED_TAPS = 7
@@ -80,7 +80,7 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
             yield Folded(window.lanes(image, y, x + i, channel, width), f"{totals}[{i}]", y, x + i, channel)
 
 
-def _pixels_together(axis: Axis, most: int) -> int:
+def _pixels_together(axis: WindowAxis, most: int) -> int:
     if axis.taps > MOST_UNROLLED_TAPS:
         return 1
 
@@ -90,7 +90,7 @@ def _pixels_together(axis: Axis, most: int) -> int:
     return min(range(1, min(most, axis.outputs) + 1), key=loads)
 
 
-def _columns(axis: Axis, pixels: int) -> dict[int, list[tuple[int, int]]]:
+def _columns(axis: WindowAxis, pixels: int) -> dict[int, list[tuple[int, int]]]:
     """For each column that neighbouring pixels read, the pixels and taps that read it."""
     columns: dict[int, list[tuple[int, int]]] = {}
     for pixel in range(pixels):
@@ -155,7 +155,7 @@ def window_size(values: Values, node: Node, at: Folded) -> str:
     return f"({' * '.join(factors)})"
 
 
-def _counts(axis: Axis, with_padding: bool) -> Array:
+def _counts(axis: WindowAxis, with_padding: bool) -> Array:
     sources = np.arange(axis.outputs)[:, None] * axis.stride + np.arange(axis.taps) * axis.dilation - axis.before
     low, high = (-axis.before, axis.inputs + axis.after) if with_padding else (0, axis.inputs)
     return ((sources >= low) & (sources < high)).sum(axis=1).clip(min=1).astype(np.int32)

@@ -12,7 +12,7 @@ MOST_EXTENT = 1 << 15  # so that a product of two such numbers fits an int
 
 
 @dataclass(frozen=True)
-class Axis:
+class WindowAxis:
     """One spatial axis. Output position o reads input positions o * stride + tap * dilation - before."""
 
     inputs: int = 1
@@ -40,8 +40,8 @@ class Plane:
     batch: int
     channels_in: int
     channels_out: int
-    y: Axis
-    x: Axis
+    y: WindowAxis
+    x: WindowAxis
     channels_last: bool
     flat: bool  # the tensors have no y axis
 
@@ -75,8 +75,14 @@ WINDOW_CHECKS = (_check_geometry, one_of("auto_pad", *PADDING_MODES))
 def plane_of(node: Node) -> Plane:
     window, source, result = node_window(node), node.input().shape, node.output().shape
     sizes = window.input, window.output, window.kernel, window.strides, window.dilations, window.before, window.after
-    *rows, x = map(Axis, *sizes)
+    *rows, x = map(WindowAxis, *sizes)
     channel = -1 if window.channels_last else 1
     return Plane(
-        source[0], source[channel], result[channel], rows[0] if rows else Axis(), x, window.channels_last, not rows
+        source[0],
+        source[channel],
+        result[channel],
+        rows[0] if rows else WindowAxis(),
+        x,
+        window.channels_last,
+        not rows,
     )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from engine.formats.tflite.records import Tensor
+from engine.formats.tflite.records import FileTensor
 from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.site import Site, Translated, translates
 
@@ -80,7 +80,7 @@ def _arithmetic(site: Site) -> Translated:
     return site.emit(site.operator.type.title(), rounding=site.rounding("shift" if shifts else "double"))
 
 
-def _int16_in_powers_of_two(tensor: Tensor) -> bool:
+def _int16_in_powers_of_two(tensor: FileTensor) -> bool:
     if tensor.dtype != np.int16 or tensor.quantization is None:
         return False
     exponent = math.log2(tensor.quantization.scale[0])
