@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from engine.runtime.trace import Trace
     from engine.timing import ExecTime
 
+__version__ = "0.2.0"
+
 # Each is imported on first use: child processes and small commands need little of the engine, and start at once.
 _MODULES = {
     "ExecTime": "timing",

@@ -2,11 +2,12 @@
 
 import json
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from engine import __version__
 from engine.cli import diff, exercises, export, fit, launch, models, rewrite, times, tuning
 from engine.cli.console import failed
 from engine.common.files import protecting_reads
@@ -40,6 +41,21 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"glassrun {__version__}")
+        raise typer.Exit
+
+
+@commands.callback()
+def _common_options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """Typer needs a function to hang these options on."""
+
+
 commands.command()(launch.app)  # a server, which reads and writes its own files again and again
 for command in (
     launch.devices,

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -165,3 +166,9 @@ def test_measured_latencies_come_with_their_spread(glassrun):
     assert "one sample" in glassrun("run model.txt --backends numpy").out
     for line in ("run model.txt --repeat 5", "profile model.txt", "plan model.txt"):
         assert re.search(r"\d [µm]?s ± [\d.]+%", glassrun(f"{line} --backends numpy").out)
+
+
+def test_the_version_is_the_newest_in_the_changelog(glassrun):
+    changelog = (Path(engine.__file__).parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
+    newest = re.search(r"^## (\S+)", changelog, re.MULTILINE)[1]
+    assert glassrun("--version") == (0, f"glassrun {newest}\n", "")
