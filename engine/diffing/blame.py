@@ -7,18 +7,17 @@ operation that writes it, and not to those that read it.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from engine.diffing.interpreter import Interpreter, Values
-from engine.diffing.links import Link, are_comparable, channel_axis
+from engine.diffing.links import Link, channel_axis
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair
 from engine.diffing.steps import Layer
-from engine.diffing.tally import Energy, Tally
+from engine.diffing.tally import Energy, Tally, are_comparable
 from engine.errors import InputError
 from engine.ir import Array, OperandIndex
 from engine.ops import Kind
@@ -183,15 +182,6 @@ def _same_but_for_order(ours: Array, theirs: Array) -> bool:
 
 
 def _difference(link: Link, ours: Any, theirs: Any) -> Energy:
-    """Values that are not numbers, or not as many, are either equal or infinitely far apart."""
     if are_comparable(ours, theirs):
         return Energy.of(link.real_a(ours), link.real_b(theirs, ours.shape))
-    return Energy() if _equal(ours, theirs) else Energy(0, np.inf, np.inf)
-
-
-def _equal(ours: Any, theirs: Any) -> bool:
-    if isinstance(ours, list) and isinstance(theirs, list):
-        return len(ours) == len(theirs) and all(map(_equal, ours, theirs))
-    if isinstance(ours, Mapping | list) or isinstance(theirs, Mapping | list):
-        return type(ours) is type(theirs) and ours == theirs
-    return np.array_equal(ours, theirs)
+    return Energy.of(ours, theirs)

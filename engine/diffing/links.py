@@ -85,10 +85,3 @@ def channel_axis(operand: Operand, value: Array, channels_first: bool) -> int | 
     if operand.layout is not Layout.PLAIN and value.ndim == 4:
         return operand.layout.index("C")
     return 1 if channels_first else value.ndim - 1
-
-
-def are_comparable(ours: object, theirs: object) -> bool:
-    """Whether both are tensors of numbers, and as many."""
-    if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
-        return False
-    return ours.size == theirs.size and not {ours.dtype.kind, theirs.dtype.kind} & set("OSUT")

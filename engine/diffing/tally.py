@@ -1,7 +1,9 @@
 """Sums over any number of inputs. Their size does not depend on that number."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,10 @@ class Energy:
     largest: float = 0.0  # difference
 
     @classmethod
-    def of(cls, reference: Array, value: Array) -> "Energy":
+    def of(cls, reference: Any, value: Any) -> "Energy":
+        """Values that are not numbers of one shape are either equal or infinitely far apart."""
+        if not are_comparable(reference, value) or reference.shape != value.shape:
+            return cls() if _equal(reference, value) else cls(0, math.inf, math.inf)
         signal, error = _signal_and_error(reference, value)
         return cls(_squares(signal), _squares(error), float(np.abs(error).max(initial=0)))
 
@@ -116,6 +121,21 @@ class Tally:
         signal, noise = self.channels
         worst = int(np.argmax(noise / (signal + 1e-3 * signal.mean() + 1e-300)))
         return worst, Energy(signal[worst], noise[worst]).db
+
+
+def are_comparable(ours: object, theirs: object) -> bool:
+    """Whether both are tensors of numbers, and as many."""
+    if not (isinstance(ours, np.ndarray | np.generic) and isinstance(theirs, np.ndarray | np.generic)):
+        return False
+    return ours.size == theirs.size and not {ours.dtype.kind, theirs.dtype.kind} & set("OSUT")
+
+
+def _equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_equal, ours, theirs))
+    if isinstance(ours, Mapping | list) or isinstance(theirs, Mapping | list):
+        return type(ours) is type(theirs) and ours == theirs
+    return np.array_equal(ours, theirs)
 
 
 @np.errstate(all="ignore")

@@ -11,6 +11,7 @@ from engine.backends.numpy import evaluate_unit
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
 from engine.diffing.nonfinite import INFINITY, NAN, NonfiniteSource, Values, find_sources, is_repeatable, positions_of
+from engine.diffing.tally import Energy
 from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Unit
@@ -189,10 +190,10 @@ def _compare_run(
             new_nan = has_nan and not (model_has_nan and positions_of(NAN, reference).any())
             yield TensorCheck(
                 *(backend, ran_on.name, index, unit.label, operand.index, operand.name),
-                error=_difference(value, reference),
+                error=Energy.of(reference, value).largest,
                 allowed=_allowed(unit, operand, reference),
                 has_nan=has_nan,
-                drift=_difference(value, baseline[operand.index]),
+                drift=Energy.of(baseline[operand.index], value).largest,
                 emulated=ran_on.emulated,
                 fault="makes a NaN" if new_nan else "",
             )
@@ -205,16 +206,6 @@ def _random_operations(graph: Graph) -> set[OperationIndex]:
         if is_random(node) or not indices.isdisjoint(graph.predecessors[node.index]):
             indices.add(node.index)
     return indices
-
-
-def _difference(value: Array, reference: Array) -> float:
-    """The largest difference. Equal infinities and two NaNs have none, and a NaN is infinitely far from a number."""
-    if value.shape != np.shape(reference):
-        return np.inf
-    unequal = (value != reference) & ~(positions_of(NAN, value) & positions_of(NAN, reference))
-    wide = np.complex128 if value.dtype.kind == "c" else np.float64
-    differences = np.abs(value[unequal].astype(wide) - np.asarray(reference)[unequal].astype(wide))
-    return float(np.nan_to_num(differences, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
 def _allowed(unit: Unit, operand: Operand, reference: Array) -> float:
