@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Exit, Option
 from engine.cli.console import say, table
 from engine.cli.options import flattened
 from engine.common.files import require_writable, write_file
+from engine.common.quantities import counted
 from engine.common.text import parse_size
 
 
@@ -36,7 +38,9 @@ def schedule(
 
 @flattened
 def alloc(
-    buffers: Annotated[Path, Argument(metavar="BUFFERS.csv", help="Columns id, lower, upper and size.")],
+    buffers: Annotated[
+        Path, Argument(metavar="BUFFERS.csv", help="Columns id, lower, upper, size, and any fixed offset.")
+    ],
     output: Annotated[Path, Option(help="The same rows, with an offset column.")],
     limit: Annotated[
         str | None, Option("--capacity", metavar="BYTES", help="Stop once they fit; exit 1 if they do not.")
@@ -44,6 +48,7 @@ def alloc(
     time_limit: Annotated[float | None, Option(help="Seconds to search. Default: 10 with a capacity.")] = None,
     planner: Annotated[str | None, Option(help="Default: optimal with a capacity or time limit, else best.")] = None,
     alignment: Annotated[int, Option(min=1, help="Every offset is a multiple of this.")] = 1,
+    afresh: Annotated[bool, Option("--afresh", help="Ignore the file's offsets, and place every buffer.")] = False,
 ) -> None:
     """Give buffers offsets in the smallest arena that can be found."""
     from engine.memory import allocate, buffers_csv, read_buffers
@@ -52,6 +57,8 @@ def alloc(
     require_writable(output, [buffers])
     capacity = None if limit is None else parse_size(limit, "--capacity")
     given = read_buffers(buffers)
+    if afresh:
+        given = [replace(buffer, fixed_offset=None) for buffer in given]
     planner = planner or ("best" if capacity is None and time_limit is None else "optimal")
     allocation = allocate(given, planner, alignment, capacity, TIME_LIMIT if time_limit is None else time_limit)
     write_file(output, buffers_csv(given, allocation.offsets))
@@ -61,9 +68,13 @@ def alloc(
         else f"{allocation.excess:.1%} over the lower bound of {allocation.lower_bound:,}"
     )
     say(f"{len(given):,} buffers take {allocation.size:,} bytes: {bound}.")
+    if fixed := sum(buffer.fixed_offset is not None for buffer in given):
+        say(f"That is with {counted(fixed, 'offset')} kept from the file. --afresh ignores its offsets.")
     if capacity is not None and allocation.size > capacity:
         hopeless = allocation.optimal or allocation.lower_bound > capacity
         remedy = "No plan can fit it." if hopeless else "A longer --time-limit may find a plan that fits."
+        if hopeless and fixed:
+            remedy = "No plan with those offsets can fit it."
         print(
             f"glassrun: That is {allocation.size - capacity:,} over the capacity of {capacity:,}. {remedy}",
             file=sys.stderr,

@@ -1,4 +1,4 @@
-"""MiniMalloc's CSV: one row for each buffer, with the columns id, lower, upper and size, and offset in a solution."""
+"""MiniMalloc's CSV: one row for each buffer, with the columns id, lower, upper and size, and perhaps offset."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def buffers_csv(buffers: Sequence[Buffer], offsets: Sequence[int] | None = None)
 
 
 def read_buffers(source: str | PathLike[str] | bytes) -> list[Buffer]:
-    """The buffers in a file, or in its bytes. Any offsets in it are left out, to be planned afresh."""
+    """The buffers in a file, or in its bytes. A row that has an offset is fixed there."""
     name = "The buffers' CSV" if isinstance(source, bytes) else str(source)
     data = read_file(source)
     with errors_at(f"{name}: "):
@@ -35,7 +35,7 @@ def _buffers(text: str) -> list[Buffer]:
     if table is None:
         raise FileFormatError(f"the column 'id' is missing. The header is {','.join(COLUMNS)}.")
     table.require(*COLUMNS)
-    rows = table.rows(wholes=(*COLUMNS[1:], "alignment"))
+    rows = table.rows(wholes=(*COLUMNS[1:], "offset", "alignment"))
     lines: dict[str, int] = {}
     for row in rows:
         if lines.setdefault(row["id"], row.line) != row.line and row["id"]:
@@ -52,9 +52,10 @@ def _buffer(row: TableLine) -> Buffer:
     if row["alignment"] and row.whole("alignment") != 1:
         raise row.error("a buffer cannot have an alignment of its own. Delete the column, and give one for them all")
     lower, upper, size = numbers = [row.whole(column) for column in COLUMNS[1:]]
-    if max(map(abs, numbers)) > LARGEST:
+    offset = row.whole("offset") if row["offset"] else None
+    if max(map(abs, [*numbers, offset or 0])) > LARGEST:
         raise row.error(f"a number is over the largest that can be planned, {LARGEST}")
-    buffer = Buffer(row["id"], size, lower, upper)
+    buffer = Buffer(row["id"], size, lower, upper, offset)
     if reason := flaw(buffer):
         raise row.error(reason)
     return buffer

@@ -1,11 +1,14 @@
-"""The bytes alive at each step, and the lower bound that they give."""
+"""When each tensor is alive, the bytes alive at each step, and the lower bound that they give."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import TypeVar
 
 from engine.memory.problem import Buffer, round_up
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,32 @@ class Peak:
     step: int
     nbytes: int
     buffers: tuple[Buffer, ...]  # the largest first
+
+
+def lifespans(
+    steps: Sequence[Iterable[Key]],
+    inputs: Iterable[Key] = (),
+    outputs: Iterable[Key] = (),
+    release: Callable[[Sequence[int]], int] | None = None,
+) -> dict[Key, tuple[int, int]]:
+    """Each tensor's interval [lower, upper). `steps` holds the tensors that each step reads or writes.
+
+    Inputs are alive from the start, and outputs to the end. Any other tensor is free right after its last use.
+    Where steps overlap, `release` says instead when it is free, from the steps that use it.
+    """
+    lower = dict.fromkeys(inputs, 0)
+    uses: dict[Key, list[int]] = {}
+    for step, tensors in enumerate(steps):
+        for tensor in tensors:
+            lower.setdefault(tensor, step)
+            uses.setdefault(tensor, []).append(step)
+    spans = {}
+    for tensor, first in lower.items():
+        used_at = uses.get(tensor, [first])
+        spans[tensor] = (first, release(used_at) if release and steps else used_at[-1] + 1)
+    for tensor in outputs:
+        spans[tensor] = (lower.get(tensor, 0), max(len(steps), 1))
+    return spans
 
 
 def live_bytes(buffers: Sequence[Buffer], alignment: int = 1) -> list[tuple[int, int]]:

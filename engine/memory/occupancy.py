@@ -90,15 +90,19 @@ def tightest_gap(taken: Sequence[Ranges], size: int) -> int:
 def place_in_order(
     buffers: Sequence[Buffer], key: Callable[[int], Any], fit: Fit = lowest_gap, fixed: Mapping[int, int] | None = None
 ) -> list[int]:
-    """Place the buffers in the order of `key`, each clear of those before it. `key` and `fixed` go by position."""
+    """Place the fixed buffers, and then the others in the order of `key`, each clear of those before it.
+
+    `key` takes a buffer's position.
+    """
     intervals = sections(buffers)
     occupancy = Occupancy(max((upper for _, upper in intervals), default=0))
     offsets = [0] * len(buffers)
-    for position in sorted(range(len(buffers)), key=key):
+    order = sorted(range(len(buffers)), key=key)
+    for position in sorted(order, key=lambda position: buffers[position].fixed_offset is None):
         lower, upper = intervals[position]
-        size = buffers[position].size
-        offsets[position] = offset = (
-            fixed[position] if fixed and position in fixed else fit(occupancy.taken(lower, upper), size)
-        )
+        size, offset = buffers[position].size, (fixed or {}).get(position, buffers[position].fixed_offset)
+        if offset is None:
+            offset = fit(occupancy.taken(lower, upper), size)
         occupancy.take(lower, upper, offset, offset + size)
+        offsets[position] = offset
     return offsets

@@ -19,9 +19,11 @@ def violations(buffers: Sequence[Buffer], allocation: Allocation) -> list[str]:
 
 def _misplaced(buffers: Sequence[Buffer], allocation: Allocation) -> Iterator[str]:
     for buffer, offset in zip(buffers, allocation.offsets, strict=True):
+        if buffer.fixed_offset not in (None, offset):
+            yield f"{_describe(buffer, offset)} is not at its fixed offset, {buffer.fixed_offset}"
         if offset % allocation.alignment:
             yield f"{_describe(buffer, offset)} is not aligned to {allocation.alignment}"
-        if offset < 0 or offset + buffer.size > allocation.size:
+        if offset < 0 or (buffer.size and offset + buffer.size > allocation.size):
             yield f"{_describe(buffer, offset)} is outside the arena of {allocation.size} bytes"
 
 

@@ -172,3 +172,10 @@ def test_the_version_is_the_newest_in_the_changelog(glassrun):
     changelog = (Path(engine.__file__).parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
     newest = re.search(r"^## (\S+)", changelog, re.MULTILINE)[1]
     assert glassrun("--version") == (0, f"glassrun {newest}\n", "")
+
+
+def test_alloc_keeps_the_offsets_of_its_file_unless_told_otherwise(glassrun, tmp_path):
+    (tmp_path / "in.csv").write_text("id,lower,upper,size,offset\na,0,2,8,100\nb,1,3,4,\n")
+    assert "108 bytes: proven optimal.\nThat is with 1 offset kept" in glassrun("alloc in.csv --output out.csv").out
+    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,0,2,8,100", "b,1,3,4,0"]
+    assert "12 bytes" in glassrun("alloc in.csv --afresh --output out.csv").out

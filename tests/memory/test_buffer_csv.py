@@ -26,7 +26,6 @@ def test_it_writes_minimallocs_columns():
         (PLAIN + "Total,3,12,1254096\n").encode(),
         'Size,ID,Lower,Upper,Note\n"4,096",entrée,0.0,3.0,x\n1.25E6,007,3,9,\n'.encode(),
         "id;lower;upper;size\nentrée;0;3,0;4 096\n007;3;9;1.250.000\n".encode(),
-        buffers_csv(BUFFERS, [0, 0]).encode(),
     ],
 )
 def test_however_it_was_saved(data):

@@ -88,8 +88,8 @@ def test_best_is_repeatable():
 def test_a_search_that_runs_out_of_room_says_so_and_can_go_on_with_more():
     intervals, sizes = [(0, 1)] * 12, [1] * 12
     assert entries(intervals) == 12 * 11 + 12
-    assert packing.attempt(new_state(intervals, sizes, 40, arrays=False), 12, 10, 10**9) == packing.OUT_OF_ROOM
-    assert packing.attempt(new_state(intervals, sizes, 160, arrays=False), 12, 10, 10**9) == packing.FITS
+    assert packing.attempt(new_state(intervals, sizes, {}, 40, arrays=False), 12, 10, 10**9) == packing.OUT_OF_ROOM
+    assert packing.attempt(new_state(intervals, sizes, {}, 160, arrays=False), 12, 10, 10**9) == packing.FITS
     crowd = buffers_of(*((size, 0, 1) for size in range(1, 250)), (1, 1, 2))
     assert searched_from_nothing(crowd).size == sum(range(250))
 

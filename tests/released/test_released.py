@@ -97,5 +97,5 @@ def test_a_task_file():
 
 def test_a_buffer_csv():
     buffers = read_buffers(FOLDER / "buffers.csv")
-    assert buffers == [Buffer("%0", 768, 0, 1), Buffer("@1, out", 1024, 0, 2), Buffer("#2", 256, 1, 3)]
+    assert buffers == [Buffer("%0", 768, 0, 1, 1024), Buffer("@1, out", 1024, 0, 2, 0), Buffer("#2", 256, 1, 3, 1024)]
     assert buffers_csv(buffers, [1024, 0, 1024]) == (FOLDER / "buffers.csv").read_text(encoding="utf-8")

@@ -10,7 +10,8 @@ from engine.memory.liveness import lower_bound
 from engine.memory.planners.best import best_plan, by_rule
 from engine.memory.planners.greedy import RULES
 from engine.memory.planners.optimal import optimal_plan
-from engine.memory.problem import LARGEST, Allocation, Buffer, flaw, padded
+from engine.memory.problem import LARGEST, Allocation, Buffer, fixed_top, flaw, padded
+from engine.memory.validate import violations
 
 TIME_LIMIT = 10.0
 
@@ -27,21 +28,29 @@ def allocate(
     alignment: int = 1,
     capacity: int | None = None,
     time_limit: float = TIME_LIMIT,
+    *,
+    check_fixed: bool = True,
 ) -> Allocation:
     """Give each buffer an offset, a multiple of `alignment`, so that no two share a byte while both are alive.
 
-    Only `optimal` uses the last two arguments. It stops once the buffers fit `capacity`, or after `time_limit`
-    seconds; either way it returns its best plan, so compare that plan's size with the capacity.
+    Only `optimal` uses `capacity` and `time_limit`. It stops once the buffers fit, or after so many seconds;
+    either way it returns its best plan, so compare that plan's size with the capacity.
+
+    A buffer with a fixed offset stays there. Fixed offsets that overlap or are not aligned are refused, unless
+    `check_fixed` is off, which is for imitating a runtime that takes them on trust.
     """
     _check(buffers, planner, alignment, capacity, time_limit)
     nonempty = padded([buffer for buffer in buffers if buffer.size], alignment)
-    limits.check_limit("The sum of the buffers' sizes", sum(buffer.size for buffer in nonempty), LARGEST // 2)
+    total = fixed_top(nonempty) + sum(buffer.size for buffer in nonempty)
+    limits.check_limit("The sum of the buffers' sizes", total, LARGEST // 2)
+    if check_fixed:
+        _check_fixed([buffer for buffer in nonempty if buffer.fixed_offset is not None], alignment)
     if planner == "optimal":
         known = optimal_plan(nonempty, capacity or 0, time_limit)
     else:
         known = best_plan(nonempty) if planner == "best" else by_rule(nonempty, planner)
     placed = iter(known.offsets)
-    offsets = tuple(next(placed) if buffer.size else 0 for buffer in buffers)
+    offsets = tuple(next(placed) if buffer.size else buffer.fixed_offset or 0 for buffer in buffers)
     return Allocation(planner, offsets, known.size, lower_bound(nonempty), known.settled(0), alignment)
 
 
@@ -57,3 +66,9 @@ def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: in
     for buffer in buffers:
         if reason := flaw(buffer):
             raise OptionError(f"Buffer {buffer.id!r} cannot be planned: {reason}.")
+
+
+def _check_fixed(fixed: Sequence[Buffer], alignment: int) -> None:
+    offsets = tuple(buffer.fixed_offset or 0 for buffer in fixed)
+    if broken := violations(fixed, Allocation("", offsets, fixed_top(fixed), 0, False, alignment)):
+        raise OptionError(f"The fixed offsets cannot be kept: {broken[0]}. Change that offset, or leave it out.")

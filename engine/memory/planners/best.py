@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.greedy import RULES
 from engine.memory.planners.restarts import Incumbent, PackingSearch, setup_work
-from engine.memory.problem import Buffer, height
+from engine.memory.problem import Buffer, fixed_top, height
 
 WORK = 3_000_000  # under a second
 WORK_PER_BUFFER = 500  # enough for one attempt to get through a very long model
@@ -31,4 +31,4 @@ def try_other_rules(buffers: Sequence[Buffer], known: Incumbent, until: Callable
 
 def by_rule(buffers: Sequence[Buffer], name: str) -> Incumbent:
     offsets = RULES[name].place(buffers)
-    return Incumbent(offsets, height(buffers, offsets), lower_bound(buffers))
+    return Incumbent(offsets, height(buffers, offsets), max(lower_bound(buffers), fixed_top(buffers)))

@@ -54,7 +54,7 @@ def optimal_plan(buffers: Sequence[Buffer], enough: int, time_limit: float) -> I
 def _compiled_search(
     buffers: Sequence[Buffer], known: Incumbent, enough: int, seconds: float
 ) -> Iterator[SimpleQueue[Incumbent]]:
-    numbers = [(int(buffer.size), int(buffer.lower), int(buffer.upper)) for buffer in buffers]
+    numbers = [(int(buffer.size), int(buffer.lower), int(buffer.upper), buffer.fixed_offset) for buffer in buffers]
     task = json.dumps({"buffers": numbers, "known": vars(known), "enough": enough, "seconds": seconds}, default=int)
     improvements: SimpleQueue[Incumbent] = SimpleQueue()
     others: list[str] = []  # the child's other output, which holds the cause if it fails

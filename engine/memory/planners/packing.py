@@ -29,7 +29,7 @@ def attempt(state: State, capacity: int, most_conflicts: int, most_work: int) ->
     while most_conflicts >= 0 and state.work[0] < most_work:
         if max(state.trail.length[0] + state.frames.length[0], state.reasons.length[0]) > headroom:
             return OUT_OF_ROOM
-        if _sections_hold(state, capacity) and _nogoods_hold(state, capacity, mark):
+        if _fixed_hold(state) and _sections_hold(state, capacity) and _nogoods_hold(state, capacity, mark):
             if state.urgency[1] == inf:
                 return FITS
             mark = state.trail.length[0]
@@ -46,6 +46,8 @@ def _reset(state: State) -> None:
     for buffer in range(len(state.size)):
         state.low[buffer] = state.laid[buffer] = 0
         state.blame[buffer] = -1
+    for entry in range(state.fixed.length[0]):
+        state.low[state.fixed.buffers[entry]] = state.fixed.values[entry]
     state.trail.length[0] = state.frames.length[0] = state.reasons.length[0] = state.blamed.length[0] = 0
     state.stale[0], state.stale[1] = 0, len(state.floor)
     state.work[0] += 4 * len(state.size)
@@ -114,6 +116,17 @@ def _highest_priority(state: State, section: int) -> int:
         if on_floor and (chosen < 0 or state.priority[buffer] > state.priority[chosen]):
             chosen = buffer
     return chosen
+
+
+def _fixed_hold(state: State) -> bool:
+    """Whether each fixed buffer can still lie at its offset. On False, the conflict is in `blame`."""
+    buffers, offsets, length = state.fixed
+    state.work[0] += length[0]
+    for entry in range(length[0]):
+        if state.low[buffers[entry]] > offsets[entry]:
+            _blame(state, buffers[entry], offsets[entry] + 1)
+            return False
+    return True
 
 
 def _sections_hold(state: State, capacity: int) -> bool:

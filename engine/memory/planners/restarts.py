@@ -54,11 +54,14 @@ class PackingSearch:
         self, buffers: Sequence[Buffer], known: Incumbent, enough: int, compiled: Attempt | None = None, seed: int = 0
     ) -> None:
         self._buffers, self._known, self._enough, self._compiled = buffers, known, enough, compiled
-        self._unit = math.gcd(*(buffer.size for buffer in buffers))  # some optimum has only multiples of it
+        fixed = {n: buffer.fixed_offset for n, buffer in enumerate(buffers) if buffer.fixed_offset is not None}
+        # Some optimum has only multiples of this unit.
+        self._unit = math.gcd(*(buffer.size for buffer in buffers), *fixed.values())
+        self._fixed = {position: int(offset) // self._unit for position, offset in fixed.items()}
         self._intervals = sections(buffers)
         self._sizes = [buffer.size // self._unit for buffer in buffers]
         self._room = (1 << 21 if compiled else 1 << 14) + 8 * len(buffers)
-        self._state = new_state(self._intervals, self._sizes, self._room, arrays=bool(compiled))
+        self._state = new_state(self._intervals, self._sizes, self._fixed, self._room, arrays=bool(compiled))
         self._random = random.Random(seed)
         self._attempts = 0
         self.work = 0
@@ -79,7 +82,7 @@ class PackingSearch:
             self._known.floor = (capacity + 1) * self._unit
         elif outcome == packing.OUT_OF_ROOM:
             self._room *= 4
-            self._state = new_state(self._intervals, self._sizes, self._room, arrays=bool(self._compiled))
+            self._state = new_state(self._intervals, self._sizes, self._fixed, self._room, arrays=bool(self._compiled))
 
     def _capacity(self) -> int:
         """Two attempts in three try the goal. The third tries a little under the best plan, to improve or prove it."""

@@ -1,7 +1,7 @@
 """What the search works on: flat rows of numbers, which Python holds as lists and numba as arrays."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ class State(NamedTuple):
     laid: Row
     priority: Row
     blame: Row  # the bound that it adds to the current conflict; 0 if none, and -1 if not even listed in `blamed`
+    fixed: Bounds  # the buffers with a fixed offset, which is where their `low` starts and the most that it may be
     # By section.
     members: Lists  # kept in falling order of `low`
     floor: Row  # the least `low` among those not laid
@@ -79,8 +80,10 @@ def entries(intervals: Sequence[tuple[int, int]]) -> int:
     return 2 * pairs + sum(upper - lower for lower, upper in intervals)
 
 
-def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: int, arrays: bool) -> State:
-    """`room` is the length of the stacks whose depth is not known in advance."""
+def new_state(
+    intervals: Sequence[tuple[int, int]], sizes: Sequence[int], fixed: Mapping[int, int], room: int, arrays: bool
+) -> State:
+    """`fixed` holds offsets by buffer. `room` is the length of the stacks whose depth is not known in advance."""
     count, section_count = len(sizes), max(upper for _, upper in intervals)
     members: list[list[int]] = [[] for _ in range(section_count)]
     neighbours: list[list[int]] = [[] for _ in range(count)]
@@ -114,6 +117,7 @@ def new_state(intervals: Sequence[tuple[int, int]], sizes: Sequence[int], room: 
         laid=zeros(count),
         priority=row([0.0] * count),
         blame=row([-1] * count),
+        fixed=Bounds(row([*fixed, 0]), row([*fixed.values(), 0]), row([len(fixed)])),  # numba needs a typed row
         members=lists(members),
         floor=zeros(section_count),
         slack=zeros(section_count),
