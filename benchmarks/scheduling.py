@@ -28,7 +28,8 @@ def network(size: int, backends: int, executor: str) -> Problem:
         us = chance.lognormvariate(4, 1.3)
         able = [name for name in names if name == "cpu" or chance.random() < 0.9]
         tasks.append(Task(str(position), {name: 5 + us / SPEEDUPS[name] * chance.uniform(0.5, 2) for name in able}))
-        for back in [chance.choice([1, 1, 1, 2, 3])] + [chance.randint(2, 6)] * (chance.random() < 0.3):
+        near, far = chance.choice([1, 1, 1, 2, 3]), chance.randint(2, 6)
+        for back in [near, far] if chance.random() < 0.3 else [near]:
             if position:
                 readers[max(position - back, 0)].add(position)
 

@@ -116,8 +116,12 @@ def roofline(space: Workspace) -> None:
         )
         explain("roofline", "backend")
     achieved, peak = panels.achieved_frame(space.plan, backend), stored_peak(backend)
-    missing = ["Press Measure to time the operations."] * achieved.empty
-    say_all(missing + ["Press Measure its peak to draw the roof."] * (peak is None), "notice")
+    missing = []
+    if achieved.empty:
+        missing.append("Press Measure to time the operations.")
+    if peak is None:
+        missing.append("Press Measure its peak to draw the roof.")
+    say_all(missing, "notice")
     if achieved.empty and peak is None:
         return
     left, right = st.columns([3, 2])

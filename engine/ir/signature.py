@@ -18,8 +18,9 @@ def operand_signature(operand: Operand) -> str:
         return str(operand.data.tolist())
     shape = ",".join(map(str, operand.shape))
     layout = "" if operand.layout is Layout.PLAIN else f" {operand.layout}"
+    const = "const " if operand.constant else ""
     # `dtype.name` is slow enough to show when planning a large graph.
-    return f"{'const ' * operand.constant}{operand.dtype.type.__name__}[{shape}]{layout}"
+    return f"{const}{operand.dtype.type.__name__}[{shape}]{layout}"
 
 
 def signature(members: Sequence[Node]) -> str:

@@ -26,7 +26,7 @@ class UseDef(Attempt, frozen=True):
             return ""
         uses = max((len(graph.uses[index]) for index in graph.inputs), default=0)
         moral = "An operand may have any number of uses, but never more than one def."
-        return f"The input now has {uses} uses. {moral}" * (uses > 1)
+        return f"The input now has {uses} uses. {moral}" if uses > 1 else ""
 
 
 def use_def_sheet(graph: Graph) -> Sheet:

@@ -114,7 +114,8 @@ class ScheduleSearch:
     def _add_value(self, position: int) -> None:
         value = self._instance.values[position]
         users = [(self._is_in[task], self._starts[task]) for task in value.consumers]
-        users += [(self._at_home, self._makespan)] * value.is_output
+        if value.is_output:
+            users.append((self._at_home, self._makespan))
         if not self._instance.serial:
             for _, start in users:
                 self._model.add(start >= self._ends[value.producer])

@@ -12,7 +12,7 @@ class Moves:
         self._instance = instance = Instance(replace(problem, pins={}))  # a pinned task can be asked about too
         self._assignment = [instance.names.index(slot.processor) for slot in sorted(schedule.slots)]
         # By value: how many readers it has in each memory. Counted once, as a mask can have thousands.
-        self._readers = [Counter([HOME] * value.is_output) for value in problem.values]
+        self._readers = [Counter([HOME] if value.is_output else []) for value in problem.values]
         for task, processor in enumerate(self._assignment):
             for value in instance.reads[task]:
                 self._readers[value][instance.memory_of[processor]] += 1
@@ -29,7 +29,9 @@ class Moves:
         now = instance.memory_of[self._assignment[task]]
         total = 0.0
         for value in instance.reads[task]:
-            other_readers = self._readers[value][memory] - (memory == now)
+            other_readers = self._readers[value][memory]
+            if memory == now:
+                other_readers -= 1
             if not other_readers:
                 total += instance.links[value][instance.source(value, self._assignment)][memory]
         for value in instance.writes[task]:

@@ -32,8 +32,9 @@ class Defaults:
     def first_that_fits(self, attempt: Attempt) -> Graph:
         """The graph for the likeliest sizes that fit. If none do, raises the error that the usual sizes gave."""
         empty_cache = {axis: 0 for axis in self.free if self._may_be_cache(axis)}
+        ones = dict.fromkeys(self.free, 1)
         errors = []
-        for chosen in ({}, *[empty_cache] * bool(empty_cache), dict.fromkeys(self.free, 1)):
+        for chosen in ({}, empty_cache, ones) if empty_cache else ({}, ones):
             try:
                 return attempt(*self._filled(chosen))
             except (GraphError, LimitError) as error:

@@ -114,5 +114,5 @@ def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
 
 
 def table_refusal(backend: str, node: Node, answer: NoTime) -> Refusal:
-    kind = "quantised " * node.quantized + operation_name(node)
+    kind = f"quantised {operation_name(node)}" if node.quantized else operation_name(node)
     return Refusal(f"{kind}: {answer}, says the ExecTime table of {backend}", whole_type=answer is NOT_IMPLEMENTED)

@@ -78,4 +78,5 @@ class Record:
 def _check_range(name: str, value: Any, limit: float, whole: bool = False) -> None:
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if not is_number or not 0 <= value <= limit:
-        raise OptionError(f"{name} must be a {'whole ' * whole}number from 0 to {limit:.3g}, not {value!r}")
+        number = "whole number" if whole else "number"
+        raise OptionError(f"{name} must be a {number} from 0 to {limit:.3g}, not {value!r}")

@@ -65,8 +65,10 @@ class Series:
         return Time(self._between(size), Source.INTERPOLATED if self.measured else Source.IMPORTED)
 
     def _count(self, record: Record, step: int) -> None:
-        self._counts["measured"] += step * (record.source is Source.MEASURED)
-        self._counts["any_dtype"] += step * record.any_dtype
+        if record.source is Source.MEASURED:
+            self._counts["measured"] += step
+        if record.any_dtype:
+            self._counts["any_dtype"] += step
 
     def _us(self, size: int) -> float:
         """Records of one size, such as two different convolutions, give their mean. `switch_us` is left out."""

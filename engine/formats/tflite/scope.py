@@ -221,4 +221,5 @@ def _as_in_file(site: Site) -> Translated:
     if operator.custom_options is None:
         return Translated(f"tflite.{operator.type}", site.inputs, dict(operator.options))
     taken = defs.has(operator.type) or operator.type == PERMUTE or operator.type.startswith("tflite.")
-    return Translated("custom." * taken + operator.type, site.inputs, attributes_of(operator.custom_options))
+    type = f"custom.{operator.type}" if taken else operator.type
+    return Translated(type, site.inputs, attributes_of(operator.custom_options))

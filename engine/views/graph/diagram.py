@@ -183,7 +183,8 @@ class _DiagramBuilder:
             lines[0] = f"{', '.join(map(subject.operand_name, operation.writes))} = {lines[0]}"
         weights = [self.graph.operands[operand] for operand in operation.reads if operand in self.folded]
         if largest := max(weights, key=lambda operand: operand.size, default=None):
-            lines.append(f"const {text.extents(largest)}" + f" +{len(weights) - 1}" * (len(weights) > 1))
+            others = f" +{len(weights) - 1}" if len(weights) > 1 else ""
+            lines.append(f"const {text.extents(largest)}{others}")
         if bodies := self.graph.bodies(index):
             lines.append("▸ " + ", ".join(bodies))
         return Box(str(index), kind, _fitted(lines), subject.color(index), operation.name, (index,))
@@ -200,7 +201,8 @@ class _DiagramBuilder:
         operand, plan = self.graph.operands[index], self.subject.placed
         name = self.subject.operand_name(index) if kind == "port" else operand.name
         title = f"{index} {text.shortened(operand.name, 14)}" if self.named else index
-        lines = [f"{title} · {text.extents(operand)}" + " state" * (operand.role is Role.STATE)]
+        state = " state" if operand.role is Role.STATE else ""
+        lines = [f"{title} · {text.extents(operand)}{state}"]
         if kind == "port":
             lines = [name or str(index), f"{index} · {operand.dtype.name} {text.extents(operand)}"]
         color = backend_color(plan.lowered.homes[index].name) if plan and index in plan.lowered.homes else NEUTRAL

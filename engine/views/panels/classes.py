@@ -23,7 +23,8 @@ class Ranking:
 
 def class_scores(graph: Graph, index: OperandIndex, value: Array) -> Array | None:
     """The scores of the first item of the batch, if the tensor is a model output with one score for each class."""
-    is_vector = sum(extent > 1 for extent in value.shape[value.ndim > 1 :]) == 1
+    item_shape = value.shape[1:] if value.ndim > 1 else value.shape
+    is_vector = sum(extent > 1 for extent in item_shape) == 1
     if index not in graph.outputs or not is_vector or not value.size:
         return None
     operand = graph.operands[index]

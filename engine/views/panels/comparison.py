@@ -51,7 +51,9 @@ def runs_sheet(before: Run, after: Run) -> Sheet:
     caveat = "The host emulated a chip. The totals are the host's times, and the chip's units are not listed."
     total = _change("whole run", before.trace.total_us, after.trace.total_us, duration)
     notes = [f"The warm runs took {before.latency} before and {after.latency} after ({MEANING})."]
-    whole_run = SheetPart("", notes + [caveat] * (before.emulated or after.emulated), CHANGE_COLUMNS, [total])
+    if before.emulated or after.emulated:
+        notes.append(caveat)
+    whole_run = SheetPart("", notes, CHANGE_COLUMNS, [total])
     return Sheet("Measured", [whole_run, SheetPart("The largest changes", columns=CHANGE_COLUMNS, rows=rows)])
 
 

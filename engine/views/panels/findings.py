@@ -50,7 +50,9 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
     blocks = [
         _time_shares(plan),
         SheetPart(paragraphs=summary.standing if summary else ()),
-        SheetPart("Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] * (len(pins) > 1)),
+        SheetPart(
+            "Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] if len(pins) > 1 else []
+        ),
         facts("Model", entries),
         SheetPart("Notes", (*model.notes, *assumptions(plan), *plan.options.times.notes)),
     ]
@@ -100,7 +102,9 @@ def _fallbacks(plan: Blueprint, most: int) -> SheetPart:
         rows.append(Row([*refusal, links(fallback.units, 2), duration(fallback.us)], str(fallback.units[0])))
     if not rows:
         return SheetPart("What falls back", ["Nothing: every chosen backend can run every operation."])
-    title = "What falls back" + f": the costliest {most} of {len(rows):,} reasons" * (len(rows) > most)
+    title = "What falls back"
+    if len(rows) > most:
+        title += f": the costliest {most} of {len(rows):,} reasons"
     return SheetPart(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
 
 

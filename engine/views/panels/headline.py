@@ -26,11 +26,13 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
         change = round(measure(plan) - measure(before), 2) if before else 0
         return Metric(name, write(measure(plan)), note, signed(change, write) if change else "", change < 0)
 
-    note = time_sources(plan) + ", in doubt: see Notes" * bool(plan_doubts(plan))
+    note = time_sources(plan)
+    if plan_doubts(plan):
+        note += ", in doubt: see Notes"
     yield replace(metric("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
     if run:
         note = "emulated on the host" if run.emulated else "measured"
-        yield Metric("Last run", run.latency, note + ", machine busy" * run.busy)
+        yield Metric("Last run", run.latency, f"{note}, machine busy" if run.busy else note)
     share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
     note = f"{share} of the time, {counted(len(plan.partitions), 'partition')}"
     yield metric("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)

@@ -35,7 +35,7 @@ def inspect(
     for group in (*drawn, *subject.partitions):
         if group.key == key:
             toggle = Cell("Expand" if is_collapsed(group, detail) else "Collapse", action=Toggle(group))
-            return _group_sheet(subject, group, [toggle] * (group in drawn))
+            return _group_sheet(subject, group, [toggle] if group in drawn else [])
     return None
 
 

@@ -95,4 +95,4 @@ def _values(operand: Operand) -> str:
     if operand.data is None:
         return "missing from the file"
     first = (text.shortened(str(value), 24) for value in operand.data.flat[:MOST_VALUES])
-    return ", ".join(first) + ", …" * (operand.data.size > MOST_VALUES)
+    return ", ".join([*first, "…"] if operand.data.size > MOST_VALUES else first)

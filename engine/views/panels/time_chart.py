@@ -54,7 +54,9 @@ def estimates_note(plan: Blueprint) -> str:
     """Says how many of the times are guesses that Measure would replace. It is empty if there are none."""
     times = [time for index in plan.lowered.units for time in plan.candidates.times[index].values()]
     guessed = sum(time.source in (Source.ESTIMATED, Source.INTERPOLATED) for time in times)
-    return f"{guessed:,} of these {len(times):,} times are estimated or interpolated, not measured." * bool(guessed)
+    if not guessed:
+        return ""
+    return f"{guessed:,} of these {len(times):,} times are estimated or interpolated, not measured."
 
 
 def unit_times_figure(plan: Blueprint, units: Sequence[OperationIndex], logarithmic: bool = False) -> go.Figure:
@@ -92,10 +94,13 @@ def _entry(plan: Blueprint, index: OperationIndex, backend: str, row: float) -> 
     if time is None:
         words = "not needed" if refusal is None else NOT_IMPLEMENTED if refusal.whole_type else "refuses this one"
         tip = f"{where}<br>{for_plotly(refusal.reason) if refusal else words}"
-        return _TimedOperation(index, backend, row, None, f"{'✕ ' * bool(refusal)}{name}: {words}", tip)
+        label = f"✕ {name}: {words}" if refusal else f"{name}: {words}"
+        return _TimedOperation(index, backend, row, None, label, tip)
     chosen, amount = plan.lowered.backends[index].name == backend, with_spread(time.us, time.spread_us)
-    label = f"{name} {'≈ ' * bool(PATTERNS[time.source])}{amount}"
-    tip = f"{where}<br>{amount}, {time.source}" + "<br>the plan runs it here" * chosen
+    label = f"{name} ≈ {amount}" if PATTERNS[time.source] else f"{name} {amount}"
+    tip = f"{where}<br>{amount}, {time.source}"
+    if chosen:
+        tip += "<br>the plan runs it here"
     return _TimedOperation(index, backend, row, time, label, tip, chosen)
 
 

@@ -72,7 +72,7 @@ def series_keys(times: ExecTime) -> list[tuple[str, bool]]:
 
 
 def series_name(operation: str, quantized: bool) -> str:
-    return operation + ", quantised" * quantized
+    return f"{operation}, quantised" if quantized else operation
 
 
 def series_figure(plan: Blueprint, operation: str, quantized: bool) -> go.Figure:
@@ -122,7 +122,8 @@ def accuracy_sentence(plan: Blueprint, trace: Trace) -> str:
     errors = [abs(plan.timeline[e.operation].us / e.us - 1) for e in trace.events if e.us and not e.emulated]
     if not errors:
         return "Every step was emulated on the host, so there is nothing to compare."
-    left_out = " Steps that the host emulated are left out." * any(event.emulated for event in trace.events)
+    emulated = any(event.emulated for event in trace.events)
+    left_out = " Steps that the host emulated are left out." if emulated else ""
     return (
         f"The median prediction error is {median(errors):.0%}. Timing every operation slows a run a little. "
         f"Press Measure to replace estimates with measured times.{left_out}"

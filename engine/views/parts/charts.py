@@ -78,7 +78,9 @@ def timeline_chart(plan: Blueprint, trace: Trace | None = None) -> Chart:
     lane_of = {index: owners.index(subject.owner(index)) * (2 if trace else 1) for index in plan.timeline}
     bars = [time_bar(subject, index, span, lane_of[index]) for index, span in plan.timeline.items()]
     bars += [time_bar(subject, event.operation, event, lane_of[event.operation] + 1) for event in events]
-    caption = f"predicted from {time_sources(plan)} times" + ", beside the last run" * bool(trace)
+    caption = f"predicted from {time_sources(plan)} times"
+    if trace:
+        caption += ", beside the last run"
     return Chart("Timeline", caption, "us", "lanes", bars, lanes)
 
 

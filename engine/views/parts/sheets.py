@@ -104,7 +104,7 @@ def muted(text: str) -> Cell:
 
 
 def links(keys: Sequence[object], most: int = 12) -> list[Cell]:
-    rest = [muted(f"+{len(keys) - most:,}")] * (len(keys) > most)
+    rest = [muted(f"+{len(keys) - most:,}")] if len(keys) > most else []
     return [*(Cell(str(key), str(key)) for key in keys[:most]), *rest]
 
 

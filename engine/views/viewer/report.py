@@ -41,9 +41,10 @@ def html_report(plan: Blueprint) -> str:
         "sheets": dict(_sheets(subject, plan)),
         "absent": message_sheet("Not in this file", LEFT_OUT),
     }
-    options, in_doubt = plan.options, bool(plan_doubts(plan))
+    options = plan.options
+    doubt = " (in doubt: see Notes)" if plan_doubts(plan) else ""
     facts = (
-        f"{plan_time(plan)} predicted from {time_sources(plan)} times" + " (in doubt: see Notes)" * in_doubt,
+        f"{plan_time(plan)} predicted from {time_sources(plan)} times{doubt}",
         counted(len(plan.lowered.permutes), "Permute"),
         f"{size(plan.arena_bytes)} of arenas" + (f", without {outside}" if (outside := outside_arenas(plan)) else ""),
         f"scheduler {options.scheduler}, executor {options.executor}, planner {options.planner}",

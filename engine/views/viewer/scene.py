@@ -140,7 +140,7 @@ def _searchable(subject: Subject, model: Graph) -> list[SearchEntry]:
 
 
 def _operand_label(operand: Operand) -> str:
-    return "constant " * operand.constant + text.extents(operand)
+    return f"constant {text.extents(operand)}" if operand.constant else text.extents(operand)
 
 
 def overview(
@@ -171,7 +171,10 @@ def drawing_name(subject: Subject, detail: Detail) -> str:
         words = [plan.model.name, *[name for name, graph in stages(plan).items() if graph is subject.graph][-1:]]
     if detail.around and touching(subject.graph, detail.around):
         words += ["around", "tensor" if detail.around[0] == "%" else "operation", detail.around[1:]]
-    words += ["constants"] * detail.constants + ["partitions"] * bool(detail.partitions and subject.placed)
+    if detail.constants:
+        words.append("constants")
+    if detail.partitions and subject.placed:
+        words.append("partitions")
     return re.sub(r"\W+", "-", " ".join(words)).strip("-")[-120:]
 
 

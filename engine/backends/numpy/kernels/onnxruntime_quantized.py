@@ -195,7 +195,8 @@ def gather_block_quantized(
 ) -> Array:
     """Only the gathered entries become floats. A uint8 table packs several values into each byte of its last axis."""
     gathered, blocked = range(table.ndim)[gather_axis], range(table.ndim)[quantize_axis]
-    picks, is_packed = indices.ravel() + table.shape[gathered] * (indices.ravel() < 0), table.dtype == np.uint8
+    picks = np.where(indices < 0, indices + table.shape[gathered], indices).ravel()
+    is_packed = table.dtype == np.uint8
     block_size = block_size or table.shape[blocked]
 
     def floats(stored: Array, positions: Array) -> Array:

@@ -84,7 +84,7 @@ def _dispatcher(launches: Iterable[Launch]) -> str:
     cases = []
     for launch in launches:
         words = [
-            f"{'(__global void *)' * ('*' in parameter)}words[{position}]"
+            f"(__global void *)words[{position}]" if "*" in parameter else f"words[{position}]"
             for position, parameter in enumerate(launch.parameters)
         ]
         cases.append(f"    case {launch.number:#x}UL: {launch.name}({', '.join((*words, 'id'))}); break;\n")

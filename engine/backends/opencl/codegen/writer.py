@@ -152,7 +152,8 @@ class Writer:
         """The numbers of the pieces that this work item does, `each` in a row."""
         items = ceil_div(pieces, each)
         item = self.let("int", "item", "id" + (f" - {self._items}" if self._items else ""))
-        conditions = [f"{item} >= 0"] * bool(self._items) + [f"{item} < {items}"]
+        conditions = [f"{item} >= 0"] if self._items else []
+        conditions.append(f"{item} < {items}")
         self._items += items
         with self.when(conditions):
             if each == 1:

@@ -184,7 +184,7 @@ class _Direct:
             position = axis.source(output, tap)
             return position, position.within(axis.inputs)
         spread = output - tap * axis.dilation + axis.before
-        aligned = [f"{spread.grouped} % {axis.stride} == 0"] * (axis.stride > 1)
+        aligned = [f"{spread.grouped} % {axis.stride} == 0"] if axis.stride > 1 else []
         return spread // axis.stride, spread.within(axis.inputs * axis.stride) + aligned
 
 

@@ -69,7 +69,9 @@ class DotProduct:
         type, elements = vector("int", width), self.channels * width
         if self.channels == 2:
             return f"as_{type}({convert(stored, 'short', elements)} - (short)({zero_of(source)}))"
-        return f"as_{type}({stored})" + " ^ (int)0x80808080" * (source.dtype == np.int8)
+        if source.dtype == np.int8:
+            return f"as_{type}({stored}) ^ (int)0x80808080"
+        return f"as_{type}({stored})"
 
     def zero(self, source: Operand) -> int:
         """The value that `inputs` gives for a real 0. Each sum is too large by this value times the weights."""

@@ -35,7 +35,8 @@ class Product:
         flip_right = bool(node.attributes.get("transB") or node.attributes.get("adj_y")) or node.type == FULLY_CONNECTED
         depth, columns = (right[0], 1) if len(right) == 1 else right[:-3:-1] if flip_right else right[-2:]
         leading = result if len(right) == 1 else result[:-1]
-        split = 0 if len(right) <= 2 else len(leading) - (len(left) > 1)
+        row_axes = 1 if len(left) > 1 else 0
+        split = 0 if len(right) <= 2 else len(leading) - row_axes
         return cls(node, leading[:split], leading[split:], depth, columns, flip_left, flip_right)
 
     def left(self, batch: Index, row: Index, k: Index) -> Point:

@@ -146,7 +146,9 @@ def _cycles(target: Target, window: Plane, scheme: Scheme) -> float:
     # Weights come from main memory once, then from a cache; so do the points, if they outgrow the core's own.
     weight_bytes, point_bytes = 4 * points * depth * channels, 4 * points * scheme.patches * (depth + channels)
     cached = target.cached_bytes
-    traffic = weight_bytes / 48 * (weight_bytes > cached) + point_bytes / 12 * (point_bytes > cached)
+    traffic = weight_bytes / 48 if weight_bytes > cached else 0
+    if point_bytes > cached:
+        traffic += point_bytes / 12
     from_memory = weight_bytes / MEMORY_BYTES_PER_CYCLE
     rounds = ceil_div(scheme.groups * scheme.parts, target.threads)
     return rounds * (transforms + traffic) + max(rounds * products * _slowness(target), from_memory)

@@ -37,7 +37,7 @@ def _transpose(site: Site) -> Translated:
     order = site.integers(1)
     if not order:
         return site.emit("tflite.Transpose")
-    return site.emit("Transpose", [site.input()], perm=tuple(axis + len(order) * (axis < 0) for axis in order))
+    return site.emit("Transpose", [site.input()], perm=tuple(axis + len(order) if axis < 0 else axis for axis in order))
 
 
 @translates("FILL")
