@@ -17,7 +17,7 @@ from engine.rewrites.channels import ChannelSplit
 from engine.rewrites.regions import Region
 from engine.rewrites.tile_steps import EmptyTile, TensorPart, contains, tile_steps
 from engine.rewrites.tiling import Tiling
-from engine.rewrites.windows import Box, arithmetic, work_per_output
+from engine.rewrites.windows import Box
 
 MOST_STRIPS, MOST_COLUMNS, MOST_GROUPS = 32, 6, 32
 MOVABLE = (np.int8, np.int16, np.float32)  # what TFLite Micro's SLICE, PAD and CONCATENATION all take
@@ -74,7 +74,9 @@ class TilingPricer:
         exits = [liveness.sizes.get(index, 0) for index in region.exits]
         self.exits, self.height, self.width = sum(exits), *region.image
         self.floor = self.others + max(self.entries, self.exits + max(exits))  # the joining holds an exit twice
-        self.work = arithmetic(region.operators, tensors)
+        self.work = sum(
+            each.work * math.prod(tensors[operator.outputs[0]].shape) for operator, each in region.footprints.items()
+        )
         self.tail = sum(operator_tail(operator, tensors) + TENSOR_BYTES for operator in region.operators)
         self.steps_priced = 0
         self._strips: dict[tuple[int, int, int, bool], _Cost] = {}
@@ -82,13 +84,15 @@ class TilingPricer:
 
     def options(self, peak: int, most_work: float) -> Iterator[PricedSplit]:
         """Call it with falling peaks: what fails once is not tried again."""
-        for padded, slices_first in product((False, True), (False, True)[: 1 + bool(self.entries)]):
+        for padded, slices_first in product((False, True), (False, True) if self.entries else (False,)):
             for columns in range(1, min(MOST_COLUMNS, self.width) + 1):
                 key = padded, slices_first, columns
                 option = self._last.get(key)
                 if key not in self._last or (option and option.peak > peak):
                     option = self._fewest_strips(peak, *key) if peak >= self.floor else None
-                    self._last[key] = option = option if option and option.work <= most_work else None
+                    if option and option.work > most_work:
+                        option = None
+                    self._last[key] = option
                 if option:
                     yield option
                     assert isinstance(option.split, Tiling)
@@ -109,7 +113,7 @@ class TilingPricer:
             return held + self.entries + cost.peak
 
         while rows[-1]:
-            highest = int(len(rows) == 1 and columns == 1)  # one tile would be no tiling
+            highest = 1 if len(rows) == 1 and columns == 1 else 0  # one tile would be no tiling
             top = bisect_left(range(rows[-1]), True, highest, key=lambda top: strip_peak(top) <= limit)
             if top >= rows[-1] or len(rows) > MOST_STRIPS:
                 return None
@@ -122,23 +126,23 @@ class TilingPricer:
         tiling = Tiling(
             self.region.start, self.region.stop, tuple(rows[::-1]), self._edges(columns), padded, slices_first
         )
-        return (
-            PricedSplit(tiling, peak, max(work, 0), tail + JOIN_BYTES * len(self.region.exits))
-            if peak <= limit
-            else None
-        )
+        tail += JOIN_BYTES * len(self.region.exits)
+        return PricedSplit(tiling, peak, max(work, 0), tail) if peak <= limit else None
 
     def _edges(self, columns: int) -> tuple[int, ...]:
         return tuple(self.width * n // columns for n in range(columns + 1))
 
     def _strip(self, top: int, bottom: int, columns: int, padded: bool) -> _Cost:
         if top and bottom < self.height:  # inner strips of one height cost about the same, so the middle one is priced
-            top, bottom = (middle := (self.height - bottom + top) // 2), middle + bottom - top
+            rows = bottom - top
+            top = (self.height - rows) // 2
+            bottom = top + rows
         key = top, bottom, columns, padded
         if key not in self._strips:
             tiles = [self._tile(((top, bottom), span), padded) for span in pairwise(self._edges(columns))]
             done = [0, *accumulate(tile.result for tile in tiles)]
             joined = 2 * done[-1] if columns > 1 else 0
+            joins = JOIN_BYTES * len(self.region.exits) if columns > 1 else 0
             waiting = [sum(tile.slices for tile in tiles[n + 1 :]) for n in range(columns)]
             self._strips[key] = _Cost(
                 max(joined, *(done[n] + tile.peak for n, tile in enumerate(tiles))),
@@ -146,7 +150,7 @@ class TilingPricer:
                 sum(tile.slices for tile in tiles),
                 done[-1],
                 sum(tile.work for tile in tiles),
-                sum(tile.tail for tile in tiles) + JOIN_BYTES * len(self.region.exits) * (columns > 1),
+                sum(tile.tail for tile in tiles) + joins,
             )
         return self._strips[key]
 
@@ -173,7 +177,7 @@ class TilingPricer:
             if any(piece.step < 0 for piece in inputs):
                 slices += sizes[n] if is_slice else IMPOSSIBLE
             if operator:
-                work += counts[n] * work_per_output(operator, tensors)
+                work += counts[n] * self.region.footprints[operator].work
                 tail += operator_tail(operator, tensors) + TENSOR_BYTES
             elif tensors[output.tensor].dtype not in MOVABLE:
                 return _Cost(*[IMPOSSIBLE] * 6)

@@ -64,7 +64,8 @@ def candidates(model: EditableModel, max_extra_compute: float, progress: Progres
             break
         known.update((each.splits, each) for each in front)
         best = min(each.nbytes for each in front)
-        patience, smallest = PATIENCE if best < smallest else patience - 1, min(best, smallest)
+        patience = PATIENCE if best < smallest else patience - 1
+        smallest = min(best, smallest)
         peak = min(peak, max(each.peak for each in front))
     return list(known.values())
 
@@ -81,7 +82,7 @@ def pareto(choices: Iterable[SplitChoice], size: Callable[[SplitChoice], int]) -
 class _Search:
     def __init__(self, model: EditableModel, most_work: float) -> None:
         self.model, self.most_work, self.liveness = model, most_work, Liveness(model)
-        self.tileable = [footprint(operator, model.tensors) is not None for operator in model.operators]
+        self.footprints = [footprint(operator, model.tensors) for operator in model.operators]
         self.pricers: dict[tuple[int, int], TilingPricer | None] = {}
         self.by_channels: dict[tuple[int, int], list[PricedSplit]] = {}
 
@@ -113,14 +114,14 @@ class _Search:
                 continue  # it holds no peak, or would do better to end one earlier
             if stop - start <= LONGEST_CHAIN:
                 yield from [option for option in self._channel_options(start, stop) if option.peak <= peak][:1]
-            if all(self.tileable[start:stop]) and not (spent and tiled) and (pricer := self._pricer(start, stop)):
+            if all(self.footprints[start:stop]) and not (spent and tiled) and (pricer := self._pricer(start, stop)):
                 for option in pricer.options(peak, self.most_work):
                     tiled = True
                     yield option
 
     def _pricer(self, start: int, stop: int) -> TilingPricer | None:
         if (start, stop) not in self.pricers:
-            region = Region(self.model, start, stop)
+            region = Region(self.model, start, stop, self.footprints)
             joinable = all(self.model.tensors[index].dtype in MOVABLE for index in region.exits)
             usable = region.tileable and joinable and len(region.exits) <= MOST_EXITS
             self.pricers[start, stop] = TilingPricer(self.liveness, region) if usable else None

@@ -93,13 +93,13 @@ def window_of(
         if transposed:
             axes.append(_transposed_axis(*axis, output_padding[i], wanted[i]))
         else:
-            axes.append(_axis(*axis, attributes.get("ceil_mode", 0)))
+            axes.append(slide(*axis, attributes.get("ceil_mode", 0)))
     before, after, overhang, output = zip(*axes, strict=True)
     return Window(spatial, kernel, strides, dilations, before, after, overhang, output, channels_last)
 
 
-def _axis(extent: int, span: int, stride: int, pads: Shape, mode: str, ceil_mode: int) -> Shape:
-    """The padding before and after, the overhang, and the number of windows."""
+def slide(extent: int, span: int, stride: int, pads: Shape, mode: str, ceil_mode: int = 0) -> Shape:
+    """Along one axis: the padding before and after, the overhang, and the number of windows."""
     if mode.startswith("SAME"):
         count = -(-extent // stride)
         return *_split((count - 1) * stride + span - extent, mode), 0, count
@@ -115,7 +115,7 @@ def _axis(extent: int, span: int, stride: int, pads: Shape, mode: str, ceil_mode
 def _transposed_axis(
     extent: int, span: int, stride: int, pads: Shape, mode: str, extra: int, wanted: int | None
 ) -> Shape:
-    """As `_axis`, but here the padding is cut from the output."""
+    """As `slide`, but here the padding is cut from the output."""
     full = stride * (extent - 1) + span + extra
     if wanted is None and mode.startswith("SAME"):
         wanted = min(stride * extent, full)

@@ -11,8 +11,8 @@ from engine.formats.tflite.editing import Change, EditableModel
 from engine.formats.tflite.writer import write
 from engine.frontend.loading import load
 from engine.rewrites import boundary
+from engine.rewrites.postprocessing import postprocessing_cut
 from engine.rewrites.substitutes import SUBSTITUTES, Substitute
-from engine.rewrites.tail import tail_cut
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def substituted(start: Adapted, failures: list[str], progress: Progress = silent
 
 def offers(start: Adapted, failures: list[str]) -> Iterator[Offer]:
     """Integer inputs and outputs, a cut, then both. Each must leave fewer operators refused than those before."""
-    fewest, cut = len(start.refused), tail_cut(start.model, start.refused)
+    fewest, cut = len(start.refused), postprocessing_cut(start.model, start.refused)
     for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]) if fewest else ():
         model = boundary.cut(start.model, ends) if ends else start.model
         if integer_io and model is (model := boundary.integer_io(model)):

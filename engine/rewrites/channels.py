@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from engine.errors import OptionError
+from engine.formats.tflite import node_of
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator
-from engine.ir import Quantization
+from engine.ir import Node, Quantization
+from engine.ops import Kind, traits_of
 from engine.rewrites.regions import add_part, joining
-from engine.rewrites.windows import BINARY, PADDINGS, POOLINGS, UNARY
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def splittable(model: EditableModel, start: int, stop: int) -> bool:
     if first.type != "CONV_2D" or len(first.inputs) < 2 or any(len(each.outputs) != 1 for each in operators):
         return False
     source, weights, channels = (model.tensors[n].shape[-1:] for n in (*first.inputs[:2], first.outputs[0]))
-    if not channels or source != weights or not all(_divisible(model.tensors[n]) for n in _parameters(first)):
+    if not channels or source != weights or not all(_divisible(model.tensors[n]) for n in _parameters(model, first)):
         return False  # a grouped convolution would need its input split too
     inner = {operator.outputs[0] for operator in operators[:-1]}
     if not inner.isdisjoint([*model.outputs, *(n for later in model.operators[stop:] for n in later.inputs)]):
@@ -48,12 +49,13 @@ def split_channels(model: EditableModel, split: ChannelSplit) -> EditableModel:
         raise OptionError(f"{named} cannot be split into {split.groups} groups of channels.")
     shape = model.tensors[result].shape
     edited, operators, results = model.copy(), [], []
+    parameters = {operator: _parameters(model, operator) for operator in chain}
     edges = [shape[-1] * n // split.groups for n in range(split.groups + 1)]
     for number, (low, high) in enumerate(pairwise(edges), 1):
         parts: dict[int, int] = {}
         for operator in chain:
             shares = {}
-            for index in _parameters(operator):
+            for index in parameters[operator]:
                 axis = 0 if operator.type == "CONV_2D" else len(model.tensors[index].shape) - 1
                 if index not in parts and axis >= 0 and model.tensors[index].shape[axis] == shape[-1]:
                     shares[index] = edited.add(_share(model.tensors[index], axis, low, high, len(edited.tensors)))
@@ -66,24 +68,31 @@ def split_channels(model: EditableModel, split: ChannelSplit) -> EditableModel:
     return edited.changed("split-channels", f"{named} run on {split.groups} groups of channels in turn.")
 
 
-def _parameters(operator: Operator) -> list[int]:
+def _parameters(model: EditableModel, operator: Operator) -> list[int]:
     """The inputs that may hold a value for each channel."""
-    if operator.type in BINARY:
-        return list(operator.inputs)
-    return [index for index in operator.inputs[1:] if index != OMITTED] if "CONV_2D" in operator.type else []
+    if "CONV_2D" in operator.type:
+        return [index for index in operator.inputs[1:] if index != OMITTED]
+    return list(operator.inputs) if _is_elementwise(node_of(operator, model.tensors)) else []
+
+
+def _is_elementwise(node: Node | None) -> bool:
+    return node is not None and traits_of(node.type).kind is Kind.ELEMENTWISE
 
 
 def _per_channel(model: EditableModel, operator: Operator, known: set[int]) -> bool:
-    if operator.custom or known.isdisjoint(operator.inputs if operator.type in BINARY else operator.inputs[:1]):
+    node = node_of(operator, model.tensors)
+    if node is None or operator.custom:
         return False
-    if not all(index in known or _divisible(model.tensors[index]) for index in _parameters(operator)):
+    if not all(index in known or _divisible(model.tensors[index]) for index in _parameters(model, operator)):
         return False
-    if operator.type in ("MEAN", *PADDINGS):
-        values = model.tensors[operator.inputs[-1 if operator.type == "MEAN" else 1]].data
-        if values is None or len(model.tensors[operator.inputs[0]].shape) != 4:
-            return False
-        return operator.type in PADDINGS or set(values.ravel().tolist()) <= {1, 2}
-    return operator.type in UNARY | BINARY | POOLINGS | {"DEPTHWISE_CONV_2D"}
+    if _is_elementwise(node):
+        return not known.isdisjoint(operator.inputs)
+    if known.isdisjoint(operator.inputs[:1]) or len(node.input().shape) != 4:
+        return False
+    if operator.type == "MEAN":
+        axes = model.tensors[operator.inputs[-1]].data
+        return axes is not None and set(axes.ravel().tolist()) <= {1, 2}
+    return node.type == "Pad" or traits_of(node.type).kind is Kind.POOL or operator.type == "DEPTHWISE_CONV_2D"
 
 
 def _divisible(tensor: FileTensor) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from engine.common.quantities import counted
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import Operator
-from engine.rewrites.windows import CONVOLUTIONS, SAME, VALID, footprint, sliding
+from engine.rewrites.windows import SAME, VALID, footprint, sliding
 
 
 def fold_padding(model: EditableModel) -> EditableModel:
@@ -26,7 +26,7 @@ def fold_padding(model: EditableModel) -> EditableModel:
 
 def _absorbs(model: EditableModel, user: Operator, pad: Operator) -> bool:
     border, window = footprint(pad, model.tensors), footprint(user, model.tensors)
-    if not (border and window and user.type in CONVOLUTIONS and user.options["padding"] == VALID):
+    if not (border and window and window.type == "Conv" and user.options.get("padding") == VALID):
         return False
     source, padded = model.tensors[pad.inputs[0]], model.tensors[pad.outputs[0]]
     same_values = source.quantization == padded.quantization and source.shape[::3] == padded.shape[::3]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import FileTensor, Operator
 from engine.ir import Shape
-from engine.rewrites.windows import footprint
+from engine.rewrites.windows import Footprint, footprint
 
 MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
 
@@ -14,15 +14,19 @@ MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
 class Region:
     """The operators from `start` up to `stop`. Its entries are the images that it reads, and its exits its results."""
 
-    def __init__(self, model: EditableModel, start: int, stop: int) -> None:
+    def __init__(
+        self, model: EditableModel, start: int, stop: int, footprints: Sequence[Footprint | None] = ()
+    ) -> None:
+        """A caller that makes many regions passes the `footprints` of all the model's operators."""
         self.start, self.stop, self.tensors = start, stop, model.tensors
         self.operators = model.operators[start:stop]
-        self.footprints = [each for operator in self.operators if (each := footprint(operator, model.tensors))]
+        found = footprints[start:stop] or [footprint(operator, model.tensors) for operator in self.operators]
+        self.footprints = {operator: each for operator, each in zip(self.operators, found, strict=True) if each}
         written = [index for operator in self.operators for index in operator.outputs]
         read_later = {*model.outputs, *(index for operator in model.operators[stop:] for index in operator.inputs)}
         self.exits = [index for index in written if index in read_later]
         cut, whole = list[int](), set[int]()
-        for operator, each in zip(self.operators, self.footprints, strict=False):
+        for operator, each in self.footprints.items():
             cut += [operator.inputs[position] for position in each.images]
             whole.update(index for position, index in enumerate(operator.inputs) if position not in each.images)
         self.entries = [index for index in dict.fromkeys(cut) if index not in written]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region
-from engine.rewrites.windows import CONVOLUTIONS, PADDINGS, POOLINGS, SAME, VALID, Box, Footprint, covers
+from engine.rewrites.windows import SAME, VALID, Box, Footprint, covers
 
 
 class TensorPart(NamedTuple):
@@ -53,7 +53,7 @@ class _Tile:
     def steps(self) -> tuple[list[TileStep], list[TensorPart]]:
         region, needed = self.region, self.needed
         work = []
-        for operator, footprint in zip(region.operators[::-1], region.footprints[::-1], strict=True):
+        for operator, footprint in reversed(region.footprints.items()):
             read, padding = self._reads(operator, footprint, needed[operator.outputs[0]])
             work.append((operator, footprint, read, padding))
             for position in footprint.images:
@@ -77,26 +77,26 @@ class _Tile:
 
     def _reads(self, operator: Operator, footprint: Footprint, wanted: Box) -> tuple[Box, int | None]:
         """The part of its input that the operator needs, and the padding with which it will run."""
-        _, rows, columns = footprint
+        rows, columns = footprint.rows, footprint.columns
         window = rows.reads(wanted[0]), columns.reads(wanted[1])
         inside = rows.inside(window[0]), columns.inside(window[1])
         for (low, high), (start, stop) in zip(inside, window, strict=True):
             mirrored = max(low - start, stop - high) if operator.type == "MIRROR_PAD" else 0
             if high - low <= mirrored:
                 raise EmptyTile
-        if operator.type not in CONVOLUTIONS and operator.type not in POOLINGS:
+        if not footprint.slides:
             return inside, None
-        if inside == window or (self.padded and operator.type in CONVOLUTIONS):
+        if inside == window or (self.padded and footprint.type == "Conv"):
             return inside, VALID
         return (rows.same_span(wanted[0]), columns.same_span(wanted[1])), SAME
 
     def _compute(
         self, operator: Operator, footprint: Footprint, inputs: list[TensorPart], read: Box, padding: int | None
     ) -> TensorPart:
-        _, rows, columns = footprint
+        rows, columns = footprint.rows, footprint.columns
         index = operator.outputs[0]
         wanted, tensors = self.needed[index], self.region.tensors
-        if operator.type in PADDINGS:
+        if footprint.type == "Pad":
             return self._add(operator, (self._resized(inputs[0], read),), index, wanted)
         # Surplus values are carried along, since a SLICE is a copy, unless the operator would make more of them.
         carry = not self.padded and tensors[index].shape[3] <= tensors[inputs[0].tensor].shape[3]

@@ -11,7 +11,7 @@ from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region, add_part, joining
 from engine.rewrites.tile_steps import EmptyTile, TensorPart, TileStep, contains, tile_steps
-from engine.rewrites.windows import PADDINGS, Box, footprint
+from engine.rewrites.windows import Box
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
                 raise OptionError(f"{named} have a tile that is mostly padding. Use larger tiles.") from None
             made: list[int] = []
             for step in steps:
-                operators.append(_operator(edited, step, made, row * width + column + 1))
+                operators.append(_operator(edited, region, step, made, row * width + column + 1))
                 made += operators[-1].outputs
             tiles.append([made[piece.step] for piece in results])
         strips.append(tiles[0] if width == 1 else [])
@@ -65,7 +65,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
     return edited.changed("tile", f"{named} run in {layout}.")
 
 
-def _operator(model: EditableModel, step: TileStep, made: list[int], number: int) -> Operator:
+def _operator(model: EditableModel, region: Region, step: TileStep, made: list[int], number: int) -> Operator:
     """`made` holds the tensor that each earlier step of the tile wrote."""
     sources = [piece.tensor if piece.step < 0 else made[piece.step] for piece in step.inputs]
     (top, bottom), (left, right) = step.output.box
@@ -82,12 +82,11 @@ def _operator(model: EditableModel, step: TileStep, made: list[int], number: int
             "PAD", (sources[0], model.constant([(0, 0), *_borders(first, step.output.box), (0, 0)])), outputs
         )
 
-    cut = footprint(step.operator, model.tensors)
-    assert cut
+    cut = region.footprints[step.operator]
     inputs, options = list(step.operator.inputs), step.operator.options
     for position, source in zip(cut.images, sources, strict=True):
         inputs[position] = source
-    if step.operator.type in PADDINGS:
+    if cut.type == "Pad":
         pads = np.array(model.tensors[inputs[1]].data)
         pads[1:3] = _borders(first, (cut.rows.reads((top, bottom)), cut.columns.reads((left, right))))
         inputs[1] = model.constant(pads, pads.dtype)

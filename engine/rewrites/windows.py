@@ -4,17 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engine.formats.tflite.records import OMITTED, FileTensor, Operator
+from engine.formats.tflite import node_of
+from engine.formats.tflite.records import FileTensor, Operator
+from engine.ir import Node
+from engine.ops import Kind, traits_of
+from engine.ops.window import node_window, slide
+from engine.ops.work import basic_operations
 
-SAME, VALID = 0, 1
-CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
-POOLINGS = {"AVERAGE_POOL_2D", "MAX_POOL_2D"}
-PADDINGS = {"PAD", "PADV2", "MIRROR_PAD"}
-UNARY = {
-    *("ABS", "CAST", "CEIL", "COS", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC"),
-    *("NEG", "QUANTIZE", "RELU", "RELU6", "RELU_N1_TO_1", "ROUND", "RSQRT", "SIN", "SQRT", "SQUARE", "TANH"),
-}
-BINARY = {"ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB"}
+SAME, VALID = 0, 1  # TFLite's two kinds of padding
 
 Span = tuple[int, int]
 Box = tuple[Span, Span]  # rows and columns
@@ -59,15 +56,26 @@ class Axis(NamedTuple):
 class Footprint(NamedTuple):
     """How an operator can be computed part by part."""
 
+    type: str  # in the IR
     images: tuple[int, ...]  # the positions of the inputs that are cut with the output; the others are read whole
     rows: Axis
     columns: Axis
+    work: int  # the arithmetic for each value of its output
+
+    @property
+    def slides(self) -> bool:
+        """Whether it is a convolution or a pooling."""
+        return has_window(self.type)
+
+
+def has_window(type: str) -> bool:
+    return type == "Conv" or traits_of(type).kind is Kind.POOL
 
 
 def sliding(length: int, reach: int, stride: int, padding: int) -> tuple[int, int]:
-    """TFLite's rule: the number of outputs, and the padding before the first."""
-    count = -(-(length if padding == SAME else length - reach + 1) // stride)
-    return count, max((count - 1) * stride + reach - length, 0) // 2 if padding == SAME else 0
+    """The number of outputs, and the padding before the first."""
+    before, _, _, count = slide(length, reach, stride, (0, 0), "SAME_UPPER" if padding == SAME else "VALID")
+    return count, before
 
 
 def covers(outer: Span | None, inner: Span) -> bool:
@@ -76,69 +84,42 @@ def covers(outer: Span | None, inner: Span) -> bool:
 
 def footprint(operator: Operator, tensors: Sequence[FileTensor]) -> Footprint | None:
     """None for an operator that cannot be tiled, or whose declared shapes are not those that it computes."""
-    inputs = [tensors[index] for index in operator.inputs if index != OMITTED]
-    if operator.custom or not inputs or len(operator.outputs) != 1 or operator.inputs[0] == OMITTED:
+    node = node_of(operator, tensors)
+    if node is None or operator.custom or len(operator.outputs) != 1 or node.optional_input(0) is None:
         return None
-    output = tensors[operator.outputs[0]]
-    if len(output.shape) != 4 or 0 in output.shape or any(each.variable for each in (*inputs, output)):
+    output = node.output()
+    has_state = any(tensors[index].variable for index in operator.inputs + operator.outputs if index >= 0)
+    if len(output.shape) != 4 or 0 in output.shape or has_state:
         return None
-    image = output.shape[1:3]
-    joins_channels = operator.type == "CONCATENATION" and operator.options.get("axis") in (3, -1)
-    if operator.type in UNARY | BINARY or joins_channels:
-        cut = tuple(n for n, each in enumerate(inputs) if len(each.shape) == 4 and each.shape[1:3] == image)
-        broadcast = all(math.prod(each.shape[-3:-1]) == 1 for n, each in enumerate(inputs) if n not in cut)
-        return Footprint(cut, *(Axis(extent, extent) for extent in image)) if cut and broadcast else None
-    if len(inputs[0].shape) != 4 or (axes := _axes(operator, inputs)) is None:
+    image, work = output.shape[1:3], basic_operations(node) // output.size
+    joins_channels = node.type == "Concat" and node.attributes["axis"] in (3, -1)
+    if traits_of(node.type).kind is Kind.ELEMENTWISE or joins_channels:
+        shapes = [tensors[index].shape for index in operator.inputs]
+        cut = tuple(n for n, shape in enumerate(shapes) if len(shape) == 4 and shape[1:3] == image)
+        broadcast = all(math.prod(shape[-3:-1]) == 1 for n, shape in enumerate(shapes) if n not in cut)
+        rows, columns = (Axis(extent, extent) for extent in image)
+        return Footprint(node.type, cut, rows, columns, work) if cut and broadcast else None
+    axes = _axes(node) if len(node.input().shape) == 4 else []
+    if tuple(axis.output for axis in axes) != image:
         return None
-    return Footprint((0,), *axes) if tuple(axis.output for axis in axes) == image else None
+    return Footprint(node.type, (0,), axes[0], axes[1], work)
 
 
-def _axes(operator: Operator, inputs: Sequence[FileTensor]) -> list[Axis] | None:
-    image, options = inputs[0].shape[1:3], operator.options
-    if operator.type in PADDINGS:
-        pads = inputs[1].data if len(inputs) > 1 else None
-        if pads is None or pads.shape != (4, 2) or pads.min() < 0:
-            return None
-        return [Axis(n, n + sum(pair), before=pair[0]) for n, pair in zip(image, pads[1:3].tolist(), strict=True)]
-    if operator.type in POOLINGS:
-        kernel = options.get("filter_height", 0), options.get("filter_width", 0)
-    elif operator.type in CONVOLUTIONS and len(inputs) > 1 and len(inputs[1].shape) == 4:
-        kernel = inputs[1].shape[1], inputs[1].shape[2]
-    else:
-        return None
-    axes = []
-    for length, taps, letter in zip(image, kernel, "hw", strict=True):
-        stride, dilation = options.get(f"stride_{letter}", 0), options.get(f"dilation_{letter}_factor", 1)
-        if min(taps, stride, dilation) < 1 or options.get("padding") not in (SAME, VALID):
-            return None
-        reach = (taps - 1) * dilation + 1
-        count, before = sliding(length, reach, stride, options["padding"])
-        axes.append(Axis(length, count, reach, stride, before))
-    return axes
-
-
-def work_per_output(operator: Operator, tensors: Sequence[FileTensor]) -> int:
-    """Multiply-adds for each value of a product's output, taps for a pooling's, and 1 for elementwise arithmetic."""
-    weights = tensors[operator.inputs[1]].shape if len(operator.inputs) > 1 else ()
-    match operator.type:
-        case "CONV_2D" | "FULLY_CONNECTED":
-            return math.prod(weights[1:])
-        case "DEPTHWISE_CONV_2D":
-            return math.prod(weights[1:3])
-        case "TRANSPOSE_CONV":
-            strides = operator.options.get("stride_h", 1) * operator.options.get("stride_w", 1)
-            return math.prod(weights[1:]) // max(strides, 1)
-        case "BATCH_MATMUL" if len(weights) > 1:
-            return weights[-1 if operator.options.get("adj_y") else -2]
-        case "AVERAGE_POOL_2D" | "MAX_POOL_2D":
-            return operator.options.get("filter_height", 1) * operator.options.get("filter_width", 1)
-    return int(operator.type in UNARY or operator.type in BINARY)
+def _axes(node: Node) -> list[Axis]:
+    """The rows and columns of a padding or a window. Any other operation has none."""
+    if node.type == "Pad" and (pads := node.input(1).data) is not None and pads.size == 8:
+        borders = zip(node.input().shape[1:3], pads[1:3].tolist(), pads[5:7].tolist(), strict=True)
+        return [Axis(extent, before + extent + after, before=before) for extent, before, after in borders]
+    if not has_window(node.type):
+        return []
+    try:
+        window = node_window(node)
+    except ValueError:
+        return []
+    reaches = ((taps - 1) * dilation + 1 for taps, dilation in zip(window.kernel, window.dilations, strict=True))
+    return list(map(Axis, window.input, window.output, reaches, window.strides, window.before))
 
 
 def arithmetic(operators: Sequence[Operator], tensors: Sequence[FileTensor]) -> int:
-    """Copying, as by SLICE, PAD and CONCATENATION, is not arithmetic."""
-    return sum(
-        work_per_output(operator, tensors) * math.prod(tensors[operator.outputs[0]].shape)
-        for operator in operators
-        if operator.outputs
-    )
+    nodes = (node_of(operator, tensors) for operator in operators)
+    return sum(basic_operations(node) for node in nodes if node)

@@ -1,6 +1,5 @@
 """How much a unit has to do: the basis of estimates, of described times and of the roofline."""
 
-import math
 from dataclasses import dataclass
 from itertools import chain
 
@@ -8,6 +7,7 @@ from engine.backends.base import Overheads, Rates
 from engine.ir import Node, Unit
 from engine.ops import Kind, traits_of
 from engine.ops.control_flow import trip_count
+from engine.ops.work import flops
 
 ASSUMED_TURNS = 1  # for a loop whose trip count depends on the data
 # Branches are compared at these rates, so that every backend prices the same one.
@@ -42,7 +42,7 @@ def work(unit: Unit) -> Work:
         turns, body = ASSUMED_TURNS if trips is None else trips, priced_body(unit.lead)[1]
         return Work(turns * sum(w.flops for w in body), turns * sum(w.nbytes for w in body), body=body, turns=turns)
     requantized = tuple(node.output().size for node in unit.members if _requantizes(node))
-    return Work(sum(map(_flops, unit.members)), _bytes(unit), requantized, sum(map(_steps, unit.members)))
+    return Work(sum(map(flops, unit.members)), _bytes(unit), requantized, sum(map(_steps, unit.members)))
 
 
 def priced_body(node: Node) -> tuple[str, tuple[Work, ...]]:
@@ -88,14 +88,3 @@ def _bytes(unit: Unit) -> int:
     if traits.kind in (Kind.SELECTION, Kind.SHAPE) and (table := first.optional_input(traits.weights)):
         read[table.index] = min(table.nbytes, sum(operand.nbytes for operand in first.outputs if operand))
     return written + sum(read.values())
-
-
-def _flops(node: Node) -> int:
-    traits = traits_of(node.type)
-    if traits.multiply_adds and not node.dynamic and (weights := node.optional_input(traits.weights)) and weights.size:
-        return 2 * traits.multiply_adds(node, weights)
-    window = node.attributes.get("kernel_shape")
-    if isinstance(window, tuple) and all(isinstance(extent, int) and extent > 0 for extent in window):
-        return sum(operand.size for operand in node.outputs[:1] if operand) * math.prod(window)
-    elements = max((operand.size for operand in node.operands), default=0)
-    return elements * traits.flops

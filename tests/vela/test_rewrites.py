@@ -18,8 +18,8 @@ from engine.formats.tflite.writer import write
 from engine.ir import Quantization
 from engine.reasons import advise
 from engine.reasons.rewriting import Adapted
+from engine.rewrites.postprocessing import postprocessing_cut
 from engine.rewrites.substitutes import SUBSTITUTES
-from engine.rewrites.tail import tail_cut
 from tests.tflite_models import assert_agrees, constant, file_of, invoke, litert, single, tensor
 from tests.vela.conftest import on_cpu, run_vela
 
@@ -163,8 +163,8 @@ def picture():
 
 def test_a_cut_never_takes_a_layer_away(keypoints):
     model = open_model(keypoints.file)
-    assert tail_cut(model, {0, 1}) == ()
-    assert [model.tensors[index].name for index in tail_cut(model, {0, 1, 10, 13})] == ["head"]
+    assert postprocessing_cut(model, {0, 1}) == ()
+    assert [model.tensors[index].name for index in postprocessing_cut(model, {0, 1, 10, 13})] == ["head"]
 
 
 def test_advice_changes_the_model_first_and_the_chip_last(plan):
