@@ -47,6 +47,7 @@ def diff(
 ) -> None:
     """Compare two models: what changed, which layer lost accuracy, and what it costs."""
     from engine.diffing import gates, summary
+    from engine.plan.gates import require_reproducible
 
     limits = gates.parse_limits(",".join(fail_on)) if fail_on else []
     if markdown:
@@ -65,7 +66,7 @@ def diff(
         for model, own_shape, own_times in ((a, shape, times), (b, shape_b or shape, times_b or times))
     )
     for plan in (before, after) if limits else ():
-        gates.require_reproducible(plan)
+        require_reproducible(plan)
     with progress_bar() as progress:
         result = engine.diff(before, after, inputs.inputs, scaling=inputs.scaling, seed=inputs.seed, progress=progress)
     failures = list(gates.diff_failures(result, limits))

@@ -32,7 +32,7 @@ def plan(
     gated = max_latency is not None or max_fallbacks is not None
     made, failures = options.compile(portable=gated), []
     if gated:
-        from engine.diffing.gates import plan_failures, require_reproducible
+        from engine.plan.gates import plan_failures, require_reproducible
 
         require_reproducible(made)
         failures = list(plan_failures(made, max_latency, max_fallbacks))

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from engine.diffing.interpreter import Interpreter, Values
+from engine.backends.numpy.interpreter import Values
 from engine.diffing.links import Link, channel_axis
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair
+from engine.diffing.running import has_stale_biases, interpreter, on_results
 from engine.diffing.steps import Layer
 from engine.diffing.tally import Energy, Tally, are_comparable
 from engine.errors import InputError
@@ -62,7 +63,10 @@ class Experiment:
 
     def __init__(self, matching: Matching, pairs: list[Pair]) -> None:
         self.matching, self.inputs = matching, input_links(matching)
-        self._a, self._b = Interpreter(matching.a.graph), Interpreter(matching.b.graph)
+        self._a, self._b = interpreter(matching.a.graph), interpreter(matching.b.graph)
+        self._mended_a, self._mended_b = (
+            interpreter(x.graph, mend_biases=True) if has_stale_biases(x.graph) else x for x in (self._a, self._b)
+        )
         self._pair_of = {
             Link(p, q, (matching.a, matching.b)): pair
             for pair in pairs
@@ -77,7 +81,7 @@ class Experiment:
     def add(self, totals: Totals, ours: Values, theirs: Values) -> None:
         """Runs the models on one sample, which is given as each model stores it."""
         values: Values = {}
-        outputs = self._a.run(ours, lambda index, x: values.setdefault(index, x) if index in self._by_a else x)
+        outputs = self._a.run(ours, on_results(lambda i, x: values.setdefault(i, x) if i in self._by_a else x))
         held = dict(ours)
         for link in self.inputs:
             x, y = ours[link.a.index], theirs[link.b.index]
@@ -91,7 +95,7 @@ class Experiment:
 
     def _expected(self, inputs: Values, values: Values) -> Values:
         """What each of A's operations gives on the inputs that B's is about to get."""
-        if all(link.same_numbers for link in (*self.inputs, *self._pair_of)) and not self._a.has_stale_biases:
+        if all(link.same_numbers for link in (*self.inputs, *self._pair_of)) and self._mended_a is self._a:
             return values
         expected: Values = {}
 
@@ -105,7 +109,7 @@ class Experiment:
                 return value
             return link.to_a(link.to_b(value, link.b.shape), value.shape)
 
-        self._a.run(inputs, tap, mend_biases=True)
+        self._mended_a.run(inputs, on_results(tap))
         return expected
 
     def _add_own_errors(self, totals: Totals, inputs: Values, values: Values, expected: Values) -> None:
@@ -127,7 +131,7 @@ class Experiment:
             )
             return given
 
-        self._b.run(inputs, tap, mend_biases=True)
+        self._mended_b.run(inputs, on_results(tap))
 
     def _add_errors_so_far(self, totals: Totals, inputs: Values, values: Values) -> Values:
         def tap(index: OperandIndex, result: Any) -> Any:
@@ -145,7 +149,7 @@ class Experiment:
             tally.histograms.add(x, y)
             return result
 
-        return self._b.run(inputs, tap)
+        return self._b.run(inputs, on_results(tap))
 
     def _add_outputs(self, totals: Totals, ours: Values, theirs: Values) -> None:
         for x in self.matching.a.outputs:

@@ -7,9 +7,9 @@ from enum import StrEnum
 import numpy as np
 
 from engine.diffing.encodings import Encoding
-from engine.diffing.interpreter import bias_factor
 from engine.diffing.pairs import Pair, range_text
-from engine.diffing.steps import Layer, file_index, plain_type
+from engine.diffing.running import bias_factor
+from engine.diffing.steps import Layer, plain_type
 from engine.diffing.tally import Tally, decibels
 from engine.ir import Array
 
@@ -131,7 +131,7 @@ def _in_structure(pair: Pair, paired: set[Layer]) -> Cause | None:
     for name, side in (("B", pair.b), ("A", pair.a)):
         for step in side[0].before:
             if step.nodes and step not in paired and (step.computes or not pair.changes):
-                where = f"@{file_index(step.lead.operation)} {plain_type(step.lead)}"
+                where = f"@{step.lead.operation.file_index} {plain_type(step.lead)}"
                 return Cause(CauseKind.UNMATCHED, f"only {name} has {where}, and its effect counts here")
     stored_alike = (pair.a[-1].encoding or pair.a[-1].outputs[0]).dtype == (
         pair.b[-1].encoding or pair.b[-1].outputs[0]

@@ -16,7 +16,7 @@ from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair, find_pairs
 from engine.diffing.result import Diff, Entry, Output, Status
 from engine.diffing.samples import Sampler, Samples, list_samples
-from engine.diffing.steps import Layer, Side, file_index
+from engine.diffing.steps import Layer, Side
 from engine.errors import InputError, ModelError, RunError, UnimplementedError
 from engine.frontend.loading import load
 from engine.ir import Graph, Node, Origin
@@ -171,7 +171,7 @@ def _tiles(matching: Matching) -> dict[int, tuple[str, ...]]:
 
     wholes = dict(unmatched(matching.a))
     return {
-        file_index(step.lead.operation): (f"a tile of A@{file_index(wholes[weights].lead.operation)}",)
+        step.lead.operation.file_index: (f"a tile of A@{wholes[weights].lead.operation.file_index}",)
         for weights, step in unmatched(matching.b)
         if weights in wholes and step.size < wholes[weights].size
     }

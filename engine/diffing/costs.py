@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from engine.compiler.blueprint import Blueprint
-from engine.diffing.steps import file_index
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.memory import Buffer, peak
-from engine.timing import Source
+from engine.plan.gates import fallback_operations
 
 OTHER = -1  # in place of an operation's index: the model's inputs, and the buffers that Vela adds
 
@@ -29,23 +28,6 @@ def total_cost(plan: Blueprint) -> Cost:
     fallbacks, permutes = len(fallback_operations(plan)), len(plan.lowered.permutes)
     flash_bytes = len(plan.vela.compiled) if plan.vela else _file_bytes(plan.model)
     return Cost(plan.predicted_us, plan.arena_bytes, flash_bytes, fallbacks, permutes)
-
-
-def time_sources(*plans: Blueprint) -> list[Source]:
-    present = {span.source for plan in plans for span in plan.timeline.values()}
-    return [source for source in Source if source in present]
-
-
-def fallback_operations(plan: Blueprint) -> dict[int, str]:
-    """The file's operations that run on a CPU because the other chosen backends refuse them, each with a reason."""
-    reasons = {}
-    for index, unit in plan.lowered.units.items():
-        support = plan.candidates.units.support[index]
-        if support.refusals and all(backend.is_cpu for backend in support.able):
-            for member in unit.members:
-                backend, refusal = next(iter((plan.candidates.refusals(member.index) or support.refusals).items()))
-                reasons[file_index(member.operation)] = f"{backend}: {refusal.reason}"
-    return reasons
 
 
 def cost_by_operation(plan: Blueprint) -> dict[int, Cost]:
@@ -71,7 +53,7 @@ def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
     """The writer and the size of each buffer that is alive when its arena is fullest."""
     model = plan.model
     if plan.fixed_memory:
-        writers = {int(tensor): file_index(model.operations[index]) for tensor, index in model.defs.items()}
+        writers = {int(tensor): model.operations[index].file_index for tensor, index in model.defs.items()}
         arenas = [
             [
                 (OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper))
@@ -92,7 +74,7 @@ def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
 def _owner(plan: Blueprint, index: OperationIndex) -> int:
     units, operation = plan.lowered.units, plan.graph.operations[index]
     if index in units:
-        return file_index(units[index].lead.operation)
+        return units[index].lead.operation.file_index
     readers = [reader for reader in plan.graph.uses[operation.writes[0]] if reader in units]
     return _owner(plan, min(readers)) if readers else _writer(plan, operation.reads[0])
 
@@ -106,7 +88,7 @@ def _first_real_reader(model: Graph, constant: OperandIndex) -> int:
     node = model.node(min(model.uses[constant]))
     readers = [reader for index in node.operation.writes for reader in model.uses[index]]
     unpacks = readers and all(operand is None or operand.constant for operand in node.inputs)
-    return file_index(model.operations[min(readers)] if unpacks else node.operation)
+    return (model.operations[min(readers)] if unpacks else node.operation).file_index
 
 
 def _file_bytes(model: Graph) -> int:

@@ -1,25 +1,21 @@
-"""Limits for CI, on one plan or on the change between two models. Each check yields the limits that are exceeded."""
+"""Limits for CI, on the change between two models. Each check yields the limits that are exceeded."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from engine.common.quantities import counted
 from engine.common.text import parse_size
-from engine.compiler.blueprint import Blueprint
-from engine.diffing.costs import fallback_operations, time_sources
 from engine.diffing.result import Diff
-from engine.diffing.summary import MEASURES, MOST_NAMED, mostly_from, total_change
+from engine.diffing.summary import MEASURES, mostly_from, total_change
 from engine.diffing.tally import decibels
 from engine.errors import OptionError
+from engine.plan.gates import UNTIMED, time_sources
 from engine.timing import Source
 
 SQNR = "sqnr"
 NUMBER = r"(\d{1,20}(?:\.\d{1,20})?) ?"
 # What may follow each name's number, and its worth in the measure's own unit. Sizes have their own parser.
 UNITS: dict[str, dict[str, float]] = {"latency": {"": 1, "us": 1, "µs": 1, "ms": 1e3, "s": 1e6}, SQNR: {"": 1, "db": 1}}
-UNTIMED = "The time of some operations is unknown. Use the file from before Vela compiled it, or give --times."
 EXAMPLE = "latency=5%,arena=0,fallbacks=0"
 
 
@@ -80,36 +76,3 @@ def _accuracy_failure(diff: Diff, limit: Limit) -> Iterator[str]:
     elif diff.output_sqnr_db < limit.amount:
         blame = f", and the largest own error is at {diff.worst}" if diff.worst else ""
         yield f"{limit.text} is not met: the worst output has {decibels(diff.output_sqnr_db)}{blame}."
-
-
-def plan_failures(plan: Blueprint, max_latency_us: float | None, max_fallbacks: int | None) -> Iterator[str]:
-    if max_latency_us is not None and math.isnan(max_latency_us):
-        raise OptionError("--max-latency is not a number. Give it in microseconds.")
-    if max_latency_us is not None and Source.UNKNOWN in time_sources(plan):
-        yield f"--max-latency cannot be checked. {UNTIMED}"
-    elif max_latency_us is not None and plan.predicted_us > max_latency_us:
-        yield (
-            f"--max-latency {max_latency_us:.10g} is exceeded: the latency is {plan.predicted_us:,.2f} µs, "
-            f"predicted from {' + '.join(time_sources(plan))} times."
-        )
-    fallbacks = fallback_operations(plan)
-    if max_fallbacks is not None and len(fallbacks) > max_fallbacks:
-        named = [f"@{index} ({reason})" for index, reason in list(fallbacks.items())[:MOST_NAMED]]
-        listed = "; ".join(named + ["…"] * (len(fallbacks) > MOST_NAMED))
-        count = counted(len(fallbacks), "fallback")
-        yield f"--max-fallbacks {max_fallbacks} is exceeded: the plan has {count}: {listed}."
-
-
-def require_reproducible(plan: Blueprint) -> None:
-    """Raises OptionError if the plan could differ on another machine."""
-    for backend in plan.options.backends:
-        if not (backend.emulated or backend.on_host):
-            raise OptionError(
-                f"A gate gives the same answer on every machine, but {backend.name} is this machine's own device. "
-                "Export its times with `glassrun times`, and give them with --times and --times-device."
-            )
-    if plan.options.scheduler == "optimal" and not plan.placement.schedule.optimal:
-        raise OptionError(
-            "A gate gives the same answer on every machine, but the scheduler `optimal` stopped at its time limit. "
-            "Use the scheduler `best`."
-        )

@@ -177,7 +177,9 @@ class Matching:
         if best.fit is not Likeness.SAME:
             return f"only its place fits, and its {'size' if best.fit is Likeness.OTHER_SIZE else 'type'} differs"
         unlike = x.kind is Kind.PRODUCT and x.sketch is not None and _weights_likeness(x, y) < ALIKE / 2
-        return "its weights are unrelated, and only one neighbour fits" * (unlike and self._agreeing(x, y) < 2)
+        if unlike and self._agreeing(x, y) < 2:
+            return "its weights are unrelated, and only one neighbour fits"
+        return ""
 
     def _near(self, step: Layer, direction: str) -> dict[Layer, int]:
         """The neighbours on one side, each with the number of unmatched minor steps on the way to it."""

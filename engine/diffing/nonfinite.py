@@ -5,12 +5,15 @@ are evaluated here, one at a time.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from engine.backends.numpy.interpreter import Interpreter, Values
+from engine.backends.numpy.registry import Prepared
 from engine.inputs.checking import is_floating
 from engine.ir import Array, Graph, Node, Operand, OperandIndex, OperationIndex
 from engine.ops import Axes, Kind, traits_of
@@ -27,8 +30,6 @@ HANDLE_NAN = {
     *("Where", "IsNaN", "IsInf", "Equal", "tflite.NotEqual", "tflite.SelectRows"),
     *("Imputer", "LabelEncoder", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
 }
-
-Values = Mapping[OperandIndex, Any]
 
 
 @dataclass(eq=False)
@@ -58,13 +59,13 @@ def find_sources(model: Graph, inputs: Mapping[str, Array], observed: Values) ->
     """The sources in running order. `observed` holds a run's tensors, for the operations that cannot be repeated."""
     graph = remove_dead_code(with_bodies(expand_functions, with_bodies(upgrade, model)))
     tracer = _Tracer()
-    for index in graph.inputs:
-        tracer.add_given(graph.operands[index], inputs[graph.operands[index].name], "input")
+    given = {index: inputs[graph.operands[index].name] for index in graph.inputs}
+    for index, value in given.items():
+        tracer.add_given(graph.operands[index], value, "input")
     for operand in graph.operands.values():
         if operand.constant:
             tracer.add_given(operand, operand.data, "constant")
-    for node in graph.nodes():
-        tracer.add_operation(node, observed)
+    Interpreter(graph, lambda node: Prepared(partial(_repeated, node, observed))).run(given, tracer.tap)
     for name, index in zip(graph.output_names, graph.outputs, strict=True):
         for kind in TESTS:
             _note_effect(tracer.held[index, kind], f"reaches the output {name!r}")
@@ -83,44 +84,51 @@ def positions_of(kind: str, value: Any) -> Array:
     return np.asarray(inexact and TESTS[kind](value))
 
 
+def _repeated(node: Node, observed: Values, *arguments: Any) -> Sequence[Any]:
+    """The operation's results, computed again or else taken from the run. One that is not known is None."""
+    known = all(value is not None for operand, value in zip(node.inputs, arguments, strict=True) if operand)
+    results = try_evaluate(node, arguments) if known and is_repeatable(node) else None
+    return results or [operand and observed.get(operand.index) for operand in node.outputs]
+
+
 class _Tracer:
     def __init__(self) -> None:
         self.sources: list[NonfiniteSource] = []
         # The sources of the NaNs, and of the infinities, that each tensor holds.
         self.held: defaultdict[tuple[OperandIndex, str], set[NonfiniteSource]] = defaultdict(set)
-        self._values: dict[OperandIndex | None, Any] = {}
 
     def add_given(self, operand: Operand, value: Any, label: str) -> None:
-        self._values[operand.index] = value
         for kind in TESTS:
             if positions_of(kind, value).any():
                 self._add_source(
                     NonfiniteSource(kind, operand, None, label, intended=kind == INFINITY and operand.constant)
                 )
 
-    def add_operation(self, node: Node, observed: Values) -> None:
-        arguments = [self._values.get(index) for index in node.operation.inputs]
-        known = all(self._values.get(index) is not None for index in node.operation.reads)
-        results = try_evaluate(node, arguments) if known and is_repeatable(node) else None
-        for position, operand in enumerate(node.outputs):
-            if operand:
-                self._values[operand.index] = results[position] if results else observed.get(operand.index)
+    def tap(self, node: Node, arguments: list[Any], kernel: Callable[..., Sequence[Any]]) -> Sequence[Any]:
+        results = kernel(*arguments)
         read = {kind: {s for index in node.operation.reads for s in self.held[index, kind]} for kind in TESTS}
         for kind in TESTS:
-            for operand in filter(None, node.outputs):
-                self._follow(node, operand, kind, read, arguments)
+            for operand, value in zip(node.outputs, results, strict=False):
+                if operand:
+                    self._follow(node, operand, value, kind, read, arguments)
         keeps_nan = any(self.held[index, NAN] for index in node.operation.writes)
         if not keeps_nan and not _handles_nan(node):  # as ArgMax or a cast does, with a meaningless result
             _note_effect(read[NAN], "is hidden by {} {}".format(*_in_file(node)))
         if traits_of(node.type).kind in (Kind.PRODUCT, Kind.RECURRENT):  # no model multiplies matrices by a mask
             for source in read[INFINITY]:
                 source.intended = False
+        return results
 
     def _follow(
-        self, node: Node, output: Operand, kind: str, read: Mapping[str, set[NonfiniteSource]], arguments: Sequence[Any]
+        self,
+        node: Node,
+        output: Operand,
+        value: Any,
+        kind: str,
+        read: Mapping[str, set[NonfiniteSource]],
+        arguments: Sequence[Any],
     ) -> None:
         """Record which sources an output inherits, and whether the operation is a new one."""
-        value = self._values[output.index]
         positions = positions_of(kind, value)
         opaque = not isinstance(value, np.ndarray)  # a sequence, or a value that no run showed: it may hold anything
         if not opaque and not positions.any():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.diffing.matching import Matching
-from engine.diffing.steps import Layer, file_index, plain_type
+from engine.diffing.steps import Layer, plain_type
 from engine.diffing.tally import Energy, decibels
 from engine.ir import Array, Graph, Node, Operand
 from engine.ops import Axes, Kind, traits_of
@@ -31,7 +31,7 @@ class Pair:
 
     @property
     def key(self) -> tuple[int, int]:
-        return file_index(self.a[0].lead.operation), file_index(self.b[0].lead.operation)
+        return self.a[0].lead.operation.file_index, self.b[0].lead.operation.file_index
 
     @cached_property
     def members(self) -> tuple[list[Node], list[Node]]:
@@ -57,7 +57,7 @@ class Pair:
     def changes(self) -> tuple[str, ...]:
         x, y = self.a[0], self.b[0]
         ours, theirs = ("+".join(_operators(side)) for side in (self.a, self.b))
-        changes = [f"{ours} became {theirs}"] * (ours != theirs)
+        changes = [] if ours == theirs else [f"{ours} became {theirs}"]
         changes += _result_changes(self.a[-1], self.b[-1])
         changes += _attribute_changes(x.lead, y.lead) if x.family == y.family else ()
         changes += self._weight_changes()
@@ -113,8 +113,8 @@ def _sole_reader(step: Layer) -> Layer | None:
 
 
 def _conversions(step: Layer) -> list[Node]:
-    own = file_index(step.lead.operation)
-    return [node for node in step.nodes if file_index(node.operation) != own]
+    own = step.lead.operation.file_index
+    return [node for node in step.nodes if node.operation.file_index != own]
 
 
 def _operators(steps: Sequence[Layer]) -> Iterator[str]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from engine.common.display import Displayed
 from engine.diffing.causes import Cause
-from engine.diffing.costs import Cost, time_sources, total_cost
+from engine.diffing.costs import Cost, total_cost
 from engine.diffing.tally import Energy, Histograms
 from engine.ir import Origin
+from engine.plan.gates import time_sources
 from engine.plan.plan import Plan
 
 VERSION = 1

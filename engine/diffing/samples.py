@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from engine.backends.numpy.interpreter import Values
 from engine.diffing.blame import Experiment, Totals, input_links
-from engine.diffing.interpreter import Values
 from engine.diffing.links import Link
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import find_pairs

@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.diffing.encodings import Encoding, encodings_of
 from engine.inputs.checking import is_floating
-from engine.ir import Array, Graph, Node, Operand, OperandIndex, Operation
+from engine.ir import Array, Graph, Node, Operand, OperandIndex
 from engine.ops import Axes, Kind, traits_of
 from engine.passes import simplify
 
@@ -43,7 +43,7 @@ class Layer:
     @cached_property
     def lead(self) -> Node:
         """Upgrading an old operator may put helpers before it."""
-        return next((node for node in self.nodes if node.index == file_index(node.operation)), self.nodes[0])
+        return next((node for node in self.nodes if node.index == node.operation.file_index), self.nodes[0])
 
     @cached_property
     def outputs(self) -> list[Operand]:
@@ -166,7 +166,7 @@ class Side:
             sources = [makers[index] for index in node.operation.reads if index in makers]
             step = next((source for source in sources if self._finishes(source, node)), None)
             if step is None:
-                origin = file_index(node.operation)
+                origin = node.operation.file_index
                 step = by_origin[origin] = by_origin.get(origin) or self._add(node.operation.name)
                 step.before += sources
             step.nodes.append(node)
@@ -192,7 +192,3 @@ class Side:
 def plain_type(node: Node) -> str:
     """The type without its domain."""
     return node.type.rpartition(".")[2]
-
-
-def file_index(operation: Operation) -> int:
-    return int(operation.origins[0].index if operation.origins else operation.index)

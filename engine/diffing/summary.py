@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from engine.common.quantities import counted, duration, size
 from engine.diffing.causes import FLOAT_ROUNDING_DB
-from engine.diffing.costs import Cost, time_sources
+from engine.diffing.costs import Cost
 from engine.diffing.result import Diff, Entry, Status
 from engine.diffing.tally import decibels
+from engine.plan.gates import time_sources
 
 MOST_IN_MARKDOWN = 5
 MOST_NAMED = 3
@@ -50,14 +51,16 @@ def _structure(diff: Diff) -> str:
         return f"No operation differs ({len(same):,} matched)."
     unsure = sum(bool(entry.unsure) for entry in diff.operations)
     parts = [f"{counted(len(same) + len(changed), 'operation')} matched, {len(changed):,} of them changed"]
-    parts[0] += f" and {unsure:,} unsure" * bool(unsure)
+    if unsure:
+        parts[0] += f" and {unsure:,} unsure"
     parts += [f"{len(group):,} {group[0].status} ({_types(group)})" for group in (added, removed) if group]
     return "; ".join(parts) + "."
 
 
 def _types(entries: Sequence[Entry]) -> str:
     counts = Counter(entry.origin.type for entry in entries).most_common()
-    return ", ".join([f"{count:,} {type}" for type, count in counts[:MOST_NAMED]] + ["…"] * (len(counts) > MOST_NAMED))
+    named = ", ".join(f"{count:,} {type}" for type, count in counts[:MOST_NAMED])
+    return f"{named}, …" if len(counts) > MOST_NAMED else named
 
 
 def _accuracy(diff: Diff) -> Iterable[str]:
@@ -128,7 +131,8 @@ def blame_row(entry: Entry) -> list[str]:
 
 
 def change_text(entry: Entry) -> str:
-    return "; ".join([*entry.changes, *[f"unsure: {entry.unsure}"] * bool(entry.unsure)])
+    doubts = [f"unsure: {entry.unsure}"] if entry.unsure else []
+    return "; ".join([*entry.changes, *doubts])
 
 
 def markdown(diff: Diff, failures: Sequence[str] = ()) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
 from engine.backends.numpy import evaluate_unit
+from engine.backends.numpy.interpreter import Values
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
-from engine.diffing.nonfinite import INFINITY, NAN, NonfiniteSource, Values, find_sources, is_repeatable, positions_of
+from engine.diffing.nonfinite import INFINITY, NAN, NonfiniteSource, find_sources, is_repeatable, positions_of
 from engine.diffing.tally import Energy
 from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs

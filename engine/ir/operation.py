@@ -60,6 +60,11 @@ class Operation:
         return tuple(index for index in self.outputs if index is not None)
 
     @property
+    def file_index(self) -> int:
+        """The number of the file's operation that it stands for."""
+        return int(self.origins[0].index if self.origins else self.index)
+
+    @property
     def bodies(self) -> dict[str, "Graph"]:
         """The graphs inside a control-flow operation, by attribute name."""
         from engine.ir.graph import Graph

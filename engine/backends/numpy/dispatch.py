@@ -9,8 +9,8 @@ import numpy as np
 
 from engine.backends.base import KernelError, Refusal
 from engine.backends.numpy import adapters
-from engine.backends.numpy.body import Body, Prepare
 from engine.backends.numpy.dtypes import HALF_FLOATS, is_storage_only
+from engine.backends.numpy.interpreter import Interpreter, Prepare
 from engine.backends.numpy.registry import ANY_OPERATION, PLAIN, QUANTIZED, NumpyOperator, Prepared
 from engine.errors import GlassrunError, GraphError, RunError, UnimplementedError
 from engine.ir import Node, Operand
@@ -48,7 +48,7 @@ def prepare(node: Node, inner: Prepare | None = None) -> Prepared:
     operator = _operator(node)
     if operator is None:
         raise UnimplementedError(f"numpy has no kernel for {node}.")
-    bodies = {name: Body(body, inner or prepare) for name, body in node.operation.bodies.items()}
+    bodies = {name: Interpreter(body, inner or prepare) for name, body in node.operation.bodies.items()}
     attributes = {**node.attributes, **bodies}
     activation = None if operator.understands("activation") else attributes.pop("activation", None)
     transposes = not operator.understands("channels_last") and attributes.pop("channels_last", False)

@@ -9,7 +9,7 @@ import numpy as np
 from engine.backends.base import Call, Kernel, Tensor
 from engine.backends.host import HostTensor, detached
 from engine.backends.numpy import dispatch
-from engine.backends.numpy.body import Prepare, using_workspace
+from engine.backends.numpy.interpreter import Prepare, using_workspace
 from engine.errors import RunError, UnimplementedError
 from engine.ir import Array, Node, Operand, OperandIndex, Unit
 

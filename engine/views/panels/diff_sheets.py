@@ -87,9 +87,15 @@ def _histograms(entry: Entry) -> Iterator[Row]:
     bins = entry.histograms.bins() if entry.histograms else []
     total, most = sum(a for _, a, _ in bins) or 1, max((max(a, b) for _, a, b in bins), default=0)
     for edge, *counts in bins:
-        shares = [f"{count / total:.1%}" if count >= total / 2000 else "<0.1%" * bool(count) for count in counts]
+        shares = [_percent(count / total) for count in counts]
         bars = [Cell(share, share=round(math.sqrt(n / most), 3)) for share, n in zip(shares, counts, strict=True)]
         yield Row([muted(f"{edge:.4g}"), *bars])
+
+
+def _percent(share: float) -> str:
+    if not share:
+        return ""
+    return f"{share:.1%}" if share >= 0.0005 else "<0.1%"
 
 
 def depth_chart(diff: Diff) -> Chart | Sheet:

@@ -32,7 +32,7 @@ def _row(tensor: TensorCheck) -> Row:
     ]
     cells = [
         Cell(tensor.subject),
-        Cell(tensor.ran_on + " (emulated)" * tensor.emulated, color=backend_color(tensor.ran_on)),
+        Cell(f"{tensor.ran_on} (emulated)" if tensor.emulated else tensor.ran_on, color=backend_color(tensor.ran_on)),
         Cell(str(tensor.operand), str(tensor.operand)),
         *([Cell("")] * len(figures) if tensor.fault else figures),
         Cell(tensor.fault or "diverges", tone="bad") if tensor.problem else Cell(""),

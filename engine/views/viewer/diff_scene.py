@@ -6,7 +6,6 @@ from html import escape
 from string import Template
 
 from engine.diffing.result import Diff, Entry, Status
-from engine.diffing.steps import file_index
 from engine.diffing.summary import MEASURES, Measure
 from engine.diffing.tally import decibels
 from engine.ir import OperationIndex
@@ -42,7 +41,7 @@ class DiffView:
         self._entry_of: list[dict[OperationIndex, Entry]] = []
         for subject, members in zip(self._subjects, ("a_members", "b_members"), strict=True):
             by_number = {origin.index: entry for entry in diff.operations for origin in getattr(entry, members)}
-            numbers = ((index, file_index(operation)) for index, operation in subject.graph.operations.items())
+            numbers = ((index, operation.file_index) for index, operation in subject.graph.operations.items())
             self._entry_of.append({index: by_number[number] for index, number in numbers if number in by_number})
 
     def opened(self, selection: str | None) -> tuple[str, ...]:
@@ -85,7 +84,9 @@ class DiffView:
                 shape.colors = {name: color(entries) for name, (_, color) in self._colorings.items()}
         for arrow in drawing.arrows:
             arrow.key = self._key(side, arrow.key, [])
-        caption = subject.graph.name + " (the sections away from the selection are closed)" * bool(subject.sections)
+        caption = subject.graph.name
+        if subject.sections:
+            caption += " (the sections away from the selection are closed)"
         return replace(
             drawing, caption=caption, legends={name: legend for name, (legend, _) in self._colorings.items()}
         )
@@ -109,7 +110,7 @@ def _annotated(box: Box, entry_of: Mapping[OperationIndex, Entry]) -> Box:
     if entry is None:
         return box
     remark = decibels(entry.own_sqnr_db) if entry.cause else "" if entry.status is Status.SAME else entry.status
-    line = " · ".join(filter(None, [box.lines[1], remark, "unsure" * bool(entry.unsure)]))
+    line = " · ".join(filter(None, [box.lines[1], remark, entry.unsure and "unsure"]))
     return replace(box, lines=(box.lines[0], line, *box.lines[2:]))
 
 

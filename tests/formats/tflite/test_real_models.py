@@ -6,7 +6,7 @@ import pytest
 import engine
 from engine.backends import fake
 from engine.backends.numpy import dispatch
-from engine.backends.numpy.body import Body
+from engine.backends.numpy.interpreter import Interpreter
 from engine.errors import UnimplementedError
 from engine.formats.tflite.parse import parse
 from engine.inputs import random_inputs
@@ -44,7 +44,7 @@ def on_numpy(graph):
 
 def one_by_one(graph, inputs):
     """The outputs of the file's own operations, with no pass, fusion or arena."""
-    return Body(graph, dispatch.prepare)(*inputs.values())
+    return Interpreter(graph, dispatch.prepare)(*inputs.values())
 
 
 @pytest.mark.parametrize("name", FLOAT)

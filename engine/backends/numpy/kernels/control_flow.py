@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.numpy.body import Body
+from engine.backends.numpy.interpreter import Interpreter
 from engine.backends.numpy.registry import operator
 from engine.ir import Array, Node, Operand, Shape
 
@@ -30,18 +30,20 @@ def _stacked(steps: list[Array], declared: Operand, axis: int = 0) -> Array:
     return np.moveaxis(np.empty((0, *known), declared.dtype), 0, axis)
 
 
-def _declared_outputs(body: Body, skipped: int) -> list[Operand]:
+def _declared_outputs(body: Interpreter, skipped: int) -> list[Operand]:
     return [body.graph.operands[index] for index in body.graph.outputs[skipped:]]
 
 
 @operator("If", any_type=True, scratch=_scratch)
-def branch(condition: Array, *outer: Any, captured: int = 0, else_branch: Body, then_branch: Body) -> tuple[Any, ...]:
+def branch(
+    condition: Array, *outer: Any, captured: int = 0, else_branch: Interpreter, then_branch: Interpreter
+) -> tuple[Any, ...]:
     return tuple((then_branch if condition.item() else else_branch)(*outer))
 
 
 @operator("Loop", any_type=True, scratch=_scratch)
 def loop(
-    trips: Array | None = None, condition: Array | None = None, *inputs: Any, body: Body, captured: int = 0
+    trips: Array | None = None, condition: Array | None = None, *inputs: Any, body: Interpreter, captured: int = 0
 ) -> tuple[Any, ...]:
     carried, outer = _divided(inputs, captured)
     declared = _declared_outputs(body, 1 + len(carried))
@@ -61,7 +63,7 @@ def loop(
 @operator("Scan", any_type=True, scratch=_scratch)
 def scan(
     *inputs: Any,
-    body: Body,
+    body: Interpreter,
     captured: int = 0,
     num_scan_inputs: int,
     scan_input_axes: Shape = (),
@@ -88,14 +90,14 @@ def scan(
 
 
 @operator("SequenceMap", any_type=True)
-def sequence_map(*inputs: Any, body: Body, captured: int = 0) -> tuple[list[Array], ...]:
+def sequence_map(*inputs: Any, body: Interpreter, captured: int = 0) -> tuple[list[Array], ...]:
     own, outer = _divided(inputs, captured)
     results = [body(*[x[item] if isinstance(x, list) else x for x in own], *outer) for item in range(len(own[0]))]
     return tuple([result[position] for result in results] for position in range(len(body.graph.outputs)))
 
 
 @operator("tflite.While", any_type=True, scratch=_scratch)
-def tflite_while(*carried: Array, body: Body, cond: Body) -> tuple[Array, ...]:
+def tflite_while(*carried: Array, body: Interpreter, cond: Interpreter) -> tuple[Array, ...]:
     while cond(*carried)[0].item():
         carried = tuple(body(*carried))
     return carried

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.numpy.body import Body
+from engine.backends.numpy.interpreter import Interpreter
 from engine.backends.numpy.kernels import shapes
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import operator
@@ -187,5 +187,5 @@ def assign_variable(state: Array, value: Array) -> tuple[()]:
 
 
 @mover("tflite.Call")
-def call(*inputs: Array, body: Body) -> tuple[Array, ...]:
+def call(*inputs: Array, body: Interpreter) -> tuple[Array, ...]:
     return tuple(body(*inputs))

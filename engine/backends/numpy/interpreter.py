@@ -1,19 +1,24 @@
-"""A small interpreter for the graphs inside If, Loop, Scan and While."""
+"""Runs a graph one operation at a time on the host: the body of an If or a Loop, or a model that is examined."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
+from engine.backends.host import state_tensor
 from engine.backends.numpy.registry import Prepared
 from engine.backends.workspace import body_layout
 from engine.errors import RunError
 from engine.ir import Array, Graph, Node, OperandIndex, Role
 
 Prepare = Callable[[Node], Prepared]
+Values = dict[OperandIndex, Any]
+# Stands between the interpreter and each kernel. It is given the operation, its arguments and the kernel, and returns
+# the results. So it may watch or replace either, or not call the kernel at all.
+Tap = Callable[[Node, list[Any], Callable[..., Sequence[Any]]], Sequence[Any]]
 
 # The arena bytes of the control-flow operation that is running. Outside a plan there are none, and bodies use the heap.
 _workspace: ContextVar[Array | None] = ContextVar("workspace", default=None)
@@ -28,8 +33,8 @@ def using_workspace(space: Array | None) -> Iterator[None]:
         _workspace.reset(token)
 
 
-class Body:
-    """A graph as a function from its inputs to a list of its outputs."""
+class Interpreter:
+    """A graph as a function from its inputs to a list of its outputs. Its states outlive a call, but not a `run`."""
 
     def __init__(self, graph: Graph, prepare: Prepare) -> None:
         self.graph = graph
@@ -41,20 +46,30 @@ class Body:
                 f"The body {self.graph.name!r} takes {len(self.graph.inputs)} inputs but is given {len(inputs)}. "
                 "Export the model again."
             )
-        values = self._given.copy()
-        values.update(zip(self.graph.inputs, inputs, strict=True))
         space = _workspace.get()
+        given = self._states | dict(zip(self.graph.inputs, inputs, strict=True))
+        if space is None:
+            return self._walk(given, lambda node, arguments, kernel: kernel(*arguments))
+        outputs = self._walk(given, partial(self._run_in, space))
+        return [_apart_from(space, output) for output in outputs]  # the next turn reuses the bytes
+
+    @np.errstate(all="ignore")
+    def run(self, inputs: Mapping[OperandIndex, Any], tap: Tap) -> Values:
+        """The outputs of one run that starts from the first values of the states."""
+        return dict(zip(self.graph.outputs, self._walk({**_first_states(self.graph), **inputs}, tap), strict=True))
+
+    def _walk(self, given: Values, tap: Tap) -> list[Any]:
+        values: dict[Any, Any] = {**self._constants, **given}
         for node, kernel, last_read in self._steps:
-            arguments = [values[index] for index in node.operation.inputs]
-            results = kernel.run(*arguments) if space is None else self._run_in(space, node, kernel, arguments)
+            results = tap(node, [values[index] for index in node.operation.inputs], kernel.run)
             for index, result in zip(node.operation.outputs, results, strict=False):
                 if index is not None:
                     values[index] = result
             for index in last_read:
                 del values[index]
-        return [_apart_from(space, values[index]) for index in self.graph.outputs]  # the next turn reuses the bytes
+        return [values[index] for index in self.graph.outputs]
 
-    def _run_in(self, space: Array, node: Node, kernel: Prepared, arguments: list[Any]) -> list[Any]:
+    def _run_in(self, space: Array, node: Node, arguments: list[Any], kernel: Callable[..., Any]) -> list[Any]:
         """Runs an operation so that each result of a known size lies at its planned place."""
         places = [self._places.get(str(output.index)) if output else None for output in node.outputs]
         homes = [
@@ -63,9 +78,9 @@ class Body:
         ]
         if node.operation.attributes and node.operation.bodies:
             with using_workspace(space[self._places.get(str(node.index), slice(0))]):
-                results = kernel.run(*arguments)
+                results = kernel(*arguments)
         else:
-            results = kernel.run(*arguments, out=homes[0] if homes and not node.dynamic else None)
+            results = kernel(*arguments, out=homes[0] if homes and not node.dynamic else None)
         placed = []
         for result, home in zip(results, homes, strict=False):
             fits = isinstance(home, np.ndarray) and np.shape(result) == home.shape
@@ -79,12 +94,13 @@ class Body:
         return body_layout(self.graph).places
 
     @cached_property
-    def _given(self) -> dict[OperandIndex | None, Any]:
-        given: dict[OperandIndex | None, Any] = {None: None}
-        for index, operand in self.graph.operands.items():
-            if operand.role is not Role.TENSOR:
-                given[index] = operand.data if operand.constant or operand.data is None else operand.data.copy()
-        return given
+    def _constants(self) -> dict[OperandIndex | None, Any]:
+        """An absent input has the index None, and the value None."""
+        return {None: None} | {index: x.data for index, x in self.graph.operands.items() if x.constant}
+
+    @cached_property
+    def _states(self) -> Values:
+        return _first_states(self.graph)
 
     @cached_property
     def _steps(self) -> list[tuple[Node, Prepared, list[OperandIndex]]]:
@@ -96,6 +112,10 @@ class Body:
             needed_later.update(last_read)
             steps.append((node, self._prepare(node), last_read))
         return steps[::-1]
+
+
+def _first_states(graph: Graph) -> Values:
+    return {index: state_tensor(x).read() for index, x in graph.operands.items() if x.role is Role.STATE}
 
 
 def _apart_from(space: Array | None, value: Any) -> Any:
