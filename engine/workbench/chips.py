@@ -54,4 +54,8 @@ def backend_of(chip: Chip) -> Backend:
 
 
 def chip_of(backend: Backend) -> Chip | None:
-    return next((Chip(name, text) for name, kind in KINDS.items() if (text := kind.write(backend)) is not None), None)
+    for name, kind in KINDS.items():
+        text = kind.write(backend)
+        if text is not None:
+            return Chip(name, text)
+    return None

@@ -12,7 +12,7 @@ from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT
 from engine.measure.profiler import profile
 from engine.timing import ExecTime
-from engine.workbench.board import INSTALLING, MEASURING
+from engine.workbench.background import INSTALLING, MEASURING
 from engine.workbench.chips import DEVICE, Chip, backend_of
 from engine.workbench.links import files_in
 from engine.workbench.saved import is_saved, open_saved
@@ -53,7 +53,8 @@ def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
     others = {name: data for name, data in files.items() if name not in saved}
     if len(saved) > 1:
         raise OptionError(f"{' and '.join(saved)} are all saved set-ups. Open one at a time.")
-    for name, data in saved.items():
+    if saved:
+        name, data = saved.popitem()
         return open_saved(space, name, data, from_uploads(others) if others else None)
     present = space.setup.model
     if _are_weights(space, others):

@@ -1,6 +1,6 @@
 """The controls for described chips: new, copy, edit, rename, delete and reset. None overwrites another chip."""
 
-from itertools import count
+from itertools import chain, count
 
 from engine.backends.described import SHIPPED, parse_description
 from engine.backends.described.toml import VERSION
@@ -56,7 +56,8 @@ def apply_draft(space: Workspace, name: str) -> None:
 def add_chip(space: Workspace, like: str | None = None) -> None:
     """A new chip, or a copy of one as it is typed. It is switched on when it is first planned with."""
     stem = f"{like[:30]}-copy" if like else "chip"
-    name = next(n for i in count(1) if _is_free(space.setup, n := stem if i == 1 else f"{stem}-{i}"))
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    name = next(name for name in names if _is_free(space.setup, name))
     text = with_value(chip_draft(space, like).text if like else BLANK, "name", name)
     parse_description(text)
     setup = space.setup.replace(chips={**space.setup.chips, name: Chip(DESCRIPTION, text)})

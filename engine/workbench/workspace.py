@@ -18,7 +18,7 @@ from engine.views.graph.diagram import Detail
 from engine.views.parts.runs import Run, observed_run
 from engine.views.parts.sheets import Enter
 from engine.views.parts.subject import bodies_of, operand_in
-from engine.workbench.board import INSTALLING, MEASURING, PLANNING, JobBoard
+from engine.workbench.background import INSTALLING, MEASURING, PLANNING, Background
 from engine.workbench.building import Built, Decide, Times, build, stand_in, with_options
 from engine.workbench.focus import Focus
 from engine.workbench.history import History
@@ -42,7 +42,7 @@ class ShownBody:
     focus: Focus
 
 
-class Workspace(JobBoard):
+class Workspace(Background):
     """`edit`, `undo` and `redo` are the only ways in which the set-up changes. `controls.py` has the larger edits."""
 
     def __init__(self, history: History, paths: bool = False, built: Built | None = None) -> None:
@@ -203,7 +203,8 @@ class Workspace(JobBoard):
             body = next(filter(None, (bodies_of(graph, index).get(title) for index in graph.operations)), None)
             if body is None:
                 break
-            self.bodies.append(ShownBody(title, graph := body, Focus(selection)))
+            self.bodies.append(ShownBody(title, body, Focus(selection)))
+            graph = body
 
     @property
     def inputs(self) -> Inputs | None:
@@ -286,4 +287,4 @@ def _random(model: Graph) -> Inputs:
 
 
 def _input_choices(setup: Setup) -> object:
-    return setup.inputs and (setup.inputs, setup.scaling)
+    return (setup.inputs, setup.scaling) if setup.inputs else None

@@ -17,10 +17,10 @@ from engine.workbench.controls import measure
 from engine.workbench.jobs import Job, message_for
 from engine.workbench.visits import address
 from engine.workbench.workspace import MEASURING, Workspace
-from pages.common.clicks import finish_callbacks_first
 from pages.common.notices import notices
 from pages.common.session import copy_link, keep_address, workspace
 from pages.common.sidebar import choices, navigation, script
+from pages.common.streamlit_internals import StreamlitError, finish_callbacks_first
 from pages.common.widgets import say
 
 STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8")
@@ -41,17 +41,24 @@ TERMS = {
 @contextmanager
 def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     """Draws the sidebar and the headline, shows progress, and turns any error into a message."""
-    finish_callbacks_first()
+    try:
+        finish_callbacks_first()
+    except StreamlitError as error:
+        st.error(str(error))
+        st.stop()
+    st.session_state["page"] = title
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
     links, sidebar = st.sidebar.container(), st.sidebar.container()
-    if is_first := "workspace" not in st.session_state:
+    is_first = "workspace" not in st.session_state
+    if is_first:
         with links:
             navigation(st.query_params.to_dict())  # now, so that the browser has something to do while a model opens
     space = workspace()
     st.session_state.pop("redraw", None)
     space.settle(PLAN_WAIT)
-    if (destination := st.session_state.pop("go to", title)) != title:
+    destination = st.session_state.pop("go to", title)
+    if destination != title:
         st.switch_page(script(destination), query_params=address(space))
     if not is_first:
         with links:
@@ -101,7 +108,8 @@ def _headline(space: Workspace) -> None:
 
 
 def _metric(metric: Metric) -> str:
-    change = f'<em class="{"better" * metric.better}">{metric.change}</em>' if metric.change else ""
+    tone = "better" if metric.better else ""
+    change = f'<em class="{tone}">{metric.change}</em>' if metric.change else ""
     hint = define(*TERMS.get(metric.name, ())).replace("**", "")
     parts = f"<small>{metric.name}</small><span><b>{metric.value}</b>{change}</span><small>{metric.note}</small>"
     return f'<div data-figure="{metric.name}" title="{escape(hint)}">{parts}</div>'

@@ -136,7 +136,8 @@ def mount(
 def _versioned(key: str, data: Mapping[str, object]) -> dict[str, Any]:
     """A component's arguments, with a version. It rises only with a change, so the same data is not sent again."""
     last, version = st.session_state.get(f"{key} sent", (None, 0))
-    version += data != last
+    if data != last:
+        version += 1
     st.session_state[f"{key} sent"] = (data, version)
     return {"key": key, "data": {**data, "version": version}}
 

@@ -24,10 +24,10 @@ def notices(space: Workspace, about_model: bool) -> None:
     if space.built.problem:
         _ask_for_model(space)
         return
-    notes = space.built.notes
-    say_all(
-        [*notes[:MOST_NOTES], *[f"There are {len(notes) - MOST_NOTES} more."] * (len(notes) > MOST_NOTES)], "notice"
-    )
+    notes = list(space.built.notes)
+    if len(notes) > MOST_NOTES:
+        notes[MOST_NOTES:] = [f"There are {len(notes) - MOST_NOTES} more."]
+    say_all(notes, "notice")
     if space.cancelled_analyses:
         titles = " and ".join(space.analyses[key].title.lower() for key in space.cancelled_analyses)
         _notice(f"You cancelled {titles}.", "notice", {"Try again": space.retry_analyses})

@@ -7,12 +7,12 @@ from html import escape
 from typing import TYPE_CHECKING, Any, Literal
 
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from engine.common.glossary import define
 from engine.views.parts.text import for_markdown
 from engine.workbench.workspace import Workspace
 from pages.common.session import reporting, workspace
+from pages.common.streamlit_internals import is_drawn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ class _Binding:
 
 def say(text: str, tone: str = "") -> None:
     """Shows plain text, which Streamlit would read as Markdown. `tone` is quiet, heading, notice, good or error."""
-    role = ' role="alert"' * (tone == "error")
+    role = ' role="alert"' if tone == "error" else ""
     st.html(f'<p class="say {tone}"{role}>{escape(text)}</p>')
 
 
@@ -48,9 +48,7 @@ def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object =
 
     Give the `labels` of its options if they can change, because the browser knows an option by its label.
     """
-    context = get_script_run_ctx()
-    assert context is not None
-    labels = (labels, context.page_script_hash)  # to the browser, each page has a sidebar of its own
+    labels = (labels, st.session_state["page"])  # to the browser, each page has a sidebar of its own
     state = st.session_state.setdefault(f"{key} binding", _Binding(value, labels))
     if (state.value, state.labels) != (value, labels):
         # It becomes a new widget. In a closed popover, the old one would not learn the value, and send its own again.
@@ -66,7 +64,7 @@ def bound(key: str, value: Any, apply: Callable[[Any], object], labels: object =
             apply(state.value)
 
     # The value is sent only until the browser reports the widget. After that, it could overwrite what is being typed.
-    if not any(sent.id.split("-", 2)[-1] == widget for sent in context.session_state.get_widget_states()):
+    if not is_drawn(widget):
         st.session_state[widget] = value
     return {"key": widget, "on_change": changed}
 

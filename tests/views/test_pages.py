@@ -1,10 +1,13 @@
 """What needs no browser. Streamlit's own test driver runs a page's script."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import streamlit as st
 from streamlit.testing.v1 import AppTest
+
+from pages.common import streamlit_internals
 
 APP = str(Path(__file__).resolve().parents[2] / "app.py")
 
@@ -29,3 +32,14 @@ def test_every_page_opens_without_an_error(page, model):
     app.switch_page(f"pages/{page}").run()
     assert not app.exception
     assert not [element.proto.body for element in app.get("html") if 'role="alert"' in element.proto.body]
+
+
+@pytest.mark.parametrize("name", ["get_widget_states", "_yield_callback"])
+def test_a_streamlit_without_the_parts_that_we_use_is_refused(monkeypatch, name):
+    parts = {"get_widget_states": list, "_yield_callback": print}
+    del parts[name]
+    monkeypatch.setattr(streamlit_internals, "_session_state", lambda: SimpleNamespace(**parts))
+    app = AppTest.from_file(APP, default_timeout=120).run()
+    assert not app.exception
+    assert f"would lose clicks with Streamlit {st.__version__}" in app.error[0].value
+    assert not app.button

@@ -12,7 +12,7 @@ PLANNING, MEASURING, INSTALLING = "planning", "measuring", "installing"  # one j
 Value = TypeVar("Value")
 
 
-class JobBoard:
+class Background:
     """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
 
     def __init__(self) -> None:
@@ -25,7 +25,8 @@ class JobBoard:
         self.cancel(kind)
         self._drop_unfinished_analyses()  # they would slow the job down, and distort its measurements
         self.error = None
-        self.jobs[kind] = (job := Job(title, work), finish)
+        job = Job(title, work)
+        self.jobs[kind] = (job, finish)
         job.start()
 
     def cancel(self, kind: str) -> None:
@@ -34,7 +35,8 @@ class JobBoard:
 
     def settle(self, wait: float = 0) -> None:
         """Apply the results of finished jobs. Wait up to `wait` seconds for a planning job to finish."""
-        for kind in (*(kind for kind in self.jobs if kind != PLANNING), PLANNING):
+        others = [kind for kind in self.jobs if kind != PLANNING]
+        for kind in (*others, PLANNING):  # planning comes last, since the others start it
             if kind in self.jobs and self.jobs[kind][0].finished(wait if kind == PLANNING else 0):
                 job, finish = self.jobs.pop(kind)
                 if job.error is None:
