@@ -17,7 +17,7 @@ from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, stored_times
 from engine.timing.store import CURRENT, OLDER_KERNELS, all_stores, store_times
 
 pytestmark = pytest.mark.usefixtures("empty_home")
-RELEASED = Path(__file__).parents[1] / "released" / "store"
+RELEASED = Path(__file__).parents[1] / "released" / "7fbd72e" / "store"
 
 
 def test_the_first_release_s_stores_are_listed_marked_and_exported_whole(tmp_path, capsys):
