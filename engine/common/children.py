@@ -32,6 +32,7 @@ class Reply:
     outcome: ChildOutcome
     output: bytes = b""
     cause: str = ""  # why there is no answer, as a clause
+    complaints: str = ""  # all that the child printed on stderr
     timed_out: bool = False
 
     @property
@@ -126,11 +127,11 @@ class Child:
         output = b"".join(self._lines.get() for _ in range(self._lines.qsize()))
         words = last_words(self._complaints)
         if status == 0:
-            return Reply(ChildOutcome.ANSWERED, output)
+            return Reply(ChildOutcome.ANSWERED, output, complaints=self._complaints)
         if status == REFUSAL_STATUS:
-            return Reply(ChildOutcome.REFUSED, output, words)
+            return Reply(ChildOutcome.REFUSED, output, words, self._complaints)
         ending = f"it crashed with signal {-status}" if status < 0 else f"exit status {status}"
-        return Reply(ChildOutcome.COULD_NOT_ASK, output, f"{words} ({ending})" if words else ending)
+        return Reply(ChildOutcome.COULD_NOT_ASK, output, f"{words} ({ending})" if words else ending, self._complaints)
 
     def stop(self) -> None:
         self._requests.put(None)

@@ -46,6 +46,7 @@ class Graph(Displayed):
     format: str = "built"  # or "onnx", "tflite", "circle"
     path: Path | None = None
     digest: str = ""  # SHA-256 of the file
+    copied_from: str = ""  # for a rewritten copy, the digest of the original, whose purge removes what is cached
     file_bytes: int = 0
     # A TFLite file's bytes, which its constants point into, and which of its graphs this is. Vela compiles them.
     file: bytes | None = None

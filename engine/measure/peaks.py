@@ -1,15 +1,12 @@
 """Measures the highest compute rate and memory bandwidth of a backend's hardware, for the roofline chart."""
 
-import contextlib
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
 from engine.backends.base import Backend, now_us
-from engine.common.home import home
+from engine.common.cache import DEVICE_FACTS
 from engine.errors import OptionError
 
 MEMORY_BYTES = 256 << 20
@@ -33,22 +30,14 @@ def measure_peak(backend: Backend) -> PeakRates:
     peak = PeakRates(
         _rate(arithmetic, operations), _rate(copying(most), most), _rate(copying(CACHE_BYTES), CACHE_BYTES)
     )
-    with contextlib.suppress(OSError):  # it can be measured again
-        _path(backend).parent.mkdir(parents=True, exist_ok=True)
-        _path(backend).write_bytes(msgspec.json.encode(peak))
+    DEVICE_FACTS.put(("peak", backend.identity), msgspec.json.encode(peak))
     return peak
 
 
 def stored_peak(backend: Backend) -> PeakRates | None:
     """What `measure_peak` last found for this backend, if anything."""
-    try:
-        return msgspec.json.decode(_path(backend).read_bytes(), type=PeakRates)
-    except (OSError, ValueError, msgspec.DecodeError):
-        return None
-
-
-def _path(backend: Backend) -> Path:
-    return home() / "peaks" / f"{hashlib.sha256(backend.identity.encode()).hexdigest()[:16]}.json"
+    stored = DEVICE_FACTS.get(("peak", backend.identity))
+    return None if stored is None else msgspec.json.decode(stored, type=PeakRates)
 
 
 def _rate(work: Callable[[], object], amount: int) -> float:

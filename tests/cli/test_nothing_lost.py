@@ -12,8 +12,8 @@ import pytest
 
 import engine
 from engine.backends import resolve
-from engine.backends.opencl import disk
 from engine.cli import main
+from engine.common.cache import DEVICE_FACTS
 from engine.common.files import protecting_reads, write_file
 from engine.errors import FileFormatError
 from tests.onnx_models import floats, model
@@ -111,6 +111,6 @@ def test_a_micro_export_does_not_ignore_a_shape(tmp_path, capsys):
 
 def test_a_command_may_still_update_glassrun_s_own_caches(empty_home):
     with protecting_reads():
-        for text in ("first", "second"):
-            disk.remember("note", text)
-            assert disk.recall("note") == text
+        for text in (b"first", b"second"):
+            DEVICE_FACTS.put("note", text)
+            assert DEVICE_FACTS.get("note") == text

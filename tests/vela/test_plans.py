@@ -7,6 +7,7 @@ from ethosu.vela.architecture_features import Accelerator
 
 import engine
 from engine.backends.ethos_u import ACCELERATORS, EthosU, running
+from engine.common.cache import purge
 from engine.errors import BackendError, BudgetError, FileFormatError, OptionError
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
@@ -159,7 +160,7 @@ def test_a_failure_a_crash_and_a_timeout_are_one_message_each(keypoints, empty_h
     assert "Traceback" not in str(failure.value)
     (tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
     monkeypatch.setattr(running, "CHILD", tmp_path / "crash.py")
-    with pytest.raises(BackendError, match="crashed with signal 9"):
+    with pytest.raises(BackendError, match="gave no answer: it crashed with signal 9"):
         engine.compile(keypoints, CHIP)
 
 
@@ -170,9 +171,13 @@ def test_results_are_cached_and_a_damaged_entry_is_made_again(keypoints, empty_h
         assert engine.compile(keypoints, CHIP).predicted_us == first.predicted_us
         with pytest.raises(BackendError, match=r"absent\.py"):
             engine.compile(keypoints, [EthosU(CHIP, optimise="Size")])
-    (entry,) = (empty_home / "vela").iterdir()
-    entry.write_bytes(entry.read_bytes()[:100])
-    assert engine.compile(keypoints, CHIP).predicted_us == first.predicted_us
+    (entry,) = running.CACHE.folder().glob("*/*")
+    damaged = bytearray(entry.read_bytes())
+    damaged[damaged.index(first.vela.compiled) + len(first.vela.compiled) // 2] ^= 1
+    entry.write_bytes(damaged)
+    assert engine.compile(keypoints, CHIP).vela.compiled == first.vela.compiled
+    purge(keypoints.digest)
+    assert not list(running.CACHE.folder().iterdir())
 
 
 def test_tensors_need_no_names(plan, keypoints):

@@ -9,8 +9,7 @@ from engine.views.graph.graphviz import Graphviz, LayoutError
 def graphviz():
     graphviz = Graphviz()
     yield graphviz
-    graphviz.idle.communicate(timeout=60)
-    assert graphviz.idle.returncode == 0, "the child ends when its stdin closes"
+    assert graphviz.idle.finish(60).answered, "the child ends when its stdin closes"
 
 
 def drawn(graphviz, name, time_limit=60):
@@ -27,15 +26,15 @@ def test_one_child_serves_many_layouts_and_keeps_nothing_of_them(graphviz):
 
 def test_a_child_that_died_while_idle_is_replaced(graphviz):
     first = drawn(graphviz, "a")
-    graphviz.idle.kill()
-    graphviz.idle.communicate()
+    graphviz.idle.stop()
     assert drawn(graphviz, "a") == first
 
 
 def test_a_failure_names_its_cause_and_does_not_reach_the_next_layout(graphviz):
     first = drawn(graphviz, "a")
-    with pytest.raises(LayoutError, match=r"took over 1e-06 s"):
-        drawn(graphviz, "late", 1e-6)
+    nodes = " ".join(map(str, range(200)))
+    with pytest.raises(LayoutError, match=r"did not finish within 0\.01 s"):
+        graphviz.render(f"digraph {{ {{{nodes}}} -> {{{nodes}}} }}", "svg", 0.01)
     assert drawn(graphviz, "a") == first
     with pytest.raises(LayoutError, match="Invalid Input"):
         graphviz.render("digraph { a -> }", "svg", 60)

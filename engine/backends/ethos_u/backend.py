@@ -57,7 +57,8 @@ def for_model(backend: Backend, model: Graph, ignored: Collection[str] = ()) -> 
         return backend
     if is_compiled(model):
         return PrecompiledEthosU(backend.name)
-    return CompiledEthosU(backend, ask_vela(vela_input(model, backend.name), backend, model.subgraph, ignored))
+    data, digest = vela_input(model, backend.name), model.copied_from or model.digest
+    return CompiledEthosU(backend, ask_vela(data, digest, backend, model.subgraph, ignored))
 
 
 def vela_input(model: Graph, chip: str) -> bytes:

@@ -2,19 +2,23 @@
 
 Vela's debug database ties each layer to an operator of the file. Vela would write all of it as XML, which can take
 tens of megabytes and does not escape tensors' names. This writes the three tables that are needed as JSON instead.
+Vela has no public way to reach them, so requirements.txt allows only the versions in which this patch was tested.
 """
 
 import json
 import os
 import sys
+import traceback
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from ethosu.vela import stats_writer, vela
 
+REFUSAL_STATUS = 65
 
-def write_tables(database: Any, _: str) -> None:
+
+def write_tables(database: Any) -> None:
     tables = database.tables
 
     def rows(name: str) -> list[dict[str, str]]:
@@ -27,11 +31,34 @@ def write_tables(database: Any, _: str) -> None:
     Path("tables.json").write_text(
         json.dumps({"sources": rows("source"), "layers": layers, "tensors": rows("tensors")})
     )
+
+
+def main() -> int | str:
+    stats_writer.write_regor_db = write_and_exit
+    try:
+        if vela.main([*sys.argv[1:], "--enable-debug-db"]):
+            return REFUSAL_STATUS
+    except (OSError, MemoryError):  # these say nothing about the model
+        raise
+    except Exception:
+        traceback.print_exc()
+        return REFUSAL_STATUS
+    except SystemExit:  # it has printed what is wrong with its options
+        return REFUSAL_STATUS
+    return "this version no longer writes its tables as Glassrun expects. Install the one that Glassrun requires"
+
+
+def write_and_exit(database: Any, _: str) -> None:
+    """Ends the process, so that a fault in reading the tables is not taken for Vela's refusal of the model."""
+    try:
+        write_tables(database)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
     # This is Vela's last step, and freeing a large database would take it another second.
     sys.stdout.flush()
     os._exit(0)
 
 
 if __name__ == "__main__":
-    stats_writer.write_regor_db = write_tables
-    sys.exit(vela.main([*sys.argv[1:], "--enable-debug-db"]))
+    sys.exit(main())

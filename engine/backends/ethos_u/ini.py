@@ -1,10 +1,13 @@
-"""Reads the .ini file that describes a board to Vela."""
+"""Finds Vela, and reads the .ini file that describes a board to it."""
 
 import configparser
 import re
+import sys
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
 
-from engine.errors import FileFormatError
+from engine.errors import BackendError, FileFormatError
 
 SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
 BUNDLED_CONFIG = "Arm/vela.ini"
@@ -13,9 +16,22 @@ CHOICES = {r"axi\d_port": MEMORIES, r"\w+_mem_area": ("Axi0", "Axi1")}
 NUMERIC = r"core_clock|arena_cache_size|\w+_(clock_scale|burst_length|latency|max_reads|max_writes|ports_used)"
 
 
+@cache
+def vela_version() -> str:
+    """Raises BackendError if Vela is not installed."""
+    try:
+        return f"Vela {version('ethos-u-vela')}"
+    except PackageNotFoundError:
+        remedy = "Install it with `pip install 'ethos-u-vela~=5.2.0'`."
+        if sys.version_info >= (3, 14):
+            remedy = "It has no wheel for Python 3.14 or later, so install Glassrun under Python 3.11 to 3.13."
+        raise BackendError(f"An Ethos-U needs Arm's compiler, Vela, which is not installed. {remedy}") from None
+
+
 def sections(config: str | None, setting: str) -> list[str]:
     """The names of the system configurations or the memory modes. With no `config`, those of Vela's own file."""
     if config is None:
+        vela_version()
         config = (files("ethosu") / "config_files" / BUNDLED_CONFIG).read_text(encoding="utf-8")
     prefix = SECTIONS[setting]
     return [name.removeprefix(prefix) for name in _parsed(config).sections() if name.startswith(prefix)]

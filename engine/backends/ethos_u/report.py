@@ -42,12 +42,14 @@ class Report:
         return self.total_cycles / self.clock_hz * 1e6
 
 
-def ask_vela(data: bytes, chip: EthosU, subgraph: int = 0, ignored: Collection[str] = ()) -> Report:
-    """`ignored` holds the operator types that Vela must leave on the CPU."""
+def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored: Collection[str] = ()) -> Report:
+    """`digest` names the user's model that `data` came from. Vela must leave the `ignored` types on the CPU."""
     graphs = parse(data).subgraphs
-    graph, whole = graphs[subgraph], run_vela(data, chip, ignored)
+    graph, whole = graphs[subgraph], run_vela(data, digest, chip, ignored)
     # Vela lists the layers of a file's last graph only, and compiles each graph by itself.
-    own = whole if subgraph == len(graphs) - 1 else run_vela(with_subgraph_last(data, subgraph), chip, ignored)
+    own = whole
+    if subgraph != len(graphs) - 1:
+        own = run_vela(with_subgraph_last(data, subgraph), digest, chip, ignored)
     sources = {row["id"]: int(row["ext_key"]) for row in own.sources}
     on_cpu = sorted({sources[source] for source, type, _, _ in own.layers if type == ON_CPU and source in sources})
     warnings = WARNING.findall(whole.log)

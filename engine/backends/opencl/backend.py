@@ -25,11 +25,11 @@ from engine.backends.opencl.codegen.launch import ErrorFlag, KernelTable, Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest, recall
 from engine.backends.opencl.driver import Driver, driver_error, driver_errors
 from engine.backends.opencl.hardware import rates_of, target_of
 from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
+from engine.common.cache import DEVICE_FACTS, fingerprint
 from engine.common.progress import Progress, portion
 from engine.ir import Node, Operand, OperandIndex, Unit
 
@@ -71,7 +71,7 @@ class OpenCLBackend(Backend):
     @property
     def identity(self) -> str:
         device, target = self.device, self.target
-        kind, version = "CPU" if target.cpu else "GPU", f"v{KERNELS_VERSION}.{digest(target)[:6]}"
+        kind, version = "CPU" if target.cpu else "GPU", f"v{KERNELS_VERSION}.{fingerprint(target)[:6]}"
         generator = f"{kind} kernels of {target.lanes} lanes {version}"
         return f"{device.name}, {target.threads} units, {device.driver}, {generator}"
 
@@ -138,13 +138,14 @@ class OpenCLBackend(Backend):
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
 
-    def tuning_record(self, default: kernels.Recipe) -> str:
-        """The file that holds the autotuner's choice. Units with the same default kernels share it."""
-        return "tuned/" + digest(self.identity, *(launch.name for launch in default.launches))
+    def tuning_record(self, default: kernels.Recipe) -> tuple[str, ...]:
+        """The key of the autotuner's choice. Units with the same default kernels share it."""
+        return ("tuned", self.identity, *(launch.name for launch in default.launches))
 
     def _recipe(self, unit: Unit, into: Slice | None) -> kernels.Recipe:
         default = kernels.generate(unit, self.target)
-        tuned = self.target.variants().get(recall(self.tuning_record(default)) or "", self.target)
+        choice = DEVICE_FACTS.get(self.tuning_record(default)) or b""
+        tuned = self.target.variants().get(choice.decode(), self.target)
         return kernels.generate(unit, tuned, into) if into or tuned != self.target else default
 
     def _arguments(

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from engine.backends.opencl.disk import digest, folder, pocl_folder, recall, remember
+from engine.backends.opencl.disk import POCL_FILES, PROGRAMS, pocl_folder
 
 BUILD_SETTINGS = ("POCL_KERNEL_CACHE", "POCL_EXTRA_BUILD_FLAGS", "PYOPENCL_BUILD_OPTIONS")
 
@@ -22,7 +22,7 @@ class CachedBuild:
     def __init__(self, *key: object) -> None:
         """`key` is the program's source, and all else that decides which files the driver makes of it."""
         self._pocl = Path(os.environ.get("POCL_CACHE_DIR") or pocl_folder())
-        self._record = "builds/" + digest(self._pocl, *map(os.environ.get, BUILD_SETTINGS), *key)
+        self._record = ("build", self._pocl, *map(os.environ.get, BUILD_SETTINGS), *key)
         self._folders: list[str] = []
         self._checksums: dict[str, int | None] = {}
         self._name = f"build_{secrets.token_hex(8)}"
@@ -36,7 +36,7 @@ class CachedBuild:
     @property
     def binaries(self) -> Path:
         """Where pyopencl caches the program, if the driver has no cache of its own."""
-        return folder() / "binaries" / self._name
+        return PROGRAMS.folder() / "binaries" / self._name
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -60,8 +60,8 @@ class CachedBuild:
 
     def _restore(self) -> bool:
         """Reuse the recorded build, if the record and all its files are intact."""
-        check, _, record = (recall(self._record) or "").partition("\n")
-        if check != digest(record):
+        record = PROGRAMS.get(self._record)
+        if record is None:
             return False
         name, folders, checksums = json.loads(record)
         if checksums != {path: _checksum(path) for top in folders for path in _files(top)}:
@@ -71,9 +71,11 @@ class CachedBuild:
 
     def _save(self) -> None:
         paths = (path for top in self._folders for path in _files(top))
-        self._checksums |= {path: _checksum(path) for path in paths if path not in self._checksums}
-        record = json.dumps([self._name, self._folders, self._checksums])
-        remember(self._record, f"{digest(record)}\n{record}")
+        new = [path for path in paths if path not in self._checksums]
+        self._checksums |= {path: _checksum(path) for path in new}
+        PROGRAMS.put(self._record, json.dumps([self._name, self._folders, self._checksums]).encode())
+        with suppress(OSError):
+            POCL_FILES.grew(sum(map(os.path.getsize, new)))
 
 
 def _files(top: str) -> Iterator[str]:

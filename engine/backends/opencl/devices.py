@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 from dataclasses import dataclass, field, replace
@@ -12,13 +11,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from engine.backends.opencl.disk import digest, driver_folder, driver_library, pocl_folder, recall, remember
+from engine.backends.opencl.disk import driver_folder, driver_library, pocl_folder
 from engine.backends.opencl.remedies import NO_LINKER, OLD_COMPILER, linker_is_missing, no_device
+from engine.common.cache import DEVICE_FACTS
+from engine.common.children import Arguments, ask
 from engine.errors import BackendError
 
 TRIAL = Path(__file__).with_name("trial.py")
 TRIAL_SECONDS = 120
-REPORT = re.compile(r"(?:shared|separate) (?:0|4|8|16)\b")  # whether its memory is the host's, and its `x86_lanes`
+REPORT = re.compile(r"(?:shared|separate) (?:0|4|8|16)(?: vnni)?\b")  # what `trial.py` prints
 KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
 POCL = "Portable Computing Language"
 INSTALLED = (-1, 0)  # the place of the installed driver's device: its platform comes after the system's
@@ -39,6 +40,7 @@ class Device:
     library: Path | None = field(default=None, repr=False)  # the driver, if Glassrun installed it
     same_cores_as: int | None = field(default=None, repr=False)  # an earlier device's number
     x86_lanes: int = field(default=0, repr=False)  # floats in a vector, if its compiler makes x86-64 code
+    has_vnni: bool = field(default=False, repr=False)  # AVX-512's dot products of bytes
 
     def __str__(self) -> str:
         twin = "" if self.same_cores_as is None else f"; the same cores as {self.same_cores_as}"
@@ -157,34 +159,25 @@ def _ask_drivers() -> tuple[Device, ...]:
 def _tried(device: Device) -> Device:
     """The device with its trial's result. Only a success is kept on disk, so a repair takes effect at once."""
     # PoCL links each kernel with the system's linker, and aborts if that has gone.
-    record = "trials/" + digest(device, device.handle.platform.version, sys.prefix, shutil.which("ld"))
-    result = recall(record)
-    if not result or not REPORT.fullmatch(result):
+    key = ("trial", device, device.handle.platform.version, sys.prefix, shutil.which("ld"))
+    result = DEVICE_FACTS.get(key)
+    if result is None:
         try:
-            result = trial(device.place, device.library)
+            result = trial(device.place, device.library).encode()
         except BackendError as error:
             lacks_linker = device.driver.startswith(POCL) and linker_is_missing()
             return replace(device, problem=NO_LINKER if lacks_linker else str(error))
-        remember(record, result)
-    memory, lanes = result.split()
-    return replace(device, shares_host_memory=memory == "shared", x86_lanes=int(lanes))
+        DEVICE_FACTS.put(key, result)
+    memory, lanes, *features = result.decode().split()
+    return replace(device, shares_host_memory=memory == "shared", x86_lanes=int(lanes), has_vnni="vnni" in features)
 
 
 def trial(place: tuple[int, int], library: Path | None) -> str:
     """The trial's REPORT. Raises BackendError if the device does not work."""
-    command = [sys.executable, "-P", str(TRIAL), *map(str, place), *([str(library)] if library else [])]
-    environment = {**os.environ, **_pocl_settings(), "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
-    try:
-        child = subprocess.run(
-            command, env=environment, capture_output=True, text=True, errors="replace", timeout=TRIAL_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise BackendError(f"it did not finish within {TRIAL_SECONDS} s") from None
-    except OSError as error:
-        raise BackendError(f"it could not be started ({error})") from error
-    if child.returncode and "unknown target CPU" in child.stderr:
-        raise BackendError(OLD_COMPILER)
-    if child.returncode:
-        complaint = " ".join(child.stderr.split())[-400:].rstrip(".")
-        raise BackendError(f"{complaint or 'the driver said nothing'} (exit status {child.returncode})")
-    return report[0] if (report := REPORT.search(child.stdout)) else "separate 0"
+    arguments: Arguments = [TRIAL, *map(str, place), *([library] if library else [])]
+    environment = {**_pocl_settings(), "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
+    reply = ask(arguments, time_limit=TRIAL_SECONDS, environment=environment)
+    if not reply.answered:
+        raise BackendError(OLD_COMPILER if "unknown target CPU" in reply.complaints else reply.cause)
+    report = REPORT.search(reply.output.decode(errors="replace"))
+    return report[0] if report else "separate 0"

@@ -19,6 +19,7 @@ from rattler.install import InstallerReporter
 
 CHANNEL = "conda-forge"
 PACKAGE = "pocl-cpu <8"
+LONGEST_COMPLAINT = 500  # the solver's go on for pages, and their start says the most
 STALLED_SECONDS = 600  # for one file
 CONDARC_FILES = (  # later ones take precedence
     "/etc/conda/.condarc",
@@ -36,7 +37,7 @@ def conda_settings() -> dict[str, Any]:
     for path in (Path(os.path.expandvars(name)).expanduser() for name in CONDARC_FILES):
         if path.is_file():
             try:
-                settings |= yaml.safe_load(os.path.expandvars(path.read_text(encoding="utf-8-sig"))) or {}
+                settings |= yaml.safe_load(os.path.expandvars(path.read_bytes())) or {}
             except (yaml.YAMLError, ValueError, TypeError) as error:
                 raise ValueError(f"{path} is not a valid conda settings file: {error}") from error
     for name in ("channel_alias", "ssl_verify"):
@@ -136,5 +137,5 @@ if __name__ == "__main__":
         complaint = f"the channel has no PoCL that suits this machine ({rattler.Subdir.current()}): {error}"
     except Exception as error:
         complaint = str(error) or type(error).__name__
-    print(complaint, file=sys.stderr, flush=True)
+    print(complaint[:LONGEST_COMPLAINT], file=sys.stderr, flush=True)
     os._exit(bool(complaint))  # rattler's threads are still running, and can crash the interpreter's shutdown

@@ -16,8 +16,9 @@ from engine.backends.opencl.builds import CachedBuild
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch, kernel_names, program_source
 from engine.backends.opencl.devices import Device
-from engine.backends.opencl.disk import digest, pocl_folder, prune, recall, remember
+from engine.backends.opencl.disk import PROGRAMS, pocl_folder
 from engine.backends.opencl.residency import ResidentLibrary
+from engine.common.cache import fingerprint
 from engine.common.progress import Progress
 from engine.errors import BackendError
 
@@ -51,7 +52,6 @@ class Driver:
     kernels_per_program = 32  # larger programs build faster in total, but report progress less often
 
     def __init__(self, device: Device) -> None:
-        prune()
         self.device = device
         with driver_errors("opening the device"):
             self.context = cl.Context([device.handle])
@@ -162,13 +162,13 @@ def _fewest_programs(programs: dict[str, Program]) -> dict[str, Program]:
 
 
 def _earlier_program(launch: Launch) -> str | None:
-    key = recall(f"kernels/{launch.name}")
-    source = recall(f"programs/{key}.cl") if key and key.isalnum() else None
-    return source if source and digest(source) == key and launch.source in source else None
+    name = PROGRAMS.get(("program of", launch.name))
+    source = (PROGRAMS.get(("source", name)) or b"").decode()
+    return source if launch.source in source else None
 
 
 def _remember_program(source: str, launches: Sequence[Launch]) -> None:
-    key = digest(source)
-    remember(f"programs/{key}.cl", source)
+    name = fingerprint(source).encode()
+    PROGRAMS.put(("source", name), source.encode())
     for launch in launches:
-        remember(f"kernels/{launch.name}", key)
+        PROGRAMS.put(("program of", launch.name), name)

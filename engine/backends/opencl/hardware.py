@@ -3,8 +3,6 @@
 import platform
 from dataclasses import replace
 
-from numpy._core._multiarray_umath import __cpu_features__
-
 from engine.backends.base import Rates
 from engine.backends.opencl.codegen.language import WIDEST_VECTOR
 from engine.backends.opencl.codegen.target import Target
@@ -24,7 +22,7 @@ def target_of(device: Device) -> Target:
     return replace(
         Target.for_cpu(handle.max_compute_units, lanes, registers, cache_bytes),
         batched=bool(device.x86_lanes) and device.shares_host_memory and device.driver.startswith(POCL),
-        dots_bytes=device.x86_lanes == 16 and __cpu_features__.get("AVX512VNNI", False),
+        dots_bytes=device.has_vnni,
     )
 
 

@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
-import tempfile
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -13,6 +10,7 @@ from filelock import FileLock, Timeout
 from engine.backends.opencl import devices
 from engine.backends.opencl.disk import driver_folder, driver_library
 from engine.backends.opencl.remedies import INSTALL_LINKER, NO_LINKER, linker_is_missing
+from engine.common.children import Child
 from engine.common.progress import Progress, portion, silent
 from engine.errors import BackendError
 
@@ -86,24 +84,15 @@ def _install(target: Path, progress: Progress) -> None:
 
 
 def _download(prefix: Path, target: Path, cache: Path, progress: Progress) -> None:
-    command = [sys.executable, "-P", str(DOWNLOAD), str(prefix), str(target), str(cache)]
-    with tempfile.TemporaryFile() as complaints:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints) as child:
-            try:
-                for line in child.stdout or ():
-                    progress(*json.loads(line))
-            except BaseException:
-                child.kill()
-                child.wait()
-                raise
-        if child.returncode:
-            complaints.seek(0)
-            complaint = " ".join(complaints.read().decode(errors="replace").split())[:600].rstrip(".")
-            raise BackendError(
-                f"PoCL could not be downloaded: {complaint or f'exit status {child.returncode}'}. Nothing was changed. "
-                "Check the network and try again. Behind a proxy, set HTTPS_PROXY and SSL_CERT_FILE; to use a mirror "
-                "of conda-forge, set GLASSRUN_CHANNEL to its address or folder."
-            )
+    with Child([DOWNLOAD, prefix, target, cache]) as child:
+        while (reply := child.next_line()).output:
+            progress(*json.loads(reply.output))
+    if not reply.answered:
+        raise BackendError(
+            f"PoCL could not be downloaded: {reply.cause}. Nothing was changed. "
+            "Check the network and try again. Behind a proxy, set HTTPS_PROXY and SSL_CERT_FILE; to use a mirror "
+            "of conda-forge, set GLASSRUN_CHANNEL to its address or folder."
+        )
 
 
 def _rename_library(prefix: Path) -> None:

@@ -1,6 +1,7 @@
 """A trial launch on one device, run as a script in a child process because a broken driver may abort its caller.
 
-Prints whether the device works directly in host memory, and the width of the x86-64 vectors that it compiles for, or 0.
+Prints whether the device works directly in host memory; the width of the x86-64 vectors that it compiles for, or 0; and
+`vnni` if it has AVX-512's dot products of bytes.
 """
 
 import contextlib
@@ -65,7 +66,15 @@ def report(device: cl.Device) -> str:
     cl.enqueue_copy(queue, result, buffer)
     if not (result[1:] == 2).all():
         sys.exit("a trial kernel computed the wrong result")
-    return f"{'shared' if shared else 'separate'} {int(result[0])}"
+    lanes = int(result[0])
+    return f"{'shared' if shared else 'separate'} {lanes} {'vnni' if lanes == 16 and has_vnni() else ''}"
+
+
+def has_vnni() -> bool:
+    """The processor is asked, since a driver that is older than it does not know all its features."""
+    from llvmlite.binding import get_host_cpu_features
+
+    return bool(get_host_cpu_features().get("avx512vnni"))
 
 
 if __name__ == "__main__":

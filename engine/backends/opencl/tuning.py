@@ -11,7 +11,7 @@ from engine.backends.base import Call, Kernel, now_us
 from engine.backends.opencl import kernels
 from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.target import DEFAULT, Target
-from engine.backends.opencl.disk import remember
+from engine.common.cache import DEVICE_FACTS
 from engine.common.progress import Progress, silent
 from engine.ir import Unit
 
@@ -42,7 +42,7 @@ def tune(backend: OpenCLBackend, units: Sequence[Unit], seconds: float, progress
         compiled = backend.compile_recipes([_trial_call(backend, unit)] * len(recipes), list(recipes.values()), silent)
         times = dict(zip(recipes, _times(compiled), strict=True))
         best = min(times, key=lambda name: times[name] * (WORTHWHILE if name == DEFAULT else 1))
-        remember(record, best)
+        DEVICE_FACTS.put(record, best.encode())
         results.append(Tuned(unit, best, times[DEFAULT], times[best]))
     return results
 

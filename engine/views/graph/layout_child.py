@@ -1,4 +1,4 @@
-"""Run as a script. It answers each JSON line of DOT and a format with Graphviz's output, and ends at the first error.
+"""Run as a script. It answers each JSON line of DOT and a format with a JSON line of Graphviz's output.
 
 Graphviz holds the GIL and cannot be interrupted, so it gets a process of its own.
 """
@@ -6,18 +6,16 @@ Graphviz holds the GIL and cannot be interrupted, so it gets a process of its ow
 import json
 import sys
 
+import pygraphviz
 
-def serve() -> None:
-    import pygraphviz  # here, so that a broken installation is reported like any other error
-
-    for request in sys.stdin:
-        dot, format = json.loads(request)
-        output = pygraphviz.AGraph(string=dot).draw(format=format, prog="dot")
-        print(json.dumps({"output": output.decode(errors="replace")}), flush=True)
-
+REFUSAL_STATUS = 65
 
 if __name__ == "__main__":
-    try:
-        serve()
-    except Exception as error:
-        print(json.dumps({"error": str(error).strip() or type(error).__name__}))
+    for request in sys.stdin:
+        dot, format = json.loads(request)
+        try:
+            output = pygraphviz.AGraph(string=dot).draw(format=format, prog="dot")
+        except (ValueError, RuntimeError) as error:
+            print(error, file=sys.stderr)
+            sys.exit(REFUSAL_STATUS)
+        print(json.dumps(output.decode(errors="replace")), flush=True)

@@ -1,7 +1,6 @@
 """What the backend promises besides right numbers."""
 
 import gc
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
@@ -124,25 +123,9 @@ def test_another_process_takes_kernels_from_the_program_that_they_were_first_in(
 
     assert "Building 2 OpenCL kernels" in messages(small_cnn())
     assert not any("Building" in doing for doing in messages(small_cnn(seed=1)))
-    (program,) = (empty_home / "opencl" / "programs").iterdir()
-    program.write_text(program.read_text()[:-20])
+    (program,) = (path for path in disk.PROGRAMS.folder().glob("shared/*") if b"__kernel" in path.read_bytes())
+    program.write_bytes(program.read_bytes()[:-20])
     assert "Building 2 OpenCL kernels" in messages(small_cnn())
-
-
-def test_the_oldest_programs_are_pruned_once_a_day_and_tuned_choices_never(empty_home, monkeypatch):
-    monkeypatch.setattr(disk, "MOST_BYTES", 250_000)
-    names = ["tuned/choice", "pocl/AB/OLD/kernel.so", "programs/newer.cl", "pocl/AB/NEWEST/kernel.so"]
-
-    def left_after_pruning():
-        for time, name in enumerate(names):
-            disk.remember(name, "x" * 100_000)
-            for path in (disk.folder() / name, (disk.folder() / name).parent):
-                os.utime(path, (time, time))
-        disk.prune()
-        return [name for name in names if disk.recall(name)]
-
-    assert left_after_pruning() == [names[0], *names[2:]]
-    assert left_after_pruning() == names
 
 
 def test_source_holds_no_text_from_the_model_and_needs_no_weights(opencl):

@@ -31,7 +31,7 @@ def test_a_start_recovers_from_truncated_files_and_the_next_builds_nothing(openc
     def start():
         done = subprocess.run([sys.executable, "-c", RUN], capture_output=True, text=True)
         assert (done.returncode, done.stdout) == (0, "[1. 2.]\n"), done.stderr
-        return {path for path in (empty_home / "opencl").rglob("*") if path.is_file() and path.stat().st_size}
+        return {path for path in (empty_home / "cache").rglob("*") if path.is_file() and path.stat().st_size}
 
     monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
     files = start()
@@ -44,13 +44,13 @@ def test_a_start_recovers_from_truncated_files_and_the_next_builds_nothing(openc
 
 
 @pytest.mark.parametrize("damage", [truncate, flip_a_bit, os.remove])
-@pytest.mark.parametrize("victim", ["pocl/*/*/program.bc", "pocl/*/*/k/*/k.so", "binaries/*/*/binary", "builds/*"])
+@pytest.mark.parametrize("victim", ["pocl/*/*/program.bc", "pocl/*/*/k/*/k.so", "*/binaries/*/*/binary", "*/shared/*"])
 def test_a_build_is_used_again_only_while_all_its_files_are_intact(empty_home, monkeypatch, damage, victim):
     def write(path, text):
         path.parent.mkdir(parents=True)
         path.write_text(text)
 
-    pocl = empty_home / "opencl" / "pocl"
+    pocl = empty_home / "cache" / "pocl"
     monkeypatch.setenv("POCL_CACHE_DIR", str(pocl))
     build = CachedBuild("source")
     with build.building():
@@ -60,5 +60,5 @@ def test_a_build_is_used_again_only_while_all_its_files_are_intact(empty_home, m
     assert CachedBuild("source").marker != build.marker  # nothing vouches for the library yet
     build.launched("k")
     assert CachedBuild("source").marker == build.marker
-    damage(*(empty_home / "opencl").glob(victim))
+    damage(*(empty_home / "cache").glob(victim))
     assert CachedBuild("source").marker != build.marker

@@ -88,7 +88,7 @@ def test_the_user_chooses_by_number_kind_or_name(machine, monkeypatch, choice):
 
 
 def test_a_chosen_device_that_fails_is_not_replaced_by_another(machine):
-    with pytest.raises(BackendError, match=r"Broken GPU.*failed a trial launch: no linker \(exit status.*Install"):
+    with pytest.raises(BackendError, match=r"Broken GPU.*failed a trial launch: no linker \(it crashed.*Install"):
         open_backend("broken")
 
 
