@@ -71,6 +71,9 @@ class DiskCache:
             if kept > self.most_bytes:
                 _remove(path)
 
+    def clear(self) -> None:
+        _remove(self.folder())
+
     def _path(self, key: object, model: str) -> Path:
         return _root() / self.kind / model[:DIGEST_LENGTH] / fingerprint(VERSION, key)
 

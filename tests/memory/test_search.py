@@ -121,14 +121,14 @@ def test_the_compiled_search_finds_and_proves():
     buffers = next(buffers for buffers in problems if by_cp_sat(buffers) > 16)
     found = allocate(buffers, "optimal", time_limit=200)
     assert (found.size, found.optimal, violations(buffers, found)) == (by_cp_sat(buffers), True, [])
-    assert list(optimal.home().rglob("packing.attempt*.nbi")), "what was compiled is kept"
+    assert list(optimal.NUMBA_FILES.folder().rglob("packing.attempt*.nbi")), "what was compiled is kept"
 
 
 @pytest.mark.usefixtures("only_the_child_searches")
 def test_a_child_that_fails_is_reported(monkeypatch):
     monkeypatch.setattr(optimal, "WORKER", "no_such_worker")
     buffers = cut_from_a_block(random.Random(1), steps=20, capacity=90)
-    with pytest.warns(UserWarning, match="compiled search failed .*No module named no_such_worker"):
+    with pytest.warns(UserWarning, match="compiled search failed.*No module named no_such_worker"):
         found = allocate(buffers, "optimal", time_limit=2)
     assert violations(buffers, found) == []
 

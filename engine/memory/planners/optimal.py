@@ -6,22 +6,20 @@ faster, but takes a second to start and several to compile the first time. A pro
 
 import json
 import os
-import subprocess
-import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
 
-from engine.common.home import home
+from engine.common.cache import DiskCache
+from engine.common.children import Child
 from engine.memory.planners.best import FIRST_RULE, WORK, by_rule, try_other_rules
 from engine.memory.planners.restarts import Incumbent, PackingSearch, setup_work
 from engine.memory.problem import Buffer
 
 WORKER = "engine.memory.planners.worker"
+NUMBA_FILES = DiskCache("numba", 16 << 20)
+NUMBA_BYTES = 1 << 20  # about what one compilation writes
 MOST_SETUP_WORK = 20_000_000  # some hundreds of megabytes
 SLOWEST_WORK_PER_SECOND = 500_000  # in plain Python on a busy machine; attempts are sized to end in time
 HEAD_START = 500_000  # the work done before a child is started: most models need less
@@ -41,56 +39,27 @@ def optimal_plan(buffers: Sequence[Buffer], enough: int, time_limit: float) -> I
     search = PackingSearch(buffers, known, enough)
     while search.work < HEAD_START and work_left() > 0:
         search.step(min(work_left(), WORK))
-    if work_left() > 0:
-        with _compiled_search(buffers, known, enough, deadline - time.monotonic()) as improvements:
-            while work_left() > 0:
-                search.step(min(work_left(), WORK))
-                while not improvements.empty():
-                    known.merge(improvements.get())
+    if work_left() <= 0:
+        return known
+    with _compiled_search(buffers, known, enough, deadline - time.monotonic()) as child:
+        while work_left() > 0:
+            search.step(min(work_left(), WORK))
+            for line in child.lines_so_far():
+                if line.startswith(b"{"):  # numba may print too
+                    known.merge(Incumbent(**json.loads(line)))
+        if not child.is_running and not (reply := child.finish()).answered:
+            NUMBA_FILES.clear()  # numba does not check its files, and would fail on a damaged one every time
+            message = f"The compiled search failed, so only the much slower plain one ran. The cause: {reply.cause}."
+            warnings.warn(message, stacklevel=1)
     return known
 
 
-@contextmanager
-def _compiled_search(
-    buffers: Sequence[Buffer], known: Incumbent, enough: int, seconds: float
-) -> Iterator[SimpleQueue[Incumbent]]:
+def _compiled_search(buffers: Sequence[Buffer], known: Incumbent, enough: int, seconds: float) -> Child:
     numbers = [(int(buffer.size), int(buffer.lower), int(buffer.upper), buffer.fixed_offset) for buffer in buffers]
     task = json.dumps({"buffers": numbers, "known": vars(known), "enough": enough, "seconds": seconds}, default=int)
-    improvements: SimpleQueue[Incumbent] = SimpleQueue()
-    others: list[str] = []  # the child's other output, which holds the cause if it fails
-
-    def communicate(child: subprocess.Popen[str]) -> None:
-        assert child.stdin and child.stdout  # noqa: PT018
-        with suppress(BrokenPipeError), child.stdin:
-            child.stdin.write(task)
-        for line in child.stdout:
-            if line.startswith("{") and line.endswith("}\n"):
-                improvements.put(Incumbent(**json.loads(line)))
-            else:
-                others.append(line.strip())
-
-    with _start_worker() as child:
-        listener = Thread(target=communicate, args=(child,), daemon=True)
-        listener.start()
-        try:
-            yield improvements
-        finally:
-            failed = child.poll()
-            child.kill()
-            listener.join()
-    if failed:
-        cause = others[-1] if others else f"exit status {failed}"
-        warnings.warn(f"The compiled search failed ({cause}), so only the much slower plain one ran.", stacklevel=1)
-
-
-def _start_worker() -> subprocess.Popen[str]:
     search_path = [str(Path(__file__).resolve().parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", WORKER],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path), "NUMBA_CACHE_DIR": str(home() / "numba")},
-    )
+    environment = {"PYTHONPATH": os.pathsep.join(search_path), "NUMBA_CACHE_DIR": str(NUMBA_FILES.folder())}
+    NUMBA_FILES.grew(NUMBA_BYTES)
+    child = Child(["-m", WORKER], environment=environment)
+    child.send(task.encode() + b"\n")
+    return child

@@ -27,7 +27,7 @@ def compiled_attempt() -> Attempt:
 
 
 def main() -> None:
-    task = json.load(sys.stdin)
+    task = json.loads(sys.stdin.readline())
     deadline = time.monotonic() + task["seconds"]
     known = Incumbent(**task["known"])
     buffers = [Buffer("", *numbers) for numbers in task["buffers"]]
