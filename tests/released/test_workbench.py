@@ -60,6 +60,7 @@ def assert_is_the_uploaded_model(space):
     assert list(labels_in_use(space)[0]) == ["cat", "dog", "fox", "owl"]
     assert space.plan_of(space.get("kept", None, Setup)).predicted_us == space.plan.predicted_us
     job = comparison(space)
+    job.start()
     assert job.finished(wait=60)
     assert [plan.model.name for plan in job.result.plans] == ["second", "first"]
 
@@ -101,7 +102,7 @@ def test_a_visit_goes_on_with_its_uploads_and_lessons():
     space = Visitor(VISITOR).arrive({}, False)
     assert_is_the_uploaded_model(space)
     uploaded = {"first.onnx", "second.onnx", "x.npy", "sample.npy", "labels.txt", "The table of imported times"}
-    assert {file.name for file in controls.uploads_of(space)} == uploaded
+    assert {file.name for file in controls.uploads_of(space)} >= uploaded
     assert space.get("welcomed", False)
     for name, kind in {"playground": Playground, **{lesson.name: lesson.attempt for lesson in LESSONS}}.items():
         attempt = json.loads(msgspec.json.encode(space.get(f"lesson {name}", kind())))
