@@ -55,12 +55,12 @@ def models(arguments: argparse.Namespace) -> Table:
     table.caption = "One buffer for each tensor of the unfused graph. The last column is with fusion and views."
     for name, graph in graphs(arguments.data):
         (arena,) = engine.compile(graph, ["numpy"], policy="debug", views=False).memory.arenas
-        found, seconds = timed(arena.problem, "best", alignment=16)
-        greedy = timed(arena.problem, "tflite-micro", alignment=16)[0]
+        found, seconds = timed(arena.buffers, "best", alignment=16)
+        greedy = timed(arena.buffers, "tflite-micro", alignment=16)[0]
         (as_run,) = engine.compile(graph, ["numpy"]).memory.arenas
         table.add_row(
             name,
-            str(len(arena.problem)),
+            str(len(arena.buffers)),
             f"{found.size:,}",
             f"{max(found.excess, as_run.allocation.excess):.1%}",
             "yes" if found.optimal and as_run.allocation.optimal else "no",

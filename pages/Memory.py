@@ -7,37 +7,38 @@ import streamlit as st
 from engine.analysis.tradeoffs import tradeoffs
 from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operations
 from engine.common.glossary import define
-from engine.compiler.arenas.allocation import Arena
-from engine.compiler.arenas.report import compare_planners, view_savings
+from engine.compiler.arenas.report import ViewSaving, compare_planners, view_savings
 from engine.export.micro import export_micro
-from engine.memory import PLANNERS, buffers_csv
+from engine.memory import PLANNERS, Arena, buffers_csv
 from engine.views.panels import memory_panels as panels
 from engine.views.panels.micro_panels import micro_charts, micro_sheet
-from engine.views.parts.charts import arena_chart, lifespan_chart
 from engine.views.parts.frames import operands_frame
+from engine.views.parts.memory_charts import lifespan_chart, plan_arena_chart
 from engine.views.parts.sheets import message_sheet
 from engine.views.parts.subject import Subject
 from engine.views.parts.text import shortened
 from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
-from pages.common.ethos_u import fixed_memory
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, view_choice
 
+GREY_LINE = "The grey line is the bytes alive at each step."
+
 
 def arenas(space: Workspace, arena: Arena) -> None:
     plan = space.plan
-    savings = answer(
-        space.analysis("views", "Planning without views", lambda _: view_savings(plan.lowered, plan.options))
-    )
+    savings: list[ViewSaving] | str = []
+    if not arena.fixed:
+        found = space.analysis("views", "Planning without views", lambda _: view_savings(plan.lowered, plan.options))
+        savings = answer(found)
 
     def columns() -> list[Column]:
-        sheets = [panels.peak_sheet(plan, arena), panels.views_sheet(plan, savings), panels.left_out_sheet()]
-        return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([arena_chart(plan, arena)], 1.3), Slot(sheets)])]
+        sheets = panels.arena_sheets(plan, arena, savings)
+        return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([plan_arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
     linked(space, ("arenas", arena.memory.name, pending(savings)), columns, below(144))
-    say(f"{panels.TENSORS_ONLY} The grey line is the bytes alive at each step.", "quiet")
+    say(panels.TENSORS_ONLY if arena.fixed else f"{panels.TENSORS_ONLY} {GREY_LINE}", "quiet")
 
 
 def planners(space: Workspace, arena: Arena) -> None:
@@ -46,7 +47,7 @@ def planners(space: Workspace, arena: Arena) -> None:
 
     def columns() -> list[Column]:
         charts = (
-            [arena_chart(space.plan, arena)]
+            [plan_arena_chart(space.plan, arena)]
             if isinstance(allocations, str)
             else panels.planner_charts(arena, allocations)
         )
@@ -61,7 +62,7 @@ def trade_offs(space: Workspace, arena: Arena) -> None:
     linked(
         space,
         ("tradeoffs", arena.memory.name, pending(points)),
-        lambda: [Column([Slot([panels.tradeoffs_sheet(points)], FITTED), Slot([arena_chart(plan, arena)])])],
+        lambda: [Column([Slot([panels.tradeoffs_sheet(points)], FITTED), Slot([plan_arena_chart(plan, arena)])])],
     )
 
 
@@ -141,14 +142,15 @@ def settings(space: Workspace, arena: Arena) -> None:
 
 
 VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
+FIXED_VIEWS = ("Arenas", "Trade-offs")  # for an arena whose offsets Glassrun cannot choose
 
 
-def own_memory(space: Workspace) -> None:
+def memory(space: Workspace) -> None:
     plan = space.plan
-    by_name = {arena.memory.name: arena for arena in sorted(plan.memory.arenas, key=lambda arena: -arena.nbytes)}
+    by_name = plan.memory.largest_first
     arena = by_name.get(space.get("arena", ""), next(iter(by_name.values())))
     with row():
-        view = view_choice(list(VIEWS), "memory view")
+        view = view_choice(list(FIXED_VIEWS if arena.fixed else VIEWS), "memory view")
         if VIEWS[view] not in (training, micro):
             choice = bound("arena choice", arena.memory.name, partial(space.put, "arena"))
             st.selectbox(
@@ -159,12 +161,12 @@ def own_memory(space: Workspace) -> None:
                 width=150,
                 **choice,
             )
-            settings(space, arena)
+            if not arena.fixed:
+                settings(space, arena)
             with st.popover("Download"):
-                offsets = [buffer.offset for buffer in arena.buffers]
                 download(
                     "This arena, as MiniMalloc's CSV",
-                    lambda: buffers_csv(arena.problem, offsets),
+                    lambda: buffers_csv(arena.buffers, arena.allocation.offsets),
                     f"{plan.model.name}-buffers.csv",
                 )
                 download_csv("All tensors as CSV", lambda: operands_frame(plan), f"{plan.model.name}-operands.csv")
@@ -173,4 +175,4 @@ def own_memory(space: Workspace) -> None:
 
 
 with page("Memory") as space:
-    (fixed_memory if space.plan.fixed_memory else own_memory)(space)
+    memory(space)

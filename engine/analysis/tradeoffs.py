@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from engine.backends.ethos_u import STRATEGIES, ethos_among
 from engine.common.progress import Progress, silent
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.options import VIEWS
@@ -31,9 +30,10 @@ def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
     Pins and budgets stay as they are, and a plan that breaks a budget is left out.
     """
     outcomes: dict[tuple[float, int], Tradeoff] = {}
-    variations = _variations(plan)
-    for done, changes in enumerate(variations):
-        label = ", ".join(_words(*change) for change in changes.items()) or "as planned"
+    variations = [(_label(changes), changes) for changes in _variations(plan)]
+    for name, backend in plan.candidates.backends.items():
+        variations += [(each.words, plan.options.swapping(name, each.backend)) for each in backend.tradeoff_variants()]
+    for done, (label, changes) in enumerate(variations):
         progress(done / len(variations), f"Planning: {label}")
         try:
             other = plan.replan(**changes) if changes else plan
@@ -52,10 +52,8 @@ def tradeoffs(plan: Blueprint, progress: Progress = silent) -> list[Tradeoff]:
 
 def _variations(plan: Blueprint) -> list[dict[str, Any]]:
     options = plan.options
-    if plan.fixed_memory:
-        chip = ethos_among(options.backends) if plan.vela else None
-        others = [replace(chip, optimise=name) for name in STRATEGIES if name != chip.optimise] if chip else []
-        return [{}, *({"backends": [new if b is chip else b for b in options.backends]} for new in others)]
+    if plan.memory.fixed:
+        return [{}]
     names = [backend.name for backend in options.backends if not backend.fallback]
     overlap = len({backend.resource for backend in (plan.lowered.default, *options.backends)}) > 1
     schedulers = [options.scheduler, "best", *names] if len(names) > 1 else [options.scheduler]
@@ -71,9 +69,11 @@ def _variations(plan: Blueprint) -> list[dict[str, Any]]:
     return sorted(variations, key=len)
 
 
+def _label(changes: Mapping[str, Any]) -> str:
+    return ", ".join(_words(*change) for change in changes.items()) or "as planned"
+
+
 def _words(option: str, value: Any) -> str:
-    if option == "backends" and (chip := ethos_among(value)):
-        return f"optimised for {chip.optimise.lower()}"
     if option == "reorder":
         return "reordered" if value else "not reordered"
     return "all views" if option == "views" else f"{option} {value}"

@@ -6,7 +6,7 @@ of its weights, computes the *derivative* of its inputs, and *applies* the gradi
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def plan_training(
     return TrainingPlan(
         tuple(index for index in possible if index in chosen),
         tuple(requests.steps),
-        pool.buffers(),
+        tuple(replace(buffer, tensor=requests.operands[buffer.id]) for buffer in pool.buffers()),
         requests.kinds,
         {name: pool.lifespan(name) for name in pool},
         allocation,
@@ -101,6 +101,7 @@ class _Requests:
         self.pool = TensorPool()
         self.steps: list[TrainingStep] = []
         self.kinds: dict[str, str] = {}
+        self.operands: dict[str, int] = {}  # the one that each tensor belongs to
         self._graph, self._trainable, self._moments = graph, trainable, moments
         self._learning: set[Operand] = set()  # the tensors that depend on a trainable weight
 
@@ -154,4 +155,4 @@ class _Requests:
             as_stored = kind in ("activation", "weight") or operand.dtype.kind == "f"
             dtype = operand.dtype if as_stored else np.float32
             self.pool.request_or_extend(name, (copies, operand.size), [len(self.steps) - 1], lifespan, dtype)
-            self.kinds[name] = kind
+            self.kinds[name], self.operands[name] = kind, operand.index

@@ -3,19 +3,23 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import NamedTuple, TypeVar
 
+from engine.backends.compilation import Compilation, DeviceMemory
 from engine.common.progress import Progress
 from engine.errors import RunError
-from engine.ir import Array, Layout, Node, Operand, OperandIndex, Unit
+from engine.ir import Array, Graph, Layout, Node, Operand, OperandIndex, Operation, Unit
+from engine.memory import Memory
 
 DEFAULT = "numpy"  # the backend that holds the model's inputs and outputs, and runs the Permutes
 HOST_CORES = "host"
 
 # Tells when a launch began and ended, on the clock of `now_us`, once its backend has been waited for.
 Stopwatch = Callable[[], tuple[float, float]]
+# Gives the name of the backend that an operation is pinned to, if it is pinned.
+PinOf = Callable[[Operation], str | None]
 Table = TypeVar("Table")
 
 
@@ -101,7 +105,7 @@ class Call:
     unit: Unit
     tensors: Mapping[OperandIndex, Tensor]
     into: Slice | None = None  # where the output goes, if it is a slice of a concatenation, which is among `tensors`
-    workspace: Tensor | None = None  # the bytes for the tensors inside its bodies, if it has any
+    body_arena: Tensor | None = None  # the bytes for the tensors inside its bodies, if it has any
 
 
 @dataclass
@@ -121,6 +125,14 @@ class Kernel:
 class PeakWorkloads(NamedTuple):
     arithmetic: Callable[[], tuple[Callable[[], object], int]]  # gives a function, and its count of operations
     copying: Callable[[int], Callable[[], object]]  # gives a function that reads and writes so many bytes in all
+
+
+class Variant(NamedTuple):
+    """A backend with other settings, which may be worth planning with."""
+
+    kind: str  # as in `Advice.kind`
+    words: str
+    backend: "Backend"
 
 
 class Backend(ABC):
@@ -147,6 +159,14 @@ class Backend(ABC):
     places: bool = False  # its own compiler decides: it runs all that it accepts, as the file has it
     writes_slices: bool = False  # its kernels honour `Call.into`, so any concatenation can be written in place
 
+    # For a backend that `places`.
+    compiler: str = ""  # the name of its own compiler
+    cpu_runtime: str = ""  # what runs the other operations on its board; an imported log of that gives their times
+
+    # The backend that `for_model` gives may hold these.
+    compilation: Compilation | None = None
+    device_memory: DeviceMemory | None = None  # if it is set, the plan has these arenas
+
     @property
     def on_host(self) -> bool:
         """Whether its tensors are in host memory, with the model's inputs and outputs."""
@@ -171,6 +191,21 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
         """A kernel for each call. All of a plan's calls come at once, so that they can share a program."""
+
+    def for_model(self, graph: Graph, pin_of: PinOf | None = None) -> "Backend":
+        """The backend that answers for this model. It is another one only if the answers depend on the whole model."""
+        return self
+
+    def require_model(self, graph: Graph, beside: Iterable["Backend"] = ()) -> None:  # noqa: B027
+        """Raise OptionError if it cannot be used for this model, or beside these backends. This is quick."""
+
+    def faster_variants(self) -> Iterable[Variant]:
+        """Changes that may save time. Each one's words are a condition, such as "on an ethos-u55-256"."""
+        return ()
+
+    def tradeoff_variants(self) -> Iterable[Variant]:
+        """Settings that trade time against memory."""
+        return ()
 
     def has_kernel(self, type: str, quantized: bool) -> bool:
         """Whether it is sure to have a kernel for the type. A stored "not implemented" is then out of date."""
@@ -218,30 +253,27 @@ class Backend(ABC):
 
 
 @dataclass(frozen=True)
-class Memory:
+class BackendMemory(Memory):
     """Where tensors are kept. The backends that share one use the same arena, and need no Permute between them."""
 
-    name: str
-    capacity: int | None  # the most bytes that its arena may take
-    alignment: int
-    owner: Backend  # it allocates the arena, and its layout and its link hold for all
+    owner: Backend = field(kw_only=True)  # it allocates the arena, and its layout and its link hold for all
 
     @property
     def layout(self) -> Layout | None:
         return self.owner.layout
 
 
-def memories_of(backends: Iterable[Backend]) -> dict[str, Memory]:
+def memories_of(backends: Iterable[Backend]) -> dict[str, BackendMemory]:
     """The backends' memories by name. The owner of each is the backend with that name, or else its first user."""
     users: dict[str, list[Backend]] = {}
     for backend in backends:
         users.setdefault(backend.memory, []).append(backend)
     return {
-        name: Memory(
+        name: BackendMemory(
             name,
-            min((backend.capacity for backend in sharing if backend.capacity is not None), default=None),
             math.lcm(*(backend.alignment for backend in sharing)),
-            max(sharing, key=lambda backend: backend.name == backend.memory),
+            min((backend.capacity for backend in sharing if backend.capacity is not None), default=None),
+            owner=max(sharing, key=lambda backend: backend.name == backend.memory),
         )
         for name, sharing in users.items()
     }

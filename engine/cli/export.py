@@ -72,8 +72,6 @@ def _buffers(options: PlanOptions, name: str | None) -> str:
     from engine.memory import buffers_csv
 
     plan = options.compile()
-    if plan.fixed_memory:
-        raise OptionError("Vela lays out this plan's memory. `plan --json` lists its buffers, as fixed_buffers.")
     arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
     if name is None:
         name = max(arenas, key=lambda name: arenas[name].nbytes)
@@ -81,7 +79,7 @@ def _buffers(options: PlanOptions, name: str | None) -> str:
             note([f"These are the buffers of {name}. The plan's arenas are {', '.join(arenas)}: choose with --arena."])
     if name not in arenas:
         raise OptionError(f"The plan has no arena {name!r}. Choose from {', '.join(arenas)}.")
-    return buffers_csv(arenas[name].problem, [buffer.offset for buffer in arenas[name].buffers])
+    return buffers_csv(arenas[name].buffers, arenas[name].allocation.offsets)
 
 
 def _exec_time(options: PlanOptions, output: Path) -> str:

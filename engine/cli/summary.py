@@ -7,7 +7,8 @@ from engine.common.quantities import counted
 from engine.ir import PERMUTE, OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import advise, outside_arenas, placement_reasons, summarize
-from engine.views.parts.charts import verdict
+from engine.reasons.wording import listed
+from engine.views.parts.memory_charts import verdict
 from engine.views.parts.spread import MEANING, plan_time, steps_spread, steps_time
 from engine.views.parts.text import exact_size, sources
 
@@ -39,18 +40,14 @@ def print_summary(plan: Plan) -> None:
 
 
 def _print_memory(plan: Plan) -> None:
-    if fixed := plan.fixed_memory:
-        rows = (
-            (name, exact_size(n), exact_size(fixed.arenas.get(name, 0)), fixed.source) for name, n in fixed.used.items()
-        )
-        table(["memory", "used", "by tensors", "from"], rows)
-        return
-    outside = outside_arenas(plan)
-    verdicts = (
-        (arena, verdict(arena.allocation) + " for its own tensors" * bool(outside)) for arena in plan.memory.arenas
-    )
-    table(["arena", "size", ""], ((arena.memory.name, exact_size(arena.nbytes), words) for arena, words in verdicts))
-    if plan.options.budgets:
+    outside, used = outside_arenas(plan), plan.memory.used
+    scope = " for its own tensors" if outside else ""
+    rows = ((arena.memory.name, exact_size(arena.nbytes), verdict(arena) + scope) for arena in plan.memory.arenas)
+    table(["arena", "size", ""], rows)
+    if used:
+        totals = listed([f"{exact_size(nbytes)} of {name}" for name, nbytes in used.items()])
+        say(f"With weights and commands, it takes {totals}.")
+    elif plan.options.budgets:
         say("A budget counts tensors only. `glassrun fit` gives the arena to configure in TFLite Micro.")
     if outside:
         say(f"The model also needs memory outside the arenas, for {outside}.")

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from engine.backends.ethos_u.backend import CompiledEthosU
-from engine.backends.ethos_u.memory import FixedMemory, file_memory
-from engine.backends.ethos_u.report import Report
+from engine.backends.compilation import Compilation
 from engine.common.collector import collector_paused
-from engine.compiler.arenas.allocation import MemoryPlan, plan_memory
-from engine.compiler.arenas.budgets import check_budgets, check_fixed_budgets, refusal
+from engine.compiler.arenas.allocation import plan_memory
+from engine.compiler.arenas.budgets import check_budgets, refusal
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.budgeting import BudgetSearch
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
@@ -33,7 +32,7 @@ class Blueprint:
     placement: Placement
     lowered: Lowered
     times: Mapping[OperationIndex, Time]  # of each unit and Permute
-    memory: MemoryPlan
+    memory: MemoryPlan  # as the device has it, even if this computer only emulates that device
     unbudgeted_us: float | None = None  # set if the scheduler's first choice did not fit: that plan's latency
 
     @property
@@ -61,24 +60,18 @@ class Blueprint:
         return schedule.optimal and not is_less(schedule.makespan, self.predicted_us)
 
     @cached_property
-    def vela(self) -> Report | None:
-        """Vela's answer, if it placed the operations."""
-        return next((npu.report for npu in self.candidates.backends.values() if isinstance(npu, CompiledEthosU)), None)
-
-    @cached_property
-    def fixed_memory(self) -> FixedMemory | None:
-        """The board's memory, if Vela lays it out. `memory` then serves only to emulate the model on this computer."""
-        return self.vela.memory if self.vela else file_memory(self.model)
+    def compilation(self) -> Compilation | None:
+        """The answer of a backend's own compiler, if one placed the operations."""
+        return next((each.compilation for each in self.candidates.backends.values() if each.compilation), None)
 
     @property
     def arena_bytes(self) -> int:
-        return (self.fixed_memory or self.memory).nbytes
+        return self.memory.nbytes
 
     @property
     def arena_sizes(self) -> dict[str, int]:
         """The bytes of each arena, by its memory's name."""
-        fixed = self.fixed_memory
-        return fixed.arenas if fixed else {arena.memory.name: arena.nbytes for arena in self.memory.arenas}
+        return {arena.memory.name: arena.nbytes for arena in self.memory.arenas}
 
     @cached_property
     def partitions(self) -> tuple[Partition, ...]:
@@ -98,9 +91,8 @@ class Blueprint:
 def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = None) -> Blueprint:
     check_budgets(options)
     blueprint = _within_budgets(model, find_candidates(model, options, earlier))
-    if blueprint.fixed_memory:
-        check_fixed_budgets(blueprint.fixed_memory, options)
-        return blueprint
+    if blueprint.candidates.device_memory and options.budgets:  # no other placement would change it
+        blueprint.candidates.device_memory.check_budget(min(options.budgets.values()))
     if not blueprint.memory.overflow:
         return blueprint
 
@@ -115,7 +107,7 @@ def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = 
 
 def _within_budgets(model: Graph, candidates: Candidates, thorough: bool = True) -> Blueprint:
     first = _complete(model, candidates, place(candidates))
-    if first.fixed_memory or not first.memory.overflow:
+    if not first.memory.overflow:
         return first
     closest = BudgetSearch(first, partial(_complete, model, quickly=True)).run(thorough)
     if candidates.options.planner == "optimal":
@@ -129,4 +121,6 @@ def _complete(model: Graph, candidates: Candidates, placement: Placement, quickl
     lowered = lower(candidates.units, placement.backends, candidates.memories, model)
     times = operation_times(lowered, candidates)
     lowered = lowered.linearized(execution_order(lowered, candidates.units.graph, placement, times, options))
-    return Blueprint(model, candidates, placement, lowered, times, plan_memory(lowered, options))
+    return Blueprint(
+        model, candidates, placement, lowered, times, plan_memory(lowered, options, candidates.device_memory)
+    )

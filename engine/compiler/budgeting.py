@@ -18,12 +18,11 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from engine.backends import Backend
-from engine.compiler.arenas.allocation import Arena
 from engine.compiler.candidates import Candidates
 from engine.compiler.partition_limits import whole_partitions
 from engine.compiler.placement import Placement, placement_of, scheduling_problem
 from engine.ir import OperationIndex, Role, Unit
-from engine.memory import live_bytes
+from engine.memory import Arena, live_bytes
 from engine.ops import traits_of
 from engine.schedule import schedule
 from engine.schedule.instance import Instance, is_less
@@ -157,16 +156,16 @@ def _least_bytes(unit: Unit, backend: Backend) -> int:
 def _suspects(plan: "Blueprint", arena: Arena, peak_only: bool = False) -> Iterator[set[OperationIndex]]:
     """The units of this memory that run while it is too full, and then those that use the tensors alive then."""
     assert arena.budget is not None
-    lowered, curve = plan.lowered, live_bytes(arena.problem, arena.memory.alignment)
+    lowered, curve = plan.lowered, live_bytes(arena.buffers, arena.memory.alignment)
     peak = max(nbytes for _, nbytes in curve)
     level = peak if peak_only else min(arena.budget + 1, peak)  # gaps alone can make an arena too large
-    full = [(start, end) for (start, nbytes), (end, _) in pairwise(curve) if nbytes >= level][
-        : 1 if peak_only else None
-    ]
+    full = [(start, end) for (start, nbytes), (end, _) in pairwise(curve) if nbytes >= level]
+    if peak_only:
+        full = full[:1]
     here = {index for index in lowered.units if lowered.backends[index].memory == arena.memory.name}
     yield here.intersection(index for start, end in full for index in lowered.order[start:end])
     alive = (
         buffer for buffer in arena.buffers if any(buffer.lower < end and start < buffer.upper for start, end in full)
     )
-    operands = [operand for buffer in alive for operand in buffer.operands]
+    operands = [operand for buffer in alive for operand in plan.memory.operands_in(buffer)]
     yield here & {index for x in operands for index in (lowered.graph.defs.get(x), *lowered.graph.uses[x])}

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from engine.backends import DEFAULT, Backend, Refusal, resolve
-from engine.backends.base import Memory, memories_of
-from engine.compiler.board import board_backends
+from engine.backends.base import BackendMemory, memories_of
+from engine.backends.compilation import DeviceMemory
+from engine.backends.ethos_u.memory import file_memory
 from engine.compiler.options import Options
 from engine.compiler.partition_limits import within_partition_limits
-from engine.compiler.pins import Pins, resolve_pins
+from engine.compiler.pins import Pins, pin_of, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
 from engine.passes.remove_dead_code import remove_dead_code
-from engine.timing import NOT_IMPLEMENTED, ExecTime, Source, Time, unit_time
+from engine.timing import NOT_IMPLEMENTED, ExecTime, Source, Time, imported_backends, unit_time
 from engine.timing.imported import member_series, name_in_table, table_refusal
+from engine.timing.names import backend_kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Candidates:
     times: Mapping[OperationIndex, Mapping[str, Time]]  # by unit, on each backend that may take it
     options: Options
     revision: object  # of `options.times`, when it was read
+    device_memory: DeviceMemory | None  # the arenas, if a backend or the model's file fixes them
 
     @cached_property
     def unit_pins(self) -> Mapping[OperationIndex, str]:
@@ -42,7 +45,7 @@ class Candidates:
         }
 
     @cached_property
-    def memories(self) -> Mapping[str, Memory]:
+    def memories(self) -> Mapping[str, BackendMemory]:
         return memories_of(self.backends.values())
 
     def limit(self, memory: str) -> int | None:
@@ -66,9 +69,9 @@ class Candidates:
 def find_candidates(model: Graph, options: Options, earlier: Candidates | None = None) -> Candidates:
     """`earlier` is for the same model. Its results are reused where the new options do not change them."""
     model.require(Phase.MODEL, to="compile")
-    board = board_backends(model, options)
-    chosen, veto = board or options.backends, partial(_not_implemented, options.times)
-    if board:
+    chosen, veto = _backends_for(model, options), partial(_not_implemented, options.times)
+    on_board = any(backend.places for backend in chosen)
+    if on_board:
         # The board runs the file's own operators, even those that a pass would fold away.
         stages: tuple[Stage, ...] = (Stage("as loaded", model),)
         if (alive := remove_dead_code(model)) is not model:
@@ -93,9 +96,26 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         backends.update(able)
         lent = known.get(unit, {})
         times[index] = {name: lent.get(name) or _time(unit, backend, options) for name, backend in able.items()}
-        if board:
+        if on_board:
             times[index] |= {name: _stand_in(times[index][name]) for name in able if not able[name].emulated}
-    return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision)
+    memory = next((backend.device_memory for backend in chosen if backend.device_memory), None) or file_memory(model)
+    return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision, memory)
+
+
+def _backends_for(model: Graph, options: Options) -> tuple[Backend, ...]:
+    """The chosen backends as they answer for this model.
+
+    One that `places` is on a board. Only that board's CPU stands beside it, if a description or a log gives its times.
+    """
+    for backend in options.backends:
+        backend.require_model(model, options.backends)
+    chosen = tuple(backend.for_model(model, partial(pin_of, options=options)) for backend in options.backends)
+    device = next((backend for backend in chosen if backend.places), None)
+    if device is None:
+        return chosen
+    logged = [cpu for name, cpu in imported_backends(options.times).items() if backend_kind(name) == device.cpu_runtime]
+    cpus = [backend for backend in chosen if backend.is_cpu and backend.emulated]
+    return device, *(cpus or logged[-1:])
 
 
 def _same_costs(earlier: Candidates, options: Options) -> bool:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.backends import DEFAULT, Backend
-from engine.backends.base import Memory
-from engine.backends.workspace import workspace_bytes
+from engine.backends.base import BackendMemory
+from engine.backends.body_arena import body_bytes
 from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
 from engine.partition.units import Units
 
@@ -29,10 +29,10 @@ class Lowered:
     graph: Graph
     units: Mapping[OperationIndex, Unit]  # every operation but the Permutes
     backends: Mapping[OperationIndex, Backend]  # Permutes run on the default backend
-    homes: Mapping[OperandIndex, Memory]  # the memory that holds each operand
-    host: Memory
+    homes: Mapping[OperandIndex, BackendMemory]  # the memory that holds each operand
+    host: BackendMemory
     # The extra, last output of a control-flow operation, which holds the tensors of its bodies while it runs.
-    workspaces: Mapping[OperationIndex, OperandIndex]
+    body_arenas: Mapping[OperationIndex, OperandIndex]
 
     @property
     def default(self) -> Backend:
@@ -50,6 +50,11 @@ class Lowered:
     @cached_property
     def permutes(self) -> tuple[OperationIndex, ...]:
         return tuple(index for index in self.graph.operations if index not in self.units)
+
+    @cached_property
+    def memories(self) -> Mapping[str, BackendMemory]:
+        """Those that hold an operand, and the host's."""
+        return {memory.name: memory for memory in (self.host, *self.homes.values())}
 
     def label(self, index: OperationIndex) -> str:
         return self.units[index].label if index in self.units else PERMUTE
@@ -82,12 +87,12 @@ class Lowered:
         return replace(self, graph=self.graph.replace(operations=operations, phase=Phase.LINEARIZED))
 
 
-def stored_layout(operand: Operand, place: Backend | Memory) -> Layout:
+def stored_layout(operand: Operand, place: Backend | BackendMemory) -> Layout:
     return operand.layout if operand.layout is Layout.PLAIN else place.layout or operand.layout
 
 
 def lower(
-    units: Units, placement: Mapping[OperationIndex, Backend], memories: Mapping[str, Memory], model: Graph
+    units: Units, placement: Mapping[OperationIndex, Backend], memories: Mapping[str, BackendMemory], model: Graph
 ) -> Lowered:
     """New indices start after all that `model` and the passes have used."""
     units.graph.require(Phase.MODEL, to="lower")
@@ -100,19 +105,19 @@ def lower(
         elif operand.role is Role.TENSOR:
             copies.homes[index] = host
 
-    workspaces = {}
+    body_arenas = {}
     for operation in graph.operations.values():
         memory = memories[placement[operation.index].memory]
         inputs = tuple(None if operand is None else copies.on(memory, operand) for operand in operation.inputs)
-        if operation.attributes and (nbytes := workspace_bytes(operation)):
-            workspaces[operation.index] = copies.workspace(memory, operation, nbytes)
-            operation = replace(operation, outputs=(*operation.outputs, workspaces[operation.index]))
+        if operation.attributes and (nbytes := body_bytes(operation)):
+            body_arenas[operation.index] = copies.body_arena(memory, operation, nbytes)
+            operation = replace(operation, outputs=(*operation.outputs, body_arenas[operation.index]))
         copies.operations.append(operation if inputs == operation.inputs else replace(operation, inputs=inputs))
     outputs = tuple(copies.on(host, operand) for operand in graph.outputs)
 
     lowered = graph.with_operations(copies.operations, copies.operands, outputs=outputs, phase=Phase.LOWERED)
     runs_on = {index: placement.get(index, host.owner) for index in lowered.operations}
-    return Lowered(lowered, units.by_index, runs_on, copies.homes, host, workspaces)
+    return Lowered(lowered, units.by_index, runs_on, copies.homes, host, body_arenas)
 
 
 def _fresh(taken: Sequence[Iterable[int]]) -> Iterator[int]:
@@ -123,7 +128,7 @@ class _Copies:
     """Gives each operand in the memory that asks for it. It makes at most one copy for each memory."""
 
     def __init__(self, graph: Graph, operand_indices: Iterator[int], operation_indices: Iterator[int]) -> None:
-        self.homes: dict[OperandIndex, Memory] = {}
+        self.homes: dict[OperandIndex, BackendMemory] = {}
         self.operands: list[Operand] = []
         self.operations: list[Operation] = []
         self._graph = graph
@@ -131,7 +136,7 @@ class _Copies:
         self._operation_indices = operation_indices
         self._made: dict[tuple[OperandIndex, str], OperandIndex] = {}
 
-    def on(self, memory: Memory, index: OperandIndex) -> OperandIndex:
+    def on(self, memory: BackendMemory, index: OperandIndex) -> OperandIndex:
         # Constants and states have no def: they belong to their first user.
         home = self.homes.setdefault(index, memory)
         operand = self._graph.operands[index]
@@ -141,13 +146,13 @@ class _Copies:
             self._made[index, memory.name] = self._copy(operand, home, memory)
         return self._made[index, memory.name]
 
-    def workspace(self, memory: Memory, operation: Operation, nbytes: int) -> OperandIndex:
+    def body_arena(self, memory: BackendMemory, operation: Operation, nbytes: int) -> OperandIndex:
         index = OperandIndex(next(self._operand_indices))
         self.operands.append(Operand(index, f"body tensors of {operation.index}", (nbytes,), np.dtype(np.uint8)))
         self.homes[index] = memory
         return index
 
-    def _copy(self, operand: Operand, source: Memory, destination: Memory) -> OperandIndex:
+    def _copy(self, operand: Operand, source: BackendMemory, destination: BackendMemory) -> OperandIndex:
         copy = replace(operand, index=OperandIndex(next(self._operand_indices)))
         self.operands.append(copy)
         self.homes[copy.index] = destination

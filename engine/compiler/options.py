@@ -6,6 +6,7 @@ from typing import Any
 
 from engine.backends import Backend, resolve_all
 from engine.errors import OptionError
+from engine.memory.planners import check_planner
 from engine.schedule.problem import Executor
 from engine.timing import ExecTime, imported_backends
 from engine.timing.imported import updated_backends
@@ -35,6 +36,7 @@ class Options:
     time_limit: float = 10.0
 
     def __post_init__(self) -> None:
+        check_planner(self.planner)
         for view in self.views:
             if view not in VIEWS:
                 raise OptionError(f"There is no kind of view {view!r}. Choose from {', '.join(VIEWS)}.")
@@ -44,6 +46,10 @@ class Options:
     def without_search(self) -> "Options":
         """With `best` in place of the planner `optimal`, which may search for seconds."""
         return replace(self, planner="best") if self.planner == "optimal" else self
+
+    def swapping(self, name: str, new: Backend) -> dict[str, Any]:
+        """The changes that put another backend in the place of the one with this name."""
+        return {"backends": tuple(new if backend.name == name else backend for backend in self.backends)}
 
     def changed(self, changes: Mapping[str, Any]) -> "Options":
         """`changes` are arguments of `compile`, in any form that it takes."""

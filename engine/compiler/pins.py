@@ -29,7 +29,7 @@ def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
     _check_names(model, units, options)
     held, declined = {}, {}
     for operation in units.source.operations.values():
-        if (key := pin_key(operation, options)) not in options.pins:
+        if (key := _pin_key(operation, options)) not in options.pins:
             continue
         wanted, support = options.pins[key], units.support[operation.index]
         refusal = support.refusals.get(wanted)
@@ -43,7 +43,12 @@ def resolve_pins(model: Graph, units: Units, options: Options) -> Pins:
     return Pins(held, declined)
 
 
-def pin_key(operation: Operation, options: Options) -> int | str:
+def pin_of(operation: Operation, options: Options) -> str | None:
+    """The name of the backend that the operation is pinned to, if it is pinned."""
+    return options.pins.get(_pin_key(operation, options))
+
+
+def _pin_key(operation: Operation, options: Options) -> int | str:
     """The key of the pin that applies to the operation. It is `*` if no other does."""
     return next((key for key in _keys(operation) if key in options.pins), EVERYTHING)
 

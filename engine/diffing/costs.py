@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperandIndex, OperationIndex
-from engine.memory import Buffer, peak
+from engine.memory import peak
 from engine.plan.gates import fallback_operations
 
-OTHER = -1  # in place of an operation's index: the model's inputs, and the buffers that Vela adds
+OTHER = -1  # in place of an operation's index: the model's inputs, and the buffers that a device's compiler adds
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cost:
 
 def total_cost(plan: Blueprint) -> Cost:
     fallbacks, permutes = len(fallback_operations(plan)), len(plan.lowered.permutes)
-    flash_bytes = len(plan.vela.compiled) if plan.vela else _file_bytes(plan.model)
+    flash_bytes = len(plan.compilation.compiled) if plan.compilation else _file_bytes(plan.model)
     return Cost(plan.predicted_us, plan.arena_bytes, flash_bytes, fallbacks, permutes)
 
 
@@ -51,24 +51,9 @@ def cost_by_operation(plan: Blueprint) -> dict[int, Cost]:
 
 def _alive_at_peak(plan: Blueprint) -> Iterator[tuple[int, int]]:
     """The writer and the size of each buffer that is alive when its arena is fullest."""
-    model = plan.model
-    if plan.fixed_memory:
-        writers = {int(tensor): model.operations[index].file_index for tensor, index in model.defs.items()}
-        arenas = [
-            [
-                (OTHER if x.tensor is None else writers.get(x.tensor, OTHER), Buffer(str(n), x.size, x.lower, x.upper))
-                for n, x in enumerate(buffers)
-            ]
-            for buffers in plan.fixed_memory.buffers.values()
-        ]
-    else:
-        arenas = [
-            [(_writer(plan, x.source), buffer) for x, buffer in zip(arena.buffers, arena.problem, strict=True)]
-            for arena in plan.memory.arenas
-        ]
-    for owned in filter(None, arenas):
-        step = peak([buffer for _, buffer in owned], 1).step
-        yield from ((number, buffer.size) for number, buffer in owned if buffer.lower <= step < buffer.upper)
+    for arena in plan.memory.arenas:
+        for buffer in peak(arena.buffers).buffers:
+            yield OTHER if buffer.tensor is None else _writer(plan, OperandIndex(buffer.tensor)), buffer.size
 
 
 def _owner(plan: Blueprint, index: OperationIndex) -> int:

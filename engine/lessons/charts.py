@@ -8,14 +8,14 @@ from plotly.graph_objects import Figure
 
 from engine.lessons import exec_time, greedy, lifespans
 from engine.lessons.heft import PROBLEM, PROCESSORS, Walk
-from engine.memory import Allocation, Buffer
+from engine.memory import Allocation, Arena, Buffer, Memory
 from engine.timing import NoTime
 from engine.views.graph.dot import FONT
 from engine.views.graph.layout import dot_svg
-from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Bar, Chart, in_lane
 from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, tint
 from engine.views.parts.figures import DASHED, INK, blank_figure, chart_figure
+from engine.views.parts.memory_charts import arena_chart
 
 PALETTE = ("#2F86C5", "#E69F00", "#009E73", "#CC79A7", "#56B4E9")
 GANTT_END = 90
@@ -24,7 +24,8 @@ POOL_CEILING = 3300
 
 def _arena(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Chart:
     colors = dict(zip(buffers, PALETTE, strict=False))
-    return replace(buffers_chart(title, buffers, allocation, colors.__getitem__), curve=[])
+    arena = Arena(Memory(title), tuple(buffers), allocation)
+    return replace(arena_chart(arena, title, colors.__getitem__), curve=[])
 
 
 def _steps_figure(chart: Chart) -> Figure:

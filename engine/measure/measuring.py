@@ -149,12 +149,12 @@ def _costs(plan: Plan, trace: Trace) -> list[float]:
     """
     events, units = trace.events, plan.lowered.units
     costs = [max(event.us, 0.0) for event in events]
-    launching = [event.operation in units and event.operation not in plan.memory.elided for event in events]
+    launching = [event.operation in units and event.operation not in plan.session.memory.elided for event in events]
     kernels = Counter(event.backend for event in compress(events, launching))
     stalled: dict[str, float] = defaultdict(float)
     busy_until, last_permute = 0.0, None
     for position, event in enumerate(events):
-        if event.operation in plan.memory.elided:
+        if event.operation in plan.session.memory.elided:
             continue
         gap = max(event.start_us - busy_until, 0.0)
         busy_until = max(busy_until, event.end_us)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from engine.backends import DEFAULT, BackendChoice, resolve_all
-from engine.backends.ethos_u.backend import for_model
 from engine.ir import Graph, Phase
 from engine.partition.limits import largest_partitions
 from engine.partition.partition import Partition
@@ -22,7 +21,7 @@ def partitions(
     Operations that are dead, or only compute constants, do not run and are in no partition.
     """
     by_priority = sorted(
-        (for_model(each, graph) for each in resolve_all(backends)), key=lambda backend: backend.name == DEFAULT
+        (each.for_model(graph) for each in resolve_all(backends)), key=lambda backend: backend.name == DEFAULT
     )
     graph.require(Phase.MODEL, to="partition")
     units = find_units(simplify(graph, fold_operations=False)[-1].graph, by_priority, policy)

@@ -35,7 +35,7 @@ def _sentences(plan: Blueprint, devices: dict[str, str]) -> Iterator[str]:
     emulated = imported_backends(plan.options.times)
     chips = {name_in_table(plan.options.times, chip): chip.name for chip in plan.options.backends if chip.described}
     for name, device in devices.items():
-        subject = f"The imported times of {name}" + f" ({device})" * bool(device)
+        subject = f"The imported times of {name} ({device})" if device else f"The imported times of {name}"
         if chips.get(name, name) != name:
             yield f"{subject} are used for {chips[name]}, and cover {_coverage(plan.candidates, chips[name])}"
         elif name in plan.candidates.backends:

@@ -1,10 +1,11 @@
-"""A Plan: a Blueprint, and the Session that runs it."""
+"""A Plan: a Blueprint that can run, in a Session of its own."""
 
 from collections.abc import Mapping
 from dataclasses import fields
 from os import PathLike
 from typing import Any
 
+from engine.backends.ethos_u.report import Report
 from engine.common.display import Displayed, live_view
 from engine.common.files import write_file
 from engine.common.progress import Progress, silent
@@ -21,8 +22,12 @@ class Plan(Blueprint, Displayed):
 
     def __init__(self, blueprint: Blueprint, session: Session | None = None) -> None:
         super().__init__(*(getattr(blueprint, field.name) for field in fields(Blueprint)))
-        self.blueprint = blueprint
         self.session = session or Session(blueprint)
+
+    @property
+    def vela(self) -> Report | None:
+        """Vela's answer, if it placed the operations."""
+        return self.compilation if isinstance(self.compilation, Report) else None
 
     def replan(self, **changes: Any) -> "Plan":
         """Another plan with some arguments of `compile` changed. Only what follows from them is computed again."""
@@ -35,7 +40,7 @@ class Plan(Blueprint, Displayed):
     def require_room(self) -> None:
         """Raise LimitError now if a run's arenas, inputs and outputs are too large, before any input is made."""
         ports = self.graph.inputs + self.graph.outputs
-        require_room(self.memory, sum(self.graph.operands[index].nbytes for index in ports))
+        require_room(self.lowered, self.session.memory, sum(self.graph.operands[index].nbytes for index in ports))
 
     def run(
         self, inputs: Mapping[str, Array], *, observer: Observer | None = None, poison: bool = False

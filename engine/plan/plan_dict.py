@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-from engine.backends.ethos_u.memory import FixedMemory
-from engine.backends.ethos_u.report import Report
-from engine.compiler.arenas.allocation import Arena
+from engine.backends.compilation import Compilation
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
+from engine.memory import Arena, Buffer
 from engine.reasons import assumptions, outside_arenas, placement_reasons
 
 VERSION = 1
@@ -15,7 +15,7 @@ VERSION = 1
 
 def plan_dict(plan: Blueprint) -> dict[str, Any]:
     graph, schedule = plan.graph, plan.placement.schedule
-    reasons, fixed = placement_reasons(plan), plan.fixed_memory
+    reasons, compilation = placement_reasons(plan), plan.compilation
     return {
         "version": VERSION,
         "model": plan.model.name,
@@ -31,8 +31,8 @@ def plan_dict(plan: Blueprint) -> dict[str, Any]:
         "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
         "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],
         "operands": [_operand(plan, operand) for operand in graph.operands.values()],
-        "arenas": _fixed_arenas(fixed) if fixed else [_arena(arena) for arena in plan.memory.arenas],
-        **({"vela": _vela(plan.vela)} if plan.vela else {}),
+        "arenas": [_arena(plan.memory, arena) for arena in plan.memory.arenas],
+        **({compilation.compiler.lower(): _compilation(compilation)} if compilation else {}),
     }
 
 
@@ -52,7 +52,7 @@ def _operation(plan: Blueprint, index: OperationIndex, reason: str) -> dict[str,
         "start_us": span.start_us,
         "end_us": span.end_us,
         "time_source": str(span.source),
-        "view": index in plan.memory.elided and not plan.fixed_memory,
+        "view": index in plan.memory.elided,
         "reason": reason,
     }
 
@@ -73,48 +73,40 @@ def _operand(plan: Blueprint, operand: Operand) -> dict[str, Any]:
     }
 
 
-def _arena(arena: Arena) -> dict[str, Any]:
-    return {
+def _arena(memory: MemoryPlan, arena: Arena) -> dict[str, Any]:
+    """`buffers` count the plan's steps, so buffers that count other steps have a key of their own."""
+    entry = {
         "backend": arena.memory.name,
         "bytes": arena.nbytes,
-        "lower_bound": arena.allocation.lower_bound,
+        "lower_bound": None if arena.fixed else arena.allocation.lower_bound,
         "planner": arena.allocation.planner,
         "optimal": arena.allocation.optimal,
-        "buffers": [
-            {
-                "operands": _ids(tuple(buffer.operands)),
-                "offset": buffer.offset,
-                "size": buffer.size,
-                "lower": buffer.lower,
-                "upper": buffer.upper,
-            }
-            for buffer in arena.buffers
-        ],
     }
-
-
-def _fixed_arenas(memory: FixedMemory) -> list[dict[str, Any]]:
-    """Their steps are Vela's own, so their buffers have a key of their own."""
-    return [
-        {
-            "backend": name,
-            "bytes": nbytes,
-            "lower_bound": None,
-            "planner": memory.source,
-            "optimal": False,
-            "buffers": [],
-            "fixed_buffers": [asdict(buffer) for buffer in memory.buffers[name]],
-        }
-        for name, nbytes in memory.arenas.items()
+    if arena.own_steps:
+        buffers = [
+            {"name": buffer.name, "tensor": buffer.tensor, **_extent(buffer, offset), "usage": buffer.usage}
+            for buffer, offset in arena.placed()
+        ]
+        return entry | {"buffers": [], "fixed_buffers": buffers}
+    buffers = [
+        {"operands": _ids(tuple(memory.operands_in(buffer))), **_extent(buffer, offset)}
+        for buffer, offset in arena.placed()
     ]
+    return entry | {"buffers": buffers}
 
 
-def _vela(report: Report) -> dict[str, Any]:
+def _extent(buffer: Buffer, offset: int) -> dict[str, Any]:
+    return {"offset": offset, "size": buffer.size, "lower": buffer.lower, "upper": buffer.upper}
+
+
+def _compilation(compilation: Compilation) -> dict[str, Any]:
     return {
-        **{key: getattr(report, key) for key in ("version", "system_config", "memory_mode", "clock_hz", "npu_us")},
-        "cycles": report.total_cycles,
-        "memory_bytes": dict(report.memory.used),
-        "cpu_operations": [{"id": number, **asdict(refused)} for number, refused in report.refused.items()],
+        "version": compilation.version,
+        **compilation.settings(),
+        "npu_us": compilation.npu_us,
+        "cycles": compilation.total_cycles,
+        "memory_bytes": dict(compilation.memory.used),
+        "cpu_operations": [{"id": number, **asdict(refused)} for number, refused in compilation.refused.items()],
     }
 
 

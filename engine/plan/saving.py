@@ -15,8 +15,9 @@ from engine.backends.described import DescribedBackend, described_among, toml
 from engine.backends.ethos_u import EthosU, ethos_among
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text, read_file
-from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.arenas.budgets import check_budgets
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
@@ -25,7 +26,7 @@ from engine.compiler.placement import Placement, place
 from engine.compiler.simulation import operation_times
 from engine.errors import FileFormatError, GraphError, OptionError
 from engine.ir import Graph, OperandIndex, OperationIndex
-from engine.memory import violations
+from engine.memory import Arena, violations
 from engine.plan.plan import Plan
 from engine.shapes import infer_shapes
 from engine.timing import ExecTime, imported_backends
@@ -82,7 +83,9 @@ class _Outdated(Exception):
     """The saved decisions are about other units or buffers than there are now."""
 
 
-def plan_text(plan: Blueprint) -> str:
+def plan_text(plan: Plan) -> str:
+    """It holds the arenas that a run uses. Those that a device lays out follow from the model and the options."""
+    memory = plan.session.memory
     model, options, lowered, schedule = plan.model, plan.options, plan.lowered, plan.placement.schedule
     inputs = (model.operands[index] for index in model.inputs)
     descriptions = {backend.name: backend.to_dict() for backend in described_among(options.backends)}
@@ -102,9 +105,9 @@ def plan_text(plan: Blueprint) -> str:
             arena.memory.name: {
                 "bytes": arena.nbytes,
                 "optimal": arena.allocation.optimal,
-                "offsets": _offsets(lowered, arena),
+                "offsets": _offsets(lowered, memory, arena),
             }
-            for arena in plan.memory.arenas
+            for arena in memory.arenas
         },
         "unbudgeted_us": plan.unbudgeted_us,
         "times": options.times.to_dict(),
@@ -183,12 +186,15 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     except GraphError as error:
         raise _Outdated from error
 
-    memory = plan_memory(lowered, options.without_search())  # it only lists the buffers: the file has their offsets
-    if saved.arenas.keys() != {arena.memory.name for arena in memory.arenas}:
-        raise _Outdated
-    arenas = tuple(_arena(saved.arenas[arena.memory.name], lowered, arena, options) for arena in memory.arenas)
+    # Unless the device lays them out, this only lists the buffers: the file has their offsets.
+    memory = plan_memory(lowered, options.without_search(), candidates.device_memory)
+    if not candidates.device_memory:
+        if saved.arenas.keys() != {arena.memory.name for arena in memory.arenas}:
+            raise _Outdated
+        arenas = (_arena(saved.arenas[each.memory.name], lowered, memory, each, options) for each in memory.arenas)
+        memory = replace(memory, arenas=tuple(arenas))
     times = operation_times(lowered, candidates)
-    return Blueprint(model, candidates, placement, lowered, times, replace(memory, arenas=arenas), saved.unbudgeted_us)
+    return Blueprint(model, candidates, placement, lowered, times, memory, saved.unbudgeted_us)
 
 
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
@@ -207,17 +213,16 @@ def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
     return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **proof))
 
 
-def _arena(saved: _Arena, lowered: Lowered, arena: Arena, options: Options) -> Arena:
+def _arena(saved: _Arena, lowered: Lowered, memory: MemoryPlan, arena: Arena, options: Options) -> Arena:
     try:
-        offsets = [saved.offsets[str(_original(lowered, buffer.source))] for buffer in arena.buffers]
+        offsets = [saved.offsets[str(_original(lowered, OperandIndex(source)))] for source in arena.tensor_offsets]
     except KeyError:
         raise _Outdated from None
     allocation = replace(
         arena.allocation, planner=options.planner, offsets=tuple(offsets), size=saved.bytes, optimal=saved.optimal
     )
-    buffers = tuple(replace(buffer, offset=offset) for buffer, offset in zip(arena.buffers, offsets, strict=True))
-    restored = replace(arena, allocation=allocation, buffers=buffers)
-    if violations(arena.problem, allocation) or _offsets(lowered, restored) != saved.offsets:
+    restored = replace(arena, allocation=allocation)
+    if violations(arena.buffers, allocation) or _offsets(lowered, memory, restored) != saved.offsets:
         raise _Outdated
     return restored
 
@@ -230,12 +235,8 @@ def _step(lowered: Lowered, index: OperationIndex) -> tuple[str, ...]:
     return str(operand.index), destination.memory
 
 
-def _offsets(lowered: Lowered, arena: Arena) -> dict[str, int]:
-    return {
-        str(_original(lowered, index)): buffer.offset + inside
-        for buffer in arena.buffers
-        for index, inside in buffer.operands.items()
-    }
+def _offsets(lowered: Lowered, memory: MemoryPlan, arena: Arena) -> dict[str, int]:
+    return {str(_original(lowered, index)): offset for index, offset in memory.offsets_in(arena).items()}
 
 
 def _original(lowered: Lowered, index: OperandIndex) -> OperandIndex:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from engine.backends.ethos_u.backend import resized_input
 from engine.common.progress import Progress, silent
 from engine.common.quantities import counted, duration
 from engine.compiler.blueprint import Blueprint
 from engine.errors import BackendError, BudgetError, LimitError, ModelError
+from engine.formats.tflite.declared_shapes import resized_input
 from engine.formats.tflite.editing import open_model
 from engine.reasons.ideas import Idea, ideas_for
 from engine.reasons.rewriting import Adapted, offers, outcome, refused_operators, substituted
@@ -67,7 +67,7 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
     def advice(kind: str, result: Adapted) -> Advice:
         changes, other = result.model.changes, result.plan
         names = tuple(change.name for change in changes)
-        warning = ", which changes the inputs or outputs" * (kind == "interface")
+        warning = ", which changes the inputs or outputs" if kind == "interface" else ""
         sentence = f"Rewrite the model with {listed(names)}{warning}. {outcome(start, result)}"
         details = tuple(f"{change.name}: {change.summary} {change.caller}" for change in changes)
         saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
@@ -93,7 +93,9 @@ def _try(plan: Blueprint, idea: Idea) -> Advice | None:
         f"{idea.condition[0].upper()}{idea.condition[1:]}, {joined}{duration(saved_us)} would be saved: "
         f"{duration(other.predicted_us)} instead of {duration(plan.predicted_us)}, "
         f"going by {listed(sources_of(other))} times."
-    ) + " This needs another chip." * (idea.kind in HARDWARE)
+    )
+    if idea.kind in HARDWARE:
+        sentence += " This needs another chip."
     if changes != idea.changes:
         sentence += " That was planned with the scheduler 'best'; 'optimal' may save more."
     return Advice(idea.kind, sentence, saved_us, other.predicted_us, idea.changes, tuple(sorted(map(str, idea.parts))))

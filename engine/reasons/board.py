@@ -1,8 +1,8 @@
-"""What a plan for a board with an Ethos-U rests on, and what it leaves out."""
+"""What a plan for a board with an NPU rests on, and what it leaves out."""
 
 from collections.abc import Iterator
 
-from engine.backends.ethos_u.memory import FixedMemory
+from engine.backends.compilation import Compilation
 from engine.common.quantities import counted, duration, size
 from engine.compiler.blueprint import Blueprint
 from engine.formats.tflite.npu import NPU_OPERATOR
@@ -15,26 +15,9 @@ def on_board(plan: Blueprint) -> bool:
     return any(backend.places for backend in plan.options.backends)
 
 
-def memory_use(memory: FixedMemory) -> str:
-    return listed([f"{size(nbytes)} of {name}" for name, nbytes in memory.used.items()])
-
-
 def board_notes(plan: Blueprint) -> Iterator[str]:
-    if report := plan.vela:
-        yield (
-            f"The placement, the NPU's times and the memory are estimates by {report.version}, for "
-            f"{report.system_config} at {report.clock_hz / 1e6:g} MHz with {report.memory_mode}: "
-            f"{duration(report.npu_us)} on the NPU, {memory_use(report.memory)}."
-        )
-        if not (report.total_cycles or plan.options.pins):
-            yield "Nothing runs on the NPU. An Ethos-U computes on integers: convert the model with int8 quantisation."
-        if elsewhere := report.total_cycles - sum(report.cycles.values()):
-            yield f"{elsewhere:,} of Vela's cycles are in graphs that the model calls. The timeline leaves them out."
-        drawn = {origin.index for operation in plan.graph.operations.values() for origin in operation.origins}
-        if hidden := [refused.type for number, refused in report.refused.items() if number not in drawn]:
-            yield f"Vela also leaves {listed(hidden)} on the CPU. Such operators only set up states, and are not drawn."
-        if plan.options.executor.overlaps:
-            yield "TFLite Micro waits for the NPU, so the parallel executor's overlap will not happen on the board."
+    if plan.compilation:
+        yield from _compiler_notes(plan, plan.compilation)
     if stand_ins := sum(time.source is Source.STAND_IN for time in plan.times.values()):
         yield (
             f"The times of {counted(stand_ins, 'operation')} on the CPU are not the board's: this computer's stand in, "
@@ -46,3 +29,26 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
             f"Vela compiled this file, which holds no times for its {counted(untimed, 'NPU operation')}, so the "
             "latency is not the board's. Plan the original model, or import the board's log."
         )
+
+
+def _compiler_notes(plan: Blueprint, answer: Compilation) -> Iterator[str]:
+    memory = listed([f"{size(nbytes)} of {name}" for name, nbytes in answer.memory.used.items()])
+    yield (
+        f"The placement, the NPU's times and the memory are estimates by {answer.version}, for {answer.system}: "
+        f"{duration(answer.npu_us)} on the NPU, {memory}."
+    )
+    if not (answer.total_cycles or plan.options.pins):
+        yield f"Nothing runs on the NPU. {answer.if_idle}"
+    if elsewhere := answer.total_cycles - sum(answer.cycles.values()):
+        yield (
+            f"{elsewhere:,} of {answer.compiler}'s cycles are in graphs that the model calls. "
+            "The timeline leaves them out."
+        )
+    drawn = {origin.index for operation in plan.graph.operations.values() for origin in operation.origins}
+    if hidden := [refused.type for number, refused in answer.refused.items() if number not in drawn]:
+        yield (
+            f"{answer.compiler} also leaves {listed(hidden)} on the CPU. "
+            "Such operators only set up states, and are not drawn."
+        )
+    if plan.options.executor.overlaps:
+        yield "TFLite Micro waits for the NPU, so the parallel executor's overlap will not happen on the board."

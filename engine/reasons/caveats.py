@@ -39,23 +39,30 @@ def _priced_as(node: Node) -> str:
     elif trips is None:
         how = f"is priced at {counted(ASSUMED_TURNS, 'turn')}, because only a run can tell how many it takes"
     else:
-        how = f"is priced at {counted(trips, 'turn')}" + ", its limit" * (node.type == "Loop")
+        how = f"is priced at {counted(trips, 'turn')}"
+        if node.type == "Loop":
+            how += ", its limit"
     inner = [n for body in node.operation.bodies.values() for graph in _graphs(body) for n in graph.nodes()]
     if any(n.operation.bodies for n in inner):
         how += f"; inside it, an If counts as its costlier branch, and a loop of unknown length as {ASSUMED_TURNS} turn"
-    return how + "; its tensors of unknown size count as empty" * any(n.dynamic for n in inner)
+    if any(n.dynamic for n in inner):
+        how += "; its tensors of unknown size count as empty"
+    return how
 
 
 def outside_arenas(plan: Blueprint) -> str:
     """The tensors that need memory but are in no arena, as a phrase. It is empty if there are none."""
-    if plan.fixed_memory:
+    if plan.memory.fixed:  # a device lays out all that it needs
         return ""
     states = [operand for operand in plan.graph.operands.values() if operand.role is Role.STATE]
     dynamic = sum(operand.dynamic and operand.role is Role.TENSOR for operand in plan.graph.operands.values())
     for body in list(_graphs(plan.graph))[1:]:
         dynamic += sum(body.operands[index].dynamic for index in body.defs)
-    parts = [f"{counted(dynamic, 'tensor')} of unknown size"] * bool(dynamic)
-    parts += [f"{size(sum(state.nbytes for state in states))} of state"] * bool(states)
+    parts = []
+    if dynamic:
+        parts.append(f"{counted(dynamic, 'tensor')} of unknown size")
+    if states:
+        parts.append(f"{size(sum(state.nbytes for state in states))} of state")
     return listed(parts)
 
 

@@ -51,7 +51,7 @@ def compare_plans(before: Blueprint, after: Blueprint) -> PlanDifference:
     old, new = _crossings(before), _crossings(after)
     gained = tuple(crossing for key, crossing in new.items() if key not in old)
     lost = tuple(crossing for key, crossing in old.items() if key not in new)
-    old_arenas, new_arenas = _arenas(before), _arenas(after)
+    old_arenas, new_arenas = before.arena_sizes, after.arena_sizes
     sentence = (
         f"{counted(len(moved), 'operation')} moved; {counted(len(gained), 'Permute')} gained and {len(lost):,} lost. "
         f"{_time_change(before.predicted_us, after.predicted_us)} "
@@ -77,10 +77,6 @@ def _crossings(plan: Blueprint) -> dict[tuple[OperandIndex, str, str], Crossing]
         key = operand.index, source.name, destination.name
         crossings[key] = Crossing(*key, operand.nbytes, plan.timeline[index].us)
     return crossings
-
-
-def _arenas(plan: Blueprint) -> dict[str, int]:
-    return plan.arena_sizes
 
 
 def _time_change(before: float, after: float) -> str:

@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from engine.backends import DEFAULT
 from engine.backends.described import DescribedBackend, described_among
-from engine.backends.ethos_u import ACCELERATORS, ethos_among
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, Node, OperationIndex
@@ -31,7 +29,9 @@ class Idea(NamedTuple):
 
 def ideas_for(plan: Blueprint) -> Iterator[Idea]:
     """An idea comes after any that it includes."""
-    yield from _vela_settings(plan) if on_board(plan) else _settings(plan)
+    if not on_board(plan):
+        yield from _settings(plan)
+    yield from _variants(plan)
     yield from _dropped_pins(plan)
     for backend in described_among(plan.options.backends):
         yield from _wider_support(plan, backend)
@@ -51,20 +51,15 @@ def _settings(plan: Blueprint) -> Iterator[Idea]:
         yield Idea("backend", condition, {"backends": (plan.lowered.default, *options.backends)})
 
 
-def _vela_settings(plan: Blueprint) -> Iterator[Idea]:
-    chip = ethos_among(plan.options.backends)
-    if chip is None or not (plan.vela and plan.vela.total_cycles):
-        return
-
-    def swapped(**settings: Any) -> dict[str, Any]:
-        return {"backends": tuple(replace(chip, **settings) if b is chip else b for b in plan.options.backends)}
-
-    if chip.optimise != "Performance":
-        yield Idea("vela", "if Vela optimised for performance, which takes more SRAM", swapped(optimise="Performance"))
-    family, _, macs = chip.name.rpartition("-")
-    larger = f"{family}-{2 * int(macs)}"
-    if larger in ACCELERATORS and chip.name not in (*plan.options.pins.values(), *plan.options.budgets):
-        yield Idea("chip", f"on an {larger}", {**swapped(name=larger), "scheduler": "best"})
+def _variants(plan: Blueprint) -> Iterator[Idea]:
+    options = plan.options
+    for name, backend in plan.candidates.backends.items():
+        for kind, condition, variant in backend.faster_variants():
+            changes = options.swapping(name, variant)
+            if variant.name == name:
+                yield Idea(kind, condition, changes)
+            elif name not in (*options.pins.values(), *options.budgets):  # they would name a backend that is gone
+                yield Idea(kind, condition, {**changes, "scheduler": "best"})
 
 
 def _dropped_pins(plan: Blueprint) -> Iterator[Idea]:
@@ -101,7 +96,13 @@ def _wider_support(plan: Blueprint, backend: DescribedBackend) -> Iterator[Idea]
     for bundle in sorted(filter(None, bundles), key=len):
         names = sorted(bundle, key=lambda operator: (-singles[frozenset([operator])], operator))
         wider = backend.supporting(*(node for operator in names for node in lacking[operator]))
-        yield Idea("support", f"if {backend.name} ran {listed(names)}", _swapped(plan, wider), backend.name, bundle)
+        yield Idea(
+            "support",
+            f"if {backend.name} ran {listed(names)}",
+            plan.options.swapping(backend.name, wider),
+            backend.name,
+            bundle,
+        )
 
 
 def _most_promising(stakes: Mapping[frozenset[str], float]) -> list[frozenset[str]]:
@@ -135,8 +136,4 @@ def _time_at_stake(plan: Blueprint, index: OperationIndex, backend: DescribedBac
 def _faster_link(plan: Blueprint, backend: DescribedBackend) -> Iterator[Idea]:
     gbps, us = 2 * backend.rates.link_gbps, backend.rates.link_us / 2
     condition = f"if {backend.name}'s link were twice as fast ({gbps:g} GB/s, {duration(us)} to start)"
-    yield Idea("link", condition, _swapped(plan, backend.replace(link_gbps=gbps, link_us=us)))
-
-
-def _swapped(plan: Blueprint, new: DescribedBackend) -> dict[str, Any]:
-    return {"backends": tuple(new if backend.name == new.name else backend for backend in plan.options.backends)}
+    yield Idea("link", condition, plan.options.swapping(backend.name, backend.replace(link_gbps=gbps, link_us=us)))

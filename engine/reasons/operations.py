@@ -11,11 +11,11 @@ from engine.errors import BudgetError, OptionError
 from engine.ir import OperationIndex
 from engine.reasons.permutes import PermuteReason, explain_permute
 from engine.reasons.wording import NO_CHANGE_US, effect, sourced
-from engine.timing import Source, Time
+from engine.timing import Time
 
 # The reason why a fallback backend does not get an operation that it could run.
 LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
-VELA_DECIDES = "Vela gives the NPU all that it can run"
+COMPILER_DECIDES = "{} gives the NPU all that it can run"
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) 
     time = plan.candidates.times[index].get(backend)
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
-        otherwise = VELA_DECIDES if plan.lowered.backends[index].places else LEFTOVERS_ONLY
+        owner = plan.lowered.backends[index]
+        otherwise = COMPILER_DECIDES.format(owner.compiler) if owner.places else LEFTOVERS_ONLY
         reason = refusal.reason if refusal else otherwise
         return Alternative(backend, f"{backend} does not run it: {reason}.", refusal=reason)
 
@@ -131,11 +132,17 @@ def _sentence(plan: Blueprint, index: OperationIndex) -> str:
         rival = min(rivals, key=rivals.__getitem__)
         parts.append(_against_rival(plan, index, rival, rivals[rival]))
     elif len(parts) == 1:
-        placed = plan.lowered.backends[index].places
-        is_free = times[backend] == Time(0, Source.VELA)
-        verdict = "Vela folds it away or into another layer." if is_free else f"{VELA_DECIDES}."
-        parts.append(verdict if placed else "No other backend is in the running.")
+        parts.append(_unrivalled(plan, index))
     return " ".join(parts)
+
+
+def _unrivalled(plan: Blueprint, index: OperationIndex) -> str:
+    backend = plan.lowered.backends[index]
+    if not backend.places:
+        return "No other backend is in the running."
+    if backend.compiler_us(plan.lowered.units[index]) == 0:
+        return f"{backend.compiler} folds it away or into another layer."
+    return f"{COMPILER_DECIDES.format(backend.compiler)}."
 
 
 def _against_rival(plan: Blueprint, index: OperationIndex, rival: str, change_us: float) -> str:

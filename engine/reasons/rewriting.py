@@ -52,8 +52,8 @@ class Offer:
 
 def refused_operators(plan: Blueprint, backend: str) -> frozenset[int]:
     """The indices of the file's operators that the backend cannot run."""
-    if plan.vela:
-        return frozenset(plan.vela.refused)
+    if plan.compilation:
+        return frozenset(plan.compilation.refused)
     refused = (
         op for op in plan.candidates.units.source.operations.values() if backend in plan.candidates.refusals(op.index)
     )
@@ -86,10 +86,11 @@ def outcome(before: Adapted, after: Adapted) -> str:
     """What a change does to the plan, as a sentence."""
     old, new = before.plan, after.plan
     left = f"{counted(len(after.refused), 'operation')} off {after.backend}, instead of {len(before.refused):,}"
-    if old.vela and new.vela:
+    was, now = old.compilation, new.compilation
+    if was and now:
         return (
-            f"{new.vela.version} then leaves {left}. It estimates {duration(new.vela.npu_us)} on the NPU and "
-            f"{size(new.arena_bytes)} of tensors, instead of {duration(old.vela.npu_us)} and {size(old.arena_bytes)}."
+            f"{now.version} then leaves {left}. It estimates {duration(now.npu_us)} on the NPU and "
+            f"{size(new.arena_bytes)} of tensors, instead of {duration(was.npu_us)} and {size(old.arena_bytes)}."
         )
     return f"That leaves {left}, and should take {duration(new.predicted_us)} instead of {duration(old.predicted_us)}."
 

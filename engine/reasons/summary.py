@@ -144,7 +144,7 @@ def compare_schedulers(
 ) -> tuple[Contender, ...]:
     """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone.
 
-    There are none for a board with an Ethos-U, where Vela places the operations under every scheduler.
+    There are none where a backend's own compiler places the operations, whatever the scheduler.
     """
     if on_board(plan):
         return ()
@@ -152,7 +152,8 @@ def compare_schedulers(
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
         schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
-    schedulers = [*schedulers, *["optimal"] * with_optimal]
+    if with_optimal:
+        schedulers = [*schedulers, "optimal"]
     results = [own if name == own.scheduler else _schedule(plan, name) for name in dict.fromkeys(schedulers)]
     bound = max(result.lower_bound for result in (own, *results) if result)
 

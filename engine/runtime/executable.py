@@ -14,7 +14,7 @@ from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
 from engine.backends.host import BorrowedTensor, DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
 from engine.common import limits
 from engine.common.progress import Progress, portion
-from engine.compiler.arenas.allocation import MemoryPlan
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.lowering import Lowered
 from engine.errors import ModelError
@@ -33,13 +33,14 @@ States = dict[OperandIndex, Tensor]
 class Executable:
     """It has one set of arenas, so only one run can use it at a time."""
 
-    def __init__(self, blueprint: Blueprint, states: States, progress: Progress) -> None:
-        lowered, memory, overlaps = blueprint.lowered, blueprint.memory, blueprint.options.executor.overlaps
+    def __init__(self, blueprint: Blueprint, memory: MemoryPlan, states: States, progress: Progress) -> None:
+        lowered, overlaps = blueprint.lowered, blueprint.options.executor.overlaps
         _require_runnable(lowered, memory)
         self._states = states
         self._lowered, self._memory, self._execute = lowered, memory, parallel if overlaps else serial
         self._turn = Lock()
-        self._blocks = {arena.memory.name: arena.memory.owner.allocate(arena.nbytes) for arena in memory.arenas}
+        sizes = {arena.memory.name: arena.nbytes for arena in memory.arenas}
+        self._blocks = {name: lowered.memories[name].owner.allocate(nbytes) for name, nbytes in sizes.items()}
         self._tensors = {index: self._tensor(operand) for index, operand in lowered.graph.operands.items()}
         self._backends = set(lowered.backends.values())
         self._kernels = self._compile(progress)
@@ -84,15 +85,15 @@ class Executable:
             for arena in self._memory.arenas if poison else ():
                 block = self._blocks[arena.memory.name]
                 block.fill(0, arena.nbytes, POISON)
-                for buffer in arena.buffers:
-                    dying[buffer.upper].append(partial(block.fill, buffer.offset, buffer.size, POISON))
+                for buffer, offset in arena.placed():
+                    dying[buffer.upper].append(partial(block.fill, offset, buffer.size, POISON))
             self._write(inputs)
             for position, (index, step) in enumerate(zip(self._lowered.order, self._steps, strict=True)):
                 for overwrite in dying[position]:
                     overwrite()
                 self._finish(serial, [step])
                 for written in graph.operations[index].writes:
-                    if observer and written != self._lowered.workspaces.get(index):
+                    if observer and written != self._lowered.body_arenas.get(index):
                         observer(graph.operands[written], detached(self._tensors[written].read()))
             return self._read()
 
@@ -167,8 +168,8 @@ class Executable:
                 tensors[own.index] = self._tensors[wired]
         if into := self._memory.slice_of(operation):
             tensors[into.whole.index] = self._tensors[into.whole.index]
-        workspace = self._lowered.workspaces.get(index)
-        return Call(unit, tensors, into, None if workspace is None else self._tensors[workspace])
+        body_arena = self._lowered.body_arenas.get(index)
+        return Call(unit, tensors, into, None if body_arena is None else self._tensors[body_arena])
 
     def _step(self, index: OperationIndex) -> Command:
         lowered = self._lowered
@@ -208,14 +209,17 @@ def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:
         )
     for backend in set(lowered.backends.values()):
         backend.require_kernels(unit.lead for i, unit in lowered.units.items() if lowered.backends[i] is backend)
-    require_room(memory)
+    require_room(lowered, memory)
 
 
-def require_room(memory: MemoryPlan, beside: int = 0) -> None:
+def require_room(lowered: Lowered, memory: MemoryPlan, beside: int = 0) -> None:
     """Raises LimitError if an arena passes the limit, or if this process cannot get them and `beside` bytes more."""
+    nbytes = beside
     for arena in memory.arenas:
         limits.check_limit(f"The size of the {arena.memory.name} arena", arena.nbytes, limits.ARENA_BYTES)
-    nbytes = beside + sum(arena.nbytes for arena in memory.arenas if arena.backend.emulated or arena.backend.on_host)
+        owner = lowered.memories[arena.memory.name].owner
+        if owner.emulated or owner.on_host:
+            nbytes += arena.nbytes
     try:
         np.empty(nbytes, np.uint8)  # this reserves addresses, and touches no page
     except MemoryError:

@@ -1,11 +1,14 @@
 """A Session: all that changes when a blueprint runs."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from threading import Lock
 
 import numpy as np
 
 from engine.common.progress import Progress, silent
+from engine.compiler.arenas.allocation import plan_memory
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.inputs.checking import is_tensor, model_inputs
 from engine.ir import Array, Shape
@@ -25,9 +28,17 @@ class Session:
         self._executable: Executable | None = None
         self._reshaped: dict[tuple[Shape, ...], Session] = {}  # the least recently used comes first
 
+    @cached_property
+    def memory(self) -> MemoryPlan:
+        """The arenas that a run uses. Host kernels cannot work in those that a device laid out, so they get others."""
+        blueprint = self.blueprint
+        if blueprint.candidates.device_memory:
+            return plan_memory(blueprint.lowered, blueprint.options)
+        return blueprint.memory
+
     def prepare(self, progress: Progress = silent) -> Executable:
         with self._lock:
-            self._executable = self._executable or Executable(self.blueprint, self._states, progress)
+            self._executable = self._executable or Executable(self.blueprint, self.memory, self._states, progress)
             return self._executable
 
     def fitting(self, inputs: Mapping[str, Array]) -> "Session":

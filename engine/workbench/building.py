@@ -7,7 +7,6 @@ import msgspec
 
 from engine.backends import DEFAULT, Backend, resolve
 from engine.backends.choose import FALLBACKS
-from engine.backends.ethos_u.backend import vela_input
 from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.options import Options
@@ -112,8 +111,8 @@ def _options(setup: Setup, graph: Graph, times: Times, notes: list[str]) -> Opti
     backends = []
     for name in dict.fromkeys(setup.backends):
         try:
-            if (backend := backend_named(name, setup, times)).places:
-                vela_input(graph, name)
+            backend = backend_named(name, setup, times)
+            backend.require_model(graph)
             backends.append(backend)
         except (BackendError, OptionError) as error:
             notes.append(f"The plan does without {name}. {error}")

@@ -17,7 +17,8 @@ from engine.lessons.lesson import Attempt
 from engine.plan.plan import Plan
 from engine.views.graph.diagram import Detail
 from engine.views.panels.fit_panels import head_figure
-from engine.views.parts.charts import arena_chart, time_sources, timeline_chart
+from engine.views.parts.charts import time_sources, timeline_chart
+from engine.views.parts.memory_charts import plan_arena_chart
 from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import Column, Slot, drawing
@@ -182,7 +183,7 @@ def playground(desk: Desk[play.Playground]) -> None:
             st.rerun()
     with viewing:
         say(_totals(plan))
-        subject, arenas = Subject.of(plan), [arena_chart(plan, arena) for arena in plan.memory.arenas]
+        subject, arenas = Subject.of(plan), [plan_arena_chart(plan, arena) for arena in plan.memory.arenas]
         slots = [Slot([drawing(subject, NAMED)], 3), Slot([timeline_chart(plan), *arenas], 1.3)]
         show(subject, [Column(slots)], "playground", below(120))
 

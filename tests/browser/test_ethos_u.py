@@ -25,8 +25,9 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     expect(app.page.get_by_text("Include optimal")).to_have_count(0)
 
     app.visit("Memory")
+    expect(app.panel("SRAM arena")).to_contain_text("by Vela")
+    app.press("Trade-offs")
     expect(app.panel("Trade-offs")).to_contain_text("as planned")
-    expect(app.panel("SRAM")).to_contain_text("by Vela")
 
     app.choose("Open an example", "Diamond")
     app.choose("Arm Ethos-U", "ethos-u85-256")

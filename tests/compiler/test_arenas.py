@@ -30,7 +30,7 @@ def on_numpy(graph, **options):
 
 def views_of(plan):
     """By name: the kind of view, and the offset in what it is a view of."""
-    views = {index: view for arena in plan.memory.arenas for index, view in arena.views.items()}
+    views = plan.memory.views
     return {plan.graph.operands[index].name: (view.kind, view.offset) for index, view in views.items()}
 
 
@@ -167,7 +167,7 @@ def test_views_change_no_output_and_grow_no_arena(seed):
     for other in (plan, plan.replan(views=choose.sample(VIEWS, 2)), plan.replan(reorder=True)):
         assert_sound(other)
         assert_runs_right(other)
-        assert all(violations(arena.problem, arena.allocation) == [] for arena in other.memory.arenas)
+        assert all(violations(arena.buffers, arena.allocation) == [] for arena in other.memory.arenas)
         assert other.arena_bytes <= without.arena_bytes
     assert all(a.nbytes <= b.nbytes for a, b in zip(plan.memory.arenas, without.memory.arenas, strict=True))
 
@@ -181,7 +181,7 @@ def test_poison_shows_a_buffer_that_is_released_too_soon():
     plan = on_numpy(two_towers())
     (arena,) = plan.memory.arenas
     short = replace(arena, buffers=(replace(arena.buffers[0], upper=1), *arena.buffers[1:]))
-    broken = engine.Plan(replace(plan.blueprint, memory=replace(plan.memory, arenas=(short,))))
+    broken = engine.Plan(replace(plan.session.blueprint, memory=replace(plan.memory, arenas=(short,))))
     (output,) = broken.run(engine.random_inputs(plan.model), poison=True).values()
     assert np.isnan(output).all()
 
@@ -226,9 +226,9 @@ def test_a_bad_budget_is_named(budgets, words):
 def test_the_report_on_an_arena():
     plan = on_numpy(two_towers())
     (arena,) = plan.memory.arenas
-    assert live_bytes(arena.problem, 64)[:5] == list(enumerate(256 * count for count in (17, 33, 33, 18, 2)))
-    peak = arena_peak(plan.lowered, arena)
-    assert (peak.operation, [held.source.name for held in peak.tensors]) == (1, ["left", "right", "x"])
+    assert live_bytes(arena.buffers, 64)[:5] == list(enumerate(256 * count for count in (17, 33, 33, 18, 2)))
+    peak, operation = arena_peak(plan.lowered, arena)
+    assert (operation, [plan.graph.operands[held.tensor].name for held in peak.buffers]) == (1, ["left", "right", "x"])
     sizes = {name: allocation.size for name, allocation in compare_planners(arena).items()}
     assert (list(sizes), sizes["bump"], sizes["best"]) == (list(PLANNERS), 35 * 256, arena.nbytes)
 

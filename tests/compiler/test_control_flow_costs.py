@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import engine
-from engine.backends.workspace import body_layout
+from engine.backends.body_arena import body_arena
 from engine.ir import Builder, Role
 from engine.ops.control_flow import trip_count
 from engine.reasons import assumptions, outside_arenas
@@ -70,7 +70,7 @@ def test_a_counted_while_loop_has_its_count():
 
 
 def test_a_body_s_tensors_share_bytes_once_they_are_dead():
-    assert body_layout(flat().model).nbytes == 3 * NBYTES
+    assert body_arena(flat().model).nbytes == 3 * NBYTES
 
 
 def test_tensors_outside_the_arenas_are_mentioned():
@@ -86,8 +86,8 @@ def test_a_body_really_computes_in_its_part_of_the_arena():
     body = f"body = b(int64 i, bool go, {SQUARE} s) => (go, {SQUARE} t) {{ {steps} }}"
     plan = planned(f'({SQUARE} x) => (y) {{ y = Loop <{body}> (n, "", x) }}', n=np.array(1))
     assert not plan.run({"x": np.full((64, 64), 3, np.float32)}, poison=True)["y"].any()
-    executable, (workspace,) = plan.prepare(), plan.lowered.workspaces.values()
-    assert {3, -3} <= set(executable._tensors[workspace].read().view(np.float32).tolist())
+    executable, (held,) = plan.prepare(), plan.lowered.body_arenas.values()
+    assert {3, -3} <= set(executable._tensors[held].read().view(np.float32).tolist())
 
 
 def test_one_loop_s_measured_time_does_not_price_another_of_the_same_size():

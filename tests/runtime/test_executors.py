@@ -44,12 +44,17 @@ def test_under_parallel_no_interleaving_has_two_buffers_alive_in_the_same_bytes(
         last_on[worker] = [index]
 
     def touching(buffer):
-        return {step for x in buffer.operands for step in (*graph.uses[x], graph.defs.get(x)) if step is not None}
+        return {
+            step
+            for x in plan.memory.operands_in(buffer)
+            for step in (*graph.uses[x], graph.defs.get(x))
+            if step is not None
+        }
 
     shared = 0
     for arena in plan.memory.arenas:
-        for a, b in combinations(sorted(arena.buffers, key=lambda buffer: buffer.lower), 2):
-            if a.offset < b.offset + b.size and b.offset < a.offset + a.size:
+        for (a, a_at), (b, b_at) in combinations(sorted(arena.placed(), key=lambda pair: pair[0].lower), 2):
+            if a_at < b_at + b.size and b_at < a_at + a.size:
                 shared += 1
                 assert all(touching(a) <= before[step] for step in touching(b))
     assert shared, "memory is reused under the parallel executor too"
@@ -121,9 +126,9 @@ def test_threads_may_share_a_plan():
 def test_poison_exposes_a_plan_that_frees_a_tensor_too_early():
     plan = engine.compile(engine.example("diamond"), ["numpy"], policy="debug", planner="bump", views=False)
     (arena,) = plan.memory.arenas
-    cut_short = [replace(b, upper=b.lower + 1) if b.source == 1 else b for b in arena.buffers]
+    cut_short = [replace(b, upper=b.lower + 1) if b.tensor == 1 else b for b in arena.buffers]
     broken = engine.Plan(
-        replace(plan.blueprint, memory=replace(plan.memory, arenas=(replace(arena, buffers=tuple(cut_short)),)))
+        replace(plan.session.blueprint, memory=replace(plan.memory, arenas=(replace(arena, buffers=tuple(cut_short)),)))
     )
     inputs = engine.random_inputs(plan.model)
     assert np.isfinite(broken.run(inputs)["y"]).all()

@@ -9,7 +9,7 @@ from engine.export.micro import export_micro
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.reasons import assumptions
-from engine.views.panels.vela_panels import arena_charts
+from engine.views.parts.memory_charts import plan_arena_charts
 from tests.tflite_models import constant, file_of, tensor
 from tests.vela.conftest import npu_us, on_cpu
 
@@ -21,7 +21,7 @@ def test_a_compiled_file_opens_with_its_own_memory_plan(vela_itself, backend):
     assert [graph.operands[index].name for index in graph.inputs] == ["image"]
     assert plan.arena_bytes == vela_itself.nbytes["sram"]
     offsets = {f"%{n}": offset for n, offset in enumerate(offline_plan(graph.file)) if offset >= 0}
-    (chart,) = arena_charts(plan)
+    (chart,) = plan_arena_charts(plan)
     assert {bar.key: bar.low for bar in chart.bars} == offsets
     assert sum("the NPU's scratch" in bar.tip for bar in chart.bars) == 1
     assert any("holds no times for its 2 NPU operations" in note for note in assumptions(plan))

@@ -12,7 +12,8 @@ from engine.views.graph.diagram import diagram
 from engine.views.graph.dot import to_dot, to_svg
 from engine.views.panels.time_panels import series_figure, series_frame
 from engine.views.parts import figures, frames
-from engine.views.parts.charts import arena_chart, timeline_chart
+from engine.views.parts.charts import timeline_chart
+from engine.views.parts.memory_charts import plan_arena_chart
 from engine.views.viewer.scene import to_json
 from tests.views.models import HOSTILE, hostile_model, hostile_type_model
 
@@ -75,11 +76,11 @@ def test_a_run_on_a_described_chip_is_not_called_measured(plan):
 def test_views_are_drawn_inside_their_source():
     plan = engine.compile(engine.example("small_unet"), ["numpy"])
     (arena,) = plan.memory.arenas
-    bars = {bar.key: bar for bar in arena_chart(plan, arena).bars}
-    assert arena.views
-    for buffer in arena.buffers:
-        source, *views = (bars[str(index)] for index in buffer.operands)
-        assert (source.low, source.high) == (buffer.offset, buffer.offset + buffer.size)
+    bars = {bar.key: bar for bar in plan_arena_chart(plan, arena).bars}
+    assert plan.memory.views
+    for buffer, offset in arena.placed():
+        source, *views = (bars[str(index)] for index in plan.memory.operands_in(buffer))
+        assert (source.low, source.high) == (offset, offset + buffer.size)
         for view in views:
             assert view.inner
             assert source.low <= view.low < view.high <= source.high

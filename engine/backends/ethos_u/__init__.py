@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 
-from engine.backends.base import Backend, Rates, Refusal
+from engine.backends.base import Backend, PinOf, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
 from engine.backends.ethos_u.ini import SECTIONS, plain, sections
-from engine.errors import FileFormatError, OptionError
-from engine.ir import Node
+from engine.errors import BackendError, FileFormatError, OptionError
+from engine.formats.tflite.declared_shapes import resized_input
+from engine.formats.tflite.npu import NPU_OPERATOR
+from engine.ir import Graph, Node
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 ACCELERATORS = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
@@ -21,6 +23,8 @@ class SharedMemoryNpu(EmulatedBackend):
 
     resource = "ethos-u"
     places = True
+    compiler = "Vela"
+    cpu_runtime = "tflite-micro"
     rates = Rates(gflops=1, memory_gbps=1, launch_us=0, link_gbps=1, link_us=0)  # unused: Vela gives every time
 
 
@@ -57,7 +61,32 @@ class EthosU(SharedMemoryNpu):
         return f"{self.name}, answered by Vela"
 
     def refusal(self, node: Node) -> Refusal | None:
-        return Refusal("Vela answers for a whole model, not for one operation")
+        raise BackendError(f"Vela answers for a whole model. Ask the backend that {self.name}'s `for_model` gives.")
+
+    def for_model(self, graph: Graph, pin_of: PinOf | None = None) -> Backend:
+        from engine.backends.ethos_u.backend import answering
+
+        self.require_model(graph)
+        return answering(self, graph, pin_of)
+
+    def require_model(self, graph: Graph, beside: Iterable[Backend] = ()) -> None:
+        for other in beside:
+            if other is not self and not other.is_cpu:
+                raise OptionError(
+                    f"Vela splits a model between one Ethos-U and the CPU, so {other.name} cannot be used together "
+                    f"with {self.name}. Choose one of them."
+                )
+        if graph.file is None or graph.format != "tflite":
+            raise OptionError(
+                f"{self.name} is answered by Vela, which compiles TFLite files, and {graph.name} is not one. "
+                "Convert the model to a quantised .tflite, or choose another backend."
+            )
+        if not is_compiled(graph) and (resized := resized_input(graph)):
+            operand, declared = resized
+            raise OptionError(
+                f"Vela compiles the shapes that the file declares: {list(declared)} for {operand}, not "
+                f"{list(operand.shape)}. Plan with that shape, or convert the model again with the new one."
+            )
 
     def choices(self, setting: str) -> list[str]:
         """The system configurations or the memory modes that the .ini file defines."""
@@ -89,6 +118,11 @@ class EthosU(SharedMemoryNpu):
             problem = f"There is no {what} {name!r}" if name else f"The .ini file needs a {what} to be named"
             raise OptionError(f"{problem}. Choose from {', '.join(choices)}.")
         return str(name)
+
+
+def is_compiled(model: Graph) -> bool:
+    """Whether Vela has compiled the model's file already."""
+    return any(operation.type == NPU_OPERATOR for operation in model.operations.values())
 
 
 def ethos_among(backends: Iterable[Backend]) -> EthosU | None:

@@ -1,34 +1,55 @@
 """An Ethos-U together with Vela's answer for one model."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from engine.backends.base import Backend, Refusal
-from engine.backends.ethos_u import EthosU, SharedMemoryNpu
-from engine.backends.ethos_u.memory import is_compiled
+from engine.backends.base import Backend, PinOf, Refusal, Variant
+from engine.backends.ethos_u import ACCELERATORS, STRATEGIES, EthosU, SharedMemoryNpu, is_compiled
 from engine.backends.ethos_u.report import Report, ask_vela
+from engine.common.quantities import counted
 from engine.errors import OptionError, UnimplementedError
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.formats.tflite.parse import parse
-from engine.ir import Graph, Node, Operand, Shape, Unit
+from engine.formats.tflite.schema import BUILTINS
+from engine.ir import Graph, Node, Operation, Unit
 
 
 class CompiledEthosU(SharedMemoryNpu):
+    compilation: Report
+
     def __init__(self, chip: EthosU, report: Report) -> None:
-        self.chip, self.report, self.name = chip, report, chip.name
+        self.chip, self.name = chip, chip.name
+        self.compilation, self.device_memory = report, report.memory
 
     @property
     def identity(self) -> str:
-        return f"{self.name}, {self.report.version}"
+        return f"{self.name}, {self.compilation.version}"
 
     def refusal(self, node: Node) -> Refusal | None:
         if not node.operation.origins:
             return Refusal("it is not one of the file's operators")
-        refused = self.report.refused.get(node.operation.origins[0].index)
+        refused = self.compilation.refused.get(node.operation.origins[0].index)
         return Refusal(refused.reason) if refused else None
 
     def compiler_us(self, unit: Unit) -> float:
-        cycles = sum(self.report.cycles.get(origin.index, 0) for origin in unit.operation.origins)
-        return cycles / self.report.clock_hz * 1e6
+        cycles = sum(self.compilation.cycles.get(origin.index, 0) for origin in unit.operation.origins)
+        return cycles / self.compilation.clock_hz * 1e6
+
+    def faster_variants(self) -> Iterator[Variant]:
+        if not self.compilation.total_cycles:
+            return
+        if self.chip.optimise != "Performance":
+            condition = "if Vela optimised for performance, which takes more SRAM"
+            yield Variant("vela", condition, replace(self.chip, optimise="Performance"))
+        family, _, macs = self.name.rpartition("-")
+        larger = f"{family}-{2 * int(macs)}"
+        if larger in ACCELERATORS:
+            yield Variant("chip", f"on an {larger}", replace(self.chip, name=larger))
+
+    def tradeoff_variants(self) -> Iterator[Variant]:
+        for strategy in STRATEGIES:
+            if strategy != self.chip.optimise:
+                yield Variant("vela", f"optimised for {strategy.lower()}", replace(self.chip, optimise=strategy))
 
 
 class PrecompiledEthosU(SharedMemoryNpu):
@@ -51,33 +72,40 @@ class PrecompiledEthosU(SharedMemoryNpu):
             )
 
 
-def for_model(backend: Backend, model: Graph, ignored: Collection[str] = ()) -> Backend:
-    """The backend as it answers for this model. Only an Ethos-U's answers depend on the whole model."""
-    if not isinstance(backend, EthosU):
-        return backend
-    if is_compiled(model):
-        return PrecompiledEthosU(backend.name)
-    data, digest = vela_input(model, backend.name), model.copied_from or model.digest
-    return CompiledEthosU(backend, ask_vela(data, digest, backend, model.subgraph, ignored))
+def answering(chip: EthosU, model: Graph, pin_of: PinOf | None) -> Backend:
+    """The chip with Vela's answer. Vela is asked again if pins keep some of what it took on the CPU."""
 
-
-def vela_input(model: Graph, chip: str) -> bytes:
-    if model.file is None or model.format != "tflite":
-        raise OptionError(
-            f"{chip} is answered by Vela, which compiles TFLite files, and {model.name} is not one. "
-            "Convert the model to a quantised .tflite, or choose another backend."
+    def asked(ignored: list[str]) -> Backend:
+        assert model.file is not None
+        if is_compiled(model):
+            return PrecompiledEthosU(chip.name)
+        return CompiledEthosU(
+            chip, ask_vela(model.file, model.copied_from or model.digest, chip, model.subgraph, ignored)
         )
-    if resized := resized_input(model):
-        operand, declared = resized
-        raise OptionError(
-            f"Vela compiles the shapes that the file declares: {list(declared)} for {operand}, not "
-            f"{list(operand.shape)}. Plan with that shape, or convert the model again with the new one."
-        )
-    return model.file
+
+    npu = asked([])
+    ignored = _pinned_types(model, npu, pin_of) if pin_of else []
+    return asked(ignored) if ignored else npu
 
 
-def resized_input(model: Graph) -> tuple[Operand, Shape] | None:
-    """An input that was given another shape than its TFLite file declares, and the declared shape."""
-    tensors = parse(model.file).subgraphs[model.subgraph].tensors if model.file else []
-    inputs = ((model.operands[index], tensors[index].shape) for index in model.inputs if tensors)
-    return next(((each, shape) for each, shape in inputs if each.shape != shape and not each.dynamic), None)
+def _pinned_types(model: Graph, npu: Backend, pin_of: PinOf) -> list[str]:
+    """Vela can leave whole types of operator on the CPU. The pins must name all that it would take of a type."""
+    taken: dict[str, list[Operation]] = defaultdict(list)
+    for node in model.nodes():
+        if not npu.refusal(node):
+            taken[node.operation.origins[0].type].append(node.operation)
+    types = []
+    for type, operations in taken.items():
+        pinned = [operation for operation in operations if pin_of(operation) not in (None, npu.name)]
+        if not pinned:
+            continue
+        problem = f"{pinned[0]} cannot be pinned to {pin_of(pinned[0])}"
+        if type not in BUILTINS.values():
+            raise OptionError(f"{problem}: only the NPU can run its commands. Drop the pin.")
+        if len(pinned) < len(operations):
+            raise OptionError(
+                f"{problem}: Vela can leave only whole types of operator on the CPU, and puts "
+                f"{counted(len(operations), type + ' operation')} on {npu.name}. Pin the type {type}, or drop the pin."
+            )
+        types.append(type)
+    return types

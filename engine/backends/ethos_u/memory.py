@@ -1,105 +1,92 @@
 """Memory that Vela has laid out. The NPU's commands hold these addresses, so Glassrun only shows them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
 
+from engine.backends.compilation import DeviceMemory
+from engine.backends.ethos_u import EthosU, is_compiled
 from engine.backends.ethos_u.running import VelaOutput, vela_version
-from engine.formats.tflite.npu import NPU_OPERATOR, scratch_tensors
+from engine.formats.tflite.npu import scratch_tensors
 from engine.formats.tflite.offline_plan import offline_plan
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph
+from engine.memory import Arena, Buffer, BufferKind, Memory, lifespans
 
 SRAM = "SRAM"
 # By the names of the summary's columns.
 MEMORIES = {"sram": SRAM, "dram": "DRAM", "on_chip_flash": "on-chip flash", "off_chip_flash": "flash"}
 USAGES = {"OpBuffering": "weights copied ahead", "OpCascade": "rows streamed between layers"}
+FILE_PLAN = "the file's own plan"
+USE_LESS = "Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
+SHRINK = "Shrink the model, or raise the budget."
 
 
-@dataclass(frozen=True)
-class FixedBuffer:
-    name: str
-    tensor: int | None  # its index in the model's file, unless Vela made it
-    offset: int
-    size: int
-    lower: int  # alive in [lower, upper) of Vela's own steps
-    upper: int
-    usage: str = ""  # what it holds, if that is not a whole tensor
+def reported_memory(output: VelaOutput, graph: Subgraph, chip: EthosU) -> DeviceMemory:
+    """The CPU and the NPU share one SRAM, so a budget for either limits it."""
+    source, buffers = vela_version(), _reported_buffers(output, graph)
+    arenas = {
+        name: Arena.laid_out_by(source, Memory(name), buffers[name], own_steps=True)
+        for name in MEMORIES.values()
+        if name in buffers
+    }
+    used = {}
+    for column, name in MEMORIES.items():
+        nbytes = round(float(output.summary[f"{column}_memory_used"]) * 1024)
+        if name in arenas:  # the summary leaves out the arena of a model that has nothing on the NPU
+            nbytes = max(nbytes, arenas[name].nbytes)
+        if nbytes:
+            used[name] = nbytes
+    budgeted = SRAM if SRAM in used else next(iter(arenas), SRAM)
+    return DeviceMemory(source, tuple(arenas.values()), used, budgeted, SHRINK if chip.optimise == "Size" else USE_LESS)
 
 
-@dataclass(frozen=True)
-class FixedMemory:
-    source: str  # who laid it out
-    used: Mapping[str, int]  # the bytes in each memory, with weights and commands
-    buffers: Mapping[str, tuple[FixedBuffer, ...]]  # by memory
-
-    @property
-    def arenas(self) -> dict[str, int]:
-        """The bytes that tensors take in each memory."""
-        return {name: max(each.offset + each.size for each in buffers) for name, buffers in self.buffers.items()}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(self.arenas.values())
-
-    def place_of(self, tensor: int) -> tuple[str, FixedBuffer] | None:
-        """A tensor's memory and buffer. It has none if it is a view, or never leaves the NPU."""
-        return self._places.get(tensor)
-
-    @cached_property
-    def _places(self) -> dict[int | None, tuple[str, FixedBuffer]]:
-        return {buffer.tensor: (name, buffer) for name, buffers in self.buffers.items() for buffer in buffers}
-
-
-def reported_memory(output: VelaOutput, graph: Subgraph) -> FixedMemory:
-    used = {name: round(float(output.summary[f"{key}_memory_used"]) * 1024) for key, name in MEMORIES.items()}
-    numbers = {tensor.name: number for number, tensor in enumerate(graph.tensors)}
+def _reported_buffers(output: VelaOutput, graph: Subgraph) -> dict[str, list[Buffer]]:
+    """By memory. A step is a moment at which one of them begins or ends."""
+    numbers = {tensor.name: number for number, tensor in enumerate(graph.tensors) if tensor.name}
     moments = {int(row["start_time"]) for row in output.tensors} | {int(row["end_time"]) + 1 for row in output.tensors}
     steps = {moment: step for step, moment in enumerate(sorted(moments))}
-    buffers: dict[str, list[FixedBuffer]] = {}
-    for row in output.tensors:
-        buffer = FixedBuffer(
-            row["name"],
-            numbers.get(row["name"]) if row["name"] else None,
-            int(row["start_address"], 16),
+    buffers = defaultdict(list)
+    for position, row in enumerate(output.tensors):
+        tensor = numbers.get(row["name"])
+        buffer = Buffer(
+            f"buffer {position}",
             int(row["size"], 16),
             steps[int(row["start_time"])],
             steps[int(row["end_time"]) + 1],
-            USAGES.get(row["usage"], ""),
+            fixed_offset=int(row["start_address"], 16),
+            kind=BufferKind.SCRATCH if tensor is None else BufferKind.TENSOR,
+            tensor=tensor,
+            name=row["name"],
+            usage=USAGES.get(row["usage"], ""),
         )
-        buffers.setdefault(row["memory"].upper(), []).append(buffer)
-    placed = {name: tuple(buffers[name]) for name in MEMORIES.values() if name in buffers}
-    # Vela's summary leaves out the arena of a model that has nothing on the NPU.
-    arenas = FixedMemory("", used, placed).arenas
-    used = {name: most for name, nbytes in used.items() if (most := max(nbytes, arenas.get(name, 0)))}
-    return FixedMemory(vela_version(), used, placed)
+        buffers[row["memory"].upper()].append(buffer)
+    return buffers
 
 
-def is_compiled(model: Graph) -> bool:
-    return any(operation.type == NPU_OPERATOR for operation in model.operations.values())
-
-
-def file_memory(model: Graph) -> FixedMemory | None:
+def file_memory(model: Graph) -> DeviceMemory | None:
     """The plan inside a file that Vela wrote. A step is one of the file's operators."""
     if model.file is None or not is_compiled(model):
         return None
     graphs = parse(model.file).subgraphs
     graph, scratch = graphs[model.subgraph], scratch_tensors(graphs[model.subgraph])
     offsets = offline_plan(model.file)[sum(len(each.tensors) for each in graphs[: model.subgraph]) :]
-    users: dict[int, list[int]] = {number: [0] for number in graph.inputs}
-    for step, operator in enumerate(graph.operators):
-        for number in (*operator.inputs, *operator.outputs):
-            users.setdefault(number, []).append(step)
-    for number in graph.outputs:
-        users.setdefault(number, []).append(len(graph.operators) - 1)
-    buffers = []
-    for number, (tensor, offset) in enumerate(zip(graph.tensors, offsets, strict=False)):
-        if offset >= 0 and tensor.data is None and (steps := users.get(number)):
-            nbytes, usage = math.prod(tensor.shape) * tensor.dtype.itemsize, "the NPU's scratch" * (number in scratch)
-            buffers.append(FixedBuffer(tensor.name, number, offset, nbytes, min(steps), max(steps) + 1, usage))
+    spans = lifespans([(*each.inputs, *each.outputs) for each in graph.operators], graph.inputs, graph.outputs)
+    buffers = [
+        Buffer(
+            f"%{number}",
+            math.prod(tensor.shape) * tensor.dtype.itemsize,
+            *spans[number],
+            fixed_offset=offset,
+            kind=BufferKind.SCRATCH if number in scratch else BufferKind.TENSOR,
+            tensor=number,
+            name=tensor.name,
+            usage="the NPU's scratch" if number in scratch else "",
+        )
+        for number, (tensor, offset) in enumerate(zip(graph.tensors, offsets, strict=False))
+        if offset >= 0 and tensor.data is None and number in spans
+    ]
     if not buffers:
         return None
-    used = {"arena": max(each.offset + each.size for each in buffers), "file": len(model.file)}
-    return FixedMemory("the file's own plan", used, {"arena": tuple(buffers)})
+    arena = Arena.laid_out_by(FILE_PLAN, Memory("arena"), buffers, own_steps=True)
+    return DeviceMemory(FILE_PLAN, (arena,), {"arena": arena.nbytes, "file": len(model.file)}, "arena", USE_LESS)

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
+from engine.backends.compilation import Compilation, Refused
 from engine.backends.ethos_u import EthosU
-from engine.backends.ethos_u.memory import FixedMemory, reported_memory
+from engine.backends.ethos_u.memory import reported_memory
 from engine.backends.ethos_u.running import VelaOutput, run_vela, vela_version
 from engine.formats.tflite.offline_plan import with_subgraph_last
 from engine.formats.tflite.parse import parse
@@ -18,28 +20,20 @@ WARNING = re.compile(r"^Warning \(supported operators\) operator: (\w+), ofm: '(
 FREE = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "STRIDED_SLICE", "PAD")
 
 
-@dataclass(frozen=True)
-class Refused:
-    type: str  # as the file has it
-    reason: str
-    rule: str = ""  # Vela's text of the constraint that the operator breaks
-
-
 @dataclass(frozen=True, eq=False)
-class Report:
-    version: str
+class Report(Compilation):
+    compiler = "Vela"
+    if_idle = "An Ethos-U computes on integers: convert the model with int8 quantisation."
+
     system_config: str
     memory_mode: str
-    clock_hz: float
-    refused: Mapping[int, Refused]  # the operators left on the CPU
-    cycles: Mapping[int, int]  # of each operator that has layers of its own
-    total_cycles: int  # with the graphs that the model calls, once each
-    memory: FixedMemory
-    compiled: bytes = field(repr=False)  # the file for the board
 
     @property
-    def npu_us(self) -> float:
-        return self.total_cycles / self.clock_hz * 1e6
+    def system(self) -> str:
+        return f"{self.system_config} at {super().system} with {self.memory_mode}"
+
+    def settings(self) -> dict[str, Any]:
+        return {"system_config": self.system_config, "memory_mode": self.memory_mode, **super().settings()}
 
 
 def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored: Collection[str] = ()) -> Report:
@@ -55,14 +49,14 @@ def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored:
     warnings = WARNING.findall(whole.log)
     return Report(
         vela_version(),
-        whole.summary["system_config"],
-        whole.summary["memory_mode"],
         float(whole.summary["core_clock"]),
         {number: _refused(graph, graph.operators[number], warnings, ignored) for number in on_cpu},
         _cycles(own, sources, graph, set(on_cpu)),
         int(whole.summary["cycles_total"]),
-        reported_memory(whole, graph),
+        reported_memory(whole, graph, chip),
         whole.model,
+        whole.summary["system_config"],
+        whole.summary["memory_mode"],
     )
 
 

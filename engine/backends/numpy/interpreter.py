@@ -8,11 +8,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from engine.backends.body_arena import body_arena
 from engine.backends.host import state_tensor
 from engine.backends.numpy.registry import Prepared
-from engine.backends.workspace import body_layout
 from engine.errors import RunError
-from engine.ir import Array, Graph, Node, OperandIndex, Role
+from engine.ir import Array, Graph, Node, Operand, OperandIndex, Role
+from engine.memory import Arena
 
 Prepare = Callable[[Node], Prepared]
 Values = dict[OperandIndex, Any]
@@ -21,16 +22,16 @@ Values = dict[OperandIndex, Any]
 Tap = Callable[[Node, list[Any], Callable[..., Sequence[Any]]], Sequence[Any]]
 
 # The arena bytes of the control-flow operation that is running. Outside a plan there are none, and bodies use the heap.
-_workspace: ContextVar[Array | None] = ContextVar("workspace", default=None)
+_body_arena: ContextVar[Array | None] = ContextVar("body arena", default=None)
 
 
 @contextmanager
-def using_workspace(space: Array | None) -> Iterator[None]:
-    token = _workspace.set(space)
+def using_body_arena(space: Array | None) -> Iterator[None]:
+    token = _body_arena.set(space)
     try:
         yield
     finally:
-        _workspace.reset(token)
+        _body_arena.reset(token)
 
 
 class Interpreter:
@@ -46,7 +47,7 @@ class Interpreter:
                 f"The body {self.graph.name!r} takes {len(self.graph.inputs)} inputs but is given {len(inputs)}. "
                 "Export the model again."
             )
-        space = _workspace.get()
+        space = _body_arena.get()
         given = self._states | dict(zip(self.graph.inputs, inputs, strict=True))
         if space is None:
             return self._walk(given, lambda node, arguments, kernel: kernel(*arguments))
@@ -71,13 +72,9 @@ class Interpreter:
 
     def _run_in(self, space: Array, node: Node, arguments: list[Any], kernel: Callable[..., Any]) -> list[Any]:
         """Runs an operation so that each result of a known size lies at its planned place."""
-        places = [self._places.get(str(output.index)) if output else None for output in node.outputs]
-        homes = [
-            place and y and space[place].view(y.dtype).reshape(y.shape)
-            for place, y in zip(places, node.outputs, strict=True)
-        ]
+        homes = [self._home(space, output) for output in node.outputs]
         if node.operation.attributes and node.operation.bodies:
-            with using_workspace(space[self._places.get(str(node.index), slice(0))]):
+            with using_body_arena(space[self._scratch_places.get(node.index, slice(0))]):
                 results = kernel(*arguments)
         else:
             results = kernel(*arguments, out=homes[0] if homes and not node.dynamic else None)
@@ -89,9 +86,21 @@ class Interpreter:
             placed.append(home if fits else _apart_from(space, result))
         return placed
 
+    def _home(self, space: Array, output: Operand | None) -> Array | None:
+        if output is None or output.index not in self._arena.tensor_offsets:
+            return None
+        start = self._arena.tensor_offsets[output.index]
+        return space[start : start + output.nbytes].view(output.dtype).reshape(output.shape)
+
     @cached_property
-    def _places(self) -> Mapping[str, slice]:
-        return body_layout(self.graph).places
+    def _arena(self) -> Arena:
+        return body_arena(self.graph)
+
+    @cached_property
+    def _scratch_places(self) -> Mapping[int, slice]:
+        """The bytes for the bodies of each operation that has some."""
+        placed = self._arena.placed()
+        return {each.operation: slice(at, at + each.size) for each, at in placed if each.operation is not None}
 
     @cached_property
     def _constants(self) -> dict[OperandIndex | None, Any]:
@@ -119,7 +128,7 @@ def _first_states(graph: Graph) -> Values:
 
 
 def _apart_from(space: Array | None, value: Any) -> Any:
-    """The value, or each tensor of a sequence, copied if it may be a view of the workspace."""
+    """The value, or each tensor of a sequence, copied if it may be a view of the body's arena."""
     if isinstance(value, list):
         return [_apart_from(space, item) for item in value]
     shared = space is not None and isinstance(value, np.ndarray) and np.may_share_memory(value, space)

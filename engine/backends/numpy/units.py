@@ -9,7 +9,7 @@ import numpy as np
 from engine.backends.base import Call, Kernel, Tensor
 from engine.backends.host import HostTensor, detached
 from engine.backends.numpy import dispatch
-from engine.backends.numpy.interpreter import Prepare, using_workspace
+from engine.backends.numpy.interpreter import Prepare, using_body_arena
 from engine.errors import RunError, UnimplementedError
 from engine.ir import Array, Node, Operand, OperandIndex, Unit
 
@@ -82,8 +82,8 @@ def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
             if target is not None and (out is None or result is not out):
                 target.write(result)
 
-    if call.workspace:
-        return Kernel(using_workspace(call.workspace.read())(launch), program.scratch_bytes)
+    if call.body_arena:
+        return Kernel(using_body_arena(call.body_arena.read())(launch), program.scratch_bytes)
     return Kernel(launch, program.scratch_bytes)
 
 

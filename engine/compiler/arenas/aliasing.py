@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from engine.backends.base import Memory, Slice
+from engine.backends.base import BackendMemory, Slice
 from engine.compiler.arenas.lifespans import Precedence
 from engine.compiler.lowering import Lowered
 from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
@@ -36,7 +36,7 @@ def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | No
     return operation.inputs[0] if all(_keeps_bytes(member, home) for member in members) else None
 
 
-def _keeps_bytes(node: Node, home: Memory) -> bool:
+def _keeps_bytes(node: Node, home: BackendMemory) -> bool:
     source, result = node.input(), node.output()
     if not _same_elements(source, result):
         return False
@@ -115,7 +115,7 @@ def _same_elements(source: Operand | None, result: Operand) -> bool:
     return source.dtype == result.dtype and source.quantization == result.quantization
 
 
-def _stored_axes(operand: Operand, home: Memory) -> list[int]:
+def _stored_axes(operand: Operand, home: BackendMemory) -> list[int]:
     """The axes from outermost to innermost. Those of extent 1 are left out, since their place has no effect."""
     return [axis for axis in operand.axes(home.layout) if operand.shape[axis] != 1]
 

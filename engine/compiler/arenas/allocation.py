@@ -1,105 +1,38 @@
 """Plans one arena for each memory, and gives every tensor of a linearized graph its offset."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
-from engine.backends.base import Backend, Memory, Slice
-from engine.compiler.arenas.aliasing import CONCAT, IN_PLACE, Aliases, View
-from engine.compiler.arenas.lifespans import Precedence, lifespans
+from engine.backends.base import BackendMemory
+from engine.backends.compilation import DeviceMemory
+from engine.compiler.arenas.aliasing import CONCAT, Aliases, View
+from engine.compiler.arenas.lifespans import Precedence, operand_lifespans
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import Options
-from engine.ir import OperandIndex, Operation, OperationIndex
-from engine.memory import Allocation, Buffer, TensorPool, live_bytes, lower_bound
+from engine.ir import OperandIndex, OperationIndex
+from engine.memory import Arena, Buffer, TensorPool, live_bytes, lower_bound
 
 CONCAT_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class PlacedBuffer:
-    """A range of an arena during [lower, upper) of the execution order."""
-
-    operands: Mapping[OperandIndex, int]  # all that share it, its source first, each with its offset inside it
-    offset: int
-    size: int
-    lower: int
-    upper: int
-
-    @property
-    def source(self) -> OperandIndex:
-        return next(iter(self.operands))
-
-
-@dataclass(frozen=True)
-class Arena:
-    memory: Memory
-    allocation: Allocation
-    buffers: tuple[PlacedBuffer, ...]
-    views: Mapping[OperandIndex, View]
-    budget: int | None  # the most that it may take
-
-    @property
-    def backend(self) -> Backend:
-        return self.memory.owner
-
-    @property
-    def nbytes(self) -> int:
-        return self.allocation.size
-
-    @property
-    def overflow(self) -> int:
-        """The bytes by which it is over its budget."""
-        return 0 if self.budget is None else max(self.nbytes - self.budget, 0)
-
-    @cached_property
-    def problem(self) -> tuple[Buffer, ...]:
-        """Its buffers as a planner sees them, each named after its source, such as `%7`."""
-        return tuple(Buffer(str(placed.source), placed.size, placed.lower, placed.upper) for placed in self.buffers)
-
-
-@dataclass(frozen=True, eq=False)
-class MemoryPlan:
-    arenas: tuple[Arena, ...]
-    lifespans: Mapping[OperandIndex, tuple[int, int]]  # each operand's own lifespan, even if it shares a buffer
-
-    @property
-    def nbytes(self) -> int:
-        return sum(arena.nbytes for arena in self.arenas)
-
-    @property
-    def overflow(self) -> int:
-        return sum(arena.overflow for arena in self.arenas)
-
-    @cached_property
-    def elided(self) -> frozenset[OperationIndex]:
-        """The reshapes and concatenations that run no kernel, because their outputs are views."""
-        views = (view for arena in self.arenas for view in arena.views.values())
-        return frozenset(view.operation for view in views if view.kind != IN_PLACE)
-
-    @cached_property
-    def slices(self) -> Mapping[OperandIndex, Slice]:
-        """The operands whose kernels write them as slices of a concatenation."""
-        return {index: view.slice for arena in self.arenas for index, view in arena.views.items() if view.slice}
-
-    def slice_of(self, operation: Operation) -> Slice | None:
-        """Where the operation's output goes, if that is a slice of a concatenation."""
-        return next((self.slices[output] for output in operation.writes if output in self.slices), None)
-
-    @cached_property
-    def offsets(self) -> Mapping[OperandIndex, int]:
-        """Where each operand starts in its arena."""
-        buffers = (buffer for arena in self.arenas for buffer in arena.buffers)
-        return {index: buffer.offset + inside for buffer in buffers for index, inside in buffer.operands.items()}
-
-
-def plan_memory(lowered: Lowered, options: Options) -> MemoryPlan:
-    """Each arena records its budget, but this function does not enforce it."""
+def plan_memory(lowered: Lowered, options: Options, given: DeviceMemory | None = None) -> MemoryPlan:
+    """The arenas that are `given`, or else one for each memory. Each records its budget, which is not enforced here."""
     request = _Request(lowered, options)
-    homes = dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)])
-    return MemoryPlan(tuple(_smallest_arena(request, home) for home in homes), request.spans)
+    if given:
+        return MemoryPlan(given.arenas, request.spans, used=given.used)
+    arenas = []
+    views: dict[OperandIndex, View] = {}
+    inside: dict[OperandIndex, dict[OperandIndex, int]] = {}
+    for home in dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)]):
+        arena, sharing = _smallest_arena(request, home)
+        arenas.append(arena)
+        views |= sharing.views
+        inside |= sharing.inside
+    return MemoryPlan(tuple(arenas), request.spans, views, inside)
 
 
 class _Request:
@@ -108,7 +41,7 @@ class _Request:
     def __init__(self, lowered: Lowered, options: Options) -> None:
         self.lowered, self.options = lowered, options
         self._precedence = Precedence(lowered, options.executor)
-        self.spans = lifespans(lowered, self._precedence)
+        self.spans = operand_lifespans(lowered, self._precedence)
         self._aliases: dict[object, Aliases] = {}
 
     def aliases(self, kinds: Collection[str], copying: Collection[OperationIndex] = ()) -> Aliases:
@@ -121,22 +54,23 @@ class _Request:
 class _Sharing:
     """One memory's tensors in a TensorPool, with one choice of views."""
 
-    def __init__(self, request: _Request, home: Memory, aliases: Aliases) -> None:
+    def __init__(self, request: _Request, home: BackendMemory, aliases: Aliases) -> None:
         self._request, self._home, self._aliases = request, home, aliases
         lowered = request.lowered
         here = [index for index in request.spans if lowered.homes[index] is home]
         self.views = {index: aliases.views[index] for index in here if index in aliases.views}
-        self._members = {index: {index: 0} for index in here if index not in self.views}
+        self.inside: dict[OperandIndex, dict[OperandIndex, int]] = {}
+        self._sources = [index for index in here if index not in self.views]
         self._pool = TensorPool()
         # The pool counts in bytes, since an operation in place may change the dtype. An empty tensor needs none.
-        for index in self._members:
+        for index in self._sources:
             if nbytes := lowered.graph.operands[index].nbytes:
                 self._pool.create(str(index), (nbytes,), self._orders(index), dtype=np.uint8)
         for index in self.views:
             source, offset = aliases.locate(index)
             shape = (lowered.graph.operands[index].nbytes,)
             self._pool.view(str(index), str(source), shape, self._orders(index), offset=offset)
-            self._members[source][index] = offset
+            self.inside.setdefault(source, {})[index] = offset
         self._buffers = self._pool.buffers()
         self.bound = lower_bound(self._buffers, home.alignment)
 
@@ -153,32 +87,36 @@ class _Sharing:
     def arena(self) -> Arena:
         options, home = self._request.options, self._home
         allocation = self._pool.finalize(options.planner, alignment=home.alignment, time_limit=options.time_limit)
-        planned = {buffer.id: buffer for buffer in self._buffers}
-        placed = [
-            PlacedBuffer(members, self._pool.offset(buffer.id), buffer.size, buffer.lower, buffer.upper)
-            if (buffer := planned.get(str(source)))
-            else PlacedBuffer(members, 0, 0, *self._request.spans[source])
-            for source, members in self._members.items()
-        ]
-        allocation = replace(allocation, offsets=tuple(buffer.offset for buffer in placed))
-        return Arena(home, allocation, tuple(placed), self.views, options.budgets.get(home.name, home.capacity))
+        pooled = {buffer.id: buffer for buffer in self._buffers}
+        buffers, offsets = [], []
+        for source in self._sources:
+            name = str(source)
+            if found := pooled.get(name):
+                buffers.append(Buffer(name, found.size, found.lower, found.upper, tensor=source))
+                offsets.append(self._pool.offset(name))
+            else:
+                buffers.append(Buffer(name, 0, *self._request.spans[source], tensor=source))
+                offsets.append(0)
+        budget = options.budgets.get(home.name, home.capacity)
+        return Arena(home, tuple(buffers), replace(allocation, offsets=tuple(offsets)), budget=budget)
 
     def _orders(self, index: OperandIndex) -> tuple[int, int]:
         lower, upper = self._request.spans[index]
         return lower, upper - 1
 
 
-def _smallest_arena(request: _Request, home: Memory) -> Arena:
+def _smallest_arena(request: _Request, home: BackendMemory) -> tuple[Arena, _Sharing]:
     """Views tie tensors together, which can hinder a planner. So this tries fewer views where they might help."""
     sharings = _sharings(request, home)
-    arena = next(sharings).arena()
+    chosen = next(sharings)
+    arena = chosen.arena()
     while arena.allocation.excess and (sharing := next(sharings, None)):
-        if sharing.bound < arena.nbytes:
-            arena = min(arena, sharing.arena(), key=lambda arena: arena.nbytes)
-    return arena
+        if sharing.bound < arena.nbytes and (other := sharing.arena()).nbytes < arena.nbytes:
+            arena, chosen = other, sharing
+    return arena, chosen
 
 
-def _sharings(request: _Request, home: Memory) -> Iterator[_Sharing]:
+def _sharings(request: _Request, home: BackendMemory) -> Iterator[_Sharing]:
     """Choices with fewer and fewer views. Their lower bounds therefore never fall."""
     kinds = set(request.options.views)
     sharing = _Sharing(request, home, request.aliases(kinds))
@@ -192,7 +130,7 @@ def _sharings(request: _Request, home: Memory) -> Iterator[_Sharing]:
         yield _Sharing(request, home, request.aliases(()))
 
 
-def _harmless_concatenations(request: _Request, home: Memory, sharing: _Sharing, limit: int) -> _Sharing | None:
+def _harmless_concatenations(request: _Request, home: BackendMemory, sharing: _Sharing, limit: int) -> _Sharing | None:
     """An in-place Concat needs all its bytes from its first part on. One that would raise the peak copies instead."""
     copying: set[OperationIndex] = set()
     for _ in range(CONCAT_ROUNDS):

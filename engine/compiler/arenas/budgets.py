@@ -5,13 +5,13 @@ from numbers import Integral
 from typing import Any
 
 from engine.backends import DEFAULT
-from engine.backends.ethos_u import ethos_among
-from engine.backends.ethos_u.memory import SRAM, FixedMemory
-from engine.compiler.arenas.allocation import Arena, MemoryPlan
-from engine.compiler.arenas.report import LiveBuffer, arena_peak
+from engine.compiler.arenas.memory_plan import MemoryPlan
+from engine.compiler.arenas.report import arena_peak
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.errors import BudgetError, OptionError
+from engine.ir import OperandIndex
+from engine.memory import Arena, Buffer
 
 TENSORS_NAMED = 5
 LONGEST_NAME = 40  # converters join the names of all the layers that they fuse
@@ -27,50 +27,38 @@ def check_budgets(options: Options) -> None:
             raise OptionError(f"The budget for {name} is {budget!r}. Give a whole number of bytes.")
 
 
-def check_fixed_budgets(memory: FixedMemory, options: Options) -> None:
-    """The CPU and the NPU share one SRAM, so a budget for either limits it. No other placement is tried."""
-    name = SRAM if SRAM in memory.used else next(iter(memory.arenas), SRAM)
-    needed, budget = memory.used.get(name, 0), min(options.budgets.values(), default=None)
-    if budget is not None and needed > budget:
-        chip = ethos_among(options.backends)
-        remedy = "Shrink the model, or raise the budget."
-        if chip is None or chip.optimise != "Size":
-            remedy = f"Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
-        raise BudgetError(
-            f"By {memory.source}, the {name} takes {needed:,} bytes, {needed - budget:,} more than its budget. {remedy}"
-        )
-
-
 def refusal(
     lowered: Lowered, memory: MemoryPlan, options: Options, fits: Callable[[dict[str, Any]], bool]
 ) -> BudgetError:
     """`memory` is of the plan that came closest. `fits` plans with some options changed: only what works is offered."""
     arena = next(arena for arena in memory.arenas if arena.overflow)
-    remedies = [words for words, changes in _remedies(memory, options) if fits(changes)]
+    remedies = [words for words, changes in _remedies(lowered, memory, options) if fits(changes)]
     advice = f"It fits with {', or with '.join(remedies)}." if remedies else "No other option that was tried fits."
-    tiling = " `glassrun fit` may go lower, by rewriting the model." * (lowered.graph.format == "tflite")
-    return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}{tiling}")
+    if lowered.graph.format == "tflite":
+        advice += " `glassrun fit` may go lower, by rewriting the model."
+    return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}")
 
 
 def _cause(lowered: Lowered, arena: Arena) -> str:
-    peak = arena_peak(lowered, arena)
-    named = [_describe(buffer) for buffer in peak.tensors[:TENSORS_NAMED]]
-    if rest := peak.tensors[TENSORS_NAMED:]:
-        named.append(f"and {len(rest)} more ({sum(buffer.nbytes for buffer in rest):,} bytes)")
-    when = "At the start" if peak.operation is None else f"During {peak.operation} {lowered.label(peak.operation)}"
+    peak, operation = arena_peak(lowered, arena)
+    named = [_describe(lowered, buffer) for buffer in peak.buffers[:TENSORS_NAMED]]
+    if rest := peak.buffers[TENSORS_NAMED:]:
+        named.append(f"and {len(rest)} more ({sum(buffer.size for buffer in rest):,} bytes)")
+    when = "At the start" if operation is None else f"During {operation} {lowered.label(operation)}"
     return (
         f"The {arena.memory.name} arena needs {arena.nbytes:,} bytes, {arena.overflow:,} more than the "
         f"{arena.budget:,} that it may take. {when}, {peak.nbytes:,} are alive at once: {', '.join(named)}."
     )
 
 
-def _describe(buffer: LiveBuffer) -> str:
-    operand = buffer.source
+def _describe(lowered: Lowered, buffer: Buffer) -> str:
+    assert buffer.tensor is not None
+    operand = lowered.graph.operands[OperandIndex(buffer.tensor)]
     name = operand.name if len(operand.name) <= LONGEST_NAME else operand.name[:LONGEST_NAME] + "..."
-    return f"{operand.index} {name!r} ({operand.type_text}, {buffer.nbytes:,} bytes)"
+    return f"{operand.index} {name!r} ({operand.type_text}, {buffer.size:,} bytes)"
 
 
-def _remedies(memory: MemoryPlan, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
+def _remedies(lowered: Lowered, memory: MemoryPlan, options: Options) -> Iterator[tuple[str, dict[str, Any]]]:
     over = [arena for arena in memory.arenas if arena.overflow]
     only_gaps = all(not a.allocation.optimal and a.nbytes - a.allocation.lower_bound >= a.overflow for a in over)
     if only_gaps and options.planner not in ("best", "optimal"):
@@ -85,7 +73,7 @@ def _remedies(memory: MemoryPlan, options: Options) -> Iterator[tuple[str, dict[
         yield "the linear executor", {"executor": "linear"}
     if options.pins:
         yield "no pins", {"pins": {}}
-    if all(arena.memory.name in options.budgets or arena.backend.emulated for arena in over):  # a real one cannot grow
-        larger = {arena.memory.name: arena.nbytes for arena in over}
+    larger = {arena.memory.name: arena.nbytes for arena in over}
+    if all(name in options.budgets or lowered.memories[name].owner.emulated for name in larger):  # no real one can grow
         words = " and ".join(f"a budget of {nbytes:,} bytes for {name}" for name, nbytes in larger.items())
         yield words, {"budgets": {**options.budgets, **larger}}

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from engine.compiler.lowering import Lowered
 from engine.ir import OperandIndex, Role
+from engine.memory import lifespans
 from engine.schedule.problem import Executor
 
 
@@ -34,6 +35,8 @@ class Precedence:
 
     def release(self, users: Collection[int]) -> int:
         """The first position from which on every step is sure to start after all of `users` have finished."""
+        if len(self._steps) == 1:
+            return max(users) + 1
 
         def after_all(step: int) -> bool:
             return all(self.precedes(user, step) for user in users)
@@ -42,17 +45,13 @@ class Precedence:
         return max(steps[count - 1] for steps, count in unsure if count) + 1
 
 
-def lifespans(lowered: Lowered, precedence: Precedence) -> dict[OperandIndex, tuple[int, int]]:
-    """The lifespan of each operand in an arena. Inputs are alive from the start, and outputs to the end."""
-    graph, positions = lowered.graph, lowered.positions
-    model_outputs = set(graph.outputs)
-    spans = {}
-    for index, operand in graph.operands.items():
-        if operand.role is not Role.TENSOR or operand.dynamic:
-            continue
-        lower = positions[graph.defs[index]] if index in graph.defs else 0
-        if index in model_outputs or not positions:
-            spans[index] = (lower, max(len(positions), 1))
-        else:
-            spans[index] = (lower, precedence.release([positions[user] for user in graph.uses[index]] or [lower]))
-    return spans
+def operand_lifespans(lowered: Lowered, precedence: Precedence) -> dict[OperandIndex, tuple[int, int]]:
+    """Of the tensors whose size is known."""
+    graph = lowered.graph
+    tensors = [
+        index for index, operand in graph.operands.items() if operand.role is Role.TENSOR and not operand.dynamic
+    ]
+    steps = [(*operation.reads, *operation.writes) for operation in graph.operations.values()]
+    given = [index for index in tensors if index not in graph.defs]
+    spans = lifespans(steps, given, graph.outputs, precedence.release)
+    return {index: spans[index] for index in tensors}

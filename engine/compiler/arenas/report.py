@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from engine.compiler.arenas.allocation import Arena, plan_memory
+from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
-from engine.ir import Operand, OperationIndex
-from engine.memory import PLANNERS, Allocation, allocate, peak
+from engine.ir import OperationIndex
+from engine.memory import PLANNERS, Allocation, Arena, Peak, allocate, peak
 
 # An arena's size is tensors only. It is not the arena size to configure on a device.
 LEFT_OUT = (
@@ -18,50 +18,28 @@ LEFT_OUT = (
 
 
 @dataclass(frozen=True)
-class LiveBuffer:
-    """A buffer that is alive at the peak."""
-
-    source: Operand
-    views: tuple[Operand, ...]
-    nbytes: int
-
-
-@dataclass(frozen=True)
-class ArenaPeak:
-    step: int
-    operation: OperationIndex | None  # None in a graph with no operations
-    nbytes: int  # with padding, so it equals the arena's lower bound
-    tensors: tuple[LiveBuffer, ...]  # the largest first
-
-
-@dataclass(frozen=True)
 class ViewSaving:
     kind: str
     views: int  # how many there are when all kinds are on
     nbytes: int  # how much larger the arenas are with this kind alone switched off
 
 
-def arena_peak(lowered: Lowered, arena: Arena) -> ArenaPeak:
-    highest = peak(arena.problem, arena.memory.alignment)
-    placed = dict(zip(arena.problem, arena.buffers, strict=True))
-    tensors = []
-    for buffer in highest.buffers:
-        source, *views = (lowered.graph.operands[index] for index in placed[buffer].operands)
-        tensors.append(LiveBuffer(source, tuple(views), buffer.size))
-    operation = lowered.order[highest.step] if lowered.order else None
-    return ArenaPeak(highest.step, operation, highest.nbytes, tuple(tensors))
+def arena_peak(lowered: Lowered, arena: Arena) -> tuple[Peak, OperationIndex | None]:
+    """When the most bytes are alive, and the operation that runs then, if that step is one of the plan's."""
+    highest = peak(arena.buffers, arena.memory.alignment)
+    return highest, None if arena.own_steps or not lowered.order else lowered.order[highest.step]
 
 
 def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocation]:
     """The arena's buffers under every planner. Offsets are in the order of `arena.buffers`."""
     alignment = arena.memory.alignment
-    return {name: allocate(arena.problem, name, alignment, time_limit=time_limit) for name in PLANNERS}
+    return {name: allocate(arena.buffers, name, alignment, time_limit=time_limit) for name in PLANNERS}
 
 
 def view_savings(lowered: Lowered, options: Options) -> list[ViewSaving]:
     """What each kind of view saves, found by planning without it. The last entry, "all", is for all kinds."""
     shared = plan_memory(lowered, replace(options, views=VIEWS))
-    used = [view.kind for arena in shared.arenas for view in arena.views.values()]
+    used = [view.kind for view in shared.views.values()]
 
     def saving(name: str, off: tuple[str, ...]) -> ViewSaving:
         count = sum(kind in off for kind in used)

@@ -54,9 +54,13 @@ def allocate(
     return Allocation(planner, offsets, known.size, lower_bound(nonempty), known.settled(0), alignment)
 
 
-def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: int | None, time_limit: float) -> None:
+def check_planner(planner: str) -> None:
     if planner not in PLANNERS:
         raise OptionError(f"There is no planner {planner!r}. Choose from {', '.join(PLANNERS)}.")
+
+
+def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: int | None, time_limit: float) -> None:
+    check_planner(planner)
     if not isinstance(alignment, Integral) or alignment < 1:
         raise OptionError(f"The alignment is {alignment!r}. Give a whole number of bytes, 1 or more.")
     if capacity is not None and (not isinstance(capacity, Integral) or capacity < 0):

@@ -8,7 +8,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE
 from engine.reasons import Advice, Contender, Summary, assumptions, fallbacks
 from engine.schedule import SCHEDULERS
-from engine.views.panels.vela_panels import vela_sheet
+from engine.views.panels.compiler_panels import compiler_sheets
 from engine.views.parts import text, what_if
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
@@ -78,7 +78,7 @@ def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Shee
     summary = [_fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
     return [
         Sheet("Findings", [*_last_resorts(plan), *summary]),
-        *([vela_sheet(plan)] if plan.fixed_memory else []),
+        *compiler_sheets(plan),
         Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)]),
         permutes_sheet(plan),
         Sheet("Slowest", [_slowest(plan, "", 50)]),

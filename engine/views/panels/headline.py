@@ -36,11 +36,16 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
     share = percent(sum(plan.timeline[i].us for i in plan.lowered.permutes), sum(s.us for s in plan.timeline.values()))
     note = f"{share} of the time, {counted(len(plan.partitions), 'partition')}"
     yield metric("Permutes", lambda plan: len(plan.lowered.permutes), "{:,.0f}".format, note)
-    bound = sum(arena.allocation.lower_bound for arena in plan.memory.arenas)
-    proven = all(arena.allocation.optimal for arena in plan.memory.arenas)
-    note = "smallest for this order" if proven else f"{plan.arena_bytes / bound - 1:.1%} over the bound"
+    yield metric("Arenas", lambda plan: plan.arena_bytes, size, _arenas_note(plan))
+
+
+def _arenas_note(plan: Blueprint) -> str:
+    memory = plan.memory
+    if memory.fixed:
+        return f"{' and '.join(plan.arena_sizes)}, by {memory.source}"
     if outside := outside_arenas(plan):
-        note = f"without {outside}"
-    if plan.fixed_memory:
-        note = f"{' and '.join(plan.arena_sizes)}, by {plan.fixed_memory.source}"
-    yield metric("Arenas", lambda plan: plan.arena_bytes, size, note)
+        return f"without {outside}"
+    if all(arena.allocation.optimal for arena in memory.arenas):
+        return "smallest for this order"
+    bound = sum(arena.allocation.lower_bound for arena in memory.arenas)
+    return f"{memory.nbytes / bound - 1:.1%} over the bound"

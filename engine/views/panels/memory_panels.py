@@ -6,17 +6,18 @@ from dataclasses import replace
 from engine.analysis.tradeoffs import Tradeoff
 from engine.analysis.training import TrainingPlan
 from engine.common.quantities import duration, percent, size
-from engine.compiler.arenas.allocation import Arena
 from engine.compiler.arenas.report import LEFT_OUT, ViewSaving, arena_peak
 from engine.compiler.blueprint import Blueprint
-from engine.memory import PLANNERS, Allocation, Buffer
+from engine.memory import PLANNERS, Allocation, Arena, Buffer, Memory
+from engine.views.panels.compiler_panels import compiler_sheets
 from engine.views.parts import text, what_if
-from engine.views.parts.charts import Bar, Chart, Rule, allocation_chart
+from engine.views.parts.charts import Chart, Rule
 from engine.views.parts.colors import backend_color
+from engine.views.parts.memory_charts import arena_chart
 from engine.views.parts.sheets import Cell, Replan, Row, Sheet, SheetPart, links, message_sheet, muted
 
 TENSORS_ONLY = "These figures count tensors only. For the arena to configure on a device, see the Fit page."
-OTHER_PLANS = "Each row is a complete plan with another scheduler, executor or order."
+OTHER_PLANS = "Each row is a complete plan with another scheduler, executor, order or setting of a device's compiler."
 VIEW_KINDS = {
     "reshape": "a reshape shares its input's bytes",
     "in-place": "an elementwise operation overwrites an input that nothing reads later",
@@ -36,31 +37,39 @@ TRAINING_COLORS = {
 def buffers_chart(
     title: str, buffers: Sequence[Buffer], allocation: Allocation, color: Callable[[Buffer], str], ceiling: int = 0
 ) -> Chart:
-    """Draws any allocation. Charts with the same `ceiling` have the same scale."""
-    bars = []
-    for buffer, offset in zip(buffers, allocation.offsets, strict=True):
-        extent = (buffer.lower, buffer.upper, offset, offset + buffer.size)
-        tip = f"{buffer.id}\n{text.exact_size(buffer.size)}"
-        bars.append(Bar(_key_in(buffer.id), *extent, color(buffer), buffer.id, tip))
-    return replace(allocation_chart(title, buffers, allocation, bars), ceiling=ceiling)
+    return arena_chart(Arena(Memory(title), tuple(buffers), allocation), title, color, ceiling)
+
+
+def arena_sheets(plan: Blueprint, arena: Arena, savings: Sequence[ViewSaving] | str) -> list[Sheet]:
+    """Views are Glassrun's own, so an arena that its source fixed has no sheets about them."""
+    choices = [] if arena.fixed else [views_sheet(plan, savings), left_out_sheet()]
+    return [*compiler_sheets(plan), peak_sheet(plan, arena), *choices]
 
 
 def peak_sheet(plan: Blueprint, arena: Arena) -> Sheet:
-    peak = arena_peak(plan.lowered, arena)
-    if peak.operation is None or not peak.tensors:
+    peak, operation = arena_peak(plan.lowered, arena)
+    if not peak.buffers or not plan.lowered.order:
         return message_sheet("At the peak", "This arena holds no tensor.")
-    rows = []
-    for tensor in peak.tensors:
-        key, views = str(tensor.source.index), links([view.index for view in tensor.views], 3)
-        name = [Cell(key, tone="strong"), muted(text.shortened(tensor.source.name, 22))]
-        share = tensor.nbytes / (peak.nbytes or 1)
-        nbytes = Cell(f"{tensor.nbytes:,}", share=share, tip=percent(tensor.nbytes, peak.nbytes))
-        rows.append(Row([name, text.extents(tensor.source), views, nbytes], key))
-    sentence = (
-        f"These tensors are all alive during step {peak.step} ({peak.operation} {plan.lowered.label(peak.operation)}), "
-        f"and take {text.exact_size(peak.nbytes)}. No arena can be smaller with this execution order."
-    )
+    when = f"step {peak.step} of {arena.source}"
+    if operation is not None:
+        when = f"step {peak.step} ({operation} {plan.lowered.label(operation)})"
+    sentence = f"These tensors are all alive during {when}"
+    if arena.fixed:
+        sentence += ". Some may share their bytes."
+    else:
+        sentence += f", and take {text.exact_size(peak.nbytes)}. No arena can be smaller with this execution order."
+    rows = [_peak_row(plan, buffer, peak.nbytes) for buffer in peak.buffers]
     return Sheet("At the peak", [SheetPart("", [sentence], ["tensor", "shape", "views", ">bytes"], rows)])
+
+
+def _peak_row(plan: Blueprint, buffer: Buffer, total: int) -> Row:
+    nbytes = Cell(f"{buffer.size:,}", share=buffer.size / (total or 1), tip=percent(buffer.size, total))
+    operands = list(plan.memory.operands_in(buffer))
+    if not operands or operands[0] not in plan.graph.operands:
+        return Row([muted(buffer.usage or text.shortened(buffer.name, 22) or buffer.id), "", "", nbytes])
+    source = plan.graph.operands[operands[0]]
+    name = [Cell(str(source.index), tone="strong"), muted(text.shortened(source.name, 22))]
+    return Row([name, text.extents(source), links(operands[1:], 3), nbytes], str(source.index))
 
 
 def left_out_sheet() -> Sheet:
@@ -100,11 +109,12 @@ def planners_sheet(plan: Blueprint, allocations: Mapping[str, Allocation] | str)
 
 
 def planner_charts(arena: Arena, allocations: Mapping[str, Allocation]) -> list[Chart]:
-    color, order = backend_color(arena.memory.name), sorted(allocations, key="tflite-micro".__ne__)
-    return [buffers_chart(name, arena.problem, allocations[name], lambda _: color) for name in order]
+    color = backend_color(arena.memory.name)
+    order = sorted(allocations, key=lambda name: name != "tflite-micro")  # the one that most people know comes first
+    return [arena_chart(replace(arena, allocation=allocations[name]), name, lambda _: color) for name in order]
 
 
-def tradeoffs_sheet(points: Sequence[Tradeoff] | str, varied: str = OTHER_PLANS) -> Sheet:
+def tradeoffs_sheet(points: Sequence[Tradeoff] | str) -> Sheet:
     if isinstance(points, str):
         return message_sheet("Trade-offs", points)
     slowest, largest = max(p.predicted_us for p in points) or 1, max(p.arena_bytes for p in points) or 1
@@ -119,15 +129,16 @@ def tradeoffs_sheet(points: Sequence[Tradeoff] | str, varied: str = OTHER_PLANS)
             what_if.use(f"take the plan {point.label}", point.changes, in_use=not point.changes),
         ]
         rows.append(Row(cells))
-    about = (
-        f"{varied} A plan is beaten if another is at least as fast and at least as small."
-    ) + " For this model, they all give the same result." * (len(points) == 1)
+    about = f"{OTHER_PLANS} A plan is beaten if another is at least as fast and at least as small."
+    if len(points) == 1:
+        about += " For this model, they all give the same result."
     return Sheet("Trade-offs", [SheetPart("", [about], ["plan", ">predicted", ">arenas", "", "", ""], rows)])
 
 
 def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
     total, inference = plan.allocation.size + plan.frozen_bytes, plan.inference_bytes + plan.weight_bytes
-    chart = buffers_chart("Training arena", plan.buffers, plan.allocation, lambda b: TRAINING_COLORS[plan.kinds[b.id]])
+    arena = Arena(Memory("training"), plan.buffers, plan.allocation)
+    chart = arena_chart(arena, "Training arena", lambda buffer: TRAINING_COLORS[plan.kinds[buffer.id]])
     phases = [step.phase for step in plan.steps]
     chart.moments = [Rule(phases.index("loss"), "backward")] if "loss" in phases else []
     sentence = (
@@ -143,8 +154,3 @@ def training_panels(plan: TrainingPlan) -> tuple[Chart, Sheet]:
     if plan.frozen_bytes:
         rows.append(Row([muted("frozen weights, outside the arena"), size(plan.frozen_bytes)]))
     return chart, Sheet("Training", [SheetPart("", [sentence], ["at the peak", ">bytes"], rows)], plan.label)
-
-
-def _key_in(buffer: str) -> str:
-    """The key in a buffer's name, such as `%7` in `activation %7`, or `@3` in `@3 scratch 0`."""
-    return next((word for word in buffer.split() if word[0] in "@%"), buffer)

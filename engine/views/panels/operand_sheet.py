@@ -52,31 +52,32 @@ def _use_def(subject: Subject, index: OperandIndex) -> SheetPart:
 
 
 def _memory(plan: Blueprint, operand: Operand) -> Entries:
-    index, location = operand.index, plan.lowered.def_location(operand.index)
+    index, location, memory = operand.index, plan.lowered.def_location(operand.index), plan.memory
+    home = memory.holders[index][0].memory.name if index in memory.holders else location.backend
     entries: Entries = {
-        "kept on": Cell(f"{location.backend}, {location.layout}", color=backend_color(location.backend)),
+        "kept on": Cell(f"{home}, {location.layout}", color=backend_color(home)),
         "used on": "; ".join(f"{use.backend}, {use.layout}" for use in sorted(plan.lowered.use_locations(index))),
     }
-    if (fixed := plan.fixed_memory) and not operand.constant:
-        name, buffer = fixed.place_of(index) or ("", None)
-        where = f"{buffer.offset:,} to {buffer.offset + buffer.size:,}" if buffer else "none of its own"
-        return entries | {"kept on": name or None, "offset": f"{where}, by {fixed.source}"}
-    if index not in plan.memory.offsets:
-        why = {Role.CONSTANT: "it is a constant", Role.STATE: "it is kept between runs"}.get(
-            operand.role, "it is dynamic"
-        )
-        return entries | {"offset": f"outside the arenas: {why}"}
-    lower, upper = plan.memory.lifespans[index]
-    arena = next(arena for arena in plan.memory.arenas if arena.memory is plan.lowered.homes[index])
-    view = arena.views.get(index)
-    start = plan.memory.offsets[index]
-    end = "onwards, interleaved with the other parts" if view and view.slice else f"to {start + operand.nbytes:,}"
+    if index not in memory.holders:
+        return entries | {"offset": _why_no_offset(plan, operand)}
+    (arena, buffer), start, view = memory.holders[index], memory.offsets[index], memory.views.get(index)
+    nbytes = operand.nbytes if view else buffer.size
+    end = "onwards, interleaved with the other parts" if view and view.slice else f"to {start + nbytes:,}"
+    span = memory.lifespans.get(index)
     return entries | {
-        "offset": f"{start:,} {end}",
-        "alive": f"steps {lower} to {upper - 1}",
+        "offset": f"{start:,} {end}, by {arena.source}",
+        "alive": f"steps {span[0]} to {span[1] - 1}" if span else None,
         "view of": [*links([view.of]), muted(view.kind)] if view else None,
-        "its views": links([other for other, alias in arena.views.items() if alias.of == index]),
+        "its views": links([other for other, alias in memory.views.items() if alias.of == index]),
     }
+
+
+def _why_no_offset(plan: Blueprint, operand: Operand) -> str:
+    if operand.constant:
+        return "outside the arenas: it is a constant"
+    if plan.memory.fixed:
+        return f"none of its own, by {plan.memory.source}"
+    return f"outside the arenas: {'it is kept between runs' if operand.role is Role.STATE else 'it is dynamic'}"
 
 
 def _quantization(quantization: Quantization) -> str:

@@ -13,6 +13,7 @@ from engine.reasons import Alternative, OperationReason, PermuteReason, explain
 from engine.runtime.trace import Trace
 from engine.views.parts import text, what_if
 from engine.views.parts.charts import event_source
+from engine.views.parts.memory_charts import buffer_key
 from engine.views.parts.sheets import (
     Cell,
     Content,
@@ -59,7 +60,7 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     attributes: Entries = {name: _attribute_text(value) for name, value in operation.attributes.items()}
     origins = [Row([f"@{origin.index}", origin.type, muted(origin.name)]) for origin in operation.origins]
     blocks += [_operands(graph, index), facts("Attributes", attributes), SheetPart("In the file", rows=origins)]
-    if plan and step is not None and not plan.fixed_memory:
+    if plan and step is not None:
         blocks.append(_alive(plan, step))
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
 
@@ -122,7 +123,7 @@ def _step(plan: Blueprint, index: OperationIndex, trace: Trace | None) -> SheetP
         "step": f"{position}, from {duration(span.start_us)}",
         "partition": Cell(f"Partition {partition.id}", f"P{partition.id}") if partition else None,
         "layout": str(plan.lowered.operation_location(index).layout) if partition else None,
-        "kernel": "none: its output is a view" if index in plan.memory.elided and not plan.fixed_memory else None,
+        "kernel": "none: its output is a view" if index in plan.memory.elided else None,
     }
     block = facts("In the plan", entries)
     on_real_device = partition and not partition.backend.on_host and not partition.backend.emulated
@@ -153,8 +154,10 @@ def _attribute_text(value: Any) -> str:
 def _alive(plan: Blueprint, index: OperationIndex) -> SheetPart:
     position, rows = plan.lowered.positions[index], []
     for arena in plan.memory.arenas:
+        if arena.own_steps:
+            continue
         alive = [buffer for buffer in arena.buffers if buffer.lower <= position < buffer.upper]
-        largest = [buffer.source for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
+        largest = [buffer_key(buffer) for buffer in sorted(alive, key=lambda buffer: -buffer.size)]
         used = f"{size(sum(buffer.size for buffer in alive))} of {size(arena.nbytes)}"
         rows.append(Row([backend_cell(arena.memory.name), used, links(largest, MOST_ALIVE)]))
     return SheetPart("Alive during this step", rows=rows)

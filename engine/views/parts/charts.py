@@ -1,18 +1,14 @@
-"""The timeline, the lifespans and the arenas as rectangles, which both the viewer and Plotly draw."""
+"""Charts as rectangles, which both the viewer and Plotly draw; and the timeline as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from engine.common.quantities import duration, size
-from engine.compiler.arenas.allocation import Arena
+from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.simulation import Span
-from engine.ir import PERMUTE, OperandIndex, OperationIndex
-from engine.memory import Allocation, Buffer, live_bytes, peak
-from engine.reasons import outside_arenas
+from engine.ir import PERMUTE, OperationIndex
 from engine.runtime.trace import Event, Trace
 from engine.views.parts import text
-from engine.views.parts.colors import backend_color
 from engine.views.parts.subject import Subject
 
 LANE_GAP = 0.12
@@ -98,54 +94,3 @@ def event_source(event: Event) -> str:
 
 def time_sources(plan: Blueprint) -> str:
     return text.sources(span.source for span in plan.timeline.values()) or "no"
-
-
-def lifespan_chart(plan: Blueprint) -> Chart:
-    """One row for each tensor, sorted by the step that writes it. The viewer reuses rows if they do not all fit."""
-    spans = sorted(plan.memory.lifespans.items(), key=lambda item: item[1])
-    bars = [_tensor_bar(plan, index, *span, *in_lane(row)) for row, (index, span) in enumerate(spans)]
-    return Chart("Lifespans", "each tensor, from its def to its last use", "step", "rows", bars)
-
-
-def allocation_chart(title: str, buffers: Sequence[Buffer], allocation: Allocation, bars: list[Bar]) -> Chart:
-    """Offset against step, with lines for the live bytes, their peak and the arena's size."""
-    levels = [Rule(allocation.lower_bound, f"lower bound {size(allocation.lower_bound)}")]
-    if allocation.size > allocation.lower_bound:
-        levels.append(Rule(allocation.size, f"arena {size(allocation.size)}"))
-    caption = f"{text.exact_size(allocation.size)}, {verdict(allocation)}"
-    moments = [Rule(peak(buffers, allocation.alignment).step + 0.5, "peak")] if buffers else []
-    curve = live_bytes(buffers, allocation.alignment)
-    return Chart(title, caption, "step", "bytes", bars, levels=levels, moments=moments, curve=curve)
-
-
-def arena_chart(plan: Blueprint, arena: Arena) -> Chart:
-    name, budget = arena.memory.name, arena.budget
-    chart = allocation_chart(f"{name} arena", arena.problem, arena.allocation, list(_arena_bars(plan, arena)))
-    if arena.backend.on_host and (outside := outside_arenas(plan)):
-        chart.caption += f", without {outside}"
-    if budget is not None and budget <= 3 * arena.nbytes:  # a line far above the bars would flatten them
-        chart.levels.append(Rule(budget, f"budget {size(budget)}"))
-    elif budget is not None and (arena.memory.owner.emulated or name in plan.options.budgets):
-        chart.caption += f"; budget {size(budget)}"
-    return chart
-
-
-def verdict(allocation: Allocation) -> str:
-    return "proven smallest" if allocation.optimal else f"{allocation.excess:.1%} over the lower bound"
-
-
-def _arena_bars(plan: Blueprint, arena: Arena) -> Iterator[Bar]:
-    for buffer in arena.buffers:
-        source, *views = buffer.operands
-        yield _tensor_bar(plan, source, buffer.lower, buffer.upper, buffer.offset, buffer.offset + buffer.size)
-        for view in views:
-            low = buffer.offset + buffer.operands[view]
-            bar = _tensor_bar(plan, view, *plan.memory.lifespans[view], low, low + plan.graph.operands[view].nbytes)
-            yield replace(bar, inner=True, tip=f"{bar.tip}\na view inside {source}")
-
-
-def _tensor_bar(plan: Blueprint, index: OperandIndex, lower: int, upper: int, low: float, high: float) -> Bar:
-    operand, home = plan.graph.operands[index], plan.lowered.homes[index].name
-    tip = f"{index} {text.shortened(operand.name, 48)}\n{text.extents(operand)}, {size(operand.nbytes)} on {home}"
-    name = text.shortened(operand.name, 24)
-    return Bar(str(index), lower, upper, low, high, backend_color(home), str(index), tip, name=name)

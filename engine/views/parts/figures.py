@@ -9,9 +9,9 @@ from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
 from engine.runtime.trace import Trace
 from engine.timing import Record
-from engine.views.panels.vela_panels import fixed_chart
-from engine.views.parts.charts import Chart, arena_chart, lifespan_chart, timeline_chart
+from engine.views.parts.charts import Chart, timeline_chart
 from engine.views.parts.colors import NEUTRAL, backend_color, tint
+from engine.views.parts.memory_charts import lifespan_chart, plan_arena_chart
 from engine.views.parts.text import for_plotly
 
 DASHED = {"color": NEUTRAL, "dash": "dash", "width": 1}
@@ -35,15 +35,10 @@ def lifespan_figure(plan: Blueprint) -> go.Figure:
 
 def arena_figure(plan: Blueprint, backend: str | None = None) -> go.Figure:
     """Draws one backend's arena, or the largest arena if no backend is named."""
-    if fixed := plan.fixed_memory:
-        if backend not in (None, *fixed.buffers):
-            raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(fixed.buffers)}.")
-        return chart_figure(fixed_chart(plan, fixed, backend or next(iter(fixed.buffers))), labelled=True)
-    arenas = {arena.memory.name: arena for arena in plan.memory.arenas}
+    arenas = plan.memory.largest_first
     if backend is not None and backend not in arenas:
-        raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(arenas)}.")
-    arena = arenas[backend] if backend else max(arenas.values(), key=lambda arena: arena.nbytes)
-    return chart_figure(arena_chart(plan, arena), labelled=True)
+        raise OptionError(f"The plan has no arena on {backend!r}. Choose from {', '.join(plan.arena_sizes)}.")
+    return chart_figure(plan_arena_chart(plan, arenas[backend or next(iter(arenas))]), labelled=True)
 
 
 def chart_figure(chart: Chart, labelled: bool = False) -> go.Figure:

@@ -55,10 +55,7 @@ def operands_frame(shown: Graph | Blueprint) -> pd.DataFrame:
         spans = [plan.memory.lifespans.get(index, (None, None)) for index in operands]
         columns["backend"] = [location.backend for location in locations]
         columns["layout"] = [str(location.layout) for location in locations]
-        offsets = [plan.memory.offsets.get(index) for index in operands]
-        if fixed := plan.fixed_memory:
-            offsets = [place[1].offset if (place := fixed.place_of(index)) else None for index in operands]
-        columns["offset"] = pd.array(offsets, dtype="Int64")
+        columns["offset"] = pd.array([plan.memory.offsets.get(index) for index in operands], dtype="Int64")
         columns["lower"] = pd.array([lower for lower, _ in spans], dtype="Int64")
         columns["upper"] = pd.array([upper for _, upper in spans], dtype="Int64")
     return pd.DataFrame(columns)

@@ -58,7 +58,7 @@ class Run:
 def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progress: Progress) -> Run:
     """If the inputs do not have the planned shapes, `Run.plan` is a new plan for their shapes."""
     plan = plan.fitting(inputs.arrays)
-    working = Plan(plan.blueprint)  # a separate session, whose arenas and kernels are freed on return
+    working = Plan(plan)  # a separate session, whose arenas and kernels are freed on return
     statistics: dict[OperandIndex, Statistics] = {}
     values: dict[OperandIndex, Array] = {}
     room = KEPT_BYTES

@@ -18,9 +18,9 @@ from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import Point, Rectangle, geometry
 from engine.views.graph.stages import stages
 from engine.views.panels.findings import finding_sheets
-from engine.views.panels.vela_panels import arena_charts
 from engine.views.parts import text
-from engine.views.parts.charts import Chart, lifespan_chart, timeline_charts
+from engine.views.parts.charts import Chart, timeline_charts
+from engine.views.parts.memory_charts import lifespan_chart, plan_arena_charts
 from engine.views.parts.sheets import Action, Enter, Sheet
 from engine.views.parts.subject import Subject, bodies_of, operand_in, touching
 
@@ -156,7 +156,7 @@ def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
     return [
         Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
         Slot([lifespan_chart(plan)], 0.9),
-        Slot(arena_charts(plan), 1.3),
+        Slot(plan_arena_charts(plan), 1.3),
     ]
 
 

@@ -1,0 +1,63 @@
+"""What a device's own compiler or runtime decides about a model, in terms that every view can show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from engine.errors import BudgetError
+from engine.memory import Arena
+
+
+@dataclass(frozen=True)
+class DeviceMemory:
+    """Arenas that Glassrun did not plan and cannot change."""
+
+    source: str  # who laid them out
+    arenas: tuple[Arena, ...]
+    used: Mapping[str, int]  # all the bytes in each memory, with weights and commands
+    budgeted: str  # the memory that a budget limits
+    remedy: str  # how to meet a budget; `{budget}` stands for its bytes
+
+    def check_budget(self, budget: int) -> None:
+        needed = self.used.get(self.budgeted, 0)
+        if needed > budget:
+            raise BudgetError(
+                f"By {self.source}, the {self.budgeted} takes {needed:,} bytes, {needed - budget:,} more than its "
+                f"budget. {self.remedy.format(budget=budget)}"
+            )
+
+
+@dataclass(frozen=True)
+class Refused:
+    type: str  # as the file has it
+    reason: str
+    rule: str = ""  # the compiler's text of the constraint that the operator breaks
+
+
+@dataclass(frozen=True, eq=False)
+class Compilation:
+    """An NPU's compiler's answer for one model, by the indices of the file's own operators."""
+
+    compiler: ClassVar[str]
+    if_idle: ClassVar[str]  # what to do if nothing runs on the NPU
+
+    version: str  # with the compiler's name
+    clock_hz: float
+    refused: Mapping[int, Refused]  # the operators left on the CPU
+    cycles: Mapping[int, int]  # of each operator that has layers of its own
+    total_cycles: int  # with the graphs that the model calls, once each
+    memory: DeviceMemory
+    compiled: bytes = field(repr=False)  # the file for the board
+
+    @property
+    def npu_us(self) -> float:
+        return self.total_cycles / self.clock_hz * 1e6
+
+    @property
+    def system(self) -> str:
+        """The hardware that its figures are for, in words."""
+        return f"{self.clock_hz / 1e6:g} MHz"
+
+    def settings(self) -> dict[str, Any]:
+        """What the compiler assumed, as JSON values."""
+        return {"clock_hz": self.clock_hz}
