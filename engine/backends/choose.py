@@ -76,7 +76,6 @@ def with_host_backends(backends: Iterable[Backend]) -> list[Backend]:
 def availability() -> list[Availability]:
     """Every backend that has a name here, and whether it can be used."""
     from engine.backends.described import EXAMPLES
-    from engine.backends.ethos_u import ACCELERATORS
 
     fallbacks = {
         "reference": "onnx.reference, for the ONNX operators that no other backend runs",
@@ -85,10 +84,21 @@ def availability() -> list[Availability]:
     return [
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
-        *(Availability(name, True, "Arm's NPU: its placement, times and memory are Vela's") for name in ACCELERATORS),
+        *_ethos_u_availability(),
         Availability("litert-gpu", True, "a description of LiteRT's GPU delegate: its rates are placeholders"),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),
     ]
+
+
+def _ethos_u_availability() -> list[Availability]:
+    from engine.backends.ethos_u import ACCELERATORS
+    from engine.backends.ethos_u.ini import vela_version
+
+    try:
+        vela_version()
+    except BackendError as error:
+        return [Availability("ethos-u", False, str(error))]
+    return [Availability(name, True, "Arm's NPU: its placement, times and memory are Vela's") for name in ACCELERATORS]
 
 
 def _availability(name: str) -> Availability:

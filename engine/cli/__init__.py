@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +10,7 @@ from typer.core import TyperCommand
 
 from engine import __version__
 from engine.cli import diff, exercises, export, fit, launch, models, rewrite, times, tuning
-from engine.cli.console import failed
+from engine.cli.console import failed, note
 from engine.common.files import protecting_reads
 from engine.common.limits import out_of_memory
 from engine.errors import GlassrunError
@@ -77,7 +78,9 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        commands(arguments, prog_name="glassrun")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note([str(message)])  # without Python's file and line
+            commands(arguments, prog_name="glassrun")
     except (GlassrunError, MemoryError) as error:
         sys.exit(failed([_message(error)]))
 

@@ -12,7 +12,8 @@ from typer import Argument, Option
 
 import engine
 from engine.cli.console import note
-from engine.common.text import decode_text, parse_size, read_file
+from engine.common.files import read_file
+from engine.common.text import decode_text, parse_size
 from engine.errors import OptionError
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class ModelOptions:
         return self.model.startswith(EXAMPLE_PREFIX)
 
     def load(self) -> "Graph":
-        from engine.backends import availability
+        from engine.backends.choose import REAL, availability
         from engine.shapes import infer_shapes
         from engine.shapes.binding import parse_shape
 
@@ -59,7 +60,8 @@ class ModelOptions:
             graph = engine.load(self.model, shapes=shapes or None, signature=self.signature)
         note(graph.notes)
         if self.backends is None:
-            note(f"{each.name} cannot be used. {each.detail}" for each in availability() if not each.usable)
+            missing = [each for each in availability() if each.name in REAL and not each.usable]
+            note(f"{each.name} cannot be used. {each.detail}" for each in missing)
         return graph
 
 

@@ -86,6 +86,9 @@ def purge(model: str) -> None:
     for group in _root().glob("*/*"):
         if group.name == model[:DIGEST_LENGTH]:
             _remove(group)
+    # Version 0.1.0 kept Vela's results here. Their names do not tell their model, so all go.
+    for entry in home().glob(f"vela/{'[0-9a-f]' * 64}.msgpack"):
+        _remove(entry)
 
 
 def fingerprint(*parts: object) -> str:

@@ -1,5 +1,6 @@
-"""The one writer of users' files, and the record of the files that a command has read."""
+"""The one reader and the one writer of users' files, and the record of the files that a command has read."""
 
+import io
 import os
 import stat
 import sys
@@ -8,13 +9,52 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from engine.errors import FileFormatError, OptionError
+from engine.common import limits
+from engine.errors import FileFormatError, GlassrunError, OptionError
 
 FilePath = str | os.PathLike[str]
 
 _records: list[set[str]] = []  # the paths read in each `protecting_reads` block that is open
+
+
+@contextmanager
+def opened(path: FilePath, failure: type[GlassrunError] = FileFormatError) -> Iterator[IO[bytes]]:
+    """The open file, in which one can seek, if its size is within the limit. Raises `failure` if it cannot be read."""
+    if "\0" in str(path):
+        raise failure(f"Cannot open {str(path)!r}: it holds a null character. Check the path.")
+    source = Path(os.path.expanduser(path))
+    try:
+        status = source.stat()
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
+            raise failure(f"{path} is a folder or a device. Give the path of a file.")
+        _check_size(source, status.st_size)
+        with source.open("rb") as file:
+            yield file if file.seekable() else _drained(file, source)
+    except OSError as error:
+        raise failure(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+
+
+def read_file(source: FilePath | bytes, failure: type[GlassrunError] = FileFormatError) -> bytes:
+    """The file's content. Bytes, such as an upload's, are the content already."""
+    if isinstance(source, bytes):
+        return source
+    with opened(source, failure) as file:
+        return file.read()
+
+
+def _drained(pipe: IO[bytes], path: Path) -> IO[bytes]:
+    content = io.BytesIO()
+    while chunk := pipe.read(1 << 20):
+        _check_size(path, content.tell() + len(chunk))
+        content.write(chunk)
+    content.seek(0)
+    return content
+
+
+def _check_size(path: Path, size: int) -> None:
+    limits.check_limit(f"The size in bytes of {path.name}", size, limits.FILE_BYTES)
 
 
 @contextmanager

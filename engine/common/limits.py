@@ -5,6 +5,7 @@ from engine.errors import LimitError
 GIB = 1 << 30
 
 FILE_BYTES = 4 * GIB
+PROTOBUF_BYTES = 2 * GIB - 1
 OPERATIONS = 200_000
 NESTING = 32
 RANK = 32
@@ -19,6 +20,11 @@ def check_limit(what: str, amount: int, limit: int) -> None:
             f"{what} is {amount:,}, over the limit of {limit:,}. "
             "If the model is not damaged, use smaller input shapes or a part of it."
         )
+
+
+def check_protobuf_size(name: str, size: int, remedy: str) -> None:
+    if size > PROTOBUF_BYTES:
+        raise LimitError(f"{name} has {size:,} bytes, but protobuf limits an ONNX file to 2 GiB. {remedy}")
 
 
 def out_of_memory(what: str, detail: str = "") -> LimitError:

@@ -1,43 +1,36 @@
-"""Reads users' text files and sizes, and escapes the CSV cells that Glassrun writes."""
+"""Turns users' bytes into text, reads their sizes, and escapes the CSV cells that Glassrun writes."""
 
 import csv
 import io
-import os
+import logging
 import re
+import warnings
 from collections.abc import Iterable
 from fractions import Fraction
-from os import PathLike
-from pathlib import Path
 
-from engine.common import limits
+from engine.common.files import read_file  # noqa: F401
 from engine.errors import FileFormatError, OptionError
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
+# Windows' spreadsheets save in this. No other code page is tried: on short files, detectors guess wrongly too often.
+WESTERN = "windows-1252"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
-
-def read_file(path: str | PathLike[str] | bytes) -> bytes:
-    """The file's content. Bytes, such as an upload's, are the content already."""
-    if isinstance(path, bytes):
-        return path
-    file = Path(os.path.expanduser(path))
-    try:
-        limits.check_limit(f"The size of {path} in bytes", file.stat().st_size, limits.FILE_BYTES)
-        return file.read_bytes()
-    except OSError as error:
-        raise FileFormatError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it would complain of an empty file
 
 
-def decode_text(data: bytes) -> str:
-    """The text, as Unix, Windows or a spreadsheet saved it, with plain newlines."""
-    import chardet
+def decode_text(data: bytes, unicode_only: bool = False) -> str:
+    """The text, with plain newlines. `unicode_only` is for files of words, which may be in any language."""
+    from bs4 import UnicodeDammit
 
-    # chardet would take the escape codes that colour a serial log for binary data.
-    detected = chardet.detect(data.replace(b"\x1b", b" "), include_encodings=ENCODINGS, max_bytes=limits.FILE_BYTES)
-    try:
-        return data.decode(detected["encoding"] or "utf-8").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeError:
-        raise FileFormatError("It is not text. Save it in UTF-8.") from None
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", WESTERN])  # a byte-order mark comes first
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    allowed = "utf-" if unicode_only else ("utf-", WESTERN)
+    if "\0" in text or not encoding.startswith(allowed):
+        raise FileFormatError("It is not text in UTF-8, or in UTF-16 with a byte-order mark. Save it in UTF-8.")
+    if encoding == WESTERN:
+        line = next(line for line in text.split("\n") if not line.isascii())
+        warnings.warn(f"A file is not in UTF-8, and was read as Windows-1252: {line.strip()!r:.80}.", stacklevel=2)
+    return io.StringIO(text, newline=None).read().rstrip("\x1a")  # DOS ends a file with this
 
 
 def parse_size(text: str, option: str) -> int:

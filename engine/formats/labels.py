@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 
+from engine.common.schema import errors_at
 from engine.common.text import decode_text
 from engine.errors import FileFormatError
 
@@ -26,7 +27,9 @@ Labels = tuple[str, ...]  # by class number; a class without a name has ""
 def read_labels(data: bytes) -> Labels:
     if len(data) > MOST_BYTES:
         raise FileFormatError(f"A list of labels may take {MOST_BYTES:,} bytes, and this one takes {len(data):,}.")
-    return _parse(decode_text(data))
+    with errors_at("The list of labels cannot be read. "):
+        text = decode_text(data, unicode_only=True)
+    return _parse(text)
 
 
 def labels_in_metadata(metadata: Mapping[str, str]) -> Labels:

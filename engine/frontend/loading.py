@@ -37,7 +37,7 @@ def load(
     from engine.shapes import infer_shapes
 
     if isinstance(model, str | os.PathLike):
-        graph = model_files.read_file(Path(os.path.expanduser(model)), external, signature)
+        graph = model_files.read_path(Path(os.path.expanduser(model)), external, signature)
     else:
         graph = model_files.read_bytes(_as_bytes(model), external, signature=signature)
     return with_bodies(label_layouts, infer_shapes(graph, shapes))

@@ -1,14 +1,16 @@
 """Model files, told apart by their content."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from engine.common import limits
+from engine.common.files import opened
+from engine.common.limits import check_protobuf_size
 from engine.common.text import decode_text
 from engine.errors import FileFormatError, ModelError, OptionError
-from engine.formats.files import check_protobuf_size, opened
 from engine.formats.labels import labels_in_archive
 from engine.ir import Graph
 
@@ -35,9 +37,10 @@ FOREIGN = {
 }
 
 
-def read_file(path: Path, external: Mapping[str, bytes | memoryview] | None, signature: str | None) -> Graph:
+def read_path(path: Path, external: Mapping[str, bytes | memoryview] | None, signature: str | None) -> Graph:
     with opened(path, ModelError) as file:
-        _check_start(file.read(START_BYTES), path.stat().st_size, path.name)
+        start, size = file.read(START_BYTES), file.seek(0, os.SEEK_END)
+        _check_start(start, size, path.name)
         file.seek(0)
         data = file.read()
     return read_bytes(data, external, path.absolute(), signature)

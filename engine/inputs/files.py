@@ -16,8 +16,9 @@ from google.protobuf.message import DecodeError
 from numpy.lib import format as npy
 
 from engine.common import limits
+from engine.common.files import opened
+from engine.common.limits import check_protobuf_size
 from engine.errors import InputError
-from engine.formats.files import check_protobuf_size, opened
 from engine.formats.onnx.tensors import TensorReader, text
 from engine.inputs.checking import check_inputs, expected, model_inputs
 from engine.inputs.images import image_layout, is_image, read_image

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 
+from engine.common.files import read_file
 from engine.common.schema import errors_at
 from engine.common.tables import TableLine, find_table
-from engine.common.text import csv_text, decode_text, read_file
+from engine.common.text import csv_text, decode_text
 from engine.errors import FileFormatError
 from engine.memory.problem import LARGEST, Buffer, flaw
 

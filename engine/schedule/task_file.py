@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from engine.common.files import read_file
 from engine.common.schema import errors_at, parse_json, plain_number, validate
-from engine.common.text import decode_text, read_file
+from engine.common.text import decode_text
 from engine.errors import FileFormatError
 from engine.schedule.problem import Problem, Schedule
 from engine.schedule.textbook import textbook_problem

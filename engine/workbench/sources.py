@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct, structs
 
-from engine.common.text import read_file
+from engine.common.files import read_file
 from engine.errors import ModelError
 from engine.examples import EXAMPLES, example
 from engine.formats.tflite.parse import parse as parse_flatbuffer

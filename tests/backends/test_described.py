@@ -190,7 +190,7 @@ def test_mistakes_name_their_key_or_line(old, new, message):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(FileFormatError, match=r"absent\.toml cannot be read"):
+    with pytest.raises(FileFormatError, match=r"absent\.toml: No such file"):
         read_description(tmp_path / "absent.toml")
 
 

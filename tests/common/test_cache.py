@@ -68,6 +68,14 @@ def test_a_purge_removes_one_model_from_every_cache(cache):
     ] * 2
 
 
+def test_a_purge_removes_what_the_first_release_cached_for_vela(empty_home):
+    (empty_home / "vela").mkdir(parents=True)
+    for name in (f"{B}.msgpack", "mine.msgpack"):
+        (empty_home / "vela" / name).touch()
+    purge(A)
+    assert [path.name for path in empty_home.glob("vela/*")] == ["mine.msgpack"]
+
+
 def test_a_home_that_cannot_be_written_only_misses(cache, empty_home):
     empty_home.write_text("a file, not a folder")
     cache.put("key", b"data")

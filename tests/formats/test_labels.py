@@ -31,6 +31,22 @@ def test_the_usual_forms_are_read(text):
     assert read_labels(text.encode()) == LABELS
 
 
+@pytest.mark.parametrize(
+    ("text", "code_page"),
+    [
+        ("кошка\nлошадь", "cp1251"),  # noqa: RUF001
+        ("cat\nёж", "cp1251"),
+        ("猫\n犬", "shift_jis"),
+        ("猫\n狗", "gbk"),
+        ("kůň\npes", "cp1250"),
+    ],
+)
+def test_labels_are_read_from_unicode_and_refused_in_a_code_page(text, code_page):
+    assert read_labels(text.encode()) == read_labels(text.encode("utf-16")) == tuple(text.split())
+    with pytest.raises(FileFormatError, match=r"list of labels cannot be read.*Save it in UTF-8"):
+        read_labels(text.encode(code_page))
+
+
 def test_gaps_in_the_numbers_stay_and_digits_can_be_labels():
     assert read_labels(b"0 ant\n2 cat") == ("ant", "", "cat")
     assert read_labels(b"7\n8\n9") == ("7", "8", "9")

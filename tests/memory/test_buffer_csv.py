@@ -74,5 +74,5 @@ def test_a_bad_header_is_named(data, words):
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(FileFormatError, match=r"none\.csv cannot be read"):
+    with pytest.raises(FileFormatError, match=r"none\.csv: No such file"):
         read_buffers(tmp_path / "none.csv")

@@ -70,5 +70,5 @@ def test_a_mistake_is_named_by_key_or_line(tmp_path, old, new, message):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(FileFormatError, match=r"absent\.json cannot be read"):
+    with pytest.raises(FileFormatError, match=r"absent\.json: No such file"):
         read_tasks(tmp_path / "absent.json")

@@ -1,5 +1,6 @@
 """Vela is missing, changed, or has nowhere to write."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,7 @@ def glassrun(setting, *arguments):
 
 def test_without_vela_only_an_ethos_u_is_missing(keypoints_file):
     assert glassrun(WITHOUT_VELA, "plan", keypoints_file, "--backends", "numpy,npu").returncode == 0
+    assert re.search(r"ethos-u +no +An Ethos-U needs", glassrun(WITHOUT_VELA, "devices").stdout)
     for options in ([], ["--memory-mode", "Sram_Only"]):
         done = glassrun(WITHOUT_VELA, "plan", keypoints_file, "--backends", CHIP, *options)
         assert done.returncode == 1

@@ -1,21 +1,20 @@
 """A backend that is only a description."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable
 from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from engine.backends.base import DEFAULT, Backend, Rates, Refusal
 from engine.backends.described import toml
 from engine.backends.described.description import Description
 from engine.backends.described.emulated import EmulatedBackend
+from engine.common.cache import fingerprint
+from engine.common.files import read_file
 from engine.common.schema import errors_at
-from engine.common.text import decode_text, read_file
+from engine.common.text import decode_text
 from engine.ir import Node
 
 EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
@@ -40,7 +39,7 @@ class DescribedBackend(EmulatedBackend):
 
     @cached_property
     def identity(self) -> str:
-        return f"described {self.name}, {hashlib.sha256(self.to_toml().encode()).hexdigest()[:12]}"
+        return f"described {self.name}, {fingerprint(self.to_dict())[:12]}"
 
     def refusal(self, node: Node) -> Refusal | None:
         return self.description.refusal(node) or self.emulation_refusal(node)
@@ -62,13 +61,15 @@ class DescribedBackend(EmulatedBackend):
 
     def replace(self, **changes: Any) -> "DescribedBackend":
         """A copy with other values for keys of its file: `npu.replace(link_gbps=8)`. None removes a key."""
-        return DescribedBackend(toml.from_dict({**self.to_dict(), "version": toml.VERSION, **changes}))
+        return DescribedBackend(toml.from_dict(self.to_dict() | changes))
 
     def to_dict(self) -> dict[str, Any]:
         return toml.to_dict(self.description)
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.to_dict())
+        import tomlkit
+
+        return tomlkit.dumps(self.to_dict())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DescribedBackend) and self.description == other.description

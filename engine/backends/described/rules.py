@@ -34,7 +34,9 @@ class Range:
             ends = [f"{word} {end}" for word, end in (("at least", self.min), ("up to", self.max)) if end is not None]
         else:
             ends = [f"from {self.min} to {self.max}"]
-        return " ".join(ends + [f"in multiples of {self.multiple_of}"] * bool(self.multiple_of))
+        if self.multiple_of:
+            ends.append(f"in multiples of {self.multiple_of}")
+        return " ".join(ends)
 
 
 Allowed = Annotated[

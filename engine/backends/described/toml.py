@@ -13,7 +13,6 @@ from msgspec import Meta
 from engine.backends.described.description import Description
 from engine.backends.described.names import (
     DEPTHWISE,
-    FULLY_CONNECTED,
     STAND_INS,
     check_attributes,
     check_limits,
@@ -87,9 +86,7 @@ def from_saved_plan(data: Mapping[str, Any]) -> Description:
 def to_dict(description: Description) -> dict[str, Any]:
     data = dataclasses.asdict(description)
     data["operations"] = {type: support or False for type, support in data["operations"].items()}
-    # The oldest version that means the same, so that older releases can read it too.
-    has_stand_in = ("Gemm" in description.operations) != (FULLY_CONNECTED in description.operations)
-    return {"version": VERSION if has_stand_in or any(_newer_features(description)) else 1, **_plain(data)}
+    return {"version": VERSION, **_plain(data)}
 
 
 def _plain(value: Any) -> Any:

@@ -11,8 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from engine.common import limits
+from engine.common.files import opened
 from engine.errors import ModelError
-from engine.formats.files import opened
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 
 Buffer = bytes | memoryview

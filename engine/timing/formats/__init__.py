@@ -8,9 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from engine.common.files import read_file
 from engine.common.schema import errors_at, parse_json
 from engine.common.tables import find_table
-from engine.common.text import decode_text, read_file
+from engine.common.text import decode_text
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
 from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv, vela
@@ -21,7 +22,7 @@ from engine.timing.time import Source
 
 JSON_START = re.compile(r"\s*(\{|\[\s*[][{])")  # not every bracket: logs often begin with [a time]
 SURELY_JSON = re.compile(r'\W{0,9}\{\s*"')  # the noise of a booting board may begin with a bracket too
-TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")  # colours and the like, as a serial console leaves them
+TERMINAL_CODE = re.compile(r"\x1b\0?\[[\0\d;?]*[A-Za-z]|\0")  # colours and zero bytes, as consoles leave them
 WRITERS = {
     "json": lambda times: json.dumps(times.to_dict(), indent=1),
     "csv": own_csv.write,
@@ -94,8 +95,8 @@ def _from_json(data: Any, graph: Graph | None) -> ExecTime:
 
 
 def _log_text(data: bytes) -> str:
-    """Profilers print ASCII, in a log that may not be text at all. Without its zero bytes, UTF-16 is read too."""
-    text = data.replace(b"\0", b"").decode("utf-8", "replace").replace("\N{NO-BREAK SPACE}", " ")
+    """Profilers print ASCII, in a log that may not be text at all. A byte of noise must not pass for a letter."""
+    text = data.decode("utf-8", "replace").replace("\N{NO-BREAK SPACE}", " ")
     return re.sub(r"\r*\n|\r", "\n", TERMINAL_CODE.sub("", text)).rstrip("\x1a")
 
 

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from engine.common.files import read_file
 from engine.common.tables import Table, TableLine, find_table
-from engine.common.text import decode_text, read_file
+from engine.common.text import decode_text
 from engine.errors import FileFormatError
 from engine.ir import Graph, Operation
 from engine.ops import traits_of
