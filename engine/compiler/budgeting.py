@@ -113,7 +113,9 @@ class BudgetSearch:
             for index in sorted(set().union(*_suspects(plan, arena, peak_only=True))):
                 here = plan.lowered.backends[index].name
                 if others := tuple(name for name in allowed[index] if name != here):
-                    child, trials = self._try(moved := {**allowed, index: others}), trials - 1
+                    moved = {**allowed, index: others}
+                    child = self._try(moved)
+                    trials -= 1
                     if child.memory.overflow:
                         heappush(frontier, (child.predicted_us, next(numbers), moved, child))
                 allowed = {**allowed, index: (here,)}
@@ -131,9 +133,10 @@ class BudgetSearch:
             if not self._best.memory.overflow:
                 if not is_less(us / len(instance.resources), self._best.predicted_us):
                     break
-                if not instance.serial and (trials := trials - 1) < 0:
+                trials -= 1
+                if trials < 0 and not instance.serial:
                     break
-            self._try(dict(zip(self._possible, zip(names), strict=True)))
+            self._try({index: (name,) for index, name in zip(self._possible, names, strict=True)})
         return instance.serial
 
 

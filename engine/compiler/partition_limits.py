@@ -26,7 +26,9 @@ def whole_partitions(candidates: "Candidates") -> dict[OperationIndex, str]:
     """The units in those partitions, each with its backend."""
     claims: dict[OperationIndex, str] = {}
     for backend in candidates.options.backends:
-        for index, times in candidates.times.items() if backend.max_partitions else ():
+        if not backend.max_partitions:
+            continue
+        for index, times in candidates.times.items():
             if backend.name in times and candidates.unit_pins.get(index, backend.name) == backend.name:
                 claims.setdefault(index, backend.name)
     return claims

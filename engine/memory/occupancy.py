@@ -66,7 +66,12 @@ def _add(ranges: Ranges, start: int, end: int) -> bool:
     if first & 1 and ranges[first] >= end:
         return False
     first, last = bisect_left(ranges, start, 0, first), bisect_right(ranges, end, first)
-    ranges[first:last] = array("q", ([] if first & 1 else [start]) + ([] if last & 1 else [end]))
+    edges = array("q")  # an odd position lies inside a range, whose own edge then stays
+    if not first & 1:
+        edges.append(start)
+    if not last & 1:
+        edges.append(end)
+    ranges[first:last] = edges
     return True
 
 

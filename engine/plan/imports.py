@@ -25,7 +25,8 @@ OTHER_SOURCES = {
 def import_summary(plan: Blueprint, imported: ExecTime | None = None) -> list[str]:
     """A sentence for each backend that has imported times. `imported` is one of the tables merged into the plan's."""
     devices: dict[str, str] = {}
-    for record in plan.options.times if imported is None else imported:
+    table = plan.options.times if imported is None else imported
+    for record in table:
         if record.source is Source.IMPORTED and not record.destination:
             devices[record.backend] = devices.get(record.backend) or record.device
     return list(_sentences(plan, devices)) or ([] if imported is None else ["The table times no operation."])

@@ -200,8 +200,9 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
     """Uses the scheduler's own placement if it equals the saved one, because only that has steps to replay."""
     options = candidates.options
-    chosen = {OperationIndex(int(key[1:])): backend for key, backend in saved.steps if key.startswith("@")}
-    if chosen.keys() != candidates.times.keys() or any(name not in candidates.times[i] for i, name in chosen.items()):
+    saved_backends = dict(saved.steps)
+    chosen = {index: saved_backends.get(str(index)) for index in candidates.times}
+    if any(name not in candidates.times[index] for index, name in chosen.items()):
         raise _Outdated
     if options.scheduler != "optimal" and saved.unbudgeted_us is None:
         placement = place(candidates)

@@ -69,5 +69,6 @@ def outside_arenas(plan: Blueprint) -> str:
 def _graphs(graph: Graph) -> Iterator[Graph]:
     yield graph
     for operation in graph.operations.values():
-        for body in operation.bodies.values() if operation.attributes else ():
-            yield from _graphs(body)
+        if operation.attributes:  # most have none, and this is quicker than asking for their bodies
+            for body in operation.bodies.values():
+                yield from _graphs(body)

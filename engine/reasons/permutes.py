@@ -33,11 +33,16 @@ def explain_permute(plan: Blueprint, index: OperationIndex) -> PermuteReason:
     time, kind = Time(span.us, span.source), graph.operations[index].attributes["kind"]
 
     origin = "It is a model input" if producer is None else f"{_named(plan, producer)} makes it on {source.name}"
-    needs = [f"{listed([_named(plan, user) for user in users])} {'read' if users[1:] else 'reads'} it"] if users else []
-    needs += ["the model's outputs are handed over"] * is_output
+    needs = []
+    if users:
+        readers = listed([_named(plan, user) for user in users])
+        needs.append(f"{readers} reads it" if len(users) == 1 else f"{readers} read it")
+    if is_output:
+        needs.append("the model's outputs are handed over")
+    verb = "Copies" if kind == "copy" else f"Re-lays {kind}"
     makers = () if producer is None else (producer,)
     sentence = (
-        f"{'Copies' if kind == 'copy' else f'Re-lays {kind}'} {operand.index} ({size(operand.nbytes)}) "
+        f"{verb} {operand.index} ({size(operand.nbytes)}) "
         f"from {source.name} to {destination.name} in {sourced(time)}. "
         f"{origin}, but {' and '.join(needs)} on {destination.name}."
         f"{_forced(plan, users, source.name) or _forced(plan, makers, destination.name)}"

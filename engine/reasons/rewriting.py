@@ -30,7 +30,8 @@ class Adapted:
 
     def edited(self, model: EditableModel) -> "Adapted":
         """Pins name the old operators, and a budget would hide what a change costs, so both are left out."""
-        graph = load(write(model)).replace(name=self.plan.model.name)
+        original = self.plan.model
+        graph = load(write(model)).replace(name=original.name, copied_from=original.copied_from or original.digest)
         options = replace(self.plan.options, scheduler="best", pins={}, budgets={}).without_search()
         return Adapted(model, make_blueprint(graph, options), self.backend, self.inexact)
 
@@ -47,7 +48,8 @@ class Offer:
     @property
     def options(self) -> str:
         """The options of `rewrite` that take it."""
-        return " ".join(["--integer-io"] * self.integer_io + [f"--cut %{index}" for index in self.cut])
+        cuts = [f"--cut %{index}" for index in self.cut]
+        return " ".join(["--integer-io", *cuts] if self.integer_io else cuts)
 
 
 def refused_operators(plan: Blueprint, backend: str) -> frozenset[int]:
@@ -71,11 +73,16 @@ def substituted(start: Adapted, failures: list[str], progress: Progress = silent
 
 def offers(start: Adapted, failures: list[str]) -> Iterator[Offer]:
     """Integer inputs and outputs, a cut, then both. Each must leave fewer operators refused than those before."""
+    if not start.refused:
+        return
     fewest, cut = len(start.refused), postprocessing_cut(start.model, start.refused)
-    for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]) if fewest else ():
+    for integer_io, ends in dict.fromkeys([(True, ()), (False, cut), (True, cut)]):
         model = boundary.cut(start.model, ends) if ends else start.model
-        if integer_io and model is (model := boundary.integer_io(model)):
-            continue
+        if integer_io:
+            with_integers = boundary.integer_io(model)
+            if with_integers is model:  # it has no float ports to replace
+                continue
+            model = with_integers
         result = None if model is start.model else _tried(start, model, failures)
         if result and len(result.refused) < fewest:
             fewest = len(result.refused)

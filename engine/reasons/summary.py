@@ -222,7 +222,11 @@ def _against_baseline(plan: Blueprint, baseline: str, baseline_us: float) -> str
 
 def _against_bound(plan: Blueprint) -> str:
     result = plan.placement.schedule
-    given = ["times", *["pins"] * bool(plan.candidates.unit_pins), *["budgets"] * (plan.unbudgeted_us is not None)]
+    given = ["times"]
+    if plan.candidates.unit_pins:
+        given.append("pins")
+    if plan.unbudgeted_us is not None:
+        given.append("budgets")
     terms = f"with these {listed(given)}"
     if plan.optimal:
         return f"No placement of these units is faster {terms}: it is proven optimal."

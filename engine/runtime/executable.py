@@ -80,16 +80,11 @@ class Executable:
     def inspect(self, inputs: Mapping[str, Array], observer: Observer | None, poison: bool) -> dict[str, Array]:
         """Run one step at a time. With `poison`, every byte that the plan calls dead is overwritten at once."""
         graph = self._lowered.graph
-        dying = defaultdict(list)
         with self._turn:
-            for arena in self._memory.arenas if poison else ():
-                block = self._blocks[arena.memory.name]
-                block.fill(0, arena.nbytes, POISON)
-                for buffer, offset in arena.placed():
-                    dying[buffer.upper].append(partial(block.fill, offset, buffer.size, POISON))
+            dying = self._poisoned() if poison else {}
             self._write(inputs)
             for position, (index, step) in enumerate(zip(self._lowered.order, self._steps, strict=True)):
-                for overwrite in dying[position]:
+                for overwrite in dying.get(position, ()):
                     overwrite()
                 self._finish(serial, [step])
                 for written in graph.operations[index].writes:
@@ -102,6 +97,16 @@ class Executable:
             for index, operand in self._lowered.graph.operands.items():
                 if operand.role is Role.STATE:
                     self._tensors[index].write(state_tensor(operand).read())
+
+    def _poisoned(self) -> dict[int, list[Callable[[], None]]]:
+        """Overwrites the arenas. For each step, gives the functions that overwrite the buffers that die before it."""
+        dying: dict[int, list[Callable[[], None]]] = defaultdict(list)
+        for arena in self._memory.arenas:
+            block = self._blocks[arena.memory.name]
+            block.fill(0, arena.nbytes, POISON)
+            for buffer, offset in arena.placed():
+                dying[buffer.upper].append(partial(block.fill, offset, buffer.size, POISON))
+        return dying
 
     def _finish(self, execute: Callable[[Sequence[Command]], None], steps: Sequence[Command]) -> None:
         try:

@@ -17,7 +17,7 @@ from engine.ir import Array, Layout, Operand, OperandIndex
 
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 LAYOUT = Layout.NHWC
-WORKSPACE = OperandIndex(-1)
+SCRATCH = OperandIndex(-1)
 ITEMS_PER_THREAD = 16  # on a CPU: enough to balance the threads, and few enough to add no overhead
 
 
@@ -164,12 +164,12 @@ class Writer:
                 yield Index.of(piece, 0, pieces - 1)
 
     @contextmanager
-    def pieces_with_workspace(self, pieces: int, floats: int) -> Iterator[tuple[Index, str]]:
+    def pieces_with_scratch(self, pieces: int, floats: int) -> Iterator[tuple[Index, str]]:
         """Like `grid`, but each piece also gets a pointer to scratch memory. The pieces of one thread share theirs."""
         each = ceil_div(pieces, self.target.threads)
         floats = ceil_div(floats, 16) * 16
-        workspace = Operand(WORKSPACE, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
-        shared = self.pointer(workspace, written=True)
+        scratch = Operand(SCRATCH, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
+        shared = self.pointer(scratch, written=True)
         with self._pieces(pieces, each) as piece:
             yield piece, self.variable("__global float *", "own", f"{shared} + {(piece // each * floats).grouped}")
 
@@ -181,7 +181,7 @@ class Writer:
         if operand.constant:
             return self.table("fixed", type, np.transpose, operand, operand.axes(LAYOUT))
         if operand not in self._pointers:
-            stem = "work" if operand.index == WORKSPACE else "out" if written else "in"
+            stem = "work" if operand.index == SCRATCH else "out" if written else "in"
             name = self._pointers[operand] = self.name(stem)
             self._parameters += [f"__global {'' if written else 'const '}{type} *{name}", f"const ulong {name}_offset"]
             self._offsets.append(f"{name} += {name}_offset;")

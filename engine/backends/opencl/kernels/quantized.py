@@ -9,7 +9,7 @@ from engine.backends.fixed_point import add_parameters, factor_of, mean_paramete
 from engine.backends.numpy import dispatch, evaluate
 from engine.backends.opencl.codegen.index import Index, Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
-from engine.backends.opencl.codegen.writer import WORKSPACE
+from engine.backends.opencl.codegen.writer import SCRATCH
 from engine.backends.opencl.kernels import rows
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, first_reason, known_values, one_of, operator
@@ -127,7 +127,7 @@ def from_real(values: Values, node: Node, real: str, width: int) -> str:
 def in_floats(values: Values, node: Node) -> Node:
     """The same operation on floats. Its input is the node's own input, dequantised."""
     source, result = (
-        replace(operand, index=OperandIndex(WORKSPACE - 1 - operand.index), dtype=np.dtype("f"), quantization=None)
+        replace(operand, index=OperandIndex(SCRATCH - 1 - operand.index), dtype=np.dtype("f"), quantization=None)
         for operand in (node.input(), node.output())
     )
     values.definitions[source.index] = partial(to_real, values, node)

@@ -7,7 +7,7 @@ from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
-from engine.backends.opencl.codegen.writer import LAYOUT, WORKSPACE, Writer
+from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
 from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
@@ -22,7 +22,7 @@ Members = Sequence[Node]
 @dataclass(frozen=True)
 class Recipe:
     launches: Sequence[Launch]
-    scratch: Mapping[Operand, int]  # the offset of each workspace, and of each tensor that passes between launches
+    scratch: Mapping[Operand, int]  # offsets of the launches' own scratch, and of the tensors between launches
     scratch_bytes: int
 
 
@@ -35,8 +35,8 @@ def generate(unit: Unit, target: Target, into: Slice | None = None) -> Recipe:
         launches.append(_launch([last], last, target, into))
         between = [operand for member in earlier for operand in member.outputs if operand]
     operands = (argument for launch in launches for argument in launch.arguments if isinstance(argument, Operand))
-    workspaces = [operand for operand in operands if operand.index == WORKSPACE]
-    return Recipe(launches, *place_in_turn([*between, *workspaces]))
+    scratch = [operand for operand in operands if operand.index == SCRATCH]
+    return Recipe(launches, *place_in_turn([*between, *scratch]))
 
 
 def place_in_turn(operands: Iterable[Operand]) -> tuple[dict[Operand, int], int]:

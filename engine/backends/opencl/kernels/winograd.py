@@ -168,7 +168,7 @@ class Winograd:
     def write(self) -> None:
         writer, scheme, points = self.writer, self.scheme, self.transform.points
         size = points * (self.input_plane + self.output_plane)
-        with writer.pieces_with_workspace(scheme.groups * scheme.parts, size) as (piece, inputs):
+        with writer.pieces_with_scratch(scheme.groups * scheme.parts, size) as (piece, inputs):
             part, group = unravel(piece, (scheme.parts, scheme.groups))
             part, group = writer.index("part", part), writer.index("group", group)
             products = writer.variable("__global float *", "products", f"{inputs} + {points * self.input_plane}")
