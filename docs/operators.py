@@ -19,7 +19,7 @@ REWRITTEN = {"Crop": "Slice", "Scale": "Affine", "Upsample": "Resize", "com.micr
 INTRODUCTION = f"""\
 # Operators
 
-`python -m docs.operators` writes this page from the code. To add an operator, see [architecture](architecture.md#adding-an-operator).
+`python -m docs.operators` writes this page from the code. To add an operator, see [architecture](architecture.md).
 
 A backend may have a kernel for a type and still refuse one operation, for its dtype, rank or an attribute. The plan
 then gives the reason. What no backend runs is planned on `fake`, and runs once `engine.register` has a function for it.
