@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.backends.micro.trials import TrialRequest, runtime_name, try_each
+from engine.backends.micro.trials import CouldNotAsk, TrialRequest, runtime_name, try_each
 from engine.diffing.tally import Energy
 from engine.errors import GlassrunError, RunError
 from engine.formats.tflite import read
@@ -62,7 +62,7 @@ class Agreement:
 
     def __str__(self) -> str:
         if self.identical is None:
-            return f"The outputs were not compared, because {self.runtime} cannot run the model. {self.failure}"
+            return f"The outputs were not compared in {self.runtime}. {self.failure}"
         if self.failure:
             return f"The original runs in {self.runtime}, but the copy does not. {self.failure}"
         where = f"in {RUNS} runs of {self.runtime} on random inputs"
@@ -79,12 +79,16 @@ class Agreement:
 def _on_numpy(data: bytes, runs: Runs) -> Runs:
     graph = load(data)
     plan, names = compile(graph, ["numpy"]), [graph.operands[index].name for index in graph.inputs]
-    return [list(plan.run(dict(zip(names, inputs, strict=True))).values()) for inputs in runs]
+    results = (plan.run(dict(zip(names, inputs, strict=True))) for inputs in runs)
+    return [[result[name] for name in graph.output_names] for result in results]  # a file may list an output twice
 
 
 def _in_micro(data: bytes, runs: Runs) -> Runs:
     count = len(parse(data).subgraphs[0].outputs)
-    trial = try_each([TrialRequest(data, runs, count)])[0]
+    try:
+        [trial] = try_each([TrialRequest(data, runs, count)])
+    except CouldNotAsk as error:
+        raise CouldNotAsk(f"It gave no answer: {error}.") from None
     if trial.outputs is None:
         raise RunError(f"It failed: {trial.failure}.")
     return [trial.outputs[run * count : (run + 1) * count] for run in range(len(runs))]
@@ -128,6 +132,8 @@ def compare_outputs(
         if edited and inner:
             inside = runtime.run(_exposing(edited, inner), inputs)
             results = [[*outputs, *others] for outputs, others in zip(results, inside, strict=True)]
+    except CouldNotAsk as error:
+        return Agreement(runtime.name, None, failure=str(error))
     except GlassrunError as error:
         return Agreement(runtime.name, False, failure=str(error))
     if list(map(len, results)) != list(map(len, expected)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from engine.backends import BackendChoice
 from engine.common.quantities import counted
-from engine.fitting.comparing import Comparison, compare_on_numpy
+from engine.diffing.outputs import Agreement, compare_outputs
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.writer import write
 from engine.frontend.loading import load
@@ -20,7 +20,7 @@ class Adaptation:
     after: Adapted
     offers: tuple[Offer, ...]  # what would leave fewer still, if the caller's code changed too
     # At the tensors that were rewritten. An ARG_MAX after them would hide their differences from the outputs.
-    inner: Comparison | None
+    inner: Agreement | None
     failures: tuple[str, ...]
 
     @property
@@ -32,7 +32,7 @@ class Adaptation:
             sentences = [f"No rewrite that keeps the inputs and outputs moves an operation onto {after.backend}."]
         else:
             sentences = [f"Every operation runs on {after.backend} already."]
-        if self.inner and self.inner.identical is not None:
+        if self.inner and not self.inner.failure:
             gap = f"differ by at most {counted(self.inner.steps, 'step')}" if self.inner.steps else "are the same"
             sentences.append(f"On random inputs, the values of the rewritten tensors {gap}.")
         refused = (each for each in fallbacks(after.plan) if each.backend == after.backend)
@@ -53,5 +53,5 @@ def adapt(original: bytes, edited: EditableModel, backend: BackendChoice) -> tup
     inner = None
     if rewritten := sorted(after.inexact.intersection(after.model.producers())):
         probe = boundary.cut(after.model, rewritten)
-        inner = compare_on_numpy(original, probe, write(probe))
+        inner = compare_outputs(original, write(probe), edited=probe)
     return after.model, Adaptation(before, after, tuple(offers(after, failures)), inner, tuple(failures))

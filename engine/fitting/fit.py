@@ -10,17 +10,16 @@ from engine.common.files import FilePath, write_file
 from engine.common.progress import Progress, portion, silent
 from engine.common.quantities import counted
 from engine.common.text import parse_size
-from engine.errors import ModelError, OptionError
-from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy
+from engine.diffing.outputs import NUMPY, RUNS, Agreement, micro_runtime
+from engine.errors import ModelError, OptionError, RunError
+from engine.fitting.arranging import arranged
+from engine.fitting.checking import checked, require_compared
 from engine.fitting.floor import floor_of
 from engine.fitting.header import c_header
-from engine.fitting.rewriting import NO_FLOAT_PORTS, read_model, side_effects
-from engine.fitting.shrinking import Copy, Point, check_outputs, extra_compute, require_plannable, shrink
-from engine.fitting.verdict import Verdict, judge
+from engine.fitting.rewriting import Rewritten, read_model, rewrite
+from engine.fitting.shrinking import Copy, Point, extra_compute, joined_tensors, shrink
+from engine.fitting.verdict import Verdict, computed, tried
 from engine.formats.tflite.editing import Change, EditableModel, open_model
-from engine.formats.tflite.writer import write
-from engine.rewrites import boundary
-from engine.rewrites import strip as stripping
 
 UNCHANGED = "The copy is identical to the original."
 NO_PRESERVING = "A file with a memory plan cannot be run with kPreserveAllTensors."
@@ -32,11 +31,10 @@ class Fit(Verdict):
     """The verdict on the copy if there is one, and otherwise on the file as it is."""
 
     board: Board
-    data: bytes = field(repr=False)  # the file that the verdict is about
     original: Verdict | None = field(default=None, repr=False)  # None if there is no copy
     rewrites: tuple[Change, ...] = ()
     extra_compute: float = 0.0  # 0.1 is a tenth more arithmetic
-    comparison: Comparison | None = None
+    comparison: Agreement | None = None
     curve: tuple[Point, ...] = field(default=(), repr=False)  # empty if no search was needed
 
     @property
@@ -65,7 +63,7 @@ class Fit(Verdict):
         return f"{subject} does not fit: it needs {' and '.join(over)}."
 
     def header(self, name: str = "model") -> str:
-        return c_header(self.data, self, name)
+        return c_header(self, name)
 
     def to_dict(self) -> dict[str, Any]:
         sizes = "arena_bytes arena_source head_bytes tail_bytes scratch_bytes planning_bytes flash_bytes weight_bytes"
@@ -105,69 +103,77 @@ def fit(
         raise OptionError("--integer-io and --strip change the model, so they need --output.")
     data = read_model(model, output)
     progress(0, "Trying the model")
-    verdict = judge(data, RUNS if search else 1)
-    result = Fit(**vars(verdict), board=board, data=data)
+    verdict = tried(computed(data), RUNS if search else 1)
+    result = Fit(**vars(verdict), board=board)
     if search and result.failure:
         return _noted(result, "No copy was made, because no rewrite for memory would let TFLite Micro run it.")
     if search:
-        result = _best_copy(result, verdict, max_extra_compute, integer_io, strip, progress)
+        start, notes = replace(result, original=verdict), tuple[str, ...]()
+        if integer_io or strip:
+            asked = rewrite(data, integer_io=integer_io, strip=strip)
+            start, notes = _as_asked(start, asked), asked.notes
+        result = _noted(_explained(_shrunk(start, max_extra_compute, strip, progress)), *notes)
     if output is not None:
         write_file(output, result.data)
     return result
 
 
-def _best_copy(
-    given: Fit, verdict: Verdict, max_extra_compute: float, integer_io: bool, strip: bool, progress: Progress
-) -> Fit:
-    try:
-        original = open_model(given.data)
-    except ModelError as error:
-        return _noted(replace(given, original=given), f"{UNCHANGED} {error}")
-    model, data, notes = original, given.data, list[str]()
-    if integer_io:
-        model = boundary.integer_io(model)
-        notes += [NO_FLOAT_PORTS] * (model is original) + side_effects(original, model)
-    if strip:
-        model = stripping.strip(model)
-    asked, asked_comparison = model.changes, None
-    if asked:  # what the user asked for is the start, which the copy is held to
-        data = write(model)
-        asked_comparison, verdict = compare_on_numpy(given.data, model, data), judge(data, RUNS)
-    start = copy = Copy(_as_prepared(data, verdict, strip), data, verdict.arena_bytes)
-    curve: list[Point] = []
-    try:
-        require_plannable(data, verdict)
-    except ModelError as error:
-        notes.append(f"The arena was left as it is. {error}")
-    else:
-        copy, curve = shrink(start, verdict, given.board, max_extra_compute, portion(progress, 0.05, 0.9))
+def _as_asked(given: Fit, asked: Rewritten) -> Fit:
+    """With the changes that the user asked for. The search starts from there."""
+    if not asked.changes:
+        return given
+    return _continued(given, tried(computed(asked.data), RUNS), asked.changes, require_compared(asked.comparison))
 
+
+def _shrunk(start: Fit, max_extra_compute: float, stripped: bool, progress: Progress) -> Fit:
+    if start.unplannable:
+        return _noted(start, f"The arena was left as it is. {start.unplannable}")
+    try:
+        model = _as_prepared(start, stripped)
+    except ModelError as error:
+        return _noted(_only_arranged(start), f"Only the order and the memory plan could be changed. {error}")
+    unchanged = Copy(model, start.data, start.arena_bytes)
+    copy, curve = shrink(unchanged, start, start.board, max_extra_compute, portion(progress, 0.05, 0.9))
+    result = replace(start, curve=tuple(curve), extra_compute=extra_compute(model, copy.model))
+    if copy.data == start.data:
+        return result
     progress(0.9, "Comparing the outputs")
-    after, comparison = verdict, asked_comparison
-    if copy.data != start.data:
-        after = judge(copy.data, RUNS)
-        comparison = check_outputs(start, verdict, copy, after)
-        if asked_comparison and not asked_comparison.identical:
-            notes.append(f"Before the search, with the changes that you asked for: {asked_comparison}")
-    rewrites = asked + copy.model.changes
-    notes += [UNCHANGED] * (not rewrites) + [NO_PRESERVING] * bool(copy.model.offsets)
-    notes += [COPYING] * any(change.name in ("tile", "split-channels") for change in rewrites)
-    result = Fit(
-        **vars(after),
-        board=given.board,
-        data=copy.data,
-        original=given,
-        rewrites=rewrites,
-        extra_compute=extra_compute(start.model, copy.model),
-        comparison=comparison,
-        curve=tuple(curve),
-    )
-    return _noted(result, *notes)
+    # A classifier's output can hide a fault, so the tensors in which the parts are joined are compared too.
+    joins = joined_tensors(model, copy.model)
+    agreement = checked(start.data, copy.data, (micro_runtime(), NUMPY), copy.model, joins)
+    return _continued(result, tried(computed(copy.data), RUNS), copy.model.changes, require_compared(agreement))
 
 
-def _as_prepared(data: bytes, verdict: Verdict, stripped: bool) -> EditableModel:
+def _only_arranged(start: Fit) -> Fit:
+    """For a file that the writer could not keep whole."""
+    copy = arranged(start, may_reorder=True)
+    if copy.verdict.head_bytes >= start.head_bytes:
+        return start
+    agreement = copy.agreement or require_compared(checked(start.data, copy.verdict.data, [NUMPY]))
+    return _continued(start, copy.verdict, copy.changes, agreement)
+
+
+def _continued(so_far: Fit, verdict: Verdict, changes: tuple[Change, ...], agreement: Agreement) -> Fit:
+    """The result after more changes, with the verdict on the file that they give."""
+    if verdict.failure:
+        raise RunError(f"TFLite Micro cannot run the rewritten copy: {verdict.failure}. Use the model as it is.")
+    if so_far.comparison and not so_far.comparison.identical and agreement.identical:
+        agreement = so_far.comparison
+    return replace(so_far, **vars(verdict), rewrites=so_far.rewrites + changes, comparison=agreement)
+
+
+def _explained(result: Fit) -> Fit:
+    names = {change.name for change in result.rewrites}
+    if names & {"tile", "split-channels"}:
+        result = _noted(result, COPYING)
+    if result.has_plan:
+        result = _noted(result, NO_PRESERVING)
+    return result if names else _noted(result, UNCHANGED)
+
+
+def _as_prepared(verdict: Verdict, stripped: bool) -> EditableModel:
     """With the shapes that the runtime's kernels will give their outputs."""
-    model = open_model(data)
+    model = open_model(verdict.data)
     pairs = zip(model.tensors, verdict.graph.tensors, strict=True)
     tensors = [replace(tensor, shape=prepared.shape) for tensor, prepared in pairs]
     return replace(model, tensors=tensors, stripped=stripped)

@@ -11,7 +11,7 @@ NEAR_THE_PEAK = 0.95
 
 
 def floor_of(verdict: Verdict) -> str:
-    graph, buffers = verdict.graph, verdict.plan.buffers
+    graph, buffers = verdict.graph, verdict.head.buffers
     start = f"Of the {verdict.arena_bytes:,} bytes, the tail takes {verdict.tail_bytes:,}"
     levels = [(nbytes, step) for step, nbytes in live_bytes(buffers) if step < len(graph.operators)]
     if verdict.planning_bytes or not levels:
@@ -29,7 +29,8 @@ def floor_of(verdict: Verdict) -> str:
     text = f"{start}. The head is set by operation {step}, {operator.type}, which needs {listed(held)}."
 
     floats = [n for n in graph.inputs + graph.outputs if graph.tensors[n].dtype.kind == "f"]
-    if {f"%{n}" for n in floats} & {each.id for each in alive} and {"QUANTIZE", "DEQUANTIZE"} & {*verdict.operators}:
+    converts = "QUANTIZE" in verdict.operators or "DEQUANTIZE" in verdict.operators
+    if converts and any(each.tensor in floats for each in alive):
         return f"{text} With --integer-io, that float tensor would go."
     if floats and not any(tensor.quantization for tensor in graph.tensors):
         return f"{text} Quantising the model to int8 would make its tensors four times smaller."
@@ -42,8 +43,8 @@ def floor_of(verdict: Verdict) -> str:
 
 
 def _described(graph: Subgraph, buffer: Buffer) -> str:
-    if not buffer.id.startswith("%"):
+    index = buffer.tensor
+    if index is None:
         return f"{buffer.size:,} bytes of scratch"
-    index = int(buffer.id[1:])
     role = "the input" if index in graph.inputs else "the output" if index in graph.outputs else "a tensor"
     return f"{role} {graph.tensors[index].dtype}{list(graph.tensors[index].shape)} ({buffer.size:,} bytes)"

@@ -46,14 +46,15 @@ alignas(16) const std::uint8_t kModel[kModelSize] = {{
 VARIABLES = "//\n// The model has resource variables, so the interpreter also needs a tflite::MicroResourceVariables.\n"
 
 
-def c_header(data: bytes, verdict: Verdict, name: str) -> str:
+def c_header(verdict: Verdict, name: str) -> str:
     if verdict.failure:
         raise ModelError(f"There is no header, because TFLite Micro cannot run the model: {verdict.failure}.")
+    data = verdict.data
     methods = [RESOLVER_METHODS[operator] for operator in verdict.operators]
     rows = (data[start : start + BYTES_A_LINE] for start in range(0, len(data), BYTES_A_LINE))
     return TEMPLATE.format(
         name=_namespace(name),
-        variables=VARIABLES * ("VAR_HANDLE" in verdict.operators),
+        variables=VARIABLES if "VAR_HANDLE" in verdict.operators else "",
         source=verdict.arena_source.capitalize(),
         arena_bytes=verdict.arena_bytes,
         count=max(len(methods), 1),
@@ -66,4 +67,6 @@ def c_header(data: bytes, verdict: Verdict, name: str) -> str:
 def _namespace(name: str) -> str:
     """The suffix keeps it apart from C++'s keywords, and from the `model` that most programs declare."""
     words = re.findall("[A-Za-z0-9]+", name)
-    return "_".join(["model"] * (not words or words[0][0].isdigit()) + [*words, "tflite"])
+    if not words or words[0][0].isdigit():
+        words.insert(0, "model")
+    return "_".join([*words, "tflite"])

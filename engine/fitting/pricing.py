@@ -39,13 +39,13 @@ class Liveness:
         self.model, count = model, len(model.operators)
         self.sizes, self.ends = dict[int, int](), dict[int, int]()
         during, before = [0] * (count + 2), [0] * (count + 2)
-        for buffer in head_buffers(model, range(count)):
+        for buffer in head_buffers(model):
             size = round_up(buffer.size, ALIGNMENT)
             during[buffer.lower] += size
             during[buffer.upper] -= size
-            if buffer.id.startswith("%"):
-                index = int(buffer.id[1:])
-                self.sizes[index], self.ends[index] = size, buffer.upper + (index in model.outputs)
+            if (index := buffer.tensor) is not None:
+                self.sizes[index] = size
+                self.ends[index] = buffer.upper + 1 if index in model.outputs else buffer.upper
                 before[0 if index in model.inputs else buffer.lower + 1] += size
                 before[self.ends[index]] -= size
         self.during, self.before = list(accumulate(during))[:count], list(accumulate(before))[: count + 1]

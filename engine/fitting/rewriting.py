@@ -5,26 +5,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from engine.backends import BackendChoice
+from engine.backends.micro.needs import depends_on_plan
 from engine.common.files import FilePath, require_writable, write_file
+from engine.diffing.outputs import NUMPY, Agreement, micro_runtime
 from engine.errors import ModelError, OptionError
 from engine.fitting.adapting import Adaptation, adapt
-from engine.fitting.comparing import Comparison, compare_on_numpy
+from engine.fitting.arranging import arranged
+from engine.fitting.checking import checked
+from engine.fitting.verdict import NEEDS_ITS_PLAN, computed
 from engine.formats.files import opened
-from engine.formats.tflite.editing import Change, EditableModel, open_model
+from engine.formats.tflite.editing import Change, open_model
+from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
 from engine.rewrites import boundary
 from engine.rewrites import strip as stripping
 
 NO_FLOAT_PORTS = "No input starts with a QUANTIZE from float and no output ends with a DEQUANTIZE, so their types stay."
 STALE_METADATA = "The file's TFLITE_METADATA was kept as it was, so it describes the original's inputs and outputs."
-PLAN_DROPPED = "The file's memory plan was for the original graph, so it is gone. `glassrun fit --output` makes one."
 
 
 @dataclass(frozen=True)
 class Rewritten:
     data: bytes = field(repr=False)
     changes: tuple[Change, ...]
-    comparison: Comparison
+    comparison: Agreement
     notes: tuple[str, ...] = ()
     adaptation: Adaptation | None = None  # if it was rewritten for a backend
 
@@ -45,29 +49,34 @@ def rewrite(
     if cut:
         edited = boundary.cut(edited, [cut] if isinstance(cut, str) else cut)
     if integer_io:
-        edited, before = boundary.integer_io(edited), edited
-        notes += [NO_FLOAT_PORTS] * (edited is before)
+        with_floats = edited
+        edited = boundary.integer_io(with_floats)
+        if edited is with_floats:
+            notes.append(NO_FLOAT_PORTS)
     adaptation = None
     if backend is not None:
         edited, adaptation = adapt(data, edited, backend)
     if strip:
         edited = stripping.strip(edited)
-    copy = write(edited) if edited.changes else data
-    notes += side_effects(original, edited)
-    result = Rewritten(copy, edited.changes, compare_on_numpy(data, edited, copy), tuple(notes), adaptation)
+    copy, changes = write(edited) if edited.changes else data, edited.changes
+    if original.offsets and not edited.offsets:
+        if depends_on_plan([edited, *parse(copy).subgraphs[1:]], original.offsets):
+            raise ModelError(f"The model cannot be changed. {NEEDS_ITS_PLAN} Rewrite the model that it was made from.")
+        replanned = arranged(computed(copy), may_reorder=False)
+        copy, changes = replanned.verdict.data, changes + replanned.changes
+        if replanned.withheld:
+            notes.append(f"The file's memory plan was for the original graph, so it is gone. {replanned.withheld}")
+    described = any(entry.name == b"TFLITE_METADATA" for entry in original.file.root.metadata or ())
+    if described and (original.inputs, original.outputs) != (edited.inputs, edited.outputs):
+        notes.append(STALE_METADATA)
+    exact = adaptation is None or not adaptation.after.inexact
+    comparison = checked(data, copy, (NUMPY, micro_runtime()), edited, exact=exact)
     if output is not None:
         write_file(output, copy)
-    return result
+    return Rewritten(copy, changes, comparison, tuple(notes), adaptation)
 
 
-def side_effects(original: EditableModel, edited: EditableModel) -> list[str]:
-    """Notes on what the file holds, or held, about the graph as it was."""
-    described = any(entry.name == b"TFLITE_METADATA" for entry in original.file.root.metadata or ())
-    new_ports = (original.inputs, original.outputs) != (edited.inputs, edited.outputs)
-    return [STALE_METADATA] * (described and new_ports) + [PLAN_DROPPED] * bool(original.offsets and not edited.offsets)
-
-
-def read_model(model: FilePath | bytes, output: FilePath | None) -> bytes:
+def read_model(model: FilePath | bytes, output: FilePath | None = None) -> bytes:
     """The model's bytes. Raises at once if `output` cannot be written, or is the model's own file."""
     if not isinstance(model, bytes | str | Path):
         raise OptionError(f"A model is the path or the bytes of a .tflite file, not a {type(model).__name__}.")

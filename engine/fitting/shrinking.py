@@ -1,25 +1,18 @@
-"""Builds the search's best candidates, measures them, and checks the outputs of the one that it chooses."""
+"""Builds the search's best candidates, measures them, and chooses one."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from engine.backends.micro.boards import Board
-from engine.backends.micro.head import foreign_types, places_states
-from engine.backends.micro.kernels import trial_inputs
-from engine.backends.micro.needs import tensor_sizes
 from engine.backends.micro.tail import tail_bytes
-from engine.backends.micro.trials import TrialRequest, runtime_name, try_each
+from engine.backends.micro.trials import CouldNotAsk, TrialRequest, try_each
 from engine.common.progress import Progress, portion
-from engine.errors import ModelError, RunError
+from engine.errors import RunError
 from engine.fitting.arranging import plan_arena, reorder
-from engine.fitting.comparing import RUNS, Comparison, compare_on_numpy, compared
 from engine.fitting.search import SplitChoice, candidates, pareto
-from engine.fitting.verdict import PLACEHOLDERS, Verdict, judge
+from engine.fitting.verdict import Verdict, computed
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.offline_plan import offline_plan
-from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
 from engine.rewrites.padding import fold_padding
 from engine.rewrites.regions import part_number
@@ -27,7 +20,6 @@ from engine.rewrites.strip import strip
 from engine.rewrites.windows import arithmetic
 
 ATTEMPTS = 6  # candidates built for each of the two goals: to fit, and to be the smallest
-FLOAT_TOLERANCE = 1e-5  # of the largest output
 
 
 class Point(NamedTuple):
@@ -42,20 +34,6 @@ class Copy:
     model: EditableModel
     data: bytes = field(repr=False)
     arena_bytes: int
-
-
-def require_plannable(data: bytes, verdict: Verdict) -> None:
-    """Raises ModelError, with the reason, for a model whose tensors must stay where the runtime puts them."""
-    model, own_plan = parse(data), offline_plan(data)
-    if any(map(tensor_sizes, model.subgraphs[1:])):
-        raise ModelError(
-            "The model has loops or branches, and some versions of TFLite Micro give their tensors the main graph's "
-            "offsets. Unroll them when you convert the model."
-        )
-    if PLACEHOLDERS in verdict.notes:
-        raise ModelError("The real shapes of some tensors are not known. Convert the model with fixed input shapes.")
-    if own_plan and (foreign_types(model) or places_states(verdict.graph, own_plan)):
-        raise ModelError("It has a memory plan of its own, which its custom operations or its states may depend on.")
 
 
 def shrink(
@@ -90,7 +68,8 @@ def shrink(
             if board.holds(tried.arena_bytes, len(tried.data)):
                 return tried, curve
             attempts -= 1
-            room = min(room, candidate.nbytes + tail - 1) if attempts < ATTEMPTS - 2 else room
+            if attempts < ATTEMPTS - 2:
+                room = min(room, candidate.nbytes + tail - 1)
     for candidate in sorted(priced[1:], key=lambda each: each.nbytes)[:ATTEMPTS]:
         if candidate.nbytes + tail < min(copy.arena_bytes for copy in copies.values()):
             build(candidate)
@@ -108,12 +87,17 @@ def extra_compute(original: EditableModel, copy: EditableModel) -> float:
 def _built(model: EditableModel, board: Board, verdict: Verdict) -> Copy:
     planned = plan_arena(model)
     data = write(planned)
-    if verdict.trial is None:
-        return _within_flash(Copy(planned, data, judge(data).arena_bytes), board)
-    trial = try_each([TrialRequest(data, find_smallest=True)])[0]
-    if trial.smallest is None:
-        raise RunError(f"TFLite Micro cannot load a rewritten copy ({trial.failure}). Use the model as it is.")
-    return _within_flash(Copy(planned, data, trial.smallest), board)
+    return _within_flash(Copy(planned, data, _arena_bytes(data, measure=verdict.trial is not None)), board)
+
+
+def _arena_bytes(data: bytes, measure: bool) -> int:
+    if measure:
+        with suppress(CouldNotAsk):  # the verdict on the chosen copy says where its own figure comes from
+            [trial] = try_each([TrialRequest(data, find_smallest=True)])
+            if trial.smallest is None:
+                raise RunError(f"TFLite Micro cannot load a rewritten copy ({trial.failure}). Use the model as it is.")
+            return trial.smallest
+    return computed(data).arena_bytes
 
 
 def _within_flash(copy: Copy, board: Board) -> Copy:
@@ -123,33 +107,8 @@ def _within_flash(copy: Copy, board: Board) -> Copy:
     return replace(copy, model=model, data=write(model))
 
 
-def check_outputs(start: Copy, before: Verdict, copy: Copy, after: Verdict) -> Comparison:
-    """Raises RunError if the outputs differ.
-
-    A classifier's output can hide a fault, so the tensors in which the parts are joined are compared too.
-    """
-    if before.trial is None or before.trial.outputs is None:
-        comparison, largest = compare_on_numpy(start.data, start.model, copy.data), 1.0
-    elif after.trial is None or after.trial.outputs is None:
-        raise RunError(f"TFLite Micro cannot run the rewritten copy: {after.failure}. Use the model as it is.")
-    else:
-        pairs = [*zip(before.trial.outputs, after.trial.outputs, strict=True), *_joined(start.model, copy.model)]
-        comparison = compared(str(runtime_name()), pairs)
-        largest = max((float(np.abs(each).max(initial=0)) for each, _ in pairs if each.dtype.kind == "f"), default=0)
-    if comparison.steps or comparison.error > FLOAT_TOLERANCE * largest:
-        raise RunError(f"No copy was written. {comparison} Use the model as it is, and please report this.")
-    return comparison
-
-
-def _joined(original: EditableModel, copy: EditableModel) -> list[tuple[np.ndarray, np.ndarray]]:
+def joined_tensors(original: EditableModel, copy: EditableModel) -> list[int]:
+    """The original's tensors that the copy joins from parts."""
     whole = original.producers()
     joins = (each for each in copy.operators if each.inputs and part_number(copy.tensors[each.inputs[0]]))
-    outputs = tuple(n for operator in joins for n in operator.outputs if n in whole)
-    if not outputs:
-        return []
-    runs = [trial_inputs(original, seed) for seed in range(RUNS)]
-    files = (write(replace(each, outputs=outputs).changed("cut", "")) for each in (original, copy))
-    before, after = try_each([TrialRequest(data, runs, len(outputs)) for data in files])
-    if before.outputs is None or after.outputs is None:
-        raise RunError(f"The copy could not be checked: {before.failure or after.failure}. Use the model as it is.")
-    return list(zip(before.outputs, after.outputs, strict=True))
+    return [index for operator in joins for index in operator.outputs if index in whole]

@@ -1,22 +1,23 @@
 """What a TFLite file, as it is, needs in TFLite Micro: its arena, its flash and its kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from engine.backends.micro import trials
-from engine.backends.micro.head import ALIGNMENT, HeadPlan, as_prepared, current_plan
-from engine.backends.micro.kernels import known_missing, missing_by_trial, trial_inputs
+from engine.backends.micro.head import ALIGNMENT, current_head
+from engine.backends.micro.kernels import known_missing, missing_by_trial
+from engine.backends.micro.needs import depends_on_plan, tensor_sizes
 from engine.backends.micro.tail import planning_bytes, tail_bytes
-from engine.errors import GraphError, ModelError
+from engine.diffing.outputs import trial_inputs
+from engine.errors import ModelError
+from engine.fitting.preparing import Prepared, prepared
 from engine.formats.tflite import read
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.formats.tflite.offline_plan import has_appended_data, offline_plan
+from engine.formats.tflite.offline_plan import has_appended_data, planned_offsets
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model, Subgraph
-from engine.ir import Graph, OperandIndex
-from engine.memory import peak
+from engine.memory import Arena, BufferKind, peak
 from engine.memory.problem import round_up
-from engine.shapes import infer_shapes
 
 COMPUTED = "computed"
 ON_A_BOARD = (
@@ -25,7 +26,6 @@ ON_A_BOARD = (
     "Confirm with interpreter.arena_used_bytes() on the board."
 )
 NOT_ALL_OF_IT = "RAM counts the arena alone and flash the model alone. The runtime and your own code need both too."
-NO_WHEEL = "The model was not tried: the tflite-micro package, which exists for Linux on x86-64, is not installed."
 FOR_THE_NPU = (
     "The model was compiled by Vela, and only a board with an Ethos-U can run it. The head is that of the file's own "
     "plan. The tail is computed, without what the NPU's driver adds."
@@ -34,28 +34,37 @@ APPENDED_DATA = (
     "some of its weights or options lie after the FlatBuffer, where TFLite Micro does not read them. "
     "`glassrun rewrite --strip` moves them inside"
 )
-PLACEHOLDERS = (
-    "Some tensors' declared shapes are not their real ones. TFLite Micro uses them as they are, so its outputs may be "
-    "wrong. Convert the model with fixed input shapes."
+FIX_THE_SHAPES = "Convert the model with fixed input shapes"
+UNKNOWN_SHAPES = (
+    f"The real shapes of some tensors are not known, and TFLite Micro trusts the declared ones. {FIX_THE_SHAPES}."
 )
+NEEDS_ITS_PLAN = "It has a memory plan of its own, which its custom operations or its states may depend on."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
+    data: bytes = field(repr=False)  # the file that it is about
     arena_bytes: int  # the size to configure: the head, the tail, and `planning_bytes`
-    arena_source: str
+    arena_source: str = COMPUTED
     head_bytes: int  # tensors and scratch buffers
     tail_bytes: int  # the runtime's records of tensors and operators
     scratch_bytes: int  # the part of the head that is kernels' scratch at its peak; always computed
-    flash_bytes: int
     weight_bytes: int
     operators: tuple[str, ...]
     missing_kernels: tuple[str, ...]
     failure: str  # why TFLite Micro cannot run the model, if it cannot
+    placeholder: str  # names an output whose declared shape is not its real one
+    has_plan: bool
+    unplannable: str  # why its tensors must stay where they are, if they must
     notes: tuple[str, ...]
     graph: Subgraph = field(repr=False)  # with the shapes that the runtime works with
-    plan: HeadPlan = field(repr=False)  # where the runtime puts its buffers, computed
+    head: Arena = field(repr=False)  # where the runtime puts the main graph's buffers, computed
     trial: trials.Trial | None = field(default=None, repr=False)
+    untried: str = ""  # why a trial that was asked for did not take place
+
+    @property
+    def flash_bytes(self) -> int:
+        return len(self.data)
 
     @property
     def planning_bytes(self) -> int:
@@ -63,78 +72,101 @@ class Verdict:
         return self.arena_bytes - self.head_bytes - self.tail_bytes
 
 
-def judge(data: bytes, runs: int = 1) -> Verdict:
-    """The arena is the smallest in which the real runtime gives its usual outputs, in `runs` runs on random inputs."""
+def computed(data: bytes) -> Verdict:
+    """The verdict without the runtime."""
     if format_of(data) != "tflite":
         raise ModelError(
             "TFLite Micro runs only .tflite files, and this is not one. Convert the model first. "
             "For an ONNX or Circle model, `glassrun plan --budget` tells how much its tensors alone need."
         )
-    model = parse(data)
-    verdict = _computed(data, model)
-    runtime, main = trials.runtime_name(), model.subgraphs[0]
+    model, offsets = parse(data), planned_offsets(data)
+    main, *bodies = model.subgraphs
+    operators = tuple(sorted({operator.type for each in model.subgraphs for operator in each.operators}))
+    shapes = Prepared(main) if NPU_OPERATOR in operators else prepared(read(data), main)
+    head = current_head(shapes.graph, offsets)
+    # A loop's or a branch's tensors are alive with at most all of the main graph's.
+    head_bytes = head.nbytes + sum(current_head(each, {}).nbytes for each in bodies)
+    tail, missing = tail_bytes(model.subgraphs), tuple(known_missing(model))
+    scratch = [each for each in peak(head.buffers, ALIGNMENT).buffers if each.kind is BufferKind.SCRATCH]
+    notes = [ON_A_BOARD, NOT_ALL_OF_IT]
+    if not shapes.known:
+        notes.insert(0, UNKNOWN_SHAPES)
+    return Verdict(
+        data=data,
+        arena_bytes=round_up(max(head_bytes, planning_bytes(model.subgraphs)) + tail, ALIGNMENT),
+        head_bytes=head_bytes,
+        tail_bytes=tail,
+        scratch_bytes=sum(round_up(each.size, ALIGNMENT) for each in scratch),
+        weight_bytes=min(sum(dict(_weights(model)).values()), len(data)),
+        operators=operators,
+        missing_kernels=missing,
+        failure=APPENDED_DATA if has_appended_data(data) else _failure(missing, shapes.placeholder),
+        placeholder=shapes.placeholder,
+        has_plan=bool(offsets),
+        unplannable=_unplannable(model, operators, shapes, offsets),
+        notes=tuple(notes),
+        graph=shapes.graph,
+        head=head,
+    )
+
+
+def tried(verdict: Verdict, runs: int = 1) -> Verdict:
+    """A computed verdict, corrected by the real runtime if that can be asked.
+
+    The arena is then the smallest in which it gives its usual outputs, in `runs` runs on random inputs.
+    """
+    data = verdict.data
     if NPU_OPERATOR in verdict.operators:
         return _noted(verdict, FOR_THE_NPU)
-    if runtime is None:
-        return _noted(verdict, NO_WHEEL)
-    if verdict.arena_bytes > trials.ARENA_BYTES:
-        return _noted(verdict, f"The model was not tried, since a trial is limited to {trials.ARENA_BYTES:,} bytes.")
     if has_appended_data(data):
         return verdict
-
-    inputs = [trial_inputs(main, seed) for seed in range(runs)]
-    trial = trials.try_each([trials.TrialRequest(data, inputs, len(main.outputs), find_smallest=True)])[0]
+    if verdict.arena_bytes > trials.ARENA_BYTES:
+        return _untried(verdict, f"a trial is limited to an arena of {trials.ARENA_BYTES:,} bytes")
+    request = trials.TrialRequest(data, trial_inputs(data, runs), len(verdict.graph.outputs), find_smallest=True)
+    try:
+        [trial] = trials.try_each([request])
+    except trials.CouldNotAsk as error:
+        return _untried(verdict, str(error))
     if trial.arena is None or trial.smallest is None:
-        missing = tuple(missing_by_trial(data, model))
-        cause = _lacks(missing) if missing else f"{runtime} failed: {trial.failure}"
-        verdict = replace(verdict, missing_kernels=missing, failure=cause)
+        missing = tuple(missing_by_trial(data, parse(data)))
+        failure = _failure(missing, verdict.placeholder) or f"{trials.runtime_name()} failed: {trial.failure}"
+        verdict = replace(verdict, missing_kernels=missing, failure=failure, trial=trial)
         return _noted(verdict, "The sizes are for a runtime that could run the model.")
     return replace(
         verdict,
         arena_bytes=trial.smallest,
-        arena_source=f"measured by {runtime}",
+        arena_source=f"measured by {trials.runtime_name()}",
         head_bytes=trial.arena.head,
         tail_bytes=trial.arena.tail,
         missing_kernels=(),
-        failure="",
+        failure=_failure((), verdict.placeholder),  # with a placeholder it may run, but not to the model's outputs
         trial=trial,
     )
 
 
-def real_shapes(graph: Graph, subgraph: Subgraph) -> Graph | None:
-    """The graph's real shapes for inputs of the declared shapes, or None if those do not fit together."""
-    free = [index for index in map(OperandIndex, subgraph.inputs) if subgraph.tensors[index].signature]
-    try:
-        return infer_shapes(graph, {graph.operands[index].name: subgraph.tensors[index].shape for index in free})
-    except GraphError:
-        return None
+def _failure(missing: tuple[str, ...], placeholder: str) -> str:
+    if missing:
+        return f"it has no kernel for {', '.join(missing)}"
+    return f"{placeholder}, and the runtime does not infer shapes. {FIX_THE_SHAPES}" if placeholder else ""
 
 
-def _computed(data: bytes, model: Model) -> Verdict:
-    main = model.subgraphs[0]
-    operators = tuple(sorted({operator.type for each in model.subgraphs for operator in each.operators}))
-    inferred = None if NPU_OPERATOR in operators else real_shapes(read(data), main)
-    prepared = as_prepared(main, inferred) if inferred else None
-    plan = current_plan(prepared or main, offline_plan(data))
-    # A loop's or a branch's tensors are alive with at most all of the main graph's.
-    head = plan.allocation.size + sum(current_plan(each, ()).allocation.size for each in model.subgraphs[1:])
-    tail, missing = tail_bytes(model.subgraphs), tuple(known_missing(model))
-    scratch = [each for each in peak(plan.buffers, ALIGNMENT).buffers if "scratch" in each.id]
-    return Verdict(
-        round_up(max(head, planning_bytes(model.subgraphs)) + tail, ALIGNMENT),
-        COMPUTED,
-        head,
-        tail,
-        sum(round_up(each.size, ALIGNMENT) for each in scratch),
-        len(data),
-        min(sum(dict(_weights(model)).values()), len(data)),
-        operators,
-        missing,
-        APPENDED_DATA if has_appended_data(data) else _lacks(missing) if missing else "",
-        (*[PLACEHOLDERS] * (prepared is None and NPU_OPERATOR not in operators), ON_A_BOARD, NOT_ALL_OF_IT),
-        prepared or main,
-        plan,
-    )
+def _unplannable(model: Model, operators: tuple[str, ...], shapes: Prepared, offsets: Mapping[int, int]) -> str:
+    """The guard of every plan that Glassrun writes."""
+    if NPU_OPERATOR in operators:
+        return (
+            "This model was compiled by Vela. The Ethos-U NPU's commands hold the addresses of the file's own memory "
+            "plan, so that plan must not be replaced."
+        )
+    if any(map(tensor_sizes, model.subgraphs[1:])):
+        return (
+            "The model has loops or branches, and some versions of TFLite Micro give their tensors the main graph's "
+            "offsets. Unroll them when you convert the model."
+        )
+    if shapes.placeholder:
+        return f"TFLite Micro cannot run it: {_failure((), shapes.placeholder)}."
+    if not shapes.known:
+        return UNKNOWN_SHAPES
+    return NEEDS_ITS_PLAN if depends_on_plan(model.subgraphs, offsets) else ""
 
 
 def _weights(model: Model) -> Iterator[tuple[int, int]]:
@@ -145,8 +177,8 @@ def _weights(model: Model) -> Iterator[tuple[int, int]]:
                 yield tensor.data.ctypes.data, tensor.data.nbytes * (tensor.packed_bits or 8) // 8
 
 
-def _lacks(missing: tuple[str, ...]) -> str:
-    return f"it has no kernel for {', '.join(missing)}"
+def _untried(verdict: Verdict, cause: str) -> Verdict:
+    return _noted(replace(verdict, untried=cause), f"The model was not tried: {cause}.")
 
 
 def _noted(verdict: Verdict, note: str) -> Verdict:

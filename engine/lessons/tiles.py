@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from engine.backends.micro.head import HeadPlan, best_plan
+from engine.backends.micro.head import best_head
 from engine.backends.micro.tail import tail_bytes
 from engine.common.glossary import define
 from engine.fitting.shrinking import extra_compute
@@ -15,6 +15,7 @@ from engine.formats.tflite.records import FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.formats.tflite.writer import write
 from engine.lessons.lesson import Attempt, Lesson, Question
+from engine.memory import Arena
 from engine.rewrites.tiling import Tiling, tile
 from engine.rewrites.windows import SAME
 
@@ -33,13 +34,13 @@ y  int8[{ROWS},{ROWS},{NARROW}]    {ROWS * ROWS * NARROW:6,} bytes
 
 class TiledModel(NamedTuple):
     model: EditableModel
-    plan: HeadPlan
+    plan: Arena
     tail: int
     extra_compute: float
 
     @property
     def total(self) -> int:
-        return self.plan.allocation.size + self.tail
+        return self.plan.nbytes + self.tail
 
 
 def _network() -> EditableModel:
@@ -62,11 +63,11 @@ def in_strips(count: int) -> TiledModel:
     whole = _network()
     tiled = tile(whole, Tiling(0, 2, tuple(ROWS * n // count for n in range(count + 1)), (0, ROWS)))
     model = open_model(write(tiled))
-    return TiledModel(model, best_plan(model, reorder=False), tail_bytes([model]), extra_compute(whole, model))
+    return TiledModel(model, best_head(model), tail_bytes([model]), extra_compute(whole, model))
 
 
 def _head_with_two_strips() -> str:
-    ratio = in_strips(2).plan.allocation.size / in_strips(1).plan.allocation.size
+    ratio = in_strips(2).plan.nbytes / in_strips(1).plan.nbytes
     return "It doubles" if ratio > 1.5 else "It stays" if ratio > 0.75 else "It nearly halves"
 
 
@@ -76,7 +77,7 @@ class Strips(Attempt, frozen=True):
     def figures(self) -> str:
         now = in_strips(self.count)
         return (
-            f"Head {now.plan.allocation.size:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
+            f"Head {now.plan.nbytes:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
             f"for {now.extra_compute:.0%} more arithmetic."
         )
 

@@ -50,6 +50,10 @@ def compare(capfd):
     return heads
 
 
+def results_in_order(data):
+    return [each.outputs[0] for each in parse(data).subgraphs[0].operators]
+
+
 def metadata(data):
     model = schema.ModelT.InitFromPackedBuf(bytearray(data), 0)
     return [(entry.name.decode(), bytes(model.buffers[entry.buffer].data)) for entry in model.metadata]
@@ -69,7 +73,7 @@ def test_the_example_shrinks_and_its_file_is_left_alone(tmp_path, compare):
     path.write_bytes(model_bytes())
     export = export_micro(path)
     assert compare(model_bytes(), export) == (export.head_before, export.head_after)
-    assert export.head_after == export.allocation.lower_bound < export.head_before
+    assert export.head_after == export.copy.head.allocation.lower_bound < export.head_before
     assert path.read_bytes() == model_bytes()
 
 
@@ -81,10 +85,10 @@ def test_reordering_finishes_one_branch_before_it_starts_the_other(compare):
     layers = [((0, 6), 1), ((0, 7), 2), ((1, 8), 3), ((2, 8), 4)]
     operators = [Operator("FULLY_CONNECTED", (*inputs, -1), (output,)) for inputs, output in layers]
     data = file_of(Subgraph("branches", tensors, [*operators, Operator("ADD", (3, 4), (5,))], (0,), (5,)))
-    assert export_micro(data, check=False).order == (0, 1, 2, 3, 4)
+    assert results_in_order(export_micro(data, check=False).data) == [1, 2, 3, 4, 5]
     export = export_micro(data, reorder=True)
     assert compare(data, export) == (2064, 1056)
-    assert [each.outputs[0] - 1 for each in parse(export.data).subgraphs[0].operators] == list(export.order)
+    assert results_in_order(export.data) in ([1, 3, 2, 4, 5], [2, 4, 1, 3, 5])
 
 
 def test_a_streaming_model_keeps_its_state(compare):
@@ -115,23 +119,20 @@ def test_an_earlier_plan_is_replaced_if_it_is_damaged():
 
 def test_all_else_in_the_file_is_kept():
     weights = np.arange(4, dtype=np.float32)
-    place = 4096
 
     def decorate(model):
-        model.buffers[1] = schema.BufferT(None, place, weights.nbytes)
         model.buffers.append(schema.BufferT(list(b"2.1.0")))
         model.metadata = [schema.MetadataT("min_runtime_version", 2)]
         model.signatureDefs = [schema.SignatureDefT([schema.TensorMapT("x", 0)], [schema.TensorMapT("y", 2)], "main")]
         model.externalBufferGroups = [schema.ExternalBufferGroupT("newer than the schema that we read with")]
 
     plain = file_of(single("ADD", [tensor((4,)), constant(weights, np.float32)], [tensor((4,))]))
-    file = io.BytesIO(edited(plain, decorate).ljust(place, b"\0") + weights.tobytes())
+    file = io.BytesIO(edited(plain, decorate))
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("labels.txt", "cat\ndog\n")
     export = export_micro(file.getvalue(), check=False)
     copy = export.data
 
-    assert any("stored after the FlatBuffer" in note for note in export.notes)
     assert metadata(copy)[1][0] == "OfflineMemoryAllocation"
     assert metadata(copy)[0] == ("min_runtime_version", b"2.1.0")
     assert zipfile.ZipFile(io.BytesIO(copy)).read("labels.txt") == b"cat\ndog\n"

@@ -7,11 +7,11 @@ import pytest
 from flatbuffers import flexbuffers
 
 from engine.backends.micro import trials
-from engine.backends.micro.head import best_plan
+from engine.backends.micro.head import best_head
 from engine.errors import ModelError
 from engine.examples.tflite_mobilenet import model_bytes
-from engine.export import micro
 from engine.export.micro import export_micro
+from engine.fitting import arranging
 from engine.formats.tflite.offline_plan import offline_plan, with_offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.ir import Quantization
@@ -63,7 +63,7 @@ def chain(offsets, last="RELU"):
     operators = [Operator("RELU", (0,), (1,)), Operator("RELU", (1,), (2,))]
     operators.append(Operator(last, (2,), (3,), custom_options=None if last == "RELU" else b""))
     data = file_of(Subgraph("chain", [tensor((1, 4096), np.int8, UNIT)] * 4, operators, (0,), (3,)))
-    return with_offline_plan(data, offsets, range(3))
+    return with_offline_plan(data, dict(enumerate(offsets)), range(3))
 
 
 @pytest.mark.parametrize("signature", [(-1, 8), None])
@@ -81,7 +81,7 @@ def test_a_model_whose_kernels_would_overrun_their_outputs_is_left_as_it_is():
     data = file_of(single("RELU", [tensor((8, 8))], [tensor((1, 8))]))
     export = export_micro(data, check=False)
     assert export.data == data
-    assert "not their real ones" in export.notes[-1]
+    assert "is a placeholder for [8, 8]" in export.notes[-1]
 
 
 def detection(boxes, most):
@@ -168,7 +168,7 @@ def test_the_plan_of_an_npu_is_never_replaced(inputs):
     tensors = [constant([0] * 64, np.uint8), tensor((4096,), np.uint8), *[tensor((1, 10), np.int8, UNIT)] * 2]
     data = file_of(Subgraph("vela", tensors, [Operator("ethos-u", (0, 1, 2), (3,), {}, b"\1\4\1")], inputs, (3,)))
     with pytest.raises(ModelError, match=r"compiled by Vela.*must not be replaced"):
-        export_micro(with_offline_plan(data, [-1, 0, 1024, 0], [0]))
+        export_micro(with_offline_plan(data, {1: 0, 2: 1024, 3: 0}, [0]))
 
 
 def test_a_checked_export_has_the_runtimes_figures_and_names_it(head):
@@ -187,11 +187,11 @@ def test_a_checked_export_has_the_runtimes_figures_and_names_it(head):
     ],
 )
 def test_the_check_withholds_a_harmful_plan(monkeypatch, offsets, harm):
-    def bad_plan(subgraph, reorder):
-        plan = best_plan(subgraph, reorder)
+    def bad_plan(subgraph):
+        plan = best_head(subgraph)
         return replace(plan, allocation=replace(plan.allocation, offsets=offsets + plan.allocation.offsets[5:]))
 
-    monkeypatch.setattr(micro, "best_plan", bad_plan)
+    monkeypatch.setattr(arranging, "best_head", bad_plan)
     data = summed_lookup("GATHER", (8,))
     export = export_micro(data)
     assert export.data == data

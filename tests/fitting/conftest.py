@@ -11,4 +11,4 @@ def micro():
 
 @pytest.fixture
 def without_micro(monkeypatch):
-    monkeypatch.setattr("engine.backends.micro.trials.runtime_name", lambda: None)
+    monkeypatch.setattr("engine.backends.micro.trials.find_spec", lambda _: None)

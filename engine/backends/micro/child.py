@@ -1,10 +1,10 @@
 """The child process of `trials`. It is run as a script, so that it starts without importing Glassrun.
 
-It reads a list of tasks from stdin and writes a result for each to stdout. TFLite Micro prints from C and may abort,
-above all in an arena that is too small, so every attempt runs in a fork of its own.
+It reads a list of requests from stdin and writes a result for each to stdout. TFLite Micro prints from C and may abort,
+above all in an arena that is too small, so every attempt runs in a fork of its own. Any failure that is not the
+runtime's refusal of the model ends this process, with its cause.
 """
 
-import functools
 import os
 import pickle
 import re
@@ -12,54 +12,73 @@ import resource
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tflite_micro.python.tflite_micro import runtime
 
 STEP = 16  # the arena's alignment
+REFUSED = 65  # a fork's exit status
+CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 
-# The wrapper parses the whole model in Python for each interpreter. The forks inherit this cache instead.
-runtime.count_resource_variables = functools.lru_cache(1)(runtime.count_resource_variables)
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Only what the runtime raises while it loads or invokes the model is about the model."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        print(f"Exception: {error}", file=sys.stderr, flush=True)
+        os._exit(REFUSED)
 
 
 def load_and_run(data: bytes, arena_bytes: int, runs: list[Any], output_count: int) -> list[Any]:
-    interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena_bytes)
+    with refusals():
+        interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena_bytes)
     interpreter.print_allocations()
     print("Invoking", file=sys.stderr, flush=True)
     outputs = []
     for inputs in runs:
         for position, array in enumerate(inputs):
             interpreter.set_input(array, position)
-        if status := interpreter.invoke():
-            raise RuntimeError(f"Invoke returned the status {status}")
+        with refusals():
+            if status := interpreter.invoke():
+                raise RuntimeError(f"Invoke returned the status {status}")
         outputs += [interpreter.get_output(position).copy() for position in range(output_count)]
     return outputs
 
 
-def attempt(seconds: int, *task: Any) -> tuple[str, list[Any] | None]:
-    """What the runtime printed, and the outputs of all runs, or None if it failed."""
+def attempt(seconds: int, *request: Any) -> tuple[str, list[Any] | None]:
+    """What the runtime printed, and the outputs of all runs, or None if it refused the model or crashed on it."""
     with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as result:
         if not (fork := os.fork()):
             try:
                 signal.alarm(seconds)
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
-                pickle.dump(load_and_run(*task), result)
+                pickle.dump(load_and_run(*request), result)
                 result.flush()
                 os._exit(0)
             except Exception as error:
-                print(f"Exception: {error}", file=sys.stderr, flush=True)
+                print(f"Exception: {error!r}", file=sys.stderr, flush=True)
             finally:
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
         log.seek(0)
         result.seek(0)
         text = log.read().decode(errors="replace")
-        if status == -signal.SIGALRM:
-            text += f"\nit did not finish within {seconds} s"
-        elif status < 0:
-            text += f"\nit crashed with {signal.Signals(-status).name}"
-        return text, None if status else pickle.load(result)
+        if status == 0:
+            return text, pickle.load(result)
+    if status == REFUSED:
+        return text, None
+    if -status in CRASHES:
+        return f"{text}\nit crashed with {signal.Signals(-status).name}", None
+    if status == -signal.SIGALRM:
+        sys.exit(f"it did not finish within {seconds} s")
+    if status < 0:
+        sys.exit(f"it was stopped by signal {-status}")
+    sys.exit(text.rpartition("Exception: ")[2] or "it could not write its temporary files")
 
 
 def smallest_arena(seconds: int, data: bytes, total: int, most: int, runs: list[Any], outputs: list[Any]) -> int:
@@ -77,7 +96,8 @@ def smallest_arena(seconds: int, data: bytes, total: int, most: int, runs: list[
         low, step = low + step, step * 2
     while step > STEP:
         step //= 2
-        low += 0 if loads(low + step) else step
+        if not loads(low + step):
+            low += step
     size = low + STEP
     while size < most and not agrees(size):
         size, step = size + step, step * 4
@@ -86,13 +106,15 @@ def smallest_arena(seconds: int, data: bytes, total: int, most: int, runs: list[
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    seconds, arena_bytes, tasks = pickle.load(sys.stdin.buffer)  # written by the parent alone
+    seconds, arena_bytes, requests = pickle.load(sys.stdin.buffer)  # written by the parent alone
     results = []
-    for data, runs, output_count, find_smallest in tasks:
-        runtime.count_resource_variables(data)
+    for data, runs, output_count, find_smallest in requests:
         log, outputs = attempt(seconds, data, arena_bytes, runs, output_count)
         smallest = None
-        if find_smallest and outputs is not None and (total := re.search(r"allocation total (\d+)", log)):
+        total = re.search(r"allocation total (\d+)", log)
+        if outputs is not None and total is None:
+            sys.exit("it did not print the arena's size")
+        if find_smallest and outputs is not None and total:
             smallest = smallest_arena(seconds, data, int(total[1]), arena_bytes, runs, outputs)
         results.append((log, outputs, smallest))
     pickle.dump(results, sys.stdout.buffer)

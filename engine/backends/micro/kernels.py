@@ -1,20 +1,19 @@
 """Which operators stock TFLite Micro has, how to register each, and which of a model's it lacks."""
 
 import math
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from engine.backends.micro.needs import SIGNAL_LIBRARY
-from engine.backends.micro.trials import TrialRequest, try_each
+from engine.backends.micro.trials import CouldNotAsk, TrialRequest, try_each
 from engine.errors import ModelError
 from engine.formats.tflite.editing import EditableModel, open_model
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator, Subgraph
+from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator
 from engine.formats.tflite.schema import camel_case
 from engine.formats.tflite.writer import write
-from engine.ir import Array
 
 BUILTINS = """
     ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
@@ -43,6 +42,8 @@ RESOLVER_METHODS = {
 }
 PRODUCTS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
 NO_UINT8 = PRODUCTS | {"ADD", "AVERAGE_POOL_2D", "CAST", "LOGISTIC", "MAX_POOL_2D", "MUL", "PAD", "SLICE", "SOFTMAX"}
+# A kernel also refuses shapes and options. It is missing if it complains of a type, or fails without a word.
+ABOUT_A_TYPE = re.compile(r"type|hybrid|registration|(int|float)\d|^Node .* failed to invoke", re.IGNORECASE)
 
 
 def known_missing(model: Model) -> list[str]:
@@ -64,30 +65,20 @@ def known_missing(model: Model) -> list[str]:
 
 def missing_by_trial(data: bytes, model: Model) -> list[str]:
     """The runtime stops at the first kernel that it lacks, so each kind of operator is also tried in a model alone."""
-    missing = known_missing(model)
-    with suppress(ModelError):  # a file that cannot be rewritten has no such trials
+    known = known_missing(model)
+    try:
         whole, smallest = open_model(data), dict[str, Operator]()
         for operator in sorted(whole.operators, key=lambda each: -_output_size(each, whole.tensors)):
             if operator.type in RESOLVER_METHODS and _stands_alone(operator, whole.tensors):
                 smallest[_kernel_name(operator, whole.tensors)] = operator
         trials = try_each([_alone(whole, operator) for operator in smallest.values()])
-        missing = [name for name in missing if name not in smallest]
-        missing += [name for name, trial in zip(smallest, trials, strict=True) if trial.outputs is None]
+    except (ModelError, CouldNotAsk):  # a file that cannot be rewritten has no such trials
+        return sorted(known)
+    missing = [name for name in known if name not in smallest]
+    for name, trial in zip(smallest, trials, strict=True):
+        if trial.outputs is None and (name in known or ABOUT_A_TYPE.search(trial.failure)):
+            missing.append(name)
     return sorted(missing)
-
-
-def trial_inputs(subgraph: Subgraph, seed: int) -> list[Array]:
-    """Random values. Wide integers are zeros, since they are usually indices."""
-    random, inputs = np.random.default_rng(seed), []
-    for tensor in (subgraph.tensors[index] for index in subgraph.inputs):
-        if tensor.dtype.kind == "f":
-            inputs.append(np.asarray(random.standard_normal(tensor.shape), tensor.dtype))
-        elif tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2:
-            bounds = np.iinfo(tensor.dtype)
-            inputs.append(np.asarray(random.integers(bounds.min, bounds.max, tensor.shape, tensor.dtype, True)))
-        else:
-            inputs.append(np.zeros(tensor.shape, tensor.dtype))
-    return inputs
 
 
 def _alone(whole: EditableModel, operator: Operator) -> TrialRequest:
@@ -96,7 +87,7 @@ def _alone(whole: EditableModel, operator: Operator) -> TrialRequest:
     model.inputs = tuple(index for index, tensor in given.items() if tensor.data is None and not tensor.variable)
     model.operators, model.outputs = [operator], operator.outputs
     # Zero is a valid index, and one a valid divisor.
-    fill = int(operator.type in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "LOG", "RSQRT", "SQRT"))
+    fill = 1 if operator.type in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "LOG", "RSQRT", "SQRT") else 0
     inputs = [np.full(given[index].shape, fill, given[index].dtype) for index in model.inputs]
     return TrialRequest(write(model.changed("", "")), [inputs])
 
@@ -112,8 +103,10 @@ def _output_size(operator: Operator, tensors: Sequence[FileTensor]) -> int:
 
 def _types(operator: Operator, tensors: Sequence[FileTensor]) -> list[str]:
     """Of its data, its weights if it has any, and its result."""
-    inputs = operator.inputs[operator.type == "SPLIT" :]  # its axis comes before its data
-    indices = (*inputs[: 1 + (operator.type in PRODUCTS)], *operator.outputs[:1])
+    inputs = operator.inputs[:2] if operator.type in PRODUCTS else operator.inputs[:1]
+    if operator.type == "SPLIT":  # its axis comes before its data
+        inputs = operator.inputs[1:2]
+    indices = (*inputs, *operator.outputs[:1])
     return [tensors[index].dtype.name for index in indices if index != OMITTED]
 
 
@@ -123,4 +116,5 @@ def _kernel_name(operator: Operator, tensors: Sequence[FileTensor]) -> str:
     if not types:
         return operator.type
     weights = f" with {types[1]} weights" if len(types) == 3 and types[1] != types[0] else ""
-    return f"{operator.type} ({types[0]}{weights}{f' to {types[-1]}' * (types[-1] != types[0])})"
+    result = f" to {types[-1]}" if types[-1] != types[0] else ""
+    return f"{operator.type} ({types[0]}{weights}{result})"

@@ -1,11 +1,12 @@
 """What TFLite Micro keeps in the head of its arena: the file's own tensors, and its kernels' scratch buffers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from engine.formats.tflite.custom_options import attributes_of
+from engine.formats.tflite.npu import scratch_tensors
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph
 
 WORD = 4
@@ -14,7 +15,7 @@ LSTM_CELL = 19  # its position among the inputs
 REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"}
 UNPACKS_INT4 = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
 # These kernels compute their output's shape in Prepare. All others use the shape that the file declares.
-RESIZING = {"DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "RESHAPE", "SPACE_TO_DEPTH"}
+RESIZING = {"DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "SPACE_TO_DEPTH"}
 SIGNAL_LIBRARY = (
     "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction FilterBankSquareRoot Framer "
     "Irfft OverlapAdd PCAN Rfft Stacker Window"
@@ -23,13 +24,25 @@ SIGNAL_LIBRARY = (
 STOCK_CUSTOM = {"CIRCULAR_BUFFER", "TFLite_Detection_PostProcess", *(f"Signal{n}" for n in SIGNAL_LIBRARY.split())}
 
 
+def foreign_types(subgraphs: Sequence[Subgraph]) -> list[str]:
+    """The custom operations whose kernels do not come with the runtime."""
+    custom = {operator.type for subgraph in subgraphs for operator in subgraph.operators if operator.custom}
+    return sorted(custom - STOCK_CUSTOM)
+
+
+def depends_on_plan(subgraphs: Sequence[Subgraph], offsets: Mapping[int, int]) -> bool:
+    """Whether a file's own plan must stay: it places a state, or unknown code may hold its addresses."""
+    places_state = any(tensor.variable and index in offsets for index, tensor in enumerate(subgraphs[0].tensors))
+    return places_state or bool(offsets and foreign_types(subgraphs))
+
+
 def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
     """The bytes of each tensor that can be planned. Constants stay in the file, and states and handles in the tail."""
     written = {*subgraph.inputs, *(index for operator in subgraph.operators for index in operator.outputs)}
     # Old converters leave the shapes of a custom operation's outputs to its kernel.
     custom = {index for operator in subgraph.operators if operator.custom for index in operator.outputs}
     sizes = {}
-    for index in sorted(written - {OMITTED}):
+    for index in sorted((written | scratch_tensors(subgraph)) - {OMITTED}):
         tensor = subgraph.tensors[index]
         elsewhere = tensor.data is not None or tensor.variable or tensor.dtype.hasobject
         if not elsewhere and _size(tensor) and (tensor.shape or index not in custom):

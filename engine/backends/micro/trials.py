@@ -3,8 +3,6 @@
 import math
 import pickle
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,12 +10,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import RunError
+from engine.common.children import ask
+from engine.errors import BackendError, RunError
 from engine.ir import Array
 
 ARENA_BYTES = 256 << 20
 TIME_LIMIT_S = 60
 CHILD = Path(__file__).with_name("child.py")
+
+
+class CouldNotAsk(BackendError):
+    """The runtime gave no answer, which says nothing about the model."""
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,12 @@ class TrialRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """What the runtime did with a file. It may load one that it cannot run."""
+    """What the runtime did with a file. It may load one that it cannot run. A failure is always its refusal."""
 
     arena: MicroArena | None  # None if the file did not load
     outputs: list[Array] | None  # of all runs, in turn; None if one did not finish
     failure: str = ""  # why either is None
     smallest: int | None = None  # the smallest arena in which it gives these outputs, if that was asked for
-
-    @property
-    def output_bytes(self) -> list[bytes] | None:
-        return None if self.outputs is None else [array.tobytes() for array in self.outputs]
 
 
 def runtime_name() -> str | None:
@@ -59,7 +58,7 @@ def measure_micro(data: bytes) -> MicroArena | None:
     """None where the `tflite-micro` package is not installed."""
     if runtime_name() is None:
         return None
-    trial = try_micro(data)
+    [trial] = try_each([TrialRequest(data)])
     if trial.arena is None:
         raise RunError(
             f"TFLite Micro cannot run this model: {trial.failure}. "
@@ -68,26 +67,19 @@ def measure_micro(data: bytes) -> MicroArena | None:
     return trial.arena
 
 
-def try_micro(data: bytes, runs: Sequence[Sequence[Array]] = (), output_count: int = 0) -> Trial:
-    return try_each([TrialRequest(data, runs, output_count)])[0]
-
-
-def try_each(tasks: Sequence[TrialRequest]) -> list[Trial]:
-    """One child process serves all the tasks. A crash in one does not affect the others."""
-    request = pickle.dumps((math.ceil(TIME_LIMIT_S), ARENA_BYTES, [tuple(task) for task in tasks]))
-    limit = TIME_LIMIT_S * (1 + any(task.find_smallest for task in tasks))
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", CHILD], input=request, capture_output=True, timeout=limit, check=False
-        )
-    except subprocess.TimeoutExpired:
-        return [Trial(None, None, f"it did not finish within {limit} s")] * len(tasks)
-    if child.returncode:
-        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return [Trial(None, None, _complaint(cause))] * len(tasks)
+def try_each(requests: Sequence[TrialRequest]) -> list[Trial]:
+    """One child process serves all the requests, and a crash in one does not affect the others. Raises CouldNotAsk."""
+    runtime = runtime_name()
+    if runtime is None:
+        raise CouldNotAsk("the tflite-micro package, which exists for Linux on x86-64, is not installed")
+    message = pickle.dumps((math.ceil(TIME_LIMIT_S), ARENA_BYTES, [tuple(request) for request in requests]))
+    searches = any(request.find_smallest for request in requests)
+    reply = ask([CHILD], message, time_limit=2 * TIME_LIMIT_S if searches else TIME_LIMIT_S)
+    if not reply.answered:
+        raise CouldNotAsk(f"{runtime} could not be asked: {reply.cause}")
     return [
         Trial(_arena(log), outputs, _complaint(log) if outputs is None else "", smallest)
-        for log, outputs, smallest in pickle.loads(child.stdout)  # written by our own script
+        for log, outputs, smallest in pickle.loads(reply.output)  # written by our own script
     ]
 
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from engine.common.limits import GIB, check_limit
 from engine.errors import ModelError
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.formats.tflite.offline_plan import offline_plan
+from engine.formats.tflite.offline_plan import planned_offsets
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph, has_side_effects
 from engine.formats.tflite.unpack import Unpacked, unpack
@@ -129,7 +129,6 @@ def open_model(data: bytes) -> EditableModel:
     tables = file.root.subgraphs[0]
     tensors = zip(main.tensors, tables.tensors or (), strict=True)
     operators = zip(main.operators, tables.operators or (), strict=True)
-    plan = offline_plan(data)[: len(main.tensors)]
     return EditableModel(
         main.name,
         [StoredTensor(**vars(tensor), table=table, read=tensor) for tensor, table in tensors],
@@ -137,5 +136,5 @@ def open_model(data: bytes) -> EditableModel:
         main.inputs,
         main.outputs,
         file=file,
-        offsets={index: offset for index, offset in enumerate(plan) if offset >= 0},
+        offsets=planned_offsets(data),
     )

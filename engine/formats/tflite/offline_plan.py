@@ -5,7 +5,7 @@ that refers into it. Everything in it is kept, including fields that our schema 
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -18,6 +18,7 @@ from engine.formats.tflite.parse import reading
 from engine.formats.tflite.schema import IDENTIFIERS, record
 
 NAME = b"OfflineMemoryAllocation"
+CONTROL_DEPENDENCIES = b"model_control_dependencies"
 FORMAT_VERSION = 1
 HEADER_WORDS = 3  # the format's version, and the numbers of subgraphs and of offsets
 AT_RUN_TIME = -1  # in place of an offset: the runtime chooses the tensor's offset
@@ -25,36 +26,55 @@ AT_RUN_TIME = -1  # in place of an offset: the runtime chooses the tensor's offs
 KEPT_ALIGNMENT = 64  # the old bytes move by a multiple of this
 VERSION, SUBGRAPHS, BUFFERS, METADATA = 0, 2, 4, 6  # fields of the root table; all but the first are references
 OPERATORS = 3  # of a subgraph
-BUFFER_OFFSET, OPTIONS_OFFSET = 1, 9  # of a buffer and an operator: positions counted from the start of the file
 
 
-def with_offline_plan(data: bytes, offsets: Sequence[int], order: Sequence[int]) -> bytes:
-    """`offsets` has an entry for each tensor of each subgraph, and `order` for each operator of the first."""
+def plan_content(offsets: Mapping[int, int], tensor_counts: Sequence[int]) -> bytes:
+    """The metadata's bytes. `offsets` is by tensor of the main graph, and each subgraph has a count."""
+    listed = [offsets.get(index, AT_RUN_TIME) for index in range(sum(tensor_counts))]
+    return np.array([FORMAT_VERSION, len(tensor_counts), len(listed), *listed], "<i4").tobytes()
+
+
+def with_offline_plan(data: bytes, offsets: Mapping[int, int], order: Sequence[int]) -> bytes:
+    """`order` lists the main graph's operators. The file must have no appended data, since all its bytes move."""
     check_limit("The size in bytes of a file for TFLite Micro", len(data), GIB)
     copy = bytearray(data)
     with reading("its list of metadata"):
         root = circle.Model.Model.GetRootAs(copy)
-        plan = np.array([FORMAT_VERSION, root.SubgraphsLength(), len(offsets), *offsets], "<i4").view(np.uint8)
+        plan = np.frombuffer(plan_content(offsets, _tensor_counts(root)), np.uint8)
         _reorder(root.Subgraphs(0)._tab, OPERATORS, order)
         entries = [root.Metadata(n) for n in range(root.MetadataLength())]
-        earlier = _plan_buffers(root)
+        earlier = _metadata_buffers(root, NAME)
         if len(earlier) == 1 and earlier[0].DataLength() == plan.size:
             earlier[0].DataAsNumpy()[:] = plan
             return bytes(copy)
-        front = _new_front(root, [entry._tab.Pos for entry in entries if entry.Name() != NAME], plan)
-        for place, position in _file_positions(root).items():
-            struct.pack_into("<Q", copy, place, position + len(front))
-    return front + copy
+        return _new_front(root, [entry._tab.Pos for entry in entries if entry.Name() != NAME], plan) + copy
 
 
 def offline_plan(data: bytes) -> list[int]:
-    """The offsets that a file already carries. As in the runtime, the last of several plans counts."""
+    """The offsets that a file carries, for all its subgraphs. As in the runtime, the last of several plans counts."""
     with reading("its memory plan"):
-        plans = _plan_buffers(circle.Model.Model.GetRootAs(data))
+        plans = _metadata_buffers(circle.Model.Model.GetRootAs(data), NAME)
         if not plans or not plans[-1].DataLength():
             return []
         raw = plans[-1].DataAsNumpy()
         return np.frombuffer(raw, "<i4", raw.size // 4)[HEADER_WORDS:].tolist()
+
+
+def planned_offsets(data: bytes, subgraph: int = 0) -> dict[int, int]:
+    """The offsets that a file's plan gives to one subgraph's tensors, by their indices."""
+    with reading("its list of subgraphs"):
+        counts = _tensor_counts(circle.Model.Model.GetRootAs(data))
+    listed = offline_plan(data)
+    if len(listed) != sum(counts):  # the runtime rejects such a plan, so nothing depends on it
+        return {}
+    own = listed[sum(counts[:subgraph]) : sum(counts[: subgraph + 1])]
+    return {index: offset for index, offset in enumerate(own) if offset >= 0}
+
+
+def names_operators_by_position(data: bytes) -> bool:
+    """Whether its metadata would be wrong if the operators changed their order."""
+    with reading("its list of metadata"):
+        return bool(_metadata_buffers(circle.Model.Model.GetRootAs(data), CONTROL_DEPENDENCIES))
 
 
 def with_subgraph_last(data: bytes, number: int) -> bytes:
@@ -68,14 +88,22 @@ def with_subgraph_last(data: bytes, number: int) -> bytes:
 
 
 def has_appended_data(data: bytes) -> bool:
-    """Whether some weights or options lie after the FlatBuffer."""
+    """Whether some weights or options lie after the FlatBuffer. Their positions 0 and 1 both mean that none do."""
     with reading("its list of buffers"):
-        return bool(_file_positions(circle.Model.Model.GetRootAs(data)))
+        root = circle.Model.Model.GetRootAs(data)
+        positions = [root.Buffers(n).Offset() for n in range(root.BuffersLength())]
+        for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
+            positions += [graph.Operators(n).LargeCustomOptionsOffset() for n in range(graph.OperatorsLength())]
+    return max(positions, default=0) > 1
 
 
-def _plan_buffers(root: Any) -> list[Any]:
+def _tensor_counts(root: Any) -> list[int]:
+    return [root.Subgraphs(n).TensorsLength() for n in range(root.SubgraphsLength())]
+
+
+def _metadata_buffers(root: Any, name: bytes) -> list[Any]:
     entries = map(root.Metadata, range(root.MetadataLength()))
-    return [root.Buffers(entry.Buffer()) for entry in entries if entry.Name() == NAME]
+    return [root.Buffers(entry.Buffer()) for entry in entries if entry.Name() == name]
 
 
 def _slot(table: Any, field: int) -> int:
@@ -142,13 +170,3 @@ def _references(root: Any) -> dict[int, int]:
                 "Convert the model again."
             )
     return targets
-
-
-def _file_positions(root: Any) -> dict[int, int]:
-    """The positions of the buffers and options that lie after the FlatBuffer, by where each position is stored."""
-    fields = [(root.Buffers(n)._tab, BUFFER_OFFSET) for n in range(root.BuffersLength())]
-    for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
-        fields += [(subgraph.Operators(n)._tab, OPTIONS_OFFSET) for n in range(subgraph.OperatorsLength())]
-    places = [table.Pos + slot for table, field in fields if (slot := _slot(table, field))]
-    positions = {place: struct.unpack_from("<Q", root._tab.Bytes, place)[0] for place in places}
-    return {place: position for place, position in positions.items() if position > 1}  # 0 and 1 mean "none"

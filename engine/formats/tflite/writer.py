@@ -167,10 +167,10 @@ class _Writer:
             if entry.name != offline_plan.NAME or not self.model.changes
         ]
         if self.model.offsets and self.model.changes:
-            offsets = [self.model.offsets.get(index, offline_plan.AT_RUN_TIME) for index in self.positions]
-            offsets += [offline_plan.AT_RUN_TIME] * sum(len(each.tensors or ()) for each in self.old.subgraphs[1:])
-            plan = np.array([offline_plan.FORMAT_VERSION, len(self.old.subgraphs), len(offsets), *offsets], "<i4")
-            entries.append(record("Metadata", name=offline_plan.NAME, buffer=self._new_buffer(plan.tobytes())))
+            offsets = {self.positions[n]: offset for n, offset in self.model.offsets.items() if n in self.positions}
+            counts = [len(self.positions), *(len(each.tensors or ()) for each in self.old.subgraphs[1:])]
+            plan = self._new_buffer(offline_plan.plan_content(offsets, counts))
+            entries.append(record("Metadata", name=offline_plan.NAME, buffer=plan))
         return entries
 
     def _indices(self, indices: tuple[int, ...]) -> list[int]:

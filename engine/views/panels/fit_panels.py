@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import plotly.graph_objects as go
 
-from engine.backends.micro.head import HeadPlan
 from engine.common.quantities import size
 from engine.fitting.fit import Fit
-from engine.fitting.verdict import Verdict
+from engine.fitting.verdict import COMPUTED, Verdict
 from engine.formats.tflite.records import Subgraph
-from engine.memory import Buffer
+from engine.memory import Arena, Buffer
 from engine.rewrites.regions import part_number
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, backend_color, tint
@@ -22,8 +21,7 @@ FAR = 4  # a limit that is this many times the arena is not drawn, since it woul
 
 
 def _how(verdict: Verdict) -> str:
-    """`measured` or `computed`."""
-    return verdict.arena_source.split()[0]
+    return COMPUTED if verdict.arena_source == COMPUTED else "measured"
 
 
 def arena_figure(result: Fit) -> go.Figure:
@@ -84,22 +82,24 @@ def curve_figure(result: Fit) -> go.Figure:
     return figure.update_yaxes(rangemode="tozero")
 
 
-def head_figure(title: str, graph: Subgraph, plan: HeadPlan, ceiling: int = 0) -> go.Figure:
+def head_figure(title: str, graph: Subgraph, head: Arena, ceiling: int = 0) -> go.Figure:
     """Each tensor's lifespan and offset. Each tile, or group of channels, has a colour of its own."""
 
     def color(buffer: Buffer) -> str:
-        if not buffer.id.startswith("%"):
+        if buffer.tensor is None:
             return NEUTRAL
-        number = part_number(graph.tensors[int(buffer.id[1:])])
+        number = part_number(graph.tensors[buffer.tensor])
         return PART_COLORS[(number - 1) % len(PART_COLORS)] if number else WHOLE
 
-    chart = buffers_chart(title, plan.buffers, plan.allocation, color)
-    for bar in (bar for bar in chart.bars if bar.label.startswith("%")):
-        tensor = graph.tensors[int(bar.label[1:])]
+    chart = buffers_chart(title, head.buffers, head.allocation, color)
+    for bar, buffer in zip(chart.bars, head.buffers, strict=True):
+        if buffer.tensor is None:
+            continue
+        tensor = graph.tensors[buffer.tensor]
         bar.tip += f"\n{tensor.dtype}{list(tensor.shape)}"
         bar.label = f"part {part_number(tensor)}" if part_number(tensor) else bar.label
-    figure = chart_figure(replace(chart, caption=f"a head of {plan.allocation.size:,} bytes, computed"), labelled=True)
-    return figure.update_yaxes(range=[0, 1.08 * max(ceiling, plan.allocation.size)]).update_traces(
+    figure = chart_figure(replace(chart, caption=f"a head of {head.nbytes:,} bytes, computed"), labelled=True)
+    return figure.update_yaxes(range=[0, 1.08 * max(ceiling, head.nbytes)]).update_traces(
         textangle=0, selector={"type": "bar"}
     )
 
@@ -107,5 +107,5 @@ def head_figure(title: str, graph: Subgraph, plan: HeadPlan, ceiling: int = 0) -
 def head_figures(result: Fit) -> list[go.Figure]:
     """On one scale, before and after."""
     shown: dict[str, Verdict] = {"Original": result.original, "Copy": result} if result.original else {"Model": result}
-    ceiling = max(verdict.plan.allocation.size for verdict in shown.values())
-    return [head_figure(title, verdict.graph, verdict.plan, ceiling) for title, verdict in shown.items()]
+    ceiling = max(verdict.head.nbytes for verdict in shown.values())
+    return [head_figure(title, verdict.graph, verdict.head, ceiling) for title, verdict in shown.items()]

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from engine.common.quantities import percent
 from engine.export.micro import MicroExport
-from engine.formats.tflite.offline_plan import offline_plan
-from engine.memory import Allocation, Buffer
+from engine.memory import Arena, Buffer, BufferKind
 from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Chart
 from engine.views.parts.colors import NEUTRAL, backend_color
@@ -16,17 +15,20 @@ PARTS = {"head": "head: the tensors", "tail": "tail: bookkeeping", "total": "tot
 
 def micro_charts(export: MicroExport, original: bytes) -> list[Chart]:
     """The original alone, if the copy is identical to it."""
-    planner = "its own plan" if offline_plan(original) else "the runtime's planner"
-    before = _chart(f"The original with {planner}, computed", export.buffers, export.greedy, export.greedy.size)
-    after = _chart("The copy, computed", export.planned_buffers, export.allocation, export.greedy.size)
-    return [before] if export.data == original else [before, after]
+    head, planner = export.original.head, "its own plan" if export.original.has_plan else "the runtime's planner"
+    before = _chart(f"The original with {planner}, computed", head, head.nbytes)
+    return (
+        [before] if export.data == original else [before, _chart("The copy, computed", export.copy.head, head.nbytes)]
+    )
 
 
-def _chart(title: str, buffers: tuple[Buffer, ...], allocation: Allocation, ceiling: int) -> Chart:
-    color = backend_color("numpy")
-    chart = buffers_chart(title, buffers, allocation, lambda b: NEUTRAL if "scratch" in b.id else color, ceiling)
-    if allocation.size < allocation.lower_bound:
-        return replace(chart, caption=f"{allocation.size:,} bytes: the file's own plan lets live tensors share bytes")
+def _chart(title: str, head: Arena, ceiling: int) -> Chart:
+    def color(buffer: Buffer) -> str:
+        return NEUTRAL if buffer.kind is BufferKind.SCRATCH else backend_color("numpy")
+
+    chart = buffers_chart(title, head.buffers, head.allocation, color, ceiling)
+    if head.nbytes < head.allocation.lower_bound:
+        return replace(chart, caption=f"{head.nbytes:,} bytes: the file's own plan lets live tensors share bytes")
     return chart
 
 

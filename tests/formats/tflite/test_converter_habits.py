@@ -7,7 +7,7 @@ import pytest
 
 import engine
 from engine.errors import ModelError, OptionError, RunError, UnimplementedError
-from engine.export.micro import PLACEHOLDERS, export_micro
+from engine.export.micro import export_micro
 from engine.formats.tflite.records import Model, Operator, Signature, Subgraph
 from engine.formats.tflite.serialize import serialize
 from engine.ir import Quantization
@@ -248,4 +248,4 @@ def test_the_micro_export_warns_of_declared_shapes_that_are_placeholders(declare
     """A dilated convolution with a free batch starts so."""
     x, y = tensor((1, 4, 4, 1), signature=(-1, 4, 4, 1)), tensor(declared, signature=(-1, 2, 2, 1))
     data = file_of(single("SPACE_TO_BATCH_ND", [x, constant([2, 2]), constant([[0, 0], [0, 0]])], [y]))
-    assert (PLACEHOLDERS in export_micro(data, check=False).notes) == warned
+    assert ("is a placeholder for" in export_micro(data, check=False).notes[-1]) == warned

@@ -1,0 +1,38 @@
+"""The shapes that TFLite Micro works with. It has no shape inference: most kernels trust what the file declares."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from engine.backends.micro.needs import RESIZING
+from engine.errors import GraphError
+from engine.formats.tflite.records import Subgraph
+from engine.ir import Graph, OperandIndex
+from engine.shapes import infer_shapes
+
+
+class Prepared(NamedTuple):
+    graph: Subgraph  # once the kernels that can do so have resized their outputs
+    known: bool = True  # whether every tensor's real shape is known
+    placeholder: str = ""  # names the first output whose declared shape is not its real one
+
+
+def prepared(graph: Graph, main: Subgraph) -> Prepared:
+    """`graph` is `main` in the IR. Its inputs have their declared shapes."""
+    free = [index for index in map(OperandIndex, main.inputs) if main.tensors[index].signature]
+    try:
+        inferred = infer_shapes(graph, {graph.operands[index].name: main.tensors[index].shape for index in free})
+    except GraphError:
+        return Prepared(main, known=False)
+    tensors, known = list(main.tensors), True
+    for number, operator in enumerate(main.operators):
+        for index in inferred.defs.keys() & operator.outputs:
+            tensor, real = tensors[index], inferred.operands[OperandIndex(index)].shape
+            if min(real, default=0) < 0:  # inference cannot tell, so only a fixed declared shape can be trusted
+                known = known and not tensor.signature
+            elif operator.type in RESIZING or (operator.type == "RESHAPE" and -1 in tensor.shape):
+                tensors[index] = replace(tensor, shape=real)
+            elif math.prod(real) != math.prod(tensor.shape):
+                where = f"the declared shape {list(tensor.shape)} of operation {number}, {operator.type},"
+                return Prepared(main, placeholder=f"{where} is a placeholder for {list(real)}")
+    return Prepared(replace(main, tensors=tensors), known)
