@@ -1,6 +1,7 @@
 """`export`: a plan, in the formats that other tools read."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +9,8 @@ from typer import Option
 
 import engine
 from engine.cli.console import note, say
-from engine.cli.options import EXAMPLE_PREFIX, PlanOptions, flattened
+from engine.cli.options import PlanOptions, flattened
+from engine.cli.rewrite import tflite_source
 from engine.common.files import require_writable, write_file
 from engine.errors import ModelError, OptionError, UnimplementedError
 
@@ -92,15 +94,17 @@ def _exec_time(options: PlanOptions, output: Path) -> str:
 
 
 def _tflite_micro(options: PlanOptions) -> bytes:
-    from engine.examples import EXAMPLES
     from engine.export.micro import export_micro
 
     if options.shape or options.signature:
         raise OptionError("TFLite Micro runs the file's first graph at its own shapes. Drop --shape and --signature.")
-    example = EXAMPLES.get(options.model.removeprefix(EXAMPLE_PREFIX)) if options.is_example else None
-    if example and not example.file:
-        raise OptionError(f"{options.model} is not a TFLite file. Try {EXAMPLE_PREFIX}mobilenet_int8.")
-    result = export_micro(example.file() if example and example.file else Path(options.model), options.reorder)
+    given = [each.name for each in fields(options) if getattr(options, each.name) != each.default]
+    if ignored := [_flag(name) for name in given if name not in ("model", "reorder")]:
+        raise OptionError(
+            f"A plan for TFLite Micro takes only --reorder. Drop {', '.join(ignored)}. "
+            "To hold the model to a budget, use `glassrun fit --ram`."
+        )
+    result = export_micro(tflite_source(options.model), options.reorder)
     before = f"instead of {result.head_before:,}" if result.head_after < result.head_before else "as it did before"
     say(f"The arena's head takes {result.head_after:,} bytes, {before} ({result.source}).")
     if result.measured:
@@ -108,3 +112,7 @@ def _tflite_micro(options: PlanOptions) -> bytes:
         say(f"With its tail, it takes {copy.total:,} bytes on this computer; the original takes {original.total:,}.")
     note(result.notes)
     return result.data
+
+
+def _flag(option: str) -> str:
+    return "--no-views" if option == "views" else "--" + option.replace("_", "-")

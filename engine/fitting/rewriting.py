@@ -6,14 +6,13 @@ from pathlib import Path
 
 from engine.backends import BackendChoice
 from engine.backends.micro.needs import depends_on_plan
-from engine.common.files import FilePath, require_writable, write_file
+from engine.common.files import FilePath, read_file, require_writable, write_file
 from engine.diffing.outputs import NUMPY, Agreement, micro_runtime
 from engine.errors import ModelError, OptionError
 from engine.fitting.adapting import Adaptation, adapt
 from engine.fitting.arranging import arranged
 from engine.fitting.checking import checked
 from engine.fitting.verdict import NEEDS_ITS_PLAN, computed
-from engine.formats.files import opened
 from engine.formats.tflite.editing import Change, open_model
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
@@ -82,7 +81,4 @@ def read_model(model: FilePath | bytes, output: FilePath | None = None) -> bytes
         raise OptionError(f"A model is the path or the bytes of a .tflite file, not a {type(model).__name__}.")
     if output is not None:
         require_writable(output, [] if isinstance(model, bytes) else [model])
-    if isinstance(model, bytes):
-        return model
-    with opened(Path(model).expanduser(), ModelError) as file:
-        return file.read()
+    return read_file(model, ModelError)

@@ -96,7 +96,7 @@ def computed(data: bytes) -> Verdict:
         arena_bytes=round_up(max(head_bytes, planning_bytes(model.subgraphs)) + tail, ALIGNMENT),
         head_bytes=head_bytes,
         tail_bytes=tail,
-        scratch_bytes=sum(round_up(each.size, ALIGNMENT) for each in scratch),
+        scratch_bytes=min(sum(round_up(each.size, ALIGNMENT) for each in scratch), head_bytes),  # an NPU's may overlap
         weight_bytes=min(sum(dict(_weights(model)).values()), len(data)),
         operators=operators,
         missing_kernels=missing,

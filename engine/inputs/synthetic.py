@@ -11,10 +11,12 @@ from engine.common import limits
 from engine.errors import InputError
 from engine.inputs.checking import is_floating, model_inputs
 from engine.ir import UNRANKED, Array, Graph, Operand
+from engine.ops import traits_of
 
 SAMPLE_RATE = 16_000
 # We follow an input through these operations to find the table that it indexes.
 PASS_THROUGH = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+LOOKUPS = {"GatherElements", "GatherND", "tflite.BatchGather", "tflite.EmbeddingLookup"}
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
@@ -77,4 +79,6 @@ def _rows_indexed(graph: Graph, operand: Operand) -> int:
                 waiting.extend(node.operation.writes)
             elif node.type == "Gather" and node.operation.inputs[1] == index and node.input().shape != UNRANKED:
                 lengths.append(node.input().shape[node.attributes.get("axis", 0)])
+            elif node.type in LOOKUPS and (table := node.input(traits_of(node.type).weights)).index != index:
+                lengths += table.shape[:1] if node.type == "tflite.EmbeddingLookup" else table.shape
     return min((length for length in lengths if length > 0), default=0)

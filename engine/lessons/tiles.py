@@ -34,13 +34,13 @@ y  int8[{ROWS},{ROWS},{NARROW}]    {ROWS * ROWS * NARROW:6,} bytes
 
 class TiledModel(NamedTuple):
     model: EditableModel
-    plan: Arena
+    head: Arena
     tail: int
     extra_compute: float
 
     @property
     def total(self) -> int:
-        return self.plan.nbytes + self.tail
+        return self.head.nbytes + self.tail
 
 
 def _network() -> EditableModel:
@@ -67,7 +67,7 @@ def in_strips(count: int) -> TiledModel:
 
 
 def _head_with_two_strips() -> str:
-    ratio = in_strips(2).plan.nbytes / in_strips(1).plan.nbytes
+    ratio = in_strips(2).head.nbytes / in_strips(1).head.nbytes
     return "It doubles" if ratio > 1.5 else "It stays" if ratio > 0.75 else "It nearly halves"
 
 
@@ -77,7 +77,7 @@ class Strips(Attempt, frozen=True):
     def figures(self) -> str:
         now = in_strips(self.count)
         return (
-            f"Head {now.plan.nbytes:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
+            f"Head {now.head.nbytes:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
             f"for {now.extra_compute:.0%} more arithmetic."
         )
 

@@ -164,7 +164,7 @@ def _tiles(desk: Desk[tiles.Strips]) -> None:
     now, whole = tiles.in_strips(desk.now.count), tiles.in_strips(1)
     say(desk.now.figures())
     _conclude(desk.now)
-    figure(head_figure("Each strip in its own colour", now.model, now.plan, whole.plan.allocation.size), "tiles")
+    figure(head_figure("Each strip in its own colour", now.model, now.head, whole.head.nbytes), "tiles")
 
 
 def playground(desk: Desk[play.Playground]) -> None:

@@ -50,6 +50,13 @@ def test_the_model_is_never_the_output(glassrun, net, line):
     assert "net.tflite" in err
 
 
+@pytest.mark.parametrize("option", ["--budget numpy=1K", "--backends nonsense", "--no-views", "--optimise Size"])
+def test_the_micro_export_refuses_an_option_that_it_would_ignore(glassrun, net, option):
+    status, _, err = glassrun(f"export net.tflite --format tflite-micro --output planned.tflite {option}")
+    assert (status, Path("planned.tflite").exists()) == (1, False)
+    assert "takes only --reorder" in err
+
+
 def test_rewrite_cuts_at_a_tensor_and_says_what_changes_for_the_caller(glassrun, net):
     graph = engine.load(net)
     first = graph.operands[graph.operations[0].outputs[0]]

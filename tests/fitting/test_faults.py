@@ -215,3 +215,8 @@ def test_operators_that_the_metadata_names_by_position_keep_their_order():
     data = edited(two_branches(), lambda model: add_metadata(model, "model_control_dependencies", b"\1\1\0"))
     before, after = (parse(each).subgraphs[0] for each in (data, export_micro(data, True, check=False).data))
     assert [each.outputs for each in after.operators] == [each.outputs for each in before.operators]
+
+
+def test_a_trial_s_indices_stay_inside_a_small_table(micro):
+    inputs = [constant(np.ones((3, 4)), np.float32), tensor((8, 1), np.int32)]
+    assert engine.fit(file_of(single("GATHER_ND", inputs, [tensor((8, 4))]))).fits

@@ -1,23 +1,22 @@
 """Memory that Vela has laid out. The NPU's commands hold these addresses, so Glassrun only shows them."""
 
-import math
 from collections import defaultdict
+from dataclasses import replace
 
 from engine.backends.compilation import DeviceMemory
 from engine.backends.ethos_u import EthosU, is_compiled
 from engine.backends.ethos_u.running import VelaOutput, vela_version
-from engine.formats.tflite.npu import scratch_tensors
-from engine.formats.tflite.offline_plan import offline_plan
+from engine.backends.micro.head import current_head
+from engine.formats.tflite.offline_plan import planned_offsets
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph
-from engine.memory import Arena, Buffer, BufferKind, Memory, lifespans
+from engine.memory import Arena, Buffer, BufferKind, Memory
 
 SRAM = "SRAM"
 # By the names of the summary's columns.
 MEMORIES = {"sram": SRAM, "dram": "DRAM", "on_chip_flash": "on-chip flash", "off_chip_flash": "flash"}
 USAGES = {"OpBuffering": "weights copied ahead", "OpCascade": "rows streamed between layers"}
-FILE_PLAN = "the file's own plan"
 USE_LESS = "Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
 SHRINK = "Shrink the model, or raise the budget."
 
@@ -65,28 +64,13 @@ def _reported_buffers(output: VelaOutput, graph: Subgraph) -> dict[str, list[Buf
 
 
 def file_memory(model: Graph) -> DeviceMemory | None:
-    """The plan inside a file that Vela wrote. A step is one of the file's operators."""
+    """The plan inside a file that Vela wrote, as TFLite Micro follows it. A step is one of the file's operators."""
     if model.file is None or not is_compiled(model):
         return None
-    graphs = parse(model.file).subgraphs
-    graph, scratch = graphs[model.subgraph], scratch_tensors(graphs[model.subgraph])
-    offsets = offline_plan(model.file)[sum(len(each.tensors) for each in graphs[: model.subgraph]) :]
-    spans = lifespans([(*each.inputs, *each.outputs) for each in graph.operators], graph.inputs, graph.outputs)
-    buffers = [
-        Buffer(
-            f"%{number}",
-            math.prod(tensor.shape) * tensor.dtype.itemsize,
-            *spans[number],
-            fixed_offset=offset,
-            kind=BufferKind.SCRATCH if number in scratch else BufferKind.TENSOR,
-            tensor=number,
-            name=tensor.name,
-            usage="the NPU's scratch" if number in scratch else "",
-        )
-        for number, (tensor, offset) in enumerate(zip(graph.tensors, offsets, strict=False))
-        if offset >= 0 and tensor.data is None and number in spans
-    ]
-    if not buffers:
+    offsets = planned_offsets(model.file, model.subgraph)
+    if not offsets:
         return None
-    arena = Arena.laid_out_by(FILE_PLAN, Memory("arena"), buffers, own_steps=True)
-    return DeviceMemory(FILE_PLAN, (arena,), {"arena": arena.nbytes, "file": len(model.file)}, "arena", USE_LESS)
+    head = current_head(parse(model.file).subgraphs[model.subgraph], offsets)
+    buffers = tuple(replace(buffer, fixed_offset=offset) for buffer, offset in head.placed())
+    arena = replace(head, memory=Memory("arena"), buffers=buffers, own_steps=True)
+    return DeviceMemory(head.source, (arena,), {"arena": arena.nbytes, "file": len(model.file)}, "arena", USE_LESS)

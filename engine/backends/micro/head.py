@@ -38,7 +38,7 @@ def head_buffers(subgraph: Subgraph) -> tuple[Buffer, ...]:
     spans, of_the_npu = memory.lifespans(steps, subgraph.inputs, subgraph.outputs), scratch_tensors(subgraph)
     buffers = []
     for index, size in tensor_sizes(subgraph).items():
-        buffer = Buffer(f"%{index}", size, *spans[index], tensor=index)
+        buffer = Buffer(f"%{index}", size, *spans[index], tensor=index, name=subgraph.tensors[index].name)
         if index in of_the_npu:
             buffer = replace(buffer, kind=BufferKind.SCRATCH, usage="the NPU's scratch")
         buffers.append(buffer)

@@ -10,9 +10,9 @@ from engine.fitting.verdict import COMPUTED, Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Arena, Buffer
 from engine.rewrites.regions import part_number
-from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, backend_color, tint
 from engine.views.parts.figures import INK, READABLE, blank_figure, chart_figure
+from engine.views.parts.memory_charts import arena_chart
 
 WHOLE = backend_color("numpy")
 PART_COLORS = ("#E69F00", "#009E73", "#CC79A7", "#6F63C9", "#D55E00", "#999933")
@@ -91,7 +91,7 @@ def head_figure(title: str, graph: Subgraph, head: Arena, ceiling: int = 0) -> g
         number = part_number(graph.tensors[buffer.tensor])
         return PART_COLORS[(number - 1) % len(PART_COLORS)] if number else WHOLE
 
-    chart = buffers_chart(title, head.buffers, head.allocation, color)
+    chart = arena_chart(head, title, color)
     for bar, buffer in zip(chart.bars, head.buffers, strict=True):
         if buffer.tensor is None:
             continue

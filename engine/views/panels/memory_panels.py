@@ -1,6 +1,6 @@
 """Panels about memory: the peak, views, other planners, trade-offs and training."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from engine.analysis.tradeoffs import Tradeoff
@@ -32,12 +32,6 @@ TRAINING_COLORS = {
     "gradient": "#CC79A7",
     "optimizer": "#999933",
 }
-
-
-def buffers_chart(
-    title: str, buffers: Sequence[Buffer], allocation: Allocation, color: Callable[[Buffer], str], ceiling: int = 0
-) -> Chart:
-    return arena_chart(Arena(Memory(title), tuple(buffers), allocation), title, color, ceiling)
 
 
 def arena_sheets(plan: Blueprint, arena: Arena, savings: Sequence[ViewSaving] | str) -> list[Sheet]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from engine.common.quantities import percent
 from engine.export.micro import MicroExport
 from engine.memory import Arena, Buffer, BufferKind
-from engine.views.panels.memory_panels import buffers_chart
 from engine.views.parts.charts import Chart
 from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.memory_charts import arena_chart
 from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, muted
 
 PARTS = {"head": "head: the tensors", "tail": "tail: bookkeeping", "total": "total, on this computer"}
@@ -26,7 +26,7 @@ def _chart(title: str, head: Arena, ceiling: int) -> Chart:
     def color(buffer: Buffer) -> str:
         return NEUTRAL if buffer.kind is BufferKind.SCRATCH else backend_color("numpy")
 
-    chart = buffers_chart(title, head.buffers, head.allocation, color, ceiling)
+    chart = arena_chart(head, title, color, ceiling)
     if head.nbytes < head.allocation.lower_bound:
         return replace(chart, caption=f"{head.nbytes:,} bytes: the file's own plan lets live tensors share bytes")
     return chart

@@ -1,1 +1,0 @@
-from engine.common.files import opened  # noqa: F401
