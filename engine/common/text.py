@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterable
 from fractions import Fraction
 
-from engine.common.files import read_file  # noqa: F401
 from engine.errors import FileFormatError, OptionError
 
 # Windows' spreadsheets save in this. No other code page is tried: on short files, detectors guess wrongly too often.

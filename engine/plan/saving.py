@@ -13,8 +13,9 @@ from msgspec import Meta, Struct, structs
 from engine.backends import Backend, resolve_all
 from engine.backends.described import DescribedBackend, described_among, toml
 from engine.backends.ethos_u import EthosU, ethos_among
+from engine.common.files import read_file
 from engine.common.schema import parse_json, validate
-from engine.common.text import decode_text, read_file
+from engine.common.text import decode_text
 from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.arenas.budgets import check_budgets
 from engine.compiler.arenas.memory_plan import MemoryPlan
@@ -118,7 +119,7 @@ def plan_text(plan: Plan) -> str:
 def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
     """The plan in a saved file, or in its bytes, for the model that it was made for."""
     name = "The file" if isinstance(source, bytes) else str(source)
-    text = decode_text(source if isinstance(source, bytes) else read_file(source))
+    text = decode_text(read_file(source))
     try:
         data = parse_json(text)
     except FileFormatError as error:

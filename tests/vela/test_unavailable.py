@@ -10,6 +10,7 @@ import pytest
 import engine
 from engine.errors import BackendError
 
+ROOT = Path(__file__).resolve().parents[2]
 CHIP = "ethos-u55-128"
 WITHOUT_VELA = """
 import importlib.metadata, sys
@@ -26,7 +27,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 def glassrun(setting, *arguments):
     program = f"{setting}\nfrom engine.cli import main\nmain()"
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 def test_without_vela_only_an_ethos_u_is_missing(keypoints_file):
@@ -64,3 +65,13 @@ def test_a_patch_or_a_write_that_fails_is_not_blamed_on_the_model(
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(BackendError, match=f"gave no answer: .*{cause}"):
         engine.compile(keypoints, CHIP)
+
+
+def test_without_vela_the_app_opens_and_says_so(empty_home):
+    program = f"""{WITHOUT_VELA}
+from streamlit.testing.v1 import AppTest
+app = AppTest.from_file({str(ROOT / "app.py")!r}, default_timeout=120).run()
+print(len(app.exception), *(element.proto.body for element in app.get("html")))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert re.match(r"0 .*ethos-u is off\. An Ethos-U needs", printed, re.S)
