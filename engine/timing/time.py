@@ -10,6 +10,7 @@ class Source(StrEnum):
     MEASURED = "measured"
     INTERPOLATED = "interpolated"
     IMPORTED = "imported"
+    EXTRAPOLATED = "extrapolated"  # from records that are all smaller, or all larger
     VELA = "Vela-estimated"
     DESCRIBED = "described"
     ESTIMATED = "estimated"

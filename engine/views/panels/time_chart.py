@@ -24,6 +24,7 @@ PATTERNS = {
     Source.MEASURED: "",
     Source.IMPORTED: "",
     Source.INTERPOLATED: ".",
+    Source.EXTRAPOLATED: "|",
     Source.VELA: "+",
     Source.DESCRIBED: "x",
     Source.ESTIMATED: "/",
