@@ -37,7 +37,7 @@ TRAINING_COLORS = {
 def arena_sheets(plan: Blueprint, arena: Arena, savings: Sequence[ViewSaving] | str) -> list[Sheet]:
     """Views are Glassrun's own, so an arena that its source fixed has no sheets about them."""
     choices = [] if arena.fixed else [views_sheet(plan, savings), left_out_sheet()]
-    return [*compiler_sheets(plan), peak_sheet(plan, arena), *choices]
+    return [peak_sheet(plan, arena), *compiler_sheets(plan), *choices]
 
 
 def peak_sheet(plan: Blueprint, arena: Arena) -> Sheet:
