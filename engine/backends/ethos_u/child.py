@@ -33,32 +33,20 @@ def write_tables(database: Any) -> None:
     )
 
 
-def main() -> int | str:
-    stats_writer.write_regor_db = write_and_exit
+if __name__ == "__main__":
+    databases: list[Any] = []
+    stats_writer.write_regor_db = lambda database, _: databases.append(database)
     try:
-        if vela.main([*sys.argv[1:], "--enable-debug-db"]):
-            return REFUSAL_STATUS
+        refused = vela.main([*sys.argv[1:], "--enable-debug-db"])
     except (OSError, MemoryError):  # these say nothing about the model
         raise
     except Exception:
         traceback.print_exc()
-        return REFUSAL_STATUS
-    except SystemExit:  # it has printed what is wrong with its options
-        return REFUSAL_STATUS
-    return "this version no longer writes its tables as Glassrun expects. Install the one that Glassrun requires"
-
-
-def write_and_exit(database: Any, _: str) -> None:
-    """Ends the process, so that a fault in reading the tables is not taken for Vela's refusal of the model."""
-    try:
-        write_tables(database)
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
-    # This is Vela's last step, and freeing a large database would take it another second.
+        refused = True
+    if refused:
+        sys.exit(REFUSAL_STATUS)
+    if not databases:
+        sys.exit("this version no longer writes its tables as Glassrun expects")
+    write_tables(databases[0])
     sys.stdout.flush()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    os._exit(0)  # freeing a large database would take another second
