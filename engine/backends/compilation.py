@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
 
 from engine.errors import BudgetError
 from engine.memory import Arena
@@ -38,10 +37,10 @@ class Refused:
 class Compilation:
     """An NPU's compiler's answer for one model, by the indices of the file's own operators."""
 
-    compiler: ClassVar[str]
-    if_idle: ClassVar[str]  # what to do if nothing runs on the NPU
-
+    compiler: str
     version: str  # with the compiler's name
+    system: str  # the hardware that its figures are for, in words
+    settings: Mapping[str, str]  # what the compiler chose or was told, by the names of its options
     clock_hz: float
     refused: Mapping[int, Refused]  # the operators left on the CPU
     cycles: Mapping[int, int]  # of each operator that has layers of its own
@@ -52,12 +51,3 @@ class Compilation:
     @property
     def npu_us(self) -> float:
         return self.total_cycles / self.clock_hz * 1e6
-
-    @property
-    def system(self) -> str:
-        """The hardware that its figures are for, in words."""
-        return f"{self.clock_hz / 1e6:g} MHz"
-
-    def settings(self) -> dict[str, Any]:
-        """What the compiler assumed, as JSON values."""
-        return {"clock_hz": self.clock_hz}

@@ -5,7 +5,7 @@ from dataclasses import fields
 from os import PathLike
 from typing import Any
 
-from engine.backends.ethos_u.report import Report
+from engine.backends.compilation import Compilation
 from engine.common.display import Displayed, live_view
 from engine.common.files import write_file
 from engine.common.progress import Progress, silent
@@ -25,9 +25,9 @@ class Plan(Blueprint, Displayed):
         self.session = session or Session(blueprint)
 
     @property
-    def vela(self) -> Report | None:
-        """Vela's answer, if it placed the operations."""
-        return self.compilation if isinstance(self.compilation, Report) else None
+    def vela(self) -> Compilation | None:
+        """Vela's answer, if it placed the operations. It is the only compiler that Glassrun asks."""
+        return self.compilation
 
     def replan(self, **changes: Any) -> "Plan":
         """Another plan with some arguments of `compile` changed. Only what follows from them is computed again."""

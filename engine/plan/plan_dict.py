@@ -102,7 +102,8 @@ def _extent(buffer: Buffer, offset: int) -> dict[str, Any]:
 def _compilation(compilation: Compilation) -> dict[str, Any]:
     return {
         "version": compilation.version,
-        **compilation.settings(),
+        **compilation.settings,
+        "clock_hz": compilation.clock_hz,
         "npu_us": compilation.npu_us,
         "cycles": compilation.total_cycles,
         "memory_bytes": dict(compilation.memory.used),

@@ -38,7 +38,7 @@ def _compiler_notes(plan: Blueprint, answer: Compilation) -> Iterator[str]:
         f"{duration(answer.npu_us)} on the NPU, {memory}."
     )
     if not (answer.total_cycles or plan.options.pins):
-        yield f"Nothing runs on the NPU. {answer.if_idle}"
+        yield "Nothing runs on the NPU. An Ethos-U computes on integers: convert the model with int8 quantisation."
     if elsewhere := answer.total_cycles - sum(answer.cycles.values()):
         yield (
             f"{elsewhere:,} of {answer.compiler}'s cycles are in graphs that the model calls. "

@@ -38,7 +38,7 @@ def _settings(space: Workspace, chip: EthosU) -> None:
         return bound(f"vela {name}", getattr(chip, name), apply, **more)
 
     answer = space.plan.compilation
-    assumed = answer.settings() if answer else {}
+    assumed = answer.settings if answer else {}
     with row():
         for name, label in zip(SECTIONS, ("System configuration", "Memory mode"), strict=True):
             choices, default = chip.choices(name), assumed.get(name, "Vela's default")

@@ -54,6 +54,8 @@ def test_every_memory_view_shows_the_devices_arena(plan, vela_itself, compiled):
     assert len(placed) > 3
     assert all(f"{at:,} to " in sheets[index] and arena.source in sheets[index] for index, at in placed.items())
     assert dict(operands_frame(plan)[["operand", "offset"]].dropna().to_numpy()) == placed
+    (written,) = plan.to_dict()["arenas"]
+    assert (written["planner"], written["optimal"], written["lower_bound"]) == (arena.source, False, None)
     (chart,) = plan_arena_charts(plan)
     assert (max(bar.high for bar in chart.bars), chart.x_unit) == (arena.nbytes, "number")
     shown = to_json([chart, *arena_sheets(plan, arena, []), *headline(plan)])

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from engine.backends.base import Backend, PinOf, Refusal, Variant
+from engine.backends.compilation import Compilation
 from engine.backends.ethos_u import ACCELERATORS, STRATEGIES, EthosU, SharedMemoryNpu, is_compiled
-from engine.backends.ethos_u.report import Report, ask_vela
+from engine.backends.ethos_u.report import ask_vela
 from engine.common.quantities import counted
 from engine.errors import OptionError, UnimplementedError
 from engine.formats.tflite.npu import NPU_OPERATOR
@@ -15,9 +16,9 @@ from engine.ir import Graph, Node, Operation, Unit
 
 
 class CompiledEthosU(SharedMemoryNpu):
-    compilation: Report
+    compilation: Compilation
 
-    def __init__(self, chip: EthosU, report: Report) -> None:
+    def __init__(self, chip: EthosU, report: Compilation) -> None:
         self.chip, self.name = chip, chip.name
         self.compilation, self.device_memory = report, report.memory
 

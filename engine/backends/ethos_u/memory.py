@@ -71,6 +71,6 @@ def file_memory(model: Graph) -> DeviceMemory | None:
     if not offsets:
         return None
     head = current_head(parse(model.file).subgraphs[model.subgraph], offsets)
-    buffers = tuple(replace(buffer, fixed_offset=offset) for buffer, offset in head.placed())
-    arena = replace(head, memory=Memory("arena"), buffers=buffers, own_steps=True)
+    buffers = [replace(buffer, fixed_offset=offset) for buffer, offset in head.placed()]
+    arena = Arena.laid_out_by(head.source, Memory("arena"), buffers, own_steps=True)
     return DeviceMemory(head.source, (arena,), {"arena": arena.nbytes, "file": len(model.file)}, "arena", USE_LESS)

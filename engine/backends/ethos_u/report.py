@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from engine.backends.compilation import Compilation, Refused
 from engine.backends.ethos_u import EthosU
+from engine.backends.ethos_u.ini import SECTIONS
 from engine.backends.ethos_u.memory import reported_memory
 from engine.backends.ethos_u.running import VelaOutput, run_vela, vela_version
 from engine.formats.tflite.offline_plan import with_subgraph_last
@@ -20,23 +19,7 @@ WARNING = re.compile(r"^Warning \(supported operators\) operator: (\w+), ofm: '(
 FREE = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CONCATENATION", "SPLIT", "SPLIT_V", "SLICE", "STRIDED_SLICE", "PAD")
 
 
-@dataclass(frozen=True, eq=False)
-class Report(Compilation):
-    compiler = "Vela"
-    if_idle = "An Ethos-U computes on integers: convert the model with int8 quantisation."
-
-    system_config: str
-    memory_mode: str
-
-    @property
-    def system(self) -> str:
-        return f"{self.system_config} at {super().system} with {self.memory_mode}"
-
-    def settings(self) -> dict[str, Any]:
-        return {"system_config": self.system_config, "memory_mode": self.memory_mode, **super().settings()}
-
-
-def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored: Collection[str] = ()) -> Report:
+def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored: Collection[str] = ()) -> Compilation:
     """`digest` names the user's model that `data` came from. Vela must leave the `ignored` types on the CPU."""
     graphs = parse(data).subgraphs
     graph, whole = graphs[subgraph], run_vela(data, digest, chip, ignored)
@@ -47,16 +30,18 @@ def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored:
     sources = {row["id"]: int(row["ext_key"]) for row in own.sources}
     on_cpu = sorted({sources[source] for source, type, _, _ in own.layers if type == ON_CPU and source in sources})
     warnings = WARNING.findall(whole.log)
-    return Report(
+    settings, clock_hz = {name: whole.summary[name] for name in SECTIONS}, float(whole.summary["core_clock"])
+    return Compilation(
+        chip.compiler,
         vela_version(),
-        float(whole.summary["core_clock"]),
+        f"{settings['system_config']} at {clock_hz / 1e6:g} MHz with {settings['memory_mode']}",
+        settings,
+        clock_hz,
         {number: _refused(graph, graph.operators[number], warnings, ignored) for number in on_cpu},
         _cycles(own, sources, graph, set(on_cpu)),
         int(whole.summary["cycles_total"]),
         reported_memory(whole, graph, chip),
         whole.model,
-        whole.summary["system_config"],
-        whole.summary["memory_mode"],
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.backends.base import BackendMemory
 from engine.backends.compilation import DeviceMemory
-from engine.compiler.arenas.aliasing import CONCAT, Aliases, View
+from engine.compiler.arenas.aliasing import CONCAT, Aliases
 from engine.compiler.arenas.lifespans import Precedence, operand_lifespans
 from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.lowering import Lowered
@@ -24,15 +24,11 @@ def plan_memory(lowered: Lowered, options: Options, given: DeviceMemory | None =
     request = _Request(lowered, options)
     if given:
         return MemoryPlan(given.arenas, request.spans, used=given.used)
-    arenas = []
-    views: dict[OperandIndex, View] = {}
-    inside: dict[OperandIndex, dict[OperandIndex, int]] = {}
-    for home in dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)]):
-        arena, sharing = _smallest_arena(request, home)
-        arenas.append(arena)
-        views |= sharing.views
-        inside |= sharing.inside
-    return MemoryPlan(tuple(arenas), request.spans, views, inside)
+    homes = dict.fromkeys([lowered.host, *(lowered.homes[index] for index in request.spans)])
+    arenas, sharings = zip(*(_smallest_arena(request, home) for home in homes), strict=True)
+    views = {index: view for sharing in sharings for index, view in sharing.views.items()}
+    inside = {source: held for sharing in sharings for source, held in sharing.inside.items()}
+    return MemoryPlan(arenas, request.spans, views, inside)
 
 
 class _Request:
@@ -55,7 +51,7 @@ class _Sharing:
     """One memory's tensors in a TensorPool, with one choice of views."""
 
     def __init__(self, request: _Request, home: BackendMemory, aliases: Aliases) -> None:
-        self._request, self._home, self._aliases = request, home, aliases
+        self._request, self._home = request, home
         lowered = request.lowered
         here = [index for index in request.spans if lowered.homes[index] is home]
         self.views = {index: aliases.views[index] for index in here if index in aliases.views}
