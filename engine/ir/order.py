@@ -1,9 +1,9 @@
 """The dependencies between operations, and a topological order of them."""
 
-import heapq
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 
+from engine.common.order import ready_order
 from engine.errors import GraphError
 from engine.ir.operand import Operand, OperandIndex, Role
 from engine.ir.operation import Operation, OperationIndex
@@ -40,22 +40,11 @@ def running_order(operands: Operands, operations: Operations) -> Operations:
 def topological_order(operations: Operations, before: Predecessors) -> list[OperationIndex]:
     """Of the operations that are ready, always take the one that is listed first."""
     listed = list(operations)
-    waiting = [len(before[index]) for index in listed]
     followers: dict[OperationIndex, list[int]] = {index: [] for index in listed}
     for position, index in enumerate(listed):
         for earlier in before[index]:
             followers[earlier].append(position)
-
-    ready = [position for position, count in enumerate(waiting) if count == 0]
-    order = []
-    while ready:
-        index = listed[heapq.heappop(ready)]
-        order.append(index)
-        for follower in followers[index]:
-            waiting[follower] -= 1
-            if waiting[follower] == 0:
-                heapq.heappush(ready, follower)
-
+    order = [listed[position] for position in ready_order(list(followers.values()), range(len(listed)))]
     if len(order) < len(listed):
         cycle = [str(operations[index]) for index in _find_cycle(set(listed) - set(order), before)]
         if len(cycle) > LONGEST_CYCLE_SHOWN:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import islice, permutations
 from math import isqrt
 
+from engine.common.order import ready_order
 from engine.schedule.instance import HOME, Instance, Solution
 from engine.schedule.problem import Candidate, Executor, Step
-from engine.schedule.ranks import ready_order
 from engine.schedule.simulate import with_transfers
 
 HOST = "cpu"  # onert's Permutes run there
@@ -37,7 +37,7 @@ def _solution(instance: Instance, name: str, decisions: Iterator[Step]) -> Solut
     assignment = [instance.names.index(step.choice) for step in sorted(steps)]
     # Under the parallel executor it has planned a start for each task. Otherwise all are zero.
     starts = {step.task: c.start for step in steps for c in step.candidates if c.processor == step.choice}
-    tasks = ready_order(instance, [(starts.get(task, 0), task) for task in instance.tasks])
+    tasks = ready_order(instance.successors, [(starts.get(task, 0), task) for task in instance.tasks])
     return Solution(name, assignment, with_transfers(instance, assignment, tasks), lambda: steps)
 
 
@@ -127,7 +127,7 @@ class _HEScheduler:
             stack.pop()
             if task is not None:
                 ranked[task] = len(ranked)
-        return ready_order(self._instance, [(-rank, ranked[task]) for task, rank in enumerate(self._ranks)])
+        return ready_order(successors, [(-rank, ranked[task]) for task, rank in enumerate(self._ranks)])
 
     def _is_link(self, task: int) -> bool:
         inputs = [self._instance.values[value] for value in self._instance.reads[task]]

@@ -1,9 +1,8 @@
 """How urgent each task is: the priorities that list schedulers go by."""
 
-import heapq
 from collections.abc import Sequence
-from typing import Any
 
+from engine.common.order import ready_order
 from engine.schedule.instance import HOME, Instance
 
 
@@ -63,22 +62,4 @@ def optimistic_costs(instance: Instance) -> list[list[float]]:
 
 def by_falling_rank(instance: Instance, ranks: Sequence[float]) -> list[int]:
     # Rounded, so that ranks which are equal on paper tie, and the earlier task goes first.
-    return ready_order(instance, [-round(rank, 9) for rank in ranks])
-
-
-def ready_order(instance: Instance, keys: Sequence[Any]) -> list[int]:
-    """Repeatedly takes the task with the least key, among those whose inputs are ready."""
-    waiting = [0] * len(keys)
-    for successors in instance.successors:
-        for successor in successors:
-            waiting[successor] += 1
-    ready = sorted((keys[task], task) for task in instance.tasks if not waiting[task])
-    order = []
-    while ready:
-        _, task = heapq.heappop(ready)
-        order.append(task)
-        for successor in instance.successors[task]:
-            waiting[successor] -= 1
-            if not waiting[successor]:
-                heapq.heappush(ready, (keys[successor], successor))
-    return order
+    return ready_order(instance.successors, [-round(rank, 9) for rank in ranks])

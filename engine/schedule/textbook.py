@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from heapq import heappop, heappush
 from itertools import permutations
 
+from engine.common.order import ready_order
 from engine.errors import OptionError
 from engine.schedule.problem import Problem, Processor, Task, Value
 
@@ -31,19 +31,13 @@ def _sorted_tasks(tasks: list[str], edges: Sequence[Edge]) -> list[str]:
     """The order given, changed only where an edge demands it."""
     given = {task: index for index, task in enumerate(tasks)}
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(given.values(), ()))
+    successors: list[list[int]] = [[] for _ in tasks]
     for source, target, _ in edges:
+        successors[given[source]].append(given[target])
         sorter.add(given[target], given[source])
     try:
         sorter.prepare()
     except CycleError as error:
         cycle = " → ".join(tasks[index] for index in error.args[1])
         raise OptionError(f"The edges form a cycle: {cycle}. Remove one of them.") from None
-    order: list[str] = []
-    ready: list[int] = []
-    while sorter.is_active():
-        for index in sorter.get_ready():
-            heappush(ready, index)
-        index = heappop(ready)
-        order.append(tasks[index])
-        sorter.done(index)
-    return order
+    return [tasks[index] for index in ready_order(successors, range(len(tasks)))]
