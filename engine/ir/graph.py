@@ -91,8 +91,7 @@ class Graph(Displayed):
         return {}
 
     def node(self, index: OperationIndex) -> Node:
-        operation = self.operations[index]
-        return Node(operation, self._lookup(operation.inputs), self._lookup(operation.outputs))
+        return Node.of(self.operations[index], self.operands)
 
     def nodes(self) -> Iterator[Node]:
         return map(self.node, self.operations)
@@ -122,9 +121,6 @@ class Graph(Displayed):
         known = {**self.operands, **{operand.index: operand for operand in operands}}
         kept = {index: operand for index, operand in known.items() if index in touched}
         return self.replace(operands=kept, operations=running_order(kept, by_index), **changes)
-
-    def _lookup(self, indices: tuple[OperandIndex | None, ...]) -> tuple[Operand | None, ...]:
-        return tuple(None if index is None else self.operands[index] for index in indices)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}, {self.phase}: {len(self.operations)} operations, {len(self.operands)} operands>"

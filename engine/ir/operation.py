@@ -83,6 +83,12 @@ class Node:
     inputs: tuple[Operand | None, ...]
     outputs: tuple[Operand | None, ...]
 
+    @classmethod
+    def of(cls, operation: Operation, operands: Mapping[OperandIndex, Operand]) -> "Node":
+        inputs = [None if index is None else operands[index] for index in operation.inputs]
+        outputs = [None if index is None else operands[index] for index in operation.outputs]
+        return cls(operation, tuple(inputs), tuple(outputs))
+
     @property
     def index(self) -> OperationIndex:
         return self.operation.index

@@ -21,8 +21,7 @@ def fold_constants(graph: Graph) -> Graph:
         of_shape = traits_of(operation.type).kind is Kind.SHAPE
         if not operation.writes or not (of_shape or all(operands[index].constant for index in operation.reads)):
             continue
-        inputs = tuple(None if index is None else operands[index] for index in operation.inputs)
-        node = Node(operation, inputs, graph.node(operation.index).outputs)
+        node = Node.of(operation, operands)
         nbytes = sum(operand.nbytes for operand in node.outputs if operand)
         if nbytes > budget or any(operand and operand.dynamic for operand in node.outputs):
             continue

@@ -1,7 +1,7 @@
 """One sweep through a graph that gives each operand its shape and dtype, and small ones their value."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from engine.common import limits
@@ -56,7 +56,7 @@ class Propagation:
         for operation in graph.operations.values():
             self.visits += 1
             limits.check_limit("The number of steps to infer shapes", self.visits, MOST_VISITS)
-            node = Node(operation, _lookup(operands, operation.inputs), _lookup(operands, operation.outputs))
+            node = Node.of(operation, operands)
             given = [None if index is None else facts[index] for index in operation.inputs]
             # A body's declared shapes come from tracing one iteration, so they are not trusted for untyped inputs.
             stale = not resized.isdisjoint(operation.inputs) or (not strict and any(x and x.untyped for x in given))
@@ -167,12 +167,6 @@ def _contradicts(operand: Operand, fact: Fact) -> bool:
         return False
     same_rank = len(operand.shape) == len(fact.shape)
     return not same_rank or any(old not in (UNKNOWN, new) for old, new in zip(operand.shape, fact.shape, strict=True))
-
-
-def _lookup(
-    operands: Mapping[OperandIndex, Operand], indices: tuple[OperandIndex | None, ...]
-) -> tuple[Operand | None, ...]:
-    return tuple([None if index is None else operands[index] for index in indices])
 
 
 def _misfit(node: Node, error: Exception) -> MisfitError:
