@@ -37,12 +37,9 @@ def register(type: str, function: Callable[..., Any]) -> None:
 
 class FakeBackend(HostBackend):
     name = "fake"
+    identity = "the user's functions"
     fallback = runs_user_functions = True
     rates = Rates(gflops=10, memory_gbps=5, launch_us=20, link_gbps=10, link_us=2)
-
-    @property
-    def identity(self) -> str:
-        return "the user's functions"
 
     def refusal(self, node: Node) -> Refusal | None:
         return None

@@ -22,12 +22,9 @@ _GUESSED_SCRATCH = copies(16)  # it makes no promise about its memory
 
 class ReferenceBackend(HostBackend):
     name = "reference"
+    identity = f"onnx.reference {onnx.__version__}"
     fallback = True
     rates = Rates(gflops=0.5, memory_gbps=0.5, launch_us=60, link_gbps=10, link_us=2)
-
-    @property
-    def identity(self) -> str:
-        return f"onnx.reference {onnx.__version__}"
 
     def refusal(self, node: Node) -> Refusal | None:
         return _own_refusal(node)

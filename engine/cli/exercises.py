@@ -1,14 +1,13 @@
 """`schedule` and `alloc`: the schedulers and planners on their own, with no model."""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from engine.cli.console import say, table
+from engine.cli.console import failed, say, table
 from engine.cli.options import flattened
 from engine.common.files import require_writable, write_file
 from engine.common.quantities import counted
@@ -75,8 +74,4 @@ def alloc(
         remedy = "No plan can fit it." if hopeless else "A longer --time-limit may find a plan that fits."
         if hopeless and fixed:
             remedy = "No plan with those offsets can fit it."
-        print(
-            f"glassrun: That is {allocation.size - capacity:,} over the capacity of {capacity:,}. {remedy}",
-            file=sys.stderr,
-        )
-        raise Exit(1)
+        raise Exit(failed([f"That is {allocation.size - capacity:,} over the capacity of {capacity:,}. {remedy}"]))

@@ -6,7 +6,7 @@ other ending means that it could not be asked. Only pipes are used, so this work
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -82,7 +82,8 @@ class Child:
             return
         # A thread serves each pipe, so that a full one blocks neither side and the time limits hold.
         for serve in (self._write_requests, self._read_lines, self._read_complaints):
-            self._start(serve, self._process)
+            self._threads.append(Thread(target=serve, args=(self._process,), daemon=True))
+            self._threads[-1].start()
 
     def __enter__(self) -> Self:
         return self
@@ -144,11 +145,6 @@ class Child:
     def _time_out(self, time_limit: float | None) -> Reply:
         self.stop()
         return Reply(ChildOutcome.COULD_NOT_ASK, cause=f"it did not finish within {time_limit:g} s", timed_out=True)
-
-    def _start(self, serve: Callable[[Popen[bytes]], None], process: Popen[bytes]) -> None:
-        thread = Thread(target=serve, args=(process,), daemon=True)
-        thread.start()
-        self._threads.append(thread)
 
     def _write_requests(self, process: Popen[bytes]) -> None:
         assert process.stdin

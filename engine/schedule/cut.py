@@ -71,9 +71,8 @@ def split(instance: Instance, assignment: Assignment, near: int, far: int) -> li
     network = FlowNetwork()
     options = instance.fastest_by_memory
     sides = {near: NEAR, far: FAR}
-    nodes: dict[int | None, int] = (
-        {None: sides[HOME]} if HOME in sides else {}
-    )  # None stands for the caller of the model
+    # None stands for the caller of the model.
+    nodes: dict[int | None, int] = {None: sides[HOME]} if HOME in sides else {}
     for task, processor in enumerate(assignment):
         memory, row, costs = instance.memory_of[processor], options[task], instance.costs[task]
         if memory in sides:

@@ -70,9 +70,8 @@ def adapted(instance: Instance, assignment: Assignment, order: Sequence[Job]) ->
     result: dict[Job, None] = {}
     for job in order:
         if isinstance(job, int):
-            result.update(
-                dict.fromkeys(iter(upcoming.__next__, job))
-            )  # the task's transfers, unless they are listed already
+            # The task's transfers come first, unless they are listed already.
+            result.update(dict.fromkeys(iter(upcoming.__next__, job)))
         if job in remaining:
             result.setdefault(job)
     return list(result | dict.fromkeys(upcoming))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from engine.backends.base import DEFAULT, Backend
+from engine.common.files import replace_file
 from engine.common.home import home
 from engine.common.schema import NewerFormatError, parse_json, validate
 from engine.errors import FileFormatError
@@ -73,7 +73,7 @@ def store_times(times: ExecTime, backends: Sequence[Backend]) -> tuple[str, ...]
         own.notes = tuple(doubt.about(doubt.records.intersection(own)) for doubt in doubts(times))
         try:
             _add(backend, own)
-        except (OSError, NewerFormatError) as error:
+        except (OSError, FileFormatError) as error:
             notes.append(f"The times of {backend.name} were measured but not stored in {store_path(backend)}: {error}")
     return tuple(notes)
 
@@ -89,16 +89,6 @@ def store_path(backend: Backend) -> Path:
     return home() / FOLDER / f"{re.sub(r'[^a-z0-9]+', '_', backend.name.lower())[:40]}-{digest}.json"
 
 
-def _replace_file(path: Path, data: bytes) -> None:
-    """Write beside the file and then rename, so that a kill leaves either the old content or the new."""
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
 def _owner(record: Record) -> str:
     """A Permute's time is stored with the device that it copies to or from."""
     return (record.destination or DEFAULT) if record.backend == DEFAULT else record.backend
@@ -111,7 +101,7 @@ def _add(backend: Backend, new: ExecTime) -> None:
         table = _read_or_set_aside(path, backend).merged(new)
         positions = {doubt: [at for at, each in enumerate(table) if each in doubt.records] for doubt in doubts(table)}
         content = {"identity": backend.identity, **table.to_dict(), "doubts": positions}
-        _replace_file(path, json.dumps(content).encode())
+        replace_file(path, json.dumps(content))
 
 
 @lru_cache(maxsize=8)
