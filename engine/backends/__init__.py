@@ -2,5 +2,3 @@
 
 from engine.backends.base import DEFAULT, Backend, Refusal
 from engine.backends.choose import BackendChoice, availability, resolve, resolve_all
-
-__all__ = ["DEFAULT", "Backend", "BackendChoice", "Refusal", "availability", "resolve", "resolve_all"]

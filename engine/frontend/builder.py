@@ -27,8 +27,6 @@ from engine.passes.label_layouts import label_layouts
 from engine.shapes import Fact, Shapes, infer_shapes
 from engine.shapes.propagation import Propagation
 
-__all__ = ["GraphBuilder"]
-
 
 class GraphBuilder:
     """A graph in its building phase. Operators and attributes are ONNX's; shapes are inferred as you go.

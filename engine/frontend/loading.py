@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from engine.shapes import Shapes
 
-__all__ = ["load"]
-
 
 @collector_paused()
 def load(

@@ -4,5 +4,3 @@ from engine.inputs.checking import check_inputs
 from engine.inputs.files import Inputs, read_inputs
 from engine.inputs.images import SCALINGS
 from engine.inputs.synthetic import random_inputs
-
-__all__ = ["SCALINGS", "Inputs", "check_inputs", "random_inputs", "read_inputs"]

@@ -2,5 +2,3 @@
 
 from engine.ops.table import traits_of, types_of
 from engine.ops.traits import Axes, Keeps, Kind, Traits
-
-__all__ = ["Axes", "Keeps", "Kind", "Traits", "traits_of", "types_of"]

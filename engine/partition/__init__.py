@@ -9,8 +9,6 @@ from engine.partition.partition import Partition
 from engine.partition.units import find_units
 from engine.passes import simplify
 
-__all__ = ["Partition", "partitions"]
-
 
 def partitions(
     graph: Graph, backends: Iterable[BackendChoice] | None = None, policy: str = "fusion"

@@ -17,8 +17,6 @@ from engine.passes.sum_to_add import sum_to_add
 from engine.passes.upgrade import upgrade
 from engine.shapes.facts import MISFITS
 
-__all__ = ["Stage", "simplify"]
-
 
 @dataclass(frozen=True)
 class Stage:

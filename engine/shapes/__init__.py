@@ -8,10 +8,8 @@ from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (th
 from engine.shapes.binding import Shapes, Symbols, declared_text, fits, given_shapes, redeclared
 from engine.shapes.checks import check_resized
 from engine.shapes.defaults import Bound, Defaults
-from engine.shapes.facts import Fact, shape_rule
+from engine.shapes.facts import Fact, shape_rule  # noqa: F401
 from engine.shapes.propagation import Propagation
-
-__all__ = ["Fact", "Shapes", "infer_shapes", "propagate", "shape_rule"]
 
 NO_DEFAULT = "No default size fits the model's free dimensions, so they are unknown. With the usual ones: "
 NO_RANK = "The model does not say what shape its input has, so it is planned as dynamic. Give the shape."

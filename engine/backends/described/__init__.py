@@ -8,5 +8,3 @@ from engine.backends.described.backend import (
     parse_description,
     read_description,
 )
-
-__all__ = ["EXAMPLES", "SHIPPED", "DescribedBackend", "described_among", "parse_description", "read_description"]

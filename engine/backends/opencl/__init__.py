@@ -4,12 +4,10 @@ import threading
 from functools import cache
 
 from engine.backends.base import Backend
-from engine.backends.opencl.devices import Device, choose_device, list_devices
+from engine.backends.opencl.devices import Device, choose_device, list_devices  # noqa: F401
 from engine.backends.opencl.kernels import PLAIN, QUANTIZED
 
 OPERATORS = frozenset({*PLAIN, *QUANTIZED})  # the types that have a kernel
-
-__all__ = ["OPERATORS", "Device", "list_devices", "open_backend"]
 
 _opening = threading.Lock()
 

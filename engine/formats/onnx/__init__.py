@@ -13,8 +13,6 @@ from engine.formats.onnx.tensors import Buffer, TensorReader, text
 from engine.ir import Graph
 from engine.ops.onnx_schema import NEWEST
 
-__all__ = ["read"]
-
 
 def read(data: bytes, path: Path | None = None, external: Mapping[str, Buffer] | None = None) -> Graph:
     """External weights are looked for in `external`, by file name, and then beside `path`."""

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from engine.errors import ModelError
-from engine.formats.tflite import translators
+from engine.formats.tflite import translators  # noqa: F401 (they register themselves)
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import OMITTED, FileTensor, Model, Operator, Subgraph
 from engine.formats.tflite.scope import Translation
 from engine.formats.tflite.signatures import entry_point, signature_notes
 from engine.formats.tflite.site import CUSTOM_TRANSLATORS, TRANSLATORS
 from engine.ir import Graph, Node, OperationIndex
-
-__all__ = ["BUILTINS", "node_of", "read", "translators"]
 
 BUILTINS = tuple(sorted(TRANSLATORS | CUSTOM_TRANSLATORS))
 

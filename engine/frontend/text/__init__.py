@@ -11,5 +11,3 @@ The right-hand sides borrow Python's grammar. They are only parsed, and never ru
 
 from engine.frontend.text.parsing import parse
 from engine.frontend.text.printing import to_text
-
-__all__ = ["parse", "to_text"]
