@@ -10,15 +10,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Thread
-from typing import Self
+from typing import IO, Self
 
 REFUSAL_STATUS = 65  # EX_DATAERR of sysexits.h. The scripts repeat it, since they start without importing Glassrun.
 LONGEST_CAUSE = 600
 
-Arguments = Sequence[str | os.PathLike[str]]  # Python's own: a script or `-m` and a module, then their arguments
+Variables = Mapping[str, str]
+Arguments = Sequence[str | Path]  # Python's own: a script or `-m` and a module, then their arguments
 
 
 class ChildOutcome(Enum):
@@ -49,8 +51,8 @@ def ask(
     request: bytes = b"",
     *,
     time_limit: float,
-    folder: os.PathLike[str] | None = None,
-    environment: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+    environment: Variables | None = None,
 ) -> Reply:
     """Runs a child to its end, with `request` as its stdin. `environment` adds to this process's own."""
     with Child(arguments, folder, environment) as child:
@@ -61,12 +63,7 @@ def ask(
 class Child:
     """A child that is spoken to while it runs. Nothing here raises for its failures: they are in its replies."""
 
-    def __init__(
-        self,
-        arguments: Arguments,
-        folder: os.PathLike[str] | None = None,
-        environment: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, arguments: Arguments, folder: Path | None = None, environment: Variables | None = None) -> None:
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()  # None closes stdin
         self._lines: SimpleQueue[bytes] = SimpleQueue()  # an empty one ends stdout
         self._complaints = ""
@@ -81,9 +78,13 @@ class Child:
             self._lines.put(b"")
             return
         # A thread serves each pipe, so that a full one blocks neither side and the time limits hold.
-        for serve in (self._write_requests, self._read_lines, self._read_complaints):
-            self._threads.append(Thread(target=serve, args=(self._process,), daemon=True))
-            self._threads[-1].start()
+        self._threads = [
+            Thread(target=self._write_requests, args=[self._process.stdin], daemon=True),
+            Thread(target=self._read_lines, args=[self._process.stdout], daemon=True),
+            Thread(target=self._read_complaints, args=[self._process.stderr], daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def __enter__(self) -> Self:
         return self
@@ -146,24 +147,21 @@ class Child:
         self.stop()
         return Reply(ChildOutcome.COULD_NOT_ASK, cause=f"it did not finish within {time_limit:g} s", timed_out=True)
 
-    def _write_requests(self, process: Popen[bytes]) -> None:
-        assert process.stdin
-        with suppress(OSError), process.stdin:  # if the child has ended, its reply says why
+    def _write_requests(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:  # if the child has ended, its reply says why
             for request in iter(self._requests.get, None):
-                process.stdin.write(request)
-                process.stdin.flush()
+                pipe.write(request)
+                pipe.flush()
 
-    def _read_lines(self, process: Popen[bytes]) -> None:
-        assert process.stdout
-        with process.stdout:
-            for line in process.stdout:
+    def _read_lines(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for line in pipe:
                 self._lines.put(line)
         self._lines.put(b"")
 
-    def _read_complaints(self, process: Popen[bytes]) -> None:
-        assert process.stderr
-        with process.stderr:
-            self._complaints = process.stderr.read().decode(errors="replace")
+    def _read_complaints(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            self._complaints = pipe.read().decode(errors="replace")
 
 
 def last_words(text: str) -> str:
