@@ -1,6 +1,7 @@
 """An Ethos-U plan is an ordinary plan: a backend answers for the model, and the arenas are the device's."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ import pytest
 import engine
 from engine.backends.compilation import DeviceMemory
 from engine.backends.ethos_u import EthosU
+from engine.backends.micro.head import current_head
 from engine.errors import BackendError, BudgetError, OptionError
+from engine.formats.tflite.records import Operator, Subgraph
 from engine.memory import Arena, Buffer, Memory, buffers_csv, read_buffers
 from engine.plan.saving import plan_text
 from engine.views.panels.headline import headline
@@ -19,6 +22,7 @@ from engine.views.parts.memory_charts import plan_arena_charts
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import to_json
 from tests.plans import Chip
+from tests.tflite_models import tensor
 
 
 def test_only_the_backend_for_a_model_answers(keypoints, plan):
@@ -80,3 +84,11 @@ def test_any_backend_can_lay_out_the_memory():
     np.testing.assert_allclose(plan.run(inputs, poison=True)["y"], expected, rtol=1e-5, atol=1e-6)
     with pytest.raises(BudgetError, match=r"By Acme, the TCM takes 128 bytes, 28 more .* Buy more than 100\."):
         plan.replan(budgets={"chip": 100})
+
+
+def test_a_state_is_in_the_head_only_if_the_file_gives_it_an_offset():
+    tensors = [tensor((16,), np.int8), replace(tensor((16,), np.int8), variable=True), tensor((16,), np.int8)]
+    graph = Subgraph("main", tensors, [Operator("ADD", (0, 1), (2,))], (0,), (2,))
+    assert current_head(graph, {0: 0, 2: 16}).nbytes == 32
+    head = current_head(graph, {0: 0, 1: 64, 2: 16})
+    assert (head.nbytes, [buffer.kind for buffer in head.buffers]) == (80, ["tensor", "state", "tensor"])

@@ -3,7 +3,8 @@
 It covers the file's own tensors and operations, unfused and unaliased, because that is how that runtime runs them.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from engine import memory
@@ -18,7 +19,7 @@ HEAD = Memory("head", ALIGNMENT)
 
 def current_head(subgraph: Subgraph, offsets: Mapping[int, int]) -> Arena:
     """What the runtime does with the file as it is. `offsets` is the file's own plan, by tensor."""
-    buffers = _fixed(head_buffers(subgraph), offsets)
+    buffers = _fixed(head_buffers(subgraph, offsets), offsets)
     return Arena(HEAD, buffers, _placed(buffers), "the file's own plan" if offsets else "the runtime's planner")
 
 
@@ -32,15 +33,23 @@ def best_head(subgraph: Subgraph) -> Arena:
     return replace(searched, allocation=replace(best, planner="best", optimal=optimal))
 
 
-def head_buffers(subgraph: Subgraph) -> tuple[Buffer, ...]:
-    """Tensors by index and then scratch buffers, which is the order that breaks the runtime's ties."""
+def head_buffers(subgraph: Subgraph, planned: Collection[int] = ()) -> tuple[Buffer, ...]:
+    """Tensors by index and then scratch buffers, which is the order that breaks the runtime's ties.
+
+    A state is among them only if the file has `planned` its offset, as Vela does.
+    """
     steps = [operator.inputs + operator.outputs for operator in subgraph.operators]
     spans, of_the_npu = memory.lifespans(steps, subgraph.inputs, subgraph.outputs), scratch_tensors(subgraph)
-    buffers = []
-    for index, size in tensor_sizes(subgraph).items():
+    sizes, buffers = tensor_sizes(subgraph), []
+    for index, tensor in enumerate(subgraph.tensors):
+        if tensor.variable and index in planned and index in spans:
+            sizes[index] = math.prod(tensor.shape) * tensor.dtype.itemsize
+    for index, size in sorted(sizes.items()):
         buffer = Buffer(f"%{index}", size, *spans[index], tensor=index, name=subgraph.tensors[index].name)
         if index in of_the_npu:
             buffer = replace(buffer, kind=BufferKind.SCRATCH, usage="the NPU's scratch")
+        elif subgraph.tensors[index].variable:
+            buffer = replace(buffer, kind=BufferKind.STATE)
         buffers.append(buffer)
     for step, operator in enumerate(subgraph.operators):
         for position, size in enumerate(scratch_sizes(operator, subgraph.tensors)):
