@@ -112,7 +112,7 @@ def micro(space: Workspace, arena: Arena) -> None:
             say("There is no better plan to download. The last note says why.")
         else:
             download("Download the file with this plan", lambda: export.data, name, type="primary")
-    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export, file))]
+    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 

@@ -44,7 +44,7 @@ def _full_size(name: str, title: str, description: str) -> Example:
 EXAMPLES = {
     "branching_cnn": Example(
         "Branching CNN",
-        "Two branches of convolutions and a light tail: work for two backends, with Permutes between them.",
+        "Two branches of convolutions and a light ending: work for two backends, with Permutes between them.",
         teaching.branching_cnn,
     ),
     "diamond": Example("Diamond", "Four operations, and one operand with two uses.", teaching.diamond),

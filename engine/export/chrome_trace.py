@@ -35,6 +35,6 @@ def chrome_trace(plan: Blueprint, trace: Trace | None = None) -> dict[str, Any]:
     if trace:
         name("process_name", "measured", MEASURED)
         for event in trace.events:
-            lane = event.backend + " (emulated on the host)" * event.emulated
+            lane = f"{event.backend} (emulated on the host)" if event.emulated else event.backend
             add(MEASURED, lane, f"{event.operation} {event.label}", event.start_us, event.end_us)
     return {"displayTimeUnit": "ms", "traceEvents": events}

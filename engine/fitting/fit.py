@@ -13,10 +13,9 @@ from engine.common.text import parse_size
 from engine.diffing.outputs import NUMPY, RUNS, Agreement, micro_runtime
 from engine.errors import ModelError, OptionError, RunError
 from engine.fitting.arranging import arranged
-from engine.fitting.checking import checked, require_compared
 from engine.fitting.floor import floor_of
 from engine.fitting.header import c_header
-from engine.fitting.rewriting import Rewritten, read_model, rewrite
+from engine.fitting.rewriting import checked, read_model, rewrite
 from engine.fitting.shrinking import Copy, Point, extra_compute, joined_tensors, shrink
 from engine.fitting.verdict import Verdict, computed, tried
 from engine.formats.tflite.editing import Change, EditableModel, open_model
@@ -108,21 +107,26 @@ def fit(
     if search and result.failure:
         return _noted(result, "No copy was made, because no rewrite for memory would let TFLite Micro run it.")
     if search:
-        start, notes = replace(result, original=verdict), tuple[str, ...]()
-        if integer_io or strip:
-            asked = rewrite(data, integer_io=integer_io, strip=strip)
-            start, notes = _as_asked(start, asked), asked.notes
-        result = _noted(_explained(_shrunk(start, max_extra_compute, strip, progress)), *notes)
+        result = _best_copy(replace(result, original=verdict), max_extra_compute, integer_io, strip, progress)
     if output is not None:
         write_file(output, result.data)
     return result
 
 
-def _as_asked(given: Fit, asked: Rewritten) -> Fit:
-    """With the changes that the user asked for. The search starts from there."""
-    if not asked.changes:
-        return given
-    return _continued(given, tried(computed(asked.data), RUNS), asked.changes, require_compared(asked.comparison))
+def _best_copy(start: Fit, max_extra_compute: float, integer_io: bool, strip: bool, progress: Progress) -> Fit:
+    notes: list[str] = []
+    if integer_io or strip:  # the search starts from what the user asked for
+        asked = rewrite(start.data, integer_io=integer_io, strip=strip)
+        start = _continued(start, tried(computed(asked.data), RUNS), asked.changes, asked.comparison)
+        notes += asked.notes
+    result = _shrunk(start, max_extra_compute, strip, progress)
+    if not result.rewrites:
+        notes.append(UNCHANGED)
+    if result.has_plan:
+        notes.append(NO_PRESERVING)
+    if any(change.name in ("tile", "split-channels") for change in result.rewrites):
+        notes.append(COPYING)
+    return _noted(result, *notes)
 
 
 def _shrunk(start: Fit, max_extra_compute: float, stripped: bool, progress: Progress) -> Fit:
@@ -141,7 +145,7 @@ def _shrunk(start: Fit, max_extra_compute: float, stripped: bool, progress: Prog
     # A classifier's output can hide a fault, so the tensors in which the parts are joined are compared too.
     joins = joined_tensors(model, copy.model)
     agreement = checked(start.data, copy.data, (micro_runtime(), NUMPY), copy.model, joins)
-    return _continued(result, tried(computed(copy.data), RUNS), copy.model.changes, require_compared(agreement))
+    return _continued(result, tried(computed(copy.data), RUNS), copy.model.changes, agreement)
 
 
 def _only_arranged(start: Fit) -> Fit:
@@ -149,7 +153,7 @@ def _only_arranged(start: Fit) -> Fit:
     copy = arranged(start, may_reorder=True)
     if copy.verdict.head_bytes >= start.head_bytes:
         return start
-    agreement = copy.agreement or require_compared(checked(start.data, copy.verdict.data, [NUMPY]))
+    agreement = copy.agreement or checked(start.data, copy.verdict.data, [NUMPY])
     return _continued(start, copy.verdict, copy.changes, agreement)
 
 
@@ -157,18 +161,9 @@ def _continued(so_far: Fit, verdict: Verdict, changes: tuple[Change, ...], agree
     """The result after more changes, with the verdict on the file that they give."""
     if verdict.failure:
         raise RunError(f"TFLite Micro cannot run the rewritten copy: {verdict.failure}. Use the model as it is.")
-    if so_far.comparison and not so_far.comparison.identical and agreement.identical:
-        agreement = so_far.comparison
+    if changes and agreement.identical is None:
+        raise RunError(f"No copy was written, because it could not be checked. {agreement} Use the model as it is.")
     return replace(so_far, **vars(verdict), rewrites=so_far.rewrites + changes, comparison=agreement)
-
-
-def _explained(result: Fit) -> Fit:
-    names = {change.name for change in result.rewrites}
-    if names & {"tile", "split-channels"}:
-        result = _noted(result, COPYING)
-    if result.has_plan:
-        result = _noted(result, NO_PRESERVING)
-    return result if names else _noted(result, UNCHANGED)
 
 
 def _as_prepared(verdict: Verdict, stripped: bool) -> EditableModel:

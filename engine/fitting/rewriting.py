@@ -1,19 +1,18 @@
 """`engine.rewrite`: applies the rewrites that the user asks for, and compares the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from engine.backends import BackendChoice
 from engine.backends.micro.needs import depends_on_plan
 from engine.common.files import FilePath, read_file, require_writable, write_file
-from engine.diffing.outputs import NUMPY, Agreement, micro_runtime
-from engine.errors import ModelError, OptionError
+from engine.diffing.outputs import NUMPY, Agreement, Runtime, compare_outputs, micro_runtime
+from engine.errors import ModelError, OptionError, RunError
 from engine.fitting.adapting import Adaptation, adapt
 from engine.fitting.arranging import arranged
-from engine.fitting.checking import checked
 from engine.fitting.verdict import NEEDS_ITS_PLAN, computed
-from engine.formats.tflite.editing import Change, open_model
+from engine.formats.tflite.editing import Change, EditableModel, open_model
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
 from engine.rewrites import boundary
@@ -73,6 +72,25 @@ def rewrite(
     if output is not None:
         write_file(output, copy)
     return Rewritten(copy, changes, comparison, tuple(notes), adaptation)
+
+
+def checked(
+    original: bytes,
+    copy: bytes,
+    runtimes: Iterable[Runtime | None],
+    edited: EditableModel | None = None,
+    inner: Sequence[int] = (),
+    exact: bool = True,
+) -> Agreement:
+    """Compares the files in the first runtime that can run the original. Raises RunError if the copy is wrong."""
+    for runtime in filter(None, runtimes):
+        agreement = compare_outputs(original, copy, runtime, edited, inner)
+        if agreement.identical is None:
+            continue
+        if agreement.failure or (exact and not agreement.within_rounding):
+            raise RunError(f"No copy was written. {agreement} Use the model as it is, and please report this.")
+        break
+    return agreement
 
 
 def read_model(model: FilePath | bytes, output: FilePath | None = None) -> bytes:

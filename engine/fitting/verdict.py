@@ -88,9 +88,6 @@ def computed(data: bytes) -> Verdict:
     head_bytes = head.nbytes + sum(current_head(each, {}).nbytes for each in bodies)
     tail, missing = tail_bytes(model.subgraphs), tuple(known_missing(model))
     scratch = [each for each in peak(head.buffers, ALIGNMENT).buffers if each.kind is BufferKind.SCRATCH]
-    notes = [ON_A_BOARD, NOT_ALL_OF_IT]
-    if not shapes.known:
-        notes.insert(0, UNKNOWN_SHAPES)
     return Verdict(
         data=data,
         arena_bytes=round_up(max(head_bytes, planning_bytes(model.subgraphs)) + tail, ALIGNMENT),
@@ -104,7 +101,7 @@ def computed(data: bytes) -> Verdict:
         placeholder=shapes.placeholder,
         has_plan=bool(offsets),
         unplannable=_unplannable(model, operators, shapes, offsets),
-        notes=tuple(notes),
+        notes=(ON_A_BOARD, NOT_ALL_OF_IT) if shapes.known else (UNKNOWN_SHAPES, ON_A_BOARD, NOT_ALL_OF_IT),
         graph=shapes.graph,
         head=head,
     )

@@ -35,15 +35,15 @@ def _steps_figure(chart: Chart) -> Figure:
     return figure.update_xaxes(tickvals=[step + 0.5 for step in steps], ticktext=list(map(str, steps)))
 
 
-def pool_figure(head: lifespans.Head) -> Figure:
-    """The lifespans lesson's arena. As a view, `head` is drawn inside the bytes of `a`."""
-    pool = lifespans.planned_pool(head.last_use, head.is_view)
+def pool_figure(prefix: lifespans.Prefix) -> Figure:
+    """The lifespans lesson's arena. As a view, `prefix` is drawn inside the bytes of `a`."""
+    pool = lifespans.planned_pool(prefix.last_use, prefix.is_view)
     chart = _arena("The arena", pool.buffers(), pool.allocation)
     chart.caption, chart.levels = f"{pool.allocation.size:,} bytes", []
-    chart.bars = [bar for bar in chart.bars if bar.key != "head"]
-    low, words = pool.offset("head"), "head, a view of a" if head.is_view else "head, a copy"
-    extent = (lifespans.FIRST_STEP, head.last_use + 1, low, low + 4 * lifespans.HEAD)
-    chart.bars.append(Bar("head", *extent, PERMUTE_COLOR, "", words, inner=head.is_view))
+    chart.bars = [bar for bar in chart.bars if bar.key != "prefix"]
+    low, words = pool.offset("prefix"), "prefix, a view of a" if prefix.is_view else "prefix, a copy"
+    extent = (lifespans.FIRST_STEP, prefix.last_use + 1, low, low + 4 * lifespans.PREFIX)
+    chart.bars.append(Bar("prefix", *extent, PERMUTE_COLOR, "", words, inner=prefix.is_view))
     figure = _steps_figure(chart).update_yaxes(range=[0, POOL_CEILING], tickvals=[0, 1024, 2048, 3072], tickformat=",")
     arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "white", "font": {"color": INK}}
     return figure.add_annotation(x=extent[1] - 0.5, y=extent[3], text=words, **arrow)

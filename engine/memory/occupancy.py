@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -92,9 +92,7 @@ def tightest_gap(taken: Sequence[Ranges], size: int) -> int:
     return int(starts[np.where(widths >= size, widths, LARGEST).argmin()])
 
 
-def place_in_order(
-    buffers: Sequence[Buffer], key: Callable[[int], Any], fit: Fit = lowest_gap, fixed: Mapping[int, int] | None = None
-) -> list[int]:
+def place_in_order(buffers: Sequence[Buffer], key: Callable[[int], Any], fit: Fit = lowest_gap) -> list[int]:
     """Place the fixed buffers, and then the others in the order of `key`, each clear of those before it.
 
     `key` takes a buffer's position.
@@ -105,7 +103,7 @@ def place_in_order(
     order = sorted(range(len(buffers)), key=key)
     for position in sorted(order, key=lambda position: buffers[position].fixed_offset is None):
         lower, upper = intervals[position]
-        size, offset = buffers[position].size, (fixed or {}).get(position, buffers[position].fixed_offset)
+        size, offset = buffers[position].size, buffers[position].fixed_offset
         if offset is None:
             offset = fit(occupancy.taken(lower, upper), size)
         occupancy.take(lower, upper, offset, offset + size)

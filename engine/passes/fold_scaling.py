@@ -53,24 +53,24 @@ def fold_scaling(graph: Graph) -> Graph:
     return edit.apply()
 
 
-def _chain_from(graph: Graph, head: Node) -> Chain | None:
-    result = head.output()
-    if head.quantized or "activation" in head.attributes or result.dtype.kind != "f" or len(result.shape) < 2:
+def _chain_from(graph: Graph, first: Node) -> Chain | None:
+    result = first.output()
+    if first.quantized or "activation" in first.attributes or result.dtype.kind != "f" or len(result.shape) < 2:
         return None
-    axis = len(result.shape) - 1 if head.attributes.get("channels_last") else 1
+    axis = len(result.shape) - 1 if first.attributes.get("channels_last") else 1
     channels = result.shape[axis]
-    if channels < 1 or not all(operand is None or operand.constant for operand in head.inputs[1:]):
+    if channels < 1 or not all(operand is None or operand.constant for operand in first.inputs[1:]):
         return None
-    if head.type == NORMALIZATION:
-        affine = _normalization(head, axis, channels)
+    if first.type == NORMALIZATION:
+        affine = _normalization(first, axis, channels)
     else:
-        bias = head.optional_input(2)
+        bias = first.optional_input(2)
         shift = _per_channel(bias, 1, 0, channels) if bias else np.zeros(channels)
         affine = None if shift is None else Affine(np.ones(channels), shift)
     if affine is None:
         return None
 
-    nodes = [head]
+    nodes = [first]
     while (user := only_user(graph, nodes[-1].output().index)) and (step := _step(user, nodes[-1].output(), axis)):
         combined = affine.then(step)
         if not np.isfinite(np.array([combined.scale, combined.shift]).astype(result.dtype)).all():
@@ -125,21 +125,21 @@ def _per_channel(operand: Operand, rank: int, axis: int, channels: int) -> Array
 
 
 def _into_convolution(edit: Edit, chain: Chain) -> None:
-    head, scale = chain.nodes[0], chain.affine.scale
-    weights, dtype = head.input(1), head.output().dtype
+    first, scale = chain.nodes[0], chain.affine.scale
+    weights, dtype = first.input(1), first.output().dtype
     weights_index = weights.index
     if not chain.has_weights:
         weights_index = edit.constant(weights.name, weights.shape, dtype, None)
     elif weights.data is not None and (scale != 1).any():
-        weights_index = edit.array(weights.name, _scaled(head, weights.data, scale))
+        weights_index = edit.array(weights.name, _scaled(first, weights.data, scale))
     bias = _constant(edit, chain, "bias", chain.affine.shift, scale.shape)
     folded = replace(
-        head.operation,
-        inputs=(head.input().index, weights_index, bias),
+        first.operation,
+        inputs=(first.input().index, weights_index, bias),
         outputs=chain.nodes[-1].operation.outputs,
         origins=tuple(origin for node in chain.nodes for origin in node.operation.origins),
     )
-    edit.replace(head.index, folded)
+    edit.replace(first.index, folded)
 
 
 def _scaled(convolution: Node, weights: Array, scale: Array) -> Array:
@@ -152,20 +152,20 @@ def _scaled(convolution: Node, weights: Array, scale: Array) -> Array:
 
 
 def _into_mul_add(edit: Edit, chain: Chain) -> None:
-    head, last = chain.nodes[0], chain.nodes[-1]
+    first, last = chain.nodes[0], chain.nodes[-1]
     result = last.output()
     shape = (result.shape[1], *[1] * (len(result.shape) - 2))
     scaled = edit.operand(result, name=f"{result.name}/scaled")
     multiply = replace(
-        head.operation,
+        first.operation,
         type="Mul",
-        inputs=(head.input().index, _constant(edit, chain, "scale", chain.affine.scale, shape)),
+        inputs=(first.input().index, _constant(edit, chain, "scale", chain.affine.scale, shape)),
         outputs=(scaled,),
         attributes={},
         origins=tuple(origin for node in chain.nodes for origin in node.operation.origins),
     )
     shift = _constant(edit, chain, "shift", chain.affine.shift, shape)
-    edit.replace(head.index, multiply, edit.beside(last.operation, "Add", [scaled, shift], result.index))
+    edit.replace(first.index, multiply, edit.beside(last.operation, "Add", [scaled, shift], result.index))
 
 
 def _constant(edit: Edit, chain: Chain, name: str, value: Array, shape: tuple[int, ...]) -> OperandIndex:

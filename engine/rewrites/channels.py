@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from engine.errors import OptionError
-from engine.formats.tflite import node_of
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator
-from engine.ir import Node, Quantization
-from engine.ops import Kind, traits_of
+from engine.ir import Quantization
+from engine.ops import Kind
 from engine.rewrites.regions import add_part, joining
+from engine.rewrites.windows import footprint, kind_of
 
 
 @dataclass(frozen=True)
@@ -72,27 +72,21 @@ def _parameters(model: EditableModel, operator: Operator) -> list[int]:
     """The inputs that may hold a value for each channel."""
     if "CONV_2D" in operator.type:
         return [index for index in operator.inputs[1:] if index != OMITTED]
-    return list(operator.inputs) if _is_elementwise(node_of(operator, model.tensors)) else []
-
-
-def _is_elementwise(node: Node | None) -> bool:
-    return node is not None and traits_of(node.type).kind is Kind.ELEMENTWISE
+    return list(operator.inputs) if kind_of(operator, model.tensors) is Kind.ELEMENTWISE else []
 
 
 def _per_channel(model: EditableModel, operator: Operator, known: set[int]) -> bool:
-    node = node_of(operator, model.tensors)
-    if node is None or operator.custom:
-        return False
     if not all(index in known or _divisible(model.tensors[index]) for index in _parameters(model, operator)):
         return False
-    if _is_elementwise(node):
+    if kind_of(operator, model.tensors) is Kind.ELEMENTWISE:
         return not known.isdisjoint(operator.inputs)
-    if known.isdisjoint(operator.inputs[:1]) or len(node.input().shape) != 4:
+    if known.isdisjoint(operator.inputs[:1]) or len(model.tensors[operator.inputs[0]].shape) != 4:
         return False
     if operator.type == "MEAN":
         axes = model.tensors[operator.inputs[-1]].data
         return axes is not None and set(axes.ravel().tolist()) <= {1, 2}
-    return node.type == "Pad" or traits_of(node.type).kind is Kind.POOL or operator.type == "DEPTHWISE_CONV_2D"
+    window = footprint(operator, model.tensors)
+    return window is not None and window.type != "Concat" and operator.type != "CONV_2D"
 
 
 def _divisible(tensor: FileTensor) -> bool:

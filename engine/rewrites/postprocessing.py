@@ -2,18 +2,18 @@
 
 from collections.abc import Collection
 
-from engine.formats.tflite import node_of
 from engine.formats.tflite.editing import EditableModel
-from engine.formats.tflite.records import Operator
-from engine.ops import Kind, traits_of
+from engine.ops import Kind
+from engine.rewrites.windows import kind_of
 
+LAYERS = (Kind.PRODUCT, Kind.RECURRENT)  # the network itself, which a cut must keep whole
 COPIES = ("QUANTIZE", "RESHAPE")
 
 
 def postprocessing_cut(model: EditableModel, refused: Collection[int]) -> tuple[int, ...]:
     """The outputs that leave out each refused operator which no layer follows, and all after it. Empty if none."""
     operators, producers = model.operators, model.producers()
-    layers = {operator for operator in operators if _is_layer(model, operator)}
+    layers = {operator for operator in operators if kind_of(operator, model.tensors) in LAYERS}
     kept: set[int] = set()  # the tensors that a layer or a state needs
     for operator in reversed(operators):
         if operator in layers or not operator.outputs or kept.intersection(operator.outputs):
@@ -33,9 +33,3 @@ def postprocessing_cut(model: EditableModel, refused: Collection[int]) -> tuple[
     return tuple(
         index for index, writer in writers.items() if writer.type not in COPIES or writer.inputs[0] not in writers
     )
-
-
-def _is_layer(model: EditableModel, operator: Operator) -> bool:
-    """Whether it belongs to the network itself, which a cut must keep whole."""
-    node = node_of(operator, model.tensors)
-    return node is not None and traits_of(node.type).kind in (Kind.PRODUCT, Kind.RECURRENT)

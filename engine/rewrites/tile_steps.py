@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region
-from engine.rewrites.windows import SAME, VALID, Box, Footprint, covers
+from engine.rewrites.windows import SAME, VALID, Box, Footprint, covers, has_window
 
 
 class TensorPart(NamedTuple):
@@ -84,7 +84,7 @@ class _Tile:
             mirrored = max(low - start, stop - high) if operator.type == "MIRROR_PAD" else 0
             if high - low <= mirrored:
                 raise EmptyTile
-        if not footprint.slides:
+        if not has_window(footprint.type):
             return inside, None
         if inside == window or (self.padded and footprint.type == "Conv"):
             return inside, VALID

@@ -62,10 +62,10 @@ class Footprint(NamedTuple):
     columns: Axis
     work: int  # the arithmetic for each value of its output
 
-    @property
-    def slides(self) -> bool:
-        """Whether it is a convolution or a pooling."""
-        return has_window(self.type)
+
+def kind_of(operator: Operator, tensors: Sequence[FileTensor]) -> Kind:
+    node = node_of(operator, tensors)
+    return traits_of(node.type).kind if node else Kind.OTHER
 
 
 def has_window(type: str) -> bool:

@@ -136,11 +136,11 @@ def _heft(desk: Desk[heft.Walk]) -> None:
     figure(charts.gantt_figure(walk), "gantt")
 
 
-def _lifespans(desk: Desk[lifespans.Head]) -> None:
+def _lifespans(desk: Desk[lifespans.Prefix]) -> None:
     with row():
         steps = range(lifespans.FIRST_STEP, lifespans.LAST_STEP + 1)
-        st.segmented_control("`head` is last used at step", steps, required=True, **desk.bound("last_use"))
-        st.toggle("`head` is a view, not a copy", **desk.bound("is_view"))
+        st.segmented_control("`prefix` is last used at step", steps, required=True, **desk.bound("last_use"))
+        st.toggle("`prefix` is a view, not a copy", **desk.bound("is_view"))
     figure(charts.pool_figure(desk.now), "pool")
     _conclude(desk.now)
 

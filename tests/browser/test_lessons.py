@@ -59,7 +59,7 @@ def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_i
 
     app.press("5. Lifespans")
     app.press("3,072")
-    shows("head, a view of a")
+    shows("prefix, a view of a")
     app.page.get_by_text("is a view, not a copy").click()
     shows("The arena: 2,112 bytes")
 

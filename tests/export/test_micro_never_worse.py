@@ -12,7 +12,7 @@ from engine.errors import ModelError
 from engine.examples.tflite_mobilenet import model_bytes
 from engine.export.micro import export_micro
 from engine.fitting import arranging
-from engine.formats.tflite.offline_plan import offline_plan, with_offline_plan
+from engine.formats.tflite.offline_plan import planned_offsets, with_offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.ir import Quantization
 from engine.views.panels.micro_panels import micro_charts
@@ -71,7 +71,7 @@ def chain(offsets, last="RELU"):
 def test_an_output_that_its_kernel_resizes_gets_its_real_size(head, type, shape, signature):
     data = summed_lookup(type, shape, signature)
     export = export_micro(data, check=False)
-    assert max(offline_plan(export.data)) > 0
+    assert max(planned_offsets(export.data).values()) > 0
     assert (export.head_before, export.head_after) == (head(data), head(export.data))
     indices, added = np.arange(8, dtype=np.int32).reshape(shape), np.ones(8, F)
     assert output(export.data, indices, added) == (TABLE.data[:8].sum(0) + 1).tolist()
@@ -144,8 +144,8 @@ def test_a_smaller_plan_in_the_file_is_kept(head):
     assert export.data == data
     assert export.head_before == export.head_after == head(data) == 4096
     assert "plan of its own" in export.notes[-1]
-    [chart] = micro_charts(export, data)
-    assert "its own plan" in chart.title
+    [chart] = micro_charts(export)
+    assert "own plan" in chart.title
     assert "share bytes" in chart.caption
 
 

@@ -92,11 +92,11 @@ def test_the_log_says_what_became_of_each_record():
 
 @pytest.mark.parametrize("is_view", [True, False])
 def test_head_is_drawn_inside_its_source_only_as_a_view(is_view):
-    bars = charts.pool_figure(lifespans.Head(is_view=is_view)).data[0]
+    bars = charts.pool_figure(lifespans.Prefix(is_view=is_view)).data[0]
     spans = {
         key: (y - width / 2, y + width / 2) for key, y, width in zip(bars.customdata, bars.y, bars.width, strict=True)
     }
-    assert (spans["a"][0] <= spans["head"][0] < spans["head"][1] <= spans["a"][1]) == is_view
+    assert (spans["a"][0] <= spans["prefix"][0] < spans["prefix"][1] <= spans["a"][1]) == is_view
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)

@@ -6,7 +6,7 @@ import pytest
 import engine
 from engine.errors import FileFormatError, ModelError, UnimplementedError
 from engine.export.micro import export_micro
-from engine.formats.tflite.offline_plan import offline_plan
+from engine.formats.tflite.offline_plan import planned_offsets
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.reasons import assumptions
 from engine.views.parts.memory_charts import plan_arena_charts
@@ -20,7 +20,7 @@ def test_a_compiled_file_opens_with_its_own_memory_plan(vela_itself, backend):
     plan = engine.compile(graph, [backend])
     assert [graph.operands[index].name for index in graph.inputs] == ["image"]
     assert plan.arena_bytes == vela_itself.nbytes["sram"]
-    offsets = {f"%{n}": offset for n, offset in enumerate(offline_plan(graph.file)) if offset >= 0}
+    offsets = {f"%{n}": offset for n, offset in planned_offsets(graph.file).items()}
     (chart,) = plan_arena_charts(plan)
     assert {bar.key: bar.low for bar in chart.bars} == offsets
     assert sum("the NPU's scratch" in bar.tip for bar in chart.bars) == 1

@@ -50,21 +50,15 @@ def with_offline_plan(data: bytes, offsets: Mapping[int, int], order: Sequence[i
         return _new_front(root, [entry._tab.Pos for entry in entries if entry.Name() != NAME], plan) + copy
 
 
-def offline_plan(data: bytes) -> list[int]:
-    """The offsets that a file carries, for all its subgraphs. As in the runtime, the last of several plans counts."""
-    with reading("its memory plan"):
-        plans = _metadata_buffers(circle.Model.Model.GetRootAs(data), NAME)
-        if not plans or not plans[-1].DataLength():
-            return []
-        raw = plans[-1].DataAsNumpy()
-        return np.frombuffer(raw, "<i4", raw.size // 4)[HEADER_WORDS:].tolist()
-
-
 def planned_offsets(data: bytes, subgraph: int = 0) -> dict[int, int]:
-    """The offsets that a file's plan gives to one subgraph's tensors, by their indices."""
-    with reading("its list of subgraphs"):
-        counts = _tensor_counts(circle.Model.Model.GetRootAs(data))
-    listed = offline_plan(data)
+    """The offsets that a file gives to one subgraph's tensors. As in the runtime, the last of several plans counts."""
+    with reading("its memory plan"):
+        root = circle.Model.Model.GetRootAs(data)
+        plans, counts = _metadata_buffers(root, NAME), _tensor_counts(root)
+        if not plans or not plans[-1].DataLength():
+            return {}
+        raw = plans[-1].DataAsNumpy()
+        listed = np.frombuffer(raw, "<i4", raw.size // 4)[HEADER_WORDS:].tolist()
     if len(listed) != sum(counts):  # the runtime rejects such a plan, so nothing depends on it
         return {}
     own = listed[sum(counts[:subgraph]) : sum(counts[: subgraph + 1])]

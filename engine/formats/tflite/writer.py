@@ -29,11 +29,6 @@ def write(model: EditableModel) -> bytes:
     return stream.getvalue()
 
 
-def written_tensors(model: EditableModel) -> list[int]:
-    """The model's tensors, in the order in which the file lists them."""
-    return model.used_tensors() if model.changes else list(range(len(model.tensors)))
-
-
 class _SharingBuilder(flatbuffers.Builder):
     """Stores equal lists of scales and of zero points once. Shapes stay apart, since some kernels write to them."""
 
@@ -53,7 +48,8 @@ class _SharingBuilder(flatbuffers.Builder):
 class _Writer:
     def __init__(self, model: EditableModel) -> None:
         self.model, self.old = model, model.file.root
-        self.positions = {index: n for n, index in enumerate(written_tensors(model))}
+        written = model.used_tensors() if model.changes else range(len(model.tensors))
+        self.positions = {index: n for n, index in enumerate(written)}
         self.buffers = [record("Buffer")]
         self.buffer_numbers: dict[int | bytes, int] = {0: 0}  # by the old file's number, or by new content
         self.codes: dict[tuple[Any, ...], tuple[int, Any]] = {}

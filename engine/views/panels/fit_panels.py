@@ -93,11 +93,10 @@ def head_figure(title: str, graph: Subgraph, head: Arena, ceiling: int = 0) -> g
 
     chart = arena_chart(head, title, color)
     for bar, buffer in zip(chart.bars, head.buffers, strict=True):
-        if buffer.tensor is None:
-            continue
-        tensor = graph.tensors[buffer.tensor]
-        bar.tip += f"\n{tensor.dtype}{list(tensor.shape)}"
-        bar.label = f"part {part_number(tensor)}" if part_number(tensor) else bar.label
+        if buffer.tensor is not None:
+            tensor = graph.tensors[buffer.tensor]
+            bar.tip += f"\n{tensor.dtype}{list(tensor.shape)}"
+            bar.label = f"part {part_number(tensor)}" if part_number(tensor) else bar.label
     figure = chart_figure(replace(chart, caption=f"a head of {head.nbytes:,} bytes, computed"), labelled=True)
     return figure.update_yaxes(range=[0, 1.08 * max(ceiling, head.nbytes)]).update_traces(
         textangle=0, selector={"type": "bar"}

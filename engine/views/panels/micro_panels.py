@@ -13,13 +13,13 @@ from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, muted
 PARTS = {"head": "head: the tensors", "tail": "tail: bookkeeping", "total": "total, on this computer"}
 
 
-def micro_charts(export: MicroExport, original: bytes) -> list[Chart]:
+def micro_charts(export: MicroExport) -> list[Chart]:
     """The original alone, if the copy is identical to it."""
-    head, planner = export.original.head, "its own plan" if export.original.has_plan else "the runtime's planner"
-    before = _chart(f"The original with {planner}, computed", head, head.nbytes)
-    return (
-        [before] if export.data == original else [before, _chart("The copy, computed", export.copy.head, head.nbytes)]
-    )
+    head = export.original.head
+    charts = [_chart(f"The original with {head.source}, computed", head, head.nbytes)]
+    if export.data != export.original.data:
+        charts.append(_chart("The copy, computed", export.copy.head, head.nbytes))
+    return charts
 
 
 def _chart(title: str, head: Arena, ceiling: int) -> Chart:
