@@ -34,7 +34,7 @@ def main() -> None:
         app.press("TFLite Micro")
         shoot(app, "memory")
         app.visit("Fit")
-        app.page.get_by_role("spinbutton", name="RAM, KiB").fill("72")
+        app.page.get_by_role("textbox", name="RAM").fill("72K")
         app.page.keyboard.press("Enter")
         app.press("Make it fit")
         app.page.get_by_text("What was changed").wait_for(timeout=120_000)

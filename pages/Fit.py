@@ -1,16 +1,18 @@
 """Whether a TFLite model fits a microcontroller, and the search for a copy that does."""
 
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
 from engine.backends.micro.boards import BOARDS, KIB, Board
 from engine.common.glossary import define
+from engine.errors import OptionError
 from engine.fitting.fit import Fit, fit
 from engine.views.panels import fit_panels as panels
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page
-from pages.common.widgets import bound, download, explain, figure, kept, row, say, say_all
+from pages.common.widgets import bound, download, explain, figure, kept, row, say, say_all, size_field
 
 MOST_KIB = 1 << 20
 NOT_TFLITE = (
@@ -26,13 +28,19 @@ def chosen_board(space: Workspace) -> Board:
             space.put("fit flash", (BOARDS[name].flash or 0) // KIB)
 
     def field(label: str, key: str, hint: str) -> int | None:
-        tied = kept(key, None, int, range(1, MOST_KIB + 1))
-        kib = st.number_input(label, 1, MOST_KIB, None, 16, placeholder="No limit", help=hint, width=160, **tied)
-        return kib and kib * KIB
+        kib = space.get(key, 0.0)
+        nbytes = round(kib * KIB) if 0 < kib <= MOST_KIB else None
+        size_field(label, key, nbytes, partial(keep, label, key), hint)
+        return nbytes
+
+    def keep(label: str, key: str, nbytes: int | None) -> None:
+        if nbytes is not None and not 0 < nbytes <= MOST_KIB * KIB:
+            raise OptionError(f"{label} takes a size from 1 byte to 1 GiB. Leave it empty for no limit.")
+        space.put(key, None if nbytes is None else nbytes / KIB)
 
     place = st.container(width=240)
-    ram = field("RAM, KiB", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.")
-    flash = field("Flash, KiB", "fit flash", "What is left for the model. The runtime and your code need flash too.")
+    ram = field("RAM", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.")
+    flash = field("Flash", "fit flash", "What is left for the model. The runtime and your code need flash too.")
     name = next((name for name, board in BOARDS.items() if board == Board(ram, flash)), None)
     place.selectbox("Board", list(BOARDS), None, placeholder="Choose a board", **bound("fit board", name, pick))
     return Board(ram, flash)

@@ -21,9 +21,10 @@ from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page, pending
 from pages.common.linked import below, linked
-from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, view_choice
+from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, size_field, view_choice
 
 GREY_LINE = "The grey line is the bytes alive at each step."
+FIT_GOES_LOWER = "The Fit page can go lower, because it changes the model."
 
 
 def arenas(space: Workspace, arena: Arena) -> None:
@@ -38,7 +39,12 @@ def arenas(space: Workspace, arena: Arena) -> None:
         return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([plan_arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
     linked(space, ("arenas", arena.memory.name, pending(savings)), columns, below(144))
-    say(panels.TENSORS_ONLY if arena.fixed else f"{panels.TENSORS_ONLY} {GREY_LINE}", "quiet")
+    notes = [panels.TENSORS_ONLY]
+    if not arena.fixed:
+        notes.append(GREY_LINE)
+    if space.source.tflite:
+        notes.append(FIT_GOES_LOWER)
+    say(" ".join(notes), "quiet")
 
 
 def planners(space: Workspace, arena: Arena) -> None:
@@ -116,8 +122,8 @@ def micro(space: Workspace, arena: Arena) -> None:
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 
-def settings(space: Workspace, arena: Arena) -> None:
-    options, name = space.setup, arena.memory.name
+def budget(space: Workspace, arena: Arena) -> None:
+    name = arena.memory.name
 
     def set_budget(nbytes: int | None) -> None:
         others = {other: budget for other, budget in space.setup.budgets.items() if other != name}
@@ -125,20 +131,14 @@ def settings(space: Workspace, arena: Arena) -> None:
             f"set the budget of {name}", space.setup.replace(budgets=others | ({name: nbytes} if nbytes else {}))
         )
 
+    size_field("Budget", f"budget of {name}", space.setup.budgets.get(name), set_budget, define("budget"))
+
+
+def settings(space: Workspace) -> None:
     with st.popover("Settings"):
         option(space, "planner", PLANNERS, width=260)
-        reorder = bound("reorder", options.reorder, lambda on: space.change("change the order", reorder=on))
+        reorder = bound("reorder", space.setup.reorder, lambda on: space.change("change the order", reorder=on))
         st.toggle("Reorder operations for the lowest peak", help=define("reordering"), **reorder)
-        budget = bound("budget", options.budgets.get(name), set_budget, labels=name)
-        st.number_input(
-            "This arena's budget, in bytes",
-            0,
-            value=None,
-            step=1024,
-            placeholder="None",
-            help=define("budget"),
-            **budget,
-        )
 
 
 VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
@@ -162,7 +162,8 @@ def memory(space: Workspace) -> None:
                 **choice,
             )
             if not arena.fixed:
-                settings(space, arena)
+                budget(space, arena)
+                settings(space)
             with st.popover("Download"):
                 download(
                     "This arena, as MiniMalloc's CSV",

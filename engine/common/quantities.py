@@ -1,5 +1,8 @@
 """Numbers as people read them."""
 
+SIZE_UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
+NEGLIGIBLE = 1e-12  # a share that only rounding can have made
+
 
 def duration(us: float) -> str:
     """Three significant digits: `840 µs`, `1.25 ms`."""
@@ -11,10 +14,18 @@ def duration(us: float) -> str:
 
 def size(nbytes: float) -> str:
     """`512 B`, `54 KiB`, `9.19 MiB`."""
-    for unit, power in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if abs(nbytes) >= 1 << power:
-            return f"{_three_digits(nbytes / (1 << power))} {unit}"
+    for unit, length in SIZE_UNITS.items():
+        if abs(nbytes) >= length:
+            return f"{_three_digits(nbytes / length)} {unit}"
     return f"{nbytes:.0f} B"
+
+
+def typed_size(nbytes: int) -> str:
+    """The size with nothing rounded, as a person would type it: `256 KiB`, `55,300 bytes`."""
+    for unit, length in SIZE_UNITS.items():
+        if nbytes and nbytes % length == 0:
+            return f"{nbytes // length} {unit}"
+    return counted(nbytes, "byte")
 
 
 def counted(count: int, noun: str) -> str:
@@ -22,7 +33,19 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    return f"{part / whole if whole else 0:.0%}"
+    """Only nothing is `0%`, and only all is `100%`."""
+    share = part / whole if whole else 0
+    written = f"{share:.0%}"
+    if written == "0%" and share > NEGLIGIBLE:
+        return "<1%"
+    if written == "100%" and share < 1 - NEGLIGIBLE:
+        return ">99%"
+    return written
+
+
+def factor(ratio: float) -> str:
+    """`12 times`. The digits of a huge ratio say only that its divisor is nearly zero."""
+    return "over 1,000 times" if ratio > 1000 else f"{_three_digits(ratio)} times"
 
 
 def _three_digits(value: float) -> str:

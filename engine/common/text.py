@@ -33,8 +33,11 @@ def decode_text(data: bytes, unicode_only: bool = False) -> str:
 
 
 def parse_size(text: str, option: str) -> int:
-    """The bytes in `65536`, `64K`, `64KiB` or `1.5M`. KB is refused, since it may mean 1000 or 1024 bytes."""
-    match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([KMG])(?:iB)?|B)?", text.strip(), re.IGNORECASE | re.ASCII)
+    """The bytes in `65,536`, `64K`, `64KiB` or `1.5M`. KB is refused, since it may mean 1000 or 1024 bytes."""
+    typed = text.strip()
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})* ?(B|bytes?)?", typed, re.IGNORECASE):  # as Glassrun writes them
+        typed = re.sub(r"\D", "", typed)
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([KMG])(?:iB)?|B|bytes)?", typed, re.IGNORECASE | re.ASCII)
     nbytes = Fraction(match[1]) * 1024 ** " KMG".index((match[2] or " ").upper()) if match else None
     if nbytes is None or nbytes.denominator != 1:
         raise OptionError(f"{option} takes a whole number of bytes, such as 65536, 64K or 64KiB, not {text!r}.")

@@ -13,7 +13,7 @@ from engine.workbench.ethos_u import change_settings, chosen_chip, use_config
 from engine.workbench.workspace import Workspace
 from pages.common.linked import below, linked
 from pages.common.session import reported
-from pages.common.widgets import bound, download, row, say, uploader
+from pages.common.widgets import bound, download, row, say, size_field, uploader
 
 
 def board(space: Workspace) -> None:
@@ -31,11 +31,11 @@ def board(space: Workspace) -> None:
 
 
 def _settings(space: Workspace, chip: EthosU) -> None:
-    def setting(name: str, **more: Any) -> dict[str, Any]:
-        def apply(value: Any) -> None:
-            change_settings(space, chip, f"change Vela's {name.replace('_', ' ')}", **{name: value})
+    def change(name: str, value: Any) -> None:
+        change_settings(space, chip, f"change Vela's {name.replace('_', ' ')}", **{name: value})
 
-        return bound(f"vela {name}", getattr(chip, name), apply, **more)
+    def setting(name: str, **more: Any) -> dict[str, Any]:
+        return bound(f"vela {name}", getattr(chip, name), partial(change, name), **more)
 
     answer = space.plan.compilation
     assumed = answer.settings if answer else {}
@@ -44,8 +44,9 @@ def _settings(space: Workspace, chip: EthosU) -> None:
             choices, default = chip.choices(name), assumed.get(name, "Vela's default")
             st.selectbox(label, choices, None, placeholder=default, width=250, **setting(name, labels=choices))
         st.selectbox("Optimise for", STRATEGIES, width=150, **setting("optimise"))
-        hint = "The SRAM that Vela may use, in bytes. It is Vela's --arena-cache-size."
-        st.number_input("SRAM to use", 0, None, None, 1024, help=hint, width=150, **setting("arena_cache_size"))
+        hint = "The SRAM that Vela may use. It is Vela's --arena-cache-size."
+        limit = partial(change, "arena_cache_size")
+        size_field("SRAM to use", "vela sram", chip.arena_cache_size, limit, hint, empty="Vela's default")
         with st.popover("Your configuration" if chip.config else "Configuration file"):
             uploader("Your board's .ini file", "vela config", lambda files: use_config(space, chip, *files.values()))
             if chip.config:

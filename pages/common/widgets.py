@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import streamlit as st
 
 from engine.common.glossary import define
+from engine.common.quantities import typed_size
+from engine.common.text import parse_size
 from engine.views.parts.text import for_markdown
 from engine.workbench.workspace import Workspace
 from pages.common.session import reporting, workspace
@@ -81,6 +83,21 @@ def kept(key: str, default: Any, kind: Any = None, among: Collection[Any] | None
         value = default
     limits = among if isinstance(among, range) else None  # a slider with other limits is another widget
     return bound(key, value, lambda new: space.put(key, None if new == default else new), limits)
+
+
+def size_field(
+    label: str, key: str, nbytes: int | None, apply: Callable[[int | None], object], hint: str, empty: str = "No limit"
+) -> None:
+    """The one way to type a size, which is also the command line's. An empty field gives None."""
+
+    def read(text: str) -> None:
+        typed = parse_size(text, label) if text.strip() else None
+        if typed != nbytes:
+            apply(typed)
+
+    shown = "" if nbytes is None else typed_size(nbytes)
+    hint += " Type a size such as 256K, 1.5M or 55296, which is in bytes."
+    st.text_input(label, placeholder=empty, help=hint, width=150, **bound(key, shown, read))
 
 
 def pressed(is_pressed: bool, action: Callable[[], object]) -> None:

@@ -242,33 +242,37 @@ def test_what_is_typed_while_an_answer_is_on_its_way_stays(app):
     app.page.add_init_script(SLOW_NETWORK)
     app.open("Fit?model=mobilenet_int8")
     expect(app.page.get_by_text("The model needs an arena")).to_be_visible()
-    fields = [app.page.get_by_role("spinbutton", name=name) for name in ("RAM, KiB", "Flash, KiB")]
+    fields = [app.page.get_by_role("textbox", name=name) for name in ("RAM", "Flash")]
     for field in fields:
-        field.fill("2")
+        field.fill("2K")
         field.press("Enter")
         app.page.wait_for_timeout(400)  # the first value reaches the server before the second is typed
     expect(app.page.get_by_role("alert")).to_contain_text("2,048 of flash")
-    assert [field.input_value() for field in fields] == ["2", "2"]
+    assert [field.input_value() for field in fields] == ["2 KiB", "2 KiB"]
 
 
 def test_a_closed_popover_sends_nothing_and_compare_shows_the_named_plan(app):
     app.open("Memory?model=reflect_padding")
-    app.press("Settings")
-    budget = app.page.get_by_role("spinbutton", name="budget")
-    budget.fill("90000000")
+    budget = app.page.get_by_role("textbox", name="Budget")
+    budget.fill("90MB")
     budget.press("Enter")
-    expect(headline(app)).to_contain_text("set the budget")
+    expect(app.page.get_by_role("alert")).to_contain_text("Budget takes a whole number of bytes")
+    app.settle()
+    budget.fill("90M")
+    budget.press("Enter")
+    expect(budget).to_have_value("90 MiB")
+    app.press("Settings")
+    app.page.get_by_text("Reorder operations").click()
+    expect(headline(app)).to_contain_text("change the order")
     app.page.keyboard.press("Escape")
     app.press("Undo")
     app.press("Planners")
-    expect(headline(app)).not_to_contain_text("budget")
+    expect(headline(app)).to_contain_text("set the budget")
     app.press("Redo")
     app.choose("Open an example", "int8 MobileNet")
     app.press("Arenas")
-    expect(headline(app)).not_to_contain_text("budget")
-    app.press("Settings")
+    expect(headline(app)).not_to_contain_text("change the order")
     expect(budget).to_have_value("")
-    app.page.keyboard.press("Escape")
 
     app.visit("Compare")
     for _ in range(2):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from engine.common.quantities import counted, percent
 from engine.ir import Array, Layout, Operand
 from engine.views.parts.colors import backend_color
 from engine.views.parts.figures import blank_figure
@@ -27,11 +28,14 @@ def statistics_frame(run: Run) -> pd.DataFrame:
 
 
 def statistics_sentence(operand: Operand, stats: Statistics) -> str:
+    values = counted(stats.count, "value")
     finite = f"{stats.nans:,} NaN, {stats.infinities:,} infinite" if stats.nans or stats.infinities else "all finite"
+    if stats.nans + stats.infinities == stats.count:
+        return f"{values}: {finite}." if stats.count else "It holds no values."
     note = " These are the real values that the stored integers stand for." if operand.quantization else ""
     return (
-        f"{stats.count:,} values, {finite}: from {stats.minimum:.4g} to {stats.maximum:.4g}, mean {stats.mean:.4g}, "
-        f"deviation {stats.deviation:.4g}, {stats.zeros / (stats.count or 1):.0%} zero.{note}"
+        f"{values}, {finite}: from {stats.minimum:.4g} to {stats.maximum:.4g}, mean {stats.mean:.4g}, "
+        f"deviation {stats.deviation:.4g}, {percent(stats.zeros, stats.count)} zero.{note}"
     )
 
 

@@ -35,7 +35,9 @@ def verdict(arena: Arena) -> str:
     """How good its size is, or whose it is if no planner had a choice."""
     if arena.fixed:
         return f"by {arena.source}"
-    return "proven smallest" if arena.allocation.optimal else f"{arena.allocation.excess:.1%} over the lower bound"
+    if arena.allocation.optimal:
+        return "the smallest for these tensors in this order"
+    return f"{arena.allocation.excess:.1%} over the lower bound"
 
 
 def buffer_key(buffer: Buffer) -> str:

@@ -11,6 +11,7 @@ from engine.timing.doubts import doubts
 from engine.timing.keys import timing_key
 
 MEANING = "± is half the interquartile range of the samples"
+UNSTEADY = 1  # from this share on, ± would reach below zero
 
 
 def with_spread(us: float, spread_us: float | None) -> str:
@@ -18,6 +19,8 @@ def with_spread(us: float, spread_us: float | None) -> str:
     if spread_us is None or not us:
         return duration(us)
     share = spread_us / 2 / us
+    if share >= UNSTEADY:
+        return f"{duration(us)}, unsteady"
     return f"{duration(us)} ± {share:.{1 if share < 0.0095 else 0}%}"
 
 
