@@ -18,6 +18,7 @@ from engine.compiler.ordering import execution_order
 from engine.compiler.placement import Placement, place
 from engine.compiler.simulation import Span, operation_times, simulate
 from engine.ir import Graph, OperationIndex
+from engine.modules import Tree, module_tree
 from engine.partition import Partition
 from engine.schedule.instance import is_less
 from engine.timing import Time
@@ -80,6 +81,11 @@ class Blueprint:
     @cached_property
     def partition_of(self) -> Mapping[OperationIndex, Partition]:
         return {unit.index: partition for partition in self.partitions for unit in partition.units}
+
+    @cached_property
+    def tree(self) -> Tree:
+        """The units and Permutes by module."""
+        return module_tree(self.graph, self.model, self.candidates.units.source)
 
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""

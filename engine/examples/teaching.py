@@ -76,28 +76,40 @@ def transformer(operations: int = 2 * OPERATIONS_PER_LAYER, tokens: int = 16, wi
     """An encoder of about that many operations. Every layer reads the one attention mask."""
     net = GraphBuilder("transformer")
     hidden = net.input("embeddings", (1, tokens, width))
-    mask = net.op("Mul", net.op("Sub", net.input("mask", (1, 1, 1, tokens)), 1.0), 10_000.0, name="mask_bias")
-    for _ in range(max(1, round(operations / OPERATIONS_PER_LAYER))):
-        hidden = _normalised(net, net.op("Add", hidden, _attention(net, hidden, mask, heads)))
-        expanded = net.op("Gelu", net.dense(hidden, 2 * width))
-        hidden = _normalised(net, net.op("Add", hidden, net.dense(expanded, width)))
-    return net.finish(net.op("ReduceMean", hidden, [1], keepdims=0, name="pooled"), notes=NOTES)
+    with net.module("mask"):
+        mask = net.op("Mul", net.op("Sub", net.input("mask", (1, 1, 1, tokens)), 1.0), 10_000.0, name="mask_bias")
+    for layer in range(max(1, round(operations / OPERATIONS_PER_LAYER))):
+        with net.module(f"layers.{layer}", "EncoderLayer"):
+            with net.module("attention", "SelfAttention"):
+                hidden = _normalised(net, net.op("Add", hidden, _attention(net, hidden, mask, heads)))
+            with net.module("mlp", "FeedForward"):
+                expanded = net.op("Gelu", _linear(net, "up", hidden, 2 * width))
+                hidden = _normalised(net, net.op("Add", hidden, _linear(net, "down", expanded, width)))
+    with net.module("pool"):
+        pooled = net.op("ReduceMean", hidden, [1], keepdims=0, name="pooled")
+    return net.finish(pooled, notes=NOTES)
 
 
 def _attention(net: GraphBuilder, hidden: Operand, mask: Operand, heads: int) -> Operand:
     _, tokens, width = hidden.shape
 
-    def project(order: tuple[int, ...]) -> Operand:
-        split = net.op("Reshape", net.dense(hidden, width), [1, tokens, heads, width // heads])
+    def project(name: str, order: tuple[int, ...]) -> Operand:
+        split = net.op("Reshape", _linear(net, name, hidden, width), [1, tokens, heads, width // heads])
         return net.op("Transpose", split, perm=order)
 
-    scores = net.op("MatMul", project((0, 2, 1, 3)), project((0, 2, 3, 1)))
+    scores = net.op("MatMul", project("query", (0, 2, 1, 3)), project("key", (0, 2, 3, 1)))
     scaled = net.op("Div", scores, 2 * (width // heads) ** 0.5)
     weights = net.op("Softmax", net.op("Add", scaled, mask), axis=-1)
-    context = net.op("Transpose", net.op("MatMul", weights, project((0, 2, 1, 3))), perm=(0, 2, 1, 3))
-    return net.dense(net.op("Reshape", context, [1, tokens, width]), width)
+    context = net.op("Transpose", net.op("MatMul", weights, project("value", (0, 2, 1, 3))), perm=(0, 2, 1, 3))
+    return _linear(net, "output", net.op("Reshape", context, [1, tokens, width]), width)
+
+
+def _linear(net: GraphBuilder, name: str, features: Operand, units: int) -> Operand:
+    with net.module(name, "Linear"):
+        return net.dense(features, units)
 
 
 def _normalised(net: GraphBuilder, hidden: Operand) -> Operand:
     width = hidden.shape[-1]
-    return net.op("LayerNormalization", hidden, net.weights(width, positive=True), net.weights(width))
+    with net.module("norm", "LayerNorm"):
+        return net.op("LayerNormalization", hidden, net.weights(width, positive=True), net.weights(width))

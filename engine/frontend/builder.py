@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from engine.common import limits
 from engine.errors import GraphError
+from engine.formats.module_names import from_node_name, joined
 from engine.ir import (
     UNKNOWN,
     UNRANKED,
@@ -46,6 +48,18 @@ class GraphBuilder:
         self._facts: dict[OperandIndex, Fact] = {}
         self._inputs: list[OperandIndex] = []
         self._weight_bytes = 0
+        self._modules: list[tuple[str, str]] = []  # the name and class of each one that is open
+
+    @contextmanager
+    def module(self, name: str, class_name: str = "") -> Iterator[None]:
+        """The operations that are added inside `with builder.module("layers.0"):` form a module. Modules nest."""
+        if not name or "/" in name:
+            raise GraphError(f"A module needs a name without '/', not {name!r}. For a path, nest the modules.")
+        self._modules.append((name, class_name))
+        try:
+            yield
+        finally:
+            self._modules.pop()
 
     def input(self, name: str, shape: Sequence[int | str], dtype: DTypeLike = np.float32) -> Operand:
         """A model input. A string in `shape` names a free dimension."""
@@ -109,7 +123,11 @@ class GraphBuilder:
 
         results = tuple(self._add(name, fact.shape, fact.dtype) for name, fact in zip(outputs, inferred, strict=True))
         self._facts.update({result.index: fact for result, fact in zip(results, inferred, strict=True)})
-        origins = (Origin(int(position), type, outputs[0]),)
+        module = from_node_name(outputs[0])
+        if self._modules:
+            names, classes = zip(*self._modules, strict=True)
+            module = {"scope": joined(names), "classes": classes}
+        origins = (Origin(int(position), type, outputs[0], **module),)
         self._builder.add_operation(
             type, indices, [x.index for x in results], attributes, name=outputs[0], origins=origins
         )

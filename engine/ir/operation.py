@@ -30,6 +30,10 @@ class Origin:
     index: int
     type: str
     name: str = ""
+    # The path of the module that it came from, such as `model/layers.3/mlp`; None if the file does not say.
+    scope: str | None = field(default=None, compare=False, repr=False)
+    classes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # one for each name in `scope`, or none
+    source: str = field(default="", compare=False, repr=False)  # the line of code that made it
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from engine.ir import Array, Graph, Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Role
+from engine.ir import Array, Graph, Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Origin, Role
 
 Pass = Callable[[Graph], Graph]  # gives back the very same graph if it has nothing to do
 
@@ -80,7 +80,7 @@ class Edit:
                 _renamed(inner, renamed),
                 index=OperationIndex(next(self._operation_indices)) if position else operation.index,
                 name=inner.name or operation.name,
-                origins=operation.origins,
+                origins=_inlined_origins(operation, inner),
             )
             for position, inner in enumerate(body.operations.values())
         ]
@@ -125,6 +125,14 @@ def with_bodies(run: Pass, graph: Graph) -> Graph:
         if any(results[name] is not body for name, body in bodies.items()):
             changed[index] = replace(operation, attributes={**operation.attributes, **results})
     return run(graph.replace(operations={**graph.operations, **changed}) if changed else graph)
+
+
+def _inlined_origins(outer: Operation, inner: Operation) -> tuple[Origin, ...]:
+    """The file knows only the outer operation by its index. The inner one keeps its module, if it names one."""
+    own = next((origin for origin in inner.origins[:1] if origin.scope), None)
+    if own is None:
+        return outer.origins
+    return tuple(replace(origin, scope=own.scope, classes=own.classes, source=own.source) for origin in outer.origins)
 
 
 def _renamed(operation: Operation, names: Mapping[OperandIndex, OperandIndex]) -> Operation:

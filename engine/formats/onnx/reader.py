@@ -1,5 +1,6 @@
 """Reads an ONNX graph. It makes bodies self-contained, inlines the model's functions, and rewrites old forms."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -11,6 +12,7 @@ from onnx import AttributeProto
 
 from engine.common import limits
 from engine.errors import ModelError
+from engine.formats.module_names import from_node_name, from_torch_metadata, joined
 from engine.formats.onnx.opsets import NodeDraft, modernize
 from engine.formats.onnx.scope import OnnxNamespace
 from engine.formats.onnx.tensors import TensorReader, checked_shape, dtype_of, read_type, text
@@ -98,13 +100,16 @@ class GraphReader:
             else:
                 outputs = [text(name) for name in node.output]
                 scope.expect(outputs)
-                computed.append((node, type, outputs, call or Origin(position, type, text(node.name))))
+                computed.append((node, type, outputs, call or _origin(position, type, node)))
+        calls: Counter[str] = Counter()
         for node, type, outputs, origin in computed:
             function = context.functions.get((type, node.overload)) if context.functions else None
             if function is None:
                 self._add_node(node, type, outputs, origin, scope, context)
             else:
-                self._inline(function, node, origin, scope, context)
+                module = _in_call(origin, node, calls[type], nested=call is not None)
+                calls[type] += 1
+                self._inline(function, node, module, scope, context)
 
     def finish(self, name: str, captured: Sequence[OperandIndex] = (), **fields: Any) -> Graph:
         return self.builder.finish((*self.inputs, *captured), self.outputs, name=name, format="onnx", **fields)
@@ -214,6 +219,28 @@ class GraphReader:
         for name, index in wanted:
             if scope.use(name) != index:  # it returns an argument, a constant, or one value twice
                 self._add_operation("Identity", [scope.use(name)], [index], {}, origin)
+
+
+def _origin(position: int, type: str, node: onnx.NodeProto) -> Origin:
+    name, metadata = text(node.name), node.metadata_props
+    module = from_torch_metadata({text(entry.key): text(entry.value) for entry in metadata}) if metadata else {}
+    output = text(node.output[0]) if not name and node.output else ""
+    return Origin(position, type, name, **(module or from_node_name(name or output)))
+
+
+def _in_call(origin: Origin, node: onnx.NodeProto, number: int, nested: bool) -> Origin:
+    """Each call of a function is a module, whose class is the function. PyTorch's own operators are not."""
+    if text(node.domain).startswith("pkg.onnxscript"):
+        return origin
+    function = text(node.op_type).replace("/", ".")
+    outer = origin.scope.split("/") if origin.scope else []
+    *folders, name = text(node.name).split("/")
+    if name == function and any(folders):  # TorchScript names the call after its module: `/layers.0/Block`
+        name = next(filter(None, reversed(folders)))
+        outer = outer if nested else outer[:-1]
+    scope = joined([*outer, name or f"{function}.{number}"])
+    classes = (*origin.classes, *[""] * len(outer))[: len(outer)]
+    return replace(origin, scope=scope, classes=(*classes, function))
 
 
 def _read_bodies(

@@ -7,6 +7,7 @@ from onnx import defs
 
 from engine.common import limits
 from engine.errors import GraphError, ModelError
+from engine.formats.module_names import from_tensor_name
 from engine.formats.tflite import filters
 from engine.formats.tflite.custom_options import attributes_of
 from engine.formats.tflite.npu import with_plain_dataflow
@@ -186,7 +187,10 @@ class SubgraphTranslation:
         outputs = tuple(None if n == OMITTED or n in self.states else OperandIndex(n) for n in operator.outputs)
         # Operators have no names of their own, and converters name the first output after the layer.
         name = next((self.operands[index].name for index in outputs if index is not None), "")
-        origin = Origin(number, operator.type, name)
+        # A model's outputs and a rewrite's tiles have names that say nothing, but their weights keep the layer's.
+        weights = [self.operands[index] for index in result.inputs[1:2] if index is not None]
+        module = from_tensor_name(name) or next((from_tensor_name(x.name) for x in weights if _is_matrix(x)), {})
+        origin = Origin(number, operator.type, name, **module)
         return Operation(
             OperationIndex(number), result.type, result.inputs, outputs, result.attributes, name, (origin,)
         )
@@ -207,6 +211,10 @@ class SubgraphTranslation:
         if result and self.subgraph.channels_first and {"channels_last", "nearest_mode"} & result.attributes.keys():
             raise UntranslatableError("the graph is channels-first")
         return result
+
+
+def _is_matrix(operand: Operand) -> bool:
+    return operand.constant and operand.dtype != np.int32 and len(operand.shape) > 1
 
 
 def _zeros(tensor: FileTensor) -> Array:
