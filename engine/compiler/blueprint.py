@@ -17,6 +17,7 @@ from engine.compiler.options import Options
 from engine.compiler.ordering import execution_order
 from engine.compiler.placement import Placement, place
 from engine.compiler.simulation import Span, operation_times, simulate
+from engine.compiler.totals import PlanTotals
 from engine.ir import Graph, OperationIndex
 from engine.modules import Tree, module_tree
 from engine.partition import Partition
@@ -86,6 +87,10 @@ class Blueprint:
     def tree(self) -> Tree:
         """The units and Permutes by module."""
         return module_tree(self.graph, self.model, self.candidates.units.source)
+
+    @cached_property
+    def totals(self) -> PlanTotals:
+        return PlanTotals(self)
 
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""

@@ -10,7 +10,7 @@ from engine.backends.compilation import DeviceMemory
 from engine.backends.ethos_u.memory import file_memory
 from engine.compiler.options import Options
 from engine.compiler.partition_limits import within_partition_limits
-from engine.compiler.pins import Pins, pin_of, resolve_pins
+from engine.compiler.pins import Pins, pin_finder, resolve_pins
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
@@ -86,7 +86,7 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
 
     offered = within_partition_limits(model, unpinned, options)
     pins = resolve_pins(model, offered, options)
-    units = offered.parted(pins.held)
+    units = offered.parted(pins.parts(offered))
     backends = {backend.name: backend for backend in (resolve(DEFAULT), *chosen)}
     times = {}
     for index, unit in units.by_index.items():
@@ -109,7 +109,7 @@ def _backends_for(model: Graph, options: Options) -> tuple[Backend, ...]:
     """
     for backend in options.backends:
         backend.require_model(model, options.backends)
-    chosen = tuple(backend.for_model(model, partial(pin_of, options=options)) for backend in options.backends)
+    chosen = tuple(backend.for_model(model, pin_finder(model, options)) for backend in options.backends)
     device = next((backend for backend in chosen if backend.places), None)
     if device is None:
         return chosen

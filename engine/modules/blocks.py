@@ -20,6 +20,7 @@ from engine.ops import Kind, traits_of
 FEWEST_IN_BLOCK = 3  # operations, unless one of them is a product
 FEWEST_IN_LAYER = 8  # a shorter block counts only where a single tensor leads to the next, or if there are many
 MOST_BRANCHES = 3
+MOST_CUTS = 16  # that are compared, among those that are equally narrow
 MOST_IN_PLAIN_BLOCK = 20  # a larger block is split into its parts
 MOST_IN_LAYER = 200  # a larger block is searched for repeats of its own
 ROUNDS = 4  # of searching what lies between the repeats found so far
@@ -87,42 +88,40 @@ class BlockFinder:
 
     def _repeated(self, start: int, stop: int) -> Iterator[Span]:
         taken = bytearray(stop - start)
-        for repeat in find_repeats(self.tokens[start:stop]) if stop - start >= 4 else ():
-            blocks = self._cut(Repeat(start + repeat.start, start + repeat.stop, repeat.period))
-            if not blocks or taken.find(1, blocks[0][0] - start, blocks[-1][1] - start) >= 0:
+        for first, last, period in find_repeats(self.tokens[start:stop]) if stop - start >= 4 else ():
+            if 0 not in taken[first + period - 1 : last : period]:
                 continue
-            first, last = self._first_layer(blocks[0], start), blocks[-1][1]
-            if first < blocks[0][0] and taken.find(1, first - start, blocks[0][0] - start) < 0:
-                blocks.insert(0, (first, blocks[0][0]))
-            taken[blocks[0][0] - start : last - start] = b"\1" * (last - blocks[0][0])
-            yield from blocks
+            free = start + taken.rfind(1, max(0, first - 2 * period), first) + 1
+            cuts = self._cuts(Repeat(start + first, start + last, period), free)
+            if cuts and taken.find(1, cuts[0] - start, cuts[-1] - start) < 0:
+                taken[cuts[0] - start : cuts[-1] - start] = b"\1" * (cuts[-1] - cuts[0])
+                yield from pairwise(cuts)
 
-    def _cut(self, repeat: Repeat) -> list[Span]:
+    def _cuts(self, repeat: Repeat, earliest: int) -> list[int]:
         """A repeat can be cut anywhere in its period. We cut where the fewest tensors cross, best before a fork."""
         start, stop, period = repeat
         if period < FEWEST_IN_BLOCK and (period == 1 or not self._products(start, start + period)):
             return []
-
-        def cost(first: int) -> tuple[int, int, bool]:
-            return self.crossing[first + period], -((stop - first) // period), not self._forks_at(first + period)
-
+        firsts = range(start, min(start + period, stop - 2 * period + 1))
+        fewest = min(self.crossing[first + period] for first in firsts)
+        narrowest = [first for first in firsts if self.crossing[first + period] == fewest][-MOST_CUTS:]
+        choices = [[*self._first_layer((n, n + period), earliest), *range(n, stop + 1, period)] for n in narrowest]
         # Of equal cuts we take the latest, since it is the first layer that tends to differ from the others.
-        first = min(reversed(range(start, min(start + period, stop - 2 * period + 1))), key=cost)
-        cuts = range(first, stop + 1, period)
+        cuts = max(choices, key=lambda cuts: (len(cuts), self._forks_at(cuts[1]), cuts[-1]))
         # Parallel branches, such as a query, a key and a value, repeat too. Each leaves one more tensor alive.
-        steady = period >= FEWEST_IN_LAYER and self.crossing[cuts[1]] <= self.crossing[cuts[0]]
-        return list(pairwise(cuts)) if steady or self.crossing[cuts[1]] <= 1 or len(cuts) > MOST_BRANCHES + 1 else []
+        steady = period >= FEWEST_IN_LAYER and self.crossing[cuts[-1]] <= self.crossing[cuts[-2]]
+        return cuts if steady or fewest <= 1 or len(cuts) > MOST_BRANCHES + 1 else []
 
-    def _first_layer(self, block: Span, earliest: int) -> int:
-        """Where a block before this one starts, if it has the same weights but not quite the same operations."""
+    def _first_layer(self, block: Span, earliest: int) -> list[int]:
+        """The start of the block before this one, if there is one with the same weights but not the same operations."""
         start, stop = block
         period, weights = stop - start, self.weights_before[stop] - self.weights_before[start]
+        if period < FEWEST_IN_LAYER or not weights:
+            return []
         firsts = range(start - period * 3 // 4, max(start - period * 4 // 3, earliest) - 1, -1)
         fitting = [first for first in firsts if self.weights_before[start] - self.weights_before[first] == weights]
         narrow = [first for first in fitting if self.crossing[first] <= self.crossing[start]]
-        if period < FEWEST_IN_LAYER or not weights:
-            return start
-        return min(narrow, key=lambda first: not self._forks_at(first), default=start)
+        return sorted(narrow, key=lambda first: not self._forks_at(first))[:1]
 
     def _forks(self, start: int, stop: int) -> list[Span]:
         """The stretches between single tensors that hold a product and a fork, each with the activation after it."""
@@ -208,7 +207,7 @@ def _structural_order(graph: Graph, forms: Mapping[OperationIndex, Form]) -> lis
     while waiting:
         missing = [other for other in before[waiting[-1]] if other not in order]
         if missing:
-            waiting += sorted(reversed(missing), key=depth.__getitem__)
+            waiting += sorted(missing, key=lambda other: -depth[other])[::-1]
         else:
             order[waiting.pop()] = None
     return list(order)

@@ -37,9 +37,7 @@ class Group:
     @cached_property
     def modules(self) -> tuple["Group", ...]:
         """The modules next below it, whichever runs and sections they are in."""
-        return tuple(
-            module for child in self.children for module in ([child] if child.is_module else child.modules)
-        )
+        return tuple(module for child in self.children for module in ([child] if child.is_module else child.modules))
 
     @property
     def is_module(self) -> bool:
@@ -106,7 +104,7 @@ class Tree:
 
     @cached_property
     def _alike(self) -> Mapping[tuple[str, str | None], list[Group]]:
-        found = defaultdict(list)
+        found: dict[tuple[str, str | None], list[Group]] = defaultdict(list)
         for module in self.modules.values():
             found[module.like, family(module.path)].append(module)
             found[module.like, None].append(module)

@@ -12,7 +12,7 @@ from engine.common.collector import collector_paused
 from engine.ir import PERMUTE, Graph, OperationIndex
 from engine.modules.blocks import crossing_tensors
 from engine.modules.groups import Group, GroupKind, Tree
-from engine.modules.likeness import family, pattern_of, structures
+from engine.modules.likeness import pattern_of, structures
 from engine.modules.paths import ROOT, common_module, lineage, parent_of, path_finder
 from engine.modules.structure import working_forms
 from engine.partition import Partition
@@ -21,6 +21,7 @@ MOST_ITEMS = 60  # children and working operations in one group; more are split 
 FEWEST_IN_SECTION = 16
 MOST_SECTIONS = 24  # in one group; more are put into sections in their turn
 FEWEST_APART = 4  # alike modules that form a run even with others between them, as `attn.0, mlp.0, attn.1` have
+LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 
 Item = Group | OperationIndex
 
@@ -99,18 +100,18 @@ class _TreeBuilder:
             children[parent_of(path)].append(path)
         firsts: dict[Hashable, str] = {}
 
-        def module(path: str, above: set[Hashable]) -> Group:
+        def build(path: str, above: set[Hashable]) -> Group:
             # A wrapper has the operations of its only child, but a module is never like its own ancestor.
             kind = structure.get(path, path)
             while kind in above:
                 kind = (kind,)
             like = firsts.setdefault(kind, path)
-            inside = [module(child, above | {kind}) for child in children[path]]
+            inside = [build(child, above | {kind}) for child in children[path]]
             title = path.rpartition("/")[2]
             empty = Group(f"M:{path}", GroupKind.MODULE, title, (), (), path, like, classes.get(path, ""))
             return self.filled(empty, self._with_runs(inside, own[path]))
 
-        return module(ROOT, set())
+        return build(ROOT, set())
 
     def filled(self, empty: Group, items: Iterable[Item], split: bool = True) -> Group:
         """The group with these children and operations, in running order, and in sections if they are too many."""
@@ -127,7 +128,7 @@ class _TreeBuilder:
             return [*modules, *operations]
         families = defaultdict(list)
         for place, module in enumerate(modules):
-            families[family(module.title)].append((place, module))
+            families[LAST_NUMBER.sub("*", module.title)].append((place, module))
         items: list[Item] = []
         loose = dict.fromkeys(operations)
         for members in families.values():

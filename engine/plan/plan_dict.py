@@ -8,6 +8,7 @@ from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint
 from engine.ir import UNRANKED, Operand, OperandIndex, OperationIndex, Role
 from engine.memory import Arena, Buffer
+from engine.modules import Group, parent_of
 from engine.reasons import assumptions, outside_arenas, placement_reasons
 
 VERSION = 1
@@ -30,6 +31,7 @@ def plan_dict(plan: Blueprint) -> dict[str, Any]:
         "inputs": {graph.operands[index].name: int(index) for index in graph.inputs},
         "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
         "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],
+        "modules": [_module(plan, module) for module in plan.tree.modules.values()],
         "operands": [_operand(plan, operand) for operand in graph.operands.values()],
         "arenas": [_arena(plan.memory, arena) for arena in plan.memory.arenas],
         **({compilation.compiler.lower(): _compilation(compilation)} if compilation else {}),
@@ -43,6 +45,7 @@ def _operation(plan: Blueprint, index: OperationIndex, reason: str) -> dict[str,
         "id": int(index),
         "name": operation.name,
         "type": operation.type,
+        "module": plan.tree.paths[index],
         "label": plan.lowered.label(index),
         "members": [{"id": origin.index, "type": origin.type, "name": origin.name} for origin in operation.origins],
         "backend": location.backend,
@@ -54,6 +57,22 @@ def _operation(plan: Blueprint, index: OperationIndex, reason: str) -> dict[str,
         "time_source": str(span.source),
         "view": index in plan.memory.elided,
         "reason": reason,
+    }
+
+
+def _module(plan: Blueprint, module: Group) -> dict[str, Any]:
+    totals = plan.totals[module]
+    return {
+        "path": module.path,
+        "parent": None if module is plan.tree.root else parent_of(module.path),
+        "like": module.like,
+        "class": module.class_name,
+        "operations": totals.operations,
+        "time_us": totals.us,
+        "weight_bytes": int(totals.weight_bytes),
+        "backend_us": dict(totals.backend_us),
+        "permutes": totals.permutes,
+        "fallbacks": totals.fallbacks,
     }
 
 

@@ -113,7 +113,7 @@ def test_random_placements_on_numpy_and_opencl_are_sound_and_agree(seed, opencl)
         ({"times": "exec_time.json"}, "times must be an ExecTime"),
         ({"pins": {0: "npu"}}, "pin names 'npu'"),
         ({"pins": {99: "numpy"}}, "operation @99, which the model does not have"),
-        ({"pins": {"Conv": "numpy"}}, "type 'Conv', which the model does not have"),
+        ({"pins": {"Conv": "numpy"}}, "'Conv', but the model has no module, node or type of operation"),
     ],
 )
 def test_a_wrong_option_is_named(options, message):

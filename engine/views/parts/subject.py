@@ -9,6 +9,7 @@ from functools import cached_property
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
+from engine.modules import Tree, module_tree
 from engine.reasons import critical_path
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
 from engine.views.parts.groups import Group, constant_chains, is_huge, partition_group, section_groups
@@ -55,6 +56,16 @@ class Subject:
     @cached_property
     def critical_path(self) -> list[OperationIndex]:
         return list(critical_path(self.placed)) if self.placed else []
+
+    @cached_property
+    def tree(self) -> Tree:
+        """This graph's operations by module."""
+        plan = self.plan
+        if plan is None:
+            return module_tree(self.graph)
+        if self.graph is plan.graph:
+            return plan.tree
+        return module_tree(self.graph, plan.model, plan.candidates.units.source if self.placed else None)
 
     @cached_property
     def sections(self) -> list[Group]:
