@@ -5,6 +5,7 @@ from functools import partial
 import streamlit as st
 
 from engine.backends.choose import resolve_all, with_host_backends
+from engine.common.notes import merged
 from engine.common.progress import Progress
 from engine.measure.measuring import profiling_turn
 from engine.measure.peaks import measure_peak, stored_peak
@@ -13,6 +14,7 @@ from engine.timing import ExecTime, imported_backends
 from engine.timing.store import CURRENT, all_stores
 from engine.views.panels import time_chart
 from engine.views.panels import time_panels as panels
+from engine.views.parts.breakdown import By, choices
 from engine.views.parts.frames import times_frame
 from engine.views.viewer.scene import Column, Slot
 from engine.workbench.controls import import_times, measure
@@ -38,7 +40,9 @@ def chart(space: Workspace) -> None:
                     "Measure them", on_click=measure, args=[space], disabled=MEASURING in space.jobs, type="primary"
                 )
         with row(align="center"):
-            units = time_chart.ordered_units(plan, view_choice(ORDERS, "times order") == ORDERS[0])
+            offered = list(map(str, choices(plan)))
+            by = By(view_choice(offered, "times by") if offered[1:] else offered[0])
+            units = time_chart.unit_lines(plan, by, by is By.MODULE or view_choice(ORDERS, "times order") == ORDERS[0])
             first = _first_shown(len(units))
             logarithmic = st.toggle("Logarithmic", **kept("logarithmic times", False))
             explain("ExecTime", "unit", "spread", "estimate", "interpolation", "described backend")
@@ -183,5 +187,5 @@ VIEWS = {
 }
 
 with page("ExecTime") as space:
-    say_all(space.plan.options.times.notes, "notice")
+    say_all(merged(space.plan.options.times.notes), "notice")
     VIEWS[view_choice(list(VIEWS), "times view")](space)

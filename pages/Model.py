@@ -6,12 +6,14 @@ from functools import partial
 import streamlit as st
 
 from engine.common.glossary import define
+from engine.common.notes import merged
 from engine.common.quantities import size
 from engine.errors import GlassrunError, OptionError
 from engine.export.chrome_trace import chrome_trace
 from engine.frontend.text import parse
 from engine.reasons import onert_map
-from engine.shapes.binding import declared_text, parse_shape
+from engine.shapes.binding import declared_text
+from engine.shapes.questions import answered_shapes, shape_questions
 from engine.views.parts.text import for_markdown
 from engine.views.viewer.report import html_report
 from engine.workbench.controls import reshape, start_afresh, uploads_of, use_signature
@@ -28,12 +30,13 @@ from pages.common.widgets import bound, download, explain, pressed, row, say, sa
 def ports(space: Workspace) -> None:
     model = space.plan.model
     say("Inputs", "heading")
-    say_all(f"{model.operands[index].name}: {declared_text(model.operands[index])}" for index in model.inputs)
+    say_all(merged(f"{x.name!r}: {declared_text(x)}" for x in map(model.operands.__getitem__, model.inputs)))
     say("Outputs", "heading")
-    say_all(f"{name}: {model.operands[i].type_text}" for name, i in zip(model.output_names, model.outputs, strict=True))
+    outputs = zip(model.output_names, model.outputs, strict=True)
+    say_all(merged(f"{name!r}: {model.operands[index].type_text}" for name, index in outputs))
     if model.notes:
         say("Notes from loading the file", "heading")
-        say_all(model.notes, "notice")
+        say_all(merged(model.notes), "notice")
 
 
 def signatures(space: Workspace) -> None:
@@ -86,25 +89,22 @@ def uploads(space: Workspace) -> None:
 
 def shapes(space: Workspace) -> None:
     model = space.plan.model
-    free = [operand for operand in map(model.operands.__getitem__, model.inputs) if operand.signature]
+    questions = shape_questions(model)
     say("Shapes", "heading")
-    if not free:
+    if not questions:
         say("The model fixes every dimension of its inputs.", "quiet")
         return
-    # The shape is in the key, so that the form follows an undo.
-    keys = {operand: f"shape {operand.index} {operand.shape} {model.digest}" for operand in free}
+    # The current size is in the key, so that the form follows an undo.
+    keys = {question: f"shape {question.label} {question.current} {model.digest}" for question in questions}
 
     def apply() -> None:
         with reporting(space):
-            reshape(
-                space, {operand.name: parse_shape(operand.name, st.session_state[key]) for operand, key in keys.items()}
-            )
+            answers = {question.label: st.session_state[key] for question, key in keys.items()}
+            reshape(space, answered_shapes(model, answers))
 
     with st.form("shapes"):
-        for operand, key in keys.items():
-            current = "" if operand.dynamic else ", ".join(map(str, operand.shape))
-            label = for_markdown(f"{operand.name}: {declared_text(operand)}")
-            st.text_input(label, current, key=key, help=define("free dimension"))
+        for (label, current, hint), key in keys.items():
+            st.text_input(for_markdown(label), current, key=key, placeholder=hint, help=define("free dimension"))
         st.form_submit_button("Plan for these shapes", on_click=apply)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
+from engine.common.notes import merged
 from engine.inputs import SCALINGS
 from engine.ir import Array, OperandIndex
 from engine.views.panels import classes
@@ -121,7 +122,7 @@ def tensors(space: Workspace, run: Run) -> None:
             )
         explain("tensor", "operand", "def", "layout", "quantisation")
     say(panels.statistics_sentence(run.plan.graph.operands[index], run.statistics[index]))
-    say_all(run.notes, "quiet")
+    say_all(merged(run.notes), "quiet")
     if index in run.values:
         top_classes(space, run, index)
         pictures(run, index)

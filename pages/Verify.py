@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from engine.common.notes import merged
 from engine.common.progress import Progress
 from engine.diffing.verify import Verification, verify
 from engine.measure.measuring import profiling_turn
@@ -30,7 +31,7 @@ with page("Verify") as space:
                 earlier.cancel()
             st.session_state["verified"] = subject
         explain("backend", "operation", "quantisation")
-        notes = " ".join(space.inputs.notes) if space.inputs else "The inputs are random."
+        notes = " ".join(merged(space.inputs.notes)) if space.inputs else "The inputs are random."
         say(f"{ABOUT} {notes}", "quiet")
     if st.session_state.get("verified", subject) != subject:
         say("The last result is out of date: the model, the set-up or the inputs have changed. Press Verify.", "notice")

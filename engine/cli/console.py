@@ -9,6 +9,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 from rich.table import Table
 
+from engine.common.notes import merged
 from engine.common.progress import Progress
 
 PIPED_WIDTH = 200
@@ -26,7 +27,7 @@ def say(text: str = "") -> None:
 
 
 def note(notes: Iterable[str]) -> None:
-    for text in notes:
+    for text in merged(notes):
         print(f"note: {printable(text)}", file=sys.stderr)
 
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
@@ -25,6 +25,7 @@ def plan(
     options: PlanOptions,
     as_json: Annotated[bool, Option("--json", help="Print the whole plan as JSON.")] = False,
     explain: Annotated[bool, Option("--explain", help="Give each operation's reason, and advice.")] = False,
+    by: Annotated[Literal["module", "operation"] | None, Option(help="Total by module, or by alike operation.")] = None,
     max_latency: Annotated[float | None, Option(min=0, metavar="US", help="Exit 1 if the plan is slower.")] = None,
     max_fallbacks: Annotated[int | None, Option(min=0, help="Exit 1 if more operations fall back.")] = None,
 ) -> None:
@@ -39,9 +40,13 @@ def plan(
     if as_json:
         print(json.dumps(made.to_dict() | ({"failures": failures} if gated else {}), indent=1))
     else:
-        from engine.cli.summary import print_explanation, print_summary
+        from engine.cli.summary import print_alike_operations, print_explanation, print_modules, print_summary
 
         print_summary(made)
+        if by == "module":
+            print_modules(made)
+        elif by == "operation":
+            print_alike_operations(made)
         if explain:
             print_explanation(made)
     if failures:

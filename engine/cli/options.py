@@ -101,7 +101,10 @@ class PlanOptions(VelaOptions, ModelOptions):
     scheduler: Annotated[str, Option(help="best, optimal, heft, ..., or a backend's name.")] = "best"
     executor: Annotated[str, Option(help="linear, dataflow or parallel.")] = "linear"
     planner: Annotated[str, Option(help="best, optimal, best-fit, tflite-micro, ...")] = "best"
-    pin: Annotated[list[str] | None, Option(metavar="WHAT=BACKEND", help="Pin an index or a type.")] = None
+    pin: Annotated[
+        list[str] | None,
+        Option(metavar="WHAT=BACKEND", help="Pin an index, a type, or a module's path or node's name with *."),
+    ] = None
     policy: Annotated[str, Option(help="fusion, or debug for the file's operations one by one.")] = "fusion"
     times: Annotated[list[Path] | None, Option(help="Plan with this table or profile too.")] = None
     times_device: Annotated[

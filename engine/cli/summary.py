@@ -3,14 +3,17 @@
 from collections import defaultdict
 
 from engine.cli.console import progress_bar, say, table
-from engine.common.quantities import counted
+from engine.common.quantities import counted, percent, size
 from engine.ir import PERMUTE, OperationIndex
+from engine.modules import Group, GroupKind
 from engine.plan.plan import Plan
 from engine.reasons import advise, outside_arenas, placement_reasons, summarize
 from engine.reasons.wording import listed
 from engine.views.parts.memory_charts import verdict
 from engine.views.parts.spread import MEANING, plan_time, steps_spread, steps_time
 from engine.views.parts.text import exact_size, sources
+
+TOTALS = ("steps", "time", "on", "Permutes", "fallbacks", "weights")
 
 
 def print_summary(plan: Plan) -> None:
@@ -53,10 +56,49 @@ def _print_memory(plan: Plan) -> None:
         say(f"The model also needs memory outside the arenas, for {outside}.")
 
 
+def print_modules(plan: Plan) -> None:
+    """The tree, with each run of alike modules as one line."""
+    tree, rows = plan.tree, []
+    for depth, group in ((-1, tree.root), *tree.outline):
+        first, *others = group.instances
+        copies = f"×{len(others) + 1:,}" if others else ""
+        if others and first.title != others[-1].title:
+            copies += f" ({first.title} to {others[-1].title})"
+        name = "  " * (depth + 1) + (group.path or "the whole model")
+        rows.append([name, copies, group.class_name, *_totals(plan, group)])
+    say()
+    table(["module", "", "class", *TOTALS], rows)
+    for run in (group for group in tree.groups.values() if group.kind is GroupKind.RUN):
+        for module, how in plan.totals.odd_ones(run).items():
+            say(f"{module.path} is {how}, among {counted(len(run.modules), 'alike module')}.")
+
+
+def print_alike_operations(plan: Plan) -> None:
+    groups = sorted(plan.tree.alike_operations, key=lambda group: -plan.totals[group].us)
+    say()
+    rows = ([group.path, plan.lowered.label(group.members[-1]), *_totals(plan, group)] for group in groups)
+    table(["module", "operation", *TOTALS], rows)
+
+
+def _totals(plan: Plan, group: Group) -> list[str]:
+    totals = plan.totals[group]
+    shares = ", ".join(f"{name} {percent(us, totals.us)}" for name, us in totals.backend_us.items())
+    counts = [f"{count:,}" if count else "" for count in (totals.permutes, totals.fallbacks)]
+    weights = size(totals.weight_bytes) if totals.weight_bytes else ""
+    return [f"{totals.operations:,}", steps_time(plan, group.members), shares, *counts, weights]
+
+
+def _name(plan: Plan, index: OperationIndex) -> str:
+    """Its name in the file, after its module's path if the name does not hold that already."""
+    name, path = plan.graph.operations[index].name.partition(";")[0], plan.tree.paths[index]
+    return name if path in name else f"{path} {name}".strip()
+
+
 def print_explanation(plan: Plan) -> None:
     say()
     reasons = placement_reasons(plan)
-    table(["", "operation", "reason"], ((index, plan.lowered.label(index), reasons[index]) for index in plan.timeline))
+    rows = ((index, plan.lowered.label(index), _name(plan, index), reasons[index]) for index in plan.timeline)
+    table(["", "operation", "name", "reason"], rows)
     with progress_bar() as progress:
         advice = advise(plan, progress)
     say("\nWhat would make it faster:" if advice else "\nNo change that was tried makes it faster.")

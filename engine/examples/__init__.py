@@ -59,7 +59,11 @@ EXAMPLES = {
         teaching.reflect_padding,
     ),
     "small_unet": Example("Small U-Net", "Long skips, whose lifespans decide the arena.", teaching.small_unet),
-    "transformer": Example("Small transformer", "Two attention layers that share one mask.", transformer),
+    "transformer": Example(
+        "Small transformer",
+        "Two alike layers, each with an attention and an MLP module, that share one mask.",
+        transformer,
+    ),
     "mobilenet_int8": _tflite(
         "mobilenet_int8",
         "tflite_mobilenet",

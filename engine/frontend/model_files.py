@@ -22,10 +22,18 @@ TEXT_LINE = re.compile(
     re.MULTILINE,
 )
 
+FROM_PYTORCH = (
+    'From PyTorch, run `torch.onnx.export(model, example_inputs, "model.onnx", dynamo=True)` and then '
+    "`glassrun plan model.onnx --by module --explain`. For a .pt2 file, `model` is `torch.export.load(path)`, "
+    "and `example_inputs` is `()`"
+)
 # What people open by mistake, by its first bytes.
 FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint. Unpack it, or export it to ONNX or TFLite",
+    b"PK\x03\x04": (
+        "a zip archive, such as a PyTorch program (.pt2) or checkpoint, or a Keras model. Unpack it, or export it to "
+        f"ONNX or TFLite. {FROM_PYTORCH}"
+    ),
     b"\x1f\x8b": "a gzip archive. Unpack it first",
     b"\x80\x02": "a Python pickle, which is never opened here. Export the model to ONNX",
     b"\x89HDF": "an HDF5 file, such as a Keras model. Convert it to TFLite or ONNX",

@@ -1,13 +1,13 @@
 """Groups of operations, and the tree that they form. Modules, partitions and sections all provide one."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
 from engine.ir import PERMUTE, Graph, OperationIndex
-from engine.modules.likeness import family, pattern_of
+from engine.modules.likeness import family, name_range, pattern_of
 
 
 class GroupKind(StrEnum):
@@ -15,12 +15,12 @@ class GroupKind(StrEnum):
     RUN = "run"  # alike modules that follow each other
     SECTION = "section"  # a numbered share of a group that holds too much to draw
     PARTITION = "partition"
-    ALIKE = "alike"  # the same operation in alike modules; such a group lies across the tree, and not in it
+    ALIKE = "alike"  # one operation or module in each of several layers; it lies across the tree, not in it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Group:
-    key: str  # names it in views and links: `M:model/layers.3`, `R:model/layers.0`, `S4`, `P2`, `A17`
+    key: str  # names it in views and links: `M:model/layers.3`, `R:model/layers.0`, `S4`, `P2`, `A17`, `A:path`
     kind: GroupKind
     title: str  # `layers.3`, `layers.0–29 ×30`, `Section 4`, `Partition 2 · npu`, `mlp/gate_proj`
     operations: tuple[OperationIndex, ...]  # those that are in none of its children
@@ -38,6 +38,11 @@ class Group:
     def modules(self) -> tuple["Group", ...]:
         """The modules next below it, whichever runs and sections they are in."""
         return tuple(module for child in self.children for module in ([child] if child.is_module else child.modules))
+
+    @property
+    def instances(self) -> tuple["Group", ...]:
+        """The modules that it stands for: itself, or those of a run or of a line of the outline."""
+        return (self,) if self.is_module else self.modules
 
     @property
     def is_module(self) -> bool:
@@ -89,10 +94,22 @@ class Tree:
         return trail[::-1]
 
     def find(self, key: str | None) -> Group | None:
-        """A group of the tree, or a group of alike operations."""
-        if key and key.startswith("A"):
-            return next((group for group in self.alike_operations if group.key == key), None)
-        return self.groups.get(key or "")
+        """A group of the tree, of its outline, or of alike operations."""
+        return self._across.get(key) if key and key.startswith("A") else self.groups.get(key or "")
+
+    @cached_property
+    def _across(self) -> Mapping[str, Group]:
+        return {group.key: group for group in (*self.alike_operations, *(group for _, group in self.outline))}
+
+    @property
+    def has_modules(self) -> bool:
+        """Whether they divide the graph. One block among loose operations does not."""
+        return len(self.modules) > 2
+
+    @cached_property
+    def outline(self) -> tuple[tuple[int, Group], ...]:
+        """The modules below the root, each with its depth. Each run is one line, and so is each module inside it."""
+        return tuple(_outline([self.root], 0))
 
     def alike(self, module: Group) -> Sequence[Group]:
         """The modules that are like this one, itself included.
@@ -125,6 +142,29 @@ class Tree:
     def _alike_group(self, members: list[OperationIndex]) -> Group:
         pattern = pattern_of([self.paths.get(index, "") for index in members])
         return Group(f"A{int(members[0])}", GroupKind.ALIKE, short_name(pattern), tuple(members), path=pattern)
+
+
+def _outline(parents: Sequence[Group], depth: int) -> Iterator[tuple[int, Group]]:
+    lines: dict[tuple[str, int], list[Group]] = defaultdict(list)
+    for parent in parents:
+        seen: Counter[str] = Counter()
+        for child in _without_sections(parent):
+            name = family(child.path.rpartition("/")[2])
+            lines[name, seen[name]] += child.instances
+            seen[name] += 1
+    for modules in lines.values():
+        first, pattern = modules[0], pattern_of([module.path for module in modules])
+        title = name_range(first.title, modules[-1].title) if len(parents) == 1 else pattern.rpartition("/")[2]
+        line = Group(
+            f"A:{first.path}", GroupKind.ALIKE, title, (), tuple(modules), pattern, first.like, first.class_name
+        )
+        yield depth, line if modules[1:] else first
+        yield from _outline(modules, depth + 1)
+
+
+def _without_sections(group: Group) -> Iterator[Group]:
+    for child in group.children:
+        yield from _without_sections(child) if child.kind is GroupKind.SECTION else [child]
 
 
 def short_name(pattern: str) -> str:

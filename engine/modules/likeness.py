@@ -23,6 +23,12 @@ def pattern_of(paths: Sequence[str]) -> str:
     return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
 
 
+def name_range(first: str, last: str) -> str:
+    """`layers.0–29`."""
+    pieces = zip(re.split(r"(\d+)", first), re.split(r"(\d+)", last), strict=False)
+    return "".join(low if low == high else f"{low}–{high}" for low, high in pieces)
+
+
 def structures(
     graph: Graph, forms: Mapping[OperationIndex, Form], paths: Mapping[OperationIndex, str]
 ) -> dict[str, Hashable]:

@@ -12,7 +12,7 @@ from engine.common.collector import collector_paused
 from engine.ir import PERMUTE, Graph, OperationIndex
 from engine.modules.blocks import crossing_tensors
 from engine.modules.groups import Group, GroupKind, Tree
-from engine.modules.likeness import pattern_of, structures
+from engine.modules.likeness import name_range, pattern_of, structures
 from engine.modules.paths import ROOT, common_module, lineage, parent_of, path_finder
 from engine.modules.structure import working_forms
 from engine.partition import Partition
@@ -59,12 +59,6 @@ def partition_tree(graph: Graph, partitions: Sequence[Partition]) -> Tree:
     inside = {index for group in groups for index in group.members}
     between = [index for index in graph.operations if index not in inside]
     return Tree(graph, builder.filled(Group("M:", GroupKind.MODULE, graph.name, ()), [*groups, *between]))
-
-
-def _name_range(first: str, last: str) -> str:
-    """`layers.0–29`."""
-    pieces = zip(re.split(r"(\d+)", first), re.split(r"(\d+)", last), strict=False)
-    return "".join(low if low == high else f"{low}–{high}" for low, high in pieces)
 
 
 def _class_names(graph: Graph, paths: Mapping[OperationIndex, str]) -> dict[str, str]:
@@ -153,7 +147,7 @@ class _TreeBuilder:
                         between.append(user)
                         reached.append(user)
         first, pattern = modules[0], pattern_of([module.path for module in modules])
-        title = f"{_name_range(first.title, modules[-1].title)} ×{len(modules):,}"
+        title = f"{name_range(first.title, modules[-1].title)} ×{len(modules):,}"
         empty = Group(f"R:{first.path}", GroupKind.RUN, title, (), (), pattern, first.like, first.class_name)
         return self.filled(empty, [*modules, *between])
 

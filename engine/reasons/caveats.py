@@ -1,5 +1,6 @@
 """What a plan's figures assume, and the memory that they leave out."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from engine.common.quantities import counted, size
@@ -29,7 +30,16 @@ def assumptions(plan: Blueprint) -> list[str]:
         ]
     if unsized := sum(unit.lead.dynamic and plan.times[i].source in COMPUTED for i, unit in plan.lowered.units.items()):
         sentences.append(f"Tensors of unknown size count as empty in the times of {counted(unsized, 'operation')}.")
-    return [*board_notes(plan), *sentences]
+    return [*board_notes(plan), *_declined_modules(plan), *sentences]
+
+
+def _declined_modules(plan: Blueprint) -> Iterator[str]:
+    pins = plan.candidates.pins
+    named = Counter(pin.key for pin in pins.keys.values() if pin.of_module)
+    declined = Counter(pins.keys[index].key for index in pins.declined if pins.keys[index].of_module)
+    for key, count in declined.items():
+        backend, operations = plan.options.pins[key], counted(named[key], "operation")
+        yield f"The pin {key!r} leaves out {count:,} of its {operations}, which {backend} refuses."
 
 
 def _priced_as(node: Node) -> str:

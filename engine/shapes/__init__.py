@@ -1,9 +1,11 @@
 """Shape inference on the IR, for a graph of any format."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
+from engine.common.notes import one_of
 from engine.errors import GraphError, LimitError, OptionError
-from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Shape
+from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex
 from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
 from engine.shapes.binding import Shapes, Symbols, declared_text, fits, given_shapes, redeclared
 from engine.shapes.checks import check_resized
@@ -18,7 +20,7 @@ NO_RANK = "The model does not say what shape its input has, so it is planned as 
 class ShapeNote(str):
     """A note on the inputs' shapes. Inferring them again replaces it."""
 
-    input: OperandIndex | None = None  # if it is about one input, it stays until that input's shape is given
+    inputs: tuple[OperandIndex, ...] = ()  # if it is about some inputs, it stays until their shapes are given
 
 
 def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
@@ -31,8 +33,9 @@ def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}
-    outdated = {None, *changed, *named}
-    notes = tuple(note for note in graph.notes if not (isinstance(note, ShapeNote) and note.input in outdated))
+    guessed = [index for note in graph.notes if isinstance(note, ShapeNote) for index in note.inputs]
+    notes = tuple(note for note in graph.notes if not isinstance(note, ShapeNote))
+    notes += _default_notes(graph, {index: bound[index] for index in guessed if index not in changed | named})
     if any(shape == UNRANKED and not graph.operands[index].dtype.hasobject for index, shape in bound.items()):
         notes += (ShapeNote(NO_RANK),)
     resized = [graph.operands[index] for index in sorted(changed) if not fits(graph.operands[index], bound[index])]
@@ -53,7 +56,7 @@ def _with_defaults(graph: Graph, bound: Bound, symbols: Symbols, notes: tuple[st
     free = [index for index, shape in bound.items() if UNKNOWN in shape]
 
     def attempt(guess: Bound, guessed_symbols: Symbols) -> Graph:
-        return _infer(graph, guess, guessed_symbols, notes + tuple(_note(graph, index, guess[index]) for index in free))
+        return _infer(graph, guess, guessed_symbols, notes + _default_notes(graph, {i: guess[i] for i in free}))
 
     if free:
         try:
@@ -74,12 +77,18 @@ def _infer(graph: Graph, bound: Bound, symbols: Symbols, notes: tuple[str, ...])
     return inferred if notes == graph.notes else inferred.replace(notes=notes)
 
 
-def _note(graph: Graph, index: OperandIndex, shape: Shape) -> str:
-    operand = graph.operands[index]
-    declared = ",".join(map(str, operand.signature or ["?"] * len(shape)))
-    note = ShapeNote(
-        f"Planned with a default shape: {operand.name!r} is [{declared}], taken as [{','.join(map(str, shape))}]. "
-        "Give its shape to plan for another."
-    )
-    note.input = index
-    return note
+def _default_notes(graph: Graph, defaults: Bound) -> tuple[str, ...]:
+    """One for all the inputs that are declared alike and got the same shape, such as a decoder's caches."""
+    alike = defaultdict(list)
+    for index, shape in defaults.items():
+        alike[graph.operands[index].signature or ("?",) * len(shape), shape].append(index)
+    notes = []
+    for (declared, shape), inputs in alike.items():
+        note = ShapeNote(
+            f"Planned with a default shape: {one_of([repr(graph.operands[index].name) for index in inputs])} is "
+            f"[{','.join(map(str, declared))}], taken as [{','.join(map(str, shape))}]. "
+            "Give its shape to plan for another."
+        )
+        note.inputs = tuple(inputs)
+        notes.append(note)
+    return tuple(notes)

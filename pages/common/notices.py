@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from engine.common.notes import merged
 from engine.workbench.controls import newer_times, open_files, start_afresh, with_stored_times
 from engine.workbench.workspace import Workspace
 from pages.common.session import reported
@@ -24,7 +25,7 @@ def notices(space: Workspace, about_model: bool) -> None:
     if space.built.problem:
         _ask_for_model(space)
         return
-    notes = list(space.built.notes)
+    notes = merged(space.built.notes)
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"There are {len(notes) - MOST_NOTES} more."]
     say_all(notes, "notice")

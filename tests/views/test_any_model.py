@@ -14,6 +14,7 @@ from engine.views.panels.findings import model_sheet, schedulers_sheet
 from engine.views.panels.headline import headline
 from engine.views.panels.inspector import inspect
 from engine.views.parts import figures, frames
+from engine.views.parts.breakdown import choices
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import drawing, overview, scene_of, to_json
 from tests.views.models import branching_model, hostile_type_model
@@ -51,7 +52,7 @@ def draw_everything(graph):
     drawn = {shape["key"] for shape in scene["columns"][0]["slots"][0]["panels"][0]["shapes"]}
     assert drawn >= set(map(str, plan.graph.inputs + plan.graph.outputs))
     for logarithmic in (False, True):
-        assert time_chart.unit_times_figure(plan, time_chart.ordered_units(plan, True), logarithmic).data
+        assert time_chart.unit_times_figure(plan, time_chart.unit_lines(plan, choices(plan)[0], True), logarithmic).data
     assert diagram(graph, Detail(tensors=False, constants=True)).boxes
     assert len(frames.operations_frame(plan)) == len(figures.timeline_figure(plan).data[0].x)
     assert len(frames.operands_frame(plan)) == len(plan.graph.operands)

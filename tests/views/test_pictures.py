@@ -12,6 +12,7 @@ from engine.views.graph.diagram import Detail, diagram, section_diagram
 from engine.views.panels import classes, tensor_panels, time_chart
 from engine.views.panels.inspector import inspect
 from engine.views.panels.time_panels import series_figure
+from engine.views.parts.breakdown import By
 from engine.views.parts.figures import lifespan_figure
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import drawing_name
@@ -19,7 +20,7 @@ from tests.views.models import long_chain
 
 
 def chart_of(plan):
-    figure = time_chart.unit_times_figure(plan, time_chart.ordered_units(plan, slowest_first=False))
+    figure = time_chart.unit_times_figure(plan, time_chart.unit_lines(plan, By.EACH, slowest_first=False))
     return {trace.name: trace for trace in figure.data}
 
 

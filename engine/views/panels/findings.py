@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
+from engine.common.notes import merged
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
-from engine.ir import PERMUTE
+from engine.ir import PERMUTE, OperationIndex
 from engine.reasons import Advice, Contender, Summary, assumptions, fallbacks
 from engine.schedule import SCHEDULERS
 from engine.views.panels.compiler_panels import compiler_sheets
 from engine.views.parts import text, what_if
+from engine.views.parts.breakdown import By, choices, module_of, totals_part, with_totals
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
     MOST_ROWS,
@@ -29,6 +33,8 @@ from engine.views.parts.sheets import (
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject
 
+MOST_SUMMARISED = 5
+TIME_COLUMNS = ("on", ">time", "source")
 RUNS_SLOWLY = "No other backend supports these operations, so they run through onnx.reference, which is slow."
 NEEDS_FUNCTIONS = "No backend supports these operations. The model cannot run until you register a function for each."
 
@@ -54,7 +60,7 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
             "Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] if len(pins) > 1 else []
         ),
         facts("Model", entries),
-        SheetPart("Notes", (*model.notes, *assumptions(plan), *plan.options.times.notes)),
+        SheetPart("Notes", merged([*model.notes, *assumptions(plan), *plan.options.times.notes])),
     ]
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 
@@ -75,13 +81,13 @@ def _time_shares(plan: Blueprint) -> SheetPart:
 
 def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Sheet]:
     """A summary, then each list in full. `advice` is a message while there is no advice to show."""
-    summary = [_fallbacks(plan, 2), _advice(advice), _slowest(plan, "What takes longest", 5)]
+    summary = [_fallbacks(plan, 2), _advice(advice), _longest(plan)]
     return [
         Sheet("Findings", [*_last_resorts(plan), *summary]),
         *compiler_sheets(plan),
-        Sheet("Fallbacks", [_fallbacks(plan, MOST_ROWS)]),
+        _fallbacks_sheet(plan),
         permutes_sheet(plan),
-        Sheet("Slowest", [_slowest(plan, "", 50)]),
+        Sheet("Slowest", with_totals(plan, _slowest(plan, 50), _times(plan), TIME_COLUMNS, partial(_time_cells, plan))),
     ]
 
 
@@ -108,6 +114,19 @@ def _fallbacks(plan: Blueprint, most: int) -> SheetPart:
     return SheetPart(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
 
 
+def _fallbacks_sheet(plan: Blueprint) -> Sheet:
+    def cells(steps: Sequence[OperationIndex], share: float) -> list[Content]:
+        refusals = Counter(item for index in steps for item in plan.candidates.refusals(index).items())
+        (backend, refusal), *others = (item for item, _ in refusals.most_common())
+        reason = f"{backend}: {refusal.reason}" + (f"; and {counted(len(others), 'more reason')}" if others else "")
+        return [f"{len(steps):,}", Cell(steps_time(plan, steps), share=share), muted(reason)]
+
+    refused = {index: plan.timeline[index].us for index in plan.lowered.units if plan.candidates.refusals(index)}
+    parts = with_totals(plan, _fallbacks(plan, MOST_ROWS), refused, [">refused", ">time elsewhere", "why"], cells)
+    by_reason = [replace(part, title="", choice="Reasons") for part in parts if part.choice == By.EACH]
+    return Sheet("Fallbacks", [*by_reason, *(part for part in parts if part.choice != By.EACH)])
+
+
 def _advice(advice: Sequence[Advice] | str) -> SheetPart:
     title = "What would make it faster"
     if isinstance(advice, str) or not advice:
@@ -126,21 +145,55 @@ def permutes_sheet(plan: Blueprint) -> Sheet:
     rows = []
     for index in sorted(plan.lowered.permutes, key=lambda index: -plan.timeline[index].us):
         operation, span = plan.graph.operations[index], plan.timeline[index]
-        cells = [str(index), operation.name, operation.attributes["kind"], size(plan.lowered.ends(index)[0].nbytes)]
+        name, nbytes = [Cell(str(index)), muted(module_of(plan, index))], plan.lowered.ends(index)[0].nbytes
+        cells: list[Content] = [name, operation.name, operation.attributes["kind"], size(nbytes)]
         rows.append(Row([*cells, steps_time(plan, [index]), muted(span.source)], str(index)))
     if not rows:
         return message_sheet("Permutes", "There are none, because no tensor moves between memories.")
-    return Sheet("Permutes", [SheetPart(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)])
+
+    def totals(steps: Sequence[OperationIndex], share: float) -> list[Content]:
+        directions = ", ".join(dict.fromkeys(plan.graph.operations[index].name for index in steps))
+        nbytes = sum(plan.lowered.ends(index)[0].nbytes for index in steps)
+        return [muted(directions), size(nbytes), Cell(steps_time(plan, steps), share=share), _sources(plan, steps)]
+
+    each = SheetPart(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)
+    times = {index: plan.timeline[index].us for index in plan.lowered.permutes}
+    return Sheet("Permutes", with_totals(plan, each, times, ["from, to", ">bytes", ">time", "source"], totals))
 
 
-def _slowest(plan: Blueprint, title: str, count: int) -> SheetPart:
+def _longest(plan: Blueprint) -> SheetPart:
+    if choices(plan)[0] is By.ALIKE:
+        part = totals_part(plan, _times(plan), By.ALIKE, TIME_COLUMNS, partial(_time_cells, plan), MOST_SUMMARISED)
+    else:
+        part = _slowest(plan, MOST_SUMMARISED)
+    return replace(part, title="What takes longest")
+
+
+def _times(plan: Blueprint) -> dict[OperationIndex, float]:
+    return {index: span.us for index, span in plan.timeline.items()}
+
+
+def _time_cells(plan: Blueprint, steps: Sequence[OperationIndex], share: float) -> list[Content]:
+    backends = list(map(backend_cell, plan.totals.of(steps).backend_us)) or [Cell(PERMUTE, color=PERMUTE_COLOR)]
+    return [backends, Cell(steps_time(plan, steps), share=share), _sources(plan, steps)]
+
+
+def _sources(plan: Blueprint, steps: Sequence[OperationIndex]) -> Cell:
+    return muted(text.sources(plan.timeline[index].source for index in steps))
+
+
+def _slowest(plan: Blueprint, count: int) -> SheetPart:
     subject, rows = Subject.of(plan), []
     ranked = sorted(plan.timeline.items(), key=lambda item: -item[1].us)[:count]
     for index, span in ranked:
         operation = Cell(f"{index} {text.shortened(subject.label(index), 30)}", color=subject.color(index))
         time = Cell(steps_time(plan, [index]), share=span.us / (ranked[0][1].us or 1))
-        rows.append(Row([operation, subject.owner(index), time, muted(span.source)], str(index)))
-    return SheetPart(title, columns=["operation", "on", ">time", "source"], rows=rows)
+        rows.append(
+            Row(
+                [[operation, muted(module_of(plan, index))], subject.owner(index), time, muted(span.source)], str(index)
+            )
+        )
+    return SheetPart(columns=["operation", *TIME_COLUMNS], rows=rows)
 
 
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:

@@ -1,5 +1,6 @@
 """Panels about memory: the peak, views, other planners, trade-offs and training."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,13 +9,16 @@ from engine.analysis.training import TrainingPlan
 from engine.common.quantities import duration, percent, size
 from engine.compiler.arenas.report import LEFT_OUT, ViewSaving, arena_peak
 from engine.compiler.blueprint import Blueprint
+from engine.ir import OperationIndex
 from engine.memory import PLANNERS, Allocation, Arena, Buffer, Memory
 from engine.views.panels.compiler_panels import compiler_sheets
 from engine.views.parts import text, what_if
+from engine.views.parts.breakdown import with_totals
 from engine.views.parts.charts import Chart, Rule
 from engine.views.parts.colors import backend_color
 from engine.views.parts.memory_charts import arena_chart
-from engine.views.parts.sheets import Cell, Replan, Row, Sheet, SheetPart, links, message_sheet, muted
+from engine.views.parts.sheets import Cell, Content, Replan, Row, Sheet, SheetPart, links, message_sheet, muted
+from engine.views.parts.subject import touching
 
 TENSORS_ONLY = "These figures count tensors only. For the arena to configure on a device, see the Fit page."
 OTHER_PLANS = "Each row is a complete plan with another scheduler, executor, order or setting of a device's compiler."
@@ -53,7 +57,23 @@ def peak_sheet(plan: Blueprint, arena: Arena) -> Sheet:
     else:
         sentence += f", and take {text.exact_size(peak.nbytes)}. No arena can be smaller with this execution order."
     rows = [_peak_row(plan, buffer, peak.nbytes) for buffer in peak.buffers]
-    return Sheet("At the peak", [SheetPart("", [sentence], ["tensor", "shape", "views", ">bytes"], rows)])
+    each = SheetPart(columns=["tensor", "shape", "views", ">bytes"], rows=rows)
+    return Sheet("At the peak", [SheetPart(paragraphs=[sentence]), *_peak_totals(plan, each, peak.buffers)])
+
+
+def _peak_totals(plan: Blueprint, each: SheetPart, buffers: Sequence[Buffer]) -> list[SheetPart]:
+    """A tensor counts for the step that writes it, and a model input for the first that reads it."""
+    graph, sizes = plan.graph, defaultdict(list)
+    for buffer in buffers:
+        source = next(iter(plan.memory.operands_in(buffer)), None)
+        if source is not None and source in graph.operands and (steps := touching(graph, str(source))):
+            sizes[min(steps, key=plan.lowered.positions.__getitem__)].append(buffer.size)
+
+    def cells(steps: Sequence[OperationIndex], share: float) -> list[Content]:
+        found = [nbytes for index in steps for nbytes in sizes[index]]
+        return [f"{len(found):,}", Cell(f"{sum(found):,}", share=share)]
+
+    return with_totals(plan, each, {index: sum(found) for index, found in sizes.items()}, [">tensors", ">bytes"], cells)
 
 
 def _peak_row(plan: Blueprint, buffer: Buffer, total: int) -> Row:

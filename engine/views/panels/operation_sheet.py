@@ -49,7 +49,7 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     operation, step = graph.operations[index], subject.unit_of.get(index)
     bodies = zip(graph.bodies(index), bodies_of(graph, index).items(), strict=True)
     entries = [Cell(f"Open {name}", action=Enter((body,))) for name, body in bodies]
-    blocks, lit = [SheetPart(buttons=entries)], [str(index), *map(str, operation.writes)]
+    blocks, lit = [SheetPart(buttons=entries), _module(subject, index)], [str(index), *map(str, operation.writes)]
     if plan and step is not None:
         if step != index:
             blocks.append(facts("", {"runs as part of": Cell(f"{step} {plan.lowered.label(step)}", str(step))}))
@@ -63,6 +63,17 @@ def operation_sheet(subject: Subject, index: OperationIndex, trace: Trace | None
     if plan and step is not None:
         blocks.append(_alive(plan, step))
     return Sheet(f"{index} {subject.label(index)}", blocks, operation.name, subject.color(index), lit)
+
+
+def _module(subject: Subject, index: OperationIndex) -> SheetPart:
+    """Where it comes from in its author's code."""
+    tree = subject.tree
+    trail = [group for group in tree.trail(tree.group_of[index])[1:] if group.is_module]
+    path = [cell for module in trail for cell in (muted("/"), Cell(text.shortened(module.title, 40), module.key))]
+    unit = subject.placed.candidates.units.by_index.get(index) if subject.placed else None
+    origins = (unit.lead.operation if unit else subject.graph.operations[index]).origins
+    source = text.shortened(origins[0].source, 200) if origins else ""
+    return facts("", {"module": path[1:], "class": trail[-1].class_name if trail else "", "source": source})
 
 
 def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator[SheetPart]:

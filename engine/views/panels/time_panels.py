@@ -1,5 +1,6 @@
 """ExecTime on screen: a plan's times on each backend, a table's series, runs against predictions, and the roofline."""
 
+from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
@@ -12,8 +13,10 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
 from engine.measure.peaks import PeakRates
 from engine.runtime.trace import Trace
-from engine.timing import NOT_IMPLEMENTED, ExecTime, NoTime, Source, work
+from engine.timing import ExecTime, NoTime, Source, work
 from engine.timing.keys import timing_key
+from engine.views.panels.time_chart import all_on, refusals_of, time_on
+from engine.views.parts.breakdown import module_of, with_totals
 from engine.views.parts.colors import NEUTRAL, backend_color
 from engine.views.parts.figures import DASHED, add_records, blank_figure
 from engine.views.parts.sheets import Cell, Content, Row, Sheet, SheetPart, muted
@@ -30,26 +33,28 @@ Points = dict[OperationIndex, tuple[float, float]]
 def unit_times_sheet(plan: Blueprint) -> Sheet:
     """Every unit's time on every backend, the slowest unit first."""
     names = list(plan.candidates.backends)
-    rows = [
-        Row(
-            [f"{index} {shortened(plan.lowered.label(index), 26)}", *(_time_cell(plan, index, name) for name in names)],
-            str(index),
-        )
-        for index in sorted(plan.lowered.units, key=lambda index: -plan.timeline[index].us)
-    ]
-    block = SheetPart(columns=["operation", *(f">{name}" for name in names)], rows=rows)
+    columns = [f">{name}" for name in names]
+
+    def cells(units: Sequence[OperationIndex], _share: float = 0) -> list[Content]:
+        return [_time_cell(plan, units, name) for name in names]
+
+    def row(index: OperationIndex) -> Row:
+        name = [Cell(f"{index} {shortened(plan.lowered.label(index), 26)}"), muted(module_of(plan, index))]
+        return Row([name, *cells([index])], str(index))
+
+    times = {index: plan.timeline[index].us for index in plan.lowered.units}
+    each = SheetPart(columns=["operation", *columns], rows=list(map(row, sorted(times, key=lambda i: -times[i]))))
     caption = f"slowest first; a dot marks the time that the plan uses; {MEANING}"
-    return Sheet("Each operation on each backend", [block], caption)
+    return Sheet("Each operation on each backend", with_totals(plan, each, times, columns, cells), caption)
 
 
-def _time_cell(plan: Blueprint, index: OperationIndex, name: str) -> Content:
-    time, refusal = plan.candidates.times[index].get(name), plan.candidates.refusals(index).get(name)
-    if time:
-        color = backend_color(name) if plan.lowered.backends[index].name == name else None
+def _time_cell(plan: Blueprint, units: Sequence[OperationIndex], name: str) -> Content:
+    time = time_on(plan, units, name)
+    if not isinstance(time, str):
+        color = backend_color(name) if all_on(plan, units, name) else None
         return [Cell(with_spread(time.us, time.spread_us), color=color, tone=color and "strong"), muted(time.source)]
-    if refusal:
-        return Cell(NOT_IMPLEMENTED if refusal.whole_type else "refuses this one", tone="bad", tip=refusal.reason)
-    return muted("not needed")
+    refusals = refusals_of(plan, units, name)
+    return Cell(time, tone="bad", tip=refusals[0].reason) if refusals else muted(time)
 
 
 def series_frame(times: ExecTime) -> pd.DataFrame:

@@ -9,6 +9,8 @@ from engine.compiler.simulation import Span
 from engine.ir import PERMUTE, OperationIndex
 from engine.runtime.trace import Event, Trace
 from engine.views.parts import text
+from engine.views.parts.colors import NEUTRAL
+from engine.views.parts.flame import ModuleSpan, module_spans
 from engine.views.parts.subject import Subject
 
 LANE_GAP = 0.12
@@ -58,26 +60,39 @@ def in_lane(lane: int) -> tuple[float, float]:
 def time_bar(subject: Subject, index: OperationIndex, span: Span | Event, lane: int) -> Bar:
     """An operation's bar on a timeline, from its predicted span or from its event in a run."""
     label, source = subject.label(index), event_source(span) if isinstance(span, Event) else span.source
-    tip = f"{index} {label}\n{duration(span.us)}, {source}"
+    module = f" in {text.shortened(path, 80)}" if (path := subject.tree.paths[index]) else ""
+    tip = f"{index} {label}{module}\n{duration(span.us)}, {source}"
     start, end = round(span.start_us, 2), round(span.end_us, 2)
     return Bar(str(index), start, end, *in_lane(lane), subject.color(index), label, tip)
 
 
 def timeline_chart(plan: Blueprint, trace: Trace | None = None) -> Chart:
-    """One lane for each backend and one for the Permutes. A trace adds a lane for the run under each of them."""
+    """Rows of modules, then a lane for each backend and one for the Permutes. A trace adds the run's under each."""
+    modules = list(module_spans(plan))
+    rows = 1 + max((span.row for span in modules), default=-1)
     subject, events = Subject.of(plan), trace.events if trace else ()
     owners = sorted({subject.owner(index) for index in plan.timeline}, key=lambda name: (name == PERMUTE, name))
     # The time that the host takes to emulate a chip must not be labelled as that chip's measured time.
     emulated = {subject.owner(event.operation) for event in events if event.emulated}
     run_lane = {owner: f"{owner} {'emulated' if owner in emulated else 'measured'}" for owner in owners}
     lanes = [lane for owner in owners for lane in ((f"{owner} predicted", run_lane[owner]) if trace else (owner,))]
-    lane_of = {index: owners.index(subject.owner(index)) * (2 if trace else 1) for index in plan.timeline}
+    lane_of = {index: rows + owners.index(subject.owner(index)) * (2 if trace else 1) for index in plan.timeline}
     bars = [time_bar(subject, index, span, lane_of[index]) for index, span in plan.timeline.items()]
     bars += [time_bar(subject, event.operation, event, lane_of[event.operation] + 1) for event in events]
     caption = f"predicted from {time_sources(plan)} times"
     if trace:
         caption += ", beside the last run"
+    if modules:
+        bars += [_module_bar(plan, span) for span in modules]
+        lanes = [f"modules{' predicted' if trace else ''}", *[""] * (rows - 1), *lanes]
     return Chart("Timeline", caption, "us", "lanes", bars, lanes)
+
+
+def _module_bar(plan: Blueprint, span: ModuleSpan) -> Bar:
+    module = span.module
+    tip = f"{text.shortened(module.path, 80)}\n{duration(plan.totals[module].us)} in all"
+    start, end = round(span.start_us, 2), round(span.end_us, 2)
+    return Bar(module.key, start, end, *in_lane(span.row), NEUTRAL, text.shortened(module.title, 24), tip)
 
 
 def timeline_charts(plan: Blueprint, trace: Trace | None) -> list[Chart]:

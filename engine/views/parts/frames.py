@@ -22,6 +22,7 @@ def operations_frame(shown: Graph | Blueprint, trace: Trace | None = None) -> pd
         "operation": [int(index) for index in operations],
         "type": [subject.label(index) for index in operations],
         "name": [operation.name for operation in operations.values()],
+        "module": [subject.tree.paths[index] for index in operations],
         "inputs": [_keys(operation.reads) for operation in operations.values()],
         "outputs": [_keys(operation.writes) for operation in operations.values()],
     }

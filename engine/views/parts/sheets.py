@@ -52,6 +52,7 @@ class Cell:
     tone: str | None = None  # "muted", "strong", "good" or "bad"
     tip: str | None = None
     share: float | None = None  # draws a bar of this length, from 0 to 1, behind the text
+    indent: int | None = None  # its depth in a tree
 
 
 Content = str | Cell | Sequence[Cell]
@@ -77,6 +78,7 @@ class SheetPart:
     columns: Sequence[str] = ()
     rows: Sequence[Row] = ()
     buttons: Sequence[Cell] = ()
+    choice: str | None = None  # of a sheet's parts that have one, the reader chooses which is shown
 
     def __post_init__(self) -> None:
         if len(self.rows) > MOST_ROWS:

@@ -5,6 +5,7 @@ import { Terms } from "./terms.js";
 
 const PROSE_LENGTH = 30;
 const FIGURE_LENGTH = 14;
+const INDENT_PIXELS = 12;
 
 const textOf = (cell = "") => (Array.isArray(cell) ? cell.map((part) => textOf(part)).join(" ") : (cell.text ?? cell));
 
@@ -12,11 +13,35 @@ export class SheetPanel {
   constructor(viewer, sheet) {
     this.viewer = viewer;
     this.terms = new Terms(viewer.scene.glossary);
-    this.element = html("div", { class: "sheet" }, sheet.blocks.map((block) => this.block(block)));
+    this.sheet = sheet;
+    this.element = html("div", { class: "sheet" });
+    this.fill();
     this.element.addEventListener("click", (event) => {
       const key = keyAt(event);
       if (key && !event.target.closest("button")) viewer.select(key);
     });
+  }
+
+  // Of the parts that have a `choice`, one is shown at a time, under a button for each.
+  fill() {
+    const { title, blocks } = this.sheet;
+    const choices = blocks.map(({ choice }) => choice).filter(Boolean);
+    const state = choices.length > 0 ? this.viewer.savedState(`choice ${title}`, { choice: null }) : {};
+    const chosen = choices.includes(state.choice) ? state.choice : choices[0];
+    const offer = (choice) => {
+      const click = () => {
+        state.choice = choice;
+        this.fill();
+        this.refresh();
+        this.element.querySelector('[aria-pressed="true"]').focus();
+      };
+      return html("button", { "aria-pressed": String(choice === chosen), click }, choice);
+    };
+    const part = (block) => {
+      if (!block.choice) return [this.block(block)];
+      return block.choice === chosen ? [html("div", { class: "buttons choices" }, choices.map(offer)), this.block(block)] : [];
+    };
+    this.element.replaceChildren(...blocks.flatMap(part).filter(Boolean));
   }
 
   refresh() {
@@ -62,12 +87,13 @@ export class SheetPanel {
   cell(cell) {
     if (typeof cell === "string") return cell;
     if (Array.isArray(cell)) return cell.flatMap((part) => [this.cell(part), " "]);
-    const { text, key, action, color, tone, tip, share } = cell;
+    const { text, key, action, color, tone, tip, share, indent } = cell;
     if (action === false) return null; // the host cannot carry out actions, as in the HTML report
     if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
     const words = key || tip ? text : this.terms.whole(text);
     const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
     const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), words);
+    if (indent) element.style.marginLeft = `${indent * INDENT_PIXELS}px`;
     if (share !== undefined) {
       element.classList.add("share");
       element.style.setProperty("--share", `${100 * share}%`);
