@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from engine.common.glossary import define
-from engine.common.notes import merged
+from engine.common.notes import merged, named_types
 from engine.common.quantities import size
 from engine.errors import GlassrunError, OptionError
 from engine.export.chrome_trace import chrome_trace
@@ -30,10 +30,10 @@ from pages.common.widgets import bound, download, explain, pressed, row, say, sa
 def ports(space: Workspace) -> None:
     model = space.plan.model
     say("Inputs", "heading")
-    say_all(merged(f"{x.name!r}: {declared_text(x)}" for x in map(model.operands.__getitem__, model.inputs)))
+    say_all(named_types((x.name, declared_text(x)) for x in map(model.operands.__getitem__, model.inputs)))
     say("Outputs", "heading")
     outputs = zip(model.output_names, model.outputs, strict=True)
-    say_all(merged(f"{name!r}: {model.operands[index].type_text}" for name, index in outputs))
+    say_all(named_types((name, model.operands[index].type_text) for name, index in outputs))
     if model.notes:
         say("Notes from loading the file", "heading")
         say_all(merged(model.notes), "notice")

@@ -178,4 +178,6 @@ class _TreeBuilder:
         return self.ends[item.key] if isinstance(item, Group) else self.positions[item]
 
     def _last(self, operations: Iterable[OperationIndex]) -> int:
-        return max(map(self.positions.__getitem__, operations), default=-1)
+        """Permutes do not count, since those of all the layers' outputs may run at the very end."""
+        work = (index for index in operations if self.graph.operations[index].type != PERMUTE)
+        return max(map(self.positions.__getitem__, work), default=-1)

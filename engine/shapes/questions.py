@@ -19,7 +19,7 @@ class Question(NamedTuple):
 
 
 def shape_questions(model: Graph) -> list[Question]:
-    """An input that shares no symbol is asked for whole."""
+    """Where no symbol occurs twice, each input is asked for whole."""
     alone, sharing = _free_inputs(model)
     questions = [Question(_whole(x), "" if x.dynamic else ", ".join(map(str, x.shape))) for x in alone]
     sizes = {name: size for x in sharing for name, size in zip(_dimensions(x), x.shape, strict=True) if name}
@@ -51,12 +51,11 @@ def answered_shapes(model: Graph, answers: Mapping[str, str]) -> dict[str, Shape
 
 
 def _free_inputs(model: Graph) -> tuple[list[Operand], list[Operand]]:
-    """Those whose symbols occur nowhere else, and the others."""
+    """Those that are asked for whole, and those that are asked for by their symbols."""
     free = [operand for operand in map(model.operands.__getitem__, model.inputs) if operand.signature]
     ranked = [operand for operand in free if operand.signature != ANY_RANK]
     counts = Counter(name for operand in ranked for name in _dimensions(operand) if name)
-    shared = any(count > 1 for count in counts.values())
-    sharing = [x for x in ranked if shared and any(counts[name] > 1 or "+" in name for name in _dimensions(x))]
+    sharing = ranked if any(count > 1 for count in counts.values()) else []
     return [operand for operand in free if operand not in sharing], sharing
 
 

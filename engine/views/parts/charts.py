@@ -1,5 +1,6 @@
 """Charts as rectangles, which both the viewer and Plotly draw; and the timeline as one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -28,6 +29,7 @@ class Bar:
     tip: str
     inner: bool = False  # drawn dashed: a view inside its source, or a scheduler's rejected choice
     name: str | None = None  # follows the label where there is room
+    short: str | None = None  # stands for the label where there is none
 
 
 @dataclass
@@ -92,7 +94,9 @@ def _module_bar(plan: Blueprint, span: ModuleSpan) -> Bar:
     module = span.module
     tip = f"{text.shortened(module.path, 80)}\n{duration(plan.totals[module].us)} in all"
     start, end = round(span.start_us, 2), round(span.end_us, 2)
-    return Bar(module.key, start, end, *in_lane(span.row), NEUTRAL, text.shortened(module.title, 24), tip)
+    number = re.search(r"\d+$", module.title) if module.is_module else None
+    label, short = text.shortened(module.title, 28), number[0] if number else None
+    return Bar(module.key, start, end, *in_lane(span.row), NEUTRAL, label, tip, short=short)
 
 
 def timeline_charts(plan: Blueprint, trace: Trace | None) -> list[Chart]:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from engine.compiler.blueprint import Blueprint
-from engine.modules import Group
+from engine.modules import Group, GroupKind
 
 MOST_ROWS = 3
 WRAPPER = 0.9  # a module with this share of all steps only wraps the model, and gets no row
@@ -13,7 +13,7 @@ WRAPPER = 0.9  # a module with this share of all steps only wraps the model, and
 
 class ModuleSpan(NamedTuple):
     row: int
-    module: Group
+    module: Group  # or, in the top row, a run of them
     start_us: float
     end_us: float
 
@@ -26,8 +26,9 @@ def module_spans(plan: Blueprint) -> Iterator[ModuleSpan]:
     shown: dict[Group, list[Group]] = {}
     for group in tree.groups.values():
         outer = shown[tree.parents[group]] if group in tree.parents else []
-        has_row = group.is_module and len(outer) < MOST_ROWS and len(group.members) < WRAPPER * len(plan.timeline)
-        shown[group] = [*outer, group] if has_row else outer
+        is_part = group.is_module and len(group.members) < WRAPPER * len(plan.timeline)
+        is_top_run = group.kind is GroupKind.RUN and not outer
+        shown[group] = [*outer, group][:MOST_ROWS] if is_part or is_top_run else outer
     spans = sorted(plan.timeline.items(), key=lambda item: item[1].start_us)
     for row in range(MOST_ROWS):
         free_us = 0.0

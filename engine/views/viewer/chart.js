@@ -169,7 +169,7 @@ export class ChartPanel {
     if (height < (inRow ? 7 : 11)) return null;
     const room = inRow ? this.x(bar.next) - x : width;
     const fits = (text) => room > CHARACTER_WIDTH * text.length + 6;
-    const text = [`${bar.label} ${bar.name ?? ""}`.trim(), bar.label].find(fits);
+    const text = [`${bar.label} ${bar.name ?? ""}`.trim(), bar.label, bar.short].filter(Boolean).find(fits);
     return text && svg("text", { x: x + 3, y: y + Math.min(height / 2 + 3.5, bar.inner ? height : 11) }, text);
   }
 
