@@ -1,4 +1,4 @@
-"""Notes to the user."""
+"""Says once what holds for many names, such as those of a decoder's caches."""
 
 import re
 from collections import defaultdict
@@ -11,30 +11,27 @@ NAME = re.compile(r"""(?<!\w)('[^']*'|"[^"]*")(?!\w)|[@%]\d+""")
 
 def merged(notes: Iterable[str]) -> list[str]:
     """Notes that differ only in their first name become one, in the place of the first."""
-    names: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
     for note in notes:
         name = NAME.search(note)
-        if name:
-            names[note[: name.start()], note[name.end() :]][name[0]] = None
-        else:
-            names[note, ""][""] = None
-    return [f"{before}{one_of(list(found))}{after}" for (before, after), found in names.items()]
+        alike[NAME.sub("", note, count=1)][name[0] if name else ""] = note
+    return [next(iter(found.values())) + likewise(list(found)[1:]) for found in alike.values()]
+
+
+def likewise(names: Sequence[str]) -> str:
+    """A sentence to append to a note that holds for these names too."""
+    if len(names) > MOST_NAMED:
+        return f" The same goes for {len(names):,} more, from {names[0]} to {names[-1]}."
+    return f" The same goes for {' and '.join(names)}." if names else ""
 
 
 def named_types(ports: Iterable[tuple[str, str]]) -> list[str]:
-    """`name: type` for each input or output. Many of one type, such as a decoder's caches, share a line."""
-    names = defaultdict(list)
+    """`name: type` for each input or output. Many of one type share a line."""
+    alike = defaultdict(list)
     for name, type in ports:
-        names[type].append(name)
-    return [
-        f"{name}: {type}"
-        for type, alike in names.items()
-        for name in ([one_of(alike)] if len(alike) > MOST_NAMED else alike)
-    ]
-
-
-def one_of(names: Sequence[str]) -> str:
-    """The first name, as the subject of a sentence that holds for the others too."""
-    if len(names) <= MOST_NAMED:
-        return f"{names[0]} (like {' and '.join(names[1:])})" if names[1:] else names[0]
-    return f"{names[0]} (like {len(names) - 1:,} more, up to {names[-1]})"
+        alike[type].append(name)
+    lines = []
+    for type, names in alike.items():
+        shown = names if len(names) <= MOST_NAMED else [f"{names[0]} to {names[-1]} (×{len(names):,})"]
+        lines += [f"{name}: {type}" for name in shown]
+    return lines

@@ -9,6 +9,8 @@ from functools import cached_property
 from engine.ir import PERMUTE, Graph, OperationIndex
 from engine.modules.likeness import family, name_range, pattern_of
 
+FEWEST_DIVIDED = 12  # operations
+
 
 class GroupKind(StrEnum):
     MODULE = "module"
@@ -103,8 +105,8 @@ class Tree:
 
     @property
     def has_modules(self) -> bool:
-        """Whether they divide the graph. One block among loose operations does not."""
-        return len(self.modules) > 2
+        """Whether they divide the graph. A few operations need no dividing, and one block among loose ones does not."""
+        return len(self.paths) >= FEWEST_DIVIDED and len(self.modules) > 2
 
     @cached_property
     def outline(self) -> tuple[tuple[int, Group], ...]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from engine.common.notes import one_of
+from engine.common.notes import likewise
 from engine.errors import GraphError, LimitError, OptionError
 from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex
 from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
@@ -84,10 +84,11 @@ def _default_notes(graph: Graph, defaults: Bound) -> tuple[str, ...]:
         alike[graph.operands[index].signature or ("?",) * len(shape), shape].append(index)
     notes = []
     for (declared, shape), inputs in alike.items():
+        first, *others = (repr(graph.operands[index].name) for index in inputs)
         note = ShapeNote(
-            f"Planned with a default shape: {one_of([repr(graph.operands[index].name) for index in inputs])} is "
+            f"Planned with a default shape: {first} is "
             f"[{','.join(map(str, declared))}], taken as [{','.join(map(str, shape))}]. "
-            "Give its shape to plan for another."
+            f"Give its shape to plan for another.{likewise(others)}"
         )
         note.inputs = tuple(inputs)
         notes.append(note)
