@@ -90,7 +90,7 @@ class Blueprint:
 
     @cached_property
     def totals(self) -> PlanTotals:
-        return PlanTotals(self)
+        return PlanTotals(self.candidates, self.lowered, self.timeline)
 
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import median
-from typing import TYPE_CHECKING
 
+from engine.compiler.candidates import Candidates
+from engine.compiler.lowering import Lowered
+from engine.compiler.simulation import Span
 from engine.ir import OperationIndex
 from engine.modules import Group
-
-if TYPE_CHECKING:
-    from engine.compiler.blueprint import Blueprint
 
 SLOWER = 1.25  # a module stands out if it takes this many times as long as is usual among those like it
 
@@ -29,11 +28,11 @@ class Totals:
 class PlanTotals:
     """`plan.totals[group]` is for a group of any tree, and `plan.totals.of(steps)` for any steps."""
 
-    def __init__(self, plan: "Blueprint") -> None:
-        self._plan = plan
+    def __init__(self, candidates: Candidates, lowered: Lowered, timeline: Mapping[OperationIndex, Span]) -> None:
+        self._candidates, self._lowered, self._timeline = candidates, lowered, timeline
         self._known: dict[Group, Totals] = {}
         self._weight_bytes: Counter[OperationIndex] = Counter()
-        graph, positions = plan.graph, plan.lowered.positions
+        graph, positions = lowered.graph, lowered.positions
         for index, operand in graph.operands.items():
             if operand.constant and graph.uses[index]:
                 self._weight_bytes[min(graph.uses[index], key=positions.__getitem__)] += operand.nbytes
@@ -44,21 +43,21 @@ class PlanTotals:
         return self._known[group]
 
     def of(self, steps: Iterable[OperationIndex]) -> Totals:
-        plan, steps = self._plan, list(steps)
-        units = [index for index in steps if index in plan.lowered.units]
-        permutes = [index for index in steps if index not in plan.lowered.units]
+        lowered, timeline, steps = self._lowered, self._timeline, list(steps)
+        units = [index for index in steps if index in lowered.units]
+        permutes = [index for index in steps if index not in lowered.units]
         backend_us: dict[str, float] = {}
         for index in units:
-            name = plan.lowered.backends[index].name
-            backend_us[name] = backend_us.get(name, 0.0) + plan.timeline[index].us
-        permute_us = sum((plan.timeline[index].us for index in permutes), 0.0)
+            name = lowered.backends[index].name
+            backend_us[name] = backend_us.get(name, 0.0) + timeline[index].us
+        permute_us = sum((timeline[index].us for index in permutes), 0.0)
         return Totals(
             len(steps),
             sum(backend_us.values()) + permute_us,
             dict(sorted(backend_us.items(), key=lambda item: -item[1])),
             len(permutes),
             permute_us,
-            sum(bool(plan.candidates.refusals(index)) for index in units),
+            sum(bool(self._candidates.refusals(index)) for index in units),
             sum(self._weight_bytes[index] for index in units),
         )
 
