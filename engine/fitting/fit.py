@@ -122,6 +122,8 @@ def _best_copy(start: Fit, max_extra_compute: float, integer_io: bool, strip: bo
     result = _shrunk(start, max_extra_compute, strip, progress)
     if not result.rewrites:
         notes.append(UNCHANGED)
+    if any(change.name == "fix-shapes" for change in result.rewrites):
+        notes.append("The copy's input shapes are fixed. For another size, convert the model at that size first.")
     if result.has_plan:
         notes.append(NO_PRESERVING)
     if any(change.name in ("tile", "split-channels") for change in result.rewrites):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from engine.backends.micro.needs import RESIZING
 from engine.errors import GraphError
+from engine.formats.tflite.editing import free_axes
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph, OperandIndex
 from engine.shapes import infer_shapes
@@ -14,16 +15,22 @@ from engine.shapes import infer_shapes
 class Prepared(NamedTuple):
     graph: Subgraph  # once the kernels that can do so have resized their outputs
     known: bool = True  # whether every tensor's real shape is known
-    placeholder: str = ""  # names the first output whose declared shape is not its real one
+    placeholder: str = ""  # says which declared shape is not the real one, if one is not
 
 
 def prepared(graph: Graph, main: Subgraph) -> Prepared:
     """`graph` is `main` in the IR. Its inputs have their declared shapes."""
+    for position, index in enumerate(main.inputs):
+        tensor = main.tensors[index]
+        if sum(tensor.shape[axis] == 1 for axis in free_axes(tensor) - {0}) > 1:  # an image of one pixel
+            return Prepared(
+                main, placeholder=f"the declared shape {list(tensor.shape)} of input {position} is a placeholder"
+            )
     free = [index for index in map(OperandIndex, main.inputs) if main.tensors[index].signature]
     try:
         inferred = infer_shapes(graph, {graph.operands[index].name: main.tensors[index].shape for index in free})
-    except GraphError:
-        return Prepared(main, known=False)
+    except GraphError as error:
+        return Prepared(main, placeholder=f"its declared shapes do not agree ({str(error).rstrip('.')})")
     tensors, known = list(main.tensors), True
     for number, operator in enumerate(main.operators):
         for index in inferred.defs.keys() & operator.outputs:

@@ -19,7 +19,6 @@ from engine.rewrites import boundary
 from engine.rewrites import strip as stripping
 
 NO_FLOAT_PORTS = "No input starts with a QUANTIZE from float and no output ends with a DEQUANTIZE, so their types stay."
-STALE_METADATA = "The file's TFLITE_METADATA was kept as it was, so it describes the original's inputs and outputs."
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,6 @@ def rewrite(
         copy, changes = replanned.verdict.data, changes + replanned.changes
         if replanned.withheld:
             notes.append(f"The file's memory plan was for the original graph, so it is gone. {replanned.withheld}")
-    described = any(entry.name == b"TFLITE_METADATA" for entry in original.file.root.metadata or ())
-    if described and (original.inputs, original.outputs) != (edited.inputs, edited.outputs):
-        notes.append(STALE_METADATA)
     exact = adaptation is None or not adaptation.after.inexact
     comparison = checked(data, copy, (NUMPY, micro_runtime()), edited, exact=exact)
     if output is not None:

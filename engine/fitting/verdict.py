@@ -53,7 +53,7 @@ class Verdict:
     operators: tuple[str, ...]
     missing_kernels: tuple[str, ...]
     failure: str  # why TFLite Micro cannot run the model, if it cannot
-    placeholder: str  # names an output whose declared shape is not its real one
+    placeholder: str  # says which declared shape is not the real one, if one is not
     has_plan: bool
     unplannable: str  # why its tensors must stay where they are, if they must
     notes: tuple[str, ...]
@@ -86,7 +86,8 @@ def computed(data: bytes) -> Verdict:
     head = current_head(shapes.graph, offsets)
     # A loop's or a branch's tensors are alive with at most all of the main graph's.
     head_bytes = head.nbytes + sum(current_head(each, {}).nbytes for each in bodies)
-    tail, missing = tail_bytes(model.subgraphs), tuple(known_missing(model))
+    tail = tail_bytes(model.subgraphs) - sum(each.size for each in head.buffers if each.kind is BufferKind.STATE)
+    missing = tuple(known_missing(model))
     scratch = [each for each in peak(head.buffers, ALIGNMENT).buffers if each.kind is BufferKind.SCRATCH]
     return Verdict(
         data=data,
@@ -156,8 +157,8 @@ def _unplannable(model: Model, operators: tuple[str, ...], shapes: Prepared, off
         )
     if any(map(tensor_sizes, model.subgraphs[1:])):
         return (
-            "The model has loops or branches, and some versions of TFLite Micro give their tensors the main graph's "
-            "offsets. Unroll them when you convert the model."
+            "The model has loops or branches, or several signatures, and some versions of TFLite Micro give their "
+            "tensors the main graph's offsets. Convert it with one signature, and with its loops unrolled."
         )
     if shapes.placeholder:
         return f"TFLite Micro cannot run it: {_failure((), shapes.placeholder)}."

@@ -21,12 +21,12 @@ def cut(model: EditableModel, tensors: Sequence[str | int]) -> EditableModel:
     return edited.changed(
         "cut",
         f"The model now ends at {counted(len(edited.outputs), 'tensor')}, without {counted(removed, 'operation')}.",
-        f"Your code must compute what came after the cut. The outputs are {outputs}.",
+        f"Your code must compute what came after the cut. The outputs are {outputs}.{_lost_metadata(edited)}",
     )
 
 
 def integer_io(model: EditableModel) -> EditableModel:
-    """Removes the QUANTIZE after each float input, and the DEQUANTIZE before each float output."""
+    """Removes the QUANTIZE after each float input, and the DEQUANTIZE before each float output, if it has one scale."""
     edited, readers, writers = model.copy(), model.consumers(), model.producers()
     removed, advice = set(), []
     for position, index in enumerate(model.inputs):
@@ -35,7 +35,8 @@ def integer_io(model: EditableModel) -> EditableModel:
             continue
         results = [model.tensors[operator.outputs[0]] for operator in operators if operator.type == "QUANTIZE"]
         if len(results) == len(operators) and len({(each.dtype, each.quantization) for each in results}) == 1:
-            if (quantization := results[0].quantization) is None:
+            quantization = results[0].quantization
+            if quantization is None or len(quantization.scale) > 1:
                 continue
             edited.replace_port(index, operators[0].outputs[0])
             for operator in operators[1:]:
@@ -47,7 +48,7 @@ def integer_io(model: EditableModel) -> EditableModel:
         if index in writers and model.operators[writers[index]].type == "DEQUANTIZE":
             source = edited.operators[writers[index]].inputs[0]
             tensor = model.tensors[source]
-            if tensor.quantization and tensor.data is None:
+            if tensor.quantization and len(tensor.quantization.scale) == 1 and tensor.data is None:
                 edited.replace_port(index, source)
                 formula = f"(q{-tensor.quantization.zero_point[0]:+d}) * {tensor.quantization.scale[0]:.9g}"
                 advice.append(f"Output {position} is now {tensor.dtype}: read it as {formula}.")
@@ -55,7 +56,13 @@ def integer_io(model: EditableModel) -> EditableModel:
         return model
     edited.operators = [operator for n, operator in enumerate(edited.operators) if n not in removed]
     summary = f"The conversions from and to float are gone from {counted(len(advice), 'input or output tensor')}."
-    return edited.changed("integer-io", summary, " ".join(advice))
+    return edited.changed("integer-io", summary, " ".join(advice) + _lost_metadata(edited))
+
+
+def _lost_metadata(edited: EditableModel) -> str:
+    if not edited.outdated_metadata:
+        return ""
+    return " The TFLITE_METADATA is gone, since it described the old inputs and outputs. Appended files are kept."
 
 
 def describe(tensor: FileTensor) -> str:

@@ -43,10 +43,10 @@ class Region:
         return min(self.tensors[n].shape[1] for n in self.exits), min(self.tensors[n].shape[2] for n in self.exits)
 
 
-def add_part(model: EditableModel, index: int, shape: Shape, number: int) -> int:
+def add_part(model: EditableModel, index: int, shape: Shape, number: int, signature: Shape | None = None) -> int:
     """Its name is short, because a converter's names take hundreds of bytes of flash each."""
     whole, name = model.tensors[index], f"part{number}_{len(model.tensors)}"
-    return model.add(FileTensor(name, shape, whole.dtype, quantization=whole.quantization))
+    return model.add(FileTensor(name, shape, whole.dtype, quantization=whole.quantization, signature=signature))
 
 
 def part_number(tensor: FileTensor) -> int:

@@ -30,6 +30,7 @@ class Substitute:
     summary: str
     exact: bool = True
     caller: str = "Your code stays as it is."
+    holds_sizes: bool = False  # whether its operators are made for one size of image
 
     def applied(
         self, model: EditableModel, positions: Collection[int]
@@ -41,7 +42,8 @@ class Substitute:
             return model, {}
         edited.operators = [each for n, operator in enumerate(model.operators) for each in new.get(n, [operator])]
         summary = f"{self.summary}, in {counted(len(new), 'place')}. {EXACT if self.exact else ONE_STEP}"
-        return edited.changed(self.name, summary, self.caller), new
+        edited = edited.changed(self.name, summary, self.caller)
+        return edited.at_declared_sizes() if self.holds_sizes else edited, new
 
 
 def merge_cast(model: EditableModel, operator: Operator) -> Operators:
@@ -120,11 +122,12 @@ def shuffle_by_transpose(model: EditableModel, operator: Operator) -> Operators:
         view = (batch * height // block, block, width // block, block * depth)
     blocks = model.like(source, "blocks", shape=view)
     transpose = _transpose(model, blocks, [0, 2, 1, 3])
-    shape = model.constant(model.tensors[operator.outputs[0]].shape)
+    result = model.tensors[operator.outputs[0]].shape
+    view_shape, result_shape = (model.constant(model.batch_signature(shape) or shape) for shape in (view, result))
     return [
-        Operator("RESHAPE", (source, model.constant(view)), (blocks,)),
+        Operator("RESHAPE", (source, view_shape), (blocks,)),
         transpose,
-        Operator("RESHAPE", (*transpose.outputs, shape), operator.outputs),
+        Operator("RESHAPE", (*transpose.outputs, result_shape), operator.outputs),
     ]
 
 
@@ -142,9 +145,11 @@ SUBSTITUTES = (
     Substitute(
         "integer-operator", compute_in_integers, "A float operator between int8 tensors computes in int8", exact=False
     ),
-    Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", exact=False),
+    Substitute("split-resize", split_resize, "A large resize becomes two smaller ones", exact=False, holds_sizes=True),
     Substitute("last-axis-argmax", transpose_for_argmax, "An ARG_MAX works on the last axis, after a TRANSPOSE"),
-    Substitute("transpose-blocks", shuffle_by_transpose, "A move between depth and space becomes a TRANSPOSE"),
+    Substitute(
+        "transpose-blocks", shuffle_by_transpose, "A move between depth and space becomes a TRANSPOSE", holds_sizes=True
+    ),
 )
 
 

@@ -62,7 +62,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
         operators.sort(key=lambda operator: not (operator.type == "SLICE" and operator.inputs[0] in region.entries))
     edited.operators[tiling.start : tiling.stop] = operators
     layout = counted(height, "strip") if width == 1 else f"{height} × {width} tiles"
-    return edited.changed("tile", f"{named} run in {layout}.")
+    return edited.changed("tile", f"{named} run in {layout}.").at_declared_sizes()
 
 
 def _operator(model: EditableModel, region: Region, step: TileStep, made: list[int], number: int) -> Operator:
@@ -70,12 +70,13 @@ def _operator(model: EditableModel, region: Region, step: TileStep, made: list[i
     sources = [piece.tensor if piece.step < 0 else made[piece.step] for piece in step.inputs]
     (top, bottom), (left, right) = step.output.box
     batch, _, _, channels = model.tensors[step.output.tensor].shape
-    outputs = (add_part(model, step.output.tensor, (batch, bottom - top, right - left, channels), number),)
+    shape = batch, bottom - top, right - left, channels
+    signature = model.batch_signature(shape)  # without one, LiteRT's SLICE would not follow a larger batch
+    outputs = (add_part(model, step.output.tensor, shape, number, signature),)
     first = step.inputs[0]
     if step.operator is None and contains(first.box, step.output.box):
         begin = model.constant([0, top - first.box[0][0], left - first.box[1][0], 0])
-        any_batch = (model.tensors[first.tensor].signature or (0,))[0] < 0
-        size = model.constant([-1 if any_batch else batch, bottom - top, right - left, channels])
+        size = model.constant(signature or shape)
         return Operator("SLICE", (sources[0], begin, size), outputs)
     if step.operator is None:
         return Operator(

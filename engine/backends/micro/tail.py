@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 
 from engine.backends.micro.needs import tensor_sizes
-from engine.formats.tflite.records import FileTensor, Operator, Subgraph
+from engine.formats.tflite.records import FileTensor, Model, Operator, Subgraph
+from engine.formats.tflite.variables import variables
 
 FIXED_BYTES = 464  # the allocator and the planner themselves
 TENSOR_BYTES = 24
@@ -43,6 +44,8 @@ def operator_tail(operator: Operator, tensors: Sequence[FileTensor]) -> int:
 
 def tail_bytes(subgraphs: Sequence[Subgraph]) -> int:
     nbytes = FIXED_BYTES + PORT_BYTES * len(subgraphs[0].inputs + subgraphs[0].outputs)
+    resources = variables(Model(list(subgraphs)), subgraphs[0]).values()
+    nbytes += sum(math.prod(each.shape) * each.dtype.itemsize for each in resources)
     for subgraph in subgraphs:
         nbytes += TENSOR_BYTES * len(subgraph.tensors)
         nbytes += sum(math.prod(each.shape) * each.dtype.itemsize for each in subgraph.tensors if each.variable)

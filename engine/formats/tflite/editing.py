@@ -19,7 +19,9 @@ from engine.formats.tflite.offline_plan import planned_offsets
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph, has_side_effects
 from engine.formats.tflite.unpack import Unpacked, unpack
-from engine.ir import Quantization
+from engine.ir import Quantization, Shape
+
+PORT_METADATA = b"TFLITE_METADATA"  # it describes the inputs and outputs: their names, ranges and normalisation
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,33 @@ class EditableModel(Subgraph):
     def noted(self, name: str, summary: str, caller: str = "") -> Self:
         return replace(self, changes=(*self.changes, Change(name, summary, caller)))
 
+    def at_declared_sizes(self) -> Self:
+        """Ends an edit whose operators hold the images' sizes. An input may then vary in its batch alone, if at all."""
+        free = [self.tensors[index] for index in self.inputs if free_axes(self.tensors[index])]
+        images = [tensor for tensor in self.tensors if len(tensor.shape) == 4]
+        if not free or not any(free_axes(tensor) - {0} for tensor in free + images):
+            return self
+        fixed = replace(self, tensors=[replace(tensor, signature=None) for tensor in self.tensors])
+        shapes = " and ".join(str(list(tensor.shape)) for tensor in free)
+        summary = "The inputs' free sizes are now fixed, since the new operations are made for one size."
+        return fixed.noted("fix-shapes", summary, f"Your code can pass only {shapes}.")
+
+    def batch_signature(self, shape: Shape) -> Shape | None:
+        """The signature of a new tensor whose first axis follows the model's batch."""
+        free = any(0 in free_axes(self.tensors[index]) for index in self.inputs)
+        return (-1, *shape[1:]) if free else None
+
+    @property
+    def outdated_metadata(self) -> list[Any]:
+        """The file's entries that describe inputs or outputs which the model no longer has."""
+        root = self.file.root
+        before = [
+            tuple(() if ports is None else ports) for ports in (root.subgraphs[0].inputs, root.subgraphs[0].outputs)
+        ]
+        if before == [self.inputs, self.outputs]:
+            return []
+        return [entry for entry in root.metadata or () if entry.name == PORT_METADATA]
+
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.int32, quantization: Quantization | None = None) -> int:
         data = np.asarray(values, dtype)
         return self.add(FileTensor(f"constant_{len(self.tensors)}", data.shape, data.dtype, data, quantization))
@@ -112,6 +141,10 @@ class EditableModel(Subgraph):
         for operator in self.operators:
             used.update(operator.inputs, operator.outputs, operator.intermediates)
         return sorted(used - {OMITTED})
+
+
+def free_axes(tensor: FileTensor) -> set[int]:
+    return {axis for axis, extent in enumerate(tensor.signature or ()) if extent < 0}
 
 
 def open_model(data: bytes) -> EditableModel:

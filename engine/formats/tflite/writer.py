@@ -160,7 +160,7 @@ class _Writer:
         entries = [
             record("Metadata", name=entry.name, buffer=self._old_buffer(entry.buffer))
             for entry in self.old.metadata or ()
-            if entry.name != offline_plan.NAME or not self.model.changes
+            if entry not in self.model.outdated_metadata and (entry.name != offline_plan.NAME or not self.model.changes)
         ]
         if self.model.offsets and self.model.changes:
             offsets = {self.positions[n]: offset for n, offset in self.model.offsets.items() if n in self.positions}
