@@ -41,6 +41,9 @@ def diff(
             help="Exit 1 if latency, arena, flash, fallbacks or permutes grows by more, or an output has less sqnr.",
         ),
     ] = None,
+    target_sqnr: Annotated[
+        float, Option(metavar="DB", help="List the nodes to leave unquantised for the outputs to reach this.")
+    ] = 30,
     markdown: Annotated[Path | None, Option(help="Write a short summary for a pull request to this file.")] = None,
     everything: Annotated[bool, Option("--all", help=f"List every operation, not the first {MOST_ROWS}.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
@@ -68,8 +71,18 @@ def diff(
     for plan in (before, after) if limits else ():
         require_reproducible(plan)
     with progress_bar() as progress:
-        result = engine.diff(before, after, inputs.inputs, scaling=inputs.scaling, seed=inputs.seed, progress=progress)
+        result = engine.diff(
+            before,
+            after,
+            inputs.inputs,
+            scaling=inputs.scaling,
+            seed=inputs.seed,
+            target_sqnr=target_sqnr,
+            progress=progress,
+        )
     failures = list(gates.diff_failures(result, limits))
+    if signature is None:
+        failures += gates.other_signature_failures(result, limits, inputs.seed)
     if markdown:
         write_file(markdown, summary.markdown(result, failures))
     note(result.notes)
@@ -89,7 +102,14 @@ def _print_diff(result: "Diff", most: int | None) -> None:
     say("\n".join(summary.sentences(result)))
     say(f"\n{summary.cost_caption(result)}:")
     table(summary.COST_COLUMNS, summary.cost_rows(result))
-    _print_rows("The largest own errors", summary.BLAME_COLUMNS, list(map(summary.blame_row, result.blamed)), most)
+    _print_rows(
+        "The layers whose repair helps most", summary.BLAME_COLUMNS, list(map(summary.blame_row, result.blamed)), most
+    )
+    if advice := summary.repair_sentences(result):
+        say("\n" + "\n".join(advice))
+    if result.repair:
+        table(summary.REPAIR_COLUMNS, summary.repair_rows(result.repair))
+        print(summary.to_paste(result.repair))  # unwrapped, to be copied
     differing = [entry for entry in result.operations if entry.status is not Status.SAME or entry.unsure]
     rows = [[str(entry), entry.status, summary.change_text(entry)] for entry in differing]
     _print_rows("What differs", ("operation", "", "how"), rows, most)

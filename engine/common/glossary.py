@@ -10,7 +10,6 @@ GLOSSARY = {
     "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
     "Its times are computed, not measured, and the host computes its outputs.",
     "dynamic shape": "A **dynamic shape** depends on the data. Such a tensor lives on the host, outside the arenas.",
-    "error so far": "The **error so far** compares two models' results at one operation, earlier errors included.",
     "estimate": "An **estimate** is a time worked out from an operation's size and a backend's rough speed. "
     "Nothing was run.",
     "ExecTime": "**ExecTime** is the table of execution times, by backend, operation and size, that schedulers read.",
@@ -35,7 +34,10 @@ GLOSSARY = {
     "offset": "A tensor's **offset** is where its bytes start, counted from the start of its arena.",
     "operand": "An **operand** (%0, %1, …) is a tensor that operations read or write.",
     "operation": "An **operation** (@0, @1, …) is one node of a graph. It applies an operator, such as Conv.",
-    "own error": "An operation's **own error** is what the second model's operation adds on the first model's inputs.",
+    "outputs gain": "A layer's **outputs gain** is how much the second model's worst output gains, in decibels, "
+    "if that layer is made exact.",
+    "own SQNR": "An operation's **own SQNR** shows the error that the second model's operation adds on the first "
+    "model's inputs. Lower is worse.",
     "partition": "A **partition** is a group of operations that run together on one backend.",
     "pass": "A **pass** rewrites a graph into a simpler one with the same results, as constant folding does.",
     "Permute": "A **Permute** copies a tensor from one backend's memory to another's, changing its layout if needed.",
@@ -51,6 +53,7 @@ GLOSSARY = {
     "scheduler": "The **scheduler** decides which backend runs each unit, and in what order.",
     "spread": "A time's **spread** (±) is half the range that the middle half of its samples lie in.",
     "SQNR": "**SQNR** is the ratio of signal to error, in decibels. Every 20 dB more means a tenth of the error.",
+    "SQNR so far": "The **SQNR so far** compares two models' results at one operation, earlier errors included.",
     "stand-in": "A **stand-in** is this computer's time for an operation that a board's CPU will run. "
     "The board's own log replaces it.",
     "step": "A **step** is a position in the execution order.",

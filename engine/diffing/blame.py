@@ -7,20 +7,25 @@ operation that writes it, and not to those that read it.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from engine.backends.numpy.interpreter import Values
+from engine.diffing.callers import Callers
+from engine.diffing.hybrid import Hybrid
 from engine.diffing.links import Link, channel_axis
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair
+from engine.diffing.ports import Output
 from engine.diffing.running import has_stale_biases, interpreter, on_results
 from engine.diffing.steps import Layer
 from engine.diffing.tally import Energy, Tally, are_comparable
 from engine.errors import InputError
-from engine.ir import Array, OperandIndex
+from engine.ir import Array, Node, OperandIndex
 from engine.ops import Kind
 from engine.shapes.evaluation import is_random
 
@@ -32,23 +37,23 @@ class Totals:
     """The sums over all inputs so far."""
 
     operations: dict[tuple[int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
-    outputs: dict[tuple[str, str], Energy] = field(default_factory=dict)
+    outputs: dict[tuple[str, str, str], Output] = field(default_factory=dict)  # by both names, and the way
     inputs: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     samples: int = 0
+
+    def add_output(self, output: Output) -> None:
+        key = output.a, output.b, output.way
+        self.outputs[key] = self.outputs[key] + output if key in self.outputs else output
 
 
 def input_links(matching: Matching) -> list[Link]:
     """Raises InputError if the models cannot be given the same inputs."""
     a, b = matching.a, matching.b
-    links = [_link(x, matching.partner[x]) for x in a.inputs if x in matching.partner]
+    links = [Link.between(x, matching.partner[x]) for x in a.inputs if x in matching.partner]
     if len(links) == len(a.inputs) == len(b.inputs) and all(map(_can_share, links)):
         return links
     ours, theirs = (", ".join(step.outputs[0].type_text for step in side.inputs) or "none" for side in (a, b))
     raise InputError(f"The inputs cannot be matched: A takes {ours}, and B takes {theirs}.")
-
-
-def _link(x: Layer, y: Layer) -> Link:
-    return Link(x.outputs[0], y.outputs[0], (x.side, y.side))
 
 
 def _can_share(link: Link) -> bool:
@@ -77,11 +82,36 @@ class Experiment:
         self._unchecked = set(self._pair_of)  # links whose order of axes no values have confirmed yet
         self._relaid = matching.a.model.format != matching.b.model.format or any(x.order for x in self.inputs)
         self._reordered: set[Layer] = set()  # steps of B whose elements have an order that no Link describes
+        self._joins = {pair.a[0].lead.index: pair for pair in pairs if pair.b[-1].encoding and pair.a[0].joins}
 
-    def add(self, totals: Totals, ours: Values, theirs: Values) -> None:
-        """Runs the models on one sample, which is given as each model stores it."""
+    @cached_property
+    def outputs(self) -> list[Link]:
+        """The links of the matched outputs. Ask only after a run, which settles the order of their axes."""
+        links = []
+        for port in filter(self.matching.partner.__contains__, self.matching.a.outputs):
+            link = Link.between(port, self.matching.partner[port])
+            known = self._by_b.get(link.b.index)
+            links.append(known if known and known.a is link.a else link)
+        return links
+
+    @cached_property
+    def callers(self) -> Callers:
+        a = self.matching.a
+        ports = filter(self.matching.partner.__contains__, a.inputs + a.outputs)
+        return Callers(self.matching, (self._a, self._b), dict(zip(ports, self.inputs + self.outputs, strict=True)))
+
+    @cached_property
+    def hybrid(self) -> Hybrid:
+        links = defaultdict(list)
+        for link, pair in self._pair_of.items():
+            if link not in self._unchecked and pair.b[0] not in self._reordered:
+                links[pair].append(link)
+        return Hybrid((self._a, self._b), self.inputs, links, self.outputs)
+
+    def add(self, totals: Totals, ours: Values, theirs: Values) -> tuple[Values, list[Output]]:
+        """Runs the models on one sample, which is given as each stores it. Gives A's outputs, and B's against them."""
         values: Values = {}
-        outputs = self._a.run(ours, on_results(lambda i, x: values.setdefault(i, x) if i in self._by_a else x))
+        outputs = self._run_a(totals, ours, values)
         held = dict(ours)
         for link in self.inputs:
             x, y = ours[link.a.index], theirs[link.b.index]
@@ -90,8 +120,26 @@ class Experiment:
                 encoding = self.matching.b.encodings.get(link.b.index)
                 totals.inputs[link.b.name].add_own(link.real_a(x), link.real_b(y, x.shape), None, encoding)
         self._add_own_errors(totals, theirs, values, self._expected(held, values))
-        self._add_outputs(totals, outputs, self._add_errors_so_far(totals, theirs, values))
+        results = self._add_errors_so_far(totals, theirs, values)
+        matched = list(self.callers.matched(outputs, results))
+        for output in (*matched, *self.callers.others((ours, theirs), (outputs, results))):
+            totals.add_output(output)
         totals.samples += 1
+        return outputs, matched
+
+    def _run_a(self, totals: Totals, inputs: Values, values: Values) -> Values:
+        """Puts the matched results in `values`."""
+
+        def tap(node: Node, arguments: list[Any], kernel: Callable[..., Sequence[Any]]) -> Sequence[Any]:
+            if pair := self._joins.get(node.index):
+                given = ((x, value) for x, value in zip(node.inputs, arguments, strict=True) if x)
+                reals = {x.name or str(x.index): self.matching.a.real(x, value) for x, value in given}
+                totals.operations[pair.key].add_operands(reals)
+            results = kernel(*arguments)
+            values.update((i, x) for i, x in zip(node.operation.outputs, results, strict=False) if i in self._by_a)
+            return results
+
+        return self._a.run(inputs, tap)
 
     def _expected(self, inputs: Values, values: Values) -> Values:
         """What each of A's operations gives on the inputs that B's is about to get."""
@@ -136,11 +184,11 @@ class Experiment:
     def _add_errors_so_far(self, totals: Totals, inputs: Values, values: Values) -> Values:
         def tap(index: OperandIndex, result: Any) -> Any:
             link = self._by_b.get(index)
-            if link is None or self._pair_of[link].key not in totals.operations:
+            if link is None or link in self._unchecked or self._pair_of[link].b[0] in self._reordered:
                 return result
             value, tally = values[link.a.index], totals.operations[self._pair_of[link].key]
             if not are_comparable(value, result):  # the size depends on the data, and has gone another way
-                tally.so_far += _difference(link, value, result)
+                tally.so_far += Energy.of(value, result)
                 return result
             if self._is_random(link):  # both models draw the same numbers
                 result = link.to_b(value, result.shape)
@@ -150,15 +198,6 @@ class Experiment:
             return result
 
         return self._b.run(inputs, on_results(tap))
-
-    def _add_outputs(self, totals: Totals, ours: Values, theirs: Values) -> None:
-        for x in self.matching.a.outputs:
-            if y := self.matching.partner.get(x):
-                link = _link(x, y)
-                if (known := self._by_b.get(link.b.index)) and known.a is link.a:
-                    link = known
-                difference = _difference(link, ours[link.a.index], theirs[link.b.index])
-                totals.outputs[x.name, y.name] = totals.outputs.get((x.name, y.name), Energy()) + difference
 
     def _is_random(self, link: Link) -> bool:
         return is_random(self._pair_of[link].a[0].lead)
@@ -183,9 +222,3 @@ def _same_but_for_order(ours: Array, theirs: Array) -> bool:
     if Energy.of(ours, theirs).db > UNRELATED_DB:
         return False
     return Energy.of(np.sort(ours, axis=None), np.sort(theirs, axis=None)).db > SAME_VALUES_DB
-
-
-def _difference(link: Link, ours: Any, theirs: Any) -> Energy:
-    if are_comparable(ours, theirs):
-        return Energy.of(link.real_a(ours), link.real_b(theirs, ours.shape))
-    return Energy.of(ours, theirs)

@@ -1,7 +1,7 @@
 """The likely cause of an operation's own error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from engine.diffing.encodings import Encoding
 from engine.diffing.pairs import Pair, range_text
 from engine.diffing.running import bias_factor
-from engine.diffing.steps import Layer, plain_type
-from engine.diffing.tally import Tally, decibels
+from engine.diffing.steps import CONVERSION, Layer, plain_type
+from engine.diffing.tally import Energy, Tally, decibels
 from engine.ir import Array
+from engine.ops import traits_of
 
 FLOAT_ROUNDING_DB = 90
 QUANTISED_DB = 25  # weights that were only quantised agree at least this well
 MAIN_SHARE = 0.4  # of the own error, for one source to count as its cause
 WASTEFUL = 4  # a range this many times as wide as its values loses two bits
+ROUNDED_DB = 12  # rounding to four bits leaves more than this
+SWAMPED_DB = 25  # what a shared scale leaves of a small tensor
 UNLIKE = 8  # the ratio of the widest channel to one in the narrowest quarter
 
 
@@ -24,6 +27,7 @@ class CauseKind(StrEnum):
     NARROW = "range too narrow"
     WIDE = "range too wide"
     UNLIKE_CHANNELS = "one scale for unlike channels"
+    SHARED_SCALE = "one scale for unlike tensors"
     WEIGHTS = "other weights"
     CHANGED = "changed operation"
     UNMATCHED = "unmatched operations before it"
@@ -36,20 +40,28 @@ class CauseKind(StrEnum):
 class Cause:
     kind: CauseKind
     evidence: str = ""
+    apart: tuple[str, ...] = ()  # A's tensors that need scales of their own, the smallest first
+    swamped: Energy = field(default_factory=Energy)  # the smallest of them, against the noise of the shared scale
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.evidence}" if self.evidence else str(self.kind)
 
 
 def likely_cause(pair: Pair, tally: Tally, paired: set[Layer]) -> Cause | None:
-    """`paired` holds the steps of all pairs."""
+    """None if the numbers support none. `paired` holds the steps of all pairs."""
+    if shared := _in_shared_scale(pair, tally):
+        return shared
     if not tally.own.noise:
         return None
     if not math.isfinite(tally.own.noise):
         return Cause(CauseKind.NOT_FINITE, "only one of the models makes it")
     if tally.own.db > FLOAT_ROUNDING_DB:
         return Cause(CauseKind.ROUNDING)
-    cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or Cause(CauseKind.ROUNDING)
+    if pair.rewiring:
+        return Cause(CauseKind.CHANGED, pair.rewiring)
+    cause = _in_result(pair, tally) or _in_weights(pair) or _in_structure(pair, paired) or _in_rounding(pair)
+    if cause is None or (cause.kind is CauseKind.ROUNDING and tally.own.db < ROUNDED_DB):
+        return None
     if cause.kind is CauseKind.ROUNDING and pair.a[-1].encoding and not pair.b[-1].encoding:
         return Cause(CauseKind.REFERENCE, "make the float model A to see why")
     for reader in pair.b[-1].after:
@@ -65,6 +77,30 @@ def likely_cause(pair: Pair, tally: Tally, paired: set[Layer]) -> Cause | None:
     return cause
 
 
+def _in_shared_scale(pair: Pair, tally: Tally) -> Cause | None:
+    encoding = pair.b[-1].encoding
+    powers = {name: power / tally.samples for name, power in tally.operand_powers.items() if power}
+    if encoding is None or encoding == pair.a[-1].encoding or len(powers) < 2:
+        return None
+    small, *_, large = sorted(powers, key=powers.__getitem__)
+    ratio = math.sqrt(powers[large] / powers[small])
+    swamped = Energy(powers[small], min(encoding.step**2 / 12, powers[small]))
+    if ratio < UNLIKE or swamped.db > SWAMPED_DB or encoding.step > math.sqrt(powers[large]):
+        return None
+    sizes = " and ".join(f"{name!r} (about {math.sqrt(powers[name]):.3g})" for name in (small, large))
+    evidence = f"steps of {encoding.step:.3g} must hold both {sizes}"
+    return Cause(CauseKind.SHARED_SCALE, evidence, (small, large), swamped)
+
+
+def _in_rounding(pair: Pair) -> Cause | None:
+    """Rounding in a kernel or of an input, which needs a model that computes with narrow numbers there."""
+    for step in (*pair.a, *pair.b, *(x for x in pair.b[0].before if x.family == CONVERSION)):
+        for node in step.nodes:
+            if traits_of(node.type).quantized or any(x.quantization or x.dtype.itemsize <= 2 for x in node.operands):
+                return Cause(CauseKind.ROUNDING)
+    return None
+
+
 def _in_result(pair: Pair, tally: Tally) -> Cause | None:
     encoding, main = pair.b[-1].encoding, MAIN_SHARE * tally.own.noise
     if encoding is None or tally.clipping_noise + tally.rounding_noise < main:
@@ -77,6 +113,8 @@ def _in_result(pair: Pair, tally: Tally) -> Cause | None:
         return Cause(CauseKind.WIDE, spans)
     if tally.channels is not None and (ratio := _spread(np.sqrt(tally.channels[0]))) > UNLIKE:
         return Cause(CauseKind.UNLIKE_CHANNELS, f"the result's channels differ {ratio:.0f}-fold in size")
+    if tally.own.db < ROUNDED_DB:
+        return Cause(CauseKind.WIDE, f"{spans}, but most of them are within a few steps of {encoding.step:.3g}")
     return Cause(CauseKind.ROUNDING, f"to {encoding.dtype} in steps of {encoding.step:.3g}")
 
 
@@ -130,7 +168,7 @@ def _in_weights_range(filters: Array, encoding: Encoding, detail: str) -> Cause 
 def _in_structure(pair: Pair, paired: set[Layer]) -> Cause | None:
     for name, side in (("B", pair.b), ("A", pair.a)):
         for step in side[0].before:
-            if step.nodes and step not in paired and (step.computes or not pair.changes):
+            if step.nodes and step not in paired and (step.computes or not (pair.changes or step.family == CONVERSION)):
                 where = f"@{step.lead.operation.file_index} {plain_type(step.lead)}"
                 return Cause(CauseKind.UNMATCHED, f"only {name} has {where}, and its effect counts here")
     stored_alike = (pair.a[-1].encoding or pair.a[-1].outputs[0]).dtype == (

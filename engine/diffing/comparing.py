@@ -1,26 +1,29 @@
 """`diff`: from two models to a Diff."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from engine.backends import DEFAULT, BackendChoice
 from engine.common.collector import collector_paused
-from engine.common.progress import Progress, silent
+from engine.common.progress import Progress, portion, silent
 from engine.diffing.blame import Experiment, Totals
 from engine.diffing.causes import likely_cause
 from engine.diffing.costs import OTHER, Cost, cost_by_operation
+from engine.diffing.effects import Effect, find_effects, find_suspects
+from engine.diffing.entries import Causes, list_entries, with_effect
+from engine.diffing.hybrid import Place
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import Pair, find_pairs
-from engine.diffing.result import Diff, Entry, Output, Status
+from engine.diffing.ports import Output, lost_names
+from engine.diffing.repair import TARGET_DB, Repair, find_repair
+from engine.diffing.result import Diff
 from engine.diffing.samples import Sampler, Samples, list_samples
-from engine.diffing.steps import Layer, Side
-from engine.errors import InputError, ModelError, RunError, UnimplementedError
+from engine.diffing.steps import Side
+from engine.diffing.trials import harm
+from engine.errors import InputError, ModelError, OptionError, RunError, UnimplementedError
 from engine.frontend.loading import load
-from engine.ir import Graph, Node, Origin
-from engine.ops import Kind
+from engine.ir import Graph
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.timing import ExecTime, imported_backends
@@ -30,8 +33,6 @@ RANDOM = (
     "give some real inputs before you trust an error or a cause."
 )
 NOTABLY_CLIPPED = 0.001
-
-Costs = tuple[Mapping[int, Cost], Mapping[int, Cost]]
 
 
 def diff(
@@ -43,30 +44,50 @@ def diff(
     *,
     scaling: str | None = None,
     seed: int = 0,
+    target_sqnr: float = TARGET_DB,
     progress: Progress = silent,
 ) -> Diff:
     """Compare two models: each is a Graph, anything that `load` takes, or a Plan, which keeps its own options.
 
     `inputs` is a dict of arrays, a file, a folder, or an iterable of those. Without it, one random input is used.
     Costs are planned for `backends`, by default numpy, with `times` and never with this machine's stored ones.
+    If B is a quantised copy whose outputs are below `target_sqnr` decibels, the result holds a repair.
     """
+    if not math.isfinite(target_sqnr):
+        raise OptionError(f"The target SQNR must be a number of decibels, such as {TARGET_DB:g}, not {target_sqnr}.")
     plans = _planned(a, backends, times), _planned(b, backends, times)
+    costs = cost_by_operation(plans[0]), cost_by_operation(plans[1])
     progress(0, "Matching the operations")
     with collector_paused():
         matching = Matching(Side(plans[0].model), Side(plans[1].model))
         pairs = find_pairs(matching)
-    totals, not_run, notes = _measure(matching, pairs, inputs, scaling, seed, progress)
-    costs = cost_by_operation(plans[0]), cost_by_operation(plans[1])
+    sampler, not_run, notes = _measure(matching, pairs, inputs, scaling, seed, portion(progress, 0.05, 0.4))
+    totals = sampler.totals if sampler else Totals()
+    paired = {step for pair in pairs for step in pair.a + pair.b}
+    measured = ((pair, totals.operations[pair.key]) for pair in pairs if pair.key in totals.operations)
+    causes = {pair.key: likely_cause(pair, tally, paired) for pair, tally in measured if tally.count}
+    effects: Mapping[Place, Effect] = {}
+    repair = None
+    if sampler:
+        try:
+            effects, repair = _try(sampler, causes, target_sqnr, portion(progress, 0.4, 1))
+        except RunError as error:
+            notes.append(f"The layers are ranked by their own errors, since their effect could not be tried. {error}")
+    entries = (with_effect(entry, effects) for entry in list_entries(matching, pairs, totals, causes, costs))
+    outputs = tuple(output for output in totals.outputs.values() if not output.way)
     ports = (("A", matching.a.outputs), ("B", matching.b.outputs))
     return Diff(
         plans,
-        tuple(_entries(matching, pairs, totals, costs)),
-        tuple(Output(*names, error) for names, error in totals.outputs.items()),
+        tuple(entries),
+        outputs,
         tuple(f"{side}'s {x.name!r}" for side, steps in ports for x in steps if x not in matching.partner),
         (costs[0].get(OTHER, Cost()), costs[1].get(OTHER, Cost())),
         totals.samples,
         not_run,
         tuple(notes),
+        _worse_than(outputs, totals.outputs.values()),
+        tuple(lost_names(matching)),
+        repair,
     )
 
 
@@ -81,16 +102,16 @@ def _planned(model: Any, backends: Iterable[BackendChoice] | None, times: ExecTi
 
 def _measure(
     matching: Matching, pairs: list[Pair], inputs: Samples | None, scaling: str | None, seed: int, progress: Progress
-) -> tuple[Totals, str, list[str]]:
-    """The totals, the reason if the models cannot be run, and notes. Only a fault in the user's inputs is an error."""
+) -> tuple[Sampler | None, str, list[str]]:
+    """The runs, the reason if the models cannot be run, and notes. Only a fault in the user's inputs is an error."""
     try:
         sampler = Sampler(Experiment(matching, pairs), scaling)
         if inputs is None:
             progress(0.2, "Running both models")
             sampler.add(sampler.random(seed))
-            return sampler.totals, "", [RANDOM.format(seed)]
+            return sampler, "", [RANDOM.format(seed)]
     except (InputError, ModelError, RunError, UnimplementedError) as error:
-        return Totals(), str(error), []
+        return None, str(error), []
     samples: Iterable[Any] = list_samples(inputs, len(matching.a.inputs))
     samples = list(samples) if not isinstance(inputs, Iterator) else samples  # files are listed here, but not read
     for done, sample in enumerate(samples):
@@ -104,74 +125,24 @@ def _measure(
             notes.append(
                 f"B's input {name!r} clips {tally.clipped / tally.count:.1%} of the values. Check their scale."
             )
-    return sampler.totals, "", notes
+    return sampler, "", notes
 
 
-def _entries(matching: Matching, pairs: Sequence[Pair], totals: Totals, costs: Costs) -> Iterator[Entry]:
-    a, b = matching.a, matching.b
-    paired = {step for pair in pairs for step in pair.a + pair.b}
-    matched = [_matched(pair, totals, paired, costs) for pair in pairs]
-    by_a = {origin.index: entry for entry in matched for origin in entry.a_members}
-    by_b = {origin.index: entry for entry in matched for origin in entry.b_members}
-
-    removed_after: dict[Entry | None, list[Entry]] = defaultdict(list)
-    latest = None
-    for origin in _origins(a.graph.nodes()):
-        latest = by_a.get(origin.index, latest)
-        if origin.index not in by_a:
-            cost = costs[0].get(origin.index, Cost())
-            removed_after[latest].append(Entry(Status.REMOVED, (origin,), (), (cost, Cost())))
-
-    yield from removed_after[None]
-    tiles = _tiles(matching)
-    for origin in _origins(b.graph.nodes()):
-        if origin.index not in by_b:
-            cost = costs[1].get(origin.index, Cost())
-            yield Entry(Status.ADDED, (), (origin,), (Cost(), cost), tiles.get(origin.index, ()))
-        elif (entry := by_b[origin.index]).b == origin.index:
-            yield entry
-            yield from removed_after[entry]
+def _try(
+    sampler: Sampler, causes: Causes, target_db: float, progress: Progress
+) -> tuple[Mapping[Place, Effect], Repair | None]:
+    kept, tallies = sampler.kept, sampler.totals.operations
+    if not harm(kept[0].outputs):
+        return {}, None
+    suspects = find_suspects(kept[0].experiment.hybrid, tallies, causes)
+    if not suspects:
+        return {}, None
+    effects = find_effects(suspects, kept, portion(progress, 0, 0.5))
+    return effects, find_repair(suspects, kept, tallies, target_db, portion(progress, 0.5, 1))
 
 
-def _matched(pair: Pair, totals: Totals, paired: set[Layer], costs: Costs) -> Entry:
-    ours, theirs = (_origins(nodes) for nodes in pair.members)
-    was, now = (
-        sum((table.get(origin.index, Cost()) for origin in origins), Cost())
-        for table, origins in zip(costs, (ours, theirs), strict=True)
+def _worse_than(matched: Sequence[Output], outputs: Iterable[Output]) -> tuple[Output, ...]:
+    usual = {output.a: output for output in matched}
+    return tuple(
+        x for x in outputs if x.way and (x.a not in usual or x.db < usual[x.a].db or x.with_nan > usual[x.a].with_nan)
     )
-    status = Status.CHANGED if pair.changes else Status.SAME
-    entry = Entry(status, ours, theirs, (was, now), pair.changes, pair.doubt)
-    if (tally := totals.operations.get(pair.key)) is None:
-        return entry
-    channel, channel_db = tally.worst_channel() or (None, None)
-    return replace(
-        entry,
-        sqnr_db=tally.so_far.db,
-        own_sqnr_db=tally.own.db,
-        clipped=tally.clipped / max(tally.count, 1),
-        worst_channel=channel,
-        worst_channel_sqnr_db=channel_db,
-        cause=likely_cause(pair, tally, paired),
-        histograms=tally.histograms,
-    )
-
-
-def _origins(nodes: Iterable[Node]) -> tuple[Origin, ...]:
-    origins = (node.operation.origins or [Origin(node.index, node.type, node.operation.name)] for node in nodes)
-    return tuple({origin.index: replace(origin, index=int(origin.index)) for origin in chain(*origins)}.values())
-
-
-def _tiles(matching: Matching) -> dict[int, tuple[str, ...]]:
-    """Describes each added product that has the weights of a removed one, and a smaller result."""
-
-    def unmatched(side: Side) -> Iterator[tuple[bytes, Layer]]:
-        for step in side.steps:
-            if step not in matching.partner and step.kind is Kind.PRODUCT and step.sketch is not None:
-                yield step.sketch.tobytes(), step
-
-    wholes = dict(unmatched(matching.a))
-    return {
-        step.lead.operation.file_index: (f"a tile of A@{wholes[weights].lead.operation.file_index}",)
-        for weights, step in unmatched(matching.b)
-        if weights in wholes and step.size < wholes[weights].size
-    }

@@ -16,6 +16,14 @@ from engine.inputs.checking import is_floating
 from engine.ir import Array, Graph, Node, Operand, OperandIndex, Quantization
 from engine.ops import Axes, Kind, traits_of
 
+# The products of dynamic quantisation, with the positions of their weights' scale and zero point among the inputs.
+WEIGHT_PARAMETERS = {
+    "ConvInteger": (None, 3),
+    "MatMulInteger": (None, 3),
+    "com.microsoft.DynamicQuantizeMatMul": (2, 3),
+    "com.microsoft.MatMulIntegerToFloat": (3, 5),
+}
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -47,6 +55,22 @@ class Encoding:
         steps = round_away(np.nan_to_num(real / scale).clip(-(2.0**32), 2.0**32)) + zero_point
         return np.asarray(steps.astype(np.float64).clip(int(limits.min), int(limits.max))).astype(self.dtype)
 
+    def rounded(self, real: Array) -> Array:
+        """The nearest numbers that it can hold."""
+        scale, zero_point = parameters(self.quantization, real.ndim)
+        limits = ml_dtypes.iinfo(self.dtype)
+        steps = np.rint(real / scale).clip(int(limits.min) - zero_point, int(limits.max) - zero_point)
+        return np.asarray(steps * scale, real.dtype)
+
+    def narrowed(self, low: float, high: float) -> "Encoding":
+        """The encoding that a calibration would choose for values in this range, if that is finer."""
+        limits, low, high = ml_dtypes.iinfo(self.dtype), min(low, 0), max(high, 0)
+        symmetric = limits.min < 0 and self.quantization.zero_point == (0,)
+        scale = max(-low, high) / int(limits.max) if symmetric else (high - low) / (int(limits.max) - int(limits.min))
+        if self.per_channel or not 0 < scale < self.step:
+            return self
+        return Encoding(Quantization((scale,), (0 if symmetric else int(limits.min) - round(low / scale),)), self.dtype)
+
 
 def encodings_of(model: Graph) -> dict[OperandIndex, Encoding]:
     encodings = {
@@ -56,7 +80,9 @@ def encodings_of(model: Graph) -> dict[OperandIndex, Encoding]:
     }
     for node in reversed(list(model.nodes())):
         traits = traits_of(node.type)
-        if traits.quantized:
+        if node.type in WEIGHT_PARAMETERS:
+            encodings |= _of_weights(model, node)
+        elif traits.quantized:
             for operand, quantization in _declared(node):
                 encodings.setdefault(operand.index, Encoding(quantization, operand.dtype))
         elif traits.ignores_scale or traits.moves_data:  # its inputs have the scale with which its output is read
@@ -67,6 +93,24 @@ def encodings_of(model: Graph) -> dict[OperandIndex, Encoding]:
     return encodings
 
 
+def _of_weights(model: Graph, node: Node) -> dict[OperandIndex, Encoding]:
+    scale_at, zero_point_at = WEIGHT_PARAMETERS[node.type]
+    scale = _scale_applied_later(model, node) if scale_at is None else node.optional_input(scale_at)
+    weights = node.input(1)
+    quantization = scale and _quantization(node, weights, scale, node.optional_input(zero_point_at))
+    return {weights.index: Encoding(quantization, weights.dtype)} if quantization else {}
+
+
+def _scale_applied_later(model: Graph, product: Node) -> Operand | None:
+    """The sums are cast to floats and multiplied by the input's scale times the weights', which is the constant one."""
+    for cast in map(model.node, model.uses[product.output().index]):
+        for scaling in map(model.node, model.uses[cast.output().index] if cast.type == "Cast" else ()):
+            for maker in (model.node(model.defs[index]) for index in scaling.operation.reads if index in model.defs):
+                if scaling.type == maker.type == "Mul":
+                    return next((operand for operand in maker.operands if operand.constant), None)
+    return None
+
+
 def _declared(node: Node) -> Iterator[tuple[Operand, Quantization]]:
     """ONNX lists each integer input before its scale and zero point, and those of the output after them all."""
     scales = [n for n, operand in enumerate(node.inputs) if n and operand and is_floating(operand.dtype)]
@@ -75,12 +119,13 @@ def _declared(node: Node) -> Iterator[tuple[Operand, Quantization]]:
         is_zero_point = position - 2 in scales
         if owner is None or is_zero_point or not _is_integer(owner):
             owner = node.outputs[0]
-        if owner and _is_integer(owner) and (quantization := _quantization(node, owner, position)):
+        stated = node.input(position), node.optional_input(position + 1)
+        if owner and _is_integer(owner) and (quantization := _quantization(node, owner, *stated)):
             yield owner, quantization
 
 
-def _quantization(node: Node, owner: Operand, position: int) -> Quantization | None:
-    scale, zero_point = node.input(position).data, node.optional_input(position + 1)
+def _quantization(node: Node, owner: Operand, scales: Operand, zero_point: Operand | None) -> Quantization | None:
+    scale = scales.data
     if scale is None or scale.ndim > 1 or (zero_point and zero_point.data is None):
         return None
     zeros = np.zeros(1) if zero_point is None or zero_point.data is None else zero_point.data.ravel()

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from engine.common.text import parse_size
+from engine.diffing import comparing
 from engine.diffing.result import Diff
-from engine.diffing.summary import MEASURES, mostly_from, total_change
+from engine.diffing.summary import MEASURES, as_called_text, mostly_from, total_change
 from engine.diffing.tally import decibels
 from engine.errors import OptionError
+from engine.formats.tflite.parse import parse
+from engine.frontend.loading import load
 from engine.plan.gates import UNTIMED, time_sources
 from engine.timing import Source
 
@@ -69,10 +72,35 @@ def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
             )
 
 
+def other_signature_failures(diff: Diff, limits: Iterable[Limit], seed: int) -> Iterator[str]:
+    """A caller may use any entry point of a TFLite file, and a Diff is of one. The others get random inputs."""
+    a, b = (plan.model for plan in diff.plans)
+    accuracy = [limit for limit in limits if limit.name == SQNR]
+    if not (accuracy and a.file and b.file):
+        return
+    theirs = {signature.name for signature in parse(b.file).signatures}
+    for name in (signature.name for signature in parse(a.file).signatures if signature.subgraph != a.subgraph):
+        if name not in theirs:
+            yield f"{accuracy[0].text} is not met: B has no signature {name!r}."
+            continue
+        other = comparing.diff(load(a.file, signature=name), load(b.file, signature=name), seed=seed)
+        yield from (f"In the signature {name!r}, {failure}" for failure in diff_failures(other, accuracy))
+
+
 def _accuracy_failure(diff: Diff, limit: Limit) -> Iterator[str]:
-    if diff.output_sqnr_db is None or diff.unmatched_outputs:
-        reason = diff.not_run or f"These outputs have no match: {', '.join(diff.unmatched_outputs)}."
-        yield f"{limit.text} cannot be checked. {reason}"
-    elif diff.output_sqnr_db < limit.amount:
-        blame = f", and the largest own error is at {diff.worst}" if diff.worst else ""
-        yield f"{limit.text} is not met: the worst output has {decibels(diff.output_sqnr_db)}{blame}."
+    doubts = [output.no_evidence for output in diff.outputs + diff.as_called if output.no_evidence]
+    if diff.unmatched_outputs:
+        doubts.insert(0, f"These outputs have no match: {', '.join(diff.unmatched_outputs)}.")
+    if doubts or not diff.outputs:
+        yield f"{limit.text} cannot be checked. {diff.not_run or next(iter(doubts), 'The models have no outputs.')}"
+        return
+    output = min(diff.outputs, key=lambda output: output.db)
+    called = min(diff.as_called, key=lambda output: output.db, default=None)
+    if output.db < limit.amount:
+        part = f" in its part {output.worst_part!r}" if output.parts else ""
+        blame = f", and the worst layer is {diff.worst}" if diff.worst else ""
+        yield f"{limit.text} is not met: the worst output has {decibels(output.db)}{part}{blame}."
+    elif called and called.db < limit.amount:
+        yield f"{limit.text} is not met: {as_called_text(called)}."
+    if diff.lost_names:
+        yield f"{limit.text} is not met: {diff.lost_names[0]}"

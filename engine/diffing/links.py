@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
-from engine.diffing.steps import Side
-from engine.diffing.tally import Energy
+from engine.diffing.steps import Layer, Side
+from engine.diffing.tally import Energy, are_comparable
 from engine.ir import Array, Layout, Operand, Shape
 
 MOST_AXES = 5  # that are tried in every order
@@ -26,15 +27,30 @@ class Link:
     def __post_init__(self) -> None:
         self.order = next(self._orders(), None)
 
+    @classmethod
+    def between(cls, ours: Layer, theirs: Layer) -> "Link":
+        return cls(ours.outputs[0], theirs.outputs[0], (ours.side, theirs.side))
+
+    def reals(self, ours: Any, theirs: Any) -> tuple[Any, Any]:
+        """Both values as real numbers in A's arrangement, or as they are if they cannot be compared."""
+        if not are_comparable(ours, theirs):
+            return ours, theirs
+        return self.real_a(ours), self.real_b(theirs, ours.shape)
+
     def real_a(self, value: Array) -> Array:
         return self.sides[0].real(self.a, value)
 
     def real_b(self, value: Array, shape: Shape) -> Array:
         """B's value as real numbers, arranged as A's value, which has this shape."""
-        real = self.sides[1].real(self.b, value)
+        return self.in_order_of_a(self.sides[1].real(self.b, value), shape)
+
+    def in_order_of_a(self, value: Array, shape: Shape) -> Array:
         if self.order is None:
-            return real.reshape(shape)
-        return real.reshape([shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+            return value.reshape(shape)
+        return value.reshape([shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+
+    def in_order_of_b(self, value: Array, shape: Shape) -> Array:
+        return np.asarray((value if self.order is None else value.transpose(self.order)).reshape(shape), order="C")
 
     @property
     def same_numbers(self) -> bool:
@@ -44,12 +60,14 @@ class Link:
 
     def to_b(self, value: Array, shape: Shape) -> Array:
         """A's value as B would store it, in this shape."""
-        moved = value if self.same_numbers else self.real_a(value)
-        moved = np.asarray((moved if self.order is None else moved.transpose(self.order)).reshape(shape), order="C")
-        return moved if self.same_numbers else self.sides[1].stored(self.b, moved)
+        if self.same_numbers:
+            return self.in_order_of_b(value, shape)
+        return self.sides[1].stored(self.b, self.in_order_of_b(self.real_a(value), shape))
 
     def to_a(self, value: Array, shape: Shape) -> Array:
         """B's value as A would store it, in this shape."""
+        if self.same_numbers:
+            return np.asarray(self.in_order_of_a(value, shape), order="C")
         return np.asarray(self.sides[0].stored(self.a, self.real_b(value, shape)), order="C")
 
     def choose_order(self, ours: Array, theirs: Array) -> None:

@@ -1,5 +1,6 @@
 """Matched steps, widened so that both sides end at the same tensor, and what differs between the two sides."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.diffing.matching import Matching
-from engine.diffing.steps import Layer, plain_type
+from engine.diffing.steps import CONVERSION, Layer, plain_type
 from engine.diffing.tally import Energy, decibels
 from engine.ir import Array, Graph, Node, Operand
 from engine.ops import Axes, Kind, traits_of
@@ -18,6 +19,8 @@ FOLDABLE = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}  # with constants,
 # These say how a format spells an operation, or are compared as part of its window.
 SPELLING = {"channels_last", "rounding", "quantize_input", "transB"}
 WINDOW = {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"}
+COMMUTATIVE = {"Add", "And", "Equal", "Max", "Mean", "Min", "Mul", "NotEqual", "Or", "SquaredDifference", "Sum", "Xor"}
+BIAS_DIFFERS = "bias differs"
 MOST_SHOWN = 8  # numbers of a constant
 
 
@@ -28,6 +31,7 @@ class Pair:
     a: tuple[Layer, ...]
     b: tuple[Layer, ...]
     doubt: str
+    rewiring: str = ""  # how the two read other tensors, if they do
 
     @property
     def key(self) -> tuple[int, int]:
@@ -58,6 +62,8 @@ class Pair:
         x, y = self.a[0], self.b[0]
         ours, theirs = ("+".join(_operators(side)) for side in (self.a, self.b))
         changes = [] if ours == theirs else [f"{ours} became {theirs}"]
+        if self.rewiring:
+            changes.append(self.rewiring)
         changes += _result_changes(self.a[-1], self.b[-1])
         changes += _attribute_changes(x.lead, y.lead) if x.family == y.family else ()
         changes += self._weight_changes()
@@ -89,8 +95,33 @@ def find_pairs(matching: Matching) -> list[Pair]:
             if requantized and p and q and p.family == "clamp" and matching.partner.get(p) is q:
                 ours, theirs = (*ours, p), (*theirs, q)
                 taken.add(p)
-            pairs.append(Pair(ours, theirs, matching.doubts.get(x, "")))
+            pairs.append(Pair(ours, theirs, matching.doubts.get(x, ""), _rewiring(matching, x, y)))
     return pairs
+
+
+def _rewiring(matching: Matching, x: Layer, y: Layer) -> str:
+    if plain_type(x.lead) != plain_type(y.lead):
+        return ""
+    ours, theirs = _sources(x), _sources(y)
+    if len(ours) != len(theirs) or any(layer and layer not in matching.partner for layer, _ in ours + theirs):
+        return ""
+    ours = [(layer and matching.partner[layer], position) for layer, position in ours]
+    if Counter(ours) != Counter(theirs):
+        return "it reads other tensors" if [x is None for x, _ in ours] == [y is None for y, _ in theirs] else ""
+    return "" if ours == theirs or plain_type(x.lead) in COMMUTATIVE else "its operands are swapped"
+
+
+def _sources(step: Layer) -> list[tuple[Layer | None, int]]:
+    """For each input, the step that makes it and which of its results it is. A constant has no step."""
+    sources = []
+    for operand in filter(None, step.lead.inputs):
+        maker = step.side.makers.get(operand.index)
+        while maker and maker is not step and maker.family == CONVERSION and len(maker.outputs) == 1:
+            operand = maker.nodes[0].input()
+            maker = step.side.makers.get(operand.index)
+        results = [result.index for result in maker.outputs] if maker else []
+        sources.append((maker, results.index(operand.index) if operand.index in results else 0))
+    return sources
 
 
 def _with_fused(matching: Matching, step: Layer, other: Layer) -> tuple[Layer, ...]:
@@ -185,7 +216,7 @@ def _constant_changes(x: Layer, y: Layer) -> Iterator[str]:
 
 def _constant_change(step: Layer, position: int, operand: Operand, ours: Array, theirs: Array) -> str:
     if step.kind is Kind.PRODUCT and position == 2 and not traits_of(step.lead.type).quantized:
-        return "bias differs"
+        return BIAS_DIFFERS
     if max(operand.size, theirs.size) > MOST_SHOWN or ours.dtype.kind not in "iu":
         return f"input {position} differs"
     return f"input {position}, {ours.tolist()}, became {theirs.tolist()}"

@@ -9,13 +9,15 @@ from typing import Any
 from engine.common.display import Displayed
 from engine.diffing.causes import Cause
 from engine.diffing.costs import Cost, total_cost
-from engine.diffing.tally import Energy, Histograms
+from engine.diffing.effects import Effect
+from engine.diffing.ports import Output
+from engine.diffing.repair import Repair
+from engine.diffing.tally import Histograms, json_db
 from engine.ir import Origin
 from engine.plan.gates import time_sources
 from engine.plan.plan import Plan
 
-VERSION = 1
-EQUAL_DB = 300.0  # JSON has no infinity
+VERSION = 2
 
 
 class Status(StrEnum):
@@ -43,6 +45,14 @@ class Entry:
     worst_channel_sqnr_db: float | None = None
     cause: Cause | None = None
     histograms: Histograms | None = field(default=None, repr=False)
+    effect: Effect | None = None  # None if it has no error of its own to take away
+
+    @property
+    def output_gain_db(self) -> float | None:
+        """What the worst output gains if this operation is made exact, together with any that hide it."""
+        if self.effect:
+            return self.effect.gain_db
+        return 0.0 if self.own_sqnr_db == math.inf else None
 
     @property
     def a(self) -> int | None:
@@ -70,8 +80,10 @@ class Entry:
         return {
             "a": self.a,
             "b": self.b,
-            "sqnr_db": _finite(self.sqnr_db),
-            "own_sqnr_db": _finite(self.own_sqnr_db),
+            "sqnr_db": json_db(self.sqnr_db),
+            "own_sqnr_db": json_db(self.own_sqnr_db),
+            "output_gain_db": json_db(self.output_gain_db),
+            "gain_measured": self.effect.measured if self.effect else self.own_sqnr_db == math.inf,
             "status": str(self.status),
             "type": self.origin.type,
             "name": self.origin.name,
@@ -81,24 +93,12 @@ class Entry:
             "unsure": self.unsure or None,
             "clipped": self.clipped,
             "worst_channel": self.worst_channel,
-            "worst_channel_sqnr_db": _finite(self.worst_channel_sqnr_db),
+            "worst_channel_sqnr_db": json_db(self.worst_channel_sqnr_db),
             "cause": self.cause and str(self.cause.kind),
             "evidence": self.cause and self.cause.evidence,
+            "keep_apart": list(self.cause.apart) if self.cause else [],
             **_side_by_side(*self.costs),
         }
-
-
-@dataclass(frozen=True)
-class Output:
-    """One output of both models, by its name in each."""
-
-    a: str
-    b: str
-    error: Energy
-
-    def to_dict(self) -> dict[str, Any]:
-        largest = self.error.largest if math.isfinite(self.error.largest) else None
-        return {"a": self.a, "b": self.b, "sqnr_db": _finite(self.error.db), "largest_difference": largest}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +113,9 @@ class Diff(Displayed):
     samples: int
     not_run: str  # why only structure and cost were compared
     notes: tuple[str, ...]
+    as_called: tuple[Output, ...] = ()  # what a caller gets, where that is worse than the matched outputs
+    lost_names: tuple[str, ...] = ()  # sentences on the ports that a caller of A does not find in B
+    repair: Repair | None = None
 
     @cached_property
     def costs(self) -> tuple[Cost, Cost]:
@@ -120,22 +123,32 @@ class Diff(Displayed):
 
     @cached_property
     def blamed(self) -> list[Entry]:
-        """The operations that have an own error, the largest first."""
-        erring = (entry for entry in self.operations if entry.own_sqnr_db not in (None, math.inf))
-        return sorted(erring, key=lambda entry: entry.own_sqnr_db or 0)
+        """The operations that have an error of their own, those whose repair helps the outputs most first."""
+        erring = (entry for entry in self.operations if entry.effect or entry.own_sqnr_db not in (None, math.inf))
+        return sorted(erring, key=lambda x: (x.effect.rank if x.effect else math.inf, x.own_sqnr_db or 0))
 
     @property
     def worst(self) -> Entry | None:
         return self.blamed[0] if self.blamed else None
 
     @property
+    def exclude(self) -> list[str]:
+        """The names of A's nodes to leave unquantised."""
+        return [origin.name for origin in self.repair.nodes if origin.name] if self.repair else []
+
+    @property
     def output_sqnr_db(self) -> float | None:
-        """That of the worst output. None if none was compared."""
-        return min((output.error.db for output in self.outputs), default=None)
+        """That of the worst part of any output, however a caller finds it. None if none was compared."""
+        return min((output.db for output in self.outputs + self.as_called), default=None)
 
     @property
     def outputs_equal(self) -> bool | None:
-        return None if self.not_run else self.output_sqnr_db == math.inf and not self.unmatched_outputs
+        """None if there is no evidence: the models did not run, or agree on NaNs."""
+        if self.not_run:
+            return None
+        if self.output_sqnr_db != math.inf or self.unmatched_outputs:
+            return False
+        return None if any(output.no_evidence for output in self.outputs) else True
 
     def with_status(self, status: Status) -> list[Entry]:
         return [entry for entry in self.operations if entry.status is status]
@@ -153,6 +166,10 @@ class Diff(Displayed):
             "added": [entry.b for entry in self.with_status(Status.ADDED)],
             "removed": [entry.a for entry in self.with_status(Status.REMOVED)],
             "outputs": [output.to_dict() for output in self.outputs],
+            "as_called": [output.to_dict() for output in self.as_called],
+            "output_sqnr_db": json_db(self.output_sqnr_db),
+            "exclude": self.exclude,
+            "repair": self.repair and self.repair.to_dict(),
             "outputs_equal": self.outputs_equal,
             "samples": self.samples,
             "not_run": self.not_run or None,
@@ -166,16 +183,12 @@ class Diff(Displayed):
         return markdown(self)
 
     def __str__(self) -> str:
-        from engine.diffing.summary import sentences
+        from engine.diffing.summary import repair_sentences, sentences
 
-        return " ".join(sentences(self))
+        return " ".join(sentences(self) + repair_sentences(self))
 
     def __repr__(self) -> str:
         return f"<Diff of {self.plans[0].model.name!r} and {self.plans[1].model.name!r}: {self}>"
-
-
-def _finite(db: float | None) -> float | None:
-    return None if db is None else round(min(max(db, -EQUAL_DB), EQUAL_DB), 4)
 
 
 def _side_by_side(a: Cost, b: Cost) -> dict[str, list[float]]:

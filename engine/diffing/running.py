@@ -26,7 +26,8 @@ def interpreter(graph: Graph, mend_biases: bool = False) -> Interpreter:
     tensors = sum(operand.nbytes for operand in graph.operands.values() if not operand.constant)
     limits.check_limit(f"The size in bytes of all tensors of {graph.name}", tensors, limits.ARENA_BYTES // 4)
     resolve("fake").require_kernels(filter(reference.refusal, graph.nodes()))
-    return Interpreter(graph, _mended_kernel if mend_biases else _kernel)
+    kernels = {node.index: _mended_kernel(node) if mend_biases else _kernel(node) for node in graph.nodes()}
+    return Interpreter(graph, lambda node: kernels[node.index])
 
 
 def on_results(change: Callable[[OperandIndex, Any], Any]) -> Tap:

@@ -13,6 +13,7 @@ from engine.diffing.links import Link
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import find_pairs
 from engine.diffing.steps import Side
+from engine.diffing.trials import KeptSample, keep
 from engine.errors import InputError
 from engine.inputs import check_inputs, random_inputs, read_inputs
 from engine.inputs.files import File
@@ -71,6 +72,7 @@ class Sampler:
 
     def __init__(self, experiment: Experiment, scaling: str | None) -> None:
         self.totals = Totals()
+        self.kept: list[KeptSample] = []  # for the trials
         self.notes: tuple[str, ...] = ()  # on how the first sample was read
         self._first = self._latest = experiment
         self._scaling = scaling
@@ -94,7 +96,7 @@ class Sampler:
             else:
                 ours[link.a.index] = value if from_a else link.to_a(value, link.a.shape)
                 theirs[link.b.index] = link.to_b(value, link.b.shape) if from_a else value
-        experiment.add(self.totals, ours, theirs)
+        keep(self.kept, KeptSample.of(experiment, theirs, *experiment.add(self.totals, ours, theirs)))
 
     def _read(self, sample: Sample) -> tuple[Side, dict[str, Array]]:
         """A sample may have the names, layout and type of either model."""

@@ -74,6 +74,11 @@ class Layer:
         return len(self.before) == 1 and (light or self.family in (CONVERSION, "identity", "Pad"))
 
     @property
+    def joins(self) -> bool:
+        """Whether it concatenates or adds several tensors, so that one scale must hold them all."""
+        return self.family in ("Concat", "Add of several", "Sub of several")
+
+    @property
     def computes(self) -> bool:
         """False if it only moves or converts values."""
         return bool(self.nodes) and self.family != CONVERSION and not traits_of(self.lead.type).moves_data
@@ -102,6 +107,8 @@ class Layer:
         if self.weights is None or self.weights.data is None or not self.weights.size:
             return None
         values = self.side.real(self.weights, self.weights.data)
+        if traits_of(self.lead.type).quantized and not is_floating(values.dtype):
+            return None  # integers whose scale is not known
         if self.kind is not Kind.PRODUCT:
             return values.reshape(1, -1)
         lead = self.lead
@@ -130,7 +137,7 @@ class Side:
         self.steps: list[Layer] = []
         operands = self.graph.operands
         self.inputs = [self._add(operands[index].name, operands[index]) for index in self.graph.inputs]
-        makers = dict(zip(self.graph.inputs, self.inputs, strict=True))
+        self.makers = makers = dict(zip(self.graph.inputs, self.inputs, strict=True))
         self._add_operations(makers)
         named = zip(self.graph.output_names, self.graph.outputs, strict=True)
         self.outputs = [self._add(name, operands[index]) for name, index in named]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from engine.common.quantities import counted, duration, size
 from engine.diffing.causes import FLOAT_ROUNDING_DB
 from engine.diffing.costs import Cost
+from engine.diffing.ports import BY_NAME, BY_POSITION, BY_SIGNATURE, Output
+from engine.diffing.repair import Repair
 from engine.diffing.result import Diff, Entry, Status
 from engine.diffing.tally import decibels
 from engine.plan.gates import time_sources
@@ -16,7 +18,11 @@ from engine.plan.gates import time_sources
 MOST_IN_MARKDOWN = 5
 MOST_NAMED = 3
 OTHER_BUFFERS = "inputs and scratch"
-BLAME_COLUMNS = ("operation", "own error", "so far", "clipped", "worst channel", "likely cause")
+MOST_JOINS = 2
+LONGEST_NAME = 60
+NOTABLE_GAIN_DB = 1
+REPAIR_COLUMNS = ("leave unquantised", "gain", "outputs", "weights", "float arithmetic")
+BLAME_COLUMNS = ("operation", "outputs gain", "own SQNR", "SQNR so far", "clipped", "worst channel", "likely cause")
 COST_COLUMNS = ("", "A", "B", "change", "mostly from")
 
 
@@ -67,22 +73,115 @@ def _accuracy(diff: Diff) -> Iterable[str]:
     if diff.not_run:
         yield f"Only structure and cost are compared. {diff.not_run}"
         return
-    inputs = counted(diff.samples, "input")
-    if output := min(diff.outputs, key=lambda output: output.error.db, default=None):
-        error = output.error
-        which = f"The worst output, {output.b!r}," if len(diff.outputs) > 1 else "The output"
-        if error.db == math.inf:
-            yield f"The outputs are equal on {inputs}."
-        elif math.isinf(error.largest):
-            yield f"{which} differs in its size, or in values that are not finite numbers."
-        else:
-            yield f"{which} has an SQNR of {decibels(error.db)} on {inputs}, and differs by up to {error.largest:.3g}."
+    yield from _matched_outputs(diff)
+    if worst_way := min(diff.as_called, key=lambda output: output.db, default=None):
+        yield f"But {as_called_text(worst_way)}."
+    yield from diff.lost_names[:MOST_NAMED]
     if diff.unmatched_outputs:
         yield f"These outputs have no match: {', '.join(diff.unmatched_outputs)}."
-    if (worst := diff.worst) and (worst.own_sqnr_db or 0) > FLOAT_ROUNDING_DB:
+    yield from _blame(diff)
+
+
+def _matched_outputs(diff: Diff) -> Iterable[str]:
+    inputs = counted(diff.samples, "input")
+    if doubts := [output.no_evidence for output in diff.outputs if output.no_evidence]:
+        yield from doubts[:MOST_NAMED]
+    if output := min(diff.outputs, key=lambda output: output.db, default=None):
+        error = output.error
+        which = f"The worst output, {output.b!r}," if len(diff.outputs) > 1 else "The output"
+        if error.db == math.inf and not doubts:
+            yield f"The {'matched tensors' if diff.as_called else 'outputs'} are equal on {inputs}."
+        elif math.isinf(error.largest):
+            yield f"{which} differs in its size, or in values that are not finite numbers."
+        elif error.noise:
+            yield f"{which} has an SQNR of {decibels(error.db)} on {inputs}, and differs by up to {error.largest:.3g}."
+        if output.db < error.db:
+            yield f"It is joined from parts, and {output.worst_part!r} has {decibels(output.db)}."
+
+
+def as_called_text(output: Output) -> str:
+    if output.a != output.b and output.way in (BY_POSITION, BY_NAME, BY_SIGNATURE):
+        got = f"B's {output.b!r} for A's {output.a!r}"
+    else:
+        got = f"another {output.a!r}"
+    how_far = "the ports' shapes or values do not fit" if math.isinf(output.error.largest) else decibels(output.db)
+    return f"a caller that works {output.way} gets {got} ({how_far})"
+
+
+def _blame(diff: Diff) -> Iterable[str]:
+    worst = diff.worst
+    if worst is None:
+        return
+    slight = ((entry.own_sqnr_db or 0) > FLOAT_ROUNDING_DB for entry in diff.blamed)
+    if all(slight) and not (worst.cause and worst.cause.apart):
         yield "No matched operation differs by more than the rounding of floats."
-    elif worst:
-        yield f"The largest own error is at {worst}: {decibels(worst.own_sqnr_db)}. Its likely cause is {worst.cause}."
+        return
+    if worst.effect is None or not worst.effect.gain_db:
+        own = f", with an own SQNR of {decibels(worst.own_sqnr_db)}" if worst.own_sqnr_db is not None else ""
+        yield f"The most suspect layer is {named(worst)}{own}."
+    else:
+        others = [str(x) for x in diff.operations if (x.a, x.b) in worst.effect.hidden_by]
+        together = f", once the errors of {', '.join(others)} no longer hide it" if others else ""
+        gain = "become equal" if worst.effect.gain_db == math.inf else f"gain {decibels(worst.effect.gain_db)}"
+        if worst.effect.gain_db == math.inf and diff.output_sqnr_db == -math.inf:
+            gain = "recover"
+        yield f"The worst layer is {named(worst)}: the outputs {gain} if it is made exact{together}."
+    yield f"Its likely cause is {worst.cause}." if worst.cause else "The numbers point to no particular cause."
+
+
+def named(entry: Entry) -> str:
+    name = (entry.a_members or entry.b_members)[0].name
+    return f"{entry} {name!r}" if 0 < len(name) <= LONGEST_NAME else str(entry)
+
+
+def gain_text(entry: Entry) -> str:
+    """An estimate is marked as one."""
+    if entry.effect is None:
+        return ""
+    if entry.effect.gain_db == math.inf:
+        return "all"
+    return f"{'+' if entry.effect.measured else '≈ +'}{decibels(entry.effect.gain_db)}"
+
+
+def repair_sentences(diff: Diff) -> list[str]:
+    """What to do: the list's promise, and the tensors to keep apart."""
+    said = []
+    if repair := diff.repair:
+        reach = "reaching" if repair.sqnr_db >= repair.target_db else "which is about the best to be had, short of"
+        result = "become equal" if repair.sqnr_db == math.inf else f"have {decibels(repair.sqnr_db)}"
+        said.append(
+            f"With {counted(len(repair.nodes), 'node')} left unquantised, the outputs {result} in a simulation on "
+            f"{counted(repair.samples, 'input')}, {reach} the target of {repair.target_db:g} dB."
+        )
+        if not all(origin.name for origin in repair.nodes):
+            said.append("Some of them have no name. A quantiser needs names, so name A's nodes and quantise again.")
+    listed = {origin.index for origin in diff.repair.nodes} if diff.repair else set()
+    harmful = (entry for entry in diff.blamed if entry.a in listed or (entry.output_gain_db or 0) >= NOTABLE_GAIN_DB)
+    joins = [(entry, entry.cause.apart) for entry in harmful if entry.cause and entry.cause.apart]
+    for entry, (small, large) in joins[:MOST_JOINS]:
+        concatenates = entry.a_members[0].type.lower().startswith("concat")
+        remedy = "make them separate outputs, or join them in floats" if concatenates else "combine them in floats"
+        said.append(f"Keep {small!r} and {large!r} apart at {entry}: {remedy}.")
+    if joins[MOST_JOINS:]:
+        said.append(f"The same holds at {', '.join(str(entry) for entry, _ in joins[MOST_JOINS:])}.")
+    return said
+
+
+def repair_rows(repair: Repair) -> list[list[str]]:
+    rows = []
+    for step in repair.steps:
+        names = [origin.name or f"@{origin.index} {origin.type}" for origin in step.nodes]
+        listed = ", ".join(names[:MOST_NAMED])
+        if len(names) > MOST_NAMED:
+            listed += f" and {len(names) - MOST_NAMED} more"
+        gain = "all" if step.gain_db == math.inf else f"{step.gain_db:+.1f} dB".replace("-", "−")
+        rows.append([listed, gain, decibels(step.sqnr_db), f"+{size(step.added_bytes)}", f"+{step.float_share:.1%}"])
+    return rows
+
+
+def to_paste(repair: Repair) -> str:
+    """An argument of onnxruntime's `quantize_static`, or of LiteRT's `QuantizationDebugOptions`."""
+    return f"{repair.keyword}={repair.names!r}"
 
 
 def cost_caption(diff: Diff) -> str:
@@ -123,11 +222,15 @@ def cost_rows(diff: Diff) -> list[list[str]]:
     ]
 
 
+def channel_text(entry: Entry) -> str:
+    return "" if entry.worst_channel is None else f"{entry.worst_channel} ({decibels(entry.worst_channel_sqnr_db)})"
+
+
 def blame_row(entry: Entry) -> list[str]:
-    channel = "" if entry.worst_channel is None else f"{entry.worst_channel} ({decibels(entry.worst_channel_sqnr_db)})"
+    channel = channel_text(entry)
     clipped = f"{entry.clipped:.2%}" if entry.clipped else ""
     cause = str(entry.cause.kind) if entry.cause else ""
-    return [str(entry), decibels(entry.own_sqnr_db), decibels(entry.sqnr_db), clipped, channel, cause]
+    return [str(entry), gain_text(entry), decibels(entry.own_sqnr_db), decibels(entry.sqnr_db), clipped, channel, cause]
 
 
 def change_text(entry: Entry) -> str:
@@ -143,6 +246,10 @@ def markdown(diff: Diff, failures: Sequence[str] = ()) -> str:
     blocks.append(_table(COST_COLUMNS, cost_rows(diff)))
     if diff.blamed:
         blocks.append(_table(BLAME_COLUMNS, map(blame_row, diff.blamed[:MOST_IN_MARKDOWN])))
+    blocks += map(_escaped, repair_sentences(diff))
+    if diff.repair:
+        blocks.append(_table(REPAIR_COLUMNS, repair_rows(diff.repair)))
+        blocks.append(f"    {to_paste(diff.repair)}")  # an indented block of code, which no name can end
     return "\n\n".join([*blocks, *map(_escaped, diff.notes)]) + "\n"
 
 

@@ -10,12 +10,21 @@ import numpy as np
 from engine.diffing.encodings import Encoding
 from engine.ir import Array
 
+EQUAL_DB = 300.0  # JSON has no infinity
 BINS = 24
 MOST_BINNED = 1 << 14  # values of one tensor in one run
 
 
 def decibels(db: float | None) -> str:
     return "" if db is None else "equal" if db == math.inf else f"{db:.1f} dB".replace("-", "−").replace("inf", "∞")
+
+
+def json_db(db: float | None) -> float | None:
+    return None if db is None else round(min(max(db, -EQUAL_DB), EQUAL_DB), 4)
+
+
+def gain_db(before_db: float, after_db: float) -> float:
+    return 0.0 if before_db == after_db else after_db - before_db
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class Energy:
 
     def __add__(self, other: "Energy") -> "Energy":
         return Energy(self.signal + other.signal, self.noise + other.noise, max(self.largest, other.largest))
+
+    @property
+    def ratio(self) -> float:
+        """Noise over signal. It stays finite, so that sums of ratios can be compared."""
+        return 10 ** (-max(self.db, -EQUAL_DB) / 10)
 
     @property
     def db(self) -> float:
@@ -96,6 +110,22 @@ class Tally:
     low: float = math.inf
     high: float = -math.inf
     channels: Array | None = None  # one row of signal energy, and one of own noise
+    # Of an operation that joins or adds tensors: the mean square of each in A, by name, summed over the inputs.
+    operand_powers: dict[str, float] = field(default_factory=dict)
+    samples: int = 0
+
+    @property
+    def rounding_share(self) -> float:
+        """The share of the own error that comes from storing the result in B's integers."""
+        if not 0 < self.own.noise < math.inf:
+            return 1.0
+        return min((self.clipping_noise + self.rounding_noise) / self.own.noise, 1.0)
+
+    def add_operands(self, operands: Mapping[str, Array]) -> None:
+        self.samples += 1
+        for name, values in operands.items():
+            power = Energy.of(values, values).signal / max(values.size, 1)
+            self.operand_powers[name] = self.operand_powers.get(name, 0) + power
 
     def add_own(self, reference: Array, value: Array, axis: int | None, encoding: Encoding | None) -> None:
         self.count += reference.size

@@ -86,8 +86,8 @@ def _errors(diff: Diff) -> go.Figure:
     entries = [entry for entry in diff.operations if entry.sqnr_db is not None]
     names = [for_plotly(str(entry)) for entry in entries]
     figure = blank_figure("matched operation, in B's order", "SQNR in dB", showlegend=True)
-    figure.add_scatter(y=[entry.sqnr_db for entry in entries], hovertext=names, name="error so far", mode="lines")
-    figure.add_scatter(y=[entry.own_sqnr_db for entry in entries], hovertext=names, name="own error", mode="markers")
+    figure.add_scatter(y=[entry.sqnr_db for entry in entries], hovertext=names, name="SQNR so far", mode="lines")
+    figure.add_scatter(y=[entry.own_sqnr_db for entry in entries], hovertext=names, name="own SQNR", mode="markers")
     return figure.update_yaxes(autorange="reversed")
 
 

@@ -44,7 +44,7 @@ def two_models(space: Workspace, bar: Any) -> None:
         with st.popover("Export"):
             download("Markdown summary", diff.to_markdown, "diff.md")
             download("HTML report", lambda: diff_report(diff), "diff.html")
-        explain("own error", "error so far", "SQNR")
+        explain("outputs gain", "SQNR", "own SQNR", "SQNR so far")
     _linked(space, space.remembered(("diff view", job), lambda: DiffView(diff)))
 
 

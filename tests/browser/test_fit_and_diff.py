@@ -29,7 +29,7 @@ def damaged_pair(folder):
     copy, layer = damaged_onnx(residual_onnx(), np.random.default_rng(0))
     (folder / "good.onnx").write_bytes(residual_onnx())
     (folder / "damaged.onnx").write_bytes(copy)
-    return folder / "good.onnx", folder / "damaged.onnx", f"largest own error is at @{layer} Conv"
+    return folder / "good.onnx", folder / "damaged.onnx", f"The worst layer is @{layer} Conv"
 
 
 def test_a_second_model_is_opened_and_its_damaged_layer_is_named(app, tmp_path):

@@ -6,6 +6,8 @@ import pytest
 
 import engine
 from tests.diffing.damage import damaged_onnx, residual_onnx
+from tests.diffing.models import detector
+from tests.diffing.quantising import quantised
 from tests.rewrites.networks import bottlenecks, require_same_outputs
 
 
@@ -83,6 +85,19 @@ def test_the_accuracy_gate_names_the_damaged_layer(glassrun, pair):
     answer = json.loads(out)
     assert (status, answer["worst"]["a"]) == (1, layer)
     assert "sqnr=60 is not met" in answer["failures"][0]
+
+
+def test_the_repair_is_printed_ready_to_paste(glassrun, pair):
+    data, samples = detector()
+    Path("float.onnx").write_bytes(data)
+    Path("int8.onnx").write_bytes(quantised(data, samples))
+    np.savez("sample.npz", **samples[0])
+    line = "diff float.onnx int8.onnx --inputs sample.npz"
+    assert "\nnodes_to_exclude=['join']\n" in glassrun(f"{line} --markdown summary.md").out
+    assert "\n    nodes_to_exclude=['join']\n" in Path("summary.md").read_text(encoding="utf-8")
+    answer = json.loads(glassrun(f"{line} --target-sqnr 50 --json").out)
+    assert len(answer["exclude"]) > 1
+    assert answer["repair"]["sqnr_db"] >= answer["repair"]["target_sqnr_db"] == 50
 
 
 def test_a_gate_that_cannot_be_checked_fails(glassrun, pair, net):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import engine
+from engine.diffing.gates import diff_failures, parse_limits
 from engine.diffing.result import Status
 from engine.errors import InputError
 from engine.formats.tflite.parse import parse
@@ -90,7 +91,10 @@ def test_a_model_does_not_differ_from_itself(made):
 
 def test_a_copy_from_fit_has_added_tiles_and_equal_outputs():
     data = bottlenecks(96)
-    result = engine.diff(data, engine.fit(data, search=True).data)
+    copy = engine.fit(data, search=True).data
+    result = engine.diff(data, copy)
+    for each in (result, engine.diff(copy, data)):
+        assert list(diff_failures(each, parse_limits("sqnr=200"))) == []
     convolutions = [entry for entry in result.with_status(Status.ADDED) if "CONV" in entry.origin.type]
     assert convolutions
     assert all(entry.changes[0].startswith("a tile of A@") for entry in convolutions if entry.changes)

@@ -101,4 +101,4 @@ def test_a_comparison_of_two_models():
     path = SECOND / "model.txt"
     changed = engine.load(path.read_bytes().replace(b"Erf", b"Tanh"))
     found = engine.diff(engine.load(path), changed, backends=["numpy"], times=engine.ExecTime())
-    assert_holds(found.to_dict(), stored(SECOND / "diff.json"), SENTENCES, tolerance=1e-4)
+    assert_holds(found.to_dict(), stored(SECOND / "diff.json") | {"version": 2}, SENTENCES, tolerance=1e-4)

@@ -34,12 +34,16 @@ def using_body_arena(space: Array | None) -> Iterator[None]:
         _body_arena.reset(token)
 
 
+def _untapped(node: Node, arguments: list[Any], kernel: Callable[..., Sequence[Any]]) -> Sequence[Any]:
+    return kernel(*arguments)
+
+
 class Interpreter:
     """A graph as a function from its inputs to a list of its outputs. Its states outlive a call, but not a `run`."""
 
     def __init__(self, graph: Graph, prepare: Prepare) -> None:
         self.graph = graph
-        self._prepare = prepare
+        self.prepare = prepare
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self.graph.inputs):
@@ -50,12 +54,12 @@ class Interpreter:
         space = _body_arena.get()
         given = self._states | dict(zip(self.graph.inputs, inputs, strict=True))
         if space is None:
-            return self._walk(given, lambda node, arguments, kernel: kernel(*arguments))
+            return self._walk(given, _untapped)
         outputs = self._walk(given, partial(self._run_in, space))
         return [_apart_from(space, output) for output in outputs]  # the next turn reuses the bytes
 
     @np.errstate(all="ignore")
-    def run(self, inputs: Mapping[OperandIndex, Any], tap: Tap) -> Values:
+    def run(self, inputs: Mapping[OperandIndex, Any], tap: Tap = _untapped) -> Values:
         """The outputs of one run that starts from the first values of the states."""
         return dict(zip(self.graph.outputs, self._walk({**_first_states(self.graph), **inputs}, tap), strict=True))
 
@@ -119,7 +123,7 @@ class Interpreter:
         for node in reversed(list(self.graph.nodes())):
             last_read = [index for index in node.operation.reads if index not in needed_later]
             needed_later.update(last_read)
-            steps.append((node, self._prepare(node), last_read))
+            steps.append((node, self.prepare(node), last_read))
         return steps[::-1]
 
 

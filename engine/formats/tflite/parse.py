@@ -79,7 +79,9 @@ class _Parser:
         self._spend(len(present))
         pairs = map(table.Outputs, self._range(table.OutputsLength()))
         outputs = {self._text(pair.Name()): pair.TensorIndex() for pair in pairs if pair.TensorIndex() in present}
-        return Signature(self._text(table.SignatureKey()), table.SubgraphIndex(), outputs)
+        pairs = map(table.Inputs, self._range(table.InputsLength()))
+        inputs = {self._text(pair.Name()): pair.TensorIndex() for pair in pairs}
+        return Signature(self._text(table.SignatureKey()), table.SubgraphIndex(), outputs, inputs)
 
     def _code(self, code: Any) -> tuple[str, bool]:
         """An operator's type, and whether it is a custom one."""

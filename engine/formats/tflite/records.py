@@ -62,6 +62,7 @@ class Signature:
     name: str
     subgraph: int
     outputs: Mapping[str, int] = field(default_factory=dict)  # each one's tensor, by the signature's name for it
+    inputs: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

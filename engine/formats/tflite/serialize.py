@@ -62,9 +62,12 @@ def operator_code(type: str, custom: bool) -> Any:
 
 
 def _signature(signature: Signature) -> Any:
-    outputs = [record("TensorMap", name=name, tensor_index=index) for name, index in signature.outputs.items()]
+    inputs, outputs = (
+        [record("TensorMap", name=name, tensor_index=index) for name, index in ports.items()]
+        for ports in (signature.inputs, signature.outputs)
+    )
     return record(
-        "SignatureDef", signature_key=signature.name, subgraph_index=signature.subgraph, inputs=[], outputs=outputs
+        "SignatureDef", signature_key=signature.name, subgraph_index=signature.subgraph, inputs=inputs, outputs=outputs
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from engine.diffing import summary
+from engine.diffing.repair import Repair
 from engine.diffing.result import Diff, Entry, Status
 from engine.diffing.summary import MEASURES, Measure
 from engine.diffing.tally import decibels
@@ -13,8 +14,10 @@ from engine.views.parts.colors import NEUTRAL
 from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, facts, message_sheet, muted
 from engine.views.parts.text import shortened
 
-# The colour of an own error under so many decibels.
+# The colour of an own SQNR under so many decibels.
 ERROR_COLORS = {10: "#B2182B", 20: "#E4572E", 30: "#E69F00", 40: "#DDCC77", math.inf: "#88CCEE"}
+GAIN_COLORS = {10: "#B2182B", 3: "#E4572E", 1: "#E69F00", 0.1: "#DDCC77"}  # from so many decibels
+FULL_BAR_DB = 60
 MOST_SUMMARISED = 5
 DEPTH = "Error along the depth"
 
@@ -23,15 +26,21 @@ def error_color(db: float | None) -> str:
     return next((color for limit, color in ERROR_COLORS.items() if db is not None and db < limit), NEUTRAL)
 
 
+def gain_color(entry: Entry) -> str:
+    gain = entry.output_gain_db
+    return next((color for least, color in GAIN_COLORS.items() if gain is not None and gain >= least), NEUTRAL)
+
+
 def summary_sheet(diff: Diff) -> Sheet:
-    worst = [Row([_link(entry), decibels(entry.own_sqnr_db)], entry.place) for entry in diff.blamed[:MOST_SUMMARISED]]
+    worst = [Row([_link(entry), summary.gain_text(entry)], entry.place) for entry in diff.blamed[:MOST_SUMMARISED]]
     totals = [
         Row([muted(m.title), _change(m, m.change(diff.costs), summary.total_change(diff, m))])
         for m in MEASURES.values()
     ]
     blocks = [
         SheetPart(paragraphs=summary.sentences(diff)),
-        SheetPart("The largest own errors", rows=worst),
+        SheetPart("The repair", summary.repair_sentences(diff)),
+        SheetPart("What the outputs gain if a layer is made exact", rows=worst),
         SheetPart("From A to B", [summary.cost_caption(diff) + "."], rows=totals),
         SheetPart("Notes", diff.notes),
     ]
@@ -39,7 +48,7 @@ def summary_sheet(diff: Diff) -> Sheet:
 
 
 def diff_sheets(diff: Diff) -> list[Sheet]:
-    blame = [Row(summary.blame_row(entry)[:3], entry.place, str(entry.cause)) for entry in diff.blamed]
+    blame = [_blame_row(entry, diff.blamed[0]) for entry in diff.blamed]
     no_blame = [] if blame else [diff.not_run or "No matched operation has an error of its own."]
     differing = [entry for entry in diff.operations if entry.status is not Status.SAME or entry.unsure]
     differing.sort(key=lambda entry: (not entry.unsure, not entry.changes))
@@ -47,10 +56,36 @@ def diff_sheets(diff: Diff) -> list[Sheet]:
     totals = [Row(cells[:4]) for cells in summary.cost_rows(diff)]
     costs = [SheetPart("", [summary.cost_caption(diff) + "."], ["", ">A", ">B", ">change"], totals)]
     return [
-        Sheet("Blame", [SheetPart("", no_blame, ["operation", ">own error", ">so far"], blame)]),
+        Sheet("Blame", [SheetPart("", no_blame, ["operation", ">outputs gain", ">own SQNR"], blame)]),
+        *([_repair_sheet(diff, diff.repair)] if diff.repair else []),
         Sheet("Changes", [SheetPart("", summary.sentences(diff)[:1], rows=changes)]),
         Sheet("Cost", costs + [_accounts(diff, measure) for measure in MEASURES.values()]),
     ]
+
+
+def _blame_row(entry: Entry, worst: Entry) -> Row:
+    gain, most = entry.output_gain_db or 0, worst.output_gain_db or 0
+    share = round(min(gain, FULL_BAR_DB) / min(most, FULL_BAR_DB), 3) if most else 0
+    cells = [Cell(str(entry)), Cell(summary.gain_text(entry), share=share), Cell(decibels(entry.own_sqnr_db))]
+    return Row(cells, entry.place, str(entry.cause) if entry.cause else None)
+
+
+def _repair_sheet(diff: Diff, repair: Repair) -> Sheet:
+    places = {origin.index: entry.place for entry in diff.operations for origin in entry.a_members}
+    rows = []
+    for step, (names, gain, reached, weights, arithmetic) in zip(
+        repair.steps, summary.repair_rows(repair), strict=True
+    ):
+        place = next(filter(None, (places.get(origin.index) for origin in step.nodes)), None)
+        rows.append(
+            Row(
+                [shortened(names, 80), gain, reached],
+                place,
+                f"{weights} of weights, {arithmetic} of the arithmetic in floats",
+            )
+        )
+    steps = SheetPart("", summary.repair_sentences(diff)[:1], ["leave unquantised", ">gain", ">outputs"], rows)
+    return Sheet("Repair", [steps, SheetPart("For the quantiser", [summary.to_paste(repair)])])
 
 
 def _accounts(diff: Diff, measure: Measure) -> SheetPart:
@@ -63,8 +98,9 @@ def _accounts(diff: Diff, measure: Measure) -> SheetPart:
 
 def entry_sheet(entry: Entry) -> Sheet:
     place = {"in A": _members(entry.a_members), "in B": _members(entry.b_members), "status": str(entry.status)}
-    channel = summary.blame_row(entry)[4]
-    errors = {"own error": decibels(entry.own_sqnr_db), "error so far": decibels(entry.sqnr_db)}
+    channel = summary.channel_text(entry)
+    errors = {"outputs gain": summary.gain_text(entry)}
+    errors |= {"own SQNR": decibels(entry.own_sqnr_db), "SQNR so far": decibels(entry.sqnr_db)}
     errors |= {"clipped": f"{entry.clipped:.2%}" if entry.clipped else "", "worst channel": channel}
     costs = [
         Row([muted(m.title), *(m.write(getattr(cost, m.field)) for cost in entry.costs)])
@@ -79,7 +115,7 @@ def entry_sheet(entry: Entry) -> Sheet:
         SheetPart("What changed", entry.changes),
         SheetPart("Its cost", columns=["", ">A", ">B"], rows=costs),
     ]
-    return Sheet(str(entry), blocks, shortened(entry.origin.name, 200), error_color(entry.own_sqnr_db))
+    return Sheet(str(entry), blocks, shortened(entry.origin.name, 200), gain_color(entry))
 
 
 def _histograms(entry: Entry) -> Iterator[Row]:
@@ -113,7 +149,7 @@ def depth_chart(diff: Diff) -> Chart | Sheet:
 
     bars = []
     for position, (entry, own, so_far) in enumerate(measured):
-        tip = f"{entry}\nown error: {decibels(own)}\nso far: {decibels(so_far)}"
+        tip = f"{entry}\nown SQNR: {decibels(own)}\nSQNR so far: {decibels(so_far)}"
         bars.append(Bar(entry.place, position + 0.1, position + 0.9, 0, height(own), error_color(own), "", tip))
     curve = [(position, height(so_far)) for position, (_, _, so_far) in enumerate(measured)]
     marks = [Rule(height(db), f"{db} dB".replace("-", "−")) for db in range(top, bottom + 1, 20)]
@@ -123,7 +159,7 @@ def depth_chart(diff: Diff) -> Chart | Sheet:
 
 
 def _link(entry: Entry) -> Cell:
-    return Cell(str(entry), color=error_color(entry.own_sqnr_db))
+    return Cell(str(entry), color=gain_color(entry))
 
 
 def _change(measure: Measure, change: float, text: str = "") -> Cell:

@@ -6,16 +6,17 @@ from html import escape
 from string import Template
 
 from engine.diffing.result import Diff, Entry, Status
-from engine.diffing.summary import MEASURES, Measure
-from engine.diffing.tally import decibels
+from engine.diffing.summary import MEASURES, Measure, gain_text
 from engine.ir import OperationIndex
 from engine.views.graph.diagram import Box, Detail, diagram
 from engine.views.panels.diff_sheets import (
     ERROR_COLORS,
+    GAIN_COLORS,
     depth_chart,
     diff_sheets,
     entry_sheet,
     error_color,
+    gain_color,
     summary_sheet,
 )
 from engine.views.parts.colors import CHANGED, NEUTRAL
@@ -27,6 +28,7 @@ from engine.views.viewer.scene import Column, Drawing, Scene, SearchEntry, Slot,
 
 STATUS_COLORS = {Status.ADDED: "#009E73", Status.REMOVED: "#D55E00", Status.CHANGED: CHANGED, Status.SAME: NEUTRAL}
 MUCH_MORE, MORE, LESS, MUCH_LESS = "#B2182B", "#E69F00", "#88CCEE", "#2F86C5"
+LISTED = "#009E73"
 LEFT_OUT = "This file has details for the largest errors only. Open the models in the app for the rest."
 
 Coloring = tuple[Mapping[str, str], Callable[[Sequence[Entry]], str]]  # a legend, and the colour of a box's entries
@@ -37,7 +39,9 @@ class DiffView:
         self.diff = diff
         self.entries = {entry.place: entry for entry in diff.operations}
         self._subjects = [Subject(plan.model) for plan in diff.plans]
-        self._colorings = dict(_colorings(diff))
+        repaired = {origin.index for origin in diff.repair.nodes} if diff.repair else set()
+        self._listed = {x for x in diff.operations if any(origin.index in repaired for origin in x.a_members)}
+        self._colorings = dict(_colorings(diff, self._listed))
         self._entry_of: list[dict[OperationIndex, Entry]] = []
         for subject, members in zip(self._subjects, ("a_members", "b_members"), strict=True):
             by_number = {origin.index: entry for entry in diff.operations for origin in getattr(entry, members)}
@@ -73,7 +77,7 @@ class DiffView:
     def _drawing(self, side: int, section: str) -> Drawing:
         subject, entry_of, letter = self._subjects[side], self._entry_of[side], "AB"[side]
         drawn = diagram(subject, Detail(tensors=False, opened=(section,)))
-        drawn.boxes = [_annotated(box, entry_of) for box in drawn.boxes]
+        drawn.boxes = [_annotated(box, entry_of, self._listed) for box in drawn.boxes]
         drawn.frames = []
         drawing = laid_out(subject, drawn, letter, f"diff-{letter}")
         for shape, box in zip(drawing.shapes, drawn.boxes, strict=True):
@@ -94,31 +98,47 @@ class DiffView:
     def _key(self, side: int, key: str, entries: Sequence[Entry]) -> str:
         """A section stands for its worst operation, and a tensor for the operation that writes it."""
         if entries:
-            return min(entries, key=_own_db).place
+            return min(entries, key=_rank).place
         operand, defs = operand_in(key), self._subjects[side].graph.defs
         writer = self._entry_of[side].get(defs[operand]) if operand is not None and operand in defs else None
         return writer.place if writer else f"%{'AB'[side]}{key[1:]}"
+
+
+def _rank(entry: Entry) -> tuple[float, float]:
+    return entry.effect.rank if entry.effect else float("inf"), _own_db(entry)
 
 
 def _own_db(entry: Entry) -> float:
     return float("inf") if entry.own_sqnr_db is None else entry.own_sqnr_db
 
 
-def _annotated(box: Box, entry_of: Mapping[OperationIndex, Entry]) -> Box:
-    """Writes the own error or the status in the box, so that colour is not the only sign of it."""
+def _annotated(box: Box, entry_of: Mapping[OperationIndex, Entry], listed: set[Entry]) -> Box:
+    """Writes the repair, the gain or the status in the box, so that colour is not the only sign of it."""
     entry = entry_of.get(box.members[0]) if box.kind == "operation" else None
     if entry is None:
         return box
-    remark = decibels(entry.own_sqnr_db) if entry.cause else "" if entry.status is Status.SAME else entry.status
+    remark = "" if entry.status is Status.SAME or entry.own_sqnr_db is not None else str(entry.status)
+    if gain_color(entry) != NEUTRAL:
+        remark = "all the error" if entry.output_gain_db == float("inf") else gain_text(entry)
+    if entry in listed:
+        remark = f"{remark} · keep float" if remark else "keep float"
     line = " · ".join(filter(None, [box.lines[1], remark, entry.unsure and "unsure"]))
     return replace(box, lines=(box.lines[0], line, *box.lines[2:]))
 
 
-def _colorings(diff: Diff) -> Iterator[tuple[str, Coloring]]:
+def _colorings(diff: Diff, listed: set[Entry]) -> Iterator[tuple[str, Coloring]]:
+    if diff.worst and gain_color(diff.worst) != NEUTRAL:
+        gains = {f"≥{db} dB": color for db, color in GAIN_COLORS.items()}
+        yield "outputs gain", (gains, lambda entries: gain_color(min(entries, key=_rank)))
+    if listed:
+        yield (
+            "repair",
+            ({"leave unquantised": LISTED}, lambda entries: NEUTRAL if listed.isdisjoint(entries) else LISTED),
+        )
     if diff.blamed:
         legend = {f"<{db}": color for db, color in ERROR_COLORS.items() if db < float("inf")}
         legend["more dB"] = ERROR_COLORS[float("inf")]
-        yield "own error", (legend, lambda entries: error_color(min(map(_own_db, entries))))
+        yield "own SQNR", (legend, lambda entries: error_color(min(map(_own_db, entries))))
     statuses = {str(status): color for status, color in STATUS_COLORS.items()}
     yield (
         "status",
