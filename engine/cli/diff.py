@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -46,6 +46,7 @@ def diff(
     ] = 30,
     markdown: Annotated[Path | None, Option(help="Write a short summary for a pull request to this file.")] = None,
     everything: Annotated[bool, Option("--all", help=f"List every operation, not the first {MOST_ROWS}.")] = False,
+    by: Annotated[Literal["module", "operation"] | None, Option(help="Total by module, or by alike operation.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
 ) -> None:
     """Compare two models: what changed, which layer lost accuracy, and what it costs."""
@@ -90,6 +91,8 @@ def diff(
         print(json.dumps(result.to_dict() | {"failures": failures}, indent=1))
     else:
         _print_diff(result, None if everything else MOST_ROWS)
+        if by:
+            _print_totals(result, by)
     if failures:
         raise Exit(failed(failures))
 
@@ -113,6 +116,17 @@ def _print_diff(result: "Diff", most: int | None) -> None:
     differing = [entry for entry in result.operations if entry.status is not Status.SAME or entry.unsure]
     rows = [[str(entry), entry.status, summary.change_text(entry)] for entry in differing]
     _print_rows("What differs", ("operation", "", "how"), rows, most)
+
+
+def _print_totals(result: "Diff", by: str) -> None:
+    from engine.diffing.by_module import COLUMNS, DiffTotals
+
+    totals = DiffTotals(result).outline() if by == "module" else DiffTotals(result).alike_operations()
+    rows = []
+    for total in totals:
+        name = "  " * total.depth + (total.path if by == "module" else total.title)
+        rows.append([name, f"×{total.copies:,}" if total.copies > 1 else "", *total.cells()])
+    _print_rows(f"From A to B, by {by}", (by, "", *COLUMNS), rows, None)
 
 
 def _print_rows(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], most: int | None) -> None:

@@ -155,14 +155,18 @@ class Diff(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values; docs/diff.md lists the keys."""
+        from engine.diffing.by_module import DiffTotals
+
+        totals = DiffTotals(self)
         return {
             "version": VERSION,
             "models": [plan.model.name for plan in self.plans],
             "backends": [backend.name for backend in self.plans[1].options.backends],
             **_side_by_side(*self.costs),
             "time_sources": [list(map(str, time_sources(plan))) for plan in self.plans],
-            "operations": [entry.to_dict() for entry in self.operations],
-            "worst": self.worst and self.worst.to_dict(),
+            "operations": [entry.to_dict() | {"module": totals.paths[entry]} for entry in self.operations],
+            "modules": [total.to_dict() for total in totals.modules()],
+            "worst": self.worst and self.worst.to_dict() | {"module": totals.paths[self.worst]},
             "added": [entry.b for entry in self.with_status(Status.ADDED)],
             "removed": [entry.a for entry in self.with_status(Status.REMOVED)],
             "outputs": [output.to_dict() for output in self.outputs],

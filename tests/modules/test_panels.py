@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import engine
@@ -6,6 +7,7 @@ from engine.common.notes import merged
 from engine.errors import ModelError, OptionError
 from engine.shapes import infer_shapes
 from engine.shapes.questions import answered_shapes, shape_questions
+from engine.views.panels.diff_sheets import diff_sheets
 from engine.views.panels.findings import finding_sheets
 from engine.views.panels.memory_panels import peak_sheet
 from engine.views.panels.time_chart import time_on, unit_lines
@@ -74,6 +76,25 @@ def test_the_command_prints_the_tree_and_what_a_pin_leaves_out(capsys):
     printed = capsys.readouterr().out
     assert ["layers.*/mlp", "×2", "FeedForward", "6"] in [line.split()[:4] for line in printed.splitlines()]
     assert "The pin 'layers.*/mlp' leaves out 14 of its 14 operations, which npu refuses." in printed
+
+
+def test_a_diff_totals_by_the_modules_of_the_model_that_has_names():
+    changed = decoder()
+    (weights,) = (node.input[1] for node in changed.graph.node if node.name.startswith("/model/layers.2/mlp/down"))
+    (tensor,) = (tensor for tensor in changed.graph.initializer if tensor.name == weights)
+    tensor.raw_data = (np.frombuffer(tensor.raw_data, np.float32) * np.float32(1.1)).tobytes()
+    for node in changed.graph.node:
+        node.name = node.op_type
+    for a, b in ((decoder(), changed), (changed, decoder())):
+        diff = engine.diff(engine.load(a), engine.load(b), backends=["numpy"])
+        written = diff.to_dict()
+        assert written["worst"]["module"] == "model/layers.2/mlp/down"
+        blamed = [module["path"] for module in written["modules"] if module["worst"] == diff.worst.place]
+        assert blamed == ["", "model", "model/layers.2", "model/layers.2/mlp", "model/layers.2/mlp/down"]
+        assert written["modules"][0]["latency_us"] == pytest.approx(written["latency_us"])
+        (sheet,) = (sheet for sheet in diff_sheets(diff) if sheet.title == "Totals")
+        (down,) = (row for row in sheet.blocks[1].rows if row.cells[0].text == "mlp/down MatMul")
+        assert (down.cells[1], down.key) == ("×4", diff.worst.place)
 
 
 def test_a_pt2_file_is_refused_with_the_way_to_onnx():

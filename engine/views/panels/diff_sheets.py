@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator
 
 from engine.diffing import summary
+from engine.diffing.by_module import COLUMNS, DiffTotal, DiffTotals
 from engine.diffing.repair import Repair
 from engine.diffing.result import Diff, Entry, Status
 from engine.diffing.summary import MEASURES, Measure
 from engine.diffing.tally import decibels
 from engine.ir import Origin
+from engine.views.parts.breakdown import By
 from engine.views.parts.charts import Bar, Chart, Rule
 from engine.views.parts.colors import NEUTRAL
-from engine.views.parts.sheets import Cell, Row, Sheet, SheetPart, facts, message_sheet, muted
+from engine.views.parts.sheets import Cell, Content, Row, Sheet, SheetPart, facts, message_sheet, muted
 from engine.views.parts.text import shortened
 
 # The colour of an own SQNR under so many decibels.
@@ -60,7 +62,25 @@ def diff_sheets(diff: Diff) -> list[Sheet]:
         *([_repair_sheet(diff, diff.repair)] if diff.repair else []),
         Sheet("Changes", [SheetPart("", summary.sentences(diff)[:1], rows=changes)]),
         Sheet("Cost", costs + [_accounts(diff, measure) for measure in MEASURES.values()]),
+        *_totals_sheets(diff),
     ]
+
+
+def _totals_sheets(diff: Diff) -> Iterator[Sheet]:
+    """The same columns as on the command line would not fit, so the smaller changes go under each row."""
+
+    def row(total: DiffTotal) -> Row:
+        differ, latency, *others, worst, gain = total.cells()
+        name = Cell(shortened(total.title, 40), indent=total.depth or None)
+        changes = [f"{title} {change}" for title, change in zip(COLUMNS[2:], others, strict=False) if change]
+        cells: list[Content] = [name, f"×{total.copies:,}" if total.copies > 1 else "", latency, Cell(gain, tip=worst)]
+        return Row(cells, total.foremost.place, ", ".join([f"{differ} differ", *changes]) if total.differing else None)
+
+    totals, columns = DiffTotals(diff), ["", ">", ">latency", ">best repair"]
+    if totals.tree.has_modules:
+        lists = {By.MODULE: totals.outline(), By.ALIKE: totals.alike_operations()}
+        parts = [SheetPart("", (), columns, list(map(row, found)), choice=str(by)) for by, found in lists.items()]
+        yield Sheet("Totals", parts)
 
 
 def _blame_row(entry: Entry, worst: Entry) -> Row:
