@@ -13,7 +13,7 @@ def test_a_model_that_is_too_big_is_made_to_fit_and_downloaded(app, tmp_path):
     app.open("Fit?model=diamond")
     expect(app.page.get_by_text("TFLite Micro runs only .tflite files")).to_be_visible()
     app.upload(model)
-    app.page.get_by_role("spinbutton", name="RAM, KiB").fill(str(kib))
+    app.page.get_by_role("textbox", name="RAM").fill(f"{kib}k")
     app.page.keyboard.press("Enter")
     expect(app.page.get_by_text(f"more than {kib * 1024:,} of RAM")).to_be_visible()
     app.press("Make it fit")
