@@ -2,7 +2,7 @@
 
 from engine.views.parts.groups import is_huge
 from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, chart_slots, drawing, overview
+from engine.views.viewer.scene import Column, chart_slot, drawing, overview
 from pages.common.frame import page, pending
 from pages.common.linked import advice, below, linked
 from pages.common.notices import welcome
@@ -14,6 +14,6 @@ with page("Overview") as space:
 
     def columns() -> list[Column]:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
-        return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slots(plan, space.trace)))
+        return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slot(plan, space.trace)))
 
     linked(space, ("overview", detail, pending(advised)), columns, below(74 + 52 * is_welcomed))

@@ -28,6 +28,7 @@ def main() -> None:
         app.choose("Scheduler", "delegate")
         shoot(app, "schedule")
         app.visit("Overview")
+        app.panel("Findings").get_by_text("What falls back").click()
         app.panel("Findings").get_by_text("not reflect").first.click()
         shoot(app, "overview")
         app.visit("Memory")

@@ -25,7 +25,7 @@ from pages.common.widgets import download, explain, figure, kept, pressed, row, 
 
 EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
 KEY = f"{time_chart.CHOSEN} marks the backend that the plan uses. Only solid bars were timed on a device."
-ORDERS = ("Slowest first", "In running order")
+ORDERS = ("Slowest in the plan first", "In running order")
 NUMBERS = {name: st.column_config.NumberColumn(format="%.1f") for name in ("us", "spread_us", "gflops", "gbps")}
 
 

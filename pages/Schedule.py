@@ -10,7 +10,7 @@ from engine.reasons import compare_schedulers, onert_map
 from engine.reasons.board import on_board
 from engine.schedule import SCHEDULERS
 from engine.views.panels.decisions import decided_key, decision_chart, decision_sheet, order_sheet
-from engine.views.panels.findings import finding_sheets, schedulers_sheet
+from engine.views.panels.findings import findings_sheet, schedulers_sheet
 from engine.views.panels.time_panels import accuracy_figure, accuracy_sentence
 from engine.views.parts.charts import timeline_charts
 from engine.views.parts.frames import operations_frame
@@ -36,8 +36,8 @@ def timeline(space: Workspace) -> None:
 
     def columns() -> list[Column]:
         charts = timeline_charts(plan, space.trace)
-        table, findings = schedulers_sheet(rivals), finding_sheets(plan, advised)
-        sheets = [*findings, table] if on_board(plan) else [table, *findings]
+        table, findings = schedulers_sheet(rivals), findings_sheet(plan, advised)
+        sheets = [findings, table] if on_board(plan) else [table, findings]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
     linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns, below(163))

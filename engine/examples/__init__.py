@@ -14,7 +14,7 @@ from engine.ir import Graph
 
 __all__ = ["DEFAULT", "EXAMPLES", "Example", "architecture", "architecture_model", "example", "transformer"]
 
-DEFAULT = "branching_cnn"
+DEFAULT = "keyword_spotter"
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ def _full_size(name: str, title: str, description: str) -> Example:
 
 
 EXAMPLES = {
+    "keyword_spotter": Example(
+        "Keyword spotter",
+        "An accelerator that takes all it can spends most of the time on copies, and a better scheduler avoids them.",
+        teaching.keyword_spotter,
+    ),
     "branching_cnn": Example(
         "Branching CNN",
         "Two branches of convolutions and a light ending: work for two backends, with Permutes between them.",

@@ -1,9 +1,27 @@
 """Small graphs that each show one thing, and a transformer of any size."""
 
+import numpy as np
+
 from engine.frontend.builder import GraphBuilder
 from engine.ir import Graph, Operand
 
 NOTES = ("The weights are seeded random numbers.",)
+
+
+def keyword_spotter() -> Graph:
+    """Light operations lie between those that accelerators lack, and are not worth the copies. The convolutions are."""
+    net = GraphBuilder("keyword_spotter")
+    mono = net.op("Add", net.input("left", (1, 1056, 1)), net.input("right", (1, 1056, 1)), name="mono")
+    spectrum = net.op("STFT", mono, np.int64(32), np.hanning(64).astype(np.float32), name="spectrum")
+    power = net.op("ReduceSumSquare", spectrum, [3], keepdims=0, name="power")
+    picture = net.op("Unsqueeze", net.op("Asinh", power, name="loudness"), [1], name="picture")
+    features = net.op("Relu", net.conv(picture, 32, name="stem"))
+    features = net.op("Relu", net.conv(features, 32, group=32, name="depthwise"))
+    features = net.op("Relu", net.conv(features, 32, kernel=1, name="pointwise"))
+    pooled = net.op("ReduceMean", features, [2, 3], keepdims=0, name="pooled")
+    logits = net.op("Gemm", pooled, net.weights(32, 12), net.weights(12), name="logits")
+    top_logits, words = net.op_with_outputs("TopK", [logits, [3]], ["top_logits", "words"])
+    return net.finish(net.op("Softmax", top_logits, name="scores"), words, notes=NOTES)
 
 
 def branching_cnn() -> Graph:

@@ -9,9 +9,10 @@ from engine.common.quantities import counted, duration
 from engine.compiler.blueprint import Blueprint
 from engine.errors import BackendError, BudgetError, LimitError, ModelError
 from engine.formats.tflite.declared_shapes import resized_input
-from engine.formats.tflite.editing import open_model
+from engine.formats.tflite.editing import Change, open_model
+from engine.reasons.board import on_board
 from engine.reasons.ideas import Idea, ideas_for
-from engine.reasons.rewriting import Adapted, offers, outcome, refused_operators, substituted
+from engine.reasons.rewriting import Adapted, Offer, offers, outcome, refused_operators, substituted
 from engine.reasons.wording import listed, sources_of
 
 LEAST_GAIN = 0.005  # as a share of the latency
@@ -27,7 +28,14 @@ class Advice:
     changes: Mapping[str, Any]  # `plan.replan(**changes)` applies it
     parts: tuple[str, ...]  # the operators that it adds or the pins that it drops; the sentence may name only some
     fewer_fallbacks: int = 0  # if it changes the model: how many operations no longer fall back
-    details: tuple[str, ...] = ()  # if it changes the model: what each rewrite does, and what the caller must do
+    rewrites: tuple[Change, ...] = ()  # if it changes the model
+    condition: str = ""  # the change in a few words, such as "with the parallel executor"
+    outcome: str = ""  # the figures before and after, as a sentence
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        """What each rewrite does, and what the caller must do."""
+        return tuple(f"{change.name}: {change.summary} {change.caller}" for change in self.rewrites)
 
     @property
     def needs_another_chip(self) -> bool:
@@ -46,10 +54,16 @@ def advise(plan: Blueprint, progress: Progress = silent) -> tuple[Advice, ...]:
         advice = _try(plan, idea)
         # A combined change is shown only if it saves more than each of its parts.
         to_beat = max((earlier.saved_us for part, earlier in useful if idea.includes(part)), default=0.0)
-        if advice and advice.saved_us > to_beat + LEAST_GAIN * plan.predicted_us:
+        if advice and _is_gain(plan, advice, to_beat):
             useful.append((idea, advice))
     ranked = sorted((advice for _, advice in useful), key=lambda advice: (advice.needs_another_chip, -advice.saved_us))
-    return (*_model_changes(plan, progress), *ranked)
+    # A board's CPU is far slower than the times that stand in for it, so there every fallback counts.
+    rewrites = (advice for advice in _model_changes(plan, progress) if on_board(plan) or _is_gain(plan, advice))
+    return (*rewrites, *ranked)
+
+
+def _is_gain(plan: Blueprint, advice: Advice, to_beat_us: float = 0) -> bool:
+    return advice.saved_us > to_beat_us + LEAST_GAIN * plan.predicted_us
 
 
 def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
@@ -64,18 +78,38 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
     if plan.options.pins or resized_input(plan.model):
         return  # a changed model would be planned without them, so the figures could not be compared
 
-    def advice(kind: str, result: Adapted) -> Advice:
+    def advice(kind: str, condition: str, result: Adapted) -> Advice:
         changes, other = result.model.changes, result.plan
         names = tuple(change.name for change in changes)
         warning = ", which changes the inputs or outputs" if kind == "interface" else ""
-        sentence = f"Rewrite the model with {listed(names)}{warning}. {outcome(start, result)}"
-        details = tuple(f"{change.name}: {change.summary} {change.caller}" for change in changes)
+        figures = outcome(start, result)
+        sentence = f"Rewrite the model with {listed(names)}{warning}. {figures}"
         saved_us, fewer = plan.predicted_us - other.predicted_us, len(start.refused) - len(result.refused)
-        return Advice(kind, sentence, saved_us, other.predicted_us, {"model": other.model}, names, fewer, details)
+        return Advice(
+            kind,
+            sentence,
+            saved_us,
+            other.predicted_us,
+            {"model": other.model},
+            names,
+            fewer,
+            changes,
+            condition,
+            figures,
+        )
 
     if (best := substituted(start, [], progress)) is not start:
-        yield advice("rewrite", best)
-    yield from (advice("interface", offer.result) for offer in offers(best, []))
+        yield advice("rewrite", "with substitutes for the refused operations", best)
+    yield from (advice("interface", _condition(offer), offer.result) for offer in offers(best, []))
+
+
+def _condition(offer: Offer) -> str:
+    parts = {
+        "substitutes": len(offer.result.model.changes) > len(offer.changes),
+        "integer inputs and outputs": offer.integer_io,
+        "the last steps in your own code": offer.cut,
+    }
+    return f"with {listed([words for words, applies in parts.items() if applies])}"
 
 
 def _try(plan: Blueprint, idea: Idea) -> Advice | None:
@@ -89,13 +123,25 @@ def _try(plan: Blueprint, idea: Idea) -> Advice | None:
     saved_us = plan.predicted_us - other.predicted_us
     before, after = len(plan.partitions), len(other.partitions)
     joined = f"{counted(before, 'partition')} would become {after:,} and " if after < before else ""
-    sentence = (
-        f"{idea.condition[0].upper()}{idea.condition[1:]}, {joined}{duration(saved_us)} would be saved: "
-        f"{duration(other.predicted_us)} instead of {duration(plan.predicted_us)}, "
-        f"going by {listed(sources_of(other))} times."
-    )
+    times = f"{duration(other.predicted_us)} instead of {duration(plan.predicted_us)}"
+    times += f", going by {listed(sources_of(other))} times."
+    sentence = f"{idea.condition[0].upper()}{idea.condition[1:]}, {joined}{duration(saved_us)} would be saved: {times}"
     if idea.kind in HARDWARE:
         sentence += " This needs another chip."
+    figures = f"That is {times}"
+    if len(other.lowered.permutes) < len(plan.lowered.permutes):
+        figures += f" It needs {counted(len(other.lowered.permutes), 'Permute')}, not {len(plan.lowered.permutes):,}."
     if changes != idea.changes:
-        sentence += " That was planned with the scheduler 'best'; 'optimal' may save more."
-    return Advice(idea.kind, sentence, saved_us, other.predicted_us, idea.changes, tuple(sorted(map(str, idea.parts))))
+        caveat = " That was planned with the scheduler 'best'; 'optimal' may save more."
+        sentence, figures = sentence + caveat, figures + caveat
+    parts = tuple(sorted(map(str, idea.parts)))
+    return Advice(
+        idea.kind,
+        sentence,
+        saved_us,
+        other.predicted_us,
+        idea.changes,
+        parts,
+        condition=idea.condition,
+        outcome=figures,
+    )

@@ -15,7 +15,7 @@ from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues
 from engine.views.parts.subject import Subject
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.viewer.scene import Column, Slot, chart_slots, drawing, overview, scene_of, to_json
+from engine.views.viewer.scene import Column, Slot, chart_slot, drawing, overview, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.jobs import message_for
 from engine.workbench.workspace import Workspace
@@ -105,7 +105,7 @@ class PlanWidget(anywidget.AnyWidget):
                 columns = [Column([Slot([drawing(subject, focus.detail, space.bodies[-1].title)])])]
             else:
                 graph = space.remembered(("drawing", focus.detail), lambda: drawing(subject, focus.detail))
-                columns = overview(plan, graph, advice, space.remembered("charts", lambda: chart_slots(plan)))
+                columns = overview(plan, graph, advice, space.remembered("charts", lambda: chart_slot(plan)))
             return to_json(scene_of(subject, columns), offer)
 
         sheet = inspect(subject, focus.selection, detail=focus.detail)

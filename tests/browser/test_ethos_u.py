@@ -6,10 +6,12 @@ from engine.formats.tflite.parse import parse
 def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     app.open("?model=keypoints_int8")
     findings = app.panel("Findings")
-    expect(findings).to_contain_text("unsupported scale-factor=16")
+    findings.get_by_text("What falls back").click()
+    expect(findings.get_by_text("unsupported scale-factor=16")).to_be_visible()
     expect(app.figure("Arenas")).to_contain_text("SRAM, by Vela")
-    findings.get_by_role("row").filter(has_text="changes the inputs or outputs").get_by_role("button").click()
-    expect(findings).to_contain_text("Nothing: every chosen backend can run every operation.")
+    expect(findings.locator(".lead")).to_contain_text("your code must change")
+    app.press("Apply")
+    expect(findings.get_by_text("Every chosen backend can run every operation.")).to_be_visible()
 
     app.visit("Backends")
     before = app.predicted_us()

@@ -76,6 +76,7 @@ def test_a_report_is_linked_and_a_large_one_opens_its_sections(opened):
 
 def test_lifespans_are_labelled_and_terms_have_tooltips(opened):
     page = opened("small")
+    page.get_by_role("tab", name="Lifespans").click()
     expect(page.locator('[data-panel="Lifespans"] .bar[data-key="%0"] text')).to_contain_text("%0")
     tooltip = page.locator(".inspector abbr", has_text="Permute").first.get_attribute("title")
     assert tooltip.startswith("A Permute copies a tensor")

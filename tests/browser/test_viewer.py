@@ -38,16 +38,19 @@ def test_one_selection_lights_up_in_every_view(app):
     output = app.inspector.locator("tr", has_text="defines").get_by_role("link")
     key = output.inner_text()
     for title in ("Lifespans", "npu arena"):
+        app.press(title)
         expect(app.panel(title).locator(f'.bar.lit[data-key="{key}"]')).to_have_count(1)
 
     output.click()
     expect(app.inspector.locator("h3")).to_contain_text(key)
+    app.press("Timeline")
     expect(app.panel("Timeline").locator(".bar.lit")).to_have_attribute("data-key", "@20")
 
     app.page.get_by_role("slider", name="Execution step").fill("6")
     app.press("Next step")  # the first Pad, which falls back to numpy
     expect(app.inspector.locator("h3")).to_contain_text("@5 Pad")
     expect(app.node("@6")).to_have_class(re.compile("dim"))
+    app.press("numpy arena")
     expect(app.panel("numpy arena").locator(".bar:not(.dim, .lit)")).to_have_count(2)
 
 

@@ -36,5 +36,5 @@ def test_the_transformer_has_the_size_asked_for_and_one_mask():
 
 
 def test_an_unknown_example_lists_the_known():
-    with pytest.raises(OptionError, match=r"no example called 'resnet'\. Choose from branching_cnn"):
+    with pytest.raises(OptionError, match=r"no example called 'resnet'\. Choose from keyword_spotter"):
         engine.example("resnet")

@@ -8,11 +8,12 @@ from engine.errors import ModelError, OptionError
 from engine.shapes import infer_shapes
 from engine.shapes.questions import answered_shapes, shape_questions
 from engine.views.panels.diff_sheets import diff_sheets
-from engine.views.panels.findings import finding_sheets
+from engine.views.panels.findings import findings_sheet
 from engine.views.panels.memory_panels import peak_sheet
 from engine.views.panels.time_chart import time_on, unit_lines
 from engine.views.parts.breakdown import By, breakdown
 from engine.views.parts.charts import timeline_chart
+from engine.views.parts.sheets import Sheet
 from tests.modules.models import decoder
 from tests.modules.test_tree import planned
 from tests.onnx_models import model
@@ -37,15 +38,15 @@ def test_each_breakdown_adds_up_to_the_whole(plan):
 
 
 def test_sheets_total_by_alike_operation_and_by_module(plan):
-    sheets = {sheet.title: sheet for sheet in finding_sheets(plan, "")}
-    up = rows(sheets["Slowest"], By.ALIKE)["mlp/up MatMul+Sigmoid"]
+    sheets = {fold.title: Sheet(fold.title, fold.inside) for fold in findings_sheet(plan, "").blocks}
+    up = rows(sheets["What takes longest"], By.ALIKE)["mlp/up MatMul+Sigmoid"]
     assert up.cells[1] == "×4"
     assert {plan.tree.paths[index] for index in plan.tree.find(up.key).members} == {
         f"model/layers.{n}/mlp/up" for n in range(4)
     }
-    assert list(rows(sheets["Fallbacks"], By.ALIKE)) == ["attn Softmax"]
-    assert list(rows(sheets["Fallbacks"], By.MODULE)) == ["model", "layers.0–3", "attn"]
-    assert "attn Permute" in rows(sheets["Permutes"], By.ALIKE)
+    assert list(rows(sheets["What falls back"], By.ALIKE)) == ["attn Softmax"]
+    assert list(rows(sheets["What falls back"], By.MODULE)) == ["model", "layers.0–3", "attn"]
+    assert "attn Permute" in rows(sheets["What the copies cost"], By.ALIKE)
     for sheet in (*sheets.values(), peak_sheet(plan, plan.memory.arenas[0])):
         keys = [row.key for part in sheet.blocks if part.choice for row in part.rows]
         assert all(key[0] in "@%" or plan.tree.find(key) for key in keys)

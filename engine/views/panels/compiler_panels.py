@@ -15,6 +15,13 @@ TENSORS_ONLY = "TFLite Micro's arena must hold these tensors, and also its own d
 
 def compiler_sheets(plan: Blueprint) -> list[Sheet]:
     """One sheet, or none if Glassrun decided everything itself."""
+    parts, answer = compiler_parts(plan), plan.compilation
+    if answer and answer.refused:
+        parts.append(broken_rules(answer))
+    return [Sheet(answer.compiler if answer else "Compiled file", parts, plan.memory.source)] if parts else []
+
+
+def compiler_parts(plan: Blueprint) -> list[SheetPart]:
     memory, answer = plan.memory, plan.compilation
     if not memory.used:
         return []
@@ -26,12 +33,10 @@ def compiler_sheets(plan: Blueprint) -> list[Sheet]:
     if answer:
         cycles = f"{answer.total_cycles:,} cycles, {duration(answer.npu_us)}"
         parts.append(facts("Figures", {"NPU": cycles, "compiled file": text.exact_size(len(answer.compiled))}))
-        if answer.refused:
-            parts.append(_rules(answer))
-    return [Sheet(answer.compiler if answer else "Compiled file", parts, memory.source)]
+    return parts
 
 
-def _rules(answer: Compilation) -> SheetPart:
+def broken_rules(answer: Compilation) -> SheetPart:
     groups = defaultdict(list)
     for number, refused in answer.refused.items():
         groups[refused].append(OperationIndex(number))

@@ -1,6 +1,6 @@
 """Sheets about a whole plan's time: what falls back, what would help, and what the Permutes cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,23 +9,24 @@ from engine.common.notes import merged
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, OperationIndex
-from engine.reasons import Advice, Contender, Summary, assumptions, fallbacks
+from engine.reasons import Advice, Contender, Fallback, Summary, assumptions, fallbacks
+from engine.reasons.wording import listed
 from engine.schedule import SCHEDULERS
-from engine.views.panels.compiler_panels import compiler_sheets
+from engine.views.panels.advice import advice_details, best_first, leading_advice, other_advice
+from engine.views.panels.compiler_panels import broken_rules, compiler_parts
 from engine.views.parts import text, what_if
-from engine.views.parts.breakdown import By, choices, module_of, totals_part, with_totals
+from engine.views.parts.breakdown import By, module_of, with_totals
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
-    MOST_ROWS,
     Cell,
     Content,
     Entries,
-    Replan,
     Row,
     Sheet,
     SheetPart,
     backend_cell,
     facts,
+    fold,
     links,
     message_sheet,
     muted,
@@ -33,8 +34,11 @@ from engine.views.parts.sheets import (
 from engine.views.parts.spread import steps_time
 from engine.views.parts.subject import Subject
 
-MOST_SUMMARISED = 5
+MOST_SLOWEST = 50
 TIME_COLUMNS = ("on", ">time", "source")
+NO_ADVICE = "No change that was tried makes this plan faster."
+TRY_MORE = "Click an operation to see why it runs where it does, and what moving it would cost."
+ONLY_INTEGERS = "This NPU computes on integers, so it takes none of this model. Convert it with int8 quantisation."
 RUNS_SLOWLY = "No other backend supports these operations, so they run through onnx.reference, which is slow."
 NEEDS_FUNCTIONS = "No backend supports these operations. The model cannot run until you register a function for each."
 
@@ -53,14 +57,15 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
         "inputs": links(plan.graph.inputs),
         "outputs": links(plan.graph.outputs),
     }
+    notes = merged([*model.notes, *assumptions(plan), *plan.options.times.notes])
     blocks = [
         _time_shares(plan),
         SheetPart(paragraphs=summary.standing if summary else ()),
         SheetPart(
             "Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] if len(pins) > 1 else []
         ),
-        facts("Model", entries),
-        SheetPart("Notes", merged([*model.notes, *assumptions(plan), *plan.options.times.notes])),
+        fold("The model", muted(counted(len(model.operations), "operation")), [facts("", entries)]),
+        fold("Notes", muted(f"{len(notes):,}"), [SheetPart(paragraphs=notes)] if notes else []),
     ]
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 
@@ -79,16 +84,35 @@ def _time_shares(plan: Blueprint) -> SheetPart:
     return SheetPart("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
 
 
-def finding_sheets(plan: Blueprint, advice: Sequence[Advice] | str) -> list[Sheet]:
-    """A summary, then each list in full. `advice` is a message while there is no advice to show."""
-    summary = [_fallbacks(plan, 2), _advice(advice), _longest(plan)]
-    return [
-        Sheet("Findings", [*_last_resorts(plan), *summary]),
-        *compiler_sheets(plan),
-        _fallbacks_sheet(plan),
-        permutes_sheet(plan),
-        Sheet("Slowest", with_totals(plan, _slowest(plan, 50), _times(plan), TIME_COLUMNS, partial(_time_cells, plan))),
-    ]
+def findings_sheet(plan: Blueprint, advice: Sequence[Advice] | str) -> Sheet:
+    """The one answer that matters, then a line for each other question. `advice` is a message while there is none."""
+    ranked = [] if isinstance(advice, str) else best_first(plan, advice)
+    if obstacle := _obstacle(plan):
+        parts = [obstacle]
+    elif ranked:
+        best = ranked.pop(0)
+        parts = [leading_advice(plan, best), fold("What this changes", None, advice_details(plan, best))]
+    elif isinstance(advice, str):
+        parts = [SheetPart(advice, is_lead=True)]
+    else:
+        parts = [SheetPart(NO_ADVICE, [TRY_MORE], is_lead=True)]
+    others = [other_advice(plan, piece) for piece in ranked]
+    parts.append(fold("What else would help", muted(counted(len(others), "change")), others))
+    parts += [*_last_resorts(plan), _fallbacks(plan), _permutes(plan), _longest(plan)]
+    used = ", ".join(f"{size(nbytes)} of {name}" for name, nbytes in plan.memory.used.items())
+    return Sheet("Findings", [*parts, fold("What the device needs", muted(used), compiler_parts(plan))])
+
+
+def _obstacle(plan: Blueprint) -> SheetPart | None:
+    """What must be dealt with before any advice matters."""
+    is_float = not any(operand.quantization for operand in plan.model.operands.values())
+    if is_float and plan.compilation and not plan.compilation.total_cycles:
+        return SheetPart("Quantise it first.", [ONLY_INTEGERS], is_lead=True)
+    units = plan.lowered.units
+    types = sorted({unit.lead.type for i, unit in units.items() if plan.lowered.backends[i].runs_user_functions})
+    if types and not plan.memory.fixed:  # a file that was compiled for a device is not meant to run here
+        return SheetPart(f"No backend can run {text.shortened(listed(types), 80)}.", is_lead=True)
+    return None
 
 
 def _last_resorts(plan: Blueprint) -> Iterator[SheetPart]:
@@ -98,23 +122,11 @@ def _last_resorts(plan: Blueprint) -> Iterator[SheetPart]:
         if backend.fallback and units:
             rows = [Row([f"{index} {plan.lowered.label(index)}"], str(index)) for index in units]
             about = NEEDS_FUNCTIONS if backend.runs_user_functions else RUNS_SLOWLY
-            yield SheetPart(f"On the {backend.name} backend", [about], rows=rows)
+            count = Cell(counted(len(units), "operation"), tone="bad")
+            yield fold(f"On the {backend.name} backend", count, [SheetPart(paragraphs=[about], rows=rows)])
 
 
-def _fallbacks(plan: Blueprint, most: int) -> SheetPart:
-    rows = []
-    for fallback in fallbacks(plan):
-        refusal: list[Content] = [backend_cell(fallback.backend), fallback.reason]
-        rows.append(Row([*refusal, links(fallback.units, 2), duration(fallback.us)], str(fallback.units[0])))
-    if not rows:
-        return SheetPart("What falls back", ["Nothing: every chosen backend can run every operation."])
-    title = "What falls back"
-    if len(rows) > most:
-        title += f": the costliest {most} of {len(rows):,} reasons"
-    return SheetPart(title, columns=["refused by", "reason", "operations", ">time elsewhere"], rows=rows[:most])
-
-
-def _fallbacks_sheet(plan: Blueprint) -> Sheet:
+def _fallbacks(plan: Blueprint) -> SheetPart:
     def cells(steps: Sequence[OperationIndex], share: float) -> list[Content]:
         refusals = Counter(item for index in steps for item in plan.candidates.refusals(index).items())
         (backend, refusal), *others = (item for item, _ in refusals.most_common())
@@ -122,34 +134,39 @@ def _fallbacks_sheet(plan: Blueprint) -> Sheet:
         return [f"{len(steps):,}", Cell(steps_time(plan, steps), share=share), muted(reason)]
 
     refused = {index: plan.timeline[index].us for index in plan.lowered.units if plan.candidates.refusals(index)}
-    parts = with_totals(plan, _fallbacks(plan, MOST_ROWS), refused, [">refused", ">time elsewhere", "why"], cells)
-    by_reason = [replace(part, title="", choice="Reasons") for part in parts if part.choice == By.EACH]
-    return Sheet("Fallbacks", [*by_reason, *(part for part in parts if part.choice != By.EACH)])
+    if not refused:
+        nothing = SheetPart(paragraphs=["Every chosen backend can run every operation."])
+        return fold("What falls back", muted("nothing"), [nothing])
+    reasons = broken_rules(plan.compilation) if plan.compilation and plan.compilation.refused else _reasons(plan)
+    parts = with_totals(plan, replace(reasons, title=""), refused, [">refused", ">time elsewhere", "why"], cells)
+    by_reason = [replace(part, choice="Reasons") for part in parts if part.choice == By.EACH]
+    count = counted(sum(len(plan.lowered.units[index].members) for index in refused), "operation")
+    return fold("What falls back", muted(count), [*by_reason, *(part for part in parts if part.choice != By.EACH)])
 
 
-def _advice(advice: Sequence[Advice] | str) -> SheetPart:
-    title = "What would make it faster"
-    if isinstance(advice, str) or not advice:
-        return SheetPart(title, [str(advice or "None of the changes that were tried makes this plan faster.")])
+def _reasons(plan: Blueprint) -> SheetPart:
+    """Operations that several backends refuse are listed once, with each backend's reason."""
+    by_units: dict[tuple[OperationIndex, ...], list[Fallback]] = defaultdict(list)
+    for fallback in fallbacks(plan):
+        by_units[fallback.units].append(fallback)
     rows = []
-    for change in advice:
-        apply = Cell("Apply", action=Replan(f"apply the advice on {change.kind}", change.changes))
-        gain = Cell(text.signed(-change.saved_us, duration), tone="muted" if change.needs_another_chip else "good")
-        if change.fewer_fallbacks:
-            gain = Cell(f"{text.MINUS}{counted(change.fewer_fallbacks, 'fallback')}", tone="good")
-        rows.append(Row([gain, change.sentence, apply], note=" ".join(change.details) or None))
-    return SheetPart(title, rows=rows)
+    for units, refusals in by_units.items():
+        types = text.shortened(listed(list(dict.fromkeys(map(plan.lowered.label, units)))), 40)
+        reasons = " ".join(f"{each.backend}: {each.reason}." for each in refusals)
+        rows.append(Row([types, links(units, 3), duration(refusals[0].us)], str(units[0]), reasons))
+    return SheetPart(columns=["", "operations", ">time elsewhere"], rows=rows)
 
 
-def permutes_sheet(plan: Blueprint) -> Sheet:
-    rows = []
+def _permutes(plan: Blueprint) -> SheetPart:
+    title, rows = "What the copies cost", []
     for index in sorted(plan.lowered.permutes, key=lambda index: -plan.timeline[index].us):
         operation, span = plan.graph.operations[index], plan.timeline[index]
         name, nbytes = [Cell(str(index)), muted(module_of(plan, index))], plan.lowered.ends(index)[0].nbytes
         cells: list[Content] = [name, operation.name, operation.attributes["kind"], size(nbytes)]
         rows.append(Row([*cells, steps_time(plan, [index]), muted(span.source)], str(index)))
     if not rows:
-        return message_sheet("Permutes", "There are none, because no tensor moves between memories.")
+        nothing = SheetPart(paragraphs=["There is no Permute, because no tensor moves between memories."])
+        return fold(title, muted("nothing"), [nothing])
 
     def totals(steps: Sequence[OperationIndex], share: float) -> list[Content]:
         directions = ", ".join(dict.fromkeys(plan.graph.operations[index].name for index in steps))
@@ -158,15 +175,18 @@ def permutes_sheet(plan: Blueprint) -> Sheet:
 
     each = SheetPart(columns=["", "from, to", "kind", ">bytes", ">time", "source"], rows=rows)
     times = {index: plan.timeline[index].us for index in plan.lowered.permutes}
-    return Sheet("Permutes", with_totals(plan, each, times, ["from, to", ">bytes", ">time", "source"], totals))
+    answer = muted(f"{duration(sum(times.values()))} in {counted(len(times), 'Permute')}")
+    return fold(title, answer, with_totals(plan, each, times, ["from, to", ">bytes", ">time", "source"], totals))
 
 
 def _longest(plan: Blueprint) -> SheetPart:
-    if choices(plan)[0] is By.ALIKE:
-        part = totals_part(plan, _times(plan), By.ALIKE, TIME_COLUMNS, partial(_time_cells, plan), MOST_SUMMARISED)
-    else:
-        part = _slowest(plan, MOST_SUMMARISED)
-    return replace(part, title="What takes longest")
+    times = _times(plan)
+    if not times:
+        return SheetPart()
+    index = max(times, key=times.__getitem__)
+    answer = muted(f"{text.shortened(Subject.of(plan).label(index), 24)}, {duration(times[index])}")
+    parts = with_totals(plan, _slowest(plan, MOST_SLOWEST), times, TIME_COLUMNS, partial(_time_cells, plan))
+    return fold("What takes longest", answer, parts)
 
 
 def _times(plan: Blueprint) -> dict[OperationIndex, float]:
@@ -208,7 +228,7 @@ def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
         cells: list[Content] = [
             Cell(name, tone="strong" if contender.chosen else None),
             Cell(duration(contender.predicted_us), share=contender.predicted_us / slowest),
-            Cell("optimal", tone="good") if contender.optimal else Cell(f"+{excess}"),
+            Cell("optimal", tone="good") if contender.optimal else Cell(excess),
             f"{contender.permutes:,}",
             muted(SCHEDULERS.get(name, f"Uses {name} for every operation that it supports.")),
             what_if.use(f"schedule with {name}", {"scheduler": name}, in_use=contender.chosen),

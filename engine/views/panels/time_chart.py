@@ -21,6 +21,7 @@ from engine.views.parts.text import for_plotly, shortened
 PAGE = 40  # operations in one chart
 BAR_PIXELS, LETTER_PIXELS = 17, 7
 CHOSEN = "✓"
+UNCHOSEN_OPACITY = 0.4  # the order is that of the chosen bars, so they must stand out
 # Only a time that was taken on a device is solid.
 PATTERNS = {
     Source.MEASURED: "",
@@ -145,6 +146,7 @@ def _add_bars(figure: go.Figure, backend: str, entries: Sequence[_TimedOperation
     timed = [(entry, entry.time) for entry in entries if entry.time]
     marker = _marker(backend_color(backend), [time.source for _, time in timed])
     marker["line"]["width"] = [2 if entry.chosen else 0.7 for entry, _ in timed]
+    marker["opacity"] = [1 if entry.chosen else UNCHOSEN_OPACITY for entry, _ in timed]
     figure.add_bar(
         name=for_plotly(backend),
         showlegend=False,

@@ -79,6 +79,9 @@ class SheetPart:
     rows: Sequence[Row] = ()
     buttons: Sequence[Cell] = ()
     choice: str | None = None  # of a sheet's parts that have one, the reader chooses which is shown
+    is_lead: bool = False  # its title is the sheet's one answer, in large type
+    inside: Sequence["SheetPart"] = ()  # makes it a fold: one line, with `answer` at its end, that a click opens
+    answer: Cell | None = None
 
     def __post_init__(self) -> None:
         if len(self.rows) > MOST_ROWS:
@@ -99,6 +102,11 @@ class Sheet:
 def facts(title: str, entries: Entries) -> SheetPart:
     """A table of names and values. Entries with no value are left out."""
     return SheetPart(title, rows=[Row([muted(name), value]) for name, value in entries.items() if value])
+
+
+def fold(title: str, answer: Cell | None, inside: Sequence[SheetPart], buttons: Sequence[Cell] = ()) -> SheetPart:
+    """The viewer remembers by its title that it is open. With nothing inside, it is not shown."""
+    return SheetPart(title, buttons=buttons, inside=inside, answer=answer)
 
 
 def muted(text: str) -> Cell:

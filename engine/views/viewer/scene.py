@@ -17,7 +17,7 @@ from engine.runtime.trace import Trace
 from engine.views.graph.diagram import Box, Detail, Diagram, diagram
 from engine.views.graph.layout import Point, Rectangle, geometry
 from engine.views.graph.stages import stages
-from engine.views.panels.findings import finding_sheets
+from engine.views.panels.findings import findings_sheet
 from engine.views.parts import text
 from engine.views.parts.charts import Chart, timeline_charts
 from engine.views.parts.memory_charts import lifespan_chart, plan_arena_charts
@@ -144,20 +144,16 @@ def _operand_label(operand: Operand) -> str:
 
 
 def overview(
-    plan: Blueprint, graph: Drawing, advice: Sequence[Advice] | str, charts: Sequence[Slot] = ()
+    plan: Blueprint, graph: Drawing, advice: Sequence[Advice] | str, charts: Slot | None = None
 ) -> list[Column]:
-    """All views of a plan together. A caller that caches `chart_slots`, or has a trace, passes them as `charts`."""
-    slots = [Slot(finding_sheets(plan, advice), 2.1), *(charts or chart_slots(plan))]
-    return [Column([Slot([graph])], 1), Column(slots, 1.35)]
+    """The graph, the findings and a chart. A caller that caches `chart_slot`, or has a trace, passes it as `charts`."""
+    slots = [Slot([findings_sheet(plan, advice)], 2), charts or chart_slot(plan)]
+    return [Column([Slot([graph])], 1), Column(slots, 1.2)]
 
 
-def chart_slots(plan: Blueprint, trace: Trace | None = None) -> list[Slot]:
+def chart_slot(plan: Blueprint, trace: Trace | None = None) -> Slot:
     timelines = timeline_charts(plan, trace)
-    return [
-        Slot(timelines, 0.6 + 0.16 * len(timelines[0].lanes)),
-        Slot([lifespan_chart(plan)], 0.9),
-        Slot(plan_arena_charts(plan), 1.3),
-    ]
+    return Slot([*timelines, lifespan_chart(plan), *plan_arena_charts(plan)], 0.7 + 0.14 * len(timelines[0].lanes))
 
 
 def drawing(subject: Subject, detail: Detail | None = None, title: str = "Graph") -> Drawing:

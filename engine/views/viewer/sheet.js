@@ -22,9 +22,12 @@ export class SheetPanel {
     });
   }
 
-  // Of the parts that have a `choice`, one is shown at a time, under a button for each.
   fill() {
-    const { title, blocks } = this.sheet;
+    this.element.replaceChildren(...this.parts(this.sheet));
+  }
+
+  // Of the parts that have a `choice`, one is shown at a time, under a button for each.
+  parts({ title, blocks }) {
     const choices = blocks.map(({ choice }) => choice).filter(Boolean);
     const state = choices.length > 0 ? this.viewer.savedState(`choice ${title}`, { choice: null }) : {};
     const chosen = choices.includes(state.choice) ? state.choice : choices[0];
@@ -33,15 +36,24 @@ export class SheetPanel {
         state.choice = choice;
         this.fill();
         this.refresh();
-        this.element.querySelector('[aria-pressed="true"]').focus();
+        [...this.element.querySelectorAll('[aria-pressed="true"]')].find(({ name }) => name === title).focus();
       };
-      return html("button", { "aria-pressed": String(choice === chosen), click }, choice);
+      return html("button", { name: title, "aria-pressed": String(choice === chosen), click }, choice);
     };
     const part = (block) => {
-      if (!block.choice) return [this.block(block)];
+      if (!block.choice) return [block.inside?.length ? this.fold(block) : this.block(block)];
       return block.choice === chosen ? [html("div", { class: "buttons choices" }, choices.map(offer)), this.block(block)] : [];
     };
-    this.element.replaceChildren(...blocks.flatMap(part).filter(Boolean));
+    return blocks.flatMap(part).filter(Boolean);
+  }
+
+  // Its buttons stand beside the summary, not in it, because a control must not hold another.
+  fold({ title, answer, inside, buttons }) {
+    const state = this.viewer.savedState(`fold ${title}`, { isOpen: false });
+    const summary = html("summary", {}, html("span", {}, title), answer && this.cell(answer));
+    const toggle = ({ target }) => (state.isOpen = target.open);
+    const details = html("details", { open: state.isOpen ? "" : null, toggle }, summary, this.parts({ title, blocks: inside }));
+    return html("div", { class: "fold" }, details, buttons.map((cell) => this.cell(cell)));
   }
 
   refresh() {
@@ -50,13 +62,13 @@ export class SheetPanel {
     }
   }
 
-  block({ title, paragraphs, columns, rows, buttons }) {
+  block({ title, paragraphs, columns, rows, buttons, is_lead: isLead }) {
     const offered = buttons.map((cell) => this.cell(cell)).filter(Boolean);
-    if (!paragraphs.length && !rows.length && !offered.length) return null;
+    if (!isLead && !paragraphs.length && !rows.length && !offered.length) return null;
     return html(
       "section",
-      {},
-      title && html("h4", {}, this.terms.inLabel(title)),
+      { class: isLead ? "lead" : null },
+      title && html("h4", {}, isLead ? title : this.terms.inLabel(title)),
       paragraphs.map((paragraph) => html("p", {}, this.terms.inProse(paragraph))),
       rows.length > 0 && this.table(columns, rows),
       offered.length > 0 && html("div", { class: "buttons" }, offered),
