@@ -33,7 +33,7 @@ UNRELATED_DB, SAME_VALUES_DB = 10, 20
 
 
 @dataclass
-class Totals:
+class Tallies:
     """The sums over all inputs so far."""
 
     operations: dict[tuple[int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -108,7 +108,7 @@ class Experiment:
                 links[pair].append(link)
         return Hybrid((self._a, self._b), self.inputs, links, self.outputs)
 
-    def add(self, totals: Totals, ours: Values, theirs: Values) -> tuple[Values, list[Output]]:
+    def add(self, totals: Tallies, ours: Values, theirs: Values) -> tuple[Values, list[Output]]:
         """Runs the models on one sample, which is given as each stores it. Gives A's outputs, and B's against them."""
         values: Values = {}
         outputs = self._run_a(totals, ours, values)
@@ -127,7 +127,7 @@ class Experiment:
         totals.samples += 1
         return outputs, matched
 
-    def _run_a(self, totals: Totals, inputs: Values, values: Values) -> Values:
+    def _run_a(self, totals: Tallies, inputs: Values, values: Values) -> Values:
         """Puts the matched results in `values`."""
 
         def tap(node: Node, arguments: list[Any], kernel: Callable[..., Sequence[Any]]) -> Sequence[Any]:
@@ -160,7 +160,7 @@ class Experiment:
         self._mended_a.run(inputs, on_results(tap))
         return expected
 
-    def _add_own_errors(self, totals: Totals, inputs: Values, values: Values, expected: Values) -> None:
+    def _add_own_errors(self, totals: Tallies, inputs: Values, values: Values, expected: Values) -> None:
         def tap(index: OperandIndex, result: Any) -> Any:
             link = self._by_b.get(index)
             if link is None or not self._lines_up(link, expected[link.a.index], result):
@@ -181,7 +181,7 @@ class Experiment:
 
         self._mended_b.run(inputs, on_results(tap))
 
-    def _add_errors_so_far(self, totals: Totals, inputs: Values, values: Values) -> Values:
+    def _add_errors_so_far(self, totals: Tallies, inputs: Values, values: Values) -> Values:
         def tap(index: OperandIndex, result: Any) -> Any:
             link = self._by_b.get(index)
             if link is None or link in self._unchecked or self._pair_of[link].b[0] in self._reordered:

@@ -7,7 +7,7 @@ from typing import Any
 from engine.backends import DEFAULT, BackendChoice
 from engine.common.collector import collector_paused
 from engine.common.progress import Progress, portion, silent
-from engine.diffing.blame import Experiment, Totals
+from engine.diffing.blame import Experiment, Tallies
 from engine.diffing.causes import likely_cause
 from engine.diffing.costs import OTHER, Cost, cost_by_operation
 from engine.diffing.effects import Effect, find_effects, find_suspects
@@ -62,7 +62,7 @@ def diff(
         matching = Matching(Side(plans[0].model), Side(plans[1].model))
         pairs = find_pairs(matching)
     sampler, not_run, notes = _measure(matching, pairs, inputs, scaling, seed, portion(progress, 0.05, 0.4))
-    totals = sampler.totals if sampler else Totals()
+    totals = sampler.totals if sampler else Tallies()
     paired = {step for pair in pairs for step in pair.a + pair.b}
     measured = ((pair, totals.operations[pair.key]) for pair in pairs if pair.key in totals.operations)
     causes = {pair.key: likely_cause(pair, tally, paired) for pair, tally in measured if tally.count}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from engine.diffing.blame import Totals
+from engine.diffing.blame import Tallies
 from engine.diffing.causes import Cause, CauseKind
 from engine.diffing.costs import Cost
 from engine.diffing.effects import Effect
@@ -22,7 +22,7 @@ Costs = tuple[Mapping[int, Cost], Mapping[int, Cost]]
 
 
 def list_entries(
-    matching: Matching, pairs: Sequence[Pair], totals: Totals, causes: Causes, costs: Costs
+    matching: Matching, pairs: Sequence[Pair], totals: Tallies, causes: Causes, costs: Costs
 ) -> Iterator[Entry]:
     a, b = matching.a, matching.b
     matched = [_matched(pair, totals, causes, costs) for pair in pairs]
@@ -48,7 +48,7 @@ def list_entries(
             yield from removed_after[entry]
 
 
-def _matched(pair: Pair, totals: Totals, causes: Causes, costs: Costs) -> Entry:
+def _matched(pair: Pair, totals: Tallies, causes: Causes, costs: Costs) -> Entry:
     ours, theirs = (_origins(nodes) for nodes in pair.members)
     was, now = (
         sum((table.get(origin.index, Cost()) for origin in origins), Cost())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.numpy.interpreter import Values
-from engine.diffing.blame import Experiment, Totals, input_links
+from engine.diffing.blame import Experiment, Tallies, input_links
 from engine.diffing.links import Link
 from engine.diffing.matching import Matching
 from engine.diffing.pairs import find_pairs
@@ -71,7 +71,7 @@ class Sampler:
     """Feeds samples to two models, and keeps the totals."""
 
     def __init__(self, experiment: Experiment, scaling: str | None) -> None:
-        self.totals = Totals()
+        self.totals = Tallies()
         self.kept: list[KeptSample] = []  # for the trials
         self.notes: tuple[str, ...] = ()  # on how the first sample was read
         self._first = self._latest = experiment

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from engine.formats.module_names import joined
 from engine.ir import Graph, Layout, OperationIndex, Shape
 from engine.modules.repeats import Repeat, find_repeats
-from engine.modules.structure import Form, is_product
+from engine.modules.structure import OperationForm, is_product
 from engine.ops import Kind, traits_of
 
 FEWEST_IN_BLOCK = 3  # operations, unless one of them is a product
@@ -25,7 +25,7 @@ MOST_IN_PLAIN_BLOCK = 20  # a larger block is split into its parts
 MOST_IN_LAYER = 200  # a larger block is searched for repeats of its own
 ROUNDS = 4  # of searching what lies between the repeats found so far
 
-Span = tuple[int, int]  # half-open positions in the order
+Positions = tuple[int, int]  # half-open positions in the order
 
 
 class Stretch(NamedTuple):
@@ -36,11 +36,11 @@ class Stretch(NamedTuple):
 
 
 class BlockFinder:
-    def __init__(self, graph: Graph, forms: Mapping[OperationIndex, Form]) -> None:
+    def __init__(self, graph: Graph, forms: Mapping[OperationIndex, OperationForm]) -> None:
         self.graph = graph
         self.order = _structural_order(graph, forms)
         self.forms = [forms[index] for index in self.order]
-        numbers: dict[Form, int] = {}
+        numbers: dict[OperationForm, int] = {}
         self.tokens = [numbers.setdefault(form, len(numbers)) for form in self.forms]
         products = [is_product(form) for form in numbers]
         self.products_before = [0, *accumulate(products[token] for token in self.tokens)]
@@ -48,7 +48,7 @@ class BlockFinder:
         self.weights_before = [0, *accumulate(weights[token] for token in self.tokens)]
         self.crossing = crossing_tensors(graph, self.order, longest=len(self.order) // 2)
 
-    def paths(self, spans: Sequence[Span], parent: str) -> dict[OperationIndex, str]:
+    def paths(self, spans: Sequence[Positions], parent: str) -> dict[OperationIndex, str]:
         """A path below `parent`, such as `stage.1/block.0`, for each operation of these spans that is in a module."""
         paths: dict[OperationIndex, str] = {}
 
@@ -77,8 +77,8 @@ class BlockFinder:
         spans = self._blocks(start, stop) if stop - start > MOST_IN_LAYER else self._forks(start, stop)
         return [Stretch("part", *span) for span in spans if span != (start, stop)]
 
-    def _blocks(self, start: int, stop: int) -> list[Span]:
-        blocks: list[Span] = []
+    def _blocks(self, start: int, stop: int) -> list[Positions]:
+        blocks: list[Positions] = []
         for _ in range(ROUNDS):
             found = [block for gap in _gaps(blocks, start, stop) for block in self._repeated(*gap)]
             if not found:
@@ -86,7 +86,7 @@ class BlockFinder:
             blocks = sorted(blocks + found)
         return sorted(blocks + [block for gap in _gaps(blocks, start, stop) for block in self._forks(*gap)])
 
-    def _repeated(self, start: int, stop: int) -> Iterator[Span]:
+    def _repeated(self, start: int, stop: int) -> Iterator[Positions]:
         taken = bytearray(stop - start)
         for first, last, period in find_repeats(self.tokens[start:stop]) if stop - start >= 4 else ():
             if 0 not in taken[first + period - 1 : last : period]:
@@ -112,7 +112,7 @@ class BlockFinder:
         steady = period >= FEWEST_IN_LAYER and self.crossing[cuts[-1]] <= self.crossing[cuts[-2]]
         return cuts if steady or fewest <= 1 or len(cuts) > MOST_BRANCHES + 1 else []
 
-    def _first_layer(self, block: Span, earliest: int) -> list[int]:
+    def _first_layer(self, block: Positions, earliest: int) -> list[int]:
         """The start of the block before this one, if there is one with the same weights but not the same operations."""
         start, stop = block
         period, weights = stop - start, self.weights_before[stop] - self.weights_before[start]
@@ -123,10 +123,10 @@ class BlockFinder:
         narrow = [first for first in fitting if self.crossing[first] <= self.crossing[start]]
         return sorted(narrow, key=lambda first: not self._forks_at(first))[:1]
 
-    def _forks(self, start: int, stop: int) -> list[Span]:
+    def _forks(self, start: int, stop: int) -> list[Positions]:
         """The stretches between single tensors that hold a product and a fork, each with the activation after it."""
         cuts = [start, *(n for n in range(start + 1, stop) if self.crossing[n] <= 1), stop]
-        blocks: list[Span] = []
+        blocks: list[Positions] = []
         for first, last in pairwise(cuts):
             if last - first >= FEWEST_IN_BLOCK and self._products(first, last):
                 blocks.append((first, last))
@@ -184,7 +184,7 @@ def crossing_tensors(graph: Graph, order: Sequence[OperationIndex], longest: int
     return list(accumulate(change))
 
 
-def _structural_order(graph: Graph, forms: Mapping[OperationIndex, Form]) -> list[OperationIndex]:
+def _structural_order(graph: Graph, forms: Mapping[OperationIndex, OperationForm]) -> list[OperationIndex]:
     """Depth first from the outputs, the deepest input first, so that the file's own order does not matter.
 
     What many layers share, such as a mask, comes before them all. It would otherwise lie inside the first one.
@@ -213,6 +213,6 @@ def _structural_order(graph: Graph, forms: Mapping[OperationIndex, Form]) -> lis
     return list(order)
 
 
-def _gaps(spans: Sequence[Span], start: int, stop: int) -> list[Span]:
+def _gaps(spans: Sequence[Positions], start: int, stop: int) -> list[Positions]:
     edges = [start, *(edge for span in spans for edge in span), stop]
     return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if first < last]

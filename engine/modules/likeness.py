@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from engine.ir import Graph, OperationIndex
 from engine.modules.paths import common_module, lineage
-from engine.modules.structure import Form
+from engine.modules.structure import OperationForm
 
 NUMBER = re.compile(r"\d+")
 SHARED = 0.75  # of its operations, which the first or last layer must share with the others
@@ -30,10 +30,10 @@ def name_range(first: str, last: str) -> str:
 
 
 def structures(
-    graph: Graph, forms: Mapping[OperationIndex, Form], paths: Mapping[OperationIndex, str]
+    graph: Graph, forms: Mapping[OperationIndex, OperationForm], paths: Mapping[OperationIndex, str]
 ) -> dict[str, Hashable]:
     """For each module that does work, a value that alike modules share."""
-    numbers: dict[Form, int] = {}
+    numbers: dict[OperationForm, int] = {}
     tokens = {index: numbers.setdefault(form, len(numbers)) for index, form in forms.items()}
     ancestors = {path: list(lineage(path)) for path in dict.fromkeys(paths.values())}
     operations: dict[str, list[int]] = defaultdict(list)
@@ -66,7 +66,7 @@ def structures(
     return found
 
 
-def _differs_as_an_end(end: Iterable[Form], neighbour: Iterable[Form]) -> bool:
+def _differs_as_an_end(end: Iterable[OperationForm], neighbour: Iterable[OperationForm]) -> bool:
     """Whether the first or last of some numbered modules differs from its neighbour only as exporters make it.
 
     It may do a little work that the others share, or apply the same weights with another operator: the first layer's

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from engine.common.collector import collector_paused
 from engine.formats.module_names import joined
 from engine.ir import Graph, Operation, OperationIndex
-from engine.modules.blocks import BlockFinder, Span
-from engine.modules.structure import Form, working_forms
+from engine.modules.blocks import BlockFinder, Positions
+from engine.modules.structure import OperationForm, working_forms
 
 ROOT = ""
 MOST_LOOSE = 200  # operations that a named module may hold outside its children before we look for blocks among them
@@ -76,7 +76,7 @@ def _scope(operation: Operation) -> str | None:
     return operation.origins[0].scope if operation.origins else None
 
 
-def _from_names(graph: Graph, forms: Mapping[OperationIndex, Form]) -> Paths:
+def _from_names(graph: Graph, forms: Mapping[OperationIndex, OperationForm]) -> Paths:
     """An operation without a name, such as one that a quantiser added, joins the module that holds its neighbours."""
     named = {index: scope for index in forms if (scope := _scope(graph.operations[index])) is not None}
     if not named:
@@ -102,13 +102,13 @@ def _from_names(graph: Graph, forms: Mapping[OperationIndex, Form]) -> Paths:
     return {index: named[index] if index in named else between_neighbours(index) for index in forms}
 
 
-def _from_blocks(graph: Graph, forms: Mapping[OperationIndex, Form], paths: Paths) -> Paths:
+def _from_blocks(graph: Graph, forms: Mapping[OperationIndex, OperationForm], paths: Paths) -> Paths:
     """New paths for the operations of each module whose names say too little."""
     loose = _loose_operations(paths)
     if not loose:
         return {}
     finder = BlockFinder(graph, forms)
-    spans: dict[str, list[Span]] = defaultdict(list)
+    spans: dict[str, list[Positions]] = defaultdict(list)
     start = 0
     for module, members in groupby(finder.order, key=loose.get):
         stop = start + len(list(members))

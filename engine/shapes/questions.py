@@ -10,7 +10,7 @@ from engine.ir import Graph, Operand, Shape
 from engine.shapes.binding import NAMELESS, declared_text, evaluate_symbol, parse_shape
 
 
-class Question(NamedTuple):
+class ShapeQuestion(NamedTuple):
     """It asks for an input's whole shape, or for the size of one dimension."""
 
     label: str
@@ -18,17 +18,17 @@ class Question(NamedTuple):
     hint: str = ""
 
 
-def shape_questions(model: Graph) -> list[Question]:
+def shape_questions(model: Graph) -> list[ShapeQuestion]:
     """Where no symbol occurs twice, each input is asked for whole."""
     alone, sharing = _free_inputs(model)
-    questions = [Question(_whole(x), "" if x.dynamic else ", ".join(map(str, x.shape))) for x in alone]
+    questions = [ShapeQuestion(_whole(x), "" if x.dynamic else ", ".join(map(str, x.shape))) for x in alone]
     sizes = {name: size for x in sharing for name, size in zip(_dimensions(x), x.shape, strict=True) if name}
     for name, size in sizes.items():
         others = {other: n for other, n in sizes.items() if other != name}
         if evaluate_symbol(name, others) == size:
-            questions.append(Question(name, "", "follows from the others"))
+            questions.append(ShapeQuestion(name, "", "follows from the others"))
         else:
-            questions.append(Question(name, str(size) if size >= 0 else ""))
+            questions.append(ShapeQuestion(name, str(size) if size >= 0 else ""))
     return questions
 
 

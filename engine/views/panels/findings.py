@@ -128,17 +128,20 @@ def _last_resorts(plan: Blueprint) -> Iterator[SheetPart]:
 
 def _fallbacks(plan: Blueprint) -> SheetPart:
     def cells(steps: Sequence[OperationIndex], share: float) -> list[Content]:
+        return [f"{len(steps):,}", Cell(steps_time(plan, steps), share=share)]
+
+    def why(steps: Sequence[OperationIndex]) -> str:
         refusals = Counter(item for index in steps for item in plan.candidates.refusals(index).items())
         (backend, refusal), *others = (item for item, _ in refusals.most_common())
-        reason = f"{backend}: {refusal.reason}" + (f"; and {counted(len(others), 'more reason')}" if others else "")
-        return [f"{len(steps):,}", Cell(steps_time(plan, steps), share=share), muted(reason)]
+        more = f"; and {counted(len(others), 'more reason')}" if others else ""
+        return f"Not on {backend}: {refusal.reason}{more}."
 
     refused = {index: plan.timeline[index].us for index in plan.lowered.units if plan.candidates.refusals(index)}
     if not refused:
         nothing = SheetPart(paragraphs=["Every chosen backend can run every operation."])
         return fold("What falls back", muted("nothing"), [nothing])
     reasons = broken_rules(plan.compilation) if plan.compilation and plan.compilation.refused else _reasons(plan)
-    parts = with_totals(plan, replace(reasons, title=""), refused, [">refused", ">time elsewhere", "why"], cells)
+    parts = with_totals(plan, replace(reasons, title=""), refused, [">refused", ">time elsewhere"], cells, why)
     by_reason = [replace(part, choice="Reasons") for part in parts if part.choice == By.EACH]
     count = counted(sum(len(plan.lowered.units[index].members) for index in refused), "operation")
     return fold("What falls back", muted(count), [*by_reason, *(part for part in parts if part.choice != By.EACH)])

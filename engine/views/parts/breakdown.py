@@ -12,6 +12,10 @@ from engine.modules.groups import short_name
 from engine.views.parts.sheets import MOST_ROWS, Cell, Content, Row, SheetPart, muted
 from engine.views.parts.text import shortened
 
+Amounts = Mapping[OperationIndex, float]
+Cells = Callable[[Sequence[OperationIndex], float], Sequence[Content]]  # given a line's steps, and its bar from 0 to 1
+Note = Callable[[Sequence[OperationIndex]], str]  # stands under a line of alike operations
+
 
 class By(StrEnum):
     ALIKE = "Alike operations"
@@ -49,7 +53,7 @@ def choices(plan: Blueprint) -> list[By]:
     return [By.ALIKE, By.MODULE, By.EACH] if repeats else [By.EACH, By.ALIKE, By.MODULE]
 
 
-def breakdown(plan: Blueprint, amounts: Mapping[OperationIndex, float], by: By, ranked: bool = True) -> list[Line]:
+def breakdown(plan: Blueprint, amounts: Amounts, by: By, ranked: bool = True) -> list[Line]:
     """The steps that have an amount, the largest total first. Modules keep the tree's order."""
     tree, lines = plan.tree, []
     if by is By.MODULE:
@@ -65,6 +69,7 @@ def breakdown(plan: Blueprint, amounts: Mapping[OperationIndex, float], by: By, 
     for group in tree.alike_operations:
         if steps := [index for index in group.members if index in amounts]:
             label = Counter(map(plan.lowered.label, steps)).most_common(1)[0][0]
+            label = "+".join(type.rpartition(".")[2] for type in label.split("+"))  # the domain would fill the room
             lines.append(Line(group.key if steps[1:] else str(steps[0]), group.title, label, len(steps), steps))
     return sorted(lines, key=lambda line: -sum(map(amounts.__getitem__, line.steps))) if ranked else lines
 
@@ -75,40 +80,25 @@ def module_of(plan: Blueprint, index: OperationIndex) -> str:
 
 
 def totals_part(
-    plan: Blueprint,
-    amounts: Mapping[OperationIndex, float],
-    by: By,
-    columns: Sequence[str],
-    cells: Callable[[Sequence[OperationIndex], float], Sequence[Content]],
-    most: int = MOST_ROWS + 1,
+    plan: Blueprint, amounts: Amounts, by: By, columns: Sequence[str], cells: Cells, note: Note | None = None
 ) -> SheetPart:
-    """`cells` fills the `columns`, given a line's steps and the length of its bar from 0 to 1."""
     lines = breakdown(plan, amounts, by)
     totals = [sum(map(amounts.__getitem__, line.steps)) for line in lines]
-    largest = max(totals, default=0) or 1
-    rows = [
-        Row(
-            [line.cells(), f"×{line.copies:,}" if line.copies > 1 else "", *cells(line.steps, total / largest)],
-            line.key,
-        )
-        for line, total in zip(lines[:most], totals, strict=False)
-    ]
-    part = SheetPart(columns=["module" if by is By.MODULE else "operation", ">", *columns], rows=rows[:MOST_ROWS])
-    if len(rows) > MOST_ROWS:
-        part.paragraphs = [f"Showing the first {MOST_ROWS} of {len(lines):,} rows."]
-    return part
+    largest, rows = max(totals, default=0) or 1, []
+    for line, total in zip(lines[:MOST_ROWS], totals, strict=False):
+        copies = f"×{line.copies:,}" if line.copies > 1 else ""
+        row = [line.cells(), copies, *cells(line.steps, total / largest)]
+        rows.append(Row(row, line.key, note(line.steps) if note and by is By.ALIKE else None))
+    left_out = [f"Showing the first {MOST_ROWS} of {len(lines):,} rows."] if len(lines) > MOST_ROWS else []
+    return SheetPart("", left_out, ["module" if by is By.MODULE else "operation", ">", *columns], rows)
 
 
 def with_totals(
-    plan: Blueprint,
-    each: SheetPart,
-    amounts: Mapping[OperationIndex, float],
-    columns: Sequence[str],
-    cells: Callable[[Sequence[OperationIndex], float], Sequence[Content]],
+    plan: Blueprint, each: SheetPart, amounts: Amounts, columns: Sequence[str], cells: Cells, note: Note | None = None
 ) -> list[SheetPart]:
     """A table of steps and its totals, as parts of which the viewer shows one at a time."""
     offered = choices(plan)
     if len(offered) == 1 or not amounts:
         return [each]
-    parts = {by: each if by is By.EACH else totals_part(plan, amounts, by, columns, cells) for by in offered}
+    parts = {by: each if by is By.EACH else totals_part(plan, amounts, by, columns, cells, note) for by in offered}
     return [replace(part, choice=str(by)) for by, part in parts.items()]
