@@ -23,8 +23,10 @@ from websockets.sync.client import ClientConnection, connect
 
 import engine
 from engine.workbench import links
+from engine.workbench.person import Person
 from engine.workbench.setup import Setup
 from engine.workbench.sources import ModelSource
+from engine.workbench.view import View
 from tests.browser.app import free_port, serving
 
 EXAMPLES = ("branching_cnn", "residual_block", "reflect_padding", "small_unet", "squeezenet", "resnet50")
@@ -32,7 +34,7 @@ BACKENDS = ("numpy", "gpu")
 ROUNDS = 3
 
 
-class Person:
+class Attendee:
     def __init__(self, socket: ClientConnection, query: str) -> None:
         self.socket, self.query = socket, query
         self.elements: dict[str, Any] = {}
@@ -64,8 +66,8 @@ class Person:
         return seconds
 
     @property
-    def setup(self) -> Setup:
-        return links.from_link(parse_qs(self.query)["setup"][0])[0]
+    def setup(self) -> Setup | None:
+        return links.from_link(parse_qs(self.query)["setup"][0]).setup
 
     @property
     def inspector(self) -> str:
@@ -80,10 +82,10 @@ def pin_button(sheet: Any) -> dict[str, Any] | None:
 
 
 def attend(port: int, together: Barrier, setup: Setup, key: str) -> list[float]:
-    query = urlencode({"setup": links.to_link(setup, {}), "select": key})
+    query = urlencode({"setup": links.to_link(setup, View(), Person()), "select": key})
     address = f"ws://localhost:{port}/_stcore/stream"
     with connect(address, max_size=None, ping_interval=None, open_timeout=600, proxy=None) as socket:
-        person, seconds = Person(socket, query), []
+        person, seconds = Attendee(socket, query), []
         person.rerun()
         together.wait(600)
         for number in range(1, ROUNDS + 1):

@@ -8,7 +8,7 @@ import streamlit as st
 from engine.views.panels.comparison import plans_sheet, runs_sheet, timelines_chart
 from engine.views.viewer.scene import Column, Slot
 from engine.workbench.baselines import KEPT, baselines
-from engine.workbench.setup import Setup
+from engine.workbench.sharing import COMPARED, TWO_MODELS, TWO_PLANS
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
@@ -18,10 +18,10 @@ from pages.common.widgets import bound, explain, row, say, view_choice
 
 def two_plans(space: Workspace, bar: Any) -> None:
     def keep() -> None:
-        space.put("kept", space.setup.replace(pages={}), "keep the present plan")
+        space.edit("keep the present plan", space.setup.replace(kept=space.setup.planned))
         space.put("baseline", KEPT)
 
-    offered = baselines(space.history, space.get("kept", None, Setup))
+    offered = baselines(space.history, space.setup.kept)
     with bar:
         chosen = space.get("baseline", "")
         name = st.selectbox(
@@ -50,10 +50,10 @@ def two_runs(space: Workspace, bar: Any) -> None:
     linked(space, "runs", lambda: [Column([Slot(sheets, 2.2), Slot([timelines])])])
 
 
-VIEWS = {"Two plans": two_plans, "Two runs": two_runs, "Two models": two_models}
+VIEWS = {TWO_PLANS: two_plans, "Two runs": two_runs, TWO_MODELS: two_models}
 
 with page("Compare") as space:
     with (bar := row()):
-        view = view_choice(list(VIEWS), "compared")
+        view = view_choice(list(VIEWS), COMPARED)
         explain("plan", "Permute", "partition", "arena", "trace")
     VIEWS[view](space, bar)

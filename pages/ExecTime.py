@@ -16,6 +16,7 @@ from engine.views.panels import time_chart
 from engine.views.panels import time_panels as panels
 from engine.views.parts.breakdown import By, choices
 from engine.views.parts.frames import times_frame
+from engine.views.parts.spread import time_notes
 from engine.views.viewer.scene import Column, Slot
 from engine.workbench.controls import import_times, measure
 from engine.workbench.workspace import MEASURING, Workspace
@@ -187,5 +188,5 @@ VIEWS = {
 }
 
 with page("ExecTime") as space:
-    say_all(merged(space.plan.options.times.notes), "notice")
+    say_all(merged(time_notes(space.plan)), "notice")
     VIEWS[view_choice(list(VIEWS), "times view")](space)

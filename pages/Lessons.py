@@ -17,17 +17,10 @@ TABS = [*BY_TAB, PLAYGROUND]
 
 
 def start_again(desk: Desk[Any]) -> None:
-    """The button that clears a lesson. Until the student does something else, a second click brings the work back."""
-    fresh, cleared = desk.type(), st.session_state.setdefault("cleared attempts", {})
-
-    def clear() -> None:
-        cleared[desk.name] = desk.now
-        desk.keep(fresh)
-
-    if desk.now != fresh:
-        st.button("Start again", on_click=clear, type="tertiary")
-    elif desk.name in cleared:
-        st.button("Bring my work back", on_click=desk.keep, args=[cleared[desk.name]], type="tertiary")
+    if desk.now != desk.type():
+        st.button("Start again", on_click=desk.swap, args=[desk.type()], type="tertiary")
+    if desk.earlier:
+        st.button("Bring my work back", on_click=desk.swap, args=[desk.earlier], type="tertiary")
 
 
 def predict(lesson: Lesson, desk: Desk[Attempt]) -> bool:

@@ -7,7 +7,6 @@ import streamlit as st
 
 from engine.common.glossary import define
 from engine.common.notes import merged, named_types
-from engine.common.quantities import size
 from engine.errors import GlassrunError, OptionError
 from engine.export.chrome_trace import chrome_trace
 from engine.frontend.text import parse
@@ -16,14 +15,15 @@ from engine.shapes.binding import declared_text
 from engine.shapes.questions import answered_shapes, shape_questions
 from engine.views.parts.text import for_markdown
 from engine.views.viewer.report import html_report
-from engine.workbench.controls import reshape, start_afresh, uploads_of, use_signature
+from engine.workbench.controls import reshape, start_afresh, use_signature
 from engine.workbench.graph_text import apply_text, graph_draft
 from engine.workbench.saved import saved_text
-from engine.workbench.uploads import TOTAL_BYTES
+from engine.workbench.sharing import EVERY_PAGE, shared_names
 from engine.workbench.workspace import Workspace
-from pages.common.editor import editor
+from pages.common.editor import draft_buttons, editor
 from pages.common.frame import page
 from pages.common.session import reported, reporting
+from pages.common.uploads import uploads
 from pages.common.widgets import bound, download, explain, pressed, row, say, say_all
 
 
@@ -66,25 +66,12 @@ def text(space: Workspace) -> None:
     error = space.remembered(("mistake", draft.text), mistake) if draft.is_changed else None
     applies = editor("The graph", "graph text", draft.text, draft.write, error, 420)
     with row("center"):
-        hint = "Or press Ctrl+Enter. The options stay; pins of single operations do not."
+        hint = "Or press Ctrl+Enter. The options stay, and pins follow their operations."
         applies |= st.button("Plan this graph", type="primary", help=hint)
         pressed(applies and draft.is_changed and not error, partial(apply_text, space, draft))
-        if draft.is_changed:
-            st.button("Discard the edits", on_click=draft.discard)
+        draft_buttons(draft)
         explain("operation", "operand", "constant")
     say("Each line is an input, an ONNX operation or the outputs. An edited graph has random weights.", "quiet")
-
-
-def uploads(space: Workspace) -> None:
-    kept = uploads_of(space)
-    if kept:
-        say("Your uploads", "heading")
-        say(f"The server keeps up to {size(TOTAL_BYTES)} of uploads. It then drops those used longest ago.", "quiet")
-    for file, nbytes in kept.items():
-        with row("center"):
-            hint = "Remove it from the server. Links to it will ask for the file."
-            st.button("Forget", f"forget {file.id}", on_click=space.forget, args=(file,), help=hint)
-            say(f"{file.name}, {size(nbytes)}")
 
 
 def shapes(space: Workspace) -> None:
@@ -116,9 +103,11 @@ def files(space: Workspace) -> None:
         "To open it, upload it in the sidebar.",
         "quiet",
     )
+    if names := shared_names(space.history.setup, space.written_view(), EVERY_PAGE):
+        say(f"Whoever opens it on this server gets {', '.join(names)}.", "quiet")
     with row():
         download("Save the set-up", lambda: saved_text(space), f"{name}.glassrun.json")
-        hint = "Go back to the first example, without your chips, times and options. Undo brings them back."
+        hint = "Go back to the first example. Your own chips, drafts and uploads stay, and Undo brings the rest back."
         st.button("Start afresh", on_click=reported(start_afresh, space), help=hint)
     say("Export", "heading")
     with row():

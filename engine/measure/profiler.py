@@ -56,7 +56,7 @@ def profile(
     else:
         with profiling_turn(progress):  # until the times are stored, since the next profile is judged by them
             stored = stored_times(owners)
-            accepted, warnings = vet(_measure(part, real, given, trusted(stored), progress), stored, graph.name)
+            accepted, warnings = vet(_measure(part, real, given, trusted(stored), progress), stored)
             times = times.merged(with_devices(accepted, owners))
             notes, failures = (*notes, *warnings), store_times(times, owners)
 

@@ -27,28 +27,29 @@ def trusted(stored: ExecTime) -> ExecTime:
     return ExecTime(record for record in stored if record not in suspect)
 
 
-def vet(profile: Profile, stored: ExecTime, model: str) -> tuple[ExecTime, list[str]]:
+def vet(profile: Profile, stored: ExecTime) -> tuple[ExecTime, list[str]]:
     """A steady profile replaces what is stored. Any other only fills gaps and replaces times that it proves too long.
 
     A disturbance can be steady and leave no trace but in the times. So a profile that is far slower than trusted times
     only casts doubt on them, and a second such profile replaces them.
     Returns the times to store, whose notes are stored with them, and the warnings that are shown only once.
+    None names the model, since everybody on a server reads them.
     """
     times, kept = _cautiously(profile.times, stored)
     if profile.disturbances:
         signs = "; ".join(f"on {name}, {sign}" for name, sign in profile.disturbances.items())
-        busy = f"The machine was too busy when {model} was measured: {signs}."
+        busy = f"The machine was too busy when these times were measured: {signs}."
         doubt = Doubt(f"{busy} The times may be too long. Measure again when the machine is quiet.").about(times)
         times.notes = (doubt,) if len(times) else ()
         unchanged = f"{busy} Earlier times were kept in place of {len(kept)} of the {len(profile.times)} new ones."
         return times, [Doubt(unchanged).about(kept)] if kept else []
     if slower := _slower_plans(profile, trusted(stored)):
         advice = "The machine may have been busy, so those were kept. If it has become slower, measure again."
-        doubt = Doubt(f"The last profile of {model} took {slower} as the stored times. {advice}")
+        doubt = Doubt(f"The last profile took {slower} as the stored times. {advice}")
         records = [*times, *kept]
         return ExecTime(records, [doubt.about(records)]), []
     if slower := _slower_plans(profile, stored):
-        replaced = f"This profile of {model} took {slower} as the stored times. Those were in doubt, and are replaced."
+        replaced = f"This profile took {slower} as the stored times. Those were in doubt, and are replaced."
         return profile.times, [Doubt(replaced).about(profile.times)]
     return profile.times, []
 

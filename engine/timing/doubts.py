@@ -1,12 +1,21 @@
 """Notes that warn about particular measurements, and that are dropped when those are replaced."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from engine.common.schema import validate
+from engine.errors import FileFormatError
 from engine.timing.record import Record
 
 if TYPE_CHECKING:
     from engine.timing.table import ExecTime
+
+# How version 0.1 worded its doubts, and how they read without the model's name.
+_NAMING = {
+    r"(The machine was too busy when) .*? was (measured: on )": r"\1 these times were \2",
+    r"(The last|This) profile of .*? took (?=[\d.]+ times as long)": r"\1 profile took ",
+}
 
 
 class Doubt(str):
@@ -26,6 +35,28 @@ def doubts(times: "ExecTime") -> list[Doubt]:
 
 def doubted(times: "ExecTime") -> frozenset[Record]:
     return frozenset(record for doubt in doubts(times) for record in doubt.records)
+
+
+def doubt_positions(times: "ExecTime") -> dict[str, list[int]]:
+    """The doubts as a file holds them: each with the positions of its records in the table."""
+    return {str(doubt): [at for at, each in enumerate(times) if each in doubt.records] for doubt in doubts(times)}
+
+
+def read_doubts(content: Mapping[str, Any], records: Sequence[Record]) -> list[Doubt]:
+    listed = validate(content.get("doubts", {}), dict[str, list[int]], "doubts")
+    if any(not 0 <= at < len(records) for positions in listed.values() for at in positions):
+        raise FileFormatError('"doubts" must give the positions of the records that each note is about.')
+    subjects: dict[str, list[Record]] = {}
+    for text, positions in listed.items():
+        subjects.setdefault(without_model_names(text), []).extend(records[at] for at in positions)
+    return [Doubt(text).about(about) for text, about in subjects.items()]
+
+
+def without_model_names(text: str) -> str:
+    """Everybody on a server reads its stored doubts, so those that name somebody's model are reworded."""
+    for naming, plain in _NAMING.items():
+        text = re.sub(naming, plain, text)
+    return text
 
 
 def counterpart(times: "ExecTime", record: Record) -> Record | None:

@@ -15,9 +15,9 @@ from filelock import FileLock
 from engine.backends.base import DEFAULT, Backend
 from engine.common.files import replace_file
 from engine.common.home import home
-from engine.common.schema import NewerFormatError, parse_json, validate
+from engine.common.schema import NewerFormatError, parse_json
 from engine.errors import FileFormatError
-from engine.timing.doubts import Doubt, doubts
+from engine.timing.doubts import doubt_positions, doubts, read_doubts
 from engine.timing.record import Record
 from engine.timing.table import ExecTime
 
@@ -99,8 +99,7 @@ def _add(backend: Backend, new: ExecTime) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _lock(path):
         table = _read_or_set_aside(path, backend).merged(new)
-        positions = {doubt: [at for at, each in enumerate(table) if each in doubt.records] for doubt in doubts(table)}
-        content = {"identity": backend.identity, **table.to_dict(), "doubts": positions}
+        content = {"identity": backend.identity, **table.to_dict(), "doubts": doubt_positions(table)}
         replace_file(path, json.dumps(content))
 
 
@@ -148,11 +147,7 @@ def _parse(data: bytes) -> tuple[str, ExecTime]:
     """The identity and the times in a store's file."""
     content = parse_json(data)
     records = list(ExecTime.from_dict(content))
-    listed = validate(content.get("doubts", {}), dict[str, list[int]], "doubts")
-    if any(not 0 <= at < len(records) for positions in listed.values() for at in positions):
-        raise FileFormatError('"doubts" must give the positions of the records that each note is about.')
-    notes = (Doubt(text).about(records[at] for at in positions) for text, positions in listed.items())
-    return str(content.get("identity")), ExecTime(records, notes)
+    return str(content.get("identity")), ExecTime(records, read_doubts(content, records))
 
 
 def _unused_notes(backend: Backend) -> Iterator[str]:

@@ -7,7 +7,8 @@ from engine.common.progress import Progress
 from engine.workbench.jobs import Job
 
 MOST_REMEMBERED = 24
-PLANNING, MEASURING, INSTALLING = "planning", "measuring", "installing"  # one job of each kind at a time
+# There is one job of each kind at a time.
+PLANNING, MEASURING, INSTALLING, OPENING = "planning", "measuring", "installing", "opening"
 
 Value = TypeVar("Value")
 
@@ -46,6 +47,7 @@ class Background:
 
     def wait(self) -> None:
         """Returns once every job has finished and been applied."""
+        self.settle()
         while self.jobs:
             next(iter(self.jobs.values()))[0].finished(1)
             self.settle()

@@ -43,6 +43,7 @@ class Built:
     times: Times
     plan: Plan
     notes: tuple[str, ...] = field(default=())  # what the set-up asks for and this plan lacks
+    refused_pins: Mapping[str, str] = field(default_factory=dict)  # why the plan does without each
     problem: str | None = None  # why the set-up has no plan. The other fields are then a stand-in's
 
 
@@ -64,11 +65,12 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
 
     notes = list(times.notes)
     options = _options(setup, graph, times, notes)
+    refused: dict[str, str] = {}
     if options.pins:
         candidates = find_candidates(graph, replace(options, pins={}), candidates)
-        options = _with_possible_pins(graph, candidates, options, notes)
+        options, refused = _with_possible_pins(graph, candidates, options)
     notes += _other_machines(options)
-    return Built(setup, model, times, Plan(decide(graph, options, candidates)), tuple(notes))
+    return Built(setup, model, times, Plan(decide(graph, options, candidates)), tuple(notes), refused)
 
 
 def stand_in(setup: Setup, problem: str) -> Built:
@@ -128,7 +130,7 @@ def _options(setup: Setup, graph: Graph, times: Times, notes: list[str]) -> Opti
     return Options(tuple(backends), times.table).changed(changes)
 
 
-def _with_possible_pins(graph: Graph, candidates: Candidates, options: Options, notes: list[str]) -> Options:
+def _with_possible_pins(graph: Graph, candidates: Candidates, options: Options) -> tuple[Options, dict[str, str]]:
     """An edit to a chip can leave a pin that it refuses. That pin waits, and the others hold."""
 
     def refusal(pins: Mapping[int | str, str]) -> str | None:
@@ -139,10 +141,11 @@ def _with_possible_pins(graph: Graph, candidates: Candidates, options: Options, 
         return None
 
     if not refusal(options.pins):
-        return options
-    refused = {key: cause for key, backend in options.pins.items() if (cause := refusal({key: backend}))}
-    notes += [f"{cause} The plan does without this pin." for cause in refused.values()]
-    return replace(options, pins={key: backend for key, backend in options.pins.items() if key not in refused})
+        return options, {}
+    causes = {key: refusal({key: backend}) for key, backend in options.pins.items()}
+    possible = {key: backend for key, backend in options.pins.items() if not causes[key]}
+    refused = {key: f"{cause} The plan does without this pin." for key, cause in causes.items() if cause}
+    return replace(options, pins=possible), written_pins(refused)
 
 
 def _other_machines(options: Options) -> Iterator[str]:

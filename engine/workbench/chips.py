@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from engine.backends import Backend
-from engine.backends.described import DescribedBackend, parse_description
-from engine.backends.ethos_u import EthosU
+from engine.backends.choose import REAL
+from engine.backends.described import SHIPPED, DescribedBackend, parse_description
+from engine.backends.ethos_u import ACCELERATORS, EthosU
 from engine.backends.opencl import open_backend
 from engine.common.schema import parse_json, validate
 from engine.errors import BackendError
@@ -51,6 +52,11 @@ def backend_of(chip: Chip) -> Backend:
     if chip.kind not in KINDS:
         raise BackendError(f"This Glassrun has no backends of the kind {chip.kind!r}. Upgrade it.")
     return KINDS[chip.kind].read(chip.text)
+
+
+def is_own(name: str) -> bool:
+    """Whether a chip of this name is a person's own, and not their settings for a built-in backend."""
+    return name not in (*SHIPPED, *ACCELERATORS, *REAL)
 
 
 def chip_of(backend: Backend) -> Chip | None:

@@ -1,6 +1,7 @@
 """The controls that do more than set a field: opening, importing, measuring and installing."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -12,39 +13,66 @@ from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT
 from engine.measure.profiler import profile
 from engine.timing import ExecTime
-from engine.workbench.background import INSTALLING, MEASURING
+from engine.workbench.background import INSTALLING, MEASURING, PLANNING
+from engine.workbench.carrying import left_behind
 from engine.workbench.chips import DEVICE, Chip, backend_of
-from engine.workbench.links import files_in
+from engine.workbench.inputs import inputs_of
+from engine.workbench.person import Person
+from engine.workbench.personal import DeclinedTimes, Personal
 from engine.workbench.saved import is_saved, open_saved
 from engine.workbench.setup import Setup
 from engine.workbench.sources import MODEL_SUFFIXES, ModelSource, from_uploads
-from engine.workbench.tables import IMPORTED, MEASURED, keep_table, machine_times, read_table
-from engine.workbench.uploads import File, upload
-from engine.workbench.workspace import Workspace, inputs_of
+from engine.workbench.tables import (
+    drop_parsed_tables,
+    imported_table,
+    machine_times,
+    measured_table,
+    read_table,
+    table_bytes,
+)
+from engine.workbench.uploads import File
+from engine.workbench.workspace import Workspace
 
 
-def first_setup(model: ModelSource) -> Setup:
-    return with_stored_times(Setup(model).opening(model))
-
-
-def with_stored_times(setup: Setup, *newer: ExecTime) -> Setup:
-    """The set-up with what this machine has measured by now."""
-    return setup.replace(measured=keep_table(MEASURED, _stored(setup).merged(*newer)))
+def first_setup(model: ModelSource, person: Person | None = None) -> Setup:
+    return _opening(Setup(model), model, person.own if person else Personal())
 
 
 def open_model(space: Workspace, model: ModelSource, backends: tuple[str, ...] = ()) -> None:
-    setup = with_stored_times(space.setup.opening(model))
-    space.edit(f"open {model.title}", setup.with_backends(backends) if backends else setup)
+    """The model that is open already keeps all that was chosen for it."""
+    present = space.setup
+    setup = present if model == present.model else _opening(present, model, space.person.own)
+    notice = None
+    if setup.second != present.second:
+        notice = "An example opens without your second model and samples. Undo brings them back."
+    space.edit(f"open {model.title}", setup.with_backends(backends) if backends else setup, notice=notice)
 
 
 def start_afresh(space: Workspace) -> None:
-    space.edit("start afresh", first_setup(ModelSource(example=DEFAULT)))
+    setup = first_setup(ModelSource(example=DEFAULT), space.person)
+    space.edit("start afresh", setup, notice=left_behind(space.setup, setup, "you started afresh"))
 
 
-def uploads_of(space: Workspace) -> dict[File, int]:
-    """The size of each file that this person's set-ups refer to, and that the server still has."""
-    setups = [setup.replace(measured=None) for setup in space.history.setups]
-    return {file: file.path.stat().st_size for file in files_in([setups, space.view]) if file.path.exists()}
+def forgetting_takes(space: Workspace, file: File) -> list[str]:
+    """What goes with a file, in words."""
+    own = space.person.own
+    family = own.with_copies(file)
+    others = [f"its changed copy {copy.name}" for copy in family[1:]]
+    if any(draft.made_from == member.id for draft in own.drafts.values() for member in family):
+        others.append("your unapplied edits of its text")
+    return others
+
+
+def forget(space: Workspace, file: File) -> None:
+    """Gives up the person's claim. The last claim takes the file with it, and all that was made from it."""
+    removed = " and ".join([file.name, *forgetting_takes(space, file)])
+    is_gone = space.person.forget(file)
+    drop_parsed_tables()
+    if not space.person.has_all(space.setup):
+        space.cancel(PLANNING)
+    space.settle()
+    fate = "The file is gone from the server." if is_gone else "The file stays for its other owners."
+    space.notice = f"You no longer have {removed}. {fate}"
 
 
 def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
@@ -55,16 +83,30 @@ def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
         raise OptionError(f"{' and '.join(saved)} are all saved set-ups. Open one at a time.")
     if saved:
         name, data = saved.popitem()
-        return open_saved(space, name, data, from_uploads(others) if others else None)
+        return open_saved(space, name, data, from_uploads(others, space.upload) if others else None)
     present = space.setup.model
     if _are_weights(space, others):
-        kept = tuple(file for file in present.files if file.name not in others)
-        model = ModelSource(present.name, files=(*kept, *(upload(name, data) for name, data in others.items())))
-        return space.edit(f"add {', '.join(others)}", space.setup.replace(model=model))
-    model = from_uploads(others)
+        added = [space.upload(name, data) for name, data in others.items()]
+        return _add_files(space, present, added, f"add {', '.join(others)}")
+    model = from_uploads(others, space.upload)
+    if model.files and present.files and model.files[0].digest == present.files[0].digest:
+        same = present.found_in(model) or present
+        return _add_files(space, same, model.files[1:], f"open {model.title} again")
+    if model.text is not None and model.text == present.text:
+        return open_model(space, present)
     if space.built.problem and (found := present.found_in(model)):
         return space.edit(f"open {model.title} again", space.setup.replace(model=found))
     return open_model(space, model)
+
+
+def _add_files(space: Workspace, model: ModelSource, weights: Iterable[File], what: str) -> None:
+    files = {file.name: file for file in (*model.files, *weights)}
+    space.edit(what, space.setup.replace(model=structs.replace(model, files=tuple(files.values()))))
+
+
+def _opening(setup: Setup, model: ModelSource, own: Personal) -> Setup:
+    opened = setup.opening(model).replace(labels=own.labels.get(model.stem))
+    return opened.replace(measured=own.declined.mine) if own.declined else with_stored_times(opened)
 
 
 def _are_weights(space: Workspace, files: Mapping[str, bytes]) -> bool:
@@ -76,8 +118,14 @@ def _are_weights(space: Workspace, files: Mapping[str, bytes]) -> bool:
     return any(name.encode() in data for name in files if name != model[0].name)
 
 
+def unpin(space: Workspace, key: str) -> None:
+    pins = {other: backend for other, backend in space.setup.pins.items() if other != key}
+    space.edit(f"unpin {key}", space.setup.replace(pins=pins))
+
+
 def use_signature(space: Workspace, name: str) -> None:
-    space.edit(f"open the signature {name}", space.setup.opening(structs.replace(space.setup.model, signature=name)))
+    setup = space.setup.opening(structs.replace(space.setup.model, signature=name)).replace(labels=space.setup.labels)
+    space.edit(f"open the signature {name}", setup, notice=left_behind(space.setup, setup, "this is another graph"))
 
 
 def reshape(space: Workspace, shapes: Mapping[str, Any]) -> None:
@@ -87,7 +135,7 @@ def reshape(space: Workspace, shapes: Mapping[str, Any]) -> None:
 
 def use_inputs(space: Workspace, files: Mapping[str, bytes]) -> None:
     """Plans for the shapes of these inputs, and runs. Without files, the inputs are random."""
-    setup = space.setup.replace(inputs=tuple(upload(name, data) for name, data in files.items()))
+    setup = space.setup.replace(inputs=tuple(space.upload(name, data) for name, data in files.items()))
     model = space.plan.model
     if inputs := inputs_of(setup, model):
         shapes = {name: array.shape for name, array in inputs.arrays.items() if hasattr(array, "shape")}
@@ -105,7 +153,7 @@ def use_scaling(space: Workspace, scaling: str | None) -> None:
 def import_times(space: Workspace, times: ExecTime, what: str = "import times") -> None:
     earlier = space.setup.imported
     merged = read_table(earlier).merged(times) if earlier and earlier.path.exists() else times
-    space.edit(what, space.setup.replace(imported=keep_table(IMPORTED, merged)))
+    space.edit(what, space.setup.replace(imported=imported_table(merged, space.upload)))
 
 
 def measure(space: Workspace) -> None:
@@ -117,20 +165,37 @@ def measure(space: Workspace) -> None:
         return profile(plan.model, plan.options.backends, progress, inputs=arrays, policy=plan.options.policy)
 
     def finish(times: ExecTime) -> None:
-        space.edit("measure", with_stored_times(space.setup, times))
+        use_newer_times(space, "measure", times)
 
     space.start(MEASURING, "Measuring every operation", work, finish)
 
 
-def newer_times(space: Workspace) -> int:
-    """How many stored measurements of the plan's backends the set-up does not use."""
-    stored, used = _stored(space.setup), space.plan.options.times
+def with_stored_times(setup: Setup, *newer: ExecTime) -> Setup:
+    """The set-up with what this machine has measured by now."""
+    return setup.replace(measured=measured_table(_stored(setup).merged(*newer)))
 
-    def count() -> int:
+
+def has_newer_times(space: Workspace) -> bool:
+    """Whether there are stored measurements of the plan's backends that it does not use, and that were not declined."""
+    stored, used, declined = _stored(space.setup), space.plan.options.times, space.person.own.declined
+
+    def look() -> bool:
         ours = {(r.key, r.slot, r.us) for r in used}
-        return sum(r.backend in space.plan.candidates.backends and (r.key, r.slot, r.us) not in ours for r in stored)
+        newer = (r.backend in space.plan.candidates.backends and (r.key, r.slot, r.us) not in ours for r in stored)
+        return any(newer) and not (declined and declined.theirs == _digest(stored))
 
-    return space.remembered(("newer times", stored.revision), count)
+    return space.remembered(("newer times", stored.revision, declined), look)
+
+
+def use_newer_times(space: Workspace, what: str = "use the newer times", *newer: ExecTime) -> None:
+    space.person.update(lambda own: own.replace(declined=None))
+    space.edit(what, with_stored_times(space.setup, *newer))
+
+
+def keep_my_times(space: Workspace) -> None:
+    """Every model now opens with this set-up's measurements, until the person measures or takes the newer ones."""
+    declined = DeclinedTimes(space.setup.measured, _digest(_stored(space.setup)))
+    space.person.update(lambda own: own.replace(declined=declined))
 
 
 def use_device(space: Workspace, number: int) -> None:
@@ -150,6 +215,10 @@ def install_opencl(space: Workspace, on_installed: Callable[[], None]) -> None:
         space.edit("add opencl", with_stored_times(space.setup.with_backends([*space.setup.backends, "opencl"])))
 
     space.start(INSTALLING, "Installing an OpenCL driver", work, finish)
+
+
+def _digest(times: ExecTime) -> str:
+    return hashlib.sha256(table_bytes(times)).hexdigest()[:16]
 
 
 def _stored(setup: Setup) -> ExecTime:

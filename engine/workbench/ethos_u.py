@@ -8,7 +8,7 @@ from engine.backends.ethos_u import ACCELERATORS, EthosU, ethos_among
 from engine.backends.ethos_u.ini import SECTIONS, sections
 from engine.common.text import decode_text
 from engine.workbench.building import backend_named
-from engine.workbench.chips import chip_of
+from engine.workbench.chips import backend_of, chip_of
 from engine.workbench.setup import Setup
 from engine.workbench.workspace import Workspace
 
@@ -23,15 +23,45 @@ def chosen_chip(space: Workspace) -> EthosU | None:
 
 
 def choose_chip(space: Workspace, name: str | None) -> None:
-    """A board has the NPU and a CPU, so other accelerators are switched off."""
+    """A board has the NPU and a CPU, so other accelerators are switched off until the Ethos-U is cleared."""
+    setup = space.setup
+    others = [other for other in setup.backends if other not in ACCELERATORS]
+    if name is None:
+        cleared = setup.with_backends([*others, *setup.parked] or [DEFAULT]).replace(parked=())
+        return space.edit(f"switch {chosen_name(setup)} off", cleared)
     cpus = [backend.name for backend in space.plan.options.backends if backend.is_cpu] or [DEFAULT]
-    space.choose_backends([name, *cpus] if name else cpus)
+    parked = [other for other in others if other not in cpus]
+    chosen, notices = _on_the_same_board(setup, name)
+    if parked:
+        notices.append(f"A board has only the NPU and a CPU. Clear the Ethos-U to get {' and '.join(parked)} back.")
+    chosen = chosen.with_backends([name, *cpus]).replace(parked=tuple(dict.fromkeys([*setup.parked, *parked])))
+    return space.edit(f"switch {name} on", chosen, notice=" ".join(notices) or None)
+
+
+def _on_the_same_board(setup: Setup, name: str) -> tuple[Setup, list[str]]:
+    """Another size of NPU takes over the settings of the present one, or else of the last. It also gives notices."""
+    edited = [other for other in setup.chips if other in ACCELERATORS]
+    last = chosen_name(setup) or next(reversed(edited), "")
+    board = ethos_among([backend_of(setup.chips[last])]) if last in edited else None
+    setup = setup.replace(chips={other: chip for other, chip in setup.chips.items() if other not in edited})
+    if board is None:
+        return setup, []
+    notices = []
+    is_same_family = last.rpartition("-")[0] == name.rpartition("-")[0]
+    if board.config is None and not is_same_family and (board.system_config or board.memory_mode):
+        board = replace(board, system_config=None, memory_mode=None)
+        notices.append(f"The system configuration and memory mode were for {last}, so {name} has Vela's defaults.")
+    return _with_settings(setup, replace(board, name=name)), notices
+
+
+def _with_settings(setup: Setup, chip: EthosU) -> Setup:
+    written = chip_of(chip)
+    assert written, "an Ethos-U is among the kinds of chip"
+    return setup.with_chip(chip.name, written)
 
 
 def change_settings(space: Workspace, chip: EthosU, what: str, **settings: Any) -> None:
-    written = chip_of(replace(chip, **settings))
-    assert written, "an Ethos-U is among the kinds of chip"
-    space.edit(what, space.setup.with_chip(chip.name, written))
+    space.edit(what, _with_settings(space.setup, replace(chip, **settings)))
 
 
 def use_config(space: Workspace, chip: EthosU, data: bytes | None) -> None:

@@ -4,10 +4,13 @@ from msgspec import structs
 
 from engine.common.quantities import counted
 from engine.errors import OptionError
-from engine.frontend.text import to_text
+from engine.frontend.text import parse, to_text
+from engine.ir import Graph
 from engine.passes import simplify
+from engine.workbench.carrying import carried, left_behind
 from engine.workbench.drafts import Draft
-from engine.workbench.sources import ModelSource
+from engine.workbench.setup import Setup
+from engine.workbench.sources import ModelSource, load_model
 from engine.workbench.workspace import Workspace
 
 MOST_OPERATIONS = 300
@@ -15,17 +18,29 @@ MOST_OPERATIONS = 300
 
 def graph_draft(space: Workspace) -> Draft:
     """Raises OptionError, with the reason, for a model that has no text form."""
-    text = space.built.setup.model.text
-    return Draft(space, "graph text", space.remembered("as text", lambda: _printed(space)) if text is None else text)
+    model = space.built.setup.model
+    text = space.remembered("as text", lambda: _printed(space)) if model.text is None else model.text
+    return Draft(space.person, "graph text", text, made_from=next(iter(model.files), None))
 
 
 def apply_text(space: Workspace, draft: Draft) -> None:
-    """The options stay. Pins by index, shapes and inputs do not, because they were for the other graph."""
-    setup = space.setup
-    model = ModelSource(space.plan.model.name, text=draft.text) if setup.model.text is None else setup.model
-    pins = {key: backend for key, backend in setup.pins.items() if not key.startswith("@")}
-    edited = setup.replace(model=structs.replace(model, text=draft.text), pins=pins, shapes={}, inputs=())
-    space.edit("edit the graph", edited, then=draft.discard)
+    """The options stay, and so do the pins, shapes and inputs that the edited graph has a place for."""
+    setup, before = space.setup, space.source.graph
+    model = ModelSource(space.plan.model.name) if setup.model.text is None else setup.model
+    model = structs.replace(model, text=draft.text)
+    if setup.model.text is None:  # the text may spell a tensor's name otherwise than the file does
+        setup, before = _as_printed(setup, before, parse(draft.applied))
+    edited = carried(setup, before, model, load_model(model).graph)
+    notice = left_behind(space.setup, edited, "the edited graph has no place for that")
+    space.edit("edit the graph", edited, then=draft.clear, notice=notice)
+
+
+def _as_printed(setup: Setup, model: Graph, printed: Graph) -> tuple[Setup, Graph]:
+    """The set-up with its pins numbered as the text's lines are, if those are the model's operations."""
+    if [node.type for node in model.nodes()] != [node.type for node in printed.nodes()]:
+        return setup, model
+    keys = {str(old): str(new) for old, new in zip(model.operations, printed.operations, strict=True)}
+    return setup.replace(pins={keys.get(key, key): backend for key, backend in setup.pins.items()}), printed
 
 
 def _printed(space: Workspace) -> str:

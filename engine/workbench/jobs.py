@@ -3,10 +3,13 @@
 import logging
 from collections.abc import Callable
 from threading import Event, Thread
+from threading import enumerate as all_threads
 from typing import Generic, TypeVar
 
 from engine.common.progress import Progress
 from engine.errors import GlassrunError
+
+THREAD_NAME = "glassrun job"
 
 Result = TypeVar("Result")
 
@@ -25,7 +28,7 @@ class Job(Generic[Result]):
         self.fraction, self.doing = 0.0, ""
         self.error: str | None = None
         self._work = work
-        self._thread = Thread(target=self._run, daemon=True)
+        self._thread = Thread(target=self._run, name=THREAD_NAME, daemon=True)
         self._cancelled, self._finished = Event(), Event()
 
     def start(self) -> None:
@@ -62,6 +65,19 @@ class Job(Generic[Result]):
             self.error = message_for(error)
         finally:
             self._finished.set()
+
+
+def after_running_jobs(action: Callable[[], object]) -> None:
+    """Calls it once everybody's present jobs have stopped, also the cancelled ones. Without jobs, it does nothing."""
+    running = [thread for thread in all_threads() if thread.name == THREAD_NAME and thread.is_alive()]
+
+    def wait_and_act() -> None:
+        for thread in running:
+            thread.join()
+        action()
+
+    if running:
+        Thread(target=wait_and_act, daemon=True).start()
 
 
 def message_for(error: Exception) -> str:

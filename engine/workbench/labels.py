@@ -4,20 +4,23 @@ from collections.abc import Mapping
 
 from engine.common.schema import errors_at
 from engine.formats.labels import Labels, read_labels
-from engine.workbench.uploads import File, MissingFileError, upload
+from engine.workbench.uploads import MissingFileError
 from engine.workbench.workspace import Workspace
 
 
 def use_labels(space: Workspace, files: Mapping[str, bytes]) -> None:
+    """They come back whenever the person opens a model of this name."""
     ((name, data),) = files.items()
     with errors_at(f"{name} cannot be used. "):
         read_labels(data)  # a bad list is refused before it is kept
-    space.put(_key(space), upload(name, data), f"use the labels of {name}")
+    file, model = space.upload(name, data), space.setup.model.stem
+    space.person.update(lambda own: own.replace(labels=own.labels | {model: file}))
+    space.edit(f"use the labels of {name}", space.setup.replace(labels=file))
 
 
 def labels_in_use(space: Workspace) -> tuple[Labels, str]:
     """The labels, and a sentence about where they are from."""
-    file, own = space.get(_key(space), None, File), space.plan.model.labels
+    file, own = space.setup.labels, space.plan.model.labels
     origin = "The labels are from the model's file." if own else "The model's file names no classes."
     if file is None:
         return own, origin
@@ -25,7 +28,3 @@ def labels_in_use(space: Workspace) -> tuple[Labels, str]:
         return space.remembered(file, lambda: read_labels(file.read())), f"The labels are from {file.name}."
     except MissingFileError as error:
         return own, f"{error} {origin}"
-
-
-def _key(space: Workspace) -> str:
-    return f"labels of {space.plan.model.name}"

@@ -13,19 +13,22 @@ from engine.examples import EXAMPLES
 from engine.plan.saving import FORMAT, open_plan, plan_text, with_decisions
 from engine.timing import ExecTime, Source
 from engine.workbench import links
+from engine.workbench.background import OPENING
 from engine.workbench.building import with_options
 from engine.workbench.chips import chip_of
 from engine.workbench.setup import Setup
+from engine.workbench.sharing import EVERY_PAGE, shared
 from engine.workbench.sources import ModelSource, load_model
-from engine.workbench.tables import IMPORTED, MEASURED, keep_table
+from engine.workbench.tables import imported_table, measured_table
+from engine.workbench.view import View
 from engine.workbench.workspace import Workspace
 
 KEY = "workbench"
 
 
 def saved_text(space: Workspace) -> str:
-    setup = space.history.setup
-    written = links.to_dict(setup, space.written_view(), (setup.imported, setup.measured))
+    setup, view = shared(space.history.setup, space.written_view(), EVERY_PAGE)
+    written = links.to_dict(setup, view, (space.history.setup.imported, space.history.setup.measured))
     return json.dumps(json.loads(plan_text(space.plan)) | {KEY: written}, indent=1) + "\n"
 
 
@@ -41,13 +44,14 @@ def open_saved(space: Workspace, name: str, data: bytes, model: ModelSource | No
     """`model` was uploaded with it."""
     with errors_at(f"{name} cannot be opened. "):
         saved = parse_json(decode_text(data))
-        setup, view = links.from_dict(saved[KEY]) if KEY in saved else (None, {})
+        written = links.from_dict(saved[KEY]) if KEY in saved else links.Written(links.VERSION)
+    setup = written.opened_by(space.person, EVERY_PAGE)
     if setup is None:
         _open_plain_plan(space, name, data, model or _model_for(space, saved))
         return
     # Another server gives the same file another id.
     setup = setup.replace(model=setup.model.found_in(model or space.setup.model) or setup.model)
-    _go(space, name, setup, saved, view)
+    _go(space, name, setup, saved, written.view)
 
 
 def _open_plain_plan(space: Workspace, name: str, data: bytes, model: ModelSource) -> None:
@@ -56,15 +60,15 @@ def _open_plain_plan(space: Workspace, name: str, data: bytes, model: ModelSourc
 
     def work(_: object) -> Setup:
         loaded = built.model if built.setup.model == model and not built.problem else load_model(model, space.paths)
-        return _setup_of(open_plan(data, loaded.graph), model, present)
+        return _setup_of(open_plan(data, loaded.graph), model, present, space)
 
     def finish(setup: Setup) -> None:
-        _go(space, name, setup, parse_json(decode_text(data)), space.view)
+        _go(space, name, setup, parse_json(decode_text(data)), space.view.for_another_model())
 
-    space.start("opening", f"Opening {name}", work, finish)
+    space.start(OPENING, f"Opening {name}", work, finish)
 
 
-def _go(space: Workspace, name: str, setup: Setup, saved: dict[str, Any], view: dict[str, Any]) -> None:
+def _go(space: Workspace, name: str, setup: Setup, saved: dict[str, Any], view: View) -> None:
     space.go(
         space.latest.after(f"open {name}", setup),
         f"Opening {name}",
@@ -82,7 +86,7 @@ def _model_for(space: Workspace, saved: dict[str, Any]) -> ModelSource:
     return space.setup.model
 
 
-def _setup_of(plan: Blueprint, model: ModelSource, present: Setup) -> Setup:
+def _setup_of(plan: Blueprint, model: ModelSource, present: Setup, space: Workspace) -> Setup:
     options, inputs = plan.options, [plan.model.operands[index] for index in plan.model.inputs]
     own = (b for b in options.backends if b.name not in SHIPPED or b != resolve(b.name))
     others = {name: chip for name, chip in present.chips.items() if name not in plan.candidates.backends}
@@ -90,8 +94,8 @@ def _setup_of(plan: Blueprint, model: ModelSource, present: Setup) -> Setup:
         model,
         shapes={operand.name: tuple(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
         chips=others | {backend.name: chip for backend in own if (chip := chip_of(backend))},
-        measured=keep_table(MEASURED, ExecTime(r for r in options.times if r.source is Source.MEASURED)),
-        imported=keep_table(IMPORTED, ExecTime(r for r in options.times if r.source is not Source.MEASURED)),
-        pages=present.pages,
+        measured=measured_table(ExecTime(r for r in options.times if r.source is Source.MEASURED)),
+        imported=imported_table(ExecTime(r for r in options.times if r.source is not Source.MEASURED), space.upload),
+        second=present.second,
     )
     return with_options(setup, options)

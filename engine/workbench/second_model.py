@@ -1,8 +1,9 @@
 """The model that Compare sets against the open one, and the inputs for both. They are part of the set-up."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from engine.common.progress import Progress
 from engine.diffing.comparing import diff
@@ -10,42 +11,42 @@ from engine.diffing.result import Diff
 from engine.plan.compiling import compile
 from engine.shapes import infer_shapes
 from engine.timing import ExecTime, Source
+from engine.workbench.background import OPENING
 from engine.workbench.jobs import Job
 from engine.workbench.sources import ModelSource, load_model
-from engine.workbench.uploads import File, upload
 from engine.workbench.workspace import Workspace
-
-KEY = "second model"
-
-
-class SecondModel(Struct, frozen=True, omit_defaults=True):
-    model: ModelSource | None = None
-    is_a: bool = False  # otherwise the open model is A, the one before the change
-    inputs: tuple[File, ...] = ()  # samples; without them, the inputs of a run
-
-
-def second_model(space: Workspace) -> SecondModel:
-    return space.get(KEY, SecondModel())
 
 
 def open_second(space: Workspace, model: ModelSource) -> None:
-    space.put(KEY, structs.replace(second_model(space), model=model), f"compare with {model.title}")
+    """A file that cannot be opened is refused."""
+
+    def finish(_: object) -> None:
+        _change(space, f"compare with {model.title}", model=model)
+
+    if model.example:
+        finish(None)
+    else:
+        space.start(OPENING, f"Opening {model.title}", lambda _: load_model(model, space.paths), finish)
 
 
 def swap_models(space: Workspace) -> None:
-    second = second_model(space)
-    space.put(KEY, structs.replace(second, is_a=not second.is_a), "swap A and B")
+    _change(space, "swap A and B", is_a=not space.setup.second.is_a)
 
 
 def use_samples(space: Workspace, files: Mapping[str, bytes]) -> None:
-    inputs = tuple(upload(name, data) for name, data in sorted(files.items()))
-    space.put(KEY, structs.replace(second_model(space), inputs=inputs), "change the inputs of the comparison")
+    inputs = tuple(space.upload(name, data) for name, data in sorted(files.items()))
+    _change(space, "change the inputs of the comparison", inputs=inputs)
+
+
+def _change(space: Workspace, what: str, **fields: Any) -> None:
+    space.edit(what, space.setup.replace(second=structs.replace(space.setup.second, **fields)))
 
 
 def comparison(space: Workspace) -> Job[Diff] | None:
     """Both models are planned for the set-up's backends. Pins and budgets are for one model, so they are left out."""
-    second, setup, opened, paths = second_model(space), space.history.setup, space.plan, space.paths
-    if (source := second.model) is None:
+    setup, opened, paths = space.history.setup, space.plan, space.paths
+    second, source = setup.second, setup.second.model
+    if source is None:
         return None
 
     def work(progress: Progress) -> Diff:
@@ -63,4 +64,4 @@ def comparison(space: Workspace) -> Job[Diff] | None:
         a, b = reversed(plans) if second.is_a else plans
         return diff(a, b, samples, scaling=setup.scaling, progress=progress)
 
-    return space.analysis((KEY, second), "Comparing the models", work)
+    return space.analysis(("second model", second, setup.inputs, setup.scaling), "Comparing the models", work)

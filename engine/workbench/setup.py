@@ -22,6 +22,17 @@ UNFUSED = ("diamond",)  # fusion would reduce it to a single box
 PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder", "time_limit")
 
 
+class SecondModel(Struct, frozen=True, omit_defaults=True):
+    """The model that Compare sets against the open one."""
+
+    model: ModelSource | None = None
+    is_a: bool = False  # otherwise the open model is A, the one before the change
+    inputs: tuple[File, ...] = ()  # samples; without them, the inputs of a run
+
+
+NO_SECOND = SecondModel()
+
+
 class Setup(Struct, frozen=True, omit_defaults=True):
     """Pins, budgets and a scheduler that name a backend which is switched off stay here, and return with it."""
 
@@ -29,6 +40,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     shapes: dict[str, tuple[int, ...]] = {}  # by input
     backends: tuple[str, ...] = (DEFAULT,)  # those switched on, in the order in which `delegate` asks them
     chose_backends: bool = False  # until then, each model opens with the backends that suit it
+    parked: tuple[str, ...] = ()  # switched off for an Ethos-U, and on again when it is cleared
     chips: dict[str, Chip] = {}  # by name, also those that are switched off
     imported: File | None = None  # a table of times
     measured: File | None = None  # this machine's stored times, as they were when this set-up took them
@@ -43,28 +55,42 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     budgets: dict[str, int] = {}  # by memory
     inputs: tuple[File, ...] = ()  # of a run; none for random ones
     scaling: str | None = None  # of a picture's pixels
-    pages: dict[str, Any] = {}  # the choices of single pages: see `Workspace.put`
+    labels: File | None = None  # the names of the model's classes
+    second: SecondModel = NO_SECOND
+    kept: "Setup | None" = None  # the plan that Compare sets against this one
 
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
 
     @property
+    def planned(self) -> Self:
+        """Only what decides the plan."""
+        return self.replace(
+            chose_backends=False, parked=(), inputs=(), scaling=None, labels=None, second=NO_SECOND, kept=None
+        )
+
+    @property
     def plan_key(self) -> bytes:
         """Set-ups with the same key have the same plan."""
-        return msgspec.json.encode(self.replace(chose_backends=False, inputs=(), scaling=None, pages={}))
+        return msgspec.json.encode(self.planned)
 
     def opening(self, model: ModelSource) -> "Setup":
-        """Another model, with the same hardware: the chips, the times, and the backends if they were chosen."""
+        """Another model, with the same hardware: the chips, the times, and the backends if they were chosen.
+
+        An example also ends a comparison with the person's own files, so that a link to it is just that.
+        """
+        is_private = self.second.inputs or (self.second.model and not self.second.model.example)
         suggested = SUGGESTED_BACKENDS.get(model.example or "")
         return Setup(
             model,
             backends=self.backends if self.chose_backends else suggested or _names(resolve_all(None)),
             chose_backends=self.chose_backends,
+            parked=self.parked,
             chips=self.chips,
             imported=self.imported,
             measured=self.measured,
             policy="debug" if model.example in UNFUSED else "fusion",
-            pages=self.pages,
+            second=NO_SECOND if model.example and is_private else self.second,
         )
 
     def with_backends(self, names: Iterable[str]) -> Self:
@@ -82,6 +108,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
         """Removes a chip, and all that names it."""
         return self.resetting(name).replace(
             backends=tuple(other for other in self.backends if other != name) or (DEFAULT,),
+            parked=tuple(other for other in self.parked if other != name),
             pins={key: backend for key, backend in self.pins.items() if backend != name},
             budgets={memory: nbytes for memory, nbytes in self.budgets.items() if memory != name},
             scheduler="best" if self.scheduler == name else self.scheduler,
@@ -95,6 +122,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
 
         return self.resetting(old).replace(
             backends=tuple(map(renamed, self.backends)),
+            parked=tuple(map(renamed, self.parked)),
             pins={key: renamed(backend) for key, backend in self.pins.items()},
             budgets={renamed(memory): nbytes for memory, nbytes in self.budgets.items()},
             scheduler=renamed(self.scheduler),

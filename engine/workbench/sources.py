@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from threading import Lock
@@ -18,9 +18,10 @@ from engine.frontend.loading import load
 from engine.frontend.model_files import text_form
 from engine.frontend.text import parse
 from engine.ir import Graph
-from engine.workbench.uploads import File, MissingFileError, upload
+from engine.workbench.uploads import File, MissingFileError
 
 MODEL_SUFFIXES = (".onnx", ".tflite", ".circle")
+REWRITTEN = "-rewritten"  # ends the name of a changed copy
 
 
 class ModelSource(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +38,11 @@ class ModelSource(Struct, frozen=True, omit_defaults=True):
     @property
     def title(self) -> str:
         return EXAMPLES[self.example].title if self.example in EXAMPLES and self.example else self.name
+
+    @property
+    def stem(self) -> str:
+        """The name that its graph has."""
+        return self.example or PurePath(self.name).stem
 
     def found_in(self, other: "ModelSource") -> "ModelSource | None":
         """The same model as `other` has it, if it does. Files are known by their content, and a path by its name."""
@@ -67,7 +73,7 @@ def from_path(path: str) -> ModelSource:
     return ModelSource(file.name, path=str(file), modified=file.stat().st_mtime_ns if os.path.isfile(file) else None)
 
 
-def from_uploads(files: Mapping[str, bytes]) -> ModelSource:
+def from_uploads(files: Mapping[str, bytes], upload: Callable[[str, bytes], File]) -> ModelSource:
     """One of the files is the model; the others hold its external weights. A text graph is kept as its text."""
     named = [name for name in files if name.lower().endswith(MODEL_SUFFIXES)]
     if len(named) > 1:

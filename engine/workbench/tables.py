@@ -1,34 +1,57 @@
 """A set-up's tables of times. Each is a file that never changes, so nobody else's measuring can change a plan."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from engine.backends import Backend, resolve_all
 from engine.backends.choose import with_host_backends
 from engine.common.schema import parse_json, validate
 from engine.timing import ExecTime, stored_times
-from engine.workbench.uploads import File, upload
+from engine.timing.doubts import doubt_positions, read_doubts, without_model_names
+from engine.workbench.uploads import File, MissingFileError, reference, store
 
 MEASURED, IMPORTED = "The table of measurements", "The table of imported times"
 
 
-def keep_table(name: str, times: ExecTime) -> File | None:
-    if not len(times) and not times.notes:
-        return None
-    return upload(name, json.dumps({**times.to_dict(), "notes": times.notes}).encode())
+def table_bytes(times: ExecTime) -> bytes:
+    doubts = doubt_positions(times)
+    return json.dumps({**times.to_dict(), "notes": times.notes, **({"doubts": doubts} if doubts else {})}).encode()
+
+
+def measured_table(times: ExecTime) -> File | None:
+    return keep_measurements(table_bytes(times)) if len(times) or times.notes else None
+
+
+def imported_table(times: ExecTime, upload: Callable[[str, bytes], File]) -> File | None:
+    return upload(IMPORTED, table_bytes(times)) if len(times) or times.notes else None
+
+
+def keep_measurements(data: bytes) -> File:
+    """They are the server's. Whoever plans with them holds an unlisted claim."""
+    return store(reference(MEASURED, data), data)
+
+
+def table_text(file: File) -> str:
+    return without_model_names(file.read().decode(errors="replace"))
 
 
 def read_table(file: File) -> ExecTime:
-    file.require()
+    if not file.path.exists():
+        raise MissingFileError(f"{file.name} is not on this server.")
     return _parsed(file)
+
+
+def drop_parsed_tables() -> None:
+    _parsed.cache_clear()
 
 
 @lru_cache(maxsize=8)
 def _parsed(file: File) -> ExecTime:
-    data = parse_json(file.read())
+    data = parse_json(table_text(file))
     times = ExecTime.from_dict(data)
-    times.notes = tuple(validate(data.get("notes", []), list[str], "notes"))
+    doubts = {str(doubt): doubt for doubt in read_doubts(data, list(times))}
+    times.notes = tuple(doubts.get(note, note) for note in validate(data.get("notes", []), list[str], "notes"))
     return times
 
 

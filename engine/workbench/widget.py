@@ -118,11 +118,12 @@ class PlanWidget(anywidget.AnyWidget):
     def _send_status(self) -> None:
         space = self._space
         past, future = space.history.past, space.history.future
+        messages = (space.error, space.notice, space.built.problem, *space.built.notes)
         status = {
             "metrics": list(headline(self.plan, space.plan_before)),
             "undo": past[-1].what if past else None,
             "redo": future[-1].what if future else None,
             "inBody": bool(space.bodies),
-            "messages": [message for message in (space.error, space.built.problem, *space.built.notes) if message],
+            "messages": [message for message in (*messages, *space.built.refused_pins.values()) if message],
         }
         self._status = to_json(status)

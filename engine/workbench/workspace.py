@@ -1,71 +1,75 @@
-"""One person's state: a Setup with its history and its plan, the view of it, and the running jobs."""
+"""One tab's state: a Setup with its history and its plan, the View of it, its Person, and the running jobs."""
 
+import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
-
-import msgspec
 
 from engine.common.progress import Progress
 from engine.compiler.blueprint import make_blueprint
-from engine.errors import InputError, OptionError
-from engine.inputs import Inputs, random_inputs, read_inputs
-from engine.ir import Graph
+from engine.errors import OptionError
+from engine.inputs import Inputs
 from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import imported_backends
 from engine.views.graph.diagram import Detail
 from engine.views.parts.runs import Run, observed_run
 from engine.views.parts.sheets import Enter
-from engine.views.parts.subject import bodies_of, operand_in
+from engine.views.parts.subject import operand_in
 from engine.workbench.background import INSTALLING, MEASURING, PLANNING, Background
 from engine.workbench.building import Built, Decide, Times, build, stand_in, with_options
+from engine.workbench.carrying import carried, left_behind
+from engine.workbench.chips import Chip
 from engine.workbench.focus import Focus
-from engine.workbench.history import History
+from engine.workbench.history import History, HistoryEntry
+from engine.workbench.inputs import input_choices, inputs_of, seeded_inputs
 from engine.workbench.jobs import message_for
+from engine.workbench.person import Person
 from engine.workbench.setup import Setup
-from engine.workbench.sources import LoadedModel, ModelSource, from_uploads
-from engine.workbench.uploads import File, MissingFileError
+from engine.workbench.sources import REWRITTEN, LoadedModel, ModelSource
+from engine.workbench.uploads import File, MissingFileError, files_in
+from engine.workbench.view import ShownBody, View, bodies_shown
 
-__all__ = ["INSTALLING", "MEASURING", "PLANNING", "ShownBody", "Workspace"]
+__all__ = ["INSTALLING", "MEASURING", "PLANNING", "Workspace"]
 
-REWRITTEN = "-rewritten"
 MOST_PLANS = 12  # kept for Undo; older ones are planned again
 
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class ShownBody:
-    title: str
-    graph: Graph
-    focus: Focus
-
-
 class Workspace(Background):
-    """`edit`, `undo` and `redo` are the only ways in which the set-up changes. `controls.py` has the larger edits."""
+    """`edit`, `undo` and `redo` are the only ways in which the set-up changes. `controls.py` has the larger edits.
 
-    def __init__(self, history: History, paths: bool = False, built: Built | None = None) -> None:
+    Its set-ups can read only the files that its person owns.
+    """
+
+    def __init__(
+        self, history: History, paths: bool = False, built: Built | None = None, person: Person | None = None
+    ) -> None:
         """With `paths`, a set-up may name a file on this machine."""
         super().__init__()
-        self.history, self.paths = history, paths
-        self.built = built or self._build_or_stand_in(history.setup, None)
-        self.view: dict[str, Any] = {}  # see `put`
+        self.person, self.paths = person or Person(), paths
+        self.history = self._wanted = self.person.holding(history)
+        self.built = built or self._build_or_stand_in(self.history.setup, None)
+        self.notice: str | None = None  # about the last change, where it did more than its name says
+        self.view = View()
         self.focus = Focus()
         self.bodies: list[ShownBody] = []  # the nested control-flow bodies that the user has entered, outermost first
         self.runs: list[Run] = []  # the last two
         self._run_inputs: object = None
-        self._wanted = history
-        self._plans = {history.setup.plan_key: self.built}
+        self._plans = {self.history.setup.plan_key: self.built}
+        self._claims = self.person.own.claims  # as they were when the history last followed them
+        self._untried: list[File] = []  # new uploads, which go again if they are refused
 
     @classmethod
     def of(cls, plan: Plan) -> "Workspace":
         """For a plan that was made in Python. Its graph, times and backend objects stay in memory."""
         setup = with_options(Setup(ModelSource(plan.model.name)), plan.options)
         backends = imported_backends(plan.options.times) | {b.name: b for b in plan.options.backends}
-        return cls(
-            History(setup), built=Built(setup, LoadedModel(plan.model), Times(plan.options.times, backends), plan)
-        )
+        built = Built(setup, LoadedModel(plan.model), Times(plan.options.times, backends), plan)
+        space = cls(History(setup), built=built)
+        weakref.finalize(space, space.person.leave)  # no browser will come back for its changed copies
+        return space
 
     @property
     def latest(self) -> History:
@@ -91,25 +95,53 @@ class Workspace(Background):
         earlier = self._plans.get(self.history.past[-1].setup.plan_key) if self.history.past else None
         return earlier.plan if earlier and earlier.model is self.source and not earlier.problem else None
 
-    def edit(self, what: str, setup: Setup, then: Callable[[], object] | None = None) -> None:
-        """Goes to another set-up, if it can be planned. `what` completes "Undo: …"."""
-        self.go(self.latest.after(what, setup), f"Planning to {what}", then)
+    @property
+    def chips(self) -> dict[str, Chip]:
+        """The person's own, and the set-up's. Under one name, it is the set-up's."""
+        return self.person.own.chips | self.setup.chips
+
+    def edit(
+        self,
+        what: str,
+        setup: Setup,
+        then: Callable[[], object] | None = None,
+        notice: str | None = None,
+        deletes: str | None = None,
+    ) -> None:
+        """Goes to another set-up, if it can be planned. `what` completes "Undo: …".
+
+        The person's own chips follow the set-up's copies of them. `deletes` names one that goes.
+        """
+        own = self.person.own
+        switched_on = {
+            name: chip for name, chip in own.chips.items() if name in {*setup.backends} - {*self.setup.backends}
+        }
+        setup = setup.replace(chips=switched_on | setup.chips)
+        chips = own.chip_changes(self.chips, setup.chips | ({deletes: None} if deletes else {}))
+        self.person.update(lambda own: own.with_chips(chips))
+        history = self.person.holding(self.latest).after(what, setup, chips)
+        self.go(history, f"Planning to {what}", then, notice=notice)
 
     def change(self, what: str, **changes: Any) -> None:
         """`changes` are arguments of `replan`, other than `times`."""
         if self.setup.model != self.built.setup.model:  # they are for a model that is being replaced
             return
-        setup = self.setup
-        if rewritten := changes.pop("model", None):
+        rewritten = changes.pop("model", None)
+        setup, notice = self.setup.changed(self.plan.options, changes), None
+        if rewritten:
             name = f"{rewritten.name.removesuffix(REWRITTEN)}{REWRITTEN}.tflite"
-            setup = setup.replace(model=from_uploads({name: rewritten.file}), shapes={}, inputs=())
-        self.edit(what, setup.changed(self.plan.options, changes))
+            copy = self.upload(name, rewritten.file, made_from=next(iter(setup.model.files), None))
+            # Advice drops the plan's pins, which are by the old indices. The set-up's follow their operations.
+            setup = setup.replace(pins=self.setup.pins)
+            setup = carried(setup, self.source.graph, ModelSource(name, files=(copy,)), rewritten)
+            notice = left_behind(self.setup, setup, "the changed model has no place for that")
+        self.edit(what, setup, notice=notice)
 
     def undo(self) -> None:
-        self.go(self.latest.undone(), "Undoing", lenient=True)
+        self._step(self.latest.past, self.latest.undone(), "Undoing")
 
     def redo(self) -> None:
-        self.go(self.latest.redone(), "Redoing", lenient=True)
+        self._step(self.latest.future, self.latest.redone(), "Redoing")
 
     def go(
         self,
@@ -118,8 +150,10 @@ class Workspace(Background):
         then: Callable[[], object] | None = None,
         lenient: bool = False,
         decide: Decide = make_blueprint,
+        notice: str | None = None,
     ) -> None:
         """A set-up that cannot be planned is refused, unless `lenient`. One whose model is gone is never refused."""
+        history = self.person.holding(history)
         setup, earlier = history.setup, self.built
 
         def work(_: Progress) -> Built:
@@ -132,10 +166,11 @@ class Workspace(Background):
 
         def finish(built: Built) -> None:
             self._show(history, built)
+            self.notice = notice
             if then and not built.problem:
                 then()
 
-        self._wanted = history
+        self._wanted, self.notice = history, None
         known = self._plans.get(setup.plan_key)
         if known and not known.problem and decide is make_blueprint:
             self.cancel(PLANNING)
@@ -149,36 +184,37 @@ class Workspace(Background):
         known = self._plans.get(setup.plan_key)
         return (known if known and not known.problem else build(setup, self.built, self.paths)).plan
 
-    def forget(self, file: File) -> None:
-        """Removes an upload from the server, and the plans that were made from it."""
-        file.forget()
-        self._plans = {key: built for key, built in self._plans.items() if file.id.encode() not in key}
-        if self.history.setup.plan_key not in self._plans:
-            self.cancel(PLANNING)
-            self._show(self.history, self._build_or_stand_in(self.history.setup, None))
-        self._clear_results()
+    def upload(self, name: str, data: bytes, made_from: File | None = None) -> File:
+        """Keeps a file for the person. A new one goes again unless a set-up takes it."""
+        owned = self.person.own.claims
+        file = self.person.upload(name, data, made_from)
+        if file.id not in owned:
+            self._untried.append(file)
+        elif any(job.error for job in self.analyses.values()):  # it may have been damaged
+            self._clear_results()
+        return file
 
-    def put(self, key: str, value: Any, what: str | None = None) -> None:
-        """Keeps a page's own state, so that it is in links and saved set-ups, and survives a reload.
+    def settle(self, wait: float = 0) -> None:
+        super().settle(wait)
+        if self._untried and not self.jobs.keys() - {MEASURING, INSTALLING}:
+            taken = {file.id for file in files_in(self.history)}
+            refused, self._untried = [file for file in self._untried if file.id not in taken], []
+            for file in refused:
+                self.person.forget(file)
+        if PLANNING not in self.jobs and self._claims != self.person.own.claims:
+            self._follow_claims()
 
-        `value` is anything that msgspec can write: JSON values, dataclasses, a `File`, a `ModelSource` or a `Setup`.
-        With `what` it is a change that Undo takes back. Without, it is part of the view, as a tab or a draft is.
-        None removes it.
+    def put(self, key: str, value: Any, per_model: bool = False) -> None:
+        """Keeps a part of the view, such as a tab or a zoom. It survives a reload, and goes into links.
+
+        None removes it. `per_model` is for what means nothing once another model is open. A choice that Undo takes
+        back is a field of `Setup`, and what must stay out of links is given to `person.put`.
         """
-        values = {other: kept for other, kept in (self.setup.pages if what else self.view).items() if other != key}
-        if value is not None:
-            values[key] = msgspec.json.decode(msgspec.json.encode(value))
-        if what:
-            self.edit(what, self.setup.replace(pages=values))
-        else:
-            self.view = values
+        self.view = self.view.with_value(key, value, per_model)
 
     def get(self, key: str, default: Value, kind: Any = None) -> Value:
-        """What was `put`, as a `kind`: by default, the type of `default`. A link may hold anything, so this checks."""
-        try:
-            return msgspec.convert({**self.view, **self.setup.pages}[key], kind or type(default))
-        except (KeyError, msgspec.ValidationError):
-            return default
+        """What was `put`, as a `kind`: by default, the type of `default`."""
+        return self.view.get(key, default, kind)
 
     def enter(self, entry: Enter, source: Focus) -> None:
         """Opens a body of the graph that `source` is the focus of."""
@@ -186,25 +222,20 @@ class Workspace(Background):
         self.bodies = [*outer, *(ShownBody(title, graph, Focus()) for title, graph in entry.path)]
         self.bodies[-1].focus.select(entry.selection, self.bodies[-1].graph)
 
-    def written_view(self) -> dict[str, Any]:
+    def written_view(self) -> View:
         """The view, with the selection and the graph's level of detail."""
         detail = replace(self.focus.detail, around=None)
-        self.put("detail", None if detail == Detail() else detail)
-        self.put("select", self.focus.selection)
-        self.put("bodies", [(body.title, body.focus.selection) for body in self.bodies] or None)
-        return self.view
+        return self.view.replace(
+            selection=self.focus.selection,
+            detail=None if detail == Detail() else detail,
+            bodies=tuple((body.title, body.focus.selection) for body in self.bodies),
+        )
 
-    def restore_view(self, view: dict[str, Any]) -> None:
+    def restore_view(self, view: View) -> None:
         self.view = view
-        self.focus.detail = replace(self.get("detail", Detail()), around=None)
-        self.focus.select(self.get("select", "")[:16] or None, self.plan.graph)
-        self.bodies, graph = [], self.plan.graph
-        for title, selection in self.get("bodies", list[Any](), list[tuple[str, str | None]]):
-            body = next(filter(None, (bodies_of(graph, index).get(title) for index in graph.operations)), None)
-            if body is None:
-                break
-            self.bodies.append(ShownBody(title, body, Focus(selection)))
-            graph = body
+        self.focus.detail = replace(view.detail or Detail(), around=None)
+        self.focus.select((view.selection or "")[:16] or None, self.plan.graph)
+        self.bodies = bodies_shown(view, self.plan.graph)
 
     @property
     def inputs(self) -> Inputs | None:
@@ -212,12 +243,12 @@ class Workspace(Background):
         return self.remembered("inputs", lambda: inputs_of(self.history.setup, self.plan.model))
 
     def fed(self) -> Inputs:
-        return self.inputs or _random(self.plan.model)
+        return self.inputs or seeded_inputs(self.plan.model)
 
     @property
     def run(self) -> Run | None:
         """The last run, if it was of the present plan and inputs."""
-        is_current = self.runs and self._run_inputs == _input_choices(self.history.setup)
+        is_current = self.runs and self._run_inputs == input_choices(self.history.setup)
         return self.runs[-1] if is_current and self.runs[-1].plan is self.plan else None
 
     @property
@@ -228,14 +259,14 @@ class Workspace(Background):
         plan, setup, wanted = self.plan, self.history.setup, operand_in(self.focus.selection)
 
         def work(progress: Progress) -> Run:
-            return observed_run(plan, inputs_of(setup, plan.model) or _random(plan.model), wanted, progress)
+            return observed_run(plan, inputs_of(setup, plan.model) or seeded_inputs(plan.model), wanted, progress)
 
         def finish(run: Run) -> None:
             if run.plan is not plan:
                 self.error = "The inputs do not have the planned shapes. Give them again on the Tensors page."
                 return
             self.runs = [*(replace(earlier, values={}) for earlier in self.runs[-1:]), run]
-            self._run_inputs = _input_choices(setup)
+            self._run_inputs = input_choices(setup)
             self._remembered.clear()
 
         self.start(MEASURING, "Running", work, finish)
@@ -250,6 +281,23 @@ class Workspace(Background):
             f"switch {' and '.join(switched)}" if switched else "reorder the backends", self.setup.with_backends(after)
         )
 
+    def _step(self, entries: tuple[HistoryEntry, ...], history: History, title: str) -> None:
+        if entries:
+            self.person.update(lambda own: own.with_chips(entries[-1].chips))
+            self.go(history, title, lenient=True)
+
+    def _follow_claims(self) -> None:
+        """Lets go of the files that the person has forgotten in any tab, and takes up those that are back."""
+        self._claims = self.person.own.claims
+        history = self.person.holding(self.history)
+        if history != self.history:
+            built = self._plans.get(history.setup.plan_key) or self._build_or_stand_in(history.setup, self.built)
+            self._show(history, built)
+            self.cancel(MEASURING)
+            self._clear_results()
+            self.runs = []
+        self._plans = {key: built for key, built in self._plans.items() if self.person.has_all(built.setup.planned)}
+
     def _build_or_stand_in(self, setup: Setup, earlier: Built | None) -> Built:
         try:
             return build(setup, earlier, self.paths)
@@ -257,7 +305,7 @@ class Workspace(Background):
             return stand_in(setup, message_for(error))
 
     def _show(self, history: History, built: Built) -> None:
-        before, had_inputs = self.built, _input_choices(self.history.setup)
+        before, had_inputs = self.built, input_choices(self.history.setup)
         self.history, self.built = history, built
         # Of other models, only the last plan is kept, because each holds its weights.
         plans = {key: kept for key, kept in self._plans.items() if kept.model is built.model or kept is before}
@@ -266,25 +314,10 @@ class Workspace(Background):
         if built.model is not before.model:
             self.cancel(MEASURING)
             self.runs, self.bodies = [], []
-            self.focus = self.focus if before.problem else Focus()
+            if not before.problem:
+                self.focus, self.view = Focus(), self.view.for_another_model()
         elif built is not before:
             self.focus.follow(before.plan, built.plan)
-        if built is not before or had_inputs != _input_choices(history.setup):
+        if built is not before or had_inputs != input_choices(history.setup):
             self._clear_results()
             self.focus.offers.clear()
-
-
-def inputs_of(setup: Setup, model: Graph) -> Inputs | None:
-    try:
-        files = [(file.name, file.read()) for file in setup.inputs]
-    except MissingFileError as error:
-        raise InputError(f"The input {error} Upload it on the Tensors page, or run on random data there.") from None
-    return read_inputs(model, files, setup.scaling, fill=True) if files else None
-
-
-def _random(model: Graph) -> Inputs:
-    return Inputs(random_inputs(model), ("The inputs are seeded random data.",))
-
-
-def _input_choices(setup: Setup) -> object:
-    return (setup.inputs, setup.scaling) if setup.inputs else None

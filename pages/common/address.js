@@ -21,11 +21,20 @@ function copy(text) {
 export default function ({ data, parentElement }) {
   document.cookie = `${data.cookie}=${data.visitor}; path=/; max-age=${YEAR_S}; samesite=lax`;
   const button = parentElement.querySelector("button");
+  const field = parentElement.querySelector("input");
+  parentElement.querySelector("p").textContent = data.shares;
+  field.hidden = true;
   button.title = data.hint;
   button.onclick = () => {
     const link = new URL(location.href); // it has the page and the selection
     link.searchParams.set("setup", data.setup);
-    button.textContent = copy(link.href) ? "Copied" : "Copy the address bar";
-    setTimeout(() => (button.textContent = "Copy link"), 1500);
+    for (const name of ["tab", "model"]) link.searchParams.delete(name);
+    if (copy(link.href)) {
+      button.textContent = "Copied";
+      setTimeout(() => (button.textContent = "Copy link"), 1500);
+    } else {
+      // The browser allows no copying at all, so the person does it.
+      Object.assign(field, { hidden: false, value: link.href }).select();
+    }
   };
 }

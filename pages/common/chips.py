@@ -14,8 +14,9 @@ from engine.views.parts.text import for_markdown
 from engine.workbench import describing
 from engine.workbench.chip_form import operations_of, other_limits, values_of, with_operations, with_value
 from engine.workbench.drafts import Draft
+from engine.workbench.sharing import CHOSEN_CHIP
 from engine.workbench.workspace import Workspace
-from pages.common.editor import editor
+from pages.common.editor import draft_buttons, editor
 from pages.common.session import reported
 from pages.common.sidebar import marked
 from pages.common.widgets import bound, download, pressed, row, say, uploader, view_choice
@@ -37,11 +38,11 @@ LARGEST = 10**15
 
 def chip_editor(space: Workspace, bar: Any) -> None:
     """`bar` is the page's first row."""
-    names = describing.described_names(space.setup)
-    name = chosen if (chosen := space.get(describing.CHOSEN, "")) in names else names[0]
+    names = describing.described_names(space)
+    name = chosen if (chosen := space.get(CHOSEN_CHIP, "")) in names else names[0]
     labels = {other: for_markdown(marked(other, space.setup)) for other in names}
     with bar:
-        choice = bound("chip", name, partial(space.put, describing.CHOSEN), labels)
+        choice = bound("chip", name, partial(space.put, CHOSEN_CHIP), labels)
         st.pills("Chip", names, required=True, format_func=labels.__getitem__, label_visibility="collapsed", **choice)
     draft = describing.chip_draft(space, name)
     with row():
@@ -60,8 +61,8 @@ def chip_editor(space: Workspace, bar: Any) -> None:
     with row("center"):
         apply = partial(describing.apply_draft, space, name)
         pressed((st.button("Plan with it", type="primary") or applies) and not error, apply)
+        draft_buttons(draft)
         if draft.is_changed:
-            st.button("Discard the edits", on_click=draft.discard)
             say("The plan does not use these edits yet.", "quiet")
 
 

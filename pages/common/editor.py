@@ -8,6 +8,7 @@ from time import time
 
 import streamlit as st
 
+from engine.workbench.drafts import Draft
 from pages.common.session import reporting, workspace
 from pages.common.widgets import say
 
@@ -48,3 +49,11 @@ def editor(
         say(error, "error")
     applies, state.applies = state.applies, False
     return applies
+
+
+def draft_buttons(draft: Draft) -> None:
+    if draft.is_changed:
+        st.button("Discard the edits", on_click=draft.discard)
+    if draft.can_restore:
+        hint = "The text that you discarded, or that another tab had. The present text is set aside in its place."
+        st.button("Bring the earlier edits back", on_click=draft.restore, type="tertiary", help=hint)

@@ -35,7 +35,7 @@ State = TypeVar("State", bound=Attempt)
 
 @dataclass(frozen=True)
 class Desk(Generic[State]):
-    """A student's attempt at one lesson, which the set-up keeps. Callbacks read it afresh, so quick clicks add up."""
+    """A student's attempt at one lesson, which is their own. Callbacks read it afresh, so quick clicks add up."""
 
     space: Workspace
     name: str
@@ -43,10 +43,20 @@ class Desk(Generic[State]):
 
     @property
     def now(self) -> State:
-        return self.space.get(f"lesson {self.name}", self.type())
+        return self.space.person.get(f"lesson {self.name}", self.type())
 
     def keep(self, attempt: State) -> None:
-        self.space.put(f"lesson {self.name}", None if attempt == self.type() else attempt)
+        self.space.person.put(f"lesson {self.name}", None if attempt == self.type() else attempt)
+
+    @property
+    def earlier(self) -> State | None:
+        """The work that Start again cleared, or that another tab had typed."""
+        return self.space.person.get(f"earlier lesson {self.name}", None, self.type)
+
+    def swap(self, attempt: State) -> None:
+        """Keeps the attempt, and sets the present one aside."""
+        self.space.person.put(f"earlier lesson {self.name}", None if self.now == self.type() else self.now)
+        self.keep(attempt)
 
     def change(self, **changes: Any) -> None:
         self.keep(self.now.changed(**changes))
@@ -64,7 +74,12 @@ def _edited_graph(desk: Desk[Any], height: int) -> Graph | None:
         graph = parse(text, "student")
     except GlassrunError as error:
         mistake = str(error)
-    editor("The graph", f"{desk.name} graph", text, lambda typed: desk.change(text=typed), mistake, height)
+
+    def write(typed: str) -> None:
+        is_unseen = desk.now.text not in (text, typed)  # another tab has typed since this one was drawn
+        (desk.swap if is_unseen else desk.keep)(desk.now.changed(text=typed))
+
+    editor("The graph", f"{desk.name} graph", text, write, mistake, height)
     return graph
 
 

@@ -15,10 +15,9 @@ from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
 from engine.workbench.controls import measure
 from engine.workbench.jobs import Job, message_for
-from engine.workbench.visits import address
 from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.notices import notices
-from pages.common.session import copy_link, keep_address, workspace
+from pages.common.session import copy_link, keep_address, tab_query, workspace
 from pages.common.sidebar import choices, navigation, script
 from pages.common.streamlit_internals import StreamlitError, finish_callbacks_first
 from pages.common.widgets import say
@@ -59,10 +58,10 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     space.settle(PLAN_WAIT)
     destination = st.session_state.pop("go to", title)
     if destination != title:
-        st.switch_page(script(destination), query_params=address(space))
+        st.switch_page(script(destination), query_params=tab_query())
     if not is_first:
         with links:
-            navigation(address(space))
+            navigation(tab_query())
     with sidebar:
         choices(space)
     if about_model:

@@ -1,13 +1,16 @@
 """The messages under the headline: errors, what the plan lacks of the set-up, and offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import streamlit as st
 
 from engine.common.notes import merged
-from engine.workbench.controls import newer_times, open_files, start_afresh, with_stored_times
+from engine.workbench.controls import has_newer_times, keep_my_times, open_files, start_afresh, unpin, use_newer_times
+from engine.workbench.describing import namesakes, use_own_chip
 from engine.workbench.workspace import Workspace
 from pages.common.session import reported
+from pages.common.uploads import uploads
 from pages.common.widgets import row, say, say_all, uploader
 
 MOST_NOTES = 4
@@ -20,6 +23,10 @@ WELCOME = (
 def notices(space: Workspace, about_model: bool) -> None:
     if space.error:
         _notice(space.error, "error", {"Dismiss": lambda: None})
+    if space.person.problem:
+        say(space.person.problem, "error")
+    if space.notice:
+        _notice(space.notice, "notice", {"OK": partial(setattr, space, "notice", None)})
     if not about_model:
         return
     if space.built.problem:
@@ -32,35 +39,34 @@ def notices(space: Workspace, about_model: bool) -> None:
     if space.cancelled_analyses:
         titles = " and ".join(space.analyses[key].title.lower() for key in space.cancelled_analyses)
         _notice(f"You cancelled {titles}.", "notice", {"Try again": space.retry_analyses})
-    if not space.jobs and (count := newer_times(space)) and space.get("declined times", 0) != count:
-        _notice(
-            "This machine has newer measurements than this plan uses.",
-            "notice",
-            {
-                "Use the newer times": lambda: space.edit("use the newer times", with_stored_times(space.setup)),
-                "Keep mine": lambda: space.put("declined times", count),
-            },
-        )
+    for key, cause in list(space.built.refused_pins.items())[:MOST_NOTES]:
+        _notice(cause, "notice", {"Unpin": partial(unpin, space, key)}, key)
+    for name in namesakes(space):
+        text = f"This set-up's {name} differs from your own chip of that name. Rename it to keep both."
+        _notice(text, "notice", {"Use my own": partial(use_own_chip, space, name)}, name)
+    if not space.jobs and has_newer_times(space):
+        buttons = {"Use the newer times": partial(use_newer_times, space), "Keep mine": partial(keep_my_times, space)}
+        _notice("This machine has newer measurements than this plan uses.", "notice", buttons)
 
 
 def welcome(space: Workspace) -> bool:
     """Returns whether it is shown."""
-    if space.get("welcomed", False):
+    if space.person.get("welcomed", False):
         return False
     words, buttons = st.columns([7, 2], vertical_alignment="center")
     with words:
         say(WELCOME)
     with buttons, st.container(horizontal=True, horizontal_alignment="right"):
         st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"))
-        st.button("Hide", on_click=space.put, args=("welcomed", True), type="tertiary")
+        st.button("Hide", on_click=space.person.put, args=("welcomed", True), type="tertiary")
     return True
 
 
-def _notice(text: str, tone: str, buttons: dict[str, Callable[[], object]]) -> None:
+def _notice(text: str, tone: str, buttons: Mapping[str, Callable[[], object]], key: str = "") -> None:
     with row("center"):
         say(text, tone)
         for label, action in buttons.items():
-            st.button(label, on_click=reported(action), type="tertiary")
+            st.button(label, f"notice {label} {key}", on_click=reported(action), type="tertiary")
 
 
 def _ask_for_model(space: Workspace) -> None:
@@ -70,3 +76,4 @@ def _ask_for_model(space: Workspace) -> None:
         label = "Upload the model again to go on"
         uploader(label, "missing model", lambda files: open_files(space, files), several=True, width=420)
     st.button("Start afresh", on_click=reported(start_afresh, space))
+    uploads(space)

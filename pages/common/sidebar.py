@@ -95,7 +95,7 @@ def _model(space: Workspace) -> None:
 def _backends(space: Workspace) -> None:
     setup = space.setup
     usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
-    names = list(dict.fromkeys([*usable, *setup.chips, *space.built.times.backends, *setup.backends]))
+    names = list(dict.fromkeys([*usable, *space.chips, *space.built.times.backends, *setup.backends]))
     names = [name for name in names if name not in ACCELERATORS]
     st.selectbox(
         "Arm Ethos-U",

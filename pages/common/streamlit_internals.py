@@ -24,7 +24,7 @@ def finish_callbacks_first() -> None:
         state = _session_state()
         is_as_tested = callable(vars(state)["_yield_callback"]) and callable(state.get_widget_states)
         if is_as_tested:
-            _patch(type(state))
+            _patch(state.__class__)
     except (AttributeError, KeyError):
         is_as_tested = False
     if not is_as_tested:

@@ -9,7 +9,7 @@ from engine.examples import EXAMPLES
 from engine.inputs import SCALINGS
 from engine.views.viewer.diff_scene import DiffView, diff_report
 from engine.views.viewer.scene import to_json
-from engine.workbench.second_model import comparison, open_second, second_model, swap_models, use_samples
+from engine.workbench.second_model import comparison, open_second, swap_models, use_samples
 from engine.workbench.sources import ModelSource, from_path, from_uploads
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
@@ -59,10 +59,15 @@ def _choose_model(space: Workspace) -> None:
             open_second(space, ModelSource(example=name))
 
     with st.container(key="second-model", width=360):
-        uploader("A second model", "second", lambda files: open_second(space, from_uploads(files)), several=True)
+        uploader(
+            "A second model",
+            "second",
+            lambda files: open_second(space, from_uploads(files, space.upload)),
+            several=True,
+        )
         if space.paths:
             st.text_input("or its path, then Enter", key="second path", on_change=reported(open_path))
-        example = (second_model(space).model or ModelSource()).example
+        example = (space.setup.second.model or ModelSource()).example
         st.selectbox(
             "or an example",
             [*EXAMPLES],
@@ -73,7 +78,7 @@ def _choose_model(space: Workspace) -> None:
 
 
 def _choose_inputs(space: Workspace) -> None:
-    count = len(second_model(space).inputs)
+    count = len(space.setup.second.inputs)
     say(f"Files in use: {count}." if count else "Without files here, the inputs are those of Run.", "quiet")
     with st.container(key="samples"):
         uploader(
@@ -96,7 +101,7 @@ def _choose_inputs(space: Workspace) -> None:
 def _linked(space: Workspace, view: DiffView) -> None:
     def handle(event: dict[str, Any]) -> None:
         if "select" in event:
-            space.put(SELECTION, event["select"][:32] if isinstance(event["select"], str) else None)
+            space.put(SELECTION, event["select"][:32] if isinstance(event["select"], str) else None, per_model=True)
 
     selection = space.get(SELECTION, "") or None
     opened = view.opened(selection)

@@ -4,7 +4,6 @@ from playwright.sync_api import expect
 
 from engine.common.glossary import define
 from engine.lessons import use_def
-from tests.browser.app import App
 
 
 def write(app, text):
@@ -29,7 +28,7 @@ def test_the_heft_lesson_is_finished_by_clicks_and_arrives_at_80(app):
     expect(app.page.get_by_text("Makespan 80, as in the paper")).to_be_visible()
 
 
-def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_is_kept(app, browser):
+def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_is_kept(app):
     def shows(text):
         expect(app.page.get_by_text(text).first).to_be_visible()
 
@@ -77,12 +76,10 @@ def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_i
     app.press("Bring my work back")
     app.page.reload()
     shows("That meets the lower bound")
-    other = App(browser, app.address)  # another person, who is sent the link
-    other.page.goto(app.page.url)
-    expect(other.page.get_by_text("Finished: 1, 3, 5, 6")).to_be_visible()
-    other.press("1. Use-def")
-    expect(other.page.get_by_role("textbox", name="The graph")).to_have_value(re.compile(r"Mul\(h, x\)"))
-    other.page.context.close()
+    app.open("Lessons")  # as a new tab would
+    shows("Finished: 1, 3, 5, 6")
+    app.press("1. Use-def")
+    expect(app.page.get_by_role("textbox", name="The graph")).to_have_value(re.compile(r"Mul\(h, x\)"))
 
 
 def test_a_student_edits_a_graph_and_sees_it_planned_again(app):

@@ -16,11 +16,12 @@ from engine.lessons.playground import Playground
 from engine.workbench import controls, describing
 from engine.workbench.graph_text import graph_draft
 from engine.workbench.labels import labels_in_use
-from engine.workbench.second_model import comparison, second_model
-from engine.workbench.setup import Setup
+from engine.workbench.personal import Personal
+from engine.workbench.second_model import comparison
+from engine.workbench.uploads import files_in
 from engine.workbench.visits import Visitor
 from tests.released.files import SECOND, SENTENCES, assert_holds, stored
-from tests.workbench.people import opened, settled
+from tests.workbench.people import settled
 
 pytestmark = pytest.mark.usefixtures("empty_home")
 VISITOR = "0123456789abcdef0123456789abcdef"
@@ -50,7 +51,7 @@ def assert_is_the_text_graph(space):
     assert_has_plan(space, "text")
     assert (space.setup.pins, space.setup.budgets) == ({"@0": "chip", "Erf": "board"}, {"sram": 65536})
     assert (space.setup.scheduler, space.setup.executor, space.focus.selection) == ("heft", "parallel", "@2")
-    assert "Tanh" in second_model(space).model.text
+    assert "Tanh" in space.setup.second.model.text
 
 
 def assert_is_the_uploaded_model(space):
@@ -58,7 +59,7 @@ def assert_is_the_uploaded_model(space):
     assert space.focus.selection == "@1"
     np.testing.assert_array_equal(space.inputs.arrays["x"], np.arange(8).reshape(2, 4) / 8)
     assert list(labels_in_use(space)[0]) == ["cat", "dog", "fox", "owl"]
-    assert space.plan_of(space.get("kept", None, Setup)).predicted_us == space.plan.predicted_us
+    assert space.plan_of(space.setup.kept).predicted_us == space.plan.predicted_us
     job = comparison(space)
     job.start()
     assert job.finished(wait=60)
@@ -78,12 +79,43 @@ def test_a_long_link_opens_on_its_server():
 
 
 @pytest.mark.usefixtures("old_home")
-def test_a_link_to_uploads_opens_on_its_server():
-    assert_is_the_uploaded_model(Visitor().arrive(LINKS["uploaded"], False))
+def test_a_link_to_uploads_opens_whole_for_their_owner():
+    assert_is_the_uploaded_model(Visitor(VISITOR).arrive(LINKS["uploaded"], False))
 
 
-def open_setup(name):
-    space = opened("diamond")
+@pytest.mark.usefixtures("old_home")
+@pytest.mark.parametrize(("page", "names"), [("Overview", set()), ("Tensors", {"x.npy", "labels.txt"})])
+def test_a_link_hands_out_only_the_files_that_its_view_uses(page, names):
+    space = Visitor().arrive(LINKS["uploaded"], False, page)
+    assert_has_plan(space, "uploaded")
+    names |= {"first.onnx", "The table of imported times"}
+    assert {file.name for file in space.person.own.uploads} == names
+    assert {file.name for file in files_in(space.history)} == names | {"The table of measurements"}
+    assert space.person.own.replace(claims={}) == Personal()  # no lesson, draft or chip
+    assert not [key for key in space.view.values if key.startswith(("lesson ", "chip ", "graph text"))]
+
+
+@pytest.mark.usefixtures("old_home")
+@pytest.mark.parametrize("has_visit", [True, False])
+def test_whoever_opens_an_old_link_cannot_take_its_file_away(empty_home, has_visit):
+    if not has_visit:
+        (empty_home / "visits" / f"{VISITOR}.json").unlink()
+    space = Visitor().arrive(LINKS["uploaded"], False)
+    controls.forget(space, space.setup.model.files[0])
+    assert space.built.problem
+    assert_has_plan(Visitor().arrive(LINKS["uploaded"], False), "uploaded")
+
+
+@pytest.mark.usefixtures("old_home")
+def test_the_owner_of_an_old_upload_can_remove_it():
+    space = Visitor(VISITOR).arrive({}, False)
+    (file,) = space.setup.model.files
+    controls.forget(space, file)
+    assert not file.path.exists()
+
+
+def open_setup(name, visitor=None):
+    space = Visitor(visitor).arrive({"model": "diamond"}, False)
     controls.open_files(space, {name: (SECOND / name).read_bytes()})
     return settled(space)
 
@@ -94,7 +126,7 @@ def test_a_set_up_file_opens_on_any_server():
 
 @pytest.mark.usefixtures("old_home")
 def test_a_set_up_file_finds_its_uploads():
-    assert_is_the_uploaded_model(open_setup("uploaded.setup.json"))
+    assert_is_the_uploaded_model(open_setup("uploaded.setup.json", VISITOR))
 
 
 @pytest.mark.usefixtures("old_home")
@@ -102,15 +134,16 @@ def test_a_visit_goes_on_with_its_uploads_and_lessons():
     space = Visitor(VISITOR).arrive({}, False)
     assert_is_the_uploaded_model(space)
     uploaded = {"first.onnx", "second.onnx", "x.npy", "sample.npy", "labels.txt", "The table of imported times"}
-    assert {file.name for file in controls.uploads_of(space)} >= uploaded
-    assert space.get("welcomed", False)
+    assert {file.name for file in space.person.own.uploads} >= uploaded
+    assert space.person.get("welcomed", False)
     for name, kind in {"playground": Playground, **{lesson.name: lesson.attempt for lesson in LESSONS}}.items():
-        attempt = json.loads(msgspec.json.encode(space.get(f"lesson {name}", kind())))
+        attempt = json.loads(msgspec.json.encode(space.person.get(f"lesson {name}", kind())))
         assert attempt == VISIT["view"][f"lesson {name}"]
 
 
 @pytest.mark.usefixtures("old_home")
 def test_a_visit_keeps_its_undo_history_and_its_drafts():
+    Visitor(VISITOR).arrive({}, False)  # the second arrival reads what the first has migrated
     space = Visitor(VISITOR).arrive({}, False)
     assert [change.what for change in space.history.past] == [change["what"] for change in VISIT["history"]["past"]]
     assert "gflops = 750" in describing.chip_draft(space, "chip").text

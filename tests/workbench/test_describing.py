@@ -65,6 +65,6 @@ def test_a_pin_that_an_edited_chip_refuses_waits_and_says_so():
     draft.write(with_operations(draft.text, ["Relu"], {}))
     describing.apply_draft(space, "gpu")
     assert settled(space).plan.options.pins == {"Pad": "numpy"}
-    assert "gpu has no Conv" in space.built.notes[0]
+    assert "gpu has no Conv" in space.built.refused_pins[str(conv)]
     describing.remove_chip(space, "gpu")
     assert settled(space).plan.options.pins == {conv: "gpu", "Pad": "numpy"}

@@ -12,13 +12,15 @@ import pytest
 
 import engine
 from engine.backends.described import EXAMPLES as CHIPS
-from engine.errors import FileFormatError, LimitError
+from engine.errors import FileFormatError
 from engine.examples import EXAMPLES
 from engine.plan.saving import plan_text
-from engine.workbench import controls, describing, links, uploads
+from engine.workbench import controls, describing, links
+from engine.workbench.person import Person
 from engine.workbench.saved import saved_text
 from engine.workbench.setup import Setup
 from engine.workbench.sources import ModelSource, from_path
+from engine.workbench.view import View
 from engine.workbench.visits import Visitor, address
 from tests.formats.tflite.test_converter_habits import two_signatures
 from tests.views.models import hostile_model
@@ -100,12 +102,12 @@ def test_a_link_whose_model_is_gone_keeps_the_rest_and_takes_the_file(other_serv
     settled(space).change("pin", pins={0: "numpy"})
     link, expected = address(settled(space)), essence(space)
     if is_forgotten:
-        space.forget(*controls.uploads_of(space))
+        controls.forget(space, *space.person.own.uploads)
         assert space.built.problem
     else:
         other_server()
     reader = arrive(link)
-    assert (reader.built.problem, address(reader)) == ("mine.tflite is not on this server.", link)
+    assert reader.built.problem == "mine.tflite is not on this server."
     controls.open_files(reader, {"mine (1).tflite": data})
     assert essence(settled(reader)) == expected
 
@@ -113,7 +115,7 @@ def test_a_link_whose_model_is_gone_keeps_the_rest_and_takes_the_file(other_serv
 def test_only_a_server_on_loopback_reads_a_path(tmp_path):
     (tmp_path / "m.txt").write_text(TEXT)
     setup = Setup(from_path(str(tmp_path / "m.txt")))
-    link = {"setup": links.to_link(setup, {})}
+    link = {"setup": links.to_link(setup, View(), Person())}
     local = arrive(link, paths=True)
     assert local.plan.model.name == "m"
     assert arrive(link).built.problem == "m.txt is not on this server."
@@ -121,7 +123,7 @@ def test_only_a_server_on_loopback_reads_a_path(tmp_path):
     assert settled(remote).built.problem == "m.txt is not on this server."
 
     named = Setup(ModelSource(example="diamond"), backends=(str(CHIPS["gpu"]),))
-    assert "not in a file that it names" in arrive({"setup": links.to_link(named, {})}).built.notes[0]
+    assert "not in a file that it names" in arrive({"setup": links.to_link(named, View(), Person())}).built.notes[0]
 
 
 def test_a_shared_server_opens_its_own_model_without_telling_the_path(tmp_path, monkeypatch):
@@ -140,7 +142,7 @@ def test_a_shared_server_opens_its_own_model_without_telling_the_path(tmp_path, 
         ({"setup": "kept-../x"}, "not on this server"),
         ({"model": "nothing"}, "does not exist"),
         (packed(" " * (links.MOST_UNPACKED + 1)), "cut off"),
-        (packed({"version": 2}), "Upgrade"),
+        (packed({"version": links.VERSION + 1}), "Upgrade"),
         (packed({"version": 1, "setup": {"model": {"files": [{"name": "", "id": "../x", "digest": ""}]}}}), "id"),
     ],
     ids=range(7),
@@ -154,31 +156,28 @@ def test_a_bad_link_says_why_and_leaves_the_last_work(query, cause):
 
 def test_a_set_up_too_long_for_a_link_is_kept_on_the_server():
     space = opened(name="long", text=f"# {random.Random(0).randbytes(20_000).hex()}\n{TEXT}")
-    link = address(space)
-    assert len(link["setup"]) < 50
-    assert arrive(link).setup == space.setup
+    for step in range(3):
+        space.put("step", step)
+        link = address(space)
+    assert len(link["setup"]) < 200
+    assert (arrive(link).setup, arrive(link).get("step", 0)) == (space.setup, 2)
+    assert len(space.person.own.claims) == 1  # another view of it is not another file
 
 
 def test_a_browser_goes_on_with_its_history_and_a_link_can_be_undone(space):
-    (visitor := Visitor()).save(space)
+    (visitor := Visitor(space.person.id)).save(space)
     assert Visitor(visitor.id).arrive(address(space), paths=False).history == space.history
     again = Visitor(visitor.id).arrive({"model": "diamond"}, paths=False)
     again.undo()
     assert essence(settled(again)) == essence(space)
 
 
-def test_uploads_are_kept_once_and_within_their_total(monkeypatch, other_server):
-    monkeypatch.setattr(uploads, "TOTAL_BYTES", 250)
-    first, second = uploads.upload("a", b"a" * 100), uploads.upload("b", b"b" * 100)
-    assert uploads.upload("again", b"a" * 100).path == first.path
-    uploads.os.utime(second.path, (0, 0))
-    uploads.upload("c", b"c" * 100)
-    assert (first.path.exists(), second.path.exists()) == (True, False)
-    with pytest.raises(LimitError, match="all uploads"):
-        uploads.upload("d", bytes(251))
+def test_equal_uploads_are_kept_once_under_an_id_that_their_hash_does_not_give(other_server):
+    first = Person().upload("a", b"a" * 100)
+    assert Person().upload("again", b"a" * 100).path == first.path
     assert first.id not in hashlib.sha256(b"a" * 100).hexdigest()
     other_server()
-    assert uploads.upload("a", b"a" * 100).id != first.id
+    assert Person().upload("a", b"a" * 100).id != first.id
 
 
 def test_weights_uploaded_later_join_their_model(tmp_path):

@@ -39,7 +39,7 @@ def controls_of(space, rng):
 
     def switch():
         name, on = (
-            some(["numpy", *describing.described_names(space.setup), *space.built.times.backends]),
+            some(["numpy", *describing.described_names(space), *space.built.times.backends]),
             space.setup.backends,
         )
         space.choose_backends([other for other in on if other != name] if name in on else [*on, name])
@@ -72,7 +72,7 @@ def controls_of(space, rng):
         controls.reshape(space, {operand.name: (operand.shape[0] % 3 + 1, *operand.shape[1:])})
 
     def chip():
-        return some(describing.described_names(space.setup))
+        return some(describing.described_names(space))
 
     return {
         "example": lambda: controls.open_model(space, ModelSource(example=some(["diamond", "reflect_padding"]))),
@@ -100,7 +100,7 @@ def controls_of(space, rng):
         "edit a chip": edit_chip,
         "rename": lambda: describing.rename_chip(space, chip(), f"chip{rng.randrange(99)}"),
         "remove": lambda: describing.remove_chip(space, some(space.setup.chips) or "npu"),
-        "keep": lambda: space.put("kept", space.setup.replace(pages={}), "keep"),
+        "keep": lambda: space.edit("keep", space.setup.replace(kept=space.setup.planned)),
     }
 
 
@@ -110,24 +110,24 @@ def walk(seed, rounds):
     space.choose_backends(["numpy", "gpu", "npu"])
     steps = controls_of(settled(space), rng)
     for name in (name for _ in range(rounds) for name in rng.sample(list(steps), len(steps))):
-        setup, plan = space.setup, essence(space)
+        setup, plan, chips = space.setup, essence(space), space.chips
         with suppress(GlassrunError):
             steps[name]()
         assert "internal error" not in (settled(space).error or ""), name
         now = space.setup, essence(space)
 
         reader = Visitor().arrive(address(space), paths=False)
-        assert (reader.setup, essence(reader)) == now, name
+        assert essence(reader) == now[1], name
         reader.edit("leave", reader.setup.replace(executor="linear", pins={}, chips={}, imported=None, budgets={}))
         controls.open_files(settled(reader), {"saved.json": saved_text(space).encode()})
-        assert (settled(reader).setup, essence(reader)) == now, name
+        assert (essence(settled(reader)), reader.setup.inputs) == (now[1], space.setup.inputs), name
 
-        if now[0] == setup:
+        if (now[0], space.chips) == (setup, chips):
             assert now[1] == plan, name
             continue
         changed[name] += 1
         space.undo()
-        assert (settled(space).setup, essence(space)) == (setup, plan), name
+        assert (settled(space).setup, essence(space), space.chips) == (setup, plan, chips), name
         space.redo()
         assert (settled(space).setup, essence(space)) == now, name
     return {name: changed[name] for name in steps}

@@ -16,6 +16,7 @@ from engine.views.parts import runs
 from engine.workbench import controls
 from engine.workbench.baselines import baselines
 from engine.workbench.jobs import Job
+from engine.workbench.person import Person
 from engine.workbench.sources import from_uploads, load_model
 from engine.workbench.workspace import MEASURING, Workspace
 from tests.views.models import hostile_model
@@ -176,13 +177,15 @@ def test_what_is_remembered_is_bounded(space):
 
 def test_external_weights_are_uploaded_with_their_model_whatever_it_is_called(tmp_path):
     onnx.save(hostile_model(), tmp_path / "m", save_as_external_data=True, location="w.bin", size_threshold=0)
-    graph = load_model(from_uploads({name: (tmp_path / name).read_bytes() for name in ("w.bin", "m")})).graph
+    graph = load_model(
+        from_uploads({name: (tmp_path / name).read_bytes() for name in ("w.bin", "m")}, Person().upload)
+    ).graph
     assert [list(operand.data) for operand in graph.operands.values() if operand.constant] == [[0, 1, 2, 3]]
 
 
 def test_two_models_at_once_are_refused():
     with pytest.raises(ModelError, match="both models"):
-        from_uploads({"a.onnx": b"", "b.TFLITE": b""})
+        from_uploads({"a.onnx": b"", "b.TFLITE": b""}, Person().upload)
 
 
 def test_tensors_are_captured_before_their_bytes_are_reused(monkeypatch):

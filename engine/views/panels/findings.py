@@ -31,7 +31,7 @@ from engine.views.parts.sheets import (
     message_sheet,
     muted,
 )
-from engine.views.parts.spread import steps_time
+from engine.views.parts.spread import steps_time, time_notes
 from engine.views.parts.subject import Subject
 
 MOST_SLOWEST = 50
@@ -57,7 +57,7 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
         "inputs": links(plan.graph.inputs),
         "outputs": links(plan.graph.outputs),
     }
-    notes = merged([*model.notes, *assumptions(plan), *plan.options.times.notes])
+    notes = merged([*model.notes, *assumptions(plan), *time_notes(plan)])
     blocks = [
         _time_shares(plan),
         SheetPart(paragraphs=summary.standing if summary else ()),

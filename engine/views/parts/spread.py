@@ -7,7 +7,7 @@ from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
 from engine.timing.costs import permute_key
-from engine.timing.doubts import doubts
+from engine.timing.doubts import Doubt, doubts
 from engine.timing.keys import timing_key
 
 MEANING = "± is half the interquartile range of the samples"
@@ -49,6 +49,12 @@ def plan_time(plan: Blueprint) -> str:
     if measured_us <= all_us / 2:
         return duration(plan.predicted_us)
     return with_spread(plan.predicted_us, (steps_spread(plan, measured) or 0) * plan.predicted_us / all_us)
+
+
+def time_notes(plan: Blueprint) -> list[str]:
+    """The notes of the plan's table of times, without the doubts about measurements that it does not use."""
+    relevant = plan_doubts(plan)
+    return [note for note in plan.options.times.notes if not isinstance(note, Doubt) or note in relevant]
 
 
 def plan_doubts(plan: Blueprint) -> list[str]:
