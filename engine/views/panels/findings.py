@@ -15,7 +15,7 @@ from engine.schedule import SCHEDULERS
 from engine.views.panels.advice import advice_details, best_first, leading_advice, other_advice
 from engine.views.panels.compiler_panels import broken_rules, compiler_parts
 from engine.views.parts import text, what_if
-from engine.views.parts.breakdown import By, module_of, with_totals
+from engine.views.parts.breakdown import By, breakdown, choices, module_of, with_totals
 from engine.views.parts.colors import PERMUTE_COLOR
 from engine.views.parts.sheets import (
     Cell,
@@ -186,8 +186,10 @@ def _longest(plan: Blueprint) -> SheetPart:
     times = _times(plan)
     if not times:
         return SheetPart()
-    index = max(times, key=times.__getitem__)
-    answer = muted(f"{text.shortened(Subject.of(plan).label(index), 24)}, {duration(times[index])}")
+    by = choices(plan)[0]
+    longest = breakdown(plan, times, by)[0]
+    name = longest.title if by is By.ALIKE else plan.lowered.label(longest.steps[0])
+    answer = muted(f"{text.shortened(name, 28)}, {duration(sum(times[index] for index in longest.steps))}")
     parts = with_totals(plan, _slowest(plan, MOST_SLOWEST), times, TIME_COLUMNS, partial(_time_cells, plan))
     return fold("What takes longest", answer, parts)
 
