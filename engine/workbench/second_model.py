@@ -13,8 +13,12 @@ from engine.shapes import infer_shapes
 from engine.timing import ExecTime, Source
 from engine.workbench.background import OPENING
 from engine.workbench.jobs import Job
-from engine.workbench.sources import ModelSource, load_model
+from engine.workbench.setup import NO_SECOND
+from engine.workbench.sharing import COMPARED, TWO_MODELS
+from engine.workbench.sources import REWRITTEN, ModelSource, load_model
 from engine.workbench.workspace import Workspace
+
+SELECTION = "compared operation"  # the view's key
 
 
 def open_second(space: Workspace, model: ModelSource) -> None:
@@ -29,6 +33,26 @@ def open_second(space: Workspace, model: ModelSource) -> None:
         space.start(OPENING, f"Opening {model.title}", lambda _: load_model(model, space.paths), finish)
 
 
+def close_second(space: Workspace) -> None:
+    _change(space, "remove the second model", **structs.asdict(NO_SECOND))
+
+
+def original_of(space: Workspace) -> ModelSource | None:
+    """The model from which advice made the open one, if it did."""
+    models = [space.setup.model, *(entry.setup.model for entry in reversed(space.latest.past))]
+    name = models[0].stem.removesuffix(REWRITTEN)
+    return next((model for model in models if model.stem == name), None) if name != models[0].stem else None
+
+
+def compare_with_original(space: Workspace) -> None:
+    _change(space, "compare with the original", model=original_of(space), is_a=True)
+    space.put(COMPARED, TWO_MODELS)
+
+
+def set_target(space: Workspace, target_sqnr: float) -> None:
+    _change(space, "change the repair's target", target_sqnr=float(target_sqnr))
+
+
 def swap_models(space: Workspace) -> None:
     _change(space, "swap A and B", is_a=not space.setup.second.is_a)
 
@@ -39,6 +63,8 @@ def use_samples(space: Workspace, files: Mapping[str, bytes]) -> None:
 
 
 def _change(space: Workspace, what: str, **fields: Any) -> None:
+    if fields.keys() & {"model", "is_a"}:  # a new pair opens on its summary
+        space.put(SELECTION, None)
     space.edit(what, space.setup.replace(second=structs.replace(space.setup.second, **fields)))
 
 
@@ -62,6 +88,6 @@ def comparison(space: Workspace) -> Job[Diff] | None:
         files = second.inputs or setup.inputs
         samples = ((file.name, file.read()) for file in files) if files else None
         a, b = reversed(plans) if second.is_a else plans
-        return diff(a, b, samples, scaling=setup.scaling, progress=progress)
+        return diff(a, b, samples, scaling=setup.scaling, target_sqnr=second.target_sqnr, progress=progress)
 
-    return space.analysis(("second model", second, setup.inputs, setup.scaling), "Comparing the models", work)
+    return space.analysis(("second model", setup.result_key, second), "Comparing the models", work)

@@ -1,5 +1,6 @@
 """Everything that a person chose, as one immutable value. Every control is a function from Setup to Setup."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
@@ -8,6 +9,7 @@ from msgspec import Meta, Struct, structs
 
 from engine.backends import DEFAULT, resolve_all
 from engine.compiler.options import VIEWS, Options
+from engine.diffing.repair import TARGET_DB
 from engine.workbench.chips import Chip, chip_of
 from engine.workbench.sources import ModelSource
 from engine.workbench.uploads import File
@@ -28,6 +30,7 @@ class SecondModel(Struct, frozen=True, omit_defaults=True):
     model: ModelSource | None = None
     is_a: bool = False  # otherwise the open model is A, the one before the change
     inputs: tuple[File, ...] = ()  # samples; without them, the inputs of a run
+    target_sqnr: float = TARGET_DB  # of the repair
 
 
 NO_SECOND = SecondModel()
@@ -73,6 +76,11 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     def plan_key(self) -> bytes:
         """Set-ups with the same key have the same plan."""
         return msgspec.json.encode(self.planned)
+
+    @property
+    def result_key(self) -> str:
+        """Set-ups with the same key give the same tensors in a run."""
+        return hashlib.sha256(self.plan_key + msgspec.json.encode((self.inputs, self.scaling))).hexdigest()[:16]
 
     def opening(self, model: ModelSource) -> "Setup":
         """Another model, with the same hardware: the chips, the times, and the backends if they were chosen.
