@@ -7,6 +7,9 @@ from engine.errors import OptionError
 from engine.modules import is_inside, module_paths
 from engine.reasons import module_moves, module_pins
 from engine.reasons.origins import file_placement
+from engine.workbench.building import build, with_options
+from engine.workbench.setup import Setup
+from engine.workbench.sources import ModelSource
 from tests.modules.models import decoder, random_modules
 from tests.modules.test_tree import planned
 from tests.plans import assert_same_outputs, assert_sound
@@ -75,6 +78,16 @@ def test_a_saved_plan_keeps_its_patterns(tmp_path):
     opened = engine.open_plan(tmp_path / "plan.json", plan.model)
     assert opened.options.pins == pins
     assert opened.to_dict() == plan.to_dict()
+
+
+def test_a_set_up_keeps_its_patterns():
+    pins = {"layers.*/mlp": "gpu", "*": "numpy"}
+    setup = Setup(ModelSource(example="transformer"), backends=("numpy", "gpu"), pins=pins)
+    plan = build(setup).plan
+    assert with_options(setup, plan.options).pins == pins
+    moved = {plan.tree.paths[index] for index in plan.lowered.units if plan.lowered.backends[index].name == "gpu"}
+    assert moved
+    assert all("/mlp" in path for path in moved)
 
 
 def test_if_moved_is_what_the_pin_does():
