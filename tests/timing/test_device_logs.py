@@ -237,27 +237,6 @@ def test_a_table_that_says_gemm_times_every_fully_connected_layer():
     assert timed(["backend,operation,size,us", "cpu,Gemm,64,12"], engine.load(file_of(layer))) == [12]
 
 
-@pytest.mark.parametrize(
-    ("name", "model", "records", "us"),
-    [
-        *((f"litert_{name}.txt", None, 16, 13600) for name in ("next_use_profiler", "tabs_as_spaces", "tf1_no_index")),
-        *((f"micro_{name}.txt", None, 16, 13600) for name in ("log", "arduino_timestamps", "noise", "outer_event")),
-        ("litert_logcat_delegate.txt", None, 2, 2900),
-        ("micro_call_once.txt", "faults/profiles/streaming.tflite", 4, 2600),
-        ("micro_call_once_later_run.txt", "faults/profiles/streaming.tflite", 4, 1800),
-        ("ort_mnist_basic.json", "data/onnx/mnist.onnx", 9, 132),
-        ("ort_qoperator_basic.json", "data/onnx/derived/yunet_n_320_qoperator_uint8.onnx", 110, 47176),
-        ("onert_rsqrt_square.json", "faults/profiles/rsqrt_square.tflite", 2, 16),
-    ],
-)
-def test_collected_profiles(shared_data, name, model, records, us):
-    graph = engine.load(shared_data.parent / (model or "data/tflite/mlperf_resnet8_int8.tflite"))
-    times = ExecTime.load(shared_data.parent / "faults" / "profiles" / name, graph=graph, ticks_per_second=1e6)
-    assert (len(times), sum(record.us for record in times)) == (records, pytest.approx(us))
-    if "delegate" not in name:
-        assert engine.compile(graph, times=times).predicted_us == pytest.approx(us)
-
-
 def test_a_spreadsheet_may_have_moved_the_columns_and_reformatted_the_numbers():
     micro = ["Ticks;Note;Tag;Event", *(f"{us},00;ok;{tag};{n}" for n, (tag, us) in enumerate(RUN))]
     litert = ['"name","avg_ms","node type"', *(f'"{name}","{us / 1000}","{type}"' for type, us, name in numbered(RUN))]

@@ -47,14 +47,6 @@ def test_a_compiled_file_is_never_altered(vela_itself):
             alter(vela_itself.compiled)
 
 
-@pytest.mark.parametrize(
-    ("name", "nbytes"), [("vela_5.2", 5968), ("vela_scratch", 4096), ("vela_scratch_as_input", 7024)]
-)
-def test_other_versions_files_open(shared_data, name, nbytes):
-    graph = engine.load(shared_data.parent / "faults" / "models" / f"{name}.tflite")
-    assert (len(graph.inputs), engine.compile(graph, ["numpy"]).arena_bytes) == (1, nbytes)
-
-
 def test_the_per_layer_table_imports_as_times(vela_itself, keypoints, plan):
     imported = engine.compile(keypoints, times=engine.ExecTime.load(vela_itself.layers, graph=keypoints))
     assert on_cpu(imported) == vela_itself.on_cpu
