@@ -4,6 +4,9 @@ BIN := .venv/bin
 # Without a driver everything still runs on numpy, so a failure here is shown and does not stop make.
 DRIVER := $(BIN)/python -m engine devices --install-if-needed || true
 
+# The tests start hundreds of processes, and without bytecode each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint
 
 run: .venv/.run
@@ -11,9 +14,10 @@ run: .venv/.run
 	$(BIN)/python -m engine app
 
 # Two test processes with a pool of BLAS threads each would fight over the cores.
+# The files keep their order, so that each process starts the browser and the app's server only once.
 test: .venv/.test
 	@$(DRIVER)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
 lint: .venv/.test node_modules/.package-lock.json
 	$(BIN)/ruff check .

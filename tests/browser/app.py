@@ -16,7 +16,8 @@ from playwright.sync_api import Browser, Locator, expect
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE_S = 60
 QUIET_MS = 200
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# The headless shell opens a page much sooner, since it builds no window around it.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 # True once no script has run and no progress bar has shown for a moment.
 _SETTLED = """quiet => {

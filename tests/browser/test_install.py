@@ -29,23 +29,21 @@ def repository(tmp_path_factory):
     return folder
 
 
-def as_wheel(repository, folder):
-    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, repository)
-    return next(folder.glob("*.whl"))
-
-
-def as_git_url(repository, folder):
-    return f"git+{repository.as_uri()}"
-
-
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_run_and_app_work_once_installed(package, repository, tmp_path, browser, monkeypatch):
-    environment = tmp_path / "environment"
+def install(package, environment):
+    """Gives the installed files of the package."""
     venv.create(environment)
     (site,) = environment.glob("lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     pip = [environment / "bin" / "python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"]
-    call(*pip, package(repository, tmp_path), cwd=tmp_path)
+    call(*pip, "--no-compile", package, cwd=environment)
+    return {path.relative_to(site): path.read_bytes() for path in (site / "engine").rglob("*") if path.is_file()}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_files_and_run_and_app_work(repository, tmp_path, browser, monkeypatch):
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, repository)
+    environment = tmp_path / "wheel"
+    from_wheel = install(next(tmp_path.glob("*.whl")), environment)
+    assert install(f"git+{repository.as_uri()}", tmp_path / "git") == from_wheel
 
     glassrun, port = environment / "bin" / "glassrun", free_port()
     (tmp_path / "tiny.txt").write_text("input x: float32[4]\nanswer = Tanh(x)\noutput answer\n")
