@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
+from itertools import dropwhile
 
 from engine.common.schema import errors_at
 from engine.common.text import decode_text
@@ -19,7 +20,8 @@ LONGEST_LINE = 300
 METADATA_KEYS = ("labels", "names", "classes", "class_names", "id2label", "image.labels")
 FORMS = "Give one label on each line, a JSON list, or a JSON object from class numbers to labels."
 _NUMBER = r'"?(?P<number>\d{1,6})(?:\.0)?"?'
-_NUMBERED = (rf"{_NUMBER}(?:\s*[:,;]\s*|\s+)(?P<label>.+)", rf"(?P<label>.+)[,;\t] ?{_NUMBER}")
+_SPACED = rf"{_NUMBER}\s+(?P<label>.+)"  # this may just as well be a label that begins with a number
+_NUMBERED = (rf"{_NUMBER}\s*[:,;\t]\s*(?P<label>.+)", rf"(?P<label>.+)[,;\t] ?{_NUMBER}")
 
 Labels = tuple[str, ...]  # by class number; a class without a name has ""
 
@@ -65,18 +67,38 @@ def _parse(text: str) -> Labels:
 
 
 def _lines(text: str) -> dict[int, str]:
-    """If most lines have a class number, as in `7 truck` or `truck,7`, the other lines are headings."""
-    lines = [line[:LONGEST_LINE] for raw in text.split("\n") if (line := raw.strip(" \t,;"))]
-    for pattern in _NUMBERED:
-        matches = filter(None, (re.fullmatch(pattern, line) for line in lines))
-        numbered = {int(match["number"]): _unquoted(match["label"]) for match in matches}
-        if len(numbered) > max(len(lines) / 2, 1) and min(numbered) <= 1:
-            return numbered
+    lines = [line[:LONGEST_LINE] for raw in text.split("\n") if (line := raw.strip(" \t"))]
+    cells = [cell for line in lines if (cell := line.strip(" \t,;"))]  # without a spreadsheet's empty cells
+    if numbered := _numbered(cells):
+        return numbered
+    if cells and all(line.endswith((",", ";")) for line in lines):
+        lines = cells
     return dict(enumerate(map(_unquoted, lines)))
 
 
+def _numbered(lines: list[str]) -> dict[int, str] | None:
+    """The labels of a list such as `7 truck` or `truck,7`. None if the numbers may be part of the labels."""
+    for pattern in (*_NUMBERED, _SPACED):
+        matches = [re.fullmatch(pattern, line) for line in lines]
+        rows = list(dropwhile(lambda match: match is None, matches))  # the lines before them are headings
+        labels = {int(row["number"]): _unquoted(row["label"]) for row in rows if row}
+        if len(labels) < len(rows) or len(labels) <= max(len(lines) / 2, 1) or min(labels) > 1:
+            continue
+        if pattern == _SPACED and _are_amounts(labels, has_headings=len(rows) < len(lines)):
+            continue
+        return labels
+    return None
+
+
+def _are_amounts(labels: Mapping[int, str], has_headings: bool) -> bool:
+    """As in `1 star, 2 stars`, whose words repeat, or `fist, 1 finger`, whose heading is class 0."""
+    words = {label.removesuffix("s") for label in labels.values()}
+    return len(words) <= len(labels) / 2 or (has_headings and 0 not in labels)
+
+
 def _unquoted(label: str) -> str:
-    return next(csv.reader([label]))[0] if label.startswith('"') else label
+    is_quoted = len(label) > 2 and label.startswith('"') and label.count('"') > 1
+    return next(csv.reader([label]))[0] if is_quoted else label
 
 
 def _literal(text: str) -> dict[int, str]:

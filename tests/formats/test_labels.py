@@ -47,6 +47,27 @@ def test_labels_are_read_from_unicode_and_refused_in_a_code_page(text, code_page
         read_labels(text.encode(code_page))
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("1 finger", "2 fingers", "3 fingers", "fist"),
+        ("fist", "1 finger", "2 fingers", "3 hands"),
+        ("0 cars", "1 car", "2 cars", "3 cars"),
+        ("1 star", "2 stars", "3 stars"),
+        ("1 euro", "1 cent", "2 dollars"),
+        ("0 zero", "1 one", "2 two", "other"),
+        (".", ",", ";", '"', "a", "b;"),
+    ],
+)
+def test_labels_that_only_look_numbered_or_empty_stay_as_typed(labels):
+    assert read_labels("\n".join(labels).encode()) == labels
+
+
+def test_a_list_may_count_from_one_and_have_a_spreadsheet_s_empty_cells():
+    assert read_labels(b"1 ant\n2 bee\n3 cat") == ("", "ant", "bee", "cat")
+    assert read_labels(b"ant;;\n;;\nbee;;") == ("ant", "bee")
+
+
 def test_gaps_in_the_numbers_stay_and_digits_can_be_labels():
     assert read_labels(b"0 ant\n2 cat") == ("ant", "", "cat")
     assert read_labels(b"7\n8\n9") == ("7", "8", "9")
