@@ -11,9 +11,9 @@ from msgspec import Struct
 from engine.backends import Backend
 from engine.backends.choose import REAL
 from engine.backends.described import SHIPPED, DescribedBackend, parse_description
-from engine.backends.ethos_u import ACCELERATORS, EthosU
+from engine.backends.ethos_u import ACCELERATORS, EthosU, stored_chip
 from engine.backends.opencl import open_backend
-from engine.common.schema import parse_json, validate
+from engine.common.schema import parse_json
 from engine.errors import BackendError
 
 
@@ -30,7 +30,7 @@ class ChipKind(NamedTuple):
 
 
 def _ethos_u(text: str) -> EthosU:
-    return validate(parse_json(text), EthosU)
+    return stored_chip(parse_json(text))
 
 
 def _ethos_u_text(chip: Backend) -> str | None:

@@ -1,12 +1,13 @@
 import json
 from dataclasses import replace
+from importlib.resources import files
 
 import numpy as np
 import pytest
 from ethosu.vela.architecture_features import Accelerator
 
 import engine
-from engine.backends.ethos_u import ACCELERATORS, EthosU, running
+from engine.backends.ethos_u import ACCELERATORS, EthosU, ini, running, stored_chip
 from engine.common.cache import purge
 from engine.errors import BackendError, BudgetError, FileFormatError, OptionError
 from engine.formats.tflite.parse import parse
@@ -115,14 +116,44 @@ def test_bad_settings_are_refused_before_vela_runs(settings, error, cause):
         EthosU(**{"name": CHIP, **settings})
 
 
-def test_comments_and_case_in_a_board_file_change_nothing(keypoints):
-    typed = BOARD.replace("OffChipFlash_clock_scale=0.25", "# größer\nOFFCHIPFLASH_CLOCK_SCALE = 0.25  ; QSPI")
-    typed = typed.replace("=Sram", "=SRAM")
+def test_comments_in_a_board_file_change_nothing(keypoints):
+    typed = BOARD.replace("OffChipFlash_clock_scale=0.25", "# größer\nOffChipFlash_clock_scale = 0.25  ; QSPI")
     clean, messy, slower = (
         engine.compile(keypoints, [EthosU(CHIP, config=text)]).vela.npu_us
         for text in (BOARD, typed, BOARD.replace("=0.25", "=0.01"))
     )
     assert clean == messy < slower
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("core_clock", "core_clk", r"core_clk is unknown.*Did you mean '?core_clock"),
+        ("OffChipFlash_clock", "offchipflash_clock", "Vela would skip it. Write it as OffChipFlash_clock_scale"),
+        ("const_mem_area", "core_clock", r"Memory_Mode\.Mine.*core_clock is unknown"),
+        ("=Sram", "=SRAM", "axi0_port must be one of Sram"),
+        ("core_clock", "; core_clock", r"System_Config\.Slow.* has no core_clock"),
+    ],
+)
+def test_a_line_that_vela_would_skip_is_refused(keypoints, right, wrong, cause):
+    with pytest.raises(FileFormatError, match=cause):
+        engine.compile(keypoints, [EthosU(CHIP, config=BOARD.replace(right, wrong))])
+
+
+def test_vela_s_own_file_passes_and_a_stored_one_is_respelt():
+    bundled = (files("ethosu") / "config_files" / ini.BUNDLED_CONFIG).read_text(encoding="utf-8")
+    assert "OffChipFlash_max_reads=2" in ini.plain(bundled)
+    stored = BOARD.replace("OffChipFlash_clock", "OFFCHIPFLASH_clock").replace("=Sram", "=SRAM")
+    assert stored_chip({"name": CHIP, "config": stored}).config == BOARD
+
+
+def test_weights_that_the_memory_mode_puts_in_sram_count_against_its_budget(keypoints, keypoints_file, tmp_path):
+    chip = EthosU(CHIP, system_config="Ethos_U55_High_End_Embedded", memory_mode="Sram_Only")
+    vela = run_vela(keypoints_file, tmp_path, "--config=Arm/vela.ini", *chip.arguments()[1:]).nbytes
+    needed = round(vela["sram"] + vela["on_chip_flash"])
+    assert engine.compile(keypoints, [chip], budgets={CHIP: needed}).vela.memory.used == {"SRAM": needed}
+    with pytest.raises(BudgetError, match=r"1 more than its budget.*includes the weights"):
+        engine.compile(keypoints, [chip], budgets={CHIP: needed - 1})
 
 
 def test_a_pin_holds_only_if_vela_can_honour_it(plan):

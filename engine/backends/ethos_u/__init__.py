@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 from engine.backends.base import Backend, PinOf, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
-from engine.backends.ethos_u.ini import SECTIONS, plain, sections
+from engine.backends.ethos_u.ini import SECTIONS, plain, respelt, sections
+from engine.common.schema import validate
 from engine.errors import BackendError, FileFormatError, OptionError
 from engine.formats.tflite.declared_shapes import resized_input
 from engine.formats.tflite.npu import NPU_OPERATOR
@@ -118,6 +120,13 @@ class EthosU(SharedMemoryNpu):
             problem = f"There is no {what} {name!r}" if name else f"The .ini file needs a {what} to be named"
             raise OptionError(f"{problem}. Choose from {', '.join(choices)}.")
         return str(name)
+
+
+def stored_chip(settings: Any) -> EthosU:
+    """The chip of a saved plan or a set-up, from its JSON."""
+    if isinstance(settings, dict) and isinstance(settings.get("config"), str):
+        settings = settings | {"config": respelt(settings["config"])}
+    return validate(settings, EthosU)
 
 
 def is_compiled(model: Graph) -> bool:

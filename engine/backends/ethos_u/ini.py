@@ -7,13 +7,26 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
 
+from engine.common.schema import suggestion
 from engine.errors import BackendError, FileFormatError
 
 SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
 BUNDLED_CONFIG = "Arm/vela.ini"
 MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
-CHOICES = {r"axi\d_port": MEMORIES, r"\w+_mem_area": ("Axi0", "Axi1")}
-NUMERIC = r"core_clock|arena_cache_size|\w+_(clock_scale|burst_length|latency|max_reads|max_writes|ports_used)"
+MEMORY_KEYS = ("clock_scale", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes", "ports_used")
+NUMBER = r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+# For each kind of section, its keys with the words that they take. None stands for a number.
+KEYS: dict[str, dict[str, tuple[str, ...] | None]] = {
+    "System_Config.": {
+        "core_clock": None,
+        **dict.fromkeys(("axi0_port", "axi1_port"), MEMORIES),
+        **{f"{memory}_{key}": None for memory in MEMORIES for key in MEMORY_KEYS},
+    },
+    "Memory_Mode.": {
+        "arena_cache_size": None,
+        **dict.fromkeys(("const_mem_area", "arena_mem_area", "cache_mem_area"), ("Axi0", "Axi1")),
+    },
+}
 
 
 @cache
@@ -38,19 +51,35 @@ def sections(config: str | None, setting: str) -> list[str]:
 
 
 def plain(config: str) -> str:
-    """The same settings without comments, and in Vela's spelling.
-
-    Vela's compiler has a parser of its own, which stops at an accent in a comment and skips keys in another case.
-    """
+    """The same settings without comments, at whose accents Vela stops. Raises for a line that Vela would skip."""
     parser, lines = _parsed(config), []
     for section in parser.sections():
         lines.append(f"[{section}]")
-        lines += [f"{_key(key)}={_value(section, key, value)}" for key, value in parser.items(section)]
+        for key, value in parser.items(section):
+            _check(section, key, value)
+            lines.append(f"{key}={value}")
     return "\n".join([*lines, ""])
+
+
+def respelt(config: str) -> str:
+    """For a stored file. Version 0.1.0 took keys and memories in any case, and gave them to Vela in its own."""
+    words = {
+        word.lower(): word
+        for keys in KEYS.values()
+        for key, choices in keys.items()
+        for word in (key, *(choices or ()))
+    }
+    words["inherit"] = "inherit"
+
+    def respell(line: re.Match[str]) -> str:
+        return re.sub(r"\w+", lambda word: words.get(word[0].lower(), word[0]), line[0])
+
+    return re.sub(r"(?m)^[ \t]*\w+[ \t]*[=:][ \t]*\w*", respell, config)
 
 
 def _parsed(config: str) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(inline_comment_prefixes=(";", "#"), interpolation=None)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]  # its documented way to keep the keys' case
     try:
         parser.read_string(config, "the .ini file")
     except configparser.Error as error:
@@ -58,21 +87,17 @@ def _parsed(config: str) -> configparser.ConfigParser:
     return parser
 
 
-def _key(key: str) -> str:
-    """configparser gives keys in lower case."""
-    return next((memory + key[len(memory) :] for memory in MEMORIES if key.startswith(f"{memory.lower()}_")), key)
-
-
-def _value(section: str, key: str, value: str) -> str:
-    for pattern, choices in CHOICES.items():
-        if re.fullmatch(pattern, key):
-            if spelt := [choice for choice in choices if choice.lower() == value.lower()]:
-                return spelt[0]
-            raise _mistake(section, key, value, f"one of {', '.join(choices)}")
-    if re.fullmatch(NUMERIC, key) and not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value, re.ASCII):
-        raise _mistake(section, key, value, "a number such as 500e6 or 0.125")
-    return value
-
-
-def _mistake(section: str, key: str, value: str, wanted: str) -> FileFormatError:
-    return FileFormatError(f"In [{section}] of the .ini file, {_key(key)} must be {wanted}, not {value!r:.60}.")
+def _check(section: str, key: str, value: str) -> None:
+    keys = next((keys for prefix, keys in KEYS.items() if section.startswith(prefix)), None)
+    if keys is None or key == "inherit":
+        return
+    place = f"In [{section}] of the .ini file"
+    if key not in keys:
+        right = next((known for known in (*keys, "inherit") if known.lower() == key.lower()), None)
+        hint = f"Write it as {right}." if right else suggestion(key, keys)
+        raise FileFormatError(f"{place}, the key {key:.60} is unknown, and Vela would skip it. {hint}")
+    choices = keys[key]
+    if choices and value not in choices:
+        raise FileFormatError(f"{place}, {key} must be one of {', '.join(choices)}, not {value!r:.60}.")
+    if not choices and not re.fullmatch(NUMBER, value, re.ASCII):
+        raise FileFormatError(f"{place}, {key} must be a number such as 500e6 or 0.125, not {value!r:.60}.")

@@ -13,11 +13,14 @@ from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph
 from engine.memory import Arena, Buffer, BufferKind, Memory
 
-SRAM = "SRAM"
+SRAM, ON_CHIP_FLASH = "SRAM", "on-chip flash"
+# Vela says this when the weights are in SRAM, and then reports them as on-chip flash.
+WEIGHTS_IN_SRAM = "Changing const_mem_area from Sram to OnChipFlash"
 # By the names of the summary's columns.
-MEMORIES = {"sram": SRAM, "dram": "DRAM", "on_chip_flash": "on-chip flash", "off_chip_flash": "flash"}
+MEMORIES = {"sram": SRAM, "dram": "DRAM", "on_chip_flash": ON_CHIP_FLASH, "off_chip_flash": "flash"}
 USAGES = {"OpBuffering": "weights copied ahead", "OpCascade": "rows streamed between layers"}
 USE_LESS = "Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
+KEEP_IN_FLASH = "That includes the weights. Keep them in flash, with a memory mode such as Shared_Sram."
 SHRINK = "Shrink the model, or raise the budget."
 
 
@@ -36,8 +39,14 @@ def reported_memory(output: VelaOutput, graph: Subgraph, chip: EthosU) -> Device
             nbytes = max(nbytes, arenas[name].nbytes)
         if nbytes:
             used[name] = nbytes
+    weights_in_sram = WEIGHTS_IN_SRAM in output.log and ON_CHIP_FLASH in used
+    if weights_in_sram:
+        used[SRAM] = used.get(SRAM, 0) + used.pop(ON_CHIP_FLASH)
     budgeted = SRAM if SRAM in used else next(iter(arenas), SRAM)
-    return DeviceMemory(source, tuple(arenas.values()), used, budgeted, SHRINK if chip.optimise == "Size" else USE_LESS)
+    remedy = SHRINK if chip.optimise == "Size" else USE_LESS
+    if weights_in_sram:
+        remedy = KEEP_IN_FLASH
+    return DeviceMemory(source, tuple(arenas.values()), used, budgeted, remedy)
 
 
 def _reported_buffers(output: VelaOutput, graph: Subgraph) -> dict[str, list[Buffer]]:

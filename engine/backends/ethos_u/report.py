@@ -9,6 +9,7 @@ from engine.backends.ethos_u import EthosU
 from engine.backends.ethos_u.ini import SECTIONS
 from engine.backends.ethos_u.memory import reported_memory
 from engine.backends.ethos_u.running import VelaOutput, run_vela, vela_version
+from engine.errors import FileFormatError
 from engine.formats.tflite.offline_plan import with_subgraph_last
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.records import Operator, Subgraph
@@ -31,6 +32,10 @@ def ask_vela(data: bytes, digest: str, chip: EthosU, subgraph: int = 0, ignored:
     on_cpu = sorted({sources[source] for source, type, _, _ in own.layers if type == ON_CPU and source in sources})
     warnings = WARNING.findall(whole.log)
     settings, clock_hz = {name: whole.summary[name] for name in SECTIONS}, float(whole.summary["core_clock"])
+    if clock_hz <= 1:  # Vela's default
+        raise FileFormatError(
+            f"[System_Config.{settings['system_config']}] of the .ini file has no core_clock. Give it in Hz, as 500e6."
+        )
     return Compilation(
         chip.compiler,
         vela_version(),
