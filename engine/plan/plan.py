@@ -9,7 +9,11 @@ from engine.backends.compilation import Compilation
 from engine.common.display import Displayed, live_view
 from engine.common.files import write_file
 from engine.common.progress import Progress, silent
-from engine.compiler.blueprint import Blueprint
+from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.errors import OptionError
+from engine.formats.tflite.parse import parse
+from engine.formats.tflite.signatures import entry_point
+from engine.frontend.loading import load
 from engine.inputs import check_inputs
 from engine.ir import Array
 from engine.runtime.executable import Executable, Observer, require_room
@@ -67,6 +71,20 @@ class Plan(Blueprint, Displayed):
         """The plan that runs these inputs: this one, unless their shapes differ from those it was made for."""
         session = self.session.fitting(check_inputs(self.model, inputs))
         return self if session is self.session else Plan(session.blueprint, session)
+
+    def signature(self, name: str) -> "Plan":
+        """The plan of another signature of this TFLite file, with the same options but no pins by index.
+
+        The two share the file's variables, as in LiteRT. The same name always gives the same session.
+        """
+        if self.model.file is None:
+            raise OptionError(f"Only TFLite and Circle files have signatures, and {self.model.name} is not one.")
+        number, sessions = entry_point(parse(self.model.file), name), self.session.signatures
+        if number not in sessions:
+            model = load(self.model.file, signature=name).replace(name=self.model.name)
+            pins = {key: backend for key, backend in self.options.pins.items() if isinstance(key, str)}
+            self.session.add_signature(make_blueprint(model, self.options.changed({"pins": pins})))
+        return Plan(sessions[number].blueprint, sessions[number])
 
     def widget(self) -> Any:
         """The live view for Jupyter: click, pin, apply advice and undo. Its `plan` is the plan now shown."""

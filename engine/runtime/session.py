@@ -6,12 +6,15 @@ from threading import Lock
 
 import numpy as np
 
+from engine.backends.host import state_tensor
 from engine.common.progress import Progress, silent
 from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.formats.tflite.parse import parse
+from engine.formats.tflite.variables import Key, handles
 from engine.inputs.checking import is_tensor, model_inputs
-from engine.ir import Array, Shape
+from engine.ir import Array, Graph, OperandIndex, Role, Shape
 from engine.runtime.executable import Executable, States
 from engine.shapes import infer_shapes
 
@@ -27,6 +30,7 @@ class Session:
         self._lock = Lock()
         self._executable: Executable | None = None
         self._reshaped: dict[tuple[Shape, ...], Session] = {}  # the least recently used comes first
+        self.signatures = {blueprint.model.subgraph: self}  # those that share a file's variables, by subgraph
 
     @cached_property
     def memory(self) -> MemoryPlan:
@@ -58,7 +62,27 @@ class Session:
                 del self._reshaped[next(iter(self._reshaped))]
             return session
 
+    def add_signature(self, blueprint: Blueprint) -> None:
+        """Adds a session for another signature of the file, which shares its variables with the earlier ones."""
+        session, indices = Session(blueprint), _variables(blueprint.model)
+        for earlier in self.signatures.values():
+            model = earlier.blueprint.model
+            for key, index in _variables(model).items():
+                if key in indices:
+                    state = earlier._states.setdefault(index, state_tensor(model.operands[index]))
+                    session._states[indices[key]] = state
+        session.signatures = self.signatures
+        self.signatures[blueprint.model.subgraph] = session
+
     def reset(self) -> None:
-        for session in (self, *self._reshaped.values()):
-            if session._executable:
-                session._executable.reset()
+        for signature in self.signatures.values():
+            for session in (signature, *signature._reshaped.values()):
+                if session._executable:
+                    session._executable.reset()
+
+
+def _variables(model: Graph) -> dict[Key, OperandIndex]:
+    """The state operand of each resource variable of a TFLite file."""
+    assert model.file is not None
+    keys = handles(parse(model.file).subgraphs[model.subgraph])
+    return {keys[index]: index for index, x in model.operands.items() if x.role is Role.STATE and index in keys}

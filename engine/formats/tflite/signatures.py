@@ -2,6 +2,7 @@
 
 from engine.errors import OptionError
 from engine.formats.tflite.records import Model
+from engine.formats.tflite.variables import handles
 
 MOST_LISTED = 8  # outputs in a note; a language model has dozens, for its caches
 
@@ -27,6 +28,13 @@ def signature_notes(model: Model, opened: int) -> list[str]:
             f"This is the file's {f'signature {own.name!r}' if own else 'first graph'}. It also has "
             f"{', '.join(others)}: open one with signature= or --signature."
         )
+    keys = set(handles(model.subgraphs[opened]).values())
+    for other in model.signatures:
+        if other.subgraph != opened and keys.intersection(handles(model.subgraphs[other.subgraph]).values()):
+            notes.append(
+                f"It shares variables with {other.name!r}. To run both on the same values, use "
+                f"plan.signature({other.name!r}) in Python. Opened by itself, each starts from the first values."
+            )
     # The converter shuffles the outputs and numbers their tensors, so only the signature tells which is which.
     if own and 1 < len(own.outputs) <= MOST_LISTED:
         tensors = model.subgraphs[opened].tensors

@@ -69,7 +69,10 @@ def variables(model: Model, main: Subgraph) -> dict[Key, FileTensor]:
         if operator.type in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs and operator.inputs[0] in keys:
             value = (*operator.inputs, *operator.outputs)[-1]
             states[keys[operator.inputs[0]]] = replace(main.tensors[value], data=None)
-    for number in {each.options.get("init_subgraph_index", 0) for each in main.operators if each.type == "CALL_ONCE"}:
+    # Signatures share their variables, so the one that initialises them may be another.
+    calls = (each for subgraph in model.subgraphs for each in subgraph.operators if each.type == "CALL_ONCE")
+    own = [each for each in main.operators if each.type == "CALL_ONCE"]
+    for number in (each.options.get("init_subgraph_index", 0) for each in (*calls, *own)):
         for key, first in (first_values(model, number) or {}).items():
             states[key] = replace(first, quantization=states.get(key, first).quantization)
     return {key: replace(tensor, name=key[1], variable=True, signature=None) for key, tensor in states.items()}

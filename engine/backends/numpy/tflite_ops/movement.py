@@ -118,7 +118,8 @@ def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) 
 
 @mover("tflite.SelectRows")
 def select_rows(condition: Array, a: Array, b: Array) -> Array:
-    return np.where(condition.reshape(-1, *(1,) * (a.ndim - 1)), a, b)
+    """The condition's axes are the first of the values', where `Where` takes them for the last."""
+    return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
 
 @mover("tflite.EmbeddingLookup")

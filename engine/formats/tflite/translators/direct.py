@@ -145,5 +145,6 @@ def _arg_extreme(site: Site) -> Translated:
 
 @translates("SELECT")
 def _select(site: Site) -> Translated:
-    chooses_rows = len(site.tensor(0).shape) == 1 != len(site.tensor(1).shape)
-    return site.emit("tflite.SelectRows" if chooses_rows else "Where")
+    condition, values = site.tensor(0), site.tensor(1)
+    may_choose_rows = (condition.shapeless or len(condition.shape) == 1) and len(values.shape) != 1
+    return site.emit("tflite.SelectRows" if may_choose_rows else "Where")
