@@ -217,6 +217,7 @@ TOKENS = {"mark": 0, "mincharnum": 2, "pad_value": "#"}
         (ML + "LabelEncoder", [INTEGERS], {"keys_int64s": range(1, 99), "values_strings": map(str, range(98))}),
         ("com.microsoft.CDist", [X, X[:3] + 1], {"metric": "euclidean"}),
         ("com.microsoft.Tokenizer", [TEXTS], TOKENS | {"tokenexp": r"\w+"}),
+        ("com.microsoft.Tokenizer", [TEXTS], TOKENS | {"tokenexp": r"\w\w|\w+"}),
         ("com.microsoft.Tokenizer", [TEXTS], TOKENS | {"separators": [" ", "[,;]"], "mark": 1}),
         ("com.microsoft.Tokenizer", [TEXTS], TOKENS | {"tokenexp": ".", "mincharnum": 1}),
         ("StringNormalizer", [TEXTS[:2]], {"case_change_action": "LOWER", "locale": "C"}),

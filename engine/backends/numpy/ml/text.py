@@ -1,8 +1,6 @@
 """The steps from texts to features, as scikit-learn's text vectorizers are exported."""
 
-import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +13,23 @@ from engine.ir import Array, Node, Shape
 START_OF_TEXT, END_OF_TEXT = "\x02", "\x03"
 CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
-compiled = partial(re.compile, flags=re.ASCII)  # the patterns are RE2's, whose \w and \b know only ASCII
+
+def compiled(pattern: str) -> Any:
+    """As onnxruntime uses RE2: the longest match wins, and \\w and \\b know only ASCII."""
+    import regex
+
+    return regex.compile(pattern, regex.ASCII | regex.POSIX)
 
 
 def _check_patterns(node: Node) -> str | None:
+    import regex
+
     for pattern in (node.attributes.get("tokenexp", ""), *node.attributes.get("separators", ())):
         if "[:" in pattern:
             return f"its kernel does not know the named character class in {pattern!r}"
         try:
             compiled(pattern)
-        except re.error as error:
+        except regex.error as error:
             return f"its kernel cannot read the pattern {pattern!r}: {error}"
     return None
 

@@ -132,7 +132,8 @@ def with_bias(values: Values, node: Node, total: str, channel: Index, width: int
     return f"{total} + {values.at(bias, tuple((channel + lane,) for lane in range(width)))}"
 
 
-MAXIMUM = Stencil("float", "-INFINITY", lambda total, element, *_: f"greatest({element}, {total})")
+# A NaN in the total stays there, since `greatest` keeps one that is its first argument.
+MAXIMUM = Stencil("float", "-INFINITY", lambda total, x, *_: f"({x} != {x} ? {x} : greatest({total}, {x}))")
 SUM = Stencil("float", "0", lambda total, element, *_: f"{total} + {element}")
 POOL_CHECKS = (lambda node: "the output of indices" if any(node.outputs[1:]) else None, *WINDOW_CHECKS)
 
