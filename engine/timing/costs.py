@@ -79,7 +79,7 @@ def _series_time(series: Series | NoTime, size: int) -> Time | None:
     if isinstance(series, NoTime):
         return None
     if not series.measured:
-        return series.at(size)
+        return series.growing_at(size)
     # Beyond its records the estimate is the better guess: a line through two noisy neighbours can point anywhere.
     if series.spans(size):
         # This holds even at a recorded size, since that record is of another operation with as many bytes.

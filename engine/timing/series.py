@@ -9,6 +9,8 @@ from statistics import fmean
 from engine.timing.record import Record
 from engine.timing.time import Source, Time
 
+FAR = 2  # times the largest size
+
 
 class Series:
     """Adding a record and looking up a size never go through all the records, so the two can alternate."""
@@ -62,7 +64,16 @@ class Series:
     def at(self, size: int) -> Time:
         if size in self._by_size:
             return Time(self._us(size), Source.MEASURED if self.measured else Source.IMPORTED)
+        if not self.spans(size):
+            return Time(self._between(size), Source.EXTRAPOLATED)
         return Time(self._between(size), Source.INTERPOLATED if self.measured else Source.IMPORTED)
+
+    def growing_at(self, size: int) -> Time:
+        """Like `at`. But far beyond the largest record, where onert's line may not rise, it grows with the size."""
+        time, largest = self.at(size), self._sizes[-1]
+        if size > FAR * largest > 0 and time.us <= max(map(self._us, self._sizes[-2:])):
+            return Time(self._us(largest) * size / largest, Source.EXTRAPOLATED)
+        return time
 
     def _count(self, record: Record, step: int) -> None:
         if record.source is Source.MEASURED:

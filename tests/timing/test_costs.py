@@ -109,7 +109,7 @@ def test_a_gather_reads_only_the_rows_that_it_takes():
 def phone():
     times = ExecTime()
     for backend, us in (("cpu", 100), ("acl_cl", 10)):
-        times.record(backend, "Conv2D", 1000, us)
+        times.record(backend, "Conv2D", timing_key(as_unit(convolution())).size, us)
         times.record(backend, "Logistic", 1000, us / 10)
     times.record("cpu", "Tanh", 1000, 7)
     times.record("ruy", "Conv2D", 1000, 50)
@@ -125,7 +125,7 @@ def test_imported_backends_know_whose_memory_they_use(phone):
 
 def test_a_fused_unit_costs_the_sum_of_its_members(phone):
     cpu = imported_backends(phone)["cpu"]
-    assert unit_time(phone, as_unit(elementwise("Sigmoid", "Tanh")), cpu) == Time(17, Source.IMPORTED)
+    assert unit_time(phone, as_unit(elementwise("Sigmoid", "Tanh", size=125)), cpu) == Time(17, Source.IMPORTED)
     assert unit_time(phone, as_unit(convolution(relu=True)), cpu) == Time(100, Source.IMPORTED)
 
 
@@ -137,16 +137,16 @@ def test_an_imported_backend_says_why_it_refuses(phone):
 
 
 def test_imported_permutes_know_host_memory_as_cpu(phone):
-    device, operand = imported_backends(phone)["acl_cl"], as_unit(elementwise("Tanh", size=1000)).lead.input()
+    device, operand = imported_backends(phone)["acl_cl"], as_unit(elementwise("Tanh", size=250)).lead.input()
     assert permute_time(phone, operand, NUMPY, device) == Time(33, Source.IMPORTED)
-    assert permute_time(phone, operand, device, NUMPY) == Time(2 * 4000 / 400, Source.ESTIMATED)
+    assert permute_time(phone, operand, device, NUMPY) == Time(2 * 1000 / 400, Source.ESTIMATED)
 
 
 def test_a_table_alone_is_enough_to_plan_and_to_run(phone):
     graph = convolution(relu=True)
     plan = engine.compile(graph, ["cpu", "acl_cl"], phone, scheduler="acl_cl")
     assert [plan.lowered.label(index) for index in plan.lowered.order] == ["Permute", "Conv+Relu", "Permute"]
-    assert plan.predicted_us == pytest.approx(33 + 10 + 2 * 8192 / 400)
+    assert plan.predicted_us == pytest.approx(33 * graph.operands[graph.inputs[0]].nbytes / 1000 + 10 + 2 * 8192 / 400)
     inputs = engine.random_inputs(graph)
     np.testing.assert_equal(plan.run(inputs), engine.compile(graph, ["numpy"]).run(inputs))
 

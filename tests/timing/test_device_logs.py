@@ -234,7 +234,7 @@ def test_a_descriptions_rules_say_what_runs_and_the_log_says_how_long():
 def test_a_table_that_says_gemm_times_every_fully_connected_layer():
     tensors = [tensor((1, 2, 4)), constant(np.ones((3, 8)), np.float32), tensor((1, 3))]
     layer = Subgraph(tensors=tensors, operators=[Operator("FULLY_CONNECTED", (0, 1), (2,))], inputs=(0,), outputs=(2,))
-    assert timed(["backend,operation,size,us", "cpu,Gemm,64,12"], engine.load(file_of(layer))) == [12]
+    assert timed(["backend,operation,size,us", "cpu,Gemm,140,12"], engine.load(file_of(layer))) == [12]
 
 
 def test_a_spreadsheet_may_have_moved_the_columns_and_reformatted_the_numbers():

@@ -91,7 +91,7 @@ def test_a_named_device_gets_backends_of_its_own():
 
 
 def test_a_named_device_keeps_its_permutes():
-    times = table("npu,Tanh,8,1", "cpu,Permute to npu,8,20", "npu,Permute to cpu,8,300", backend="phone")
+    times = table("npu,Tanh,2048,1", "cpu,Permute to npu,2048,20", "npu,Permute to cpu,2048,300", backend="phone")
     assert engine.compile(elementwise("Tanh"), times=times).predicted_us == 321
 
 
@@ -109,9 +109,9 @@ def test_one_table_may_not_give_both_a_time_and_not_implemented(order):
 
 @pytest.mark.parametrize("format", ["csv", "json"])
 def test_a_table_without_the_quantized_column_times_an_int8_model(format):
-    graph, times = engine.example("mobilenet_int8"), table("npu,Conv,4096,12", "npu,Softmax,,not implemented")
+    graph, times = engine.example("mobilenet_int8"), table("npu,Conv,4096000,12", "npu,Softmax,,not implemented")
     for each in (times, ExecTime.load(times.to_text(format).encode())):
-        assert (12, Source.IMPORTED) in spans(engine.compile(graph, times=each, scheduler="npu"))
+        assert (12, Source.EXTRAPOLATED) in spans(engine.compile(graph, times=each, scheduler="npu"))
         assert each.lookup("npu", "Softmax", 8, quantized=True) is NOT_IMPLEMENTED
     floats = table("npu,Conv,4096,12,false", header="backend,operation,size,us,quantized")
     assert floats.lookup("npu", "Conv", 4096, quantized=True) is NEVER_MEASURED
@@ -119,7 +119,7 @@ def test_a_table_without_the_quantized_column_times_an_int8_model(format):
 
 def test_a_described_chip_takes_imported_times_and_describes_the_rest():
     graph, chip = elementwise("Softmax", "Transpose"), resolve("gpu").replace(name="chip")
-    plan = engine.compile(graph, [chip], table("chip,Softmax,8,77"))
+    plan = engine.compile(graph, [chip], table("chip,Softmax,2048,77"))
     assert spans(plan)[0] == (77, Source.IMPORTED)
     assert spans(plan)[1][1] is Source.DESCRIBED
     assert spans(engine.open_plan(plan_text(plan).encode(), graph)) == spans(plan)
@@ -134,9 +134,9 @@ def test_in_the_app_a_real_npu_replaces_the_fictional_one_and_follows_correction
 
     space.choose_backends(["numpy", "npu"])
     assert on_npu() == set()  # the fictional one has no floats
-    import_times(space, table("npu,Tanh,,not implemented", "npu,Mul,8,3"))
+    import_times(space, table("npu,Tanh,,not implemented", "npu,Mul,80000,3"))
     assert 3 in on_npu()
-    import_times(space, table("npu,Tanh,8,70"))
+    import_times(space, table("npu,Tanh,80000,70"))
     assert 70 in on_npu()
     space.choose_backends(["npu"])
     assert 70 in on_npu()

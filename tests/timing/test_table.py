@@ -38,7 +38,8 @@ def table(*points):
     ],
 )
 def test_lookups_follow_onerts_rules(points, size, expected):
-    assert table(*points).lookup("cpu", "Add", size) == Time(expected, Source.IMPORTED)
+    source = Source.IMPORTED if points[0][0] <= size <= points[-1][0] else Source.EXTRAPOLATED
+    assert table(*points).lookup("cpu", "Add", size) == Time(expected, source)
 
 
 def test_a_repeat_keeps_the_mean():
