@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import engine
+from engine.formats.tflite.parse import parse
 
 COMPILE = """
 import sys
@@ -23,7 +24,9 @@ CompiledModel.from_file(sys.argv[1], HardwareAccelerator.GPU | HardwareAccelerat
 def real_fallbacks(path: Path) -> int | None:
     """How many operators the delegate leaves on the CPU. None if LiteRT did not get as far as the delegate."""
     log = subprocess.run([sys.executable, "-c", COMPILE, path], capture_output=True, text=True, timeout=300).stderr
-    if split := re.search(r"the remaining (\d+) operations will run on the CPU", log):
+    if "only supports static-sized tensors" in log:
+        return len(parse(path.read_bytes()).subgraphs[0].operators)
+    if split := re.search(r"(?:the remaining|all) (\d+) operations will run on the CPU", log):
         return int(split[1])
     return 0 if "Initializing WebGPU-based API" in log else None
 

@@ -1,7 +1,7 @@
 """A Blueprint: every decision about how a model runs, as an immutable value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,14 +15,17 @@ from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
 from engine.compiler.options import Options
 from engine.compiler.ordering import execution_order
-from engine.compiler.placement import Placement, place
+from engine.compiler.placement import Placement, place, placed_as
 from engine.compiler.simulation import Span, operation_times, simulate
+from engine.compiler.streaming import streamed_shares, with_streaming
 from engine.compiler.totals import PlanTotals
 from engine.ir import Graph, OperationIndex
 from engine.modules import Tree, module_tree
 from engine.partition import Partition
 from engine.schedule.instance import is_less
 from engine.timing import Time
+
+STREAMING_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +39,7 @@ class Blueprint:
     times: Mapping[OperationIndex, Time]  # of each unit and Permute
     memory: MemoryPlan  # as the device has it, even if this computer only emulates that device
     unbudgeted_us: float | None = None  # set if the scheduler's first choice did not fit: that plan's latency
+    streamed: Mapping[str, float] = field(default_factory=dict)  # the fraction of weights that a memory cannot hold
 
     @property
     def options(self) -> Options:
@@ -105,7 +109,7 @@ def make_blueprint(model: Graph, options: Options, earlier: Candidates | None = 
     if blueprint.candidates.device_memory and options.budgets:  # no other placement would change it
         blueprint.candidates.device_memory.check_budget(min(options.budgets.values()))
     if not blueprint.memory.overflow:
-        return blueprint
+        return _with_weights(blueprint)
 
     def fits(changes: dict[str, Any]) -> bool:
         candidates = find_candidates(model, options.changed(changes), blueprint.candidates)
@@ -124,6 +128,39 @@ def _within_budgets(model: Graph, candidates: Candidates, thorough: bool = True)
     if candidates.options.planner == "optimal":
         closest = _complete(model, closest.candidates, closest.placement)
     return replace(closest, unbudgeted_us=first.predicted_us)
+
+
+def _with_weights(first: Blueprint) -> Blueprint:
+    """If weights must cross a link, their cost depends on the placement. So it places again at the last one's cost."""
+    shares = streamed_shares(first.lowered, first.memory)
+    if not shares:
+        return first
+    plans = [with_own_streaming(first, first)]
+    for _ in range(STREAMING_ROUNDS):
+        trial = _within_budgets(first.model, with_streaming(first.candidates, shares))
+        plans.append(with_own_streaming(trial, first))
+        if plans[-1].streamed in (shares, {}):
+            break
+        shares = dict(plans[-1].streamed)
+    return min(reversed(plans), key=lambda plan: (plan.memory.overflow, plan.predicted_us))
+
+
+def with_own_streaming(plan: Blueprint, unstreamed: Blueprint) -> Blueprint:
+    """The same decisions, timed with the weights that this very plan has no room for.
+
+    `unstreamed` was planned as if all weights fitted. Its lower bound still holds, since streaming only adds time.
+    """
+    shares = streamed_shares(plan.lowered, plan.memory)
+    if not shares and plan is unstreamed:
+        return plan
+    candidates = unstreamed.candidates if plan.unbudgeted_us is None else unstreamed.candidates.with_default()
+    candidates, placement = with_streaming(candidates, shares), plan.placement
+    if candidates.times != plan.candidates.times:
+        placement = placed_as(candidates, {index: backend.name for index, backend in placement.backends.items()})
+    plan = replace(plan, candidates=candidates, times=operation_times(plan.lowered, candidates), streamed=shares)
+    bound = unstreamed.placement.schedule.lower_bound
+    schedule = replace(placement.schedule, lower_bound=bound, optimal=not is_less(bound, plan.predicted_us))
+    return replace(plan, placement=replace(placement, schedule=schedule))
 
 
 def _complete(model: Graph, candidates: Candidates, placement: Placement, quickly: bool = False) -> Blueprint:

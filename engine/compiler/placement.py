@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import permutations
+from typing import Any
 
 from engine.backends import Backend
 from engine.backends.base import HOST_CORES
@@ -42,6 +43,14 @@ def place(candidates: Candidates) -> Placement:
         return placement
     held = replace(problem, pins={**problem.pins, **{placement.tasks[index]: name for index, name in claims.items()}})
     return placement_of(candidates, held, schedule(held, options.scheduler, options.time_limit))
+
+
+def placed_as(candidates: Candidates, backends: Mapping[OperationIndex, str | None], **proof: Any) -> Placement:
+    """A placement that is given already, in the scheduler's name. `proof` holds fields of its `Schedule`."""
+    options = candidates.options
+    choices = ";".join(f"{index}={backend}" for index, backend in backends.items())
+    placement = place(replace(candidates, options=replace(options, scheduler=f"manual:{choices}")))
+    return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **proof))
 
 
 def placement_of(candidates: Candidates, problem: Problem, result: Schedule) -> Placement:

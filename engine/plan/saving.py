@@ -12,18 +12,18 @@ from msgspec import Meta, Struct, structs
 
 from engine.backends import Backend, resolve_all
 from engine.backends.described import DescribedBackend, described_among, toml
-from engine.backends.ethos_u import EthosU, ethos_among
+from engine.backends.ethos_u import ethos_among, stored_chip
 from engine.common.files import read_file
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text
 from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.arenas.budgets import check_budgets
 from engine.compiler.arenas.memory_plan import MemoryPlan
-from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.compiler.blueprint import Blueprint, make_blueprint, with_own_streaming
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.lowering import Lowered, lower
 from engine.compiler.options import Options
-from engine.compiler.placement import Placement, place
+from engine.compiler.placement import Placement, place, placed_as
 from engine.compiler.simulation import operation_times
 from engine.errors import FileFormatError, GraphError, OptionError
 from engine.ir import Graph, OperandIndex, OperationIndex
@@ -163,7 +163,7 @@ def _options(saved: _SavedPlan) -> Options:
         if isinstance(backend, str) and backend.lower().endswith(".toml") and not times.knows(backend):
             raise FileFormatError("A description belongs inside it, not in a file that it names.")
         if isinstance(backend, dict) and "vela" in backend:
-            choices.append(validate(backend["vela"], EthosU))
+            choices.append(stored_chip(backend["vela"]))
         else:
             choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_saved_plan(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
@@ -195,7 +195,8 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
         arenas = (_arena(saved.arenas[each.memory.name], lowered, memory, each, options) for each in memory.arenas)
         memory = replace(memory, arenas=tuple(arenas))
     times = operation_times(lowered, candidates)
-    return Blueprint(model, candidates, placement, lowered, times, memory, saved.unbudgeted_us)
+    blueprint = Blueprint(model, candidates, placement, lowered, times, memory, saved.unbudgeted_us)
+    return with_own_streaming(blueprint, blueprint)
 
 
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
@@ -209,10 +210,7 @@ def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
         placement = place(candidates)
         if {index: backend.name for index, backend in placement.backends.items()} == chosen:
             return placement
-    choices = ";".join(f"{index}={backend}" for index, backend in chosen.items())
-    placement = place(replace(candidates, options=replace(options, scheduler=f"manual:{choices}")))
-    proof = structs.asdict(saved.schedule)
-    return replace(placement, schedule=replace(placement.schedule, scheduler=options.scheduler, replay=tuple, **proof))
+    return placed_as(candidates, chosen, **structs.asdict(saved.schedule))
 
 
 def _arena(saved: _Arena, lowered: Lowered, memory: MemoryPlan, arena: Arena, options: Options) -> Arena:

@@ -30,6 +30,10 @@ def assumptions(plan: Blueprint) -> list[str]:
         ]
     if unsized := sum(unit.lead.dynamic and plan.times[i].source in COMPUTED for i, unit in plan.lowered.units.items()):
         sentences.append(f"Tensors of unknown size count as empty in the times of {counted(unsized, 'operation')}.")
+    for memory, share in plan.streamed.items():
+        sentences.append(
+            f"{100 * share:.3g}% of the weights on {memory} do not fit there, and cross its link in every run."
+        )
     return [*board_notes(plan), *_declined_modules(plan), *sentences]
 
 

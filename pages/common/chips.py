@@ -30,7 +30,10 @@ RATES = {
 }
 LIMITS = {
     "max_rank": ("Highest rank", "The most axes that a tensor may have."),
-    "memory_bytes": ("Memory, bytes", f"The largest arena that it can hold. {define('arena')}"),
+    "memory_bytes": (
+        "Memory, bytes",
+        f"It holds the arena, then the weights. Weights that do not fit cross the link. {define('arena')}",
+    ),
 }
 FIELDS = ("version", "name", "about", *RATES, *LIMITS, "layout", "dtypes")
 LARGEST = 10**15

@@ -103,7 +103,9 @@ def test_a_version_1_file_opens_whole():
     plan = engine.open_plan(SAMPLES / "version_1.json", engine.load(SAMPLES / "model.txt"))
     assert REPLANNED not in plan.model.notes
     again = json.loads(plan_text(plan))
-    for key in ("steps", "arenas", "pins", "backends", "scheduler", "views"):
+    for key in ("steps", "arenas", "pins", "scheduler", "views"):
         assert again[key] == saved[key]
+    host, chip = saved["backends"]
+    assert again["backends"] == [host, chip | {"version": 2}]
     for was, now in zip(saved["times"]["records"], again["times"]["records"], strict=True):
         assert was.items() <= now.items()

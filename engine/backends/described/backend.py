@@ -1,5 +1,6 @@
 """A backend that is only a description."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable
 from functools import cached_property, reduce
@@ -7,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from engine.backends.base import DEFAULT, Backend, Rates, Refusal
+from engine.backends.base import DEFAULT, Backend, PinOf, Rates, Refusal
 from engine.backends.described import toml
 from engine.backends.described.description import Description
 from engine.backends.described.emulated import EmulatedBackend
@@ -15,7 +16,7 @@ from engine.common.cache import fingerprint
 from engine.common.files import read_file
 from engine.common.schema import errors_at
 from engine.common.text import decode_text
-from engine.ir import Node
+from engine.ir import Graph, Node
 
 EXAMPLES = {name: Path(__file__).with_name("examples") / f"{name}.toml" for name in ("gpu", "npu", "dsp")}
 # Real hardware, described from its makers' documents.
@@ -27,6 +28,7 @@ class DescribedBackend(EmulatedBackend):
     """An immutable value: each change gives a new one, and two with the same description are equal."""
 
     described = True
+    _model_refusal: Refusal | None = None  # `for_model` sets it, on a copy
 
     def __init__(self, description: Description) -> None:
         self.description = description
@@ -42,7 +44,18 @@ class DescribedBackend(EmulatedBackend):
         return f"described {self.name}, {fingerprint(self.to_dict())[:12]}"
 
     def refusal(self, node: Node) -> Refusal | None:
-        return self.description.refusal(node) or self.emulation_refusal(node)
+        return self._model_refusal or self.description.refusal(node) or self.emulation_refusal(node)
+
+    def for_model(self, graph: Graph, pin_of: PinOf | None = None) -> Backend:
+        dynamic = (
+            next((node for node in graph.nodes() if node.dynamic), None) if self.description.static_models else None
+        )
+        if dynamic is None:
+            return self
+        refusing = copy.copy(self)
+        cause = f"the size of a tensor of {dynamic.index} {dynamic.type} is known only in the run"
+        refusing._model_refusal = Refusal(f"{self.name} takes no part of this model, because {cause}")
+        return refusing
 
     def rates_for(self, node: Node) -> Rates:
         support = self.description.operations.get(self.description.type_of(node))

@@ -31,6 +31,7 @@ class Description:
     memory: str | None = None  # a name that it shares with other chips, or "host"; None for a memory of its own
     memory_bytes: Count | None = None
     max_partitions: Count | None = None
+    static_models: bool | None = None  # whether one tensor of unknown size makes it refuse the whole model
     dtypes: Dtypes | None = None  # None for any
     max_rank: Rank | None = None
     per_channel: bool | None = None

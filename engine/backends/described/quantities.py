@@ -61,6 +61,28 @@ def _area(kernel: Shape) -> list[int]:
     return [math.prod(kernel)] if kernel else []
 
 
+def _broadcast_inputs(node: Node) -> list[int]:
+    """How many operands are repeated to fit the output. A scalar, a condition and a matrix of weights do not count."""
+    shape = node.output().shape
+    if node.type in ("MatMul", "tflite.BatchMatMul"):
+        left, right = node.input(0), node.input(1)
+        operands = [left] if right.constant and len(right.shape) == 2 else [left, right]
+        return [sum(operand.shape[:-2] != shape[:-2] for operand in operands)]
+    if traits_of(node.type).kind is not Kind.ELEMENTWISE:
+        return []
+    values = node.inputs[1:] if node.type == "Where" else node.inputs
+    return [sum(operand.shape not in ((), (1,), shape) for operand in values if operand)]
+
+
+def _indices(node: Node) -> list[Operand]:
+    return [node.input(1)] if node.type in ("Gather", "GatherElements", "GatherND") else []
+
+
+def _unbounded_axes(node: Node) -> list[int]:
+    is_strided = any(origin.type == "STRIDED_SLICE" for origin in node.operation.origins[:1])
+    return [len(node.input().shape) - node.input(1).size] if is_strided else []
+
+
 # Each gives the values that an operation has. One that has none, as a Relu has no kernel, passes the limit.
 QUANTITIES: dict[str, Callable[[Node], Iterable[float]]] = {
     "rank": lambda node: [len(operand.shape) for operand in tensors(node)],
@@ -83,5 +105,9 @@ QUANTITIES: dict[str, Callable[[Node], Iterable[float]]] = {
     "depth_multiplier": lambda node: _growth("C", node) if is_depthwise(node) else [],
     "scale": lambda node: _growth("H", node) + _growth("W", node),
     "inputs": lambda node: [len(list(filter(None, node.inputs)))],
+    "index_rank": lambda node: [len(indices.shape) for indices in _indices(node)],
+    "index_bits": lambda node: [8 * indices.dtype.itemsize for indices in _indices(node)],
+    "broadcast_inputs": _broadcast_inputs,
+    "unbounded_axes": _unbounded_axes,
     "weight_bytes": lambda node: [sum(operand.nbytes for operand in node.operands if operand.constant)],
 }

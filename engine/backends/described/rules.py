@@ -6,19 +6,15 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from engine.backends.described.attributes import Scalar, spellings
 from engine.backends.described.quantities import QUANTITIES, tensors
 from engine.common.schema import plain_number
 from engine.ir import Node
 
-Scalar = int | float | str
 Rate = Annotated[float, Meta(ge=1e-6, le=1e15), "a number of at least 1e-06, with no quotes or unit"]
 Rank = Annotated[int, Meta(ge=0), "a whole number of at least 0, with no quotes"]
 Dtypes = Annotated[tuple[str, ...], Meta(min_length=1), 'a list of dtypes, such as ["int8"]']
 Positions = Annotated[tuple[Annotated[int, Meta(ge=0)], ...], "a list of inputs' positions, counted from 0"]
-
-# The values of attributes that a model leaves out. Any other absent attribute passes every rule.
-ATTRIBUTE_DEFAULTS: dict[str, Scalar] = {"dilations": 1, "group": 1, "strides": 1}
-DEFAULT_MODES = {"DepthToSpace": "DCR", "Pad": "constant", "Resize": "nearest"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +52,8 @@ class SupportRule:
     attributes: Mapping[str, Allowed] = field(default_factory=dict)
     limits: Mapping[str, Allowed] = field(default_factory=dict)  # on the `QUANTITIES`
     constant_inputs: Positions | None = None
+    computed_inputs: Positions | None = None
+    except_from: tuple[str, ...] | None = None  # types in the model's file that become this type, but are refused
     per_channel: bool | None = None  # whether a tensor may have a scale for each channel
 
     def changed(self, changes: Mapping[str, Any]) -> "SupportRule":
@@ -82,7 +80,8 @@ def shortfalls(node: Node, support: SupportRule) -> Iterator[Shortfall]:
     if support.max_rank is not None and rank > support.max_rank:
         yield Shortfall(f"up to rank {support.max_rank}, not at rank {rank}", {"max_rank": rank}, f"rank-{rank}")
     for name, allowed in support.attributes.items():
-        yield from _outside("attributes", name, _attribute_values(node, name), allowed)
+        values = [same[0] for same in spellings(node, name) if not any(_allows(allowed, each) for each in same)]
+        yield from _outside("attributes", name, values, allowed)
     for name, allowed in support.limits.items():
         yield from _outside("limits", name, [] if node.dynamic else map(plain_number, QUANTITIES[name](node)), allowed)
     required = support.constant_inputs or ()
@@ -91,14 +90,19 @@ def shortfalls(node: Node, support: SupportRule) -> Iterator[Shortfall]:
         yield Shortfall(
             f"only if its input {computed[0]} is a constant", remedy, feature=f"a computed input {computed[0]}"
         )
+    required = support.computed_inputs or ()
+    if constant := [n for n in required if (operand := node.optional_input(n)) and operand.constant]:
+        remedy = {"computed_inputs": tuple(n for n in required if n not in constant)}
+        yield Shortfall(
+            f"only if its input {constant[0]} is computed", remedy, feature=f"a constant input {constant[0]}"
+        )
+    excepted = support.except_from or ()
+    if (origin := next((each.type for each in node.operation.origins[:1]), None)) in excepted:
+        others = tuple(type for type in excepted if type != origin)
+        yield Shortfall(f"unless it comes from {origin}", {"except_from": others}, feature=f"the origin {origin}")
     scales = (operand.quantization.scale for operand in node.operands if operand.quantization)
     if support.per_channel is False and any(len(set(scale)) > 1 for scale in scales):
         yield Shortfall("with one scale for a tensor, not one for each channel", {"per_channel": True}, "per-channel")
-
-
-def _attribute_values(node: Node, name: str) -> list[Scalar]:
-    value = node.attributes.get(name, DEFAULT_MODES.get(node.type) if name == "mode" else ATTRIBUTE_DEFAULTS.get(name))
-    return [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Scalar)]
 
 
 def _outside(table: str, name: str, values: Iterable[Scalar], allowed: Allowed) -> Iterator[Shortfall]:

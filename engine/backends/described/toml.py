@@ -26,7 +26,10 @@ from engine.ir import Layout
 from engine.schedule import SCHEDULERS
 
 VERSION = 2
-NEW_IN_VERSION_2 = ("memory", "max_partitions", "limits", "per_channel", "constant_inputs", DEPTHWISE)
+NEW_IN_VERSION_2 = (
+    *("memory", "max_partitions", "static_models", "limits", "per_channel", DEPTHWISE),
+    *("constant_inputs", "computed_inputs", "except_from"),
+)
 RESERVED_NAMES = ("numpy", "opencl", "reference", "fake", *SCHEDULERS)  # a backend's name is a scheduler's too
 DTYPES = (
     *("bool", "bfloat16", "float16", "float32", "float64"),
@@ -133,8 +136,8 @@ def _normalized(table: Any, place: str) -> dict[str, Any]:
         values["dtypes"] = [str(dtype).strip().lower() for dtype in _as_list(values["dtypes"])]
         for dtype in set(values["dtypes"]) - set(DTYPES):
             raise FileFormatError(f"{place}dtypes holds the unknown dtype {dtype!r}. {suggestion(dtype, DTYPES)}")
-    if "constant_inputs" in values:
-        values["constant_inputs"] = _as_list(values["constant_inputs"])
+    for key in values.keys() & {"constant_inputs", "computed_inputs", "except_from"}:
+        values[key] = _as_list(values[key])
     for key in values.keys() & {"attributes", "limits"}:
         rules = validate(values[key], dict[str, Any], place + key)
         values[key] = {name: _allowed(rule, f"{place}{key}.{name}") for name, rule in rules.items()}
