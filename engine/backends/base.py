@@ -151,7 +151,7 @@ class Backend(ABC):
 
     max_partitions: int | None = None  # like a delegate, it takes only so many partitions: the largest, each whole
 
-    # What kind of backend it is. Code asks these, and never the backend's class or name.
+    # What kind of backend it is. These decide how it is planned and run.
     emulated: bool = False  # its hardware is not here: host kernels give its outputs, and nothing can time it
     described: bool = False  # its times follow from its rates, whatever a table holds
     fallback: bool = False  # it takes only the operations that no chosen backend can run
