@@ -8,15 +8,15 @@ def duration(us: float) -> str:
     """Three significant digits: `840 µs`, `1.25 ms`."""
     for unit, length in (("s", 1e6), ("ms", 1e3)):
         if abs(us) >= length * 0.9995:
-            return f"{_three_digits(us / length)} {unit}"
-    return f"{_three_digits(us)} µs"
+            return f"{three_digits(us / length)} {unit}"
+    return f"{three_digits(us)} µs"
 
 
 def size(nbytes: float) -> str:
     """`512 B`, `54 KiB`, `9.19 MiB`."""
     for unit, length in SIZE_UNITS.items():
         if abs(nbytes) >= length:
-            return f"{_three_digits(nbytes / length)} {unit}"
+            return f"{three_digits(nbytes / length)} {unit}"
     return f"{nbytes:.0f} B"
 
 
@@ -45,8 +45,9 @@ def percent(part: float, whole: float) -> str:
 
 def factor(ratio: float) -> str:
     """`12 times`. The digits of a huge ratio say only that its divisor is nearly zero."""
-    return "over 1,000 times" if ratio > 1000 else f"{_three_digits(ratio)} times"
+    return "over 1,000 times" if ratio > 1000 else f"{three_digits(ratio)} times"
 
 
-def _three_digits(value: float) -> str:
+def three_digits(value: float) -> str:
+    """`0.25`, `63.3`; from 100 on, the whole number."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{round(value, 2):.3g}"

@@ -106,7 +106,7 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
 def _condition(offer: Offer) -> str:
     parts = {
         "substitutes": len(offer.result.model.changes) > len(offer.changes),
-        "integer inputs and outputs": offer.integer_io,
+        "an integer interface": offer.integer_io,
         "the last steps in your own code": offer.cut,
     }
     return f"with {listed([words for words, applies in parts.items() if applies])}"

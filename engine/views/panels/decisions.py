@@ -1,6 +1,6 @@
 """A scheduler's decisions, replayed one at a time."""
 
-from engine.common.quantities import duration
+from engine.common.quantities import duration, three_digits
 from engine.compiler.blueprint import Blueprint
 from engine.schedule import Step
 from engine.views.parts.charts import Bar, Chart, in_lane
@@ -35,7 +35,7 @@ def decision_sheet(plan: Blueprint, number: int) -> Sheet:
         mark = Cell("chosen", tone="good") if name == step.choice else ""
         rows.append(Row([backend_cell(name), *map(duration, (start, finish, score)), mark]))
     reason = step.note or ("it has the lowest score." if len(rows) > 1 else "it is the only candidate.")
-    about = f"{_name(plan, step)}, of rank {step.rank:,.1f}, goes to {step.choice}: {reason}"
+    about = f"{_name(plan, step)}, of rank {three_digits(step.rank)}, goes to {step.choice}: {reason}"
     block = SheetPart("", [about], ["candidate", ">start", ">finish", ">score", ""], rows)
     title = f"Decision {number + 1:,} of {len(schedule.steps):,}"
     return Sheet(title, [block], schedule.found_by or schedule.scheduler)
@@ -45,7 +45,7 @@ def order_sheet(plan: Blueprint, number: int) -> Sheet:
     first, rows = max(number - BEHIND, 0), []
     for position, step in enumerate(plan.placement.schedule.steps[first : number + AHEAD], first):
         choice = backend_cell(step.choice) if position <= number else muted("undecided")
-        cells: list[Content] = [f"{position + 1:,}", _name(plan, step), f"{step.rank:,.1f}", choice]
+        cells: list[Content] = [f"{position + 1:,}", _name(plan, step), three_digits(step.rank), choice]
         rows.append(Row(cells, decided_key(plan, position)))
     return Sheet("Order of decisions", [SheetPart(columns=["", "operation", ">rank", "choice"], rows=rows)])
 
