@@ -16,4 +16,4 @@ with page("Overview") as space:
         graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
         return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slot(plan, space.trace)))
 
-    linked(space, ("overview", detail, pending(advised)), columns, below(74 + 52 * is_welcomed))
+    linked(space, ("overview", detail, pending(advised)), columns, below(74 + 40 * is_welcomed))

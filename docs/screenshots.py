@@ -14,7 +14,7 @@ IMAGES = Path(__file__).with_name("images")
 
 
 def shoot(app: App, name: str) -> None:
-    app.page.mouse.move(100, 700)  # away from tooltips
+    app.page.mouse.move(100, 715)  # away from tooltips
     picture = Image.open(io.BytesIO(app.settle().page.screenshot())).convert("RGB")
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
         IMAGES / f"{name}.png", optimize=True
@@ -24,13 +24,10 @@ def shoot(app: App, name: str) -> None:
 def main() -> None:
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as home, serving_app(Path(home)) as address:
         browser = playwright.chromium.launch(executable_path=chromium())
+        shoot(App(browser, address).open(), "overview")
         app = App(browser, address).open("Schedule?model=mobilenet_int8")
         app.choose("Scheduler", "delegate")
         shoot(app, "schedule")
-        app.visit("Overview")
-        app.panel("Findings").get_by_text("What falls back").click()
-        app.panel("Findings").get_by_text("not reflect").first.click()
-        shoot(app, "overview")
         app.visit("Memory")
         app.press("TFLite Micro")
         shoot(app, "memory")

@@ -160,7 +160,7 @@ def exchange(space: Workspace) -> None:
     pasted = st.text_area("Or paste its text", key="pasted log", placeholder=hint, height=100, width=530)
     pressed(st.button("Import the text"), lambda: read(pasted.encode()))
     if names := list(imported_backends(times)):
-        say(f"Imported: {', '.join(names)}. Switch them on under Backends, in the sidebar, to plan for them.", "good")
+        say(f"Imported: {', '.join(names)}. To plan for them, choose their device in the sidebar.", "good")
     say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")
     say("Export", "heading")
     with row():

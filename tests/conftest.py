@@ -43,6 +43,7 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLASSRUN_DRIVERS", str(driver_folder().parent))
         patch.setenv("GLASSRUN_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("GLASSRUN_AUTO_MEASURE", "0")
         yield
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from engine.common.quantities import factor
 from engine.diffing.encodings import Encoding
 from engine.diffing.pairs import Pair, range_text
 from engine.diffing.running import bias_factor
@@ -112,7 +113,7 @@ def _in_result(pair: Pair, tally: Tally) -> Cause | None:
     if high - low > WASTEFUL * (max(tally.high, 0) - min(tally.low, 0)):
         return Cause(CauseKind.WIDE, spans)
     if tally.channels is not None and (ratio := _spread(np.sqrt(tally.channels[0]))) > UNLIKE:
-        return Cause(CauseKind.UNLIKE_CHANNELS, f"the result's channels differ {ratio:.0f}-fold in size")
+        return Cause(CauseKind.UNLIKE_CHANNELS, f"the result's channels differ in size by {factor(ratio)}")
     if tally.own.db < ROUNDED_DB:
         return Cause(CauseKind.WIDE, f"{spans}, but most of them are within a few steps of {encoding.step:.3g}")
     return Cause(CauseKind.ROUNDING, f"to {encoding.dtype} in steps of {encoding.step:.3g}")
@@ -160,7 +161,7 @@ def _in_weights_range(filters: Array, encoding: Encoding, detail: str) -> Cause 
         )
     if not encoding.per_channel and (ratio := _spread(peaks)) > UNLIKE:
         return Cause(
-            CauseKind.UNLIKE_CHANNELS, f"the filters differ {ratio:.0f}-fold in size, so quantise per channel{detail}"
+            CauseKind.UNLIKE_CHANNELS, f"the filters differ in size by {factor(ratio)}, so quantise per channel{detail}"
         )
     return None
 

@@ -35,7 +35,7 @@ class Advice:
     @property
     def details(self) -> tuple[str, ...]:
         """What each rewrite does, and what the caller must do."""
-        return tuple(f"{change.name}: {change.summary} {change.caller}" for change in self.rewrites)
+        return tuple(f"{change.name}: {change.summary} {change.caller}".strip() for change in self.rewrites)
 
     @property
     def needs_another_chip(self) -> bool:

@@ -29,7 +29,7 @@ class Substitute:
     operators: Callable[[EditableModel, Operator], Operators]
     summary: str
     exact: bool = True
-    caller: str = "Your code stays as it is."
+    caller: str = ""  # how the code that runs the model must change, if it must
     holds_sizes: bool = False  # whether its operators are made for one size of image
 
     def applied(

@@ -18,6 +18,8 @@ def carried(setup: Setup, before: Graph, model: ModelSource, after: Graph) -> Se
         shapes={name: shape for name, shape in setup.shapes.items() if name in ports and fits(ports[name], shape)},
         inputs=setup.inputs if _ports(before) == _ports(after) else (),
         kept=None,
+        original=None,
+        changes=(),
     )
 
 

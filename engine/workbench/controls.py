@@ -124,7 +124,8 @@ def unpin(space: Workspace, key: str) -> None:
 
 
 def use_signature(space: Workspace, name: str) -> None:
-    setup = space.setup.opening(structs.replace(space.setup.model, signature=name)).replace(labels=space.setup.labels)
+    setup = space.setup.opening(structs.replace(space.setup.model, signature=name))
+    setup = setup.replace(labels=space.setup.labels, original=space.setup.original, changes=space.setup.changes)
     space.edit(f"open the signature {name}", setup, notice=left_behind(space.setup, setup, "this is another graph"))
 
 
@@ -212,7 +213,10 @@ def install_opencl(space: Workspace, on_installed: Callable[[], None]) -> None:
         resolve("opencl")
 
     def finish(_: None) -> None:
-        space.edit("add opencl", with_stored_times(space.setup.with_backends([*space.setup.backends, "opencl"])))
+        setup = space.setup
+        # A fictional chip stood in for OpenCL in the opening example.
+        others = setup.backends if setup.chose_backends or setup.model.example != DEFAULT else ("numpy",)
+        space.edit("add opencl", with_stored_times(setup.with_backends([*others, "opencl"])))
 
     space.start(INSTALLING, "Installing an OpenCL driver", work, finish)
 

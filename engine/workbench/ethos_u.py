@@ -32,8 +32,8 @@ def choose_chip(space: Workspace, name: str | None) -> None:
     cpus = [backend.name for backend in space.plan.options.backends if backend.is_cpu] or [DEFAULT]
     parked = [other for other in others if other not in cpus]
     chosen, notices = _on_the_same_board(setup, name)
-    if parked:
-        notices.append(f"A board has only the NPU and a CPU. Clear the Ethos-U to get {' and '.join(parked)} back.")
+    if parked and setup.chose_backends:
+        notices.append(f"A board has only an NPU and a CPU. Switch the Ethos-U off to get {' and '.join(parked)} back.")
     chosen = chosen.with_backends([name, *cpus]).replace(parked=tuple(dict.fromkeys([*setup.parked, *parked])))
     return space.edit(f"switch {name} on", chosen, notice=" ".join(notices) or None)
 

@@ -15,7 +15,7 @@ from engine.workbench.background import OPENING
 from engine.workbench.jobs import Job
 from engine.workbench.setup import NO_SECOND
 from engine.workbench.sharing import COMPARED, TWO_MODELS
-from engine.workbench.sources import REWRITTEN, ModelSource, load_model
+from engine.workbench.sources import ModelSource, load_model
 from engine.workbench.workspace import Workspace
 
 SELECTION = "compared operation"  # the view's key
@@ -39,9 +39,7 @@ def close_second(space: Workspace) -> None:
 
 def original_of(space: Workspace) -> ModelSource | None:
     """The model from which advice made the open one, if it did."""
-    models = [space.setup.model, *(entry.setup.model for entry in reversed(space.latest.past))]
-    name = models[0].stem.removesuffix(REWRITTEN)
-    return next((model for model in models if model.stem == name), None) if name != models[0].stem else None
+    return space.setup.original
 
 
 def compare_with_original(space: Workspace) -> None:

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct, structs
 from engine.backends import DEFAULT, resolve_all
 from engine.compiler.options import VIEWS, Options
 from engine.diffing.repair import TARGET_DB
+from engine.examples import DEFAULT as OPENING_EXAMPLE
+from engine.formats.tflite.editing import Change
 from engine.workbench.chips import Chip, chip_of
 from engine.workbench.sources import ModelSource
 from engine.workbench.uploads import File
@@ -61,6 +63,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     labels: File | None = None  # the names of the model's classes
     second: SecondModel = NO_SECOND
     kept: "Setup | None" = None  # the plan that Compare sets against this one
+    changes: tuple[Change, ...] = ()  # the rewrites that advice made to the model
+    original: ModelSource | None = None  # the model before the first of them
 
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
@@ -69,7 +73,15 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     def planned(self) -> Self:
         """Only what decides the plan."""
         return self.replace(
-            chose_backends=False, parked=(), inputs=(), scaling=None, labels=None, second=NO_SECOND, kept=None
+            chose_backends=False,
+            parked=(),
+            inputs=(),
+            scaling=None,
+            labels=None,
+            second=NO_SECOND,
+            kept=None,
+            changes=(),
+            original=None,
         )
 
     @property
@@ -88,15 +100,15 @@ class Setup(Struct, frozen=True, omit_defaults=True):
         An example also ends a comparison with the person's own files, so that a link to it is just that.
         """
         is_private = self.second.inputs or (self.second.model and not self.second.model.example)
-        suggested = SUGGESTED_BACKENDS.get(model.example or "")
         return Setup(
             model,
-            backends=self.backends if self.chose_backends else suggested or _names(resolve_all(None)),
+            backends=self.backends if self.chose_backends else _suggested_backends(model),
             chose_backends=self.chose_backends,
             parked=self.parked,
             chips=self.chips,
             imported=self.imported,
             measured=self.measured,
+            scheduler="delegate" if model.example == OPENING_EXAMPLE else "best",  # which leaves something to find
             policy="debug" if model.example in UNFUSED else "fusion",
             second=NO_SECOND if model.example and is_private else self.second,
         )
@@ -154,6 +166,15 @@ class Setup(Struct, frozen=True, omit_defaults=True):
             pins=_patched(self.pins, pins, written_pins(new.pins)),
             budgets=_patched(self.budgets, budgets, new.budgets),
         )
+
+
+def _suggested_backends(model: ModelSource) -> tuple[str, ...]:
+    if model.example and model.example in SUGGESTED_BACKENDS:
+        return SUGGESTED_BACKENDS[model.example]
+    real = _names(resolve_all(None))
+    if model.example == OPENING_EXAMPLE and real == (DEFAULT,):  # without OpenCL, there would be nothing to place
+        return (DEFAULT, "gpu")
+    return real
 
 
 def written_pins(pins: Mapping[int | str, str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ def shared_names(setup: Setup, view: View, page: str) -> list[str]:
         return []
     measurements = {each.measured for each in (part, part.kept) if each}
     names = [file.name for file in files_in(part) if file not in measurements and file.id != NO_ID]
-    for model in filter(None, (part.model, part.second.model)):
+    for model in filter(None, (part.model, part.second.model, part.original)):
         if model.text is not None:
             names.append(f"the text of {model.name}")
         elif model.path:
@@ -72,6 +72,8 @@ def _unneeded(setup: Setup, view: View, page: str) -> dict[str, Any]:
         blanks["inputs"] = ()
     if page not in ("Tensors", EVERY_PAGE):
         blanks["labels"] = None
+    if page != EVERY_PAGE and setup.original and not setup.original.example:
+        blanks["original"] = None
     if not compares_models:
         blanks["second"] = NO_SECOND
     if compared != TWO_PLANS or (setup.kept and setup.kept.model != setup.model):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from engine.common.progress import Progress
 from engine.compiler.blueprint import make_blueprint
 from engine.errors import OptionError
+from engine.formats.tflite.editing import Change
 from engine.inputs import Inputs
 from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
@@ -122,8 +123,8 @@ class Workspace(Background):
         history = self.person.holding(self.latest).after(what, setup, chips)
         self.go(history, f"Planning to {what}", then, notice=notice)
 
-    def change(self, what: str, **changes: Any) -> None:
-        """`changes` are arguments of `replan`, other than `times`."""
+    def change(self, what: str, rewrites: tuple[Change, ...] = (), **changes: Any) -> None:
+        """`changes` are arguments of `replan`, other than `times`. `rewrites` say how a new `model` was made."""
         if self.setup.model != self.built.setup.model:  # they are for a model that is being replaced
             return
         rewritten = changes.pop("model", None)
@@ -135,6 +136,8 @@ class Workspace(Background):
             setup = setup.replace(pins=self.setup.pins)
             setup = carried(setup, self.source.graph, ModelSource(name, files=(copy,)), rewritten)
             notice = left_behind(self.setup, setup, "the changed model has no place for that")
+            original = self.setup.original if self.setup.changes else self.setup.model
+            setup = setup.replace(original=original, changes=(*self.setup.changes, *rewrites))
         self.edit(what, setup, notice=notice)
 
     def undo(self) -> None:

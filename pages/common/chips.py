@@ -19,7 +19,7 @@ from engine.workbench.workspace import Workspace
 from pages.common.editor import draft_buttons, editor
 from pages.common.session import reported
 from pages.common.sidebar import marked
-from pages.common.widgets import bound, download, pressed, row, say, uploader, view_choice
+from pages.common.widgets import bound, download, pressed, row, say, size_field, uploader, view_choice
 
 RATES = {
     "gflops": ("Compute, GFLOP/s", "Billions of arithmetic operations a second. A multiply-add counts as two."),
@@ -28,14 +28,8 @@ RATES = {
     "link_gbps": ("Link, GB/s", f"How fast a Permute copies to and from the host. {define('Permute', 'host')}"),
     "link_us": ("Link latency, µs", "What each Permute costs before its first byte."),
 }
-LIMITS = {
-    "max_rank": ("Highest rank", "The most axes that a tensor may have."),
-    "memory_bytes": (
-        "Memory, bytes",
-        f"It holds the arena, then the weights. Weights that do not fit cross the link. {define('arena')}",
-    ),
-}
-FIELDS = ("version", "name", "about", *RATES, *LIMITS, "layout", "dtypes")
+MEMORY = f"It holds the arena, then the weights. Weights that do not fit cross the link. {define('arena')}"
+FIELDS = ("version", "name", "about", *RATES, "max_rank", "memory_bytes", "layout", "dtypes")
 LARGEST = 10**15
 
 
@@ -92,11 +86,11 @@ def _form(space: Workspace, name: str, draft: Draft, error: str | None) -> None:
         say(f"{error} Correct it in the TOML tab.", "error")
         return
 
-    def field(key: str, value: Any) -> dict[str, Any]:
-        def write(new: Any) -> None:
-            draft.write(with_value(draft.text, key, None if new == [] else new))
+    def write(key: str, new: Any) -> None:
+        draft.write(with_value(draft.text, key, None if new == [] else new))
 
-        return bound(f"chip {key}", value, write, labels=name)
+    def field(key: str, value: Any) -> dict[str, Any]:
+        return bound(f"chip {key}", value, partial(write, key), labels=name)
 
     def number(key: str, kind: type) -> Any:
         value = values.get(key)
@@ -113,10 +107,9 @@ def _form(space: Workspace, name: str, draft: Draft, error: str | None) -> None:
         st.selectbox(
             "Layout", layouts, None, placeholder="the model's", help=hint, width=160, **field("layout", layout)
         )
-        for key, (label, hint) in LIMITS.items():
-            st.number_input(
-                label, 0, value=None, placeholder="any", help=hint, width=160, **field(key, number(key, int))
-            )
+        hint, rank = "The most axes that a tensor may have.", field("max_rank", number("max_rank", int))
+        st.number_input("Highest rank", 0, value=None, placeholder="any", help=hint, width=160, **rank)
+        size_field("Memory", f"memory of {name}", number("memory_bytes", int), partial(write, "memory_bytes"), MEMORY)
         listed = values.get("dtypes", [])
         dtypes = list(dict.fromkeys(map(str, listed if isinstance(listed, list) else [listed])))
         options = list(dict.fromkeys([*DTYPES, *dtypes]))

@@ -14,8 +14,10 @@ from engine.common.quantities import counted
 from engine.views.panels.headline import Metric, headline
 from engine.views.parts.text import for_markdown, shortened
 from engine.workbench.controls import measure
+from engine.workbench.first_times import first_measuring, use_first_times
 from engine.workbench.jobs import Job, message_for
 from engine.workbench.workspace import MEASURING, Workspace
+from pages.common.changed import changed_model
 from pages.common.notices import notices
 from pages.common.session import copy_link, keep_address, tab_query, workspace
 from pages.common.sidebar import choices, navigation, script
@@ -48,7 +50,7 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     st.session_state["page"] = title
     st.set_page_config(f"{title} · Glassrun", ICON, layout="wide", initial_sidebar_state=212)
     st.html(f"<style>{STYLE}</style>")
-    links, sidebar = st.sidebar.container(), st.sidebar.container()
+    links, sidebar, sharing = st.sidebar.container(), st.sidebar.container(), st.sidebar.container()
     is_first = "workspace" not in st.session_state
     if is_first:
         with links:
@@ -56,15 +58,17 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     space = workspace()
     st.session_state.pop("redraw", None)
     space.settle(PLAN_WAIT)
+    if about_model:
+        _measure_at_first(space)
     destination = st.session_state.pop("go to", title)
     if destination != title:
         st.switch_page(script(destination), query_params=tab_query())
     if not is_first:
         with links:
             navigation(tab_query())
-    with sidebar:
-        choices(space)
     if about_model:
+        with sidebar:
+            choices(space)
         _headline(space)
     errors, status = st.container(key="errors"), st.container(key="status")
     with errors:
@@ -76,12 +80,21 @@ def page(title: str, about_model: bool = True) -> Iterator[Workspace]:
     except Exception as error:
         say(message_for(error), "error")
     keep_address(space)
-    with links:
+    with sharing:
         copy_link(space)
     with status:
         _watch(space)
     if not has_content:
         st.stop()
+
+
+def _measure_at_first(space: Workspace) -> None:
+    job = first_measuring(space)
+    if job and job.finished():
+        use_first_times(space, job)
+        space.settle(PLAN_WAIT)
+    elif job:
+        answer(job)  # the page is drawn again when it ends
 
 
 def _headline(space: Workspace) -> None:
@@ -97,6 +110,8 @@ def _headline(space: Workspace) -> None:
     busy = MEASURING in space.jobs or bool(problem)
     with st.container(key="headline", horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.html(f'<div class="headline">{model}{metrics}</div>')
+        if not problem:
+            changed_model(space)
         for label, step, changes in (("Undo", space.undo, past), ("Redo", space.redo, future)):
             hint = for_markdown(f"{label}: {changes[-1].what}") if changes else f"There is nothing to {label.lower()}."
             st.button(label, key=label, on_click=step, disabled=not changes, help=hint)

@@ -14,10 +14,7 @@ from pages.common.uploads import uploads
 from pages.common.widgets import row, say, say_all, uploader
 
 MOST_NOTES = 4
-WELCOME = (
-    "Glassrun plans where each operation of a neural network runs and where each tensor is stored, and explains why. "
-    "Click an operation to see its reasons, then pin it to another backend and watch the plan change."
-)
+WELCOME = "See where each operation of a network runs, and why. Click anything, or apply the advice."
 
 
 def notices(space: Workspace, about_model: bool) -> None:
@@ -53,11 +50,9 @@ def welcome(space: Workspace) -> bool:
     """Returns whether it is shown."""
     if space.person.get("welcomed", False):
         return False
-    words, buttons = st.columns([7, 2], vertical_alignment="center")
-    with words:
+    with st.container(key="welcome", horizontal=True, vertical_alignment="center"):
         say(WELCOME)
-    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
-        st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"))
+        st.button("Take the lessons", on_click=st.session_state.__setitem__, args=("go to", "Lessons"), type="tertiary")
         st.button("Hide", on_click=space.person.put, args=("welcomed", True), type="tertiary")
     return True
 

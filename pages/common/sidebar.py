@@ -1,4 +1,4 @@
-"""The sidebar: navigation, and the choice of model and backends."""
+"""The sidebar: navigation, and the choice of the model and of where it will run."""
 
 from functools import cache, partial
 from pathlib import Path
@@ -10,30 +10,28 @@ from engine.backends.described import SHIPPED
 from engine.backends.ethos_u import ACCELERATORS
 from engine.common.glossary import define
 from engine.examples import EXAMPLES
+from engine.reasons.wording import listed
 from engine.views.parts.text import for_markdown
 from engine.workbench.controls import install_opencl, open_files, open_model
 from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
 from engine.workbench.sources import ModelSource, from_path
+from engine.workbench.targets import choose_target, chosen_target, targets
 from engine.workbench.workspace import INSTALLING, Workspace
 from pages.common.session import reported
 from pages.common.widgets import bound, say, uploader
 
 ROOT = Path(__file__).parents[2]
+# By the question that they answer, each with its icon.
 PAGES = {
-    "Overview": "dashboard",
-    "Graph": "account_tree",
-    "Schedule": "view_timeline",
-    "Memory": "memory",
-    "Fit": "fit_screen",
-    "ExecTime": "timer",
-    "Backends": "developer_board",
-    "Tensors": "grid_on",
-    "Verify": "rule",
-    "Compare": "compare_arrows",
-    "Model": "description",
-    "Lessons": "school",
+    "": {"Overview": "dashboard", "Lessons": "school"},
+    "What runs where?": {"Graph": "account_tree", "Model": "description", "Backends": "developer_board"},
+    "How fast is it?": {"Schedule": "view_timeline", "ExecTime": "timer"},
+    "Will it fit?": {"Memory": "memory", "Fit": "fit_screen"},
+    "Is it right?": {"Tensors": "grid_on", "Verify": "rule", "Compare": "compare_arrows"},
 }
+MIX = "Backends that I pick"
+PICKING = "picking backends"
 
 
 def script(page: str) -> Path:
@@ -48,13 +46,18 @@ def offered_backends() -> list[Availability]:
 def navigation(query: dict[str, str]) -> None:
     st.html('<div class="brand">Glassrun</div>')
     with st.container(key="navigation"):
-        for page, icon in PAGES.items():
-            st.page_link(script(page), label=page, icon=f":material/{icon}:", query_params=query)
+        for question, pages in PAGES.items():
+            if question:
+                say(question, "question")
+            for page, icon in pages.items():
+                st.page_link(script(page), label=page, icon=f":material/{icon}:", query_params=query)
 
 
 def choices(space: Workspace) -> None:
-    _model(space)
-    _backends(space)
+    with st.container(key="choices"):
+        _model(space)
+        _target(space)
+        _missing_backends(space)
 
 
 def marked(name: str, setup: Setup) -> str:
@@ -92,39 +95,54 @@ def _model(space: Workspace) -> None:
         )
 
 
+def _target(space: Workspace) -> None:
+    setup, offered = space.setup, list(targets(space, offered_backends()))
+    by_title = {target.title: target for target in offered}
+    first, *others = by_title
+    target = None if space.get(PICKING, False) else chosen_target(setup, offered)
+
+    def choose(title: str) -> None:
+        space.put(PICKING, True if title == MIX else None)
+        if title != MIX and by_title[title] != chosen_target(space.setup, offered):
+            choose_target(space, by_title[title])
+
+    choice = bound("target", target.title if target else MIX, choose, labels=others)
+    st.selectbox(
+        "Where will it run?", [first, MIX, *others], help=target.about if target else define("backend"), **choice
+    )
+    if target:
+        say(f"On {listed([marked(name, setup) for name in setup.backends])}.", "quiet")
+    else:
+        _backends(space)
+
+
 def _backends(space: Workspace) -> None:
     setup = space.setup
     usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
-    names = list(dict.fromkeys([*usable, *space.chips, *space.built.times.backends, *setup.backends]))
-    names = [name for name in names if name not in ACCELERATORS]
-    st.selectbox(
-        "Arm Ethos-U",
-        ACCELERATORS,
-        placeholder="None",
-        help="Arm's compiler, Vela, places and times a TFLite model. Its settings are on the Backends page.",
-        index=None,
-        **bound("ethos-u", chosen_name(setup), partial(choose_chip, space)),
-    )
+    known = [name for name in (*usable, *space.chips, *space.built.times.backends) if name not in ACCELERATORS]
+    names = list(dict.fromkeys([*known, *setup.backends]))
 
     def choose(picked: list[str]) -> None:
         """Those that stay on keep their order."""
-        kept = (name for name in space.setup.backends if name in picked or name in ACCELERATORS)
-        space.choose_backends(dict.fromkeys([*kept, *picked]))
+        space.put(PICKING, True)
+        ethos_u = chosen_name(space.setup)
+        if ethos_u and ethos_u not in picked:
+            choose_chip(space, None)
+        else:
+            space.choose_backends(dict.fromkeys([*(name for name in space.setup.backends if name in picked), *picked]))
 
+    labels = {name: marked(name, setup) for name in names}
     st.pills(
         "Backends",
         names,
         selection_mode="multi",
-        format_func=lambda name: for_markdown(marked(name, setup)),
-        help=f"{define('backend')} numpy and opencl are real. gpu, npu and dsp are fictional chips: "
-        "edit them on the Backends page.",
-        **bound(
-            "backends",
-            [name for name in dict.fromkeys(setup.backends) if name in names],
-            choose,
-            labels=[marked(name, setup) for name in names],
-        ),
+        format_func=lambda name: for_markdown(labels[name]),
+        label_visibility="collapsed",
+        **bound("backends", list(dict.fromkeys(setup.backends)), choose, labels=list(labels.values())),
     )
+
+
+def _missing_backends(space: Workspace) -> None:
     for backend in offered_backends():
         if not backend.usable:
             say(f"{backend.name} is off. {backend.lacks_driver or backend.detail}", "quiet")

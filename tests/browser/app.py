@@ -44,7 +44,7 @@ def free_port() -> int:
 def serving(command: list[str], port: int, home: Path, cwd: Path = ROOT, **variables: str) -> Iterator[str]:
     """Runs a server until the block ends, and gives its address. Its output goes to server.log in `home`."""
     with (home / "server.log").open("ab") as log:
-        environment = {**os.environ, "GLASSRUN_HOME": str(home), **variables}
+        environment = {**os.environ, "GLASSRUN_HOME": str(home), "GLASSRUN_AUTO_MEASURE": "0", **variables}
         server = subprocess.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + PATIENCE_S
@@ -109,6 +109,16 @@ class App:
         box.click()
         box.fill(option)  # a long list has only its first options in the page
         self.page.get_by_role("option", name=option).first.click()
+        self.settle()
+
+    def backends(self) -> Locator:
+        """The sidebar's free choice of backends, which this opens."""
+        if self.page.get_by_role("combobox", name="Where will it run?").input_value() != "Backends that I pick":
+            self.choose("Where will it run?", "Backends that I pick")
+        return self.page.get_by_test_id("stSidebar").get_by_test_id("stButtonGroup")
+
+    def switch(self, backend: str) -> None:
+        self.backends().get_by_role("button", name=backend, exact=True).click()
         self.settle()
 
     def upload(self, *files: Path) -> None:

@@ -7,7 +7,7 @@ from tests.channel import machine_without_a_driver
 def test_one_button_brings_opencl_and_keeps_the_reader_s_work(browser, opencl, tmp_path):
     with serving_app(tmp_path, **machine_without_a_driver(opencl, tmp_path)) as address:
         app = App(browser, address).open("Backends?model=diamond")
-        app.press("npu")
+        app.switch("npu")
         app.press("This machine")
         reason = app.page.get_by_text("No OpenCL driver is installed")
         expect(reason).to_have_count(1)

@@ -12,6 +12,13 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     expect(findings.locator(".lead")).to_contain_text("your code must change")
     app.press("Apply")
     expect(findings.get_by_text("Every chosen backend can run every operation.")).to_be_visible()
+    app.press("Changed model")
+    expect(app.page.get_by_test_id("stPopoverBody")).to_contain_text("Your code must compute what came after the cut")
+    changed = parse(app.download("The changed model")).subgraphs[0]
+    assert "CAST" not in [operator.type for operator in changed.operators]
+    app.press("Compare with the original")
+    expect(app.page).to_have_title("Compare · Glassrun")
+    expect(app.inspector).to_contain_text("keypoints_int8-rewritten")
 
     app.visit("Backends")
     before = app.predicted_us()
@@ -32,5 +39,5 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     expect(app.panel("Trade-offs")).to_contain_text("as planned")
 
     app.choose("Open an example", "Diamond")
-    app.choose("Arm Ethos-U", "ethos-u85-256")
+    app.choose("Where will it run?", "Ethos-U85-256")
     expect(app.page.get_by_text("which compiles TFLite files").first).to_be_visible()

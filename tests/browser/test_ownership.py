@@ -146,5 +146,5 @@ def test_a_click_in_an_older_tab_leaves_a_newer_tabs_chip_and_lesson(app):
     expect(app.page.get_by_text("Right.")).to_be_visible()
     app.page = older
     app.choose("Open an example", "Reflect padding")
-    app.press("chip")
+    app.switch("chip")
     expect(headline(app)).to_contain_text("switch chip on")

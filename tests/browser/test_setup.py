@@ -58,8 +58,7 @@ def pin(app, key, backend):
 
 
 def expect_backends(app, *names):
-    pills = app.page.get_by_test_id("stSidebar").locator('[aria-pressed="true"], [aria-checked="true"]')
-    expect(pills).to_have_text(list(names))
+    expect(app.settle().backends().locator('[aria-pressed="true"]')).to_have_text(list(names))
 
 
 @pytest.fixture
@@ -127,7 +126,7 @@ def test_work_survives_a_reload_back_a_second_tab_and_a_restart(browser, tmp_pat
 def test_a_link_is_a_copy_and_anothers_measuring_is_only_offered(app, other):
     app.page.context.grant_permissions(["clipboard-read"])
     app.open("Schedule?model=reflect_padding")
-    app.press("gpu")
+    app.switch("gpu")
     app.choose("Scheduler", "heft")
     app.press("Decisions")
     app.press("Next decision")
@@ -193,7 +192,7 @@ def test_pins_survive_on_a_slow_network(app):
     expect(app.inspector).not_to_contain_text("Pinned to")
     pin(app, "@0", "npu" if "numpy" in app.node("@0").text_content() else "numpy")
 
-    sidebar = app.page.get_by_test_id("stSidebar")
+    sidebar = app.backends()
     for name in ("npu", "dsp", "gpu"):  # none waits for the answer to the one before
         sidebar.get_by_role("button", name=name, exact=True).click()
     expect(headline(app)).to_contain_text("gpu on")
@@ -209,7 +208,7 @@ def test_pins_survive_on_a_slow_network(app):
 def test_a_click_counts_when_the_next_reaches_the_server_with_it(app):
     app.page.add_init_script(STALLING_NETWORK)
     app.open("Memory?model=reflect_padding")
-    app.press("dsp")
+    app.switch("dsp")
     expect(headline(app)).to_contain_text("dsp on")
     for _ in range(4):  # the server's threads race, so one round could pass by luck
         for button, view in (("Undo", "Planners"), ("Redo", "Arenas")):
@@ -225,7 +224,7 @@ def test_a_click_counts_when_the_next_reaches_the_server_with_it(app):
 def test_a_click_sent_before_an_undo_is_drawn_does_not_bring_the_old_value_back(app):
     app.page.add_init_script(STALLING_NETWORK)
     app.open("Memory?model=reflect_padding")
-    app.press("dsp")
+    app.switch("dsp")
     expect(headline(app)).to_contain_text("dsp on")
     app.settle().page.evaluate("stall()")
     app.press("Undo")
@@ -276,7 +275,7 @@ def test_a_closed_popover_sends_nothing_and_compare_shows_the_named_plan(app):
 
     app.visit("Compare")
     for _ in range(2):
-        app.press("numpy")
+        app.switch("numpy")
         app.choose("Before", "as much as possible on numpy")
         expect(app.panel("Differences")).to_contain_text("and 0 lost")
         expect(app.panel("Differences")).not_to_contain_text(" 0 Permutes gained")

@@ -21,7 +21,7 @@ def test_hostile_names_are_plain_text_on_every_page(app, tmp_path):
     file = tmp_path / "**bold** <i class=planted>.onnx"
     file.write_bytes(hostile_model().SerializeToString())
     app.open("?model=mobilenet_int8")
-    app.press("npu")  # now the choice is numpy alone, and stays so
+    app.switch("npu")  # now the choice is numpy alone, and stays so
     app.upload(file)
     expect(app.page.locator(".headline")).to_contain_text(file.stem)
     app.press("Run")

@@ -21,7 +21,7 @@ window.Blob = class extends Blob {
 def test_updates_that_waited_for_the_viewers_module_end_on_the_newest(app):
     app.page.add_init_script(SLOW_MODULES)
     app.open("?model=mobilenet_int8")
-    app.press("npu")
+    app.switch("npu")
     expect(app.page.locator(".headline")).to_contain_text("npu off")
     app.settle().page.evaluate("newestFirst()")
     for part in (app.panel("Timeline"), app.inspector):

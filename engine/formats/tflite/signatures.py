@@ -38,6 +38,7 @@ def signature_notes(model: Model, opened: int) -> list[str]:
     # The converter shuffles the outputs and numbers their tensors, so only the signature tells which is which.
     if own and 1 < len(own.outputs) <= MOST_LISTED:
         tensors = model.subgraphs[opened].tensors
-        pairs = ", ".join(f"{name!r} is {tensors[index].name!r}" for name, index in own.outputs.items())
-        notes.append(f"Of the signature's outputs, {pairs}.")
+        names = {name: tensors[index].name for name, index in own.outputs.items()}
+        if pairs := ", ".join(f"{name!r} is {tensor!r}" for name, tensor in names.items() if name != tensor):
+            notes.append(f"Of the signature's outputs, {pairs}.")
     return notes

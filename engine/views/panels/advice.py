@@ -54,7 +54,7 @@ def change_parts(changes: Sequence[Change]) -> list[SheetPart]:
     """What rewrites did to a model, and what that asks of the code that runs it."""
     duties = [change.caller for change in changes if change.caller]
     return [
-        SheetPart("What changes in the model", [change.summary for change in changes]),
+        SheetPart("The changes to the model", [change.summary for change in changes]),
         SheetPart("What your code must do", duties or ["Nothing. The inputs and outputs are the same."]),
     ]
 
@@ -68,8 +68,9 @@ def _price(piece: Advice) -> str:
 
 
 def _apply(piece: Advice) -> Cell:
-    what = "rewrite the model" if piece.rewrites else f"apply the advice on the {piece.kind}"
-    return Cell("Apply", action=Replan(what, piece.changes))
+    if piece.rewrites:
+        return Cell("Apply", action=Replan("rewrite the model", {**piece.changes, "rewrites": piece.rewrites}))
+    return Cell("Apply", action=Replan(f"apply the advice on the {piece.kind}", piece.changes))
 
 
 def _capitalised(words: str) -> str:

@@ -1,0 +1,57 @@
+"""The places where a model can run, as the sidebar offers them. A new board is one more `Target` in `targets`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from engine.backends import DEFAULT
+from engine.backends.choose import REAL, Availability
+from engine.backends.described import EXAMPLES
+from engine.backends.ethos_u import ACCELERATORS
+from engine.reasons.wording import listed
+from engine.workbench.chips import is_own
+from engine.workbench.ethos_u import choose_chip
+from engine.workbench.setup import Setup
+from engine.workbench.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    backends: tuple[str, ...]
+    about: str  # where its times come from
+
+
+def targets(space: Workspace, offered: Sequence[Availability]) -> Iterator[Target]:
+    usable = {backend.name for backend in offered if backend.usable}
+    yield Target(
+        "This computer",
+        tuple(name for name in REAL if name in usable),
+        "The only place where Glassrun can measure times.",
+    )
+    if imported := tuple(space.built.times.backends):
+        yield Target("The device of your times", imported, "Its times are those of the table that you imported.")
+    for name in filter(is_own, space.chips):
+        yield Target(f"Your chip {name}", (DEFAULT, name), "Its times follow from your description.")
+    yield Target(
+        "LiteRT's GPU delegate", (DEFAULT, "litert-gpu"), "What it accepts is real, and its speeds are placeholders."
+    )
+    for name in EXAMPLES:
+        yield Target(
+            f"A fictional {name.upper()}", (DEFAULT, name), "No such chip exists. Edit it on the Backends page."
+        )
+    for name in ACCELERATORS:
+        if name in usable:
+            title = f"Arm {name.title()}"
+            yield Target(title, (name, DEFAULT), "Arm's compiler, Vela, places and times a TFLite model.")
+
+
+def chosen_target(setup: Setup, among: Sequence[Target]) -> Target | None:
+    """None for any other mix of backends."""
+    return next((target for target in among if {*target.backends} == {*setup.backends}), None)
+
+
+def choose_target(space: Workspace, target: Target) -> None:
+    if target.backends[0] in ACCELERATORS:
+        choose_chip(space, target.backends[0])
+    else:
+        space.edit(f"run on {listed(target.backends)}", space.setup.with_backends(target.backends).replace(parked=()))
