@@ -108,7 +108,8 @@ def _in_result(pair: Pair, tally: Tally) -> Cause | None:
         return None
     low, high = encoding.range
     spans = f"the values span {range_text(tally.low, tally.high)}, and B holds {range_text(low, high)}"
-    if tally.clipped and tally.clipping_noise > tally.rounding_noise:
+    overflows = tally.low < low - encoding.step or tally.high > high + encoding.step
+    if overflows and tally.clipping_noise > tally.rounding_noise:
         return Cause(CauseKind.NARROW, spans)
     if high - low > WASTEFUL * (max(tally.high, 0) - min(tally.low, 0)):
         return Cause(CauseKind.WIDE, spans)

@@ -76,9 +76,11 @@ class Verification:
         return next((comparison for comparison in self.comparisons if comparison.problem), None)
 
     def __str__(self) -> str:
-        return " ".join([self._blame() or self._all_clear(), *self.notes])
+        return " ".join([self.blame or self._all_clear(), *self.notes])
 
-    def _blame(self) -> str:
+    @property
+    def blame(self) -> str:
+        """Sentences on where the problems begin. Empty if there are none."""
         problems = [comparison for comparison in self.comparisons if comparison.problem]
         sentences = [f"{first.subject} {first.problem}." for first in problems[:1] if first.operation is None]
         if first := next((problem for problem in problems if problem.operation is not None), None):

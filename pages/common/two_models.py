@@ -9,7 +9,17 @@ from engine.examples import EXAMPLES
 from engine.inputs import SCALINGS
 from engine.views.viewer.diff_scene import DiffView, diff_report
 from engine.views.viewer.scene import to_json
-from engine.workbench.second_model import comparison, open_second, swap_models, use_samples
+from engine.workbench.second_model import (
+    SELECTION,
+    close_second,
+    compare_with_original,
+    comparison,
+    open_second,
+    original_of,
+    set_target,
+    swap_models,
+    use_samples,
+)
 from engine.workbench.sources import ModelSource, from_path, from_uploads
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
@@ -21,7 +31,6 @@ ABOUT = (
     "Open a second model, such as the quantised copy of this one. Glassrun matches their operations, runs both, "
     "and shows which layer lost the accuracy, and what got slower or bigger."
 )
-SELECTION = "compared operation"
 
 
 def two_models(space: Workspace, bar: Any) -> None:
@@ -35,6 +44,9 @@ def two_models(space: Workspace, bar: Any) -> None:
             _choose_model(space)
         with st.popover("Inputs"):
             _choose_inputs(space)
+        with st.popover("Target"):
+            target = bound("repair target", space.setup.second.target_sqnr, partial(set_target, space))
+            st.number_input("The SQNR that the repair is to reach, in dB", step=5.0, format="%g", **target)
         st.button("Swap A and B", on_click=swap_models, args=(space,))
     diff = answer(job)
     if isinstance(diff, str):
@@ -58,7 +70,10 @@ def _choose_model(space: Workspace) -> None:
         if name:
             open_second(space, ModelSource(example=name))
 
+    second = space.setup.second.model
     with st.container(key="second-model", width=360):
+        if (original := original_of(space)) and original != second:
+            st.button("Compare with the original", type="primary", on_click=compare_with_original, args=(space,))
         uploader(
             "A second model",
             "second",
@@ -67,7 +82,7 @@ def _choose_model(space: Workspace) -> None:
         )
         if space.paths:
             st.text_input("or its path, then Enter", key="second path", on_change=reported(open_path))
-        example = (space.setup.second.model or ModelSource()).example
+        example = (second or ModelSource()).example
         st.selectbox(
             "or an example",
             [*EXAMPLES],
@@ -75,6 +90,8 @@ def _choose_model(space: Workspace) -> None:
             placeholder="Choose one",
             **bound("second example", example if example in EXAMPLES else None, open_example),
         )
+        if second:
+            st.button("Remove the second model", on_click=close_second, args=(space,))
 
 
 def _choose_inputs(space: Workspace) -> None:

@@ -1,8 +1,11 @@
 import numpy as np
+from PIL import Image
 from playwright.sync_api import expect
 
 import engine
 from tests.diffing.damage import damaged_onnx, residual_onnx
+from tests.diffing.models import OnnxModel, detector
+from tests.diffing.quantising import quantised
 from tests.rewrites.networks import bottlenecks, require_same_outputs
 
 
@@ -50,3 +53,55 @@ def test_a_notebook_draws_the_comparison_offline(app, tmp_path):
     good, damaged, layer = damaged_pair(tmp_path)
     app.page.set_content(engine.diff(good, damaged)._repr_html_())
     expect(app.page.frame_locator("iframe").get_by_role("complementary", name="Inspector")).to_contain_text(layer)
+
+
+def test_the_repair_is_shown_and_a_pair_can_be_changed_and_removed(app, tmp_path):
+    data, samples = detector()
+    (tmp_path / "float.onnx").write_bytes(data)
+    (tmp_path / "int8.onnx").write_bytes(quantised(data, samples))
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)).save(tmp_path / "noise.png")
+    app.open("Compare?model=diamond").upload(tmp_path / "float.onnx")
+    expect(app.page.get_by_text("onnx, 9 operations")).to_be_visible()
+    app.press("Two models")
+    app.page.locator(".st-key-second-model input[type=file]").set_input_files(tmp_path / "int8.onnx")
+    expect(app.inspector).to_contain_text("Keep 'scores_out' and 'boxes_out' apart")
+    listed = app.page.locator(".node", has_text="keep float")
+    expect(listed).to_have_count(2)
+    app.press("Repair")
+    expect(app.page.get_by_text("nodes_to_exclude=['join']")).to_be_visible()
+
+    def summary():
+        app.press("Export")
+        text = app.download("Markdown summary").decode()
+        app.page.keyboard.press("Escape")
+        return text
+
+    app.press("Inputs")
+    app.page.locator(".st-key-samples input[type=file]").set_input_files(tmp_path / "noise.png")
+    expect(app.inspector).to_contain_text("noise.png")
+    app.page.keyboard.press("Escape")
+    usual = summary()
+    app.press("Inputs")
+    app.choose("Pixel scaling", "raw")
+    app.page.keyboard.press("Escape")
+    assert summary() != usual
+
+    app.inspector.get_by_role("cell", name="Concat").click()
+    expect(app.inspector).to_contain_text("The match")
+    app.press("Swap A and B")
+    expect(app.inspector).to_contain_text("What the change did")
+    app.press("Second model")
+    app.press("Remove the second model")
+    expect(app.page.get_by_text("Open a second model")).to_be_visible()
+
+
+def test_verify_names_and_selects_the_culprit_also_after_a_reload(app, tmp_path):
+    net = OnnxModel(x=(4, 16))
+    (tmp_path / "net.onnx").write_bytes(net.file(net.dense("last", net.node("Log", "log", net.dense("first", "x")))))
+    app.open("Verify?model=diamond").upload(tmp_path / "net.onnx")
+    expect(app.page.get_by_text("onnx, 3 operations")).to_be_visible()
+    app.press("Verify")
+    for _ in range(2):
+        expect(app.page.get_by_role("alert")).to_contain_text("@1 Log on numpy is the first that goes wrong")
+        expect(app.page.locator(".node.selected")).to_contain_text("Log")
+        app.settle().page.reload()

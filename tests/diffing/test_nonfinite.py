@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import engine
-from engine.views.panels.verification import verification_sheet
 
 INF = np.inf
 MASK = np.float32([0, -INF])
@@ -79,7 +78,7 @@ def test_an_input_or_a_constant_is_blamed_for_what_it_holds(build, x, sentence):
     result = verified(build, x)
     assert result.first_problem.operation is None
     assert str(result).startswith(sentence)
-    assert sentence.startswith(verification_sheet(result).blocks[1].rows[0].cells[0].text)
+    assert sentence.startswith(result.first_problem.subject)
 
 
 @pytest.mark.parametrize(

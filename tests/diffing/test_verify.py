@@ -112,7 +112,8 @@ def test_a_chip_that_is_not_here_is_not_said_to_agree(backend):
     assert result.first_problem is None
     assert "agree" not in str(result)
     assert "Host kernels stand in for gpu" in str(result)
-    assert not any(block.rows for block in verification_sheet(result).blocks)
+    plan = engine.compile(engine.example("diamond"), ["numpy"])
+    assert not any(block.rows for block in verification_sheet(result, plan).blocks)
 
 
 def test_only_what_a_backend_ran_counts_as_its_agreement():

@@ -170,11 +170,18 @@ def depth_chart(diff: Diff) -> Chart | Sheet:
     bars = []
     for position, (entry, own, so_far) in enumerate(measured):
         tip = f"{entry}\nown SQNR: {decibels(own)}\nSQNR so far: {decibels(so_far)}"
-        bars.append(Bar(entry.place, position + 0.1, position + 0.9, 0, height(own), error_color(own), "", tip))
+        bars.append(Bar(entry.place, position + 0.1, position + 0.9, 0, height(own), gain_color(entry), "", tip))
     curve = [(position, height(so_far)) for position, (_, _, so_far) in enumerate(measured)]
     marks = [Rule(height(db), f"{db} dB".replace("-", "−")) for db in range(top, bottom + 1, 20)]
     return Chart(
-        DEPTH, "bars: own; line: so far", "number", "marks", bars, curve=curve, ceiling=bottom - top, marks=marks
+        DEPTH,
+        "bars: own, coloured by gain; line: so far",
+        "number",
+        "marks",
+        bars,
+        curve=curve,
+        ceiling=bottom - top,
+        marks=marks,
     )
 
 
