@@ -29,7 +29,9 @@ class Carried:
 
     def __init__(self, link: Link, value: Any, from_b: bool = False) -> None:
         self.link, self._value, self._from_b = link, value, from_b
-        self._converts = are_comparable(value, value)
+        # An output may have another size in each model, and then has no other form.
+        sizes = {operand.size for operand in (link.a, link.b) if not operand.dynamic}
+        self._converts = are_comparable(value, value) and sizes <= {value.size}
 
     @cached_property
     def a(self) -> Any:
@@ -51,9 +53,9 @@ class Carried:
 
     @property
     def real(self) -> Any:
-        if not self._converts:
-            return self._value
-        return self.link.real_b(self.b, self._shape(self.link.a)) if self._from_b else self.link.real_a(self.a)
+        if not self._from_b:
+            return self.link.real_a(self._value)
+        return self.link.real_b(self._value, self._shape(self.link.a)) if self._converts else self._value
 
     def _shape(self, operand: Operand) -> tuple[int, ...]:
         return self._value.shape if operand.dynamic else operand.shape

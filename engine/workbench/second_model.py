@@ -37,13 +37,8 @@ def close_second(space: Workspace) -> None:
     _change(space, "remove the second model", **structs.asdict(NO_SECOND))
 
 
-def original_of(space: Workspace) -> ModelSource | None:
-    """The model from which advice made the open one, if it did."""
-    return space.setup.original
-
-
 def compare_with_original(space: Workspace) -> None:
-    _change(space, "compare with the original", model=original_of(space), is_a=True)
+    _change(space, "compare with the original", model=space.setup.original, is_a=True)
     space.put(COMPARED, TWO_MODELS)
 
 

@@ -15,7 +15,6 @@ from engine.workbench.second_model import (
     compare_with_original,
     comparison,
     open_second,
-    original_of,
     set_target,
     swap_models,
     use_samples,
@@ -72,7 +71,7 @@ def _choose_model(space: Workspace) -> None:
 
     second = space.setup.second.model
     with st.container(key="second-model", width=360):
-        if (original := original_of(space)) and original != second:
+        if space.setup.original not in (None, second):
             st.button("Compare with the original", type="primary", on_click=compare_with_original, args=(space,))
         uploader(
             "A second model",

@@ -124,6 +124,14 @@ def test_models_with_unlike_inputs_are_compared_for_structure_and_cost():
     assert result.costs[0].arena_bytes < result.costs[1].arena_bytes
 
 
+def test_a_cut_copy_has_outputs_of_other_sizes():
+    data = bottlenecks(16)
+    cut = engine.rewrite(data, cut=["t6"]).data
+    for result in (engine.diff(data, cut), engine.diff(cut, data)):
+        assert result.outputs_equal is False
+        assert "differs in its size" in str(result)
+
+
 def images(count):
     return ({"x": np.random.default_rng(n).standard_normal((1, 8, 8, 8), np.float32)} for n in range(count))
 
