@@ -9,7 +9,7 @@ from engine.common.notes import merged
 from engine.common.progress import Progress
 from engine.measure.measuring import profiling_turn
 from engine.measure.peaks import measure_peak, stored_peak
-from engine.plan.imports import import_summary
+from engine.plan.imports import import_summary, times_any_operation
 from engine.timing import ExecTime, imported_backends
 from engine.timing.store import CURRENT, all_stores
 from engine.views.panels import time_chart
@@ -18,10 +18,11 @@ from engine.views.parts.breakdown import By, choices
 from engine.views.parts.frames import times_frame
 from engine.views.parts.spread import time_notes
 from engine.views.viewer.scene import Column, Slot
-from engine.workbench.controls import import_times, measure
+from engine.workbench.controls import import_times, measure, remove_times
 from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import page
 from pages.common.linked import linked, select
+from pages.common.session import reported
 from pages.common.widgets import download, explain, figure, kept, pressed, row, say, say_all, uploader, view_choice
 
 EMPTY = "The table is empty, so the plan uses estimates. Press Measure, or import times from a device."
@@ -159,8 +160,13 @@ def exchange(space: Workspace) -> None:
     hint = "Copy it from the serial monitor or logcat as it is. Other lines do no harm."
     pasted = st.text_area("Or paste its text", key="pasted log", placeholder=hint, height=100, width=530)
     pressed(st.button("Import the text"), lambda: read(pasted.encode()))
-    if names := list(imported_backends(times)):
-        say(f"Imported: {', '.join(names)}. To plan for them, choose their device in the sidebar.", "good")
+    for name in imported_backends(times):
+        with row("center"):
+            if times_any_operation(space.plan, name):
+                say(f"Imported: {name}. To plan for it, choose its device in the sidebar.", "good")
+            else:
+                say(f"The times of {name} match no operation of this model.", "error")
+            st.button("Remove", f"remove times {name}", on_click=reported(remove_times, space, name), type="tertiary")
     say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")
     say("Export", "heading")
     with row():

@@ -87,9 +87,11 @@ def fitting(space: Workspace, file: bytes) -> None:
             strip = st.toggle("Strip names, to save flash", **kept("fit strip", False))
         # A search is shown only while the model and the choices are those that it was asked for with.
         request = repr((space.plan.model.digest[:12], len(file), board.ram, board.flash, extra, integer_io, strip))
-        label = "Make it fit" if board.ram else "Find the smallest"
+        label = "Find the smallest" if board == Board() else "Make it fit"
+        # It is never disabled and has no callback, because a click may arrive together with a size that was just typed.
+        if st.button(label, "fit search", help=define("tile")):
+            space.put("fit request", request)
         asked = space.get("fit request", "") == request
-        st.button(label, on_click=space.put, args=("fit request", request), disabled=asked, help=define("tile"))
         explain("arena", "head", "tail", "tile")
 
     verdict = answer(space.analysis("fit", "Trying the model", lambda _: fit(file)))

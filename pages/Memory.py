@@ -7,7 +7,7 @@ import streamlit as st
 from engine.analysis.tradeoffs import tradeoffs
 from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operations
 from engine.common.glossary import define
-from engine.compiler.arenas.report import ViewSaving, compare_planners, view_savings
+from engine.compiler.arenas.report import ViewSaving, compare_planners, every_arena, view_savings
 from engine.export.micro import export_micro
 from engine.memory import PLANNERS, Arena, buffers_csv
 from engine.views.panels import memory_panels as panels
@@ -24,7 +24,7 @@ from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, size_field, view_choice
 
 GREY_LINE = "The grey line is the bytes alive at each step."
-FIT_GOES_LOWER = "The Fit page can go lower, because it changes the model."
+FIT_GOES_LOWER = "The bound holds for this model as it is. The Fit page may go lower, by changing the model."
 
 
 def arenas(space: Workspace, arena: Arena) -> None:
@@ -114,22 +114,18 @@ def micro(space: Workspace, arena: Arena) -> None:
         return
     with place:
         name = f"{model.name}-planned.tflite"
-        if export.data == file:
-            say("There is no better plan to download. The last note says why.")
-        else:
+        if export.saves:
             download("Download the file with this plan", lambda: export.data, name, type="primary")
+        else:
+            say("No plan saves memory here, so use the file as it is.")
     slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))]
     linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
 
 
-def budget(space: Workspace, arena: Arena) -> None:
-    name = arena.memory.name
-
+def budget(space: Workspace, name: str) -> None:
     def set_budget(nbytes: int | None) -> None:
-        others = {other: budget for other, budget in space.setup.budgets.items() if other != name}
-        space.edit(
-            f"set the budget of {name}", space.setup.replace(budgets=others | ({name: nbytes} if nbytes else {}))
-        )
+        space.put("arena", name)  # it stays on screen, even if another arena becomes the largest
+        space.edit(f"set the budget of {name}", space.setup.with_budget(name, nbytes))
 
     size_field("Budget", f"budget of {name}", space.setup.budgets.get(name), set_budget, define("budget"))
 
@@ -147,7 +143,7 @@ FIXED_VIEWS = ("Arenas", "Trade-offs")  # for an arena whose offsets Glassrun ca
 
 def memory(space: Workspace) -> None:
     plan = space.plan
-    by_name = plan.memory.largest_first
+    by_name = every_arena(plan.memory, plan.candidates.memories.values())
     arena = by_name.get(space.get("arena", ""), next(iter(by_name.values())))
     with row():
         view = view_choice(list(FIXED_VIEWS if arena.fixed else VIEWS), "memory view")
@@ -162,7 +158,7 @@ def memory(space: Workspace) -> None:
                 **choice,
             )
             if not arena.fixed:
-                budget(space, arena)
+                budget(space, arena.memory.name)
                 settings(space)
             with st.popover("Download"):
                 download(

@@ -7,7 +7,7 @@ import streamlit as st
 from engine.compiler.options import EXECUTORS
 from engine.export.chrome_trace import chrome_trace
 from engine.reasons import compare_schedulers, onert_map
-from engine.reasons.board import on_board
+from engine.reasons.board import compiler_places, on_board
 from engine.schedule import SCHEDULERS
 from engine.views.panels.decisions import decided_key, decision_chart, decision_sheet, order_sheet
 from engine.views.panels.findings import findings_sheet, schedulers_sheet
@@ -45,6 +45,9 @@ def timeline(space: Workspace) -> None:
 
 def decisions(space: Workspace) -> None:
     plan, count = space.plan, len(space.plan.placement.schedule.steps)
+    if plan.compilation:
+        say(compiler_places(plan.compilation), "notice")
+        return
     if not count:
         say("This schedule has no decisions to replay. Choose a list scheduler, such as heft.", "notice")
         return

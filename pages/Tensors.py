@@ -21,7 +21,7 @@ from pages.common.frame import page
 from pages.common.linked import select
 from pages.common.widgets import bound, download, download_csv, explain, figure, kept, row, say, say_all, uploader
 
-DEFAULT_SCALING = "scaled to suit the input"
+DEFAULT_SCALING = "guessed: 0..1 for floats, and as they are for 8 bits"
 
 
 def choose_inputs(space: Workspace) -> None:

@@ -16,6 +16,18 @@ class DeviceMemory:
     used: Mapping[str, int]  # all the bytes in each memory, with weights and commands
     budgeted: str  # the memory that a budget limits
     remedy: str  # how to meet a budget; `{budget}` stands for its bytes
+    target: int | None = None  # the bytes of `budgeted` that the source was asked to keep to; it may use more
+
+    @property
+    def shortfall(self) -> str:
+        """A sentence if it missed its target, and otherwise nothing."""
+        needed = self.used.get(self.budgeted, 0)
+        if self.target is None or needed <= self.target:
+            return ""
+        return (
+            f"The model does not fit: {self.source} was asked to use {self.target:,} bytes of {self.budgeted}, and "
+            f"needs {needed:,}, which is {needed - self.target:,} more."
+        )
 
     def check_budget(self, budget: int) -> None:
         needed = self.used.get(self.budgeted, 0)

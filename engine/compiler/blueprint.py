@@ -23,7 +23,7 @@ from engine.ir import Graph, OperationIndex
 from engine.modules import Tree, module_tree
 from engine.partition import Partition
 from engine.schedule.instance import is_less
-from engine.timing import Time
+from engine.timing import Source, Time
 
 STREAMING_ROUNDS = 3
 
@@ -63,7 +63,12 @@ class Blueprint:
     def optimal(self) -> bool:
         """Whether it meets the schedule's lower bound. Reordering can make it slower than its schedule."""
         schedule = self.placement.schedule
-        return schedule.optimal and not is_less(schedule.makespan, self.predicted_us)
+        return self.is_timed and schedule.optimal and not is_less(schedule.makespan, self.predicted_us)
+
+    @cached_property
+    def is_timed(self) -> bool:
+        """Whether every step has a time. If not, `predicted_us` is that of the others, and says nothing."""
+        return all(time.source is not Source.UNKNOWN for time in self.times.values())
 
     @cached_property
     def compilation(self) -> Compilation | None:

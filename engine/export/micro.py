@@ -50,6 +50,13 @@ class MicroExport:
         return f"measured by {runtime_name()}" if self.measured else COMPUTED
 
     @property
+    def saves(self) -> bool:
+        """Whether the copy needs a smaller arena than the original."""
+        if self.measured:
+            return self.measured[1].total < self.measured[0].total
+        return self.head_after < self.head_before
+
+    @property
     def head_before(self) -> int:
         return self.measured[0].head if self.measured else self.original.head_bytes
 
@@ -68,7 +75,7 @@ def export_micro(source: FilePath | bytes, reorder: bool = False, *, check: bool
         raise OptionError("Only a TFLite file can carry a plan for TFLite Micro. Convert the model to .tflite first.")
     original = computed(data)
     if NPU_OPERATOR in original.operators:
-        raise ModelError(f"{original.unplannable} Use the file as it is, or run Vela with `--optimise Size`.")
+        raise ModelError(f"{original.unplannable} Use the file as it is, or have Vela optimise the original for Size.")
     if has_appended_data(data):
         raise ModelError(f"TFLite Micro cannot run the model, with or without a plan: {APPENDED_DATA}.")
     if check:

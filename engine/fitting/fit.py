@@ -48,7 +48,7 @@ class Fit(Verdict):
 
     @property
     def summary(self) -> str:
-        subject = "The copy" if self.original else "The model"
+        subject = "The copy" if self.rewrites else "The model"
         if self.failure:
             return f"TFLite Micro cannot run the model: {self.failure}."
         needs = ("RAM", self.arena_bytes, self.board.ram), ("flash", self.flash_bytes, self.board.flash)

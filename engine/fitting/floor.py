@@ -31,7 +31,7 @@ def floor_of(verdict: Verdict) -> str:
     floats = [n for n in graph.inputs + graph.outputs if graph.tensors[n].dtype.kind == "f"]
     converts = "QUANTIZE" in verdict.operators or "DEQUANTIZE" in verdict.operators
     if converts and any(each.tensor in floats for each in alive):
-        return f"{text} With --integer-io, that float tensor would go."
+        return f"{text} With integer inputs and outputs (--integer-io), that float tensor would go."
     if floats and not any(tensor.quantization for tensor in graph.tensors):
         return f"{text} Quantising the model to int8 would make its tensors four times smaller."
     if not whole:

@@ -41,9 +41,9 @@ def shrink(
 ) -> tuple[Copy, list[Point]]:
     """The copy that fits with the least arithmetic, or else the smallest, and the trade-off that the search saw."""
     base = reorder(fold_padding(start.model))
-    unsplit = min(start, _built(base, board, verdict), key=lambda copy: copy.arena_bytes)
-    unsplit = _within_flash(unsplit, board)
-    if board.ram is not None and unsplit.arena_bytes <= board.ram:
+    whole = _within_flash(start, board), _built(base, board, verdict)
+    unsplit = min(whole, key=lambda copy: (board.excess(copy.arena_bytes, len(copy.data)), copy.arena_bytes))
+    if board != Board() and (board.ram is None or unsplit.arena_bytes <= board.ram):
         return unsplit, []  # splitting would not help with flash
 
     priced = candidates(base, max_extra_compute, portion(progress, 0, 0.8))

@@ -32,7 +32,7 @@ FOR_THE_NPU = (
 )
 APPENDED_DATA = (
     "some of its weights or options lie after the FlatBuffer, where TFLite Micro does not read them. "
-    "`glassrun rewrite --strip` moves them inside"
+    "The command glassrun rewrite --strip moves them inside"
 )
 FIX_THE_SHAPES = "Convert the model with fixed input shapes"
 UNKNOWN_SHAPES = (

@@ -18,6 +18,7 @@ Size = Annotated[int, Meta(ge=0, le=LARGEST)]
 Entry = tuple[Size, Annotated[float, Meta(gt=0, le=1e6)] | None]
 FIRST_ENTRIES: tuple[Entry, ...] = ((10_000, 1000), (20_000, 3000))
 NO_KERNEL: Entry = (0, None)
+LEAST_US = 1  # a table never works out less
 
 
 def table(entries: Iterable[Entry]) -> ExecTime:
@@ -48,6 +49,27 @@ class Records(Attempt, frozen=True):
             str(NOT_IMPLEMENTED) if us is None else f"{duration(us)} at {size:,} bytes{fate}"
             for (size, us), fate in zip(self.entries, fates, strict=False)
         ]
+
+    def answer(self) -> str:
+        """What the table answers for the size that is asked, and how it gets there."""
+        said = f"Asked for {self.asked:,} bytes, the table answers: {look_up(self.entries, self.asked)}."
+        series = table(self.entries).series(BACKEND, OPERATION)
+        if isinstance(series, NoTime) or self.asked in series.sizes:
+            return said
+        if len(series.sizes) == 1:
+            return f"{said} With only one time, it gives that for every size."
+        if series.spans(self.asked):
+            return f"{said} That is on the line between the two times around it."
+        (x0, y0), (x1, y1) = sorted(zip(series.sizes, series.times_us, strict=True), key=self._distance)[:2]
+        if y0 + (self.asked - x0) * (y1 - y0) / (x1 - x0) >= LEAST_US:
+            return f"{said} It continues the line through the nearest two times, which is a guess."
+        return (
+            f"{said} The line through the nearest two times has reached zero here, and nothing takes no time. "
+            "So the table falls back on this figure. Record a time near this size to get a real answer."
+        )
+
+    def _distance(self, point: tuple[int, float]) -> int:
+        return abs(point[0] - self.asked)
 
     def conclusion(self) -> str:
         if NO_KERNEL not in self.entries or self.entries[-1][1] is None:

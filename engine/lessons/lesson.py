@@ -17,6 +17,10 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
         """What the experiment shows as it stands now. It is empty until the student has done the task."""
         return ""
 
+    def predicting(self, choice: str) -> Self:
+        """The first prediction stands, since the student has then seen the answer."""
+        return self if self.prediction else self.changed(prediction=choice)
+
     def changed(self, **changes: Any) -> Self:
         attempt = msgspec.structs.replace(self, **changes)
         return msgspec.structs.replace(attempt, finished=attempt.finished or bool(attempt.conclusion()))

@@ -21,12 +21,12 @@ pool.view("prefix", "a", [{PREFIX}], orders=[1])
 """
 
 
-def planned_pool(prefix_used_at: int, head_is_view: bool = True) -> TensorPool:
+def planned_pool(prefix_used_at: int, is_view: bool = True) -> TensorPool:
     """The pool of `CODE`, with `prefix` extended to a step, as a view or as a copy of its own."""
     pool = TensorPool()
     for first, name in enumerate("abc"):
         pool.create(name, [SIZE], [first, first + 1])
-    if head_is_view:
+    if is_view:
         pool.view("prefix", "a", [PREFIX], [FIRST_STEP])
     else:
         pool.create("prefix", [PREFIX], [FIRST_STEP])

@@ -22,6 +22,7 @@ from engine.rewrites.windows import SAME
 SIDE, NARROW, WIDE = 24, 4, 64
 ROWS = SIDE // 2  # of the output
 STRIPS = (1, 2, 3, 4, 6, 12)
+RATIOS = {"It stays": 1, "It falls by a third": 2 / 3, "It nearly halves": 0.52, "It doubles": 2}
 
 CODE = f"""\
 x  int8[{SIDE},{SIDE},{NARROW}]    {SIDE * SIDE * NARROW:6,} bytes
@@ -68,17 +69,18 @@ def in_strips(count: int) -> TiledModel:
 
 def _head_with_two_strips() -> str:
     ratio = in_strips(2).head.nbytes / in_strips(1).head.nbytes
-    return "It doubles" if ratio > 1.5 else "It stays" if ratio > 0.75 else "It nearly halves"
+    return min(RATIOS, key=lambda choice: abs(RATIOS[choice] - ratio))
 
 
 class Strips(Attempt, frozen=True):
     count: Annotated[int, Meta(ge=1, le=ROWS)] = 1
 
     def figures(self) -> str:
-        now = in_strips(self.count)
+        now, bound = in_strips(self.count), in_strips(1).head.allocation.lower_bound
         return (
             f"Head {now.head.nbytes:,} + tail {now.tail:,} = {now.total:,} bytes (computed), "
-            f"for {now.extra_compute:.0%} more arithmetic."
+            f"for {now.extra_compute:.0%} more arithmetic. "
+            f"The head is {now.head.nbytes / bound:.0%} of the original's lower bound."
         )
 
     def conclusion(self) -> str:
@@ -99,10 +101,10 @@ LESSON = Lesson(
     f"three rows of `h`. {define('head', 'tail')}",
     Question(
         "We compute the top half of `y` from the top of `x`, and then the bottom half. What happens to the head?",
-        ("It stays", "It nearly halves", "It doubles"),
+        tuple(RATIOS),
         _head_with_two_strips,
-        "The two halves of `h` are never alive together, so they share their bytes. It is a little over half, since "
-        "`x` stays whole, and both strips compute the row of `h` on their border.",
+        "The two halves of `h` are never alive together, so they share their bytes. But the head does not halve: `x` "
+        "stays whole beside its slice, and both strips compute the row of `h` on their border.",
     ),
     "Change the number of strips. Which gives the smallest head and tail together?",
     Strips,

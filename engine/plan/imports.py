@@ -9,8 +9,8 @@ from engine.common.quantities import counted
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.ir import Node, Unit
-from engine.timing import ExecTime, NoTime, Source, imported_backends
-from engine.timing.imported import member_series, name_in_table, table_refusal
+from engine.timing import NEVER_MEASURED, ExecTime, NoTime, Source, imported_backends
+from engine.timing.imported import member_series, name_in_table, series_names, table_refusal
 from engine.timing.keys import operation_name
 
 MOST_CAUSES = 6
@@ -29,7 +29,34 @@ def import_summary(plan: Blueprint, imported: ExecTime | None = None) -> list[st
     for record in table:
         if record.source is Source.IMPORTED and not record.destination:
             devices[record.backend] = devices.get(record.backend) or record.device
-    return list(_sentences(plan, devices)) or ([] if imported is None else ["The table times no operation."])
+    sentences = [*_sentences(plan, devices), *_unknown_names(plan, table)]
+    return sentences or ([] if imported is None else ["The table times no operation."])
+
+
+def times_any_operation(plan: Blueprint, backend: str) -> bool:
+    """Whether the plan's table has a time of this backend for any of the model's operations."""
+    nodes = plan.candidates.units.source.nodes()
+    return any(not isinstance(member_series(plan.options.times, backend, node), NoTime) for node in nodes)
+
+
+def _unknown_names(plan: Blueprint, table: ExecTime) -> Iterator[str]:
+    """Names the rows that match nothing, where operations lack a time. A table may well be for other models too."""
+    nodes = list(plan.candidates.units.source.nodes())
+    for backend in table.backends:
+        rows = [r for r in table if r.backend == backend and r.source is Source.IMPORTED and not r.destination]
+        known = {name for node in nodes for name in series_names(backend, node)}
+        unknown = list(dict.fromkeys(r.operation for r in rows if not known.issuperset(r.operation.split("+"))))
+        lacking = [node for node in nodes if member_series(plan.options.times, backend, node) is NEVER_MEASURED]
+        if unknown and lacking:
+            yield (
+                f"Of the rows of {backend}, {_some(unknown)} matched no operation of this model. "
+                f"It has no rows for {_some(list(dict.fromkeys(map(operation_name, lacking))))}."
+            )
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(f"{name:.40}" for name in names[:MOST_CAUSES])
+    return f"{shown} and {len(names) - MOST_CAUSES:,} more" if len(names) > MOST_CAUSES else shown
 
 
 def _sentences(plan: Blueprint, devices: dict[str, str]) -> Iterator[str]:

@@ -1,13 +1,13 @@
 """Advice on what would make a plan faster. Each figure comes from planning again with the change."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from engine.common.progress import Progress, silent
 from engine.common.quantities import counted, duration
 from engine.compiler.blueprint import Blueprint
-from engine.errors import BackendError, BudgetError, LimitError, ModelError
+from engine.errors import BackendError, BudgetError, LimitError, ModelError, OptionError
 from engine.formats.tflite.declared_shapes import resized_input
 from engine.formats.tflite.editing import Change, open_model
 from engine.reasons.board import on_board
@@ -98,9 +98,23 @@ def _model_changes(plan: Blueprint, progress: Progress) -> Iterator[Advice]:
             figures,
         )
 
-    if (best := substituted(start, [], progress)) is not start:
-        yield advice("rewrite", "with substitutes for the refused operations", best)
-    yield from (advice("interface", _condition(offer), offer.result) for offer in offers(best, []))
+    best = substituted(start, [], progress)
+    found = [] if best is start else [("rewrite", "with substitutes for the refused operations", best)]
+    found += [("interface", _condition(offer), offer.result) for offer in offers(best, [])]
+    for kind, condition, result in found:
+        if applied := _as_applied(plan, result):
+            yield advice(kind, condition, applied)
+
+
+def _as_applied(plan: Blueprint, result: Adapted) -> Adapted | None:
+    """A rewrite is found with the best scheduler and no budget. Apply keeps the user's own, so its figures must too."""
+    options = plan.options
+    if options.scheduler in ("best", "optimal") and not options.budgets:
+        return result
+    try:
+        return replace(result, plan=plan.replan(model=result.plan.model))
+    except (BudgetError, OptionError):  # a manual schedule names the old operations
+        return None
 
 
 def _condition(offer: Offer) -> str:

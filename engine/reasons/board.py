@@ -15,6 +15,10 @@ def on_board(plan: Blueprint) -> bool:
     return any(backend.places for backend in plan.options.backends)
 
 
+def compiler_places(answer: Compilation) -> str:
+    return f"{answer.compiler} places the operations. To keep a type of operation on the CPU, pin that type."
+
+
 def board_notes(plan: Blueprint) -> Iterator[str]:
     if plan.compilation:
         yield from _compiler_notes(plan, plan.compilation)
@@ -27,11 +31,13 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
     if untimed := sum(plan.times[index].source is not Source.IMPORTED for index in commands):
         yield (
             f"Vela compiled this file, which holds no times for its {counted(untimed, 'NPU operation')}, so the "
-            "latency is not the board's. Plan the original model, or import the board's log."
+            "latency is unknown. Plan the original model, or import the board's log."
         )
 
 
 def _compiler_notes(plan: Blueprint, answer: Compilation) -> Iterator[str]:
+    if answer.memory.shortfall:
+        yield answer.memory.shortfall
     memory = listed([f"{size(nbytes)} of {name}" for name, nbytes in answer.memory.used.items()])
     yield (
         f"The placement, the NPU's times and the memory are estimates by {answer.version}, for {answer.system}: "
@@ -50,5 +56,7 @@ def _compiler_notes(plan: Blueprint, answer: Compilation) -> Iterator[str]:
             f"{answer.compiler} also leaves {listed(hidden)} on the CPU. "
             "Such operators only set up states, and are not drawn."
         )
+    if plan.options.scheduler in (backend.name for backend in plan.candidates.backends.values() if backend.is_cpu):
+        yield f"The scheduler {plan.options.scheduler} has no effect. {compiler_places(answer)}"
     if plan.options.executor.overlaps:
         yield "TFLite Micro waits for the NPU, so the parallel executor's overlap will not happen on the board."

@@ -16,6 +16,7 @@ from engine.timing import Time
 # The reason why a fallback backend does not get an operation that it could run.
 LEFTOVERS_ONLY = "it takes only what no chosen backend can run"
 COMPILER_DECIDES = "{} gives the NPU all that it can run"
+UNLESS_PINNED = COMPILER_DECIDES + ", unless the type is pinned"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Alternative:
     transfer_us: float | None = None  # the Permutes that its inputs and outputs would need there
     change_us: float | None = None  # in the whole model's latency, once `changes` are applied; None if not planned
     changes: Mapping[str, Any] | None = None  # for `Plan.replan`: they pin it there
+    passed_over: bool = False  # it could run the operation, and `refusal` says why it is not offered it
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,9 @@ def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) 
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
         owner = plan.lowered.backends[index]
-        otherwise = COMPILER_DECIDES.format(owner.compiler) if owner.places else LEFTOVERS_ONLY
+        otherwise = UNLESS_PINNED.format(owner.compiler) if owner.places else LEFTOVERS_ONLY
         reason = refusal.reason if refusal else otherwise
-        return Alternative(backend, f"{backend} does not run it: {reason}.", refusal=reason)
+        return Alternative(backend, f"{backend} does not run it: {reason}.", refusal=reason, passed_over=not refusal)
 
     task, chosen = plan.placement.tasks[index], plan.lowered.backends[index].name == backend
     transfer_us, changes = plan.placement.moves.transfer_time(task, backend), _pinned(plan, index, backend)

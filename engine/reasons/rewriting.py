@@ -28,6 +28,22 @@ class Adapted:
     def refused(self) -> frozenset[int]:
         return refused_operators(self.plan, self.backend)
 
+    @property
+    def elsewhere(self) -> int:
+        """How many of the file's operators the plan runs on other backends, whether refused or only faster there."""
+        if self.plan.compilation:
+            return len(self.refused)
+        lowered = self.plan.lowered
+        units = (unit for index, unit in lowered.units.items() if lowered.backends[index].name != self.backend)
+        return len({origin.index for unit in units for origin in unit.operation.origins})
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the accelerator can do none of the work, as with a float model on an NPU for integers."""
+        if self.plan.compilation:
+            return not self.plan.compilation.total_cycles
+        return not any(self.backend in times for times in self.plan.candidates.times.values())
+
     def edited(self, model: EditableModel) -> "Adapted":
         """Pins name the old operators, and a budget would hide what a change costs, so both are left out."""
         original = self.plan.model
@@ -84,7 +100,7 @@ def offers(start: Adapted, failures: list[str]) -> Iterator[Offer]:
                 continue
             model = with_integers
         result = None if model is start.model else _tried(start, model, failures)
-        if result and len(result.refused) < fewest:
+        if result and len(result.refused) < fewest and not result.is_idle:
             fewest = len(result.refused)
             yield Offer(integer_io, ends, model.changes[len(start.model.changes) :], result)
 
@@ -92,14 +108,21 @@ def offers(start: Adapted, failures: list[str]) -> Iterator[Offer]:
 def outcome(before: Adapted, after: Adapted) -> str:
     """What a change does to the plan, as a sentence."""
     old, new = before.plan, after.plan
-    left = f"{counted(len(after.refused), 'operation')} off {after.backend}, instead of {len(before.refused):,}"
+    left = f"{counted(after.elsewhere, 'operation')} off {after.backend}, instead of {before.elsewhere:,}"
     was, now = old.compilation, new.compilation
     if was and now:
         return (
             f"{now.version} then leaves {left}. It estimates {duration(now.npu_us)} on the NPU and "
             f"{size(new.arena_bytes)} of tensors, instead of {duration(was.npu_us)} and {size(old.arena_bytes)}."
         )
-    return f"That leaves {left}, and should take {duration(new.predicted_us)} instead of {duration(old.predicted_us)}."
+    times = f"{duration(new.predicted_us)} instead of {duration(old.predicted_us)}"
+    if after.elsewhere == len(after.refused):
+        return f"That leaves {left}, and should take {times}."
+    refused = f"{counted(len(after.refused), 'operation')}, instead of {len(before.refused):,}"
+    return (
+        f"{after.backend} then refuses {refused}. The scheduler puts {after.elsewhere:,} on other backends, and the "
+        f"model should take {times}."
+    )
 
 
 def _with_substitute(start: Adapted, substitute: Substitute, failures: list[str]) -> Adapted:

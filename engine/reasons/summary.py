@@ -82,9 +82,14 @@ def summarize(plan: Blueprint) -> Summary:
     )
     if on_board(plan):  # no placement was chosen, and this computer is no baseline for a board
         standing = ()
-    sentences = [
+    times = [
         f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
         _division(plan, compute_us, transfer_us, transfer_bytes),
+    ]
+    if not plan.is_timed:
+        times, standing = ["How long the model takes is unknown."], ()
+    sentences = [
+        *times,
         *standing,
         *(
             f"{counted(sum(len(plan.lowered.units[i].members) for i in fallback.units), 'operation')}, "
@@ -144,9 +149,9 @@ def compare_schedulers(
 ) -> tuple[Contender, ...]:
     """The fastest first. By default the plan's own, the quick ones, and each chosen backend alone.
 
-    There are none where a backend's own compiler places the operations, whatever the scheduler.
+    There are none where a backend's own compiler places the operations, whatever the scheduler, or has done so.
     """
-    if on_board(plan):
+    if on_board(plan) or not plan.is_timed:
         return ()
     own = plan.placement.schedule
     if schedulers is None:

@@ -39,7 +39,7 @@ def _grant(instance: Instance, name: str, choices: Choices) -> Solution:
         wanted = choices.by_task.get(position, by_type)
         assignment[position] = next(option for option in (wanted, by_type, assignment[position]) if option in costs)
         notes[position] = (
-            "asked for" if wanted in costs else f"fell back, because {instance.names[wanted]} cannot run it"
+            "asked for" if wanted in costs else f"fell back, because {instance.names[wanted]} is no candidate for it"
         )
     return arrange(instance, name, assignment, notes)
 

@@ -22,6 +22,7 @@ SMALL = 1024
 BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
 # A loop's body is visited once for each time that its shapes widen, so nested loops multiply.
 MOST_VISITS = 10 * limits.OPERATIONS
+CHECK_THE_EXPORT = "Check the input shapes, or export the model again."
 
 
 class MisfitError(GraphError):
@@ -174,6 +175,6 @@ def _misfit(node: Node, error: Exception) -> MisfitError:
     cause = (
         str(error).rstrip(".") if isinstance(error, ValueError) else f"its inputs or attributes are malformed ({error})"
     )
-    misfit = MisfitError(f"{node} cannot take {types}: {cause}. Check the input shapes, or export the model again.")
+    misfit = MisfitError(f"{node} cannot take {types}: {cause}. {CHECK_THE_EXPORT}")
     misfit.node = node
     return misfit

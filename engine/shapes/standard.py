@@ -12,10 +12,12 @@ from engine.formats.onnx.tensors import read_type
 from engine.ir import UNRANKED, Operation
 from engine.ops.onnx_schema import NEWEST, node_proto, type_proto
 from engine.shapes.facts import NOTHING_KNOWN, Fact, Facts
+from engine.shapes.mistakes import schema_mistake
 
 # Shapes, axes, splits and scales are no longer than this; weights need not be shown to a rule.
 LONGEST_INDICES = 4096
 LONGEST_SCALES = 16
+REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, TypeError, ValueError)
 
 
 class StandardRules:
@@ -92,8 +94,9 @@ def _ask(operation: Operation, schema: defs.OpSchema, inputs: Facts) -> list[Fac
         outputs = onnx.shape_inference.infer_node_outputs(
             schema, node_proto(operation, schema), types, values, opset_imports=opsets
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
-        raise ValueError(str(error).rpartition("InferenceError] ")[2].strip().partition("\n")[0]) from error
+    except REFUSALS as error:
+        own_words = str(error).rpartition("InferenceError] ")[2].strip().partition("\n")[0]
+        raise ValueError(schema_mistake(operation, schema, inputs) or own_words) from error
     return [_fact_of(outputs.get(f"o{position}")) for position in range(len(operation.outputs))]
 
 

@@ -1,6 +1,7 @@
 """What a unit or a Permute costs on a backend: from the ExecTime table if possible, or else estimated."""
 
 from engine.backends.base import DEFAULT, Backend, Refusal
+from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.ir import Operand, Unit
 from engine.ir.signature import operand_signature
 from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, name_in_table, table_refusal
@@ -35,6 +36,8 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
 
 def estimate(unit: Unit, backend: Backend) -> Time:
     """The time that follows from the backend's rates."""
+    if unit.lead.type == NPU_OPERATOR:  # a whole network, of which the file holds only the commands
+        return Time(0, Source.UNKNOWN)
     needed = work(unit)
     return Time(needed.us(backend.rates_for(unit.lead)) + needed.overhead_us(backend.overheads), _rated(backend))
 

@@ -17,6 +17,7 @@ from engine.timing.names import (
     naming_origin,
     onert_name,
     onert_quantized,
+    tflite_type,
 )
 from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
@@ -94,23 +95,30 @@ def name_in_table(times: ExecTime, backend: Backend) -> str:
 
 
 def member_series(times: ExecTime, backend: str, node: Node) -> Series | NoTime:
-    """The series of one operation, under our name for it or under onert's."""
-    ours, origin = operation_name(node), naming_origin(node)
-    theirs = onert_name(ours, origin)
-    flags = [node.quantized]
+    """The series of one operation, under any of its names."""
+    ours, flags = operation_name(node), [node.quantized]
     if backend_kind(backend) in ONERT_BACKENDS:
         flags.append(onert_quantized(Unit.single(node).signature))
-    # onert's name comes first if it says more than ours: its Square is our Mul, and it has a Mul too.
-    operations = [theirs, ours] if origin and backend not in OWN_BACKENDS else [ours, theirs]
-    if ours == "tflite.FullyConnected" and backend not in OWN_BACKENDS:  # the manual calls every such layer a Gemm
-        operations.append("Gemm")
-    for quantized, operation in product(flags, operations):
+    for quantized, operation in product(flags, series_names(backend, node)):
         series = times.series(backend, operation, quantized=quantized)
         # On our own backends that record is about another of our types: onert's name for Flatten is Reshape.
         is_misread = series is NOT_IMPLEMENTED and operation != ours and backend in OWN_BACKENDS
         if series is not NEVER_MEASURED and not is_misread:
             return series
     return NEVER_MEASURED
+
+
+def series_names(backend: str, node: Node) -> list[str]:
+    """The names under which a backend's table may have the operation, in the order in which they are tried."""
+    ours, origin = operation_name(node), naming_origin(node)
+    theirs = onert_name(ours, origin)
+    # onert's name comes first if it says more than ours: its Square is our Mul, and it has a Mul too.
+    operations = [theirs, ours] if origin and backend not in OWN_BACKENDS else [ours, theirs]
+    if ours == "tflite.FullyConnected" and backend not in OWN_BACKENDS:  # the manual calls every such layer a Gemm
+        operations.append("Gemm")
+    if file_type := tflite_type(node):  # as profilers and Netron show it
+        operations.append(file_type)
+    return operations
 
 
 def table_refusal(backend: str, node: Node, answer: NoTime) -> Refusal:

@@ -1,6 +1,9 @@
 """What onert calls our operations and backends."""
 
+from engine.formats.tflite.schema import BUILTINS
 from engine.ir import Node
+
+_BUILTIN_NAMES = frozenset(BUILTINS.values())
 
 # fmt: off
 ONERT_BACKENDS = (
@@ -58,6 +61,12 @@ def naming_origin(node: Node) -> str:
     """The operation's type in its file, if that decides onert's name for it. Otherwise an empty string."""
     origins = node.operation.origins
     return origins[0].type if origins and origins[0].type in ONERT_NAMES_BY_ORIGIN else ""
+
+
+def tflite_type(node: Node) -> str:
+    """The operation's type in its file, such as `CONV_2D`, if that is a TFLite builtin. Otherwise an empty string."""
+    origins = node.operation.origins
+    return origins[0].type if origins and origins[0].type in _BUILTIN_NAMES else ""
 
 
 def onert_name(operation: str, origin: str = "") -> str:

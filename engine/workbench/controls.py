@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from engine.backends import resolve
+from engine.backends.described import SHIPPED
 from engine.backends.opencl.install import install_driver
 from engine.common.progress import Progress
 from engine.errors import BackendError, OptionError
@@ -155,6 +156,16 @@ def import_times(space: Workspace, times: ExecTime, what: str = "import times") 
     earlier = space.setup.imported
     merged = read_table(earlier).merged(times) if earlier and earlier.path.exists() else times
     space.edit(what, space.setup.replace(imported=imported_table(merged, space.upload)))
+
+
+def remove_times(space: Workspace, backend: str) -> None:
+    """Removes a backend's imported times, and so the backend. A chip of that name keeps its description."""
+    setup = space.setup
+    records = read_table(setup.imported) if setup.imported else ()
+    rest = ExecTime(record for record in records if backend not in (record.backend, record.destination))
+    if backend not in (*setup.chips, *SHIPPED):
+        setup = setup.deleting(backend)
+    space.edit(f"remove the times of {backend}", setup.replace(imported=imported_table(rest, space.upload)))
 
 
 def measure(space: Workspace) -> None:

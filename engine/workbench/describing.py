@@ -4,6 +4,7 @@ from itertools import chain, count
 
 from engine.backends.described import SHIPPED, parse_description
 from engine.backends.described.toml import VERSION
+from engine.backends.ethos_u import ACCELERATORS
 from engine.common.text import decode_text
 from engine.errors import OptionError
 from engine.workbench.chip_form import with_value
@@ -106,6 +107,8 @@ def remove_chip(space: Workspace, name: str) -> None:
 
 def upload_chip(space: Workspace, file_name: str, data: bytes) -> None:
     name, text = parse_description(data, file_name).name, decode_text(data)
+    if name in ACCELERATORS:
+        _require_free(space, name)
     if name in space.chips and space.chips[name] != Chip(DESCRIPTION, text):
         draft = chip_draft(space, name)
         draft.discard()
@@ -134,9 +137,11 @@ def _edit(
 
 
 def _is_free(space: Workspace, name: str) -> bool:
-    return name not in space.chips and name not in SHIPPED
+    return name not in (*space.chips, *SHIPPED, *ACCELERATORS)
 
 
 def _require_free(space: Workspace, name: str) -> None:
+    if name in ACCELERATORS:
+        raise OptionError(f"{name} is the name of Arm's own NPU. Choose another name, such as my-{name}.")
     if not _is_free(space, name):
         raise OptionError(f"There is a chip called {name} already. Choose another name, or edit that chip.")

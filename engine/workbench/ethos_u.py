@@ -61,7 +61,13 @@ def _with_settings(setup: Setup, chip: EthosU) -> Setup:
 
 
 def change_settings(space: Workspace, chip: EthosU, what: str, **settings: Any) -> None:
-    space.edit(what, _with_settings(space.setup, replace(chip, **settings)))
+    """If the board then lacks the memories for the memory mode, the mode changes too, with a notice."""
+    asked = replace(chip, **settings)
+    usable, notice = asked.with_usable_mode(), None
+    if usable != asked:
+        lacking = f"{asked.in_effect('system_config')} lacks the memories for {asked.in_effect('memory_mode')}"
+        notice = f"{lacking}, so the memory mode is {usable.memory_mode}."
+    space.edit(what, _with_settings(space.setup, usable), notice=notice)
 
 
 def use_config(space: Workspace, chip: EthosU, data: bytes | None) -> None:

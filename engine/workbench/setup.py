@@ -120,6 +120,11 @@ class Setup(Struct, frozen=True, omit_defaults=True):
         """Adds or replaces a chip, and switches it on."""
         return self.replace(chips={**self.chips, name: chip}).with_backends([*self.backends, name])
 
+    def with_budget(self, memory: str, nbytes: int | None) -> Self:
+        """None removes the budget. With 0, the memory may hold nothing."""
+        others = {name: budget for name, budget in self.budgets.items() if name != memory}
+        return self.replace(budgets=others if nbytes is None else others | {memory: nbytes})
+
     def resetting(self, name: str) -> Self:
         """Gives a built-in backend its own description or settings back."""
         return self.replace(chips={other: chip for other, chip in self.chips.items() if other != name})

@@ -1,4 +1,4 @@
-// A text editor with line numbers, which shows an error under its line.
+// A text editor with line numbers, which marks the line of an error.
 
 const PAUSE_MS = 250;
 const editors = new WeakMap();
@@ -26,15 +26,12 @@ function create(root) {
 }
 
 // Each line has an invisible twin behind the text area, which wraps as it does and carries its number.
-function number({ area, lines, error }) {
+function number({ area, lines, wrongLine }) {
   const rows = area.value.split("\n").map((text, index) => {
     const row = document.createElement("div");
     row.textContent = text || " ";
     row.dataset.number = index + 1;
-    if (error?.line === index + 1) {
-      row.className = "wrong";
-      row.append(Object.assign(document.createElement("p"), { textContent: error.message }));
-    }
+    row.classList.toggle("wrong", wrongLine === index + 1);
     return row;
   });
   lines.replaceChildren(...rows);
@@ -51,7 +48,7 @@ export default function ({ data, parentElement, setStateValue }) {
     editor.area.value = data.text;
     editor.sent = editor.area.value;
   }
-  editor.error = data.error;
+  editor.wrongLine = data.wrong_line;
   editor.area.ariaLabel = data.label;
   root.style.height = `${data.height}px`;
   number(editor);

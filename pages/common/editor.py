@@ -1,4 +1,4 @@
-"""A text editor with line numbers, which shows an error at its line."""
+"""A text editor with line numbers, which marks the line of an error and shows its message below."""
 
 import re
 from collections.abc import Callable
@@ -41,11 +41,11 @@ def editor(
     if state.text != text:
         state.text, state.version = text, time()
     line = re.search(r"\b[Ll]ine (\d+)", error or "")
-    marked = {"line": int(line[1]), "message": error} if line else None
-    data = {"label": label, "text": text, "version": state.version, "error": marked, "height": height}
+    wrong_line = int(line[1]) if line else None
+    data = {"label": label, "text": text, "version": state.version, "wrong_line": wrong_line, "height": height}
     component = st.components.v2.component("glassrun_editor", html=_HTML, css=_STYLE, js=_SCRIPT)
     component(key=key, data=data, on_typed_change=take)
-    if error:  # its line may be scrolled out of view
+    if error:
         say(error, "error")
     applies, state.applies = state.applies, False
     return applies

@@ -22,6 +22,8 @@ def board(space: Workspace) -> None:
         say("Choose an Ethos-U in the sidebar. Arm's compiler, Vela, then places and times a TFLite model.", "notice")
         return
     _settings(space, chip)
+    if plan.compilation and plan.compilation.memory.shortfall:
+        say(plan.compilation.memory.shortfall, "error")
     if (report := plan.compilation) and (file := plan.model.file):
         with row():
             download("Vela's file for the board", lambda: report.compiled, f"{plan.model.name}_vela.tflite")
@@ -37,11 +39,10 @@ def _settings(space: Workspace, chip: EthosU) -> None:
     def setting(name: str, **more: Any) -> dict[str, Any]:
         return bound(f"vela {name}", getattr(chip, name), partial(change, name), **more)
 
-    answer = space.plan.compilation
-    assumed = answer.settings if answer else {}
+    offered = {"system_config": chip.choices("system_config"), "memory_mode": chip.usable_modes()}
     with row():
         for name, label in zip(SECTIONS, ("System configuration", "Memory mode"), strict=True):
-            choices, default = chip.choices(name), assumed.get(name, "Vela's default")
+            choices, default = offered[name], chip.in_effect(name)
             st.selectbox(label, choices, None, placeholder=default, width=250, **setting(name, labels=choices))
         st.selectbox("Optimise for", STRATEGIES, width=150, **setting("optimise"))
         hint = "The SRAM that Vela may use. It is Vela's --arena-cache-size."

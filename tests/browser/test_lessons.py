@@ -34,7 +34,8 @@ def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_i
 
     app.open("Lessons")
     app.press("4")
-    shows("The answer is 2.")
+    shows("The answer is: 2.")
+    expect(app.page.get_by_role("button", name="2", exact=True)).to_have_count(0)
     app.node("@1").click()
     expect(app.inspector).to_contain_text("@1 Mul")
     write(app, use_def.GRAPH.replace("h, h", "h, x"))
@@ -77,8 +78,8 @@ def test_each_other_lesson_answers_a_prediction_and_then_an_experiment_and_all_i
     app.page.reload()
     shows("That meets the lower bound")
     app.open("Lessons")  # as a new tab would
-    shows("Finished: 1, 3, 5, 6")
-    app.press("1. Use-def")
+    expect(app.page.get_by_role("radio", name="✓")).to_have_text([re.compile(f"^{n}") for n in (1, 3, 5, 6)])
+    app.press("1. Use-def ✓")
     expect(app.page.get_by_role("textbox", name="The graph")).to_have_value(re.compile(r"Mul\(h, x\)"))
 
 

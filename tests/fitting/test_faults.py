@@ -220,3 +220,19 @@ def test_operators_that_the_metadata_names_by_position_keep_their_order():
 def test_a_trial_s_indices_stay_inside_a_small_table(micro):
     inputs = [constant(np.ones((3, 4)), np.float32), tensor((8, 1), np.int32)]
     assert engine.fit(file_of(single("GATHER_ND", inputs, [tensor((8, 4))]))).fits
+
+
+def test_a_limit_on_flash_alone_is_not_spent_on_splits(without_micro):
+    data = bottlenecks(32)
+    smallest = engine.fit(data, search=True)
+    assert smallest.flash_bytes > len(data)
+    result = engine.fit(data, flash=len(data), search=True)
+    assert result.fits
+    assert result.arena_bytes > smallest.arena_bytes
+
+
+def test_a_search_that_changes_nothing_speaks_of_the_model(without_micro):
+    data = engine.fit(bottlenecks(16), "1M", search=True).data
+    result = engine.fit(data, "1M", search=True)
+    assert result.data == data
+    assert result.summary.startswith("The model fits")

@@ -111,3 +111,22 @@ def test_random_typing_gives_a_graph_or_a_glassrun_error():
         with contextlib.suppress(GlassrunError):
             parsed += bool(parse("".join(text)))
     assert 0 < parsed < 400
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("Relu(x, x)", "it has 1 input, not 2"),
+        ("Conv(x)", "it has at least 2 inputs, not 1"),
+        ("Gemm(x, x, x, x)", "it has at most 3 inputs, not 4"),
+        ("Softmax(x, axis=[1])", "its attribute axis must be a whole number"),
+        ("Transpose(x, perm=3)", "its attribute perm must be a list of whole numbers"),
+        ("LeakyRelu(x, alpha='a')", "its attribute alpha must be a number"),
+        ("Concat(x, x)", "it needs the attribute axis, a whole number"),
+        ("Add(x, ids)", "its inputs 1 and 2 must have the same dtype"),
+        ("Sigmoid(ids)", "its input 1 cannot be int64, and may be float16, float32, float64"),
+    ],
+)
+def test_a_typed_mistake_is_named_in_plain_words(call, cause):
+    with pytest.raises(ModelError, match=f"^Line 3: .*: {cause}.$"):
+        parse(f"input x: float32[1,4]\ninput ids: int64[1,4]\ny = {call}\noutput y")

@@ -106,7 +106,7 @@ def test_a_picture_is_resized_and_the_notes_say_how(graph, tmp_path):
     inputs = read_inputs(graph, tmp_path / "photo.JPG", fill=True)
     np.testing.assert_allclose(inputs.arrays["x"], np.broadcast_to(np.reshape([1, 0, 0.2], (3, 1, 1)), X.shape))
     assert inputs.notes == (
-        "'x' is from photo.JPG: 8×6 resized to 4×2, RGB, scaled to 0..1, NCHW.",
+        "'x' is from photo.JPG: 8×6 resized to 4×2, RGB, scaled to 0..1 (a guess, as the model does not say), NCHW.",
         "'ids' is seeded random data.",
     )
 
@@ -164,3 +164,13 @@ def test_a_damaged_file_is_read_or_raises_a_glassrun_error(graph):
         except GlassrunError:
             refused += 1
     assert 0 < refused < 1200
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "background"), [(0, "white"), (255, "black")])
+def test_a_drawing_on_a_transparent_picture_shows(mode, ink, background):
+    stroke = np.eye(4, dtype=np.uint8)
+    drawing = Image.fromarray(np.dstack([np.full((4, 4, 3), ink, np.uint8), 255 * stroke]))
+    inputs = read_inputs(taking("float[1,1,4,4] x"), ("digit.png", saved(drawing.convert(mode).save, "PNG")), "unit")
+    np.testing.assert_allclose(inputs.arrays["x"][0, 0], stroke if ink else 1 - stroke, atol=0.01)
+    assert f"L on {background}, scaled to 0..1, NCHW" in inputs.notes[0]

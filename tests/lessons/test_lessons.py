@@ -14,7 +14,7 @@ ANSWERS = {
     "heft": "task 3",
     "lifespans": "3,072",
     "greedy": "90",
-    "tiles": "It nearly halves",
+    "tiles": "It falls by a third",
 }
 
 

@@ -62,7 +62,7 @@ def test_manual_goes_by_task_then_type_then_all_and_says_when_it_falls_back():
     problem = chain([(1, 1), (1, 1), (1, 1), (1, None)], 1, types="ABBA")
     assert placed(problem, "manual") == "cpu cpu cpu cpu"
     assert placed(problem, "manual:npu; B=cpu; 2=npu") == "npu cpu npu cpu"
-    assert schedule(problem, "manual:@3=npu").steps[3].note == "fell back, because npu cannot run it"
+    assert schedule(problem, "manual:@3=npu").steps[3].note == "fell back, because npu is no candidate for it"
 
 
 @pytest.mark.parametrize("scheduler", [*SCHEDULERS, "cpu"])

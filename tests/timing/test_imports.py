@@ -14,8 +14,9 @@ from engine.backends.choose import with_host_backends
 from engine.cli import main
 from engine.common.text import parse_size
 from engine.errors import FileFormatError, OptionError
+from engine.examples import EXAMPLES
 from engine.frontend.text import to_text
-from engine.plan.imports import import_summary
+from engine.plan.imports import import_summary, times_any_operation
 from engine.plan.saving import plan_text
 from engine.timing import NEVER_MEASURED, NOT_IMPLEMENTED, ExecTime, Source, stored_times
 from engine.timing.keys import timing_key
@@ -209,3 +210,12 @@ def test_sizes(text):
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(OptionError, match="--budget takes a whole number of bytes"):
         parse_size(text, "--budget")
+
+
+def test_a_row_may_name_an_operation_as_tflite_does_and_one_that_matches_nothing_is_named():
+    times = table("board,CONV_2D,1000,7", "board,Deptwise,1000,9", "other,Nothing,1000,9")
+    plan = engine.compile(engine.load(EXAMPLES["keypoints_int8"].file()), ["board"], times)
+    on_board = [index for index, backend in plan.lowered.backends.items() if backend.name == "board"]
+    assert {plan.lowered.units[index].lead.operation.origins[0].type for index in on_board} == {"CONV_2D"}
+    assert "Of the rows of board, Deptwise matched no operation of this model." in " ".join(import_summary(plan))
+    assert [times_any_operation(plan, name) for name in ("board", "other")] == [True, False]

@@ -186,9 +186,10 @@ def test_what_vela_cannot_be_asked_is_refused(plan):
 def test_a_failure_a_crash_and_a_timeout_are_one_message_each(keypoints, empty_home, monkeypatch, tmp_path):
     with pytest.raises(BackendError, match=r"did not finish within 0\.01 s"):
         engine.compile(keypoints, [EthosU(CHIP, time_limit=0.01)])
-    with pytest.raises(BackendError, match=r"could not compile the model .*arena_mem_area") as failure:
-        engine.compile(keypoints, [EthosU(CHIP, config=BOARD.replace("arena_mem_area=Axi0", "arena_mem_area=Axi1"))])
+    with pytest.raises(BackendError, match=r"could not compile the model .*arena_cache_size") as failure:
+        engine.compile(keypoints, [EthosU(CHIP, arena_cache_size=2**60)])
     assert "Traceback" not in str(failure.value)
+    assert "Error" not in str(failure.value)
     (tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
     monkeypatch.setattr(running, "CHILD", tmp_path / "crash.py")
     with pytest.raises(BackendError, match="gave no answer: it crashed with signal 9"):

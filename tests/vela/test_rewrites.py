@@ -17,7 +17,7 @@ from engine.formats.tflite.records import Operator, Subgraph
 from engine.formats.tflite.writer import write
 from engine.ir import Quantization
 from engine.reasons import advise
-from engine.reasons.rewriting import Adapted
+from engine.reasons.rewriting import Adapted, offers, outcome
 from engine.rewrites.postprocessing import postprocessing_cut
 from engine.rewrites.substitutes import SUBSTITUTES
 from tests.tflite_models import assert_agrees, constant, file_of, invoke, litert, single, tensor
@@ -191,3 +191,35 @@ def test_a_change_that_vela_cannot_compile_is_named_and_left_out(keypoints, plan
     result = engine.rewrite(keypoints.file, backend=CHIP)
     assert result.data == keypoints.file
     assert "split-resize was tried and left out. Vela gave up." in result.adaptation.sentences
+
+
+def test_a_rewrites_count_is_that_of_the_plan_after_it(keypoints):
+    slow = engine.backends.resolve("npu").replace(gflops=0.5)
+    plan = engine.compile(keypoints, ["numpy", slow], engine.ExecTime())
+    start = Adapted(open_model(keypoints.file), plan, "npu")
+    *_, offer = offers(start, [])
+    after = offer.result.plan
+    assert len(on_cpu(after)) > len(offer.result.refused)
+    assert f"puts {len(on_cpu(after))} on other backends" in outcome(start, offer.result)
+
+
+def test_no_cut_is_offered_for_a_model_of_which_the_npu_takes_nothing():
+    tensors = [tensor((1, 8)), constant(np.ones((8, 8)), np.float32), tensor((1, 8)), tensor((1, 8))]
+    floats = Subgraph(
+        "main",
+        tensors,
+        [Operator("FULLY_CONNECTED", (0, 1), (2,), {"keep_num_dims": True}), Operator("TANH", (2,), (3,))],
+        (0,),
+        (3,),
+    )
+    plan = engine.compile(engine.load(file_of(floats)), [CHIP])
+    start = Adapted(open_model(plan.model.file), plan, CHIP)
+    assert postprocessing_cut(start.model, start.refused) == (2,)
+    assert advise(plan) == ()
+
+
+def test_a_rewrites_figures_are_those_that_apply_gives(keypoints):
+    plan = engine.compile(keypoints, ["numpy", "npu"], engine.ExecTime(), scheduler="delegate")
+    rewrites = [advice for advice in advise(plan) if advice.rewrites]
+    assert rewrites
+    assert [each.predicted_us for each in rewrites] == [plan.replan(**each.changes).predicted_us for each in rewrites]

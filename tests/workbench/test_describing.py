@@ -68,3 +68,12 @@ def test_a_pin_that_an_edited_chip_refuses_waits_and_says_so():
     assert "gpu has no Conv" in space.built.refused_pins[str(conv)]
     describing.remove_chip(space, "gpu")
     assert settled(space).plan.options.pins == {conv: "gpu", "Pad": "numpy"}
+
+
+def test_a_chip_cannot_take_the_name_of_an_ethos_u():
+    describing.add_chip(space := opened("diamond"))
+    with pytest.raises(OptionError, match="Arm's own NPU"):
+        describing.rename_chip(settled(space), "chip", "ethos-u55-128")
+    with pytest.raises(OptionError, match="Arm's own NPU"):
+        describing.upload_chip(space, "a.toml", with_value(describing.BLANK, "name", "ethos-u55-128").encode())
+    assert list(settled(space).chips) == ["chip"]

@@ -1,13 +1,13 @@
 """Arm's Ethos-U NPUs as a user chooses them. Vela, Arm's compiler, says what one does with a model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 from engine.backends.base import Backend, PinOf, Rates, Refusal
 from engine.backends.described.emulated import EmulatedBackend
-from engine.backends.ethos_u.ini import SECTIONS, plain, respelt, sections
+from engine.backends.ethos_u.ini import SECTIONS, mismatch, plain, respelt, sections
 from engine.common.schema import validate
 from engine.errors import BackendError, FileFormatError, OptionError
 from engine.formats.tflite.declared_shapes import resized_input
@@ -18,6 +18,12 @@ _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 10
 ACCELERATORS = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
 STRATEGIES = ("Performance", "Size")
 CONFIG_FILE = "board.ini"
+# The sections of its own .ini file that Vela takes if none is named, by family.
+VELA_DEFAULTS = {
+    "u55": {"system_config": "Ethos_U55_High_End_Embedded", "memory_mode": "Shared_Sram"},
+    "u65": {"system_config": "Ethos_U65_Client_Server", "memory_mode": "Dedicated_Sram_384KB"},
+    "u85": {"system_config": "Ethos_U85_SYS_DRAM_Mid", "memory_mode": "Dedicated_Sram_384KB"},
+}
 
 
 class SharedMemoryNpu(EmulatedBackend):
@@ -69,6 +75,7 @@ class EthosU(SharedMemoryNpu):
         from engine.backends.ethos_u.backend import answering
 
         self.require_model(graph)
+        self._require_usable_mode()
         return answering(self, graph, pin_of)
 
     def require_model(self, graph: Graph, beside: Iterable[Backend] = ()) -> None:
@@ -94,6 +101,22 @@ class EthosU(SharedMemoryNpu):
         """The system configurations or the memory modes that the .ini file defines."""
         return sections(self.config, setting)
 
+    def usable_modes(self) -> list[str]:
+        """The memory modes for which its system configuration has the memories."""
+        system = self.in_effect("system_config")
+        return [mode for mode in self.choices("memory_mode") if not mismatch(self.config, system, mode)]
+
+    def in_effect(self, setting: str) -> str:
+        """The system configuration or the memory mode that Vela uses."""
+        return self._section(setting) or VELA_DEFAULTS[self.name.split("-")[1]][setting]
+
+    def with_usable_mode(self) -> "EthosU":
+        """It has another memory mode only if it must, and then the common one if it can."""
+        usable = self.usable_modes()
+        if not usable or self.in_effect("memory_mode") in usable:
+            return self
+        return replace(self, memory_mode="Shared_Sram" if "Shared_Sram" in usable else usable[0])
+
     def arguments(self) -> list[str]:
         """Vela's options. They expect the text of `config` in CONFIG_FILE."""
         options = {
@@ -105,6 +128,12 @@ class EthosU(SharedMemoryNpu):
             "arena-cache-size": self.arena_cache_size,
         }
         return [f"--{name}={value}" for name, value in options.items() if value is not None]
+
+    def _require_usable_mode(self) -> None:
+        if cause := mismatch(self.config, *map(self.in_effect, SECTIONS)):
+            usable = self.usable_modes()
+            remedy = f"Choose the memory mode {' or '.join(usable)}" if usable else "Correct the .ini file"
+            raise BackendError(f"The memory mode {cause}. {remedy}, or choose another system configuration.")
 
     def _section(self, setting: str) -> str | None:
         """Vela has no defaults for a user's file, so its only section of a kind is taken."""

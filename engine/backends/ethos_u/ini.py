@@ -14,6 +14,12 @@ SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
 BUNDLED_CONFIG = "Arm/vela.ini"
 MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 MEMORY_KEYS = ("clock_scale", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes", "ports_used")
+# What each area of a memory mode holds, and the memories in which it may lie.
+AREAS = {
+    "const_mem_area": ("the weights", ("Dram", "OnChipFlash", "OffChipFlash")),
+    "arena_mem_area": ("the tensors", ("Sram", "Dram")),
+    "cache_mem_area": ("its cache", ("Sram",)),
+}
 NUMBER = r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 # For each kind of section, its keys with the words that they take. None stands for a number.
 KEYS: dict[str, dict[str, tuple[str, ...] | None]] = {
@@ -24,7 +30,7 @@ KEYS: dict[str, dict[str, tuple[str, ...] | None]] = {
     },
     "Memory_Mode.": {
         "arena_cache_size": None,
-        **dict.fromkeys(("const_mem_area", "arena_mem_area", "cache_mem_area"), ("Axi0", "Axi1")),
+        **dict.fromkeys(AREAS, ("Axi0", "Axi1")),
     },
 }
 
@@ -43,11 +49,31 @@ def vela_version() -> str:
 
 def sections(config: str | None, setting: str) -> list[str]:
     """The names of the system configurations or the memory modes. With no `config`, those of Vela's own file."""
-    if config is None:
-        vela_version()
-        config = (files("ethosu") / "config_files" / BUNDLED_CONFIG).read_text(encoding="utf-8")
     prefix = SECTIONS[setting]
     return [name.removeprefix(prefix) for name in _parsed(config).sections() if name.startswith(prefix)]
+
+
+def mismatch(config: str | None, system: str, mode: str) -> str | None:
+    """Why a system configuration lacks the memories that a memory mode needs, if it does. The rules are Vela's."""
+    parser = _parsed(config)
+    ports = {area: _value(parser, f"Memory_Mode.{mode}", area) or "Axi0" for area in AREAS}
+    if len(set(ports.values())) == 1:  # Vela then takes the weights' part of the SRAM for on-chip flash
+        del ports["const_mem_area"]
+    for area, port in ports.items():
+        memory = _value(parser, f"System_Config.{system}", f"{port.lower()}_port") or "Sram"
+        contents, allowed = AREAS[area]
+        if memory not in allowed:
+            return f"{mode} would keep {contents} in the {memory} of {system}, and Vela needs {' or '.join(allowed)}"
+    return None
+
+
+def _value(parser: configparser.ConfigParser, section: str, key: str) -> str | None:
+    """A section may inherit it from another."""
+    for _ in parser.sections():  # a longer chain would be a loop
+        if parser.has_option(section, key):
+            return parser.get(section, key)
+        section = parser.get(section, "inherit", fallback="")
+    return None
 
 
 def plain(config: str) -> str:
@@ -77,7 +103,10 @@ def respelt(config: str) -> str:
     return re.sub(r"(?m)^[ \t]*\w+[ \t]*[=:][ \t]*\w*", respell, config)
 
 
-def _parsed(config: str) -> configparser.ConfigParser:
+def _parsed(config: str | None) -> configparser.ConfigParser:
+    if config is None:
+        vela_version()
+        config = (files("ethosu") / "config_files" / BUNDLED_CONFIG).read_text(encoding="utf-8")
     parser = configparser.ConfigParser(inline_comment_prefixes=(";", "#"), interpolation=None)
     parser.optionxform = str  # type: ignore[assignment, method-assign]  # its documented way to keep the keys' case
     try:

@@ -19,7 +19,7 @@ WEIGHTS_IN_SRAM = "Changing const_mem_area from Sram to OnChipFlash"
 # By the names of the summary's columns.
 MEMORIES = {"sram": SRAM, "dram": "DRAM", "on_chip_flash": ON_CHIP_FLASH, "off_chip_flash": "flash"}
 USAGES = {"OpBuffering": "weights copied ahead", "OpCascade": "rows streamed between layers"}
-USE_LESS = "Have Vela use less, with --optimise Size or --arena-cache-size {budget}."
+USE_LESS = "Have Vela use less: optimise for Size (--optimise Size), or limit its SRAM (--arena-cache-size {budget})."
 KEEP_IN_FLASH = "That includes the weights. Keep them in flash, with a memory mode such as Shared_Sram."
 SHRINK = "Shrink the model, or raise the budget."
 
@@ -46,7 +46,7 @@ def reported_memory(output: VelaOutput, graph: Subgraph, chip: EthosU) -> Device
     remedy = SHRINK if chip.optimise == "Size" else USE_LESS
     if weights_in_sram:
         remedy = KEEP_IN_FLASH
-    return DeviceMemory(source, tuple(arenas.values()), used, budgeted, remedy)
+    return DeviceMemory(source, tuple(arenas.values()), used, budgeted, remedy, chip.arena_cache_size)
 
 
 def _reported_buffers(output: VelaOutput, graph: Subgraph) -> dict[str, list[Buffer]]:

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from engine.errors import BackendError
 CHILD = Path(__file__).with_name("child.py")
 CACHE = DiskCache("vela", 512 << 20)
 CACHE_VERSION = 1  # of `VelaOutput`
+EXCEPTION_NAMES = re.compile(r"[\w.]*Error: ")  # they mean nothing to a user
 
 
 class VelaOutput(msgspec.Struct, frozen=True):
@@ -67,10 +69,10 @@ def _failure(reply: Reply, log: str, chip: EthosU) -> BackendError:
     if reply.timed_out:
         return BackendError(
             f"{vela_version()} did not finish within {chip.time_limit:g} s, and was stopped. "
-            "Give it longer with --vela-time-limit."
+            "Give it longer: the command's option is --vela-time-limit."
         )
     if reply.refused:
-        cause = reply.cause or last_words(log.strip().rpartition("\n")[2])
+        cause = EXCEPTION_NAMES.sub("", reply.cause or last_words(log.strip().rpartition("\n")[2]))
         return BackendError(
             f"{vela_version()} could not compile the model for {chip.name}: {cause}. "
             "Check the model and Vela's settings, or choose another backend."

@@ -11,7 +11,13 @@ class Board:
     flash: int | None = None
 
     def holds(self, arena_bytes: int, flash_bytes: int) -> bool:
-        return (self.ram is None or arena_bytes <= self.ram) and (self.flash is None or flash_bytes <= self.flash)
+        return self.excess(arena_bytes, flash_bytes) == (0, 0)
+
+    def excess(self, arena_bytes: int, flash_bytes: int) -> tuple[int, int]:
+        """The bytes over its RAM, and those over its flash."""
+        over_ram = 0 if self.ram is None else max(arena_bytes - self.ram, 0)
+        over_flash = 0 if self.flash is None else max(flash_bytes - self.flash, 0)
+        return over_ram, over_flash
 
 
 # Each has all of the chip's SRAM, or its largest bank, since an arena is one block.

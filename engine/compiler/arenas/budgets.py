@@ -35,7 +35,7 @@ def refusal(
     remedies = [words for words, changes in _remedies(lowered, memory, options) if fits(changes)]
     advice = f"It fits with {', or with '.join(remedies)}." if remedies else "No other option that was tried fits."
     if lowered.graph.format == "tflite":
-        advice += " `glassrun fit` may go lower, by rewriting the model."
+        advice += " A rewritten model may need less: try the Fit page, or glassrun fit."
     return BudgetError(f"{_cause(lowered, arena)} No placement that was tried fits. {advice}")
 
 

@@ -1,12 +1,14 @@
 """Reports on a plan's arenas: their peaks, other planners' results, and what views save."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from engine.compiler.arenas.allocation import plan_memory
+from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.ir import OperationIndex
-from engine.memory import PLANNERS, Allocation, Arena, Peak, allocate, peak
+from engine.memory import PLANNERS, Allocation, Arena, Memory, Peak, allocate, peak
 
 # An arena's size is tensors only. It is not the arena size to configure on a device.
 LEFT_OUT = (
@@ -22,6 +24,13 @@ class ViewSaving:
     kind: str
     views: int  # how many there are when all kinds are on
     nbytes: int  # how much larger the arenas are with this kind alone switched off
+
+
+def every_arena(memory: MemoryPlan, memories: Iterable[Memory]) -> dict[str, Arena]:
+    """By name, the largest first. A memory that the plan leaves unused has an empty arena, which can have a budget."""
+    arenas = memory.largest_first
+    unused = [] if memory.fixed else [each for each in memories if each.name not in arenas]
+    return arenas | {each.name: Arena(each, (), allocate((), "best")) for each in unused}
 
 
 def arena_peak(lowered: Lowered, arena: Arena) -> tuple[Peak, OperationIndex | None]:

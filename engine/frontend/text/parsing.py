@@ -12,6 +12,7 @@ from engine.errors import GlassrunError, ModelError
 from engine.frontend.builder import GraphBuilder
 from engine.ir import Array, Graph, Operand
 from engine.ops.onnx_schema import operator_names, schema_of
+from engine.shapes.propagation import CHECK_THE_EXPORT
 
 VERSION = 1
 LONGEST_LINE = 2000
@@ -32,7 +33,7 @@ def parse(text: str, name: str = "graph") -> Graph:
         try:
             parser.statement(line.strip())
         except GlassrunError as error:
-            raise ModelError(f"Line {number}: {error}") from error
+            raise ModelError(f"Line {number}: {error}".removesuffix(f" {CHECK_THE_EXPORT}")) from error
         except RecursionError as error:
             raise ModelError(f"Line {number}: It is nested too deeply. Write one operation a line.") from error
     if not parser.outputs:

@@ -12,6 +12,7 @@ from engine.ir import PERMUTE, OperationIndex
 from engine.reasons import Advice, Contender, Fallback, Summary, assumptions, fallbacks
 from engine.reasons.wording import listed
 from engine.schedule import SCHEDULERS
+from engine.timing import Source
 from engine.views.panels.advice import advice_details, best_first, leading_advice, other_advice
 from engine.views.panels.compiler_panels import broken_rules, compiler_parts
 from engine.views.parts import text, what_if
@@ -39,6 +40,7 @@ TIME_COLUMNS = ("on", ">time", "source")
 NO_ADVICE = "No change that was tried makes this plan faster."
 TRY_MORE = "Click an operation to see why it runs where it does, and what moving it would cost."
 ONLY_INTEGERS = "This NPU computes on integers, so it takes none of this model. Convert it with int8 quantisation."
+HOLDS_NO_TIMES = "This file holds the NPU's commands and its memory plan, but not its layers or their times."
 RUNS_SLOWLY = "No other backend supports these operations, so they run through onnx.reference, which is slow."
 NEEDS_FUNCTIONS = "No backend supports these operations. The model cannot run until you register a function for each."
 
@@ -79,7 +81,9 @@ def _time_shares(plan: Blueprint) -> SheetPart:
     rows = []
     for name, us in spent.items():
         owner = Cell(name, color=PERMUTE_COLOR) if name == PERMUTE else backend_cell(name)
-        time = Cell(duration(us), share=us / (total or 1), tip=percent(us, total))
+        steps = [index for index in plan.timeline if subject.owner(index) == name]
+        is_timed = all(plan.timeline[index].source is not Source.UNKNOWN for index in steps)
+        time = Cell(duration(us), share=us / (total or 1), tip=percent(us, total)) if is_timed else muted("unknown")
         rows.append(Row([owner, f"{counts[name]:,}", time, what_if.switch_off(plan, name) or ""]))
     return SheetPart("Where the time goes", columns=["", ">steps", ">predicted", ""], rows=rows)
 
@@ -108,6 +112,10 @@ def _obstacle(plan: Blueprint) -> SheetPart | None:
     is_float = not any(operand.quantization for operand in plan.model.operands.values())
     if is_float and plan.compilation and not plan.compilation.total_cycles:
         return SheetPart("Quantise it first.", [ONLY_INTEGERS], is_lead=True)
+    if plan.compilation and (shortfall := plan.compilation.memory.shortfall):
+        return SheetPart("It does not fit.", [shortfall], is_lead=True)
+    if not plan.is_timed:
+        return SheetPart("Open the model from before Vela compiled it.", [HOLDS_NO_TIMES], is_lead=True)
     units = plan.lowered.units
     types = sorted({unit.lead.type for i, unit in units.items() if plan.lowered.backends[i].runs_user_functions})
     if types and not plan.memory.fixed:  # a file that was compiled for a device is not meant to run here
@@ -189,7 +197,7 @@ def _longest(plan: Blueprint) -> SheetPart:
     by = choices(plan)[0]
     longest = breakdown(plan, times, by)[0]
     name = longest.title if by is By.ALIKE else plan.lowered.label(longest.steps[0])
-    answer = muted(f"{text.shortened(name, 28)}, {duration(sum(times[index] for index in longest.steps))}")
+    answer = muted(f"{text.shortened(name, 28)}, {steps_time(plan, longest.steps)}")
     parts = with_totals(plan, _slowest(plan, MOST_SLOWEST), times, TIME_COLUMNS, partial(_time_cells, plan))
     return fold("What takes longest", answer, parts)
 

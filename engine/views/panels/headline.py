@@ -29,7 +29,10 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
     note = time_sources(plan)
     if plan_doubts(plan):
         note += ", in doubt: see Notes"
-    yield replace(metric("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
+    predicted = replace(metric("Predicted", lambda plan: plan.predicted_us, duration, note), value=plan_time(plan))
+    if not plan.is_timed:
+        predicted = Metric(predicted.name, predicted.value, "the file holds no NPU times")
+    yield predicted
     if run:
         note = "emulated on the host" if run.emulated else "measured"
         yield Metric("Last run", run.latency, f"{note}, machine busy" if run.busy else note)
@@ -41,6 +44,8 @@ def headline(plan: Blueprint, before: Blueprint | None = None, run: Run | None =
 
 def _arenas_note(plan: Blueprint) -> str:
     memory = plan.memory
+    if plan.compilation and plan.compilation.memory.shortfall:
+        return f"does not fit the {plan.compilation.memory.budgeted} to use"
     if memory.fixed:
         return f"{' and '.join(plan.arena_sizes)}, by {memory.source}"
     if outside := outside_arenas(plan):

@@ -6,6 +6,7 @@ from statistics import quantiles
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
+from engine.timing import Source
 from engine.timing.costs import permute_key
 from engine.timing.doubts import Doubt, doubts
 from engine.timing.keys import timing_key
@@ -38,11 +39,15 @@ def steps_spread(plan: Blueprint, steps: Iterable[OperationIndex]) -> float | No
 
 
 def steps_time(plan: Blueprint, steps: Sequence[OperationIndex]) -> str:
+    if any(plan.timeline[index].source is Source.UNKNOWN for index in steps):
+        return str(Source.UNKNOWN)
     return with_spread(sum(plan.timeline[index].us for index in steps), steps_spread(plan, steps))
 
 
 def plan_time(plan: Blueprint) -> str:
     """The predicted latency. It has a spread only if measured steps make up most of it, since the others have none."""
+    if not plan.is_timed:
+        return str(Source.UNKNOWN)
     spans = plan.timeline
     measured = [index for index in spans if steps_spread(plan, [index]) is not None]
     measured_us, all_us = sum(spans[index].us for index in measured), sum(span.us for span in spans.values())

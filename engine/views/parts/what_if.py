@@ -50,15 +50,19 @@ def unpin(plan: Blueprint, keys: Iterable[int | str], label: str = "Unpin") -> C
 def operation_offers(plan: Blueprint, index: OperationIndex) -> Iterator[Cell]:
     """Buttons that unpin a unit, pin its type or its partition, or change what a described chip supports."""
     unit, here = plan.lowered.units[index], plan.lowered.backends[index].name
-    own_keys: set[int | str] = {unit.lead.type, *(key for member in unit.members for key in _indices(member))}
-    type = unit.lead.type
+    type, able = unit.lead.type, list(plan.candidates.times[index])
+    if plan.compilation:  # its compiler leaves operators to the CPU by the file's types, and only when they are pinned
+        type = next((origin.type for origin in unit.operation.origins), type)
+        able = [name for name, backend in plan.candidates.backends.items() if backend.is_cpu and not backend.fallback]
+        able = able[-1:] if plan.lowered.backends[index].places else []
+    own_keys: set[int | str] = {type, unit.lead.type, *(key for member in unit.members for key in _indices(member))}
     if type in plan.options.pins and (others := _held_by_type(plan, type, own_keys)):
         pins = {key: name for key, name in plan.options.pins.items() if key not in own_keys} | others
         yield Cell("Unpin", action=Replan(f"unpin {index}", {"pins": pins}))
         yield unpin(plan, [type], f"Unpin every {type}")
     elif pinned := own_keys.intersection(plan.options.pins):
         yield unpin(plan, pinned)
-    for name in plan.candidates.times[index]:
+    for name in able:
         if name != here:
             changes = {"pins": {**plan.options.pins, type: name}}
             yield Cell(f"Pin every {type} to {name}", action=Replan(f"pin every {type} to {name}", changes))
