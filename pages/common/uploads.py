@@ -21,8 +21,9 @@ def uploads(space: Workspace) -> None:
     say("Your uploads", "heading")
     say(ABOUT, "quiet")
     for file in files:
-        with st.container(key=f"upload-{file.id}"), row("center"):
+        with row("center"):
             st.button("Forget", f"forget {file.id}", on_click=reported(forget, space, file))
-            others = forgetting_takes(space, file)
-            line = f"{file.name}, {size(file.nbytes)}"
-            say(f"{line}. Forget also removes {' and '.join(others)}." if others else line)
+            with st.container(gap=None):
+                say(f"{file.name}, {size(file.nbytes)}")
+                if others := forgetting_takes(space, file):
+                    say(f"Forget also removes {' and '.join(others)}.", "quiet")
