@@ -6,6 +6,7 @@ ONNX models with inputs and labels, and took their last change back.
 
 import base64
 import json
+import zlib
 
 import msgspec
 import numpy as np
@@ -99,6 +100,16 @@ def test_a_link_hands_out_only_the_files_that_its_view_uses(page, names):
     assert {file.name for file in files_in(space.history)} == names | {"The table of measurements"}
     assert space.person.own.replace(claims={}) == Personal()  # no lesson, draft or chip
     assert not [key for key in space.view.values if key.startswith(("lesson ", "chip ", "graph text"))]
+
+
+@pytest.mark.usefixtures("old_home")
+@pytest.mark.parametrize("page", ["Overview", "Compare"])
+def test_a_link_hands_out_the_second_model_only_where_it_is_compared(page):
+    old = json.loads(zlib.decompress(base64.urlsafe_b64decode(LINKS["uploaded"]["setup"] + "==")))
+    old["view"]["compared"] = "Two models"
+    link = {"setup": base64.urlsafe_b64encode(zlib.compress(json.dumps(old).encode())).decode()}
+    names = {file.name for file in Visitor().arrive(link, False, page).person.own.uploads}
+    assert names & {"second.onnx", "sample.npy"} == ({"second.onnx", "sample.npy"} if page == "Compare" else set())
 
 
 @pytest.mark.usefixtures("old_home")

@@ -21,6 +21,7 @@ from tests.workbench.people import Tab, onnx_file
 
 STEPS = 150
 CONTENTS = [onnx_file(number) for number in range(5)]  # few, so that people upload the same files
+PAGES = ["Overview", "Compare", "Lessons"]
 PRIVATE = re.compile(r"(?:file|answer|typed)-\d+")  # all that somebody made up is spelled so
 
 
@@ -73,7 +74,10 @@ class Classroom:
         tab.forget(name)
 
     def share(self, me, tab):
-        page, setup = self.random.choice(["Overview", "Compare", "Lessons"]), tab.space.setup
+        self.links.append(self.link(me, tab, self.random.choice(PAGES)))
+
+    def link(self, me, tab, page):
+        setup = tab.space.setup
         seen = [] if page == "Lessons" else [setup.model]
         if page == "Compare" and tab.space.get(COMPARED, "") == TWO_MODELS and setup.second.model:
             seen.append(setup.second.model)
@@ -83,7 +87,7 @@ class Classroom:
         text = zlib.decompress(urlsafe_b64decode(link["setup"] + "==")).decode()
         assert {f"{word}.onnx" for word in PRIVATE.findall(text)} == names
         assert set(shared_names(setup, tab.space.view, page)) == readable
-        self.links.append((link, page, names, readable))
+        return link, page, names, readable
 
     def open_link(self, me, tab):
         link, page, names, readable = self.random.choice(self.links[-4:])
@@ -144,6 +148,8 @@ class Classroom:
                 assert file.read() in me.contents
             except MissingFileError:
                 assert self.content_of[file.name] not in me.contents
+        for page in PAGES:  # the address bar is a link too
+            self.link(me, tab, page)
         model = space.setup.model
         assert bool(space.built.problem) == bool(model.files and self.content_of[model.name] not in me.contents)
         assert set(PRIVATE.findall(saved_text(space) + f"{space.error} {space.notice}")) <= me.words
