@@ -16,7 +16,7 @@ RELABELLINGS = {*types_of(Kind.RESHAPE), "Identity", "Transpose"}
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     """A tensor that lives `offset` bytes into `of`. `operation` is the one that allows this."""
 
     of: OperandIndex
@@ -63,7 +63,7 @@ def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[Operand
     ]
 
 
-def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, View]]:
+def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, TensorView]]:
     """Each input of a concatenation and its place in the output, if all of them can be made there."""
     if len(_copying_members(lowered, index, {"Concat"})) != 1:
         return []
@@ -83,7 +83,12 @@ def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Op
     if not one_after_another and not all(_can_be_a_slice(lowered, part.index) for part in parts):
         return []
     return [
-        (part, View(whole.index, start * step, CONCAT, index, None if one_after_another else Slice(whole, axis, start)))
+        (
+            part,
+            TensorView(
+                whole.index, start * step, CONCAT, index, None if one_after_another else Slice(whole, axis, start)
+            ),
+        )
         for part, start in zip(parts, starts, strict=True)
     ]
 
@@ -144,14 +149,14 @@ class Aliases:
     def __init__(
         self, lowered: Lowered, precedence: Precedence, kinds: Collection[str], copying: Collection[OperationIndex] = ()
     ) -> None:
-        self.views: dict[OperandIndex, View] = {}
+        self.views: dict[OperandIndex, TensorView] = {}
         self._lowered, self._precedence = lowered, precedence
         self._outputs = set(lowered.graph.outputs)
         self._families: dict[OperandIndex, _Family] = {}  # by source
         self._shortcuts: dict[OperandIndex, tuple[OperandIndex, int]] = {}  # from a view towards its source
         for index, operation in lowered.graph.operations.items():
             if RESHAPE in kinds and (source := reshaped_input(lowered, index)) is not None:
-                self._join(operation.writes[0], View(source, 0, RESHAPE, index))
+                self._join(operation.writes[0], TensorView(source, 0, RESHAPE, index))
             elif CONCAT in kinds and index not in copying and (parts := concatenated_parts(lowered, index)):
                 self._concatenate(parts)
             elif IN_PLACE in kinds:
@@ -169,7 +174,7 @@ class Aliases:
             self._shortcuts[view] = (operand, offset)
         return operand, offset
 
-    def _concatenate(self, parts: list[tuple[Operand, View]]) -> None:
+    def _concatenate(self, parts: list[tuple[Operand, TensorView]]) -> None:
         """Moves each part, with its views, into the whole, unless one is already a piece of a larger tensor.
 
         A slice is not dense, so it can share its bytes with no other tensor.
@@ -192,10 +197,10 @@ class Aliases:
             read_as_another = any(self.locate(other)[0] == source for other in operation.reads if other != candidate)
             finished = all(use == now or self._precedence.precedes(use, now) for use in family.last_uses.values())
             if finished and not read_as_another and not family.holds_output:
-                self._join(operation.writes[0], View(candidate, 0, IN_PLACE, index))
+                self._join(operation.writes[0], TensorView(candidate, 0, IN_PLACE, index))
                 return
 
-    def _join(self, source: OperandIndex, view: View) -> None:
+    def _join(self, source: OperandIndex, view: TensorView) -> None:
         self._family(self.locate(view.of)[0]).adopt(self._family(source))
         self.views[source] = view
         self._shortcuts[source] = (view.of, view.offset)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from engine.backends.base import Slice
-from engine.compiler.arenas.aliasing import IN_PLACE, View
+from engine.compiler.arenas.aliasing import IN_PLACE, TensorView
 from engine.ir import OperandIndex, Operation, OperationIndex
 from engine.memory import Arena, Buffer
 
@@ -14,7 +14,7 @@ from engine.memory import Arena, Buffer
 class MemoryPlan:
     arenas: tuple[Arena, ...]
     lifespans: Mapping[OperandIndex, tuple[int, int]]  # each operand's own lifespan, even if it shares a buffer
-    views: Mapping[OperandIndex, View] = field(default_factory=dict)
+    views: Mapping[OperandIndex, TensorView] = field(default_factory=dict)
     # For each tensor that has views: those views, each with its offset inside the tensor.
     inside: Mapping[OperandIndex, Mapping[OperandIndex, int]] = field(default_factory=dict)
     # All the bytes in each memory, with weights and commands, where the arenas' source tells them.
