@@ -83,7 +83,9 @@ class _Rules:
         self.epilogues: set[OperationIndex] = set()  # products, and what could be their epilogue
         for node in self.nodes.values():
             # Quantised operations stay apart, so that their tensors and arenas are the ones that a device has.
-            quantized = node.quantized or traits_of(node.type).quantized
+            # A product that has only its weights quantised takes and gives floats, so it may have an epilogue.
+            traits = traits_of(node.type)
+            quantized = node.quantized or (traits.rescales if traits.kind is Kind.PRODUCT else traits.quantized)
             if len(node.outputs) == 1 and node.outputs[0] and not node.dynamic and not quantized:
                 self._study(node)
 

@@ -114,9 +114,12 @@ def test_products_that_give_floats():
 
 
 @pytest.mark.parametrize("zero_points", [None, Constant(whole(6, 2))])
-def test_matmul_n_bits(zero_points):
+@pytest.mark.parametrize("rows", [(2, 3), (1,)])
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_matmul_n_bits(zero_points, rows, accuracy_level):
     stored = Constant(whole(6, 3, 8)), Constant(normal(6, 3)), zero_points
-    assert_agrees("com.microsoft.MatMulNBits", normal(2, 3, 40), *stored, K=40, N=6, bits=4, block_size=16)
+    attributes = {"K": 40, "N": 6, "bits": 4, "block_size": 16, "accuracy_level": accuracy_level}
+    assert_agrees("com.microsoft.MatMulNBits", normal(*rows, 40), *stored, **attributes)
 
 
 @pytest.mark.parametrize("scales", [(2,), (2, 16)], ids=["each direction", "each column"])

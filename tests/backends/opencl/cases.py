@@ -12,7 +12,8 @@ from engine.backends.opencl.codegen.target import Target
 
 
 class Net:
-    def __init__(self):
+    def __init__(self, opset=23):
+        self.opset = opset
         self.random = np.random.default_rng(0)
         self.nodes, self.initializers, self.inputs = [], [], {}
         self.outputs = {}
@@ -32,10 +33,11 @@ class Net:
         return self.random.standard_normal(shape, np.float32)
 
     def __getattr__(self, type):
-        def add(*inputs, outputs=1, **attributes):
+        def add(*inputs, outputs=1, omitted=(), **attributes):
             names = [f"t{len(self.nodes)}_{position}" for position in range(outputs)]
-            self.nodes.append(helper.make_node(type, list(map(self._name, inputs)), names, **attributes))
-            return names[0] if outputs == 1 else names
+            listed = ["" if position in omitted else name for position, name in enumerate(names)]
+            self.nodes.append(helper.make_node(type, list(map(self._name, inputs)), listed, **attributes))
+            return names[0] if outputs == 1 else list(filter(None, listed))
 
         return add
 
@@ -55,7 +57,8 @@ class Net:
         names = [name for names in self.outputs.values() for name in names]
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
         graph = helper.make_graph(self.nodes, "cases", inputs, outputs, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 IMAGES = "images"
@@ -87,8 +90,8 @@ def with_shapes(opencl, *kinds):
 class Results:
     """What each case gives on a backend and on onnxruntime."""
 
-    def __init__(self, cases, backend):
-        net = Net()
+    def __init__(self, cases, backend, opset=23):
+        net = Net(opset)
         for name, case in cases.items():
             result = case(net)
             net.outputs[name] = [result] if isinstance(result, str) else result

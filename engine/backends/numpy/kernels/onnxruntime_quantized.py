@@ -16,13 +16,11 @@ from engine.backends.numpy.kernels.quantization import (
     to_integers,
 )
 from engine.backends.numpy.kernels.window import KNOWN_PADDING
-from engine.backends.numpy.registry import copies, one_of, operator
+from engine.backends.numpy.registry import copies, operator
 from engine.ir import Array, Node
 from engine.ops.window import WindowAttributes
 
 Zero = Array | None
-
-DEQUANTIZED_AT_ONCE = 1 << 18  # weights of a MatMulNBits: as floats they take eight times their stored size
 
 
 def _real(x: Array, scale: Array, zero_point: Zero) -> Array:
@@ -168,88 +166,3 @@ def dynamic_quantize_matmul(
 ) -> Array:
     a, a_scale, a_zero = dynamic_quantize_linear(x)
     return _scaled(integer_product(a, a_zero, b, b_zero, fixed_weights(node, 1, 3)), a_scale * b_scale, bias, out)
-
-
-def _unpacked(stored: Array, bits: int) -> Array:
-    """The fields of each byte of the last axis, lowest first, as floats."""
-    fields = (np.arange(256)[:, None] >> np.arange(0, 8, bits)) & ((1 << bits) - 1)
-    return fields.astype(np.float32).take(stored, axis=0).reshape(*stored.shape[:-1], -1)
-
-
-@operator(
-    "com.microsoft.GatherBlockQuantized",
-    any_type=True,
-    check=one_of(bits=(2, 4, 8)),
-    scratch=lambda node: 32 * node.output().size + 16 * node.input(1).size,
-)
-def gather_block_quantized(
-    table: Array,
-    indices: Array,
-    scales: Array,
-    zero_points: Zero = None,
-    *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-) -> Array:
-    """Only the gathered entries become floats. A uint8 table packs several values into each byte of its last axis."""
-    gathered, blocked = range(table.ndim)[gather_axis], range(table.ndim)[quantize_axis]
-    picks = np.where(indices < 0, indices + table.shape[gathered], indices).ravel()
-    is_packed = table.dtype == np.uint8
-    block_size = block_size or table.shape[blocked]
-
-    def floats(stored: Array, positions: Array) -> Array:
-        picked = stored.take(positions if stored.shape[gathered] > 1 else np.zeros_like(positions), gathered)
-        return _unpacked(picked, bits) if stored.dtype == np.uint8 else picked.astype(np.float32)
-
-    def for_each_value(per_block: Array) -> Array:
-        if gathered == blocked:
-            return floats(per_block, picks // block_size)
-        return floats(per_block, picks).take(np.arange(values.shape[blocked]) // block_size, blocked)
-
-    values = floats(table, picks)
-    values -= for_each_value(zero_points) if zero_points is not None else (1 << (bits - 1)) * is_packed
-    values *= for_each_value(scales)
-    return values.astype(scales.dtype).reshape(*values.shape[:gathered], *indices.shape, *values.shape[gathered + 1 :])
-
-
-def _check_n_bits(node: Node) -> str | None:
-    return "its kernel takes no g_idx" if node.optional_input(4) else one_of(bits=(2, 4, 8))(node)
-
-
-def _n_bits_scratch(node: Node) -> int:
-    return product_scratch(node) + 16 * (DEQUANTIZED_AT_ONCE + node.attributes["K"] + node.input(2).size)
-
-
-@operator("com.microsoft.MatMulNBits", check=_check_n_bits, scratch=_n_bits_scratch)
-def matmul_n_bits(
-    x: Array,
-    stored: Array,
-    scales: Array,
-    zero_points: Zero = None,
-    groups: None = None,
-    bias: Array | None = None,
-    *,
-    K: int,
-    N: int,
-    accuracy_level: int = 0,
-    bits: int = 4,
-    block_size: int,
-) -> Array:
-    blocks = -(-K // block_size)
-    if zero_points is None:
-        zero_points = np.full((N, blocks), 1 << (bits - 1), np.float32)
-    elif zero_points.dtype == np.uint8:
-        zero_points = _unpacked(zero_points.reshape(N, -1), bits)[:, :blocks]
-    stored, scales, zero_points = (values.reshape(N, blocks, -1) for values in (stored, scales, zero_points))
-    rows = x.reshape(-1, K)
-    y = np.empty((len(rows), N), x.dtype)
-    step = max(DEQUANTIZED_AT_ONCE // K, 1)
-    for first in range(0, N, step):
-        some = slice(first, first + step)
-        weights = _unpacked(stored[some], bits)
-        weights -= zero_points[some]
-        weights *= scales[some]
-        np.matmul(rows, weights.reshape(len(weights), -1)[:, :K].T, out=y[:, some])
-    return (y if bias is None else y + bias).reshape(*x.shape[:-1], N)

@@ -7,18 +7,24 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from importlib.resources import files
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, vector
 from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, KernelTable, Launch
 from engine.backends.opencl.codegen.target import Target
-from engine.ir import Array, Layout, Operand, OperandIndex
+from engine.ir import Array, Layout, Operand, OperandIndex, Shape
 
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 LAYOUT = Layout.NHWC
 SCRATCH = OperandIndex(-1)
 ITEMS_PER_THREAD = 16  # on a CPU: enough to balance the threads, and few enough to add no overhead
+
+
+def scratch_tensor(shape: Shape, dtype: DTypeLike = np.float32) -> Operand:
+    """Memory that a unit's launches use while they run."""
+    return Operand(SCRATCH, "", shape, np.dtype(dtype))
 
 
 def address(operand: Operand, point: Point) -> Index:
@@ -168,7 +174,7 @@ class Writer:
         """Like `grid`, but each piece also gets a pointer to scratch memory. The pieces of one thread share theirs."""
         each = ceil_div(pieces, self.target.threads)
         floats = ceil_div(floats, 16) * 16
-        scratch = Operand(SCRATCH, "", (ceil_div(pieces, each), floats), np.dtype(np.float32))
+        scratch = scratch_tensor((ceil_div(pieces, each), floats))
         shared = self.pointer(scratch, written=True)
         with self._pieces(pieces, each) as piece:
             yield piece, self.variable("__global float *", "own", f"{shared} + {(piece // each * floats).grouped}")

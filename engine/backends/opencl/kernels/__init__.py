@@ -1,6 +1,13 @@
 """The kernel generator. Importing a module of operators registers them."""
 
-from engine.backends.opencl.kernels import convolution, elementwise, matmul, quantized_products, quantized_resize
+from engine.backends.opencl.kernels import (
+    block_products,
+    convolution,
+    elementwise,
+    matmul,
+    quantized_products,
+    quantized_resize,
+)
 from engine.backends.opencl.kernels.registry import PLAIN, QUANTIZED, refusal
 from engine.backends.opencl.kernels.rescaling import needs_doubles
 from engine.backends.opencl.kernels.units import Recipe, generate, overwritable, place_in_turn

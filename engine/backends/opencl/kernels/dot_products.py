@@ -46,12 +46,38 @@ INLINE $int quads_$int($int sum, int x, $int weights)
 }
 """)
 
+_FIELDS = Template("""\
+// Each int holds four unsigned weights. Multiplies them by the four signed bytes in `x`, and adds that to the sum.
+// Without VNNI, pairs of products must fit a short, so the weights must be under 128.
+INLINE $int fields_$int($int sum, int x, $int weights)
+{
+#if defined(FOR_CPU) && defined(__AVX512VL__) && $vnni && $width >= 4
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(($int)(x)));
+    return sum;
+#elif defined(FOR_CPU) && !$vnni && (defined(__SSSE3__) && $width == 4 || defined(__AVX2__) && $width == 8 \\
+    || defined(__AVX512BW__) && $width == 16)
+    typedef char bytes __attribute__((vector_size(4 * $width)));
+    const bytes fields = __builtin_astype(weights, bytes), inputs = __builtin_astype(($int)(x), bytes);
+    return pairs_$int(sum, 0x10001, __builtin_astype(__builtin_ia32_pmaddubsw$bits(fields, inputs), $int));
+#else
+    return sum + (x << 24 >> 24) * (weights & 255) + (x << 16 >> 24) * (weights >> 8 & 255)
+        + (x << 8 >> 24) * (weights >> 16 & 255) + (x >> 24) * (weights >> 24 & 255);
+#endif
+}
+""")
+
 
 @dataclass(frozen=True)
 class DotProduct:
     """Pairs are shorts without their zero points. Quads are bytes: signed weights, and inputs made unsigned."""
 
     channels: int  # in one int
+    unsigned_weights: bool = False  # in quads, the inputs are then the signed ones
+
+    @classmethod
+    def of_fields(cls, target: Target, bits: int) -> "DotProduct":
+        """For signed 8-bit inputs, and unsigned weights of so many bits."""
+        return cls(4 if target.dots_bytes or bits < 8 else 2, unsigned_weights=True)
 
     @classmethod
     def of(cls, target: Target, node: Node) -> "DotProduct":
@@ -61,7 +87,11 @@ class DotProduct:
     def update(self, writer: Writer, width: int) -> str:
         """The `update` of `Tile.step`. Adds the function that it calls to the kernel."""
         stem, template = ("quads", _QUADS) if self.channels == 4 else ("pairs", _PAIRS)
-        writer.function(template.substitute(int=vector("int", width), width=width))
+        names = {"int": vector("int", width), "width": width, "bits": 32 * width, "vnni": int(writer.target.dots_bytes)}
+        if self.channels == 4 and self.unsigned_weights:
+            writer.function(_PAIRS.substitute(names))
+            stem, template = "fields", _FIELDS
+        writer.function(template.substitute(names))
         return f"{stem}_{vector('int', width)}({{}}, {{}}, {{}})"
 
     def inputs(self, source: Operand, stored: str, width: int) -> str:

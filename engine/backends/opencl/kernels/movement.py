@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, shifted, unravel
 from engine.backends.opencl.codegen.language import c_type, literal, vector
+from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import ANY, Check, Form, Function, known_values, listed, one_of, operator
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
 from engine.ir import Array, Node
@@ -119,17 +120,28 @@ _mapping(["Expand"], lambda node, point: broadcast(point, node.input().shape), c
 
 @mover("Gather", attributes=("axis",))
 def gather(values: Values, node: Node, lanes: Lanes) -> str:
+    return values.at(node.input(), gathered(values, node, lanes, node.attributes.get("axis", 0)))
+
+
+def gathered(values: Values, node: Node, lanes: Lanes, axis: int) -> Lanes:
+    """The elements of the first input that the indices in the second choose for these lanes."""
     data, indices, writer = node.input(), node.input(1), values.writer
-    axis = node.attributes.get("axis", 0) % len(data.shape)
+    axis %= len(data.shape)
     extent, after = data.shape[axis], axis + len(indices.shape)
     positions: dict[Point, Index] = {}
     for place in dict.fromkeys(point[axis:after] for point in lanes):
         index = values.at(indices, (place,))
-        valid = writer.let("bool", "valid", f"{index} >= {-extent} && {index} < {extent}")
-        writer.line(f"if (!{valid}) *{writer.error_flag(f'an index is outside an axis of {extent} elements.')} = 1;")
-        position = f"!{valid} ? 0 : {index} < 0 ? {index} + {extent} : {index}"
-        positions[place] = writer.bounded("position", position, 0, extent - 1)
-    return values.at(data, tuple((*point[:axis], positions[point[axis:after]], *point[after:]) for point in lanes))
+        message = f"an index is outside an axis of {extent} elements."
+        positions[place] = checked(writer, f"{index} < 0 ? {index} + {extent} : {index}", extent - 1, message)
+    return tuple((*point[:axis], positions[point[axis:after]], *point[after:]) for point in lanes)
+
+
+def checked(writer: Writer, number: str, highest: int, message: str) -> Index:
+    """An index that comes from a tensor. If it is not between 0 and `highest`, it is 0 and the run fails."""
+    given = writer.let("long", "given", number)
+    valid = writer.let("bool", "valid", f"{given} >= 0 && {given} <= {highest}")
+    writer.line(f"if (!{valid}) *{writer.error_flag(message)} = 1;")
+    return writer.bounded("position", f"{valid} ? {given} : 0", 0, highest)
 
 
 def looked_up(values: Values, lanes: Lanes, axis: int, table: str, extent: int) -> Lanes:

@@ -30,6 +30,8 @@ class Form(Enum):
     # `f(values, node)` writes the loops of a whole kernel, and passes each result to `values.finish`.
     PRODUCT = auto()  # its inputs must be in memory
     SWEEP = auto()  # its inputs may be computed in the same kernel
+    # `f(node, target)` returns a `Stage` for each of several launches. The last is written like a SWEEP.
+    STAGES = auto()
     # `f(values, node, row)` folds one row of its input.
     ROW = auto()
 

@@ -1,15 +1,16 @@
 """Reductions, softmax and normalisations: kernels in which a piece of work is a row, passed over several times."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, replaced, unravel
-from engine.backends.opencl.codegen.language import literal, vector
+from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import (
+    NUMBERS,
     Form,
     all_floats,
     check_broadcast,
@@ -20,7 +21,7 @@ from engine.backends.opencl.kernels.registry import (
     per_channel,
 )
 from engine.backends.opencl.kernels.values import Values
-from engine.ir import Node
+from engine.ir import Node, Operand
 from engine.ops import Kind, traits_of
 
 Term = Callable[[Lanes], str]
@@ -44,6 +45,7 @@ REDUCTIONS = {
     "GlobalMaxPool": ("{x}", MAXIMUM, "{x}"),
 }
 REDUCE_ATTRIBUTES = ("keepdims", "noop_with_empty_axes")
+SKIP_NORM, SKIP_RMS_NORM = "com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"
 RUN = 256  # a longer row is folded in runs of this many, or its rounding errors would add up
 
 row_operator = partial(operator, form=Form.ROW)
@@ -60,6 +62,14 @@ def row_axes(node: Node) -> tuple[int, ...]:
         return tuple(sorted({axis % rank for axis in listed(node, 1) or default}))
     axis = node.attributes.get("axis", -1) % rank
     return (axis,) if kind is Kind.SOFTMAX else tuple(range(axis, rank))
+
+
+def across_lanes(writer: Writer, fold: Fold, value: str, width: int, type: str = "float") -> str:
+    """Write the fold of a vector's lanes. Returns the name of the variable that holds it."""
+    while width > 1:
+        width //= 2
+        value = writer.variable(vector(type, width), "folded", fold[0].format(f"{value}.lo", f"{value}.hi"))
+    return value
 
 
 class TensorRow:
@@ -99,9 +109,7 @@ class TensorRow:
                 add(part, self._along(run * (RUN * width), RUN, width))
                 writer.line(f"{total} = {combine.format(total, part)};")
         add(total, self._along(runs * RUN * width, left, width))
-        while width > 1:
-            width //= 2
-            total = writer.variable(vector(type, width), stem, combine.format(f"{total}.lo", f"{total}.hi"))
+        total = across_lanes(writer, fold, total, width, type)
         add(total, self._tail())
         return total
 
@@ -150,13 +158,22 @@ def _check_parameters(node: Node) -> str | None:
 _CHECKS = (one_output, all_floats, _check_parameters)
 
 
-@row_operator(*REDUCTIONS, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1)])
+@row_operator(*REDUCTIONS.keys() - {"ReduceSum"}, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1)])
 def reduce(values: Values, node: Node, row: TensorRow) -> str:
     before, fold, after = REDUCTIONS[node.type]
     total = row.fold("total", fold, lambda lanes: before.format(x=values.at(node.input(), lanes)))
     result = row.let("reduced", after.format(x=total, n=literal(float(row.length))))
     values.define(node, lambda lanes: f"({vector('float', len(lanes))})({result})")
     return result
+
+
+@row_operator("ReduceSum", attributes=REDUCE_ATTRIBUTES, dtypes=NUMBERS, checks=[one_output, known_values(1)])
+def reduce_sum(values: Values, node: Node, row: TensorRow) -> str:
+    """It also adds integers: a decoder finds its length as the sum of its mask."""
+    type = c_type(node.input().dtype)
+    total = row.fold("total", SUM, partial(values.at, node.input()), type)
+    values.define(node, lambda lanes: f"({vector(type, len(lanes))})({total})")
+    return total
 
 
 @row_operator("Softmax", "LogSoftmax", attributes=("axis",), checks=_CHECKS)
@@ -181,17 +198,51 @@ def softmax(values: Values, node: Node, row: TensorRow) -> None:
 @row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), checks=_CHECKS)
 @row_operator("InstanceNormalization", attributes=("epsilon",), checks=[one_output, all_floats, per_channel])
 def normalize(values: Values, node: Node, row: TensorRow) -> None:
-    x, count = partial(values.at, node.input()), literal(float(row.length))
     centred = node.type != "RMSNormalization"
+    _normalize(values, node, row, partial(values.at, node.input()), node.inputs[1:], centred, epsilon=1e-5)
+
+
+def _check_skip(node: Node) -> str | None:
+    return "the statistics that training needs" if any(node.outputs[1:3]) else _check_parameters(node)
+
+
+@row_operator(SKIP_NORM, SKIP_RMS_NORM, attributes=("epsilon",), checks=[all_floats, _check_skip])
+def normalize_with_skip(values: Values, node: Node, row: TensorRow) -> None:
+    """Normalises the sum of an input, a skip connection and a bias. The fourth output is that sum."""
+    centred = node.type == SKIP_NORM
+    parameters = node.inputs[2:4] if centred else node.inputs[2:3]
+    terms = [*node.inputs[:2], node.optional_input(4 if centred else 3)]
+
+    def total(lanes: Lanes) -> str:
+        return f"({' + '.join(values.broadcast(term, lanes) for term in terms if term)})"
+
+    if any(node.outputs[3:]):
+        for lanes in row.each():
+            values.writer.store(node.output(3), lanes, total(lanes))
+    _normalize(values, node, row, total, parameters, centred, epsilon=1e-12)
+
+
+def _normalize(
+    values: Values,
+    node: Node,
+    row: TensorRow,
+    x: Term,
+    parameters: Sequence[Operand | None],
+    centred: bool,
+    epsilon: float,
+) -> None:
+    """`parameters` are a weight, and perhaps a bias. `epsilon` is the operator's default."""
+    weight, bias, *_ = *parameters, None
+    count = literal(float(row.length))
     mean = row.let("mean", f"{row.fold('total', SUM, x)} / {count}") if centred else "0.0f"
     squares = row.fold("squares", SUM, lambda lanes: f"({x(lanes)} - {mean}) * ({x(lanes)} - {mean})")
-    epsilon = literal(float(node.attributes.get("epsilon", 1e-5)))
-    scale = row.let("scale", f"1.0f / sqrt({squares} / {count} + {epsilon})")
+    epsilon = float(node.attributes.get("epsilon", epsilon))
+    scale = row.let("scale", f"1.0f / sqrt({squares} / {count} + {literal(epsilon)})")
 
     def normalized(lanes: Lanes) -> str:
         places = tuple(point[1:2] for point in lanes) if node.type == "InstanceNormalization" else lanes
-        bias = node.optional_input(2)
-        scaled = f"({x(lanes)} - {mean}) * {scale} * {values.broadcast(node.input(1), places)}"
+        assert weight
+        scaled = f"({x(lanes)} - {mean}) * {scale} * {values.broadcast(weight, places)}"
         return f"{scaled} + {values.broadcast(bias, places)}" if bias else scaled
 
     values.define(node, normalized)

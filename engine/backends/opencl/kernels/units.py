@@ -1,6 +1,6 @@
 """Generates a unit's kernels: one kernel if its members fit together, and otherwise one for each member."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from engine.backends.base import Slice
@@ -11,7 +11,7 @@ from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
 from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
-from engine.backends.opencl.kernels.values import DESTINATIONS, Values
+from engine.backends.opencl.kernels.values import DESTINATIONS, Stage, Values
 from engine.ir import Node, Operand, OperandIndex, Unit
 
 ALIGNMENT = 64
@@ -28,14 +28,14 @@ class Recipe:
 
 def generate(unit: Unit, target: Target, into: Slice | None = None) -> Recipe:
     if _strategy(unit.members):
-        launches, between = [_launch(unit.members, unit.lead, target, into)], []
+        launches, between = _launches(unit.members, unit.lead, target, into), []
     else:
         *earlier, last = unit.members
-        launches = [_launch([member], member, target) for member in earlier]
-        launches.append(_launch([last], last, target, into))
+        launches = [launch for member in earlier for launch in _launches([member], member, target)]
+        launches += _launches([last], last, target, into)
         between = [operand for member in earlier for operand in member.outputs if operand]
     operands = (argument for launch in launches for argument in launch.arguments if isinstance(argument, Operand))
-    scratch = [operand for operand in operands if operand.index == SCRATCH]
+    scratch = dict.fromkeys(operand for operand in operands if operand.index == SCRATCH)
     return Recipe(launches, *place_in_turn([*between, *scratch]))
 
 
@@ -61,9 +61,15 @@ def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
     return tuple(operand.index for operand in inputs if storage(operand) == storage(output))
 
 
-def _launch(members: Members, lead: Node, target: Target, into: Slice | None = None) -> Launch:
+def _launches(members: Members, lead: Node, target: Target, into: Slice | None = None) -> list[Launch]:
     strategy = _strategy(members)
     assert strategy, "a single operation always has a strategy"
+    staged = next((member for member in members if form_of(member) is Form.STAGES), None)
+    *earlier, last = operator_of(staged).function(staged, target) if staged else [strategy]
+    return [*(_launch(stage, members, lead, target) for stage in earlier), _launch(last, members, lead, target, into)]
+
+
+def _launch(strategy: Stage, members: Members, lead: Node, target: Target, into: Slice | None = None) -> Launch:
     writer = Writer(target, into)
     strategy(Values(writer, members))
     if strategy is _inline and writer.gathers:  # its tensors are not all dense, so vectors must not cross rows
@@ -78,7 +84,7 @@ def _launch(members: Members, lead: Node, target: Target, into: Slice | None = N
     return writer.finish(lead.type.rpartition(".")[2].lower(), comment)
 
 
-def _strategy(members: Members) -> Callable[[Values], None] | None:
+def _strategy(members: Members) -> Stage | None:
     """The way to write these members as one kernel, if there is one."""
     leaders = [member for member in members if form_of(member) not in INLINE]
     if len(members) > 1:

@@ -83,3 +83,6 @@ class Values:
         low, high = CLAMPS[activation]
         value = f"greatest({self.writer.let(type, 'v', expression)}, ({type})({low}))"
         return value if high is None else f"least({self.writer.let(type, 'v', value)}, ({type})({high}))"
+
+
+Stage = Callable[[Values], None]  # writes one launch

@@ -1,0 +1,211 @@
+"""MatMulNBits: a product with weights of a few bits, which have a scale for each block of the depth.
+
+The weights stay packed. Each lane is a 32-bit word of one column, and a shift and a mask give one step's fields.
+A first launch puts the input in the order of those fields, and rounds it to 8 bits where `accuracy_level` allows that.
+The second sums each block's products in a register tile, and then scales the sums. A token's tile is one vector, so
+it reads the weights as one stream. A prompt's tile has several rows, which share the unpacking. Both read one table.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from engine.backends.opencl.codegen.index import ZERO, Index, ceil_div, unravel
+from engine.backends.opencl.codegen.language import WIDEST_VECTOR, c_type, convert, literal, vector
+from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import Writer, plus, scratch_tensor
+from engine.backends.opencl.kernels.dot_products import DotProduct
+from engine.backends.opencl.kernels.registry import Form, check_broadcast, one_of, operator
+from engine.backends.opencl.kernels.rows import SUM, across_lanes
+from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.values import Stage, Values
+from engine.ir import Array, Node, Operand
+from engine.ops.blocks import LARGEST_STEP, SMALLEST_BLOCK_MAXIMUM, BlockMatrix
+
+AHEAD = 512  # how many words before their use a token's weights are prefetched
+
+
+def _check(node: Node) -> str | None:
+    matrix = BlockMatrix.of(node)
+    stored, scales, zero_points = node.input(1), node.input(2), node.optional_input(3)
+    if node.optional_input(4):
+        return "a g_idx"
+    if not all(operand.constant for operand in node.inputs[1:4] if operand):
+        return "weights that are not constants"
+    if matrix.block_size <= 0 or matrix.block_size % WIDEST_VECTOR:
+        return f"block_size={matrix.block_size}"
+    count = matrix.columns * matrix.blocks
+    fits = node.input().shape[-1:] == (matrix.depth,) and scales.size == count
+    fits &= stored.dtype == np.uint8 and 8 * stored.size == count * matrix.block_size * matrix.bits
+    if zero_points:
+        packed = matrix.columns * ceil_div(matrix.blocks * matrix.bits, 8)
+        fits &= zero_points.size == (packed if zero_points.dtype == np.uint8 else count)
+    if not fits:
+        return f"inputs that do not fit K={matrix.depth} and N={matrix.columns}"
+    return check_broadcast(node.inputs[5:], node.output().shape)
+
+
+@operator(
+    "com.microsoft.MatMulNBits",
+    form=Form.STAGES,
+    attributes=("K", "N", "accuracy_level", "bits", "block_size"),
+    checks=[one_of("bits", 4, 2, 8), _check],
+)
+def matmul_n_bits(node: Node, target: Target) -> list[Stage]:
+    product = _BlockProduct(node, target)
+    return [product.arrange_input, product.multiply]
+
+
+class _BlockProduct:
+    def __init__(self, node: Node, target: Target) -> None:
+        self.node, self.target = node, target
+        self.matrix = matrix = BlockMatrix.of(node)
+        self.rows = math.prod(node.input().shape[:-1])
+        self.dot = DotProduct.of_fields(target, matrix.bits) if matrix.rounds_input else None
+        self.channels = self.dot.channels if self.dot else 1  # that one step multiplies
+        self.type = "int" if self.dot else "float"
+        self.words = matrix.block_size * matrix.bits // 32  # in a block
+        self.steps = 32 // matrix.bits // self.channels  # in a word
+        dtype, blocks = np.int32 if self.dot else np.float32, (self.rows, matrix.blocks)
+        self.inputs = scratch_tensor((*blocks, self.words * self.steps), dtype)
+        self.input_scales = scratch_tensor(blocks, np.float32)
+        # Minus each block's sum. It is multiplied by the zero point here, if all blocks have the same one.
+        self.excess = scratch_tensor(blocks, dtype)
+
+    # The first launch
+
+    def arrange_input(self, values: Values) -> None:
+        writer, blocks = values.writer, self.matrix.blocks
+        each = blocks if self.target.cpu else 1
+        with writer.grid(("row", self.rows), ("part", blocks // each)) as (row, part), writer.loop("own", each) as own:
+            self._arrange_block(values, row, part * each + own)
+
+    def _arrange_block(self, values: Values, row: Index, block: Index) -> None:
+        writer, width, size = values.writer, WIDEST_VECTOR, self.matrix.block_size
+        parts = [self._input(values, row, block * size + first) for first in range(0, size, width)]
+        if self.dot:
+            parts = self._rounded(writer, parts, row, block)
+        total = writer.let(vector(self.type, width), "total", " + ".join(parts))
+        factor = 1 if self.node.optional_input(3) else self.matrix.usual_zero_point
+        writer.store(self.excess, ((row, block),), f"{-factor} * {across_lanes(writer, SUM, total, width, self.type)}")
+        count = width // self.channels
+        for number, part in enumerate(parts):
+            lanes = tuple((row, block, ZERO + number * count + lane) for lane in range(count))
+            writer.store(self.inputs, lanes, self._as_steps(part) if self.dot else part)
+
+    def _input(self, values: Values, row: Index, first: Index) -> str:
+        """A vector of the input, with zeros after its end."""
+        source, depth, width = self.node.input(), self.matrix.depth, WIDEST_VECTOR
+        leading = unravel(row, source.shape[:-1])
+        elements = values.at(source, tuple((*leading, (first + lane).at_most(depth - 1)) for lane in range(width)))
+        if first.high + width <= depth:
+            return elements
+        inside = f"(int{width}){tuple(range(width))} + {first.grouped} < {depth}"
+        return values.writer.let(vector("float", width), "filled", f"{inside} ? {elements} : 0.0f")
+
+    def _rounded(self, writer: Writer, parts: list[str], row: Index, block: Index) -> list[str]:
+        """A block as integers. Stores their scale."""
+        width = WIDEST_VECTOR
+        # Without their signs, floats have the order of their bits, and a NaN is the largest.
+        top = writer.variable(vector("int", width), "top", "0")
+        for part in parts:
+            writer.line(f"{top} = int_max({top}, as_int{width}({part}) & 0x7fffffff);")
+        top = across_lanes(writer, ("int_max({0}, {1})", "0"), top, width, "int")
+        largest = writer.let("float", "largest", f"as_float({top})")
+        writer.store(self.input_scales, ((row, block),), f"{largest} / {LARGEST_STEP}.0f")
+        inverse = f"{largest} > {literal(SMALLEST_BLOCK_MAXIMUM)} ? {LARGEST_STEP}.0f / {largest} : 0.0f"
+        inverse = writer.let("float", "inverse", inverse)
+        steps = (convert(f"rint({part} * {inverse})", "int", width) for part in parts)
+        return [writer.let(vector("int", width), "rounded", step) for step in steps]
+
+    def _as_steps(self, integers: str) -> str:
+        """One int for each step. Shifting a word by one field brings every `steps`-th element under the mask."""
+        width = WIDEST_VECTOR
+        order = np.arange(width).reshape(-1, self.channels, self.steps).swapaxes(1, 2).ravel()
+        narrow = convert(integers, "char" if self.channels == 4 else "short", width)
+        return f"as_int{width // self.channels}(({narrow}).s{''.join(f'{lane:x}' for lane in order)})"
+
+    # The second launch
+
+    def multiply(self, values: Values) -> None:
+        writer, node, matrix = values.writer, self.node, self.matrix
+        height, columns = self._tile()
+        row_bytes, weight_bytes = self.inputs.nbytes // self.rows, node.input(1).nbytes
+        with tile_grid(writer, self.rows, height, columns.blocks, row_bytes, weight_bytes) as piece:
+            totals = Tile(writer, height, columns)
+            with writer.loop("k", matrix.blocks) as block:
+                self._add_block(totals, piece.first_row, piece.block, block)
+            with totals.each() as (i, j, total):
+                leading = unravel(piece.first_row + i, node.output().shape[:-1])
+                lanes = tuple((*leading, columns.first(piece.block, j) + lane) for lane in range(columns.width))
+                bias = node.optional_input(5)
+                values.finish(node, lanes, f"{total} + {values.broadcast(bias, lanes)}" if bias else total)
+
+    def _tile(self) -> tuple[int, Columns]:
+        target, count = self.target, self.matrix.columns
+        if self.rows == 1:
+            return 1, Columns(count, target.width(count), 1)
+        # Each result has two registers: the block's sum, and the total so far.
+        return choose_tile(replace(target, accumulators=target.accumulators // 2), self.rows, count)
+
+    def _add_block(self, totals: Tile, first_row: Index, column_block: Index, block: Index) -> None:
+        writer, columns, node, matrix = totals.writer, totals.columns, self.node, self.matrix
+        width, zero_points = columns.width, node.optional_input(3)
+        vectors = Columns(columns.count, width, 1)  # the tables' order, whatever the tile
+
+        def place(j: Index) -> Index:
+            return (column_block * columns.vectors + j).at_most(vectors.blocks - 1) * matrix.blocks + block
+
+        def read(type: str, table: str, position: Index) -> str:
+            return writer.read(type, table, [position * width + lane for lane in range(width)])
+
+        def of_row(tensor: Operand, i: Index, *inner: Index) -> str:
+            return writer.load(tensor, ((first_row + i, block, *inner),))
+
+        weights = writer.table("weights", "int", _packed_words, node.input(1), vectors)
+        sums = Tile(writer, totals.height, columns, self.type)
+        if not zero_points:
+            with sums.each() as (i, _, total):
+                writer.line(f"{total} = {of_row(self.excess, i)};")
+        update = self.dot.update(writer, width) if self.dot else "{} + {} * {}"
+        with writer.loop("word", self.words, unroll=4) as word:
+            if self.rows == 1:
+                writer.line(f"expect({plus(weights, (place(ZERO) * self.words + word) * width + AHEAD)});")
+            with writer.unrolled("step", self.steps) as step:
+                sums.step(
+                    lambda i: of_row(self.inputs, i, word * self.steps + step),
+                    lambda j: self._fields(read("int", weights, place(j) * self.words + word), step, width),
+                    update,
+                )
+        scales = writer.table("scales", "float", _packed_scales, node.input(2), vectors)
+        with totals.each() as (i, j, total):
+            exact = convert(f"{sums.sums}[{i}][{j}]", "float", width)
+            if zero_points:
+                type = c_type(zero_points.dtype)
+                table = writer.table("zero_points", type, _packed_zero_points, zero_points, matrix, vectors)
+                zero = convert(read(type, table, place(j)), "float", width)
+                exact = f"({exact} + {zero} * (float){of_row(self.excess, i)})"
+            scale = read("float", scales, place(j))
+            if self.dot:
+                scale = f"({scale} * {of_row(self.input_scales, i)})"
+            writer.line(f"{total} += {exact} * {scale};")
+
+    def _fields(self, words: str, step: Index, width: int) -> str:
+        """The weights of one step."""
+        bits = self.matrix.bits
+        mask = sum((2**bits - 1) << shift for shift in range(0, 32, 32 // self.channels))
+        fields = f"(({words} >> {step * bits}) & (int){mask:#x})"
+        return fields if self.dot else convert(fields, "float", width)
+
+
+def _packed_words(stored: Array, vectors: Columns) -> Array:
+    return vectors.pack(np.ascontiguousarray(stored).reshape(vectors.count, -1).view("<i4").T)
+
+
+def _packed_scales(scales: Array, vectors: Columns) -> Array:
+    return vectors.pack(scales.reshape(vectors.count, -1).T)
+
+
+def _packed_zero_points(zero_points: Array, matrix: BlockMatrix, vectors: Columns) -> Array:
+    return vectors.pack(matrix.zero_points(zero_points).T)
