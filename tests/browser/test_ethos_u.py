@@ -11,7 +11,7 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     expect(app.figure("Arenas")).to_contain_text("SRAM, by Vela")
     expect(findings.locator(".lead")).to_contain_text("your code must change")
     app.press("Apply")
-    expect(findings.get_by_text("Every chosen backend can run every operation.")).to_be_visible()
+    expect(findings.locator("summary", has_text="What falls back")).to_contain_text("nothing")
     app.press("Changed model")
     expect(app.page.get_by_test_id("stPopoverBody")).to_contain_text("Your code must compute what came after the cut")
     changed = parse(app.download("The changed model")).subgraphs[0]

@@ -175,7 +175,7 @@ def test_a_chip_keeps_its_typing_stays_on_and_is_undone(app):
     app.visit("ExecTime")
     app.press("Import and export")
     upload_in_page(app, "times.csv", b"backend,operation,size,us\ndla,Tanh,8,70\n")
-    expect(app.page.get_by_test_id("stSidebar")).to_contain_text("dla")
+    expect(app.settle().backends()).to_contain_text("dla")
     app.press("Undo")
     expect(app.page.get_by_test_id("stSidebar")).not_to_contain_text("dla")
 

@@ -39,7 +39,7 @@ def test_on_a_board_the_lead_removes_the_most_fallbacks_and_no_rewrite_goes_by_i
     plan, sheet = findings("keypoints_int8", ["ethos-u55-128", "numpy"])
     lead = sheet.blocks[0]
     assert f"{len(plan.compilation.refused)} fewer operations" in lead.title
-    assert not plan.replan(**lead.buttons[0].action.changes).compilation.refused
+    assert not plan.replan(model=lead.buttons[0].action.changes["model"]).compilation.refused
     assert "your code must change" in lead.paragraphs[0]
     assert not re.search("merge-cast|split-resize", to_json(sheet))
     assert [block.title for block in sheet.blocks if "scale-factor=16" in to_json(block)] == ["What falls back"]
