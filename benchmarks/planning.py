@@ -13,7 +13,7 @@ from functools import partial
 from onnx import ValueInfoProto, helper, numpy_helper
 
 import engine
-from benchmarks.speed import onnxruntime_run
+from benchmarks.runtimes import onnxruntime_run
 from engine.examples import architecture_model, transformer
 from engine.ir import Operand
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import engine
-from benchmarks.speed import DATA, graph_and_inputs, model_bytes
+from benchmarks.suite import DATA, graph_and_inputs, model_bytes
 from engine.ir import Array, Graph
 
 REAL = ("numpy", "opencl")

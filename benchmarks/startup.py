@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import DATA, model_bytes
+from benchmarks.suite import DATA, model_bytes
 
 FIRST_RESULT = """
 import sys, engine
