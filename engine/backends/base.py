@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from engine.backends.compilation import Compilation, DeviceMemory
+from engine.backends.lengths import Lengths
 from engine.common.progress import Progress
 from engine.errors import RunError
 from engine.ir import Array, Graph, Layout, Node, Operand, OperandIndex, Operation, Unit
@@ -72,6 +75,12 @@ class Tensor(ABC):
     def write(self, value: Array) -> None:
         """Copy the value in. The caller may reuse `value` as soon as this returns."""
 
+    def write_part(self, value: Array) -> None:
+        """Copy the value into the leading part of each axis. The other elements may change."""
+        whole = np.array(self.read())
+        whole[tuple(map(slice, value.shape))] = value
+        self.write(whole)
+
     def copy_to(self, destination: "Tensor") -> None:
         """The work of a Permute."""
         destination.write(self.read())
@@ -106,6 +115,7 @@ class Call:
     tensors: Mapping[OperandIndex, Tensor]
     into: Slice | None = None  # where the output goes, if it is a slice of a concatenation, which is among `tensors`
     body_arena: Tensor | None = None  # the bytes for the tensors inside its bodies, if it has any
+    lengths: Lengths | None = None  # the sizes of the bounded dimensions, which change from run to run
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.base import Backend, Block, Tensor
+from engine.backends.lengths import Lengths
 from engine.errors import RunError
 from engine.ir import Array, Layout, Operand
 
@@ -25,6 +26,54 @@ class HostTensor(Tensor):
         if np.shape(value) != self.array.shape:
             raise RunError(f"{self.operand} was planned as {self.operand.type_text} but came as {np.shape(value)}.")
         np.copyto(self.array, value, casting="same_kind")
+
+    def write_part(self, value: Array) -> None:
+        np.copyto(self.array[tuple(map(slice, value.shape))], value, casting="same_kind")
+
+
+class BoundedTensor(Tensor):
+    """The part that this run uses of a tensor that is stored at its bound."""
+
+    def __init__(self, whole: Tensor, operand: Operand, lengths: Lengths) -> None:
+        self.whole, self._operand, self._lengths = whole, operand, lengths
+
+    def read(self) -> Array:
+        return self.whole.read()[tuple(map(slice, self._lengths.of(self._operand.shape)))]
+
+    def write(self, value: Array) -> None:
+        if np.shape(value) != (shape := self._lengths.of(self._operand.shape)):
+            raise RunError(f"{self._operand} was planned as {list(shape)} for this run but came as {np.shape(value)}.")
+        self.whole.write_part(value)
+
+
+class CacheRows(np.ndarray[Any, Any]):
+    """A cache's rows so far. `present` is the array that they begin, with room for this run's rows."""
+
+    present: Array | None = None
+
+
+class CacheTensor(BoundedTensor):
+    """A cache, which is the leading part of the tensor that extends it."""
+
+    def read(self) -> Array:
+        present = self.whole.read()
+        rows = present[tuple(map(slice, self._lengths.of(self._operand.shape)))].view(CacheRows)
+        rows.present = present
+        return rows
+
+
+class SizeTensor(Tensor):
+    """Integers that follow from the sizes of the bounded dimensions."""
+
+    def __init__(self, operand: Operand, lengths: Lengths) -> None:
+        assert operand.data is not None
+        self._operand, self._formulas, self._lengths = operand, list(operand.data.flat), lengths
+
+    def read(self) -> Array:
+        return np.array(self._lengths.of(self._formulas), self._operand.dtype).reshape(self._operand.shape)
+
+    def write(self, value: Array) -> None:
+        raise RunError(f"{self._operand} follows from the inputs' shapes, so nothing can write it.")
 
 
 class DynamicTensor(Tensor):
@@ -83,6 +132,24 @@ class HostBlock(Block):
 class HostBackend(Backend):
     def allocate(self, nbytes: int) -> HostBlock:
         return HostBlock(nbytes)
+
+
+def extended(past: Array, new: Array, axis: int) -> Array:
+    """`past` and then `new`, along an axis. If `past` is a cache, only the new rows are written."""
+    if not isinstance(past, CacheRows) or past.present is None:
+        return np.concatenate((past, new), axis)
+    past.present.swapaxes(0, axis)[past.shape[axis] :] = new.swapaxes(0, axis)
+    return past.present
+
+
+def updatable(tensor: Array, out: Array | None) -> Array:
+    """An array with the tensor's elements, to be written to. Nothing is copied if it is a cache, or if it is `out`."""
+    if isinstance(tensor, CacheRows) and tensor.present is not None:
+        return tensor.present
+    if out is None:
+        return tensor.copy()
+    np.copyto(out, tensor)  # numpy skips a copy onto itself
+    return out
 
 
 def detached(value: Any) -> Any:

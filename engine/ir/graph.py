@@ -10,6 +10,7 @@ from typing import Any
 
 from engine.common.display import Displayed
 from engine.errors import PhaseError
+from engine.ir.extent import Sizes, Symbol
 from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
 from engine.ir.order import predecessors, running_order, state_order
@@ -54,6 +55,10 @@ class Graph(Displayed):
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # a classifier's classes, if its file names them
+    symbols: tuple[Symbol, ...] = ()  # its bounded dimensions
+    bounds: Sizes = dataclasses.field(default_factory=dict)  # as the user gave them
+    # The inputs that stay in place between runs, each with the output that extends it, by name.
+    caches: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         verify_use_def(self)

@@ -1,13 +1,15 @@
 """Operands: the tensors of a graph."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from engine.ir.extent import Extent, Sizes, extent_at, varying
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -37,6 +39,8 @@ class Role(StrEnum):
     TENSOR = "tensor"  # a model input, or what an operation defines
     CONSTANT = "constant"
     STATE = "state"  # outlives a run: operations list it as an input and update it in place
+    CACHE = "cache"  # outlives a run: it is the leading part of its one reader's output, which extends it in place
+    SIZE = "size"  # a few integers that follow from the bounded dimensions; `data` holds their formulas
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,35 @@ class Operand:
         return self.dtype.hasobject or any(extent < 0 for extent in self.shape)
 
     @cached_property
+    def varies(self) -> bool:
+        """Whether its shape or its value follows a bounded dimension. It is stored at the bound."""
+        return self.role is Role.SIZE or varying(self.shape)
+
+    @cached_property
     def size(self) -> int:
-        """The number of elements; 0 if dynamic."""
-        return 0 if self.dynamic else math.prod(self.shape)
+        """The number of elements, at the bound; 0 if dynamic."""
+        return 0 if self.dynamic else math.prod(map(int, self.shape))
+
+    @cached_property
+    def _at_own_sizes(self) -> "Operand":
+        return self.at(None)
+
+    @property
+    def exact(self) -> "Operand":
+        """The operand at the sizes for which times are predicted."""
+        return self._at_own_sizes if self.varies else self
+
+    def at(self, sizes: Sizes | None) -> "Operand":
+        """The operand with these sizes for some bounded dimensions."""
+        if not self.varies:
+            return self
+        if self.role is not Role.SIZE:
+            return replace(self, shape=tuple(extent_at(extent, sizes) for extent in self.shape))
+        assert self.data is not None
+        values = [extent_at(value, sizes) for value in self.data.flat]
+        if varying(values):
+            return replace(self, data=np.array(values, object).reshape(self.shape))
+        return replace(self, role=Role.CONSTANT, data=np.array(values, self.dtype).reshape(self.shape))
 
     @cached_property
     def packed(self) -> dict[Any, Any]:
@@ -92,8 +122,8 @@ class Operand:
 
     @property
     def type_text(self) -> str:
-        """Such as `float32[1,?,128]`."""
-        extents = "..." if self.shape == UNRANKED else ",".join("?" if n < 0 else str(n) for n in self.shape)
+        """Such as `float32[1,?,128]`, or `float32[1,≤512]`. It holds no text from the model."""
+        extents = "..." if self.shape == UNRANKED else ",".join(map(_extent_text, self.shape))
         return f"{self.dtype.name}[{extents}]"
 
     def axes(self, stored_as: Layout | None) -> tuple[int, ...]:
@@ -109,3 +139,9 @@ class Operand:
 
     def __str__(self) -> str:
         return f"{self.index} {self.name!r}" if self.name else str(self.index)
+
+
+def _extent_text(extent: int) -> str:
+    if isinstance(extent, Extent):
+        return f"≤{extent.high}"
+    return "?" if extent < 0 else str(extent)

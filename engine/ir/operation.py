@@ -118,6 +118,10 @@ class Node:
     def dynamic(self) -> bool:
         return any(operand.dynamic for operand in self.operands)
 
+    @cached_property
+    def varies(self) -> bool:
+        return any(operand.varies for operand in self.operands)
+
     def optional_input(self, position: int) -> Operand | None:
         return self.inputs[position] if position < len(self.inputs) else None
 

@@ -1,5 +1,6 @@
 """Units: the groups of operations that are timed, placed and pinned as one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,6 +45,21 @@ class Unit:
             for operand in member.inputs
             if operand is None or operand.index not in inside
         )
+
+    @cached_property
+    def varies(self) -> bool:
+        return any(member.varies for member in self.members)
+
+    @property
+    def exact(self) -> "Unit":
+        """The unit at the sizes for which times are predicted."""
+        return self.with_operands(lambda operand: operand.exact) if self.varies else self
+
+    def with_operands(self, change: Callable[[Operand], Operand]) -> "Unit":
+        """The same operations on changed operands, which keep their indices."""
+        operands = {operand.index: change(operand) for member in self.members for operand in member.operands}
+        members = tuple(Node.of(member.operation, operands) for member in self.members)
+        return Unit(members, members[self.members.index(self.lead)], self.pattern)
 
     @cached_property
     def signature(self) -> str:

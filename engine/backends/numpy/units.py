@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from engine.backends.host import HostTensor, detached
 from engine.backends.numpy import dispatch
 from engine.backends.numpy.interpreter import Prepare, using_body_arena
 from engine.errors import RunError, UnimplementedError
-from engine.ir import Array, Node, Operand, OperandIndex, Unit
+from engine.ir import UNKNOWN, Array, Extent, Node, Operand, OperandIndex, Role, Unit
 
 # numpy's own buffers for casts and strided operands, index lists and the like.
 BOOKKEEPING_BYTES = 256 << 10
@@ -70,7 +71,7 @@ def _may_overwrite(node: Node, operand: Operand | None) -> bool:
 
 def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
     """A kernel that reads and writes a call's tensors, and computes in the output's own bytes where it can."""
-    unit = call.unit
+    unit = call.unit.with_operands(as_dynamic) if call.unit.varies else call.unit
     program = UnitFunction(unit, prepare)
     sources = {x.index: call.tensors[x.index] for x in unit.inputs if x and not x.constant}
     targets = [call.tensors.get(output.index) if output else None for output in unit.outputs]
@@ -85,6 +86,15 @@ def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
     if call.body_arena:
         return Kernel(using_body_arena(call.body_arena.read())(launch), program.scratch_bytes)
     return Kernel(launch, program.scratch_bytes)
+
+
+def as_dynamic(operand: Operand) -> Operand:
+    """A host kernel learns a bounded dimension from its arrays, as it does any size that only a run can tell."""
+    if operand.role is Role.SIZE:
+        return replace(operand, role=Role.TENSOR, data=None)
+    if operand.varies:
+        return replace(operand, shape=tuple(UNKNOWN if isinstance(n, Extent) else n for n in operand.shape))
+    return operand
 
 
 def _writable(tensor: Tensor | None) -> Array | None:

@@ -19,9 +19,11 @@ from engine.backends.base import (
     Stopwatch,
     now_us,
 )
+from engine.backends.host import BoundedTensor
+from engine.backends.lengths import Lengths
 from engine.backends.opencl import kernels, peaks
 from engine.backends.opencl.batches import BatchDriver
-from engine.backends.opencl.codegen.launch import ErrorFlag, KernelTable, Launch, program_source
+from engine.backends.opencl.codegen.launch import ErrorFlag, KernelTable, Launch, RunLengths, program_source
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
@@ -31,7 +33,7 @@ from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
 from engine.backends.opencl.tables import Tables
 from engine.common.cache import DEVICE_FACTS, fingerprint
 from engine.common.progress import Progress, portion
-from engine.ir import Node, Operand, OperandIndex, Unit
+from engine.ir import Node, Operand, OperandIndex, Sizes, Unit
 
 NAME = "opencl"
 # Raise this when a change makes existing kernels faster or slower. Stored times hold for one version only.
@@ -122,6 +124,7 @@ class OpenCLBackend(Backend):
         programs = self.driver.build(launches, portion(progress, 0, 0.25))
         # The queue runs kernels one after another, so all can use the same scratch memory.
         scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
+        lengths = self._mirror(calls[0].lengths) if calls and calls[0].lengths else scratch
         compiled: list[Kernel] = []
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
             progress(0.25 + 0.75 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
@@ -129,10 +132,11 @@ class OpenCLBackend(Backend):
             for operand in (*call.unit.inputs, *([call.into.whole] if call.into else call.unit.outputs)):
                 if operand and not operand.constant:
                     # Lowering puts a Permute before every tensor from another memory.
-                    tensors[operand] = cast(DeviceTensor, call.tensors[operand.index])
-            blocks = [scratch]
+                    tensor = call.tensors[operand.index]
+                    tensors[operand] = cast(DeviceTensor, tensor.whole if isinstance(tensor, BoundedTensor) else tensor)
+            blocks = [scratch, lengths]
             enqueues = [
-                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call, tensors, blocks))
+                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call, tensors, lengths, blocks))
                 for launch in recipe.launches
             ]
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
@@ -148,8 +152,27 @@ class OpenCLBackend(Backend):
         tuned = self.target.variants().get(choice.decode(), self.target)
         return kernels.generate(unit, tuned, into) if into or tuned != self.target else default
 
+    def _mirror(self, lengths: Lengths) -> DeviceBlock:
+        """A block that always holds the run's size of each bounded dimension, by its symbol's number."""
+        sizes = np.zeros(max(symbol.number for symbol in lengths.symbols) + 1, np.int32)
+        block = DeviceBlock.holding(self.driver, sizes)
+        names = {symbol.number: symbol.name for symbol in lengths.symbols}
+
+        def update(given: Sizes) -> None:
+            for number, name in names.items():
+                sizes[number] = given[name]
+            block.put(0, sizes)
+
+        lengths.watchers.append(update)
+        return block
+
     def _arguments(
-        self, launch: Launch, call: Call, tensors: Mapping[Operand, DeviceTensor], blocks: list[DeviceBlock]
+        self,
+        launch: Launch,
+        call: Call,
+        tensors: Mapping[Operand, DeviceTensor],
+        lengths: DeviceBlock,
+        blocks: list[DeviceBlock],
     ) -> list[Any]:
         """The launch's arguments as the driver takes them. The memory that they point to is added to `blocks`."""
         values: list[Any] = []
@@ -157,6 +180,8 @@ class OpenCLBackend(Backend):
             if isinstance(argument, KernelTable):
                 blocks.append(self._tables.block(argument))
                 values.append(blocks[-1].buffer)
+            elif isinstance(argument, RunLengths):
+                values.append(lengths.buffer)
             elif isinstance(argument, ErrorFlag):
                 blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
                 arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block

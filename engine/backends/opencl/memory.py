@@ -101,6 +101,14 @@ class DeviceTensor(Tensor):
         typed = np.asarray(value).astype(self.operand.dtype, casting="same_kind", copy=False)
         self.block.put(self.offset, typed.transpose(self._axes))
 
+    def write_part(self, value: Array) -> None:
+        if self.block.host is not None:
+            stored = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
+            np.copyto(stored.transpose(self._model_axes)[tuple(map(slice, value.shape))], value, casting="same_kind")
+        else:
+            padding = [(0, extent - used) for extent, used in zip(self.operand.shape, value.shape, strict=True)]
+            self.write(np.pad(value, padding))
+
 
 def _copy(destination: Array, source: Array) -> None:
     """numpy runs its inner loop along the destination's last axis, which is slow if that is an image's few channels."""

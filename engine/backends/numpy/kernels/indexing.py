@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from engine.backends.host import updatable
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
 
@@ -60,16 +61,24 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
-@operator("TensorScatter", any_type=True, check=one_of(mode=("linear", "circular")), scratch=copies(6))
+@operator("TensorScatter", any_type=True, check=one_of(mode=("linear", "circular")), scratch=copies(6), in_place=True)
 def tensor_scatter(
-    cache: Array, update: Array, starts: Array | None = None, *, axis: int = -2, mode: str = "linear"
+    cache: Array,
+    update: Array,
+    starts: Array | None = None,
+    *,
+    out: Array | None = None,
+    axis: int = -2,
+    mode: str = "linear",
 ) -> Array:
     axis = normalize_axis_index(axis, cache.ndim)
     batches = np.arange(len(cache))[:, None]
     places = np.arange(update.shape[axis]) + (0 if starts is None else starts[:, None])
     if mode == "circular":
         places %= cache.shape[axis]
-    result = cache.copy()
+    if out is not None and np.may_share_memory(update, out):  # an update of the cache's own size may lie there
+        update = update.copy()
+    result = updatable(cache, out)
     np.moveaxis(result, axis, 1)[batches, places] = np.moveaxis(update, axis, 1)
     return result
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from engine.backends.host import CacheRows, extended
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node, Shape
@@ -70,6 +71,8 @@ def tile(x: Array, repeats: Array) -> Array:
 
 @operator("Concat", any_type=True, scratch=VIEW)
 def concat(*inputs: Array, out: Array | None = None, axis: int) -> Array:
+    if isinstance(inputs[0], CacheRows) and len(inputs) == 2:
+        return extended(*inputs, axis=axis)
     # Exporters join empty placeholders whose other dimensions fit nothing.
     return np.concatenate([x for x in inputs if x.size] or inputs, axis, out=out)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.backends.host import updatable
 from engine.backends.numpy.interpreter import Interpreter
 from engine.backends.numpy.kernels import shapes
 from engine.backends.numpy.kernels.generators import check_size
@@ -64,7 +65,7 @@ def strided_slice(x: Array, starts: Array, ends: Array, steps: Array, **masks: A
 
 @mover("tflite.DynamicUpdateSlice")
 def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
-    result = x.copy()
+    result = updatable(x, None)
     result[slice_index(starts.clip(0, np.subtract(x.shape, update.shape)), np.array(update.shape))] = update
     return result
 

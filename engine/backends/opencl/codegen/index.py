@@ -8,6 +8,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from engine.ir.extent import Extent, formula, lowest, varying
+
 
 @dataclass(frozen=True)
 class Atom:
@@ -39,6 +41,8 @@ class Index:
         return self.constant + sum(factor * (atom.high if factor > 0 else atom.low) for atom, factor in self.terms)
 
     def __add__(self, other: "Index | int") -> "Index":
+        if isinstance(other, Extent):
+            other = length(other)
         if not isinstance(other, Index):
             return Index(self.terms, self.constant + int(other))
         if not (self.terms and other.terms):
@@ -62,6 +66,7 @@ class Index:
         return divmod(self, divisor)[1]
 
     def __divmod__(self, divisor: int) -> "tuple[Index, Index]":
+        divisor = int(divisor)
         whole, rest = self._split(divisor)
         if rest.low < 0:
             whole, rest = ZERO, self
@@ -90,7 +95,7 @@ class Index:
     def within(self, extent: int) -> list[str]:
         """The C conditions, if any are needed, under which it lies in [0, extent)."""
         lower = [f"{self} >= 0"] if self.low < 0 else []
-        return lower + ([f"{self} < {extent}"] if self.high >= extent else [])
+        return lower + ([f"{self} < {length(extent)}"] if self.high >= lowest(extent) else [])
 
     @property
     def grouped(self) -> str:
@@ -116,8 +121,16 @@ def _sum(factors: Mapping[Atom, int], constant: int) -> Index:
     return Index(tuple(sorted(terms, key=lambda term: (-abs(term[1]), term[0].text))), constant)
 
 
+def length(extent: int) -> Index:
+    """An extent as it is in the current run. The writer declares the variables that this names."""
+    if not isinstance(extent, Extent):
+        return Index(constant=int(extent))
+    text = formula(extent, lambda symbol: f"length{symbol.number}")
+    return Index.of(text if text.isidentifier() else f"({text})", extent.low, extent.high)
+
+
 def ravel(point: Sequence[Index], extents: Sequence[int]) -> Index:
-    """The row-major position of an element."""
+    """The row-major position of an element, in a tensor that is stored at its bound."""
     position = ZERO
     for coordinate, extent in zip(point, extents, strict=True):
         position = position * extent + coordinate
@@ -149,6 +162,33 @@ def unravel(position: Index, extents: Sequence[int]) -> Point:
     return tuple(point)
 
 
+def ravel_in_run(point: Sequence[Index], extents: Sequence[int]) -> Index:
+    """Like `ravel`, but it counts only the elements that the current run has."""
+    position = ZERO
+    for coordinate, extent in zip(point, extents, strict=True):
+        if isinstance(extent, Extent) and position != ZERO:
+            position = Index.of(f"({position.grouped} * {length(extent)})", 0, position.high * int(extent))
+        else:
+            position *= extent
+        position += coordinate
+    return position
+
+
+def unravel_in_run(position: Index, extents: Sequence[int]) -> Point:
+    """The inverse of `ravel_in_run`."""
+    if not varying(extents[1:]):
+        return unravel(position, extents)
+    *outer, last = extents
+    if all(extent == 1 for extent in outer):
+        return (*[ZERO] * len(outer), position)
+    if isinstance(last, Extent):
+        quotient = Index.of(f"({position.grouped} / {length(last)})", 0, math.prod(map(int, outer)) - 1)
+        remainder = Index.of(f"({position.grouped} % {length(last)})", 0, int(last) - 1)
+    else:
+        quotient, remainder = divmod(position, last)
+    return (*unravel_in_run(quotient, outer), remainder)
+
+
 def replaced(point: Point, axes: Sequence[int], coordinates: Sequence[Index]) -> Point:
     """The point with other coordinates along some axes."""
     changes = dict(zip(axes, coordinates, strict=True))
@@ -166,4 +206,4 @@ def broadcast(point: Point, shape: Sequence[int]) -> Point:
 
 
 def ceil_div(amount: int, divisor: int) -> int:
-    return -(-amount // divisor)
+    return (amount + divisor - 1) // divisor

@@ -31,7 +31,12 @@ class ErrorFlag:
     message: str
 
 
-Argument = Operand | KernelTable | ErrorFlag
+@dataclass(frozen=True)
+class RunLengths:
+    """The sizes of the bounded dimensions in the current run."""
+
+
+Argument = Operand | KernelTable | ErrorFlag | RunLengths
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Writes one kernel, line by line."""
 
 import math
+import re
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,16 +11,27 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from engine.backends.base import Slice
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, ravel, shifted, unravel
+from engine.backends.opencl.codegen.index import (
+    ZERO,
+    Index,
+    Lanes,
+    Point,
+    ceil_div,
+    length,
+    ravel,
+    shifted,
+    unravel_in_run,
+)
 from engine.backends.opencl.codegen.language import c_type, vector
-from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, KernelTable, Launch
+from engine.backends.opencl.codegen.launch import Argument, ErrorFlag, KernelTable, Launch, RunLengths
 from engine.backends.opencl.codegen.target import Target
-from engine.ir import Array, Layout, Operand, OperandIndex, Shape
+from engine.ir import Array, Extent, Layout, Operand, OperandIndex, Shape
 
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 LAYOUT = Layout.NHWC
 SCRATCH = OperandIndex(-1)
 ITEMS_PER_THREAD = 16  # on a CPU: enough to balance the threads, and few enough to add no overhead
+USUAL_COUNT = 8  # what a count that varies is taken to be, in choosing how to spread light work
 
 
 def scratch_tensor(shape: Shape, dtype: DTypeLike = np.float32) -> Operand:
@@ -45,7 +57,7 @@ def addresses(operand: Operand, lanes: Lanes) -> list[Index]:
 
 def stride(operand: Operand, axis: int) -> int:
     axes = operand.axes(LAYOUT)
-    return math.prod(operand.shape[inner] for inner in axes[axes.index(axis) + 1 :])
+    return math.prod(int(operand.shape[inner]) for inner in axes[axes.index(axis) + 1 :])
 
 
 def plus(pointer: str, position: Index) -> str:
@@ -74,6 +86,9 @@ class Writer:
         self._items = 0
 
     def finish(self, kind: str, comment: str) -> Launch:
+        for number in sorted(set(re.findall(r"\blength(\d+)\b", "\n".join(self._lines)))):
+            lengths = self._buffer(RunLengths(), "lengths", "const int *restrict ")
+            self._offsets.append(f"const int length{number} = {lengths}[{number}];")
         body = "".join(f"    {line}\n" for line in (*self._offsets, *self._lines))
         parameters, functions, arguments = tuple(self._parameters), tuple(self._functions), tuple(self._pointers)
         size = self._items, self.target.group
@@ -119,14 +134,14 @@ class Writer:
         return self.block(f"if ({' && '.join(conditions)})") if conditions else nullcontext()
 
     @contextmanager
-    def loop(self, stem: str, count: int, unroll: int = 1) -> Iterator[Index]:
+    def loop(self, stem: str, count: int | Index, unroll: int = 1) -> Iterator[Index]:
         if count == 1:
             yield ZERO
             return
-        name = self.name(stem)
-        pragma = "unroll" if unroll >= count else f"unroll {unroll}"
-        with self.block(f'_Pragma("{pragma}") for (int {name} = 0; {name} < {count}; {name}++)'):
-            yield Index.of(name, 0, count - 1)
+        name, end = self.name(stem), count if isinstance(count, Index) else length(count)
+        pragma = "unroll" if unroll >= end.high and not end.terms else f"unroll {unroll}"
+        with self.block(f'_Pragma("{pragma}") for (int {name} = 0; {name} < {end}; {name}++)'):
+            yield Index.of(name, 0, end.high - 1)
 
     def unrolled(self, stem: str, count: int) -> AbstractContextManager[Index]:
         return self.loop(stem, count, unroll=count)
@@ -142,13 +157,17 @@ class Writer:
         counts = [count for _, count in dimensions]
         wanted = ITEMS_PER_THREAD * self.target.threads
         enough = wanted // 4 if light else wanted
+        usual = [(USUAL_COUNT if light else 1) if isinstance(count, Extent) else count for count in counts]
         spread = len(counts)
-        while self.target.cpu and spread > 1 and math.prod(counts[: spread - 1]) >= enough:
+        while self.target.cpu and spread > 1 and math.prod(usual[: spread - 1]) >= enough:
             spread -= 1
         pieces = math.prod(counts[:spread])
         with ExitStack() as stack:
-            piece = stack.enter_context(self._pieces(pieces, max(pieces // wanted, 1) if self.target.cpu else 1))
-            outer = unravel(piece, counts[:spread])
+            if isinstance(pieces, Extent) and self.target.cpu:
+                _, piece = stack.enter_context(self._shares(pieces, min(enough, int(pieces))))
+            else:
+                piece = stack.enter_context(self._pieces(pieces, max(pieces // wanted, 1) if self.target.cpu else 1))
+            outer = unravel_in_run(piece, counts[:spread])
             point = [self.index(stem, value) for (stem, _), value in zip(dimensions, outer, strict=False)]
             point += [stack.enter_context(self.loop(stem, count)) for stem, count in dimensions[spread:]]
             yield tuple(point)
@@ -156,28 +175,45 @@ class Writer:
     @contextmanager
     def _pieces(self, pieces: int, each: int) -> Iterator[Index]:
         """The numbers of the pieces that this work item does, `each` in a row."""
-        items = ceil_div(pieces, each)
-        item = self.let("int", "item", "id" + (f" - {self._items}" if self._items else ""))
-        conditions = [f"{item} >= 0"] if self._items else []
-        conditions.append(f"{item} < {items}")
-        self._items += items
-        with self.when(conditions):
+        with self._work_items(ceil_div(pieces, each)) as item:
             if each == 1:
-                yield Index.of(item, 0, pieces - 1)
+                yield Index.of(item, 0, int(pieces) - 1)
                 return
             piece, end = self.name("piece"), self.let("int", "end", f"least({each} * {item} + {each}, {pieces})")
             with self.block(f'_Pragma("unroll 1") for (int {piece} = {each} * {item}; {piece} < {end}; {piece}++)'):
                 yield Index.of(piece, 0, pieces - 1)
 
     @contextmanager
+    def _shares(self, pieces: Extent, items: int) -> Iterator[tuple[Index, Index]]:
+        """This work item and its pieces, where a fixed number of items share as many pieces as the run has."""
+        with self._work_items(items) as item:
+            piece, count = self.name("piece"), self.let("long", "pieces", str(length(pieces)))
+            first, end = f"{count} * {item} / {items}", self.let("int", "end", f"{count} * ({item} + 1) / {items}")
+            with self.block(f'_Pragma("unroll 1") for (int {piece} = {first}; {piece} < {end}; {piece}++)'):
+                yield Index.of(item, 0, items - 1), Index.of(piece, 0, int(pieces) - 1)
+
+    @contextmanager
+    def _work_items(self, count: int) -> Iterator[str]:
+        """Adds work items to the kernel, and gives the name of the number that each has among them."""
+        item = self.let("int", "item", "id" + (f" - {self._items}" if self._items else ""))
+        conditions = [f"{item} >= 0"] if self._items else []
+        self._items += int(count)
+        with self.when([*conditions, f"{item} < {length(count)}"]):
+            yield item
+
+    @contextmanager
     def pieces_with_scratch(self, pieces: int, floats: int) -> Iterator[tuple[Index, str]]:
         """Like `grid`, but each piece also gets a pointer to scratch memory. The pieces of one thread share theirs."""
-        each = ceil_div(pieces, self.target.threads)
-        floats = ceil_div(floats, 16) * 16
-        scratch = scratch_tensor((ceil_div(pieces, each), floats))
-        shared = self.pointer(scratch, written=True)
-        with self._pieces(pieces, each) as piece:
-            yield piece, self.variable("__global float *", "own", f"{shared} + {(piece // each * floats).grouped}")
+        each = ceil_div(int(pieces), self.target.threads)
+        items, floats = ceil_div(int(pieces), each), ceil_div(int(floats), 16) * 16
+        shared = self.pointer(scratch_tensor((items, floats)), written=True)
+        with ExitStack() as stack:
+            if isinstance(pieces, Extent):
+                item, piece = stack.enter_context(self._shares(pieces, items))
+            else:
+                piece = stack.enter_context(self._pieces(pieces, each))
+                item = piece // each
+            yield piece, self.variable("__global float *", "own", f"{shared} + {(item * floats).grouped}")
 
     # Memory
 

@@ -7,6 +7,7 @@ from engine.backends.opencl.kernels import (
     matmul,
     quantized_products,
     quantized_resize,
+    scatter,
 )
 from engine.backends.opencl.kernels.registry import PLAIN, QUANTIZED, refusal
 from engine.backends.opencl.kernels.rescaling import needs_doubles

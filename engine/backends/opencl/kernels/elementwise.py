@@ -87,6 +87,12 @@ def compare(values: Values, node: Node, lanes: Lanes) -> str:
     return _truth(f"{left} {COMPARISONS[node.type]} {right}", len(lanes))
 
 
+@elementwise("IsNaN")
+def is_nan(values: Values, node: Node, lanes: Lanes) -> str:
+    (x,) = _inputs(values, node, lanes)
+    return _truth(f"{x} != {x}", len(lanes))
+
+
 @elementwise("Sum", "Max", "Min", dtypes=NUMBERS, checks=[_one_dtype])
 @elementwise("Mean")
 def fold(values: Values, node: Node, lanes: Lanes) -> str:

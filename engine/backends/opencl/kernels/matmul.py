@@ -2,18 +2,34 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, unravel
+from engine.backends.opencl.codegen.index import (
+    Index,
+    Lanes,
+    Point,
+    broadcast,
+    ceil_div,
+    length,
+    ravel,
+    unravel,
+    unravel_in_run,
+)
 from engine.backends.opencl.codegen.language import literal
+from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.kernels.registry import Form, all_floats, check_broadcast, operator
-from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
-from engine.ir import Array, Node
+from engine.ir import Array, Extent, Node, varying
+from engine.ir.extent import same_padding
 
 FULLY_CONNECTED = "tflite.FullyConnected"
 PRODUCTS = ("Gemm", "MatMul", "tflite.BatchMatMul", FULLY_CONNECTED)
 ATTRIBUTES = ("alpha", "beta", "transA", "transB", "adj_x", "adj_y", "keep_dims")
+# What tiles are chosen for, where the rows or the columns vary.
+MANY_ROWS = 240
+FEW_COLUMNS = 64
+FEW_ROWS = 32  # the next weights are prefetched while this many rows use the present ones
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,14 @@ class Product:
         leading = result if len(right) == 1 else result[:-1]
         row_axes = 1 if len(left) > 1 else 0
         split = 0 if len(right) <= 2 else len(leading) - row_axes
+        # The rows must have no gaps, so only their first axis may vary.
+        split = max([split, *(axis for axis, extent in enumerate(leading) if isinstance(extent, Extent))])
         return cls(node, leading[:split], leading[split:], depth, columns, flip_left, flip_right)
+
+    @property
+    def packs(self) -> bool:
+        """Whether the right matrix is a weight, which is packed once in the order that a tile reads it."""
+        return self.node.input(1).constant and len(self.node.input(1).shape) == 2
 
     def left(self, batch: Index, row: Index, k: Index) -> Point:
         shape = self.node.input().shape
@@ -67,39 +90,81 @@ def _flipped(point: Point) -> Point:
 def check_product(node: Node) -> str | None:
     left, right, product = node.input(), node.input(1), Product.of(node)
     if node.type == FULLY_CONNECTED:
-        fits = left.size == math.prod(product.rows) * product.depth
+        fits = same_padding(left.shape, (*product.rows, product.depth)) and math.prod(product.batches) == 1
     else:
         fits = left.shape[-2 if product.flip_left else -1] == product.depth
     if not fits:
         return f"{left.type_text} and {right.type_text}, which cannot be multiplied"
+    if node.varies and len(left.shape) > 1 and len(right.shape) > 1 and node.type != FULLY_CONNECTED:
+        stacks = [replace(matrices, shape=matrices.shape[:-2]) for matrices in (left, right)]
+        if reason := check_broadcast(stacks, node.output().shape[:-2]):
+            return reason
     return check_broadcast(node.inputs[2:], node.output().shape)
 
 
-@operator(*PRODUCTS, form=Form.SWEEP, attributes=ATTRIBUTES, checks=[all_floats, check_product])
+@operator(*PRODUCTS, form=Form.SWEEP, attributes=ATTRIBUTES, checks=[all_floats, check_product], bounded=True)
 def matrix_product(values: Values, node: Node) -> None:
-    writer, product, right = values.writer, Product.of(node), node.input(1)
-    rows, depth = math.prod(product.rows), product.depth
-    height, columns = choose_tile(writer.target, rows, product.columns)
-    width, batches = columns.width, math.prod(product.batches)
-    with tile_grid(writer, rows, height, columns.blocks, 4 * depth, 4 * depth * columns.count, batches) as piece:
-        batch, first_row, block = piece.batch, piece.first_row, piece.block
+    writer, product = values.writer, Product.of(node)
+    rows, batches, row_bytes = math.prod(product.rows), math.prod(product.batches), 4 * int(product.depth)
+    height, columns = _tile_of(writer.target, product)
+    with tile_grid(writer, rows, height, columns.blocks, row_bytes, row_bytes * int(columns.count), batches) as piece:
+        if varying(product.batches[1:]):
+            stored = ravel(unravel_in_run(piece.batch, product.batches), product.batches)
+            piece = replace(piece, batch=writer.index("batch", stored))
+        if isinstance(rows, Extent) and height > 1:
+            with writer.block(f"if ({piece.first_row + 1} == {length(rows)})"):  # as for a decoder's one new token
+                _multiply(values, product, piece, 1, columns)
+            with writer.block("else"):
+                _multiply(values, product, piece, height, columns)
+        else:
+            _multiply(values, product, piece, height, columns)
 
-        def unpacked(j: Index) -> str:
-            first = columns.first(block, j)
-            return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
 
-        tile = Tile(writer, height, columns)
-        with writer.loop("k", depth, unroll=4) as k:
-            weights: Callable[[Index], str] = unpacked
-            if right.constant and len(right.shape) == 2:
-                table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
-                weights = tile.packed(table, block * depth + k)
-                if piece.turns > 1:
-                    tile.prefetch(table, (block + 1) * depth, depth, k, piece.turn, piece.turns)
-            tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
-        with tile.each() as (i, j, total):
-            lanes = product.result(batch, first_row + i, columns.first(block, j), width)
-            values.finish(node, lanes, _scaled_with_bias(values, node, lanes, total))
+def _tile_of(target: Target, product: Product) -> tuple[int, Columns]:
+    """One row takes the columns that a bounded number of rows would, so a decoder's plans share packed weights."""
+    rows, count = math.prod(product.rows), product.columns
+    like_many = isinstance(rows, Extent) or (rows == 1 and product.packs)
+    chosen_for = min(int(count), FEW_COLUMNS) if isinstance(count, Extent) else count
+    height, columns = choose_tile(target, MANY_ROWS if like_many else rows, chosen_for)
+    return min(height, int(rows)), replace(columns, count=count)
+
+
+def _multiply(values: Values, product: Product, piece: Piece, height: int, columns: Columns) -> None:
+    """Writes one tile. Its rows and columns past those of the run are computed, but not stored."""
+    writer, node, depth, width = values.writer, product.node, product.depth, columns.width
+    batch, first_row, block, right = piece.batch, piece.first_row, piece.block, node.input(1)
+
+    def unpacked(j: Index) -> str:
+        first = columns.first(block, j)
+        return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
+
+    def finish(row: Index, column: Index, count: int, total: str) -> None:
+        lanes = product.result(batch, row, column, count)
+        values.finish(node, lanes, _scaled_with_bias(values, node, lanes, total))
+
+    tile, rows = Tile(writer, height, columns), math.prod(product.rows)
+    with writer.loop("k", depth, unroll=4) as k:
+        weights: Callable[[Index], str] = unpacked
+        if product.packs:
+            table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
+            weights = tile.packed(table, block * depth + k)
+            if piece.turns > 1:
+                turns = min(piece.turns, ceil_div(FEW_ROWS, height)) if isinstance(rows, Extent) else piece.turns
+                tile.prefetch(table, (block + 1) * depth, depth, k, piece.turn, turns)
+        tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
+    with tile.each() as (i, j, total), writer.when((first_row + i).within(rows) if isinstance(rows, Extent) else []):
+        first = columns.first(block, j)
+        if not isinstance(columns.count, Extent):
+            finish(first_row + i, first, width, total)
+            return
+        with writer.block(f"if ({first + width} <= {length(columns.count)})"):
+            finish(first_row + i, first, width, total)
+        with writer.block("else"):
+            sums = writer.name("lanes")
+            writer.line(f"float {sums}[{width}];")
+            writer.line(f"store_private(float, {width}, {sums}, {total});" if width > 1 else f"{sums}[0] = {total};")
+            with writer.loop("lane", length(columns.count) - first) as lane:
+                finish(first_row + i, first + lane, 1, f"{sums}[{lane}]")
 
 
 def _scaled_with_bias(values: Values, node: Node, lanes: Lanes, total: str) -> str:

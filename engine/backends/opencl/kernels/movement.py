@@ -1,17 +1,43 @@
 """Operators that move elements: each says where an element of its output comes from."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import Index, Lanes, Point, broadcast, ravel, replaced, shifted, unravel
+from engine.backends.opencl.codegen.index import (
+    ZERO,
+    Index,
+    Lanes,
+    Point,
+    broadcast,
+    length,
+    ravel,
+    ravel_in_run,
+    replaced,
+    shifted,
+    unravel,
+    unravel_in_run,
+)
 from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import Writer
-from engine.backends.opencl.kernels.registry import ANY, Check, Form, Function, known_values, listed, one_of, operator
+from engine.backends.opencl.kernels.registry import (
+    ANY,
+    NUMBERS,
+    Check,
+    Form,
+    Function,
+    check_broadcast,
+    known_values,
+    listed,
+    one_of,
+    operator,
+)
 from engine.backends.opencl.kernels.values import DESTINATIONS, Values
-from engine.ir import Array, Node
+from engine.ir import Array, Extent, Node, Shape
+from engine.ir.extent import greatest, least, lowest, same_padding
 from engine.ops import Kind, types_of
 
 Mapper = Callable[[Node, Point], Point]
@@ -19,10 +45,14 @@ PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 
 
 def mover(
-    *types: str, form: Form = Form.MOVEMENT, attributes: Collection[str] = (), checks: Sequence[Check] = ()
+    *types: str,
+    form: Form = Form.MOVEMENT,
+    attributes: Collection[str] = (),
+    checks: Sequence[Check] = (),
+    bounded: bool = False,
 ) -> Callable[[Function], Function]:
     """Register an operator that copies elements of any type, and quantised ones if they keep their scale."""
-    register = partial(operator, *types, form=form, attributes=attributes, dtypes=ANY)
+    register = partial(operator, *types, form=form, attributes=attributes, dtypes=ANY, bounded=bounded)
     return lambda function: register(checks=checks)(register(checks=[_keeps_scale, *checks], quantized=True)(function))
 
 
@@ -43,15 +73,31 @@ def _mapping(types: Sequence[str], source: Mapper, destination: Mapper | None = 
 
 
 def _keeps_size(node: Node) -> str | None:
-    return None if node.input().size == node.output().size else "a change in the number of elements"
+    same = math.prod(node.input().shape) == math.prod(node.output().shape)
+    return None if same else "a change in the number of elements"
+
+
+def _reshaped(point: Point, before: Shape, after: Shape) -> Point:
+    if same_padding(before, after):
+        return unravel(ravel(point, before), after)
+    # The axes after the last one that varies are dense, so a vector's lanes can stay side by side in them.
+    ours, theirs = _dense_from(before), _dense_from(after)
+    if math.prod(before[ours:]) != math.prod(after[theirs:]):
+        return unravel_in_run(ravel_in_run(point, before), after)
+    outer = unravel_in_run(ravel_in_run(point[:ours], before[:ours]), after[:theirs])
+    return (*outer, *unravel(ravel(point[ours:], before[ours:]), after[theirs:]))
+
+
+def _dense_from(shape: Shape) -> int:
+    return max((axis + 1 for axis, extent in enumerate(shape) if isinstance(extent, Extent)), default=0)
 
 
 def _before_reshape(node: Node, point: Point) -> Point:
-    return unravel(ravel(point, node.output().shape), node.input().shape)
+    return _reshaped(point, node.output().shape, node.input().shape)
 
 
 def _after_reshape(node: Node, point: Point) -> Point:
-    return unravel(ravel(point, node.input().shape), node.output().shape)
+    return _reshaped(point, node.input().shape, node.output().shape)
 
 
 def _permutation(node: Node) -> list[int]:
@@ -98,7 +144,8 @@ def _before_slice(node: Node, point: Point) -> Point:
     axes = [axis % len(shape) for axis in listed(node, 3) or range(len(starts))]
     coordinates = []
     for axis, start, step in zip(axes, starts, listed(node, 4) or [1] * len(starts), strict=True):
-        first = min(max(start + shape[axis] if start < 0 else start, 0), shape[axis] - 1)
+        first = greatest(start + shape[axis] if lowest(start) < 0 else start, 0)
+        first = least(first, shape[axis] - 1 if step < 0 else shape[axis])
         coordinates.append(point[axis] * step + first)
     return replaced(point, axes, coordinates)
 
@@ -107,41 +154,85 @@ def _before_tile(node: Node, point: Point) -> Point:
     return tuple(coordinate % extent for coordinate, extent in zip(point, node.input().shape, strict=True))
 
 
-_RESHAPE = {"attributes": ("allowzero", "axis"), "checks": [_keeps_size, known_values(1)]}
+def _check_tile(node: Node) -> str | None:
+    pairs = zip(node.input().shape, node.output().shape, strict=True)
+    return "repeats of a bounded dimension" if any(isinstance(a, Extent) and a != b for a, b in pairs) else None
+
+
+def _before_expand(node: Node, point: Point) -> Point:
+    return broadcast(point, node.input().shape)
+
+
+def _check_expand(node: Node) -> str | None:
+    return check_broadcast(node.inputs[:1], node.output().shape)
+
+
+_RESHAPE = {"attributes": ("allowzero", "axis"), "checks": [_keeps_size, known_values(1, sizes=True)], "bounded": True}
 _BLOCKS = {"attributes": ("blocksize", "mode", "channels_last"), "checks": [one_of("mode", "DCR", "CRD")]}
 _mapping(types_of(Kind.RESHAPE), _before_reshape, _after_reshape, **_RESHAPE)
-_mapping(["Transpose"], _before_transpose, _after_transpose, attributes=("perm",))
+_mapping(["Transpose"], _before_transpose, _after_transpose, attributes=("perm",), bounded=True)
 _mapping(["DepthToSpace"], _in_depth, _in_space, **_BLOCKS)
 _mapping(["SpaceToDepth"], _in_space, _in_depth, **_BLOCKS)
-_mapping(["Slice"], _before_slice, checks=[known_values(1, 2, 3, 4)])
-_mapping(["Tile"], _before_tile, checks=[known_values(1)])
-_mapping(["Expand"], lambda node, point: broadcast(point, node.input().shape), checks=[known_values(1)])
+_mapping(["Slice"], _before_slice, checks=[known_values(1, 2, sizes=True), known_values(3, 4)], bounded=True)
+_mapping(["Tile"], _before_tile, checks=[known_values(1, sizes=True), _check_tile], bounded=True)
+_mapping(["Expand"], _before_expand, checks=[known_values(1, sizes=True), _check_expand], bounded=True)
 
 
-@mover("Gather", attributes=("axis",))
+@operator("Range", form=Form.MOVEMENT, dtypes=NUMBERS, bounded=True)
+def arithmetic_range(values: Values, node: Node, lanes: Lanes) -> str:
+    start, delta = (values.at(x, ((ZERO,) * len(x.shape),)) for x in (node.input(0), node.input(2)))
+    type = vector(c_type(node.output().dtype), len(lanes))
+    return f"{start} + {delta} * ({type})({', '.join(str(point[0]) for point in lanes)})"
+
+
+@operator("ConstantOfShape", form=Form.MOVEMENT, attributes=("value",), dtypes=NUMBERS, bounded=True)
+def constant_of_shape(values: Values, node: Node, lanes: Lanes) -> str:
+    type, value = c_type(node.output().dtype), node.attributes.get("value", np.zeros(1)).item()
+    return f"({vector(type, len(lanes))})(({type})({literal(value)}))"
+
+
+def _position(values: Values, index: str, extent: int) -> Index:
+    """An index along an axis, which counts from the end if it is negative."""
+    count = f"up to {extent.high}" if isinstance(extent, Extent) else extent
+    message = f"an index is outside an axis of {count} elements."
+    return checked(values.writer, f"{index} < 0 ? {index} + {length(extent)} : {index}", extent - 1, message)
+
+
+def _check_depth(node: Node) -> str | None:
+    return "a bounded number of coordinates" if isinstance(node.input(1).shape[-1], Extent) else None
+
+
+@mover("GatherND", attributes=("batch_dims",), checks=[one_of("batch_dims", 0), _check_depth], bounded=True)
+def gather_nd(values: Values, node: Node, lanes: Lanes) -> str:
+    data, indices = node.input(), node.input(1)
+    split, positions = len(indices.shape) - 1, {}
+    for place in dict.fromkeys(point[:split] for point in lanes):
+        given = [values.at(indices, ((*place, ZERO + axis),)) for axis in range(indices.shape[-1])]
+        positions[place] = [_position(values, index, extent) for index, extent in zip(given, data.shape, strict=False)]
+    return values.at(data, tuple((*positions[point[:split]], *point[split:]) for point in lanes))
+
+
+@mover("Gather", attributes=("axis",), bounded=True)
 def gather(values: Values, node: Node, lanes: Lanes) -> str:
     return values.at(node.input(), gathered(values, node, lanes, node.attributes.get("axis", 0)))
 
 
 def gathered(values: Values, node: Node, lanes: Lanes, axis: int) -> Lanes:
     """The elements of the first input that the indices in the second choose for these lanes."""
-    data, indices, writer = node.input(), node.input(1), values.writer
+    data, indices = node.input(), node.input(1)
     axis %= len(data.shape)
     extent, after = data.shape[axis], axis + len(indices.shape)
-    positions: dict[Point, Index] = {}
-    for place in dict.fromkeys(point[axis:after] for point in lanes):
-        index = values.at(indices, (place,))
-        message = f"an index is outside an axis of {extent} elements."
-        positions[place] = checked(writer, f"{index} < 0 ? {index} + {extent} : {index}", extent - 1, message)
+    places = dict.fromkeys(point[axis:after] for point in lanes)
+    positions = {place: _position(values, values.at(indices, (place,)), extent) for place in places}
     return tuple((*point[:axis], positions[point[axis:after]], *point[after:]) for point in lanes)
 
 
 def checked(writer: Writer, number: str, highest: int, message: str) -> Index:
     """An index that comes from a tensor. If it is not between 0 and `highest`, it is 0 and the run fails."""
     given = writer.let("long", "given", number)
-    valid = writer.let("bool", "valid", f"{given} >= 0 && {given} <= {highest}")
+    valid = writer.let("bool", "valid", f"{given} >= 0 && {given} <= {length(highest)}")
     writer.line(f"if (!{valid}) *{writer.error_flag(message)} = 1;")
-    return writer.bounded("position", f"{valid} ? {given} : 0", 0, highest)
+    return writer.bounded("position", f"{valid} ? {given} : 0", 0, int(highest))
 
 
 def looked_up(values: Values, lanes: Lanes, axis: int, table: str, extent: int) -> Lanes:

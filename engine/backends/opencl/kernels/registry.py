@@ -46,6 +46,7 @@ class KernelGenerator:
     attributes: Collection[str]
     dtypes: frozenset[str]
     checks: Sequence[Check]
+    bounded: bool  # whether it takes the sizes of bounded dimensions from the run
 
 
 PLAIN: dict[str, KernelGenerator] = {}
@@ -59,6 +60,7 @@ def operator(
     dtypes: frozenset[str] = FLOAT,
     checks: Sequence[Check] = (),
     quantized: bool = False,
+    bounded: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel for the `dtypes` of its first input. Any attribute that it does not list is refused.
 
@@ -66,8 +68,8 @@ def operator(
     """
 
     def register(function: Function) -> Function:
-        for type in types:
-            (QUANTIZED if quantized else PLAIN)[type] = KernelGenerator(function, form, attributes, dtypes, checks)
+        generator = KernelGenerator(function, form, attributes, dtypes, checks, bounded or form is Form.ELEMENTWISE)
+        (QUANTIZED if quantized else PLAIN).update(dict.fromkeys(types, generator))
         return function
 
     return register
@@ -98,6 +100,8 @@ def first_reason(reasons: Iterable[str | None]) -> str | None:
 def _check_operands(node: Node) -> str | None:
     if node.dynamic:
         return "a shape that only a run can tell"
+    if node.varies and not operator_of(node).bounded:
+        return "a bounded dimension, since its kernel is written for one size"
     if len(node.operands) > MOST_OPERANDS:
         return f"more than {MOST_OPERANDS} operands"
     for operand in node.operands:
@@ -148,13 +152,18 @@ def all_floats(node: Node) -> str | None:
     return next((f"dtype {operand.dtype.name}" for operand in node.operands if operand.dtype.name not in FLOAT), None)
 
 
-def known_values(*positions: int) -> Check:
-    """A check that the inputs at these positions, where present, are constants that planning can read."""
+def known_values(*positions: int, sizes: bool = False) -> Check:
+    """A check that the inputs at these positions, where present, are constants that planning can read.
+
+    With `sizes`, they may also follow from the bounded dimensions.
+    """
 
     def check(node: Node) -> str | None:
         for position in positions:
             operand = node.optional_input(position)
-            if operand is not None and (not operand.constant or operand.data is None):
+            if operand is None or (sizes and operand.role is Role.SIZE):
+                continue
+            if not operand.constant or operand.data is None:
                 return f"input {position} is not a known constant"
         return None
 

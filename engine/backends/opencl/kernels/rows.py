@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, replaced, unravel
+from engine.backends.opencl.codegen.index import (
+    ZERO,
+    Index,
+    Lanes,
+    Point,
+    ceil_div,
+    length,
+    replaced,
+    unravel,
+    unravel_in_run,
+)
 from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import LAYOUT, Writer
 from engine.backends.opencl.kernels.functions import call
@@ -21,7 +31,7 @@ from engine.backends.opencl.kernels.registry import (
     per_channel,
 )
 from engine.backends.opencl.kernels.values import Values
-from engine.ir import Node, Operand
+from engine.ir import Extent, Node, Operand, varying
 from engine.ops import Kind, traits_of
 
 Term = Callable[[Lanes], str]
@@ -48,7 +58,7 @@ REDUCE_ATTRIBUTES = ("keepdims", "noop_with_empty_axes")
 SKIP_NORM, SKIP_RMS_NORM = "com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"
 RUN = 256  # a longer row is folded in runs of this many, or its rounding errors would add up
 
-row_operator = partial(operator, form=Form.ROW)
+row_operator = partial(operator, form=Form.ROW, bounded=True)
 
 
 def row_axes(node: Node) -> tuple[int, ...]:
@@ -79,6 +89,7 @@ class TensorRow:
         self.writer = writer
         self.starts = starts  # each row's first element
         self.length = math.prod(extents)
+        self.count = f"(float){length(self.length)}" if varying(extents) else literal(float(self.length))
         self._axes, self._extents = axes, extents
         self._width = width  # how many elements of one row a vector holds
 
@@ -115,7 +126,7 @@ class TensorRow:
 
     def _tail(self) -> Iterator[Lanes]:
         """The elements after the last whole vector."""
-        return self._along(self.length - self.length % self._width, self.length % self._width, 1)
+        return self._along(self.length // self._width * self._width, self.length % self._width, 1)
 
     def _along(self, first: Index | int, count: int, width: int) -> Iterator[Lanes]:
         if count:
@@ -133,12 +144,14 @@ def rows_of(writer: Writer, node: Node) -> Iterator[TensorRow]:
     extents, counts = [data.shape[axis] for axis in inner], [data.shape[axis] for axis in outer]
     along = bool(inner) and inner[-1] == stored[-1] and math.prod(extents) >= writer.target.lanes
     *leading, last = counts or [1]
-    width = 1 if along else writer.target.width(last)
+    width = 1 if along or isinstance(last, Extent) else writer.target.width(last)
     with writer.grid(("rows", math.prod(leading)), ("vector", ceil_div(last, width))) as (rows, block):
-        first = writer.index("first", (block * width).at_most(last - width))
+        first = writer.index("first", (block * width).at_most(int(last) - width))
 
         def start(lane: int) -> Point:
-            return replaced((ZERO,) * len(data.shape), outer, (*unravel(rows, leading), first + lane)[: len(outer)])
+            return replaced(
+                (ZERO,) * len(data.shape), outer, (*unravel_in_run(rows, leading), first + lane)[: len(outer)]
+            )
 
         yield TensorRow(writer, tuple(map(start, range(width))), inner, extents, writer.target.lanes if along else 1)
 
@@ -155,19 +168,31 @@ def _check_parameters(node: Node) -> str | None:
     return check_broadcast(node.inputs[1:], node.input().shape) if node.input().shape else "rank 0"
 
 
-_CHECKS = (one_output, all_floats, _check_parameters)
+def _check_gaps(node: Node) -> str | None:
+    data = node.input()
+    if not data.varies:
+        return None
+    extents = [data.shape[axis] for axis in data.axes(LAYOUT) if axis in row_axes(node) and data.shape[axis] > 1]
+    return "a row with a bounded dimension after its first axis" if varying(extents[1:]) else None
 
 
-@row_operator(*REDUCTIONS.keys() - {"ReduceSum"}, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1)])
+_CHECKS = (one_output, all_floats, _check_parameters, _check_gaps)
+
+
+@row_operator(
+    *REDUCTIONS.keys() - {"ReduceSum"}, attributes=REDUCE_ATTRIBUTES, checks=[one_output, known_values(1), _check_gaps]
+)
 def reduce(values: Values, node: Node, row: TensorRow) -> str:
     before, fold, after = REDUCTIONS[node.type]
     total = row.fold("total", fold, lambda lanes: before.format(x=values.at(node.input(), lanes)))
-    result = row.let("reduced", after.format(x=total, n=literal(float(row.length))))
+    result = row.let("reduced", after.format(x=total, n=row.count))
     values.define(node, lambda lanes: f"({vector('float', len(lanes))})({result})")
     return result
 
 
-@row_operator("ReduceSum", attributes=REDUCE_ATTRIBUTES, dtypes=NUMBERS, checks=[one_output, known_values(1)])
+@row_operator(
+    "ReduceSum", attributes=REDUCE_ATTRIBUTES, dtypes=NUMBERS, checks=[one_output, known_values(1), _check_gaps]
+)
 def reduce_sum(values: Values, node: Node, row: TensorRow) -> str:
     """It also adds integers: a decoder finds its length as the sum of its mask."""
     type = c_type(node.input().dtype)
@@ -196,7 +221,9 @@ def softmax(values: Values, node: Node, row: TensorRow) -> None:
 
 
 @row_operator("LayerNormalization", "RMSNormalization", attributes=("axis", "epsilon", "stash_type"), checks=_CHECKS)
-@row_operator("InstanceNormalization", attributes=("epsilon",), checks=[one_output, all_floats, per_channel])
+@row_operator(
+    "InstanceNormalization", attributes=("epsilon",), checks=[one_output, all_floats, per_channel, _check_gaps]
+)
 def normalize(values: Values, node: Node, row: TensorRow) -> None:
     centred = node.type != "RMSNormalization"
     _normalize(values, node, row, partial(values.at, node.input()), node.inputs[1:], centred, epsilon=1e-5)
@@ -233,7 +260,7 @@ def _normalize(
 ) -> None:
     """`parameters` are a weight, and perhaps a bias. `epsilon` is the operator's default."""
     weight, bias, *_ = *parameters, None
-    count = literal(float(row.length))
+    count = row.count
     mean = row.let("mean", f"{row.fold('total', SUM, x)} / {count}") if centred else "0.0f"
     squares = row.fold("squares", SUM, lambda lanes: f"({x(lanes)} - {mean}) * ({x(lanes)} - {mean})")
     epsilon = float(node.attributes.get("epsilon", epsilon))

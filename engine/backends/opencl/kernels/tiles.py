@@ -16,7 +16,8 @@ from engine.backends.opencl.codegen.index import Index, ceil_div, unravel
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer, plus
-from engine.ir import Array
+from engine.ir import Array, Extent
+from engine.ir.extent import least
 
 MOST_ROWS = 8  # each row's address takes a register
 ADDRESSING_CYCLES = 12  # to find a pixel's row and column, and test them
@@ -39,7 +40,7 @@ class Columns:
         return self.width * self.vectors
 
     def first(self, block: Index, vector: Index) -> Index:
-        return ((block * self.vectors + vector) * self.width).at_most(self.count - self.width)
+        return ((block * self.vectors + vector) * self.width).at_most(int(self.count) - self.width)
 
     def pack(self, matrices: Array) -> Array:
         """[..., depth, count] as [..., blocks, depth, per_block]: the order in which a tile reads it."""
@@ -139,15 +140,15 @@ def tile_grid(
     of rows that fits the cache. Weights that are much larger than the rows are read only once.
     """
     run, cached_bytes = run or rows, writer.target.cached_bytes
-    tiles = rows // run * ceil_div(run, height)
+    tiles, input_bytes = rows // run * ceil_div(run, height), int(rows) * row_bytes
     if not writer.target.cpu or weight_bytes <= cached_bytes:
-        bands = tiles
-    elif weight_bytes > 3 * rows * row_bytes:
+        bands = int(tiles)
+    elif weight_bytes > 3 * input_bytes:
         bands = 1
     else:
-        bands = min(ceil_div(rows * row_bytes, cached_bytes), tiles)
-    turns = ceil_div(tiles, bands)
-    counts = ("batch", batches), ("band", ceil_div(tiles, turns)), ("block", blocks), ("turn", turns)
+        bands = min(ceil_div(input_bytes, cached_bytes), int(tiles))
+    turns = ceil_div(int(tiles), bands)
+    counts = ("batch", batches), ("band", ceil_div(tiles, turns)), ("block", blocks), ("turn", least(turns, tiles))
     with writer.grid(*counts) as (batch, band, block, turn):
         number = band * turns + turn
         with writer.when(number.within(tiles)):
@@ -156,6 +157,8 @@ def tile_grid(
 
 def first_row_of(writer: Writer, tile: Index, rows: int, height: int, run: int) -> Index:
     """The tile's first row. The run's number stays a term of its own, so that dividing by `run` costs nothing."""
+    if isinstance(rows, Extent):  # the last tile reads rows past the run's, but none past the bound
+        return writer.index("first_row", (tile * height).at_most(int(rows) - height))
     number, inside = unravel(tile, (rows // run, ceil_div(run, height)))
     return writer.index("run", number) * run + writer.index("first_row", (inside * height).at_most(run - height))
 

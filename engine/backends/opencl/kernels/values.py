@@ -7,11 +7,11 @@ expression is written in place; otherwise the elements are loaded. Fusion needs 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from engine.backends.opencl.codegen.index import Lanes, Point, broadcast
+from engine.backends.opencl.codegen.index import Lanes, Point, broadcast, length, ravel
 from engine.backends.opencl.codegen.language import c_type, literal, vector
 from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import INLINE, Form, form_of, operator_of
-from engine.ir import Node, Operand, OperandIndex
+from engine.ir import Node, Operand, OperandIndex, Role, varying
 from engine.ops.activations import CLAMPS
 
 # For the movements that only rearrange: where an element of the input goes.
@@ -67,6 +67,9 @@ class Values:
     def _expression(self, operand: Operand, lanes: Lanes) -> str:
         if operand.index in self.definitions:
             return self.definitions[operand.index](lanes)
+        if operand.role is Role.SIZE:
+            type = vector(c_type(operand.dtype), len(lanes))
+            return f"({type})({', '.join(_size(operand, point) for point in lanes)})"
         if operand.constant and operand.size == 1 and operand.data is not None:
             type = c_type(operand.dtype)
             scalar = f"({type})({literal(operand.data.item())})"
@@ -86,3 +89,13 @@ class Values:
 
 
 Stage = Callable[[Values], None]  # writes one launch
+
+
+def _size(operand: Operand, point: Point) -> str:
+    """An element of an operand that follows from the bounded dimensions."""
+    assert operand.data is not None
+    position = ravel(point, operand.shape)
+    choices = [str(length(value)) if varying([value]) else literal(value) for value in operand.data.flat]
+    if not position.terms:
+        return choices[position.constant]
+    return "".join(f"{position} == {at} ? {choice} : " for at, choice in enumerate(choices[:-1])) + choices[-1]
