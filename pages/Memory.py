@@ -7,6 +7,7 @@ import streamlit as st
 from engine.analysis.tradeoffs import tradeoffs
 from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operations
 from engine.common.glossary import define
+from engine.common.quantities import size
 from engine.compiler.arenas.report import ViewSaving, compare_planners, every_arena, view_savings
 from engine.export.micro import export_micro
 from engine.memory import PLANNERS, Arena, buffers_csv
@@ -127,7 +128,9 @@ def budget(space: Workspace, name: str) -> None:
         space.put("arena", name)  # it stays on screen, even if another arena becomes the largest
         space.edit(f"set the budget of {name}", space.setup.with_budget(name, nbytes))
 
-    size_field("Budget", f"budget of {name}", space.setup.budgets.get(name), set_budget, define("budget"))
+    memory = space.plan.candidates.memories.get(name)
+    whole = f"All {size(memory.capacity)}" if memory and memory.capacity else "No limit"
+    size_field("Budget", f"budget of {name}", space.setup.budgets.get(name), set_budget, define("budget"), whole)
 
 
 def settings(space: Workspace) -> None:

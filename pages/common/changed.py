@@ -24,7 +24,7 @@ def changed_model(space: Workspace) -> None:
             for paragraph in part.paragraphs:
                 say(paragraph)
         with row():
-            download("The changed model", lambda: file, setup.model.name, type="primary")
+            download("The changed model", lambda: file, setup.model.name)
             if answer := plan.compilation:
                 download("For the board", lambda: answer.compiled, f"{plan.model.name}_vela.tflite")
             if setup.original:

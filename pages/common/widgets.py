@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import plotly.graph_objects as go
 
+CONTROL_PIXELS = 35  # the height of a button or a field
+
 
 @dataclass
 class _Binding:
@@ -41,7 +43,7 @@ def say_all(texts: Iterable[str], tone: str = "") -> None:
 
 def explain(*terms: str) -> None:
     """A help icon with the glossary's definitions. Controls with hidden labels cannot show help icons of their own."""
-    centred = st.container(width="content", height="stretch", vertical_alignment="center")
+    centred = st.container(width="content", height=CONTROL_PIXELS, border=False, vertical_alignment="center")
     centred.markdown("", help=define(*terms, separator="\n\n"), width="content")
 
 

@@ -56,3 +56,11 @@ def test_what_two_backends_refuse_is_listed_once():
 def test_an_operation_that_nothing_runs_comes_before_any_advice():
     plan = engine.compile(engine.load(hostile_type_model()), ["numpy"])
     assert findings_sheet(plan, ()).blocks[0].title.startswith("No backend can run")
+
+
+def test_a_rewrite_that_saves_nothing_is_not_advised():
+    """With everything on numpy, the substitutes only add work."""
+    plan = engine.compile(engine.example("keypoints_int8"), ["numpy", "npu"], ExecTime(), scheduler="numpy")
+    advice = advise(plan)
+    assert [piece.kind for piece in advice if piece.rewrites] == ["interface"]
+    assert all(piece.saved_us > 0 for piece in advice)

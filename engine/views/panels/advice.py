@@ -6,30 +6,32 @@ from engine.common.quantities import counted, duration, percent
 from engine.compiler.blueprint import Blueprint
 from engine.formats.tflite.editing import Change
 from engine.reasons import Advice
-from engine.reasons.board import on_board
+from engine.reasons.wording import sources_of
 from engine.schedule import SCHEDULERS
+from engine.timing import Source
 from engine.views.parts import text
 from engine.views.parts.sheets import Cell, Replan, SheetPart, fold, muted
 
 
 def best_first(plan: Blueprint, advice: Sequence[Advice]) -> list[Advice]:
-    """What needs another chip comes last. On a board the CPU's times are unknown, so fallbacks count before time."""
+    """What needs another chip comes last. Where a board's CPU has no times, fallbacks count before time."""
 
     def rank(piece: Advice) -> tuple[bool, int, float]:
-        return piece.needs_another_chip, -piece.fewer_fallbacks if on_board(plan) else 0, -piece.saved_us
+        return piece.needs_another_chip, -piece.fewer_fallbacks if _has_stand_ins(plan) else 0, -piece.saved_us
 
     return sorted(advice, key=rank)
 
 
 def leading_advice(plan: Blueprint, piece: Advice) -> SheetPart:
-    if on_board(plan) and piece.fewer_fallbacks:
+    reason = "" if piece.rewrites else piece.outcome
+    if _has_stand_ins(plan) and piece.fewer_fallbacks:
         gain = f"the CPU gets {counted(piece.fewer_fallbacks, 'fewer operation')}"
+        reason = "The board's CPU is far slower than the times that stand in for it here."
     else:
         would = "would take" if piece.needs_another_chip else "takes"
         gain = f"the model {would} {percent(piece.saved_us, plan.predicted_us)} less time"
     sentence = f"{_capitalised(piece.condition)}, {gain}."
-    lines = [_price(piece)] if piece.rewrites else [piece.outcome, _price(piece)]
-    return SheetPart(sentence, [" ".join(filter(None, lines))], buttons=[_apply(piece)], is_lead=True)
+    return SheetPart(sentence, [f"{reason} {_price(piece)}".strip()], buttons=[_apply(piece)], is_lead=True)
 
 
 def advice_details(plan: Blueprint, piece: Advice) -> list[SheetPart]:
@@ -43,7 +45,7 @@ def advice_details(plan: Blueprint, piece: Advice) -> list[SheetPart]:
 
 def other_advice(plan: Blueprint, piece: Advice) -> SheetPart:
     gain = text.signed(-piece.saved_us, duration)
-    if on_board(plan) and piece.fewer_fallbacks:
+    if _has_stand_ins(plan) and piece.fewer_fallbacks:
         gain = f"{text.MINUS}{counted(piece.fewer_fallbacks, 'fallback')}"
     figures = [] if piece.rewrites else [SheetPart(paragraphs=[f"{piece.outcome} {_price(piece)}"])]
     answer = muted(gain) if piece.needs_another_chip else Cell(gain, tone="good")
@@ -57,6 +59,10 @@ def change_parts(changes: Sequence[Change]) -> list[SheetPart]:
         SheetPart("The changes to the model", [change.summary for change in changes]),
         SheetPart("What your code must do", duties or ["Nothing. The inputs and outputs are the same."]),
     ]
+
+
+def _has_stand_ins(plan: Blueprint) -> bool:
+    return Source.STAND_IN in sources_of(plan)
 
 
 def _price(piece: Advice) -> str:

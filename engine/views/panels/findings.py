@@ -9,6 +9,7 @@ from engine.common.notes import merged
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, OperationIndex
+from engine.plan.evidence import plan_doubts
 from engine.reasons import Advice, Contender, Fallback, Summary, assumptions, fallbacks
 from engine.reasons.wording import listed
 from engine.schedule import SCHEDULERS
@@ -60,6 +61,7 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
         "outputs": links(plan.graph.outputs),
     }
     notes = merged([*model.notes, *assumptions(plan), *time_notes(plan)])
+    warning = Cell("the times are in doubt", tone="bad") if plan_doubts(plan) else None
     blocks = [
         _time_shares(plan),
         SheetPart(paragraphs=summary.standing if summary else ()),
@@ -67,7 +69,7 @@ def model_sheet(plan: Blueprint, summary: Summary | None) -> Sheet:
             "Pins", rows=pins, buttons=[what_if.unpin(plan, plan.options.pins, "Unpin all")] if len(pins) > 1 else []
         ),
         fold("The model", muted(counted(len(model.operations), "operation")), [facts("", entries)]),
-        fold("Notes", muted(f"{len(notes):,}"), [SheetPart(paragraphs=notes)] if notes else []),
+        fold("Notes", warning or muted(f"{len(notes):,}"), [SheetPart(paragraphs=notes)] if notes else []),
     ]
     return Sheet("The whole plan", blocks, "Click any operation, Permute or tensor to inspect it.")
 

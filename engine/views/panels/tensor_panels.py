@@ -45,7 +45,9 @@ def histogram_figure(operand: Operand, value: Array, backend: str) -> go.Figure:
     if len(levels) > (256 if value.dtype.kind in "iub" else 1):  # binning a few integer levels would alias
         edges = np.linspace(levels[0] / 2, levels[-1] / 2, BINS + 1) * 2  # halved, so that the range cannot overflow
         levels, counts = edges[:-1] / 2 + edges[1:] / 2, np.histogram(levels, edges, weights=counts)[0]
-    figure = blank_figure("value", "count", height=300, bargap=0.05).update_yaxes(type="log", dtick=1)
+    figure = blank_figure("value", "count", height=300, bargap=0.05)
+    # The axis starts below 1, so that a single value has a bar.
+    figure.update_yaxes(type="log", dtick=1, range=[-0.3, math.log10(counts.max(initial=1)) + 0.1])
     return figure.add_bar(x=levels, y=counts, marker={"color": backend_color(backend), "line": {"width": 0}})
 
 
