@@ -70,13 +70,16 @@ def test_a_first_measuring_that_is_cancelled_or_fails_is_not_tried_again(profile
     assert first_times.first_measuring(space) is None
 
 
-def test_without_opencl_a_fictional_chip_makes_the_point(monkeypatch, empty_home):
+def test_without_opencl_a_fictional_chip_makes_the_point_until_a_driver_comes(monkeypatch, empty_home, opencl):
     real = setup.resolve_all
     monkeypatch.setattr(setup, "resolve_all", lambda _: real(["numpy"]))
     space = opened(DEFAULT)
     assert space.setup.backends == ("numpy", "gpu")
     assert advise(space.plan)[0].kind == "scheduler"
     assert opened("diamond").setup.backends == ("numpy",)
+    monkeypatch.setattr(controls, "install_driver", lambda _: None)
+    controls.install_opencl(space, lambda: None)
+    assert settled(space).setup.backends == ("numpy", "opencl")
 
 
 def test_a_target_is_chosen_and_recognised():
