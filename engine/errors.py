@@ -28,6 +28,12 @@ class FileFormatError(GlassrunError):
 class OptionError(GlassrunError):
     """An argument names something that does not exist, or asks for what cannot be done."""
 
+    @classmethod
+    def for_broken_rules(cls, who: str, broken: list[str]) -> "OptionError":
+        """`broken` holds a validator's sentences on the answer of a user's own function."""
+        more = f"; and {len(broken) - 3:,} more" if len(broken) > 3 else ""
+        return cls(f"{who} gave an answer that breaks the rules: {'; '.join(broken[:3])}{more}. Correct the function.")
+
 
 class InputError(GlassrunError):
     """The tensors given to a run are not the ones that the model takes."""

@@ -82,7 +82,8 @@ class BudgetSearch:
             replace(task, costs={name: task.costs[name] for name in names})
             for task, names in zip(self._problem.tasks, allowed.values(), strict=True)
         )
-        scheduler = "best" if self._searching else self._candidates.options.scheduler
+        options = self._candidates.options
+        scheduler = "best" if self._searching else options.scheduler_named(options.scheduler)
         result = schedule(replace(self._problem, tasks=tasks), scheduler)
         trial = self._complete(self._candidates, placement_of(self._candidates, self._problem, result))
         self._best = min(self._best, trial, key=lambda plan: (plan.memory.overflow, plan.predicted_us))

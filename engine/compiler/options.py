@@ -5,8 +5,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from engine.backends import Backend, resolve_all
+from engine.common.own import name_of
 from engine.errors import OptionError
 from engine.memory.planners import check_planner
+from engine.memory.planners.own import PlannerFunction
+from engine.schedule.own import SchedulerFunction
 from engine.schedule.problem import Executor
 from engine.timing import ExecTime, imported_backends
 from engine.timing.imported import updated_backends
@@ -34,14 +37,23 @@ class Options:
     reorder: bool = False
     budgets: Mapping[str, int] = field(default_factory=dict)
     time_limit: float = 10.0
+    # The user's own functions. They stay while a built-in one is chosen, so that they can be compared and chosen again.
+    own_scheduler: SchedulerFunction | None = None
+    own_planner: PlannerFunction | None = None
 
     def __post_init__(self) -> None:
-        check_planner(self.planner)
+        check_planner(self.planner_named(self.planner))
         for view in self.views:
             if view not in VIEWS:
                 raise OptionError(f"There is no kind of view {view!r}. Choose from {', '.join(VIEWS)}.")
         if not self.time_limit > 0:
             raise OptionError(f"The time limit is {self.time_limit}. Give a positive number of seconds.")
+
+    def scheduler_named(self, name: str) -> str | SchedulerFunction:
+        return self.own_scheduler if self.own_scheduler and name == name_of(self.own_scheduler) else name
+
+    def planner_named(self, name: str) -> str | PlannerFunction:
+        return self.own_planner if self.own_planner and name == name_of(self.own_planner) else name
 
     def without_search(self) -> "Options":
         """With `best` in place of the planner `optimal`, which may search for seconds."""
@@ -63,6 +75,10 @@ class Options:
             new["backends"] = resolve_all(new["backends"], known)
         elif "times" in new:
             new["backends"] = updated_backends(self.backends, new["times"])
+        if callable(scheduler := new.get("scheduler")):
+            new.update(scheduler=name_of(scheduler), own_scheduler=scheduler)
+        if callable(planner := new.get("planner")):
+            new.update(planner=name_of(planner), own_planner=planner)
         if "executor" in new:
             if new["executor"] not in EXECUTORS:
                 raise OptionError(f"There is no executor {new['executor']!r}. Choose from {', '.join(EXECUTORS)}.")

@@ -35,14 +35,15 @@ class Placement:
 
 def place(candidates: Candidates) -> Placement:
     problem, options = scheduling_problem(candidates), candidates.options
-    placement = placement_of(candidates, problem, schedule(problem, options.scheduler, options.time_limit))
+    scheduler = options.scheduler_named(options.scheduler)
+    placement = placement_of(candidates, problem, schedule(problem, scheduler, options.time_limit))
     # A backend with a limit on its partitions gets all of them whole, if the scheduler gives it anything.
     used = {backend.name for backend in placement.backends.values()}
     claims = {index: name for index, name in whole_partitions(candidates).items() if name in used}
     if all(placement.backends[index].name == name for index, name in claims.items()):
         return placement
     held = replace(problem, pins={**problem.pins, **{placement.tasks[index]: name for index, name in claims.items()}})
-    return placement_of(candidates, held, schedule(held, options.scheduler, options.time_limit))
+    return placement_of(candidates, held, schedule(held, scheduler, options.time_limit))
 
 
 def placed_as(candidates: Candidates, backends: Mapping[OperationIndex, str | None], **proof: Any) -> Placement:

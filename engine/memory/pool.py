@@ -12,6 +12,7 @@ from engine.common import limits
 from engine.errors import PoolError
 from engine.memory.lifespan import Lifespan
 from engine.memory.planners import TIME_LIMIT, allocate
+from engine.memory.planners.own import PlannerFunction
 from engine.memory.problem import Allocation, Buffer
 
 
@@ -165,7 +166,7 @@ class TensorPool:
 
     def finalize(
         self,
-        planner: str = "best",
+        planner: str | PlannerFunction = "best",
         first: int = 0,
         last: int | None = None,
         alignment: int = 64,

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from engine.backends import BackendChoice, resolve_all
 from engine.backends.choose import REAL, with_host_backends
 from engine.backends.described import SHIPPED
+from engine.common.own import name_of
 from engine.compiler.blueprint import make_blueprint
 from engine.compiler.options import Options
 from engine.errors import OptionError
 from engine.ir import Graph
+from engine.memory.planners.own import PlannerFunction
 from engine.plan.plan import Plan
+from engine.schedule.own import SchedulerFunction
 from engine.timing import ExecTime, imported_backends, stored_times
 
 
@@ -17,9 +20,9 @@ def compile(
     graph: Graph,
     backends: Iterable[BackendChoice] | None = None,
     times: ExecTime | None = None,
-    scheduler: str = "best",
+    scheduler: str | SchedulerFunction = "best",
     executor: str = "linear",
-    planner: str = "best",
+    planner: str | PlannerFunction = "best",
     *,
     pins: Mapping[int | str, str] | None = None,
     policy: str = "fusion",
@@ -39,11 +42,18 @@ def compile(
             f"times must be an ExecTime, not {type(times).__name__}. Use engine.profile or ExecTime.load."
         )
     imported = imported_backends(times) if times else {}
-    chosen = resolve_all(_usual_backends(imported, scheduler) if backends is None else backends, imported)
+    chosen = resolve_all(_usual_backends(imported, name_of(scheduler)) if backends is None else backends, imported)
     if times is None:
         times = stored_times(with_host_backends(chosen))
-    options = Options(chosen, times, scheduler, planner=planner, policy=policy, reorder=reorder, time_limit=time_limit)
-    changes = {"executor": executor, "pins": pins, "views": views, "budgets": budgets}
+    options = Options(chosen, times, policy=policy, reorder=reorder, time_limit=time_limit)
+    changes = {
+        "scheduler": scheduler,
+        "executor": executor,
+        "planner": planner,
+        "pins": pins,
+        "views": views,
+        "budgets": budgets,
+    }
     return Plan(make_blueprint(graph, options.changed(changes)))
 
 

@@ -14,6 +14,7 @@ from engine.backends import Backend, resolve_all
 from engine.backends.described import DescribedBackend, described_among, toml
 from engine.backends.ethos_u import ethos_among, stored_chip
 from engine.common.files import read_file
+from engine.common.own import is_function_name
 from engine.common.schema import parse_json, validate
 from engine.common.text import decode_text
 from engine.compiler.arenas.allocation import plan_memory
@@ -39,6 +40,10 @@ PLAIN_OPTIONS = ("scheduler", "executor", "planner", "policy", "views", "reorder
 REPLANNED = (
     "The saved decisions do not fit the units and buffers that this version of Glassrun makes of the model, "
     "so the saved set-up was planned afresh. Save it again to keep the new plan."
+)
+OWN_FUNCTIONS = (
+    "This plan holds the decisions of {}. A saved plan holds no code, so any change to it is planned with best. "
+    "Pass your function to replan to use it again."
 )
 
 
@@ -99,6 +104,11 @@ def plan_text(plan: Plan) -> str:
         "shapes": {operand.name: list(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
         "backends": [descriptions.get(backend.name, backend.name) for backend in options.backends],
         **{name: getattr(options, name) for name in PLAIN_OPTIONS},
+        # These differ from the options in an opened plan that a user's own function made.
+        "scheduler": schedule.scheduler,
+        "planner": next(
+            filter(is_function_name, (arena.allocation.planner for arena in memory.arenas)), options.planner
+        ),
         "pins": {f"@{key}" if isinstance(key, int) else key: backend for key, backend in options.pins.items()},
         "schedule": {"lower_bound": schedule.lower_bound, "optimal": schedule.optimal, "found_by": schedule.found_by},
         "steps": [list(_step(lowered, index)) for index in lowered.order],
@@ -144,8 +154,10 @@ def with_decisions(data: dict[str, Any], model: Graph, options: Options) -> Blue
 
 
 def _decided(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
+    own = [name for name in (saved.scheduler, saved.planner) if is_function_name(name)]
+    noted = model.replace(notes=(*model.notes, OWN_FUNCTIONS.format(" and ".join(own)))) if own else model
     try:
-        return _restored(saved, model, options)
+        return _restored(saved, noted, options)
     except _Outdated:
         return make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options)
 
@@ -167,7 +179,10 @@ def _options(saved: _SavedPlan) -> Options:
         else:
             choices.append(backend if isinstance(backend, str) else DescribedBackend(toml.from_saved_plan(backend)))
     options = Options(resolve_all(choices, imported_backends(times)), times)
-    return options.changed({name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")})
+    changes = {name: getattr(saved, name) for name in (*PLAIN_OPTIONS, "pins")}
+    return options.changed(
+        changes | {name: "best" for name in ("scheduler", "planner") if is_function_name(changes[name])}
+    )
 
 
 def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
@@ -192,7 +207,9 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     if not candidates.device_memory:
         if saved.arenas.keys() != {arena.memory.name for arena in memory.arenas}:
             raise _Outdated
-        arenas = (_arena(saved.arenas[each.memory.name], lowered, memory, each, options) for each in memory.arenas)
+        arenas = (
+            _arena(saved.arenas[each.memory.name], lowered, memory, each, saved.planner) for each in memory.arenas
+        )
         memory = replace(memory, arenas=tuple(arenas))
     times = operation_times(lowered, candidates)
     blueprint = Blueprint(model, candidates, placement, lowered, times, memory, saved.unbudgeted_us)
@@ -201,25 +218,25 @@ def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
 
 def _placement(saved: _SavedPlan, candidates: Candidates) -> Placement:
     """Uses the scheduler's own placement if it equals the saved one, because only that has steps to replay."""
-    options = candidates.options
     saved_backends = dict(saved.steps)
     chosen = {index: saved_backends.get(str(index)) for index in candidates.times}
     if any(name not in candidates.times[index] for index, name in chosen.items()):
         raise _Outdated
-    if options.scheduler != "optimal" and saved.unbudgeted_us is None:
+    if saved.scheduler != "optimal" and not is_function_name(saved.scheduler) and saved.unbudgeted_us is None:
         placement = place(candidates)
         if {index: backend.name for index, backend in placement.backends.items()} == chosen:
             return placement
-    return placed_as(candidates, chosen, **structs.asdict(saved.schedule))
+    placement = placed_as(candidates, chosen, **structs.asdict(saved.schedule))
+    return replace(placement, schedule=replace(placement.schedule, scheduler=saved.scheduler))
 
 
-def _arena(saved: _Arena, lowered: Lowered, memory: MemoryPlan, arena: Arena, options: Options) -> Arena:
+def _arena(saved: _Arena, lowered: Lowered, memory: MemoryPlan, arena: Arena, planner: str) -> Arena:
     try:
         offsets = [saved.offsets[str(_original(lowered, OperandIndex(source)))] for source in arena.tensor_offsets]
     except KeyError:
         raise _Outdated from None
     allocation = replace(
-        arena.allocation, planner=options.planner, offsets=tuple(offsets), size=saved.bytes, optimal=saved.optimal
+        arena.allocation, planner=planner, offsets=tuple(offsets), size=saved.bytes, optimal=saved.optimal
     )
     restored = replace(arena, allocation=allocation)
     if violations(arena.buffers, allocation) or _offsets(lowered, memory, restored) != saved.offsets:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from engine.common.own import name_of
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.candidates import find_candidates
@@ -157,6 +158,8 @@ def compare_schedulers(
     if schedulers is None:
         quick = [name for name in SCHEDULERS if name not in NOT_COMPARED]
         schedulers = [own.scheduler, *quick, *(backend.name for backend in plan.options.backends)]
+        if plan.options.own_scheduler:
+            schedulers.append(name_of(plan.options.own_scheduler))
     if with_optimal:
         schedulers = [*schedulers, "optimal"]
     results = [own if name == own.scheduler else _schedule(plan, name) for name in dict.fromkeys(schedulers)]
@@ -172,7 +175,7 @@ def compare_schedulers(
 def _schedule(plan: Blueprint, scheduler: str) -> Schedule | None:
     """None if the scheduler finds nothing that fits."""
     if not plan.options.budgets and plan.unbudgeted_us is None and not has_partition_limits(plan.options):
-        return schedule(plan.placement.problem, scheduler, plan.options.time_limit)
+        return schedule(plan.placement.problem, plan.options.scheduler_named(scheduler), plan.options.time_limit)
     try:
         other = plan.replan(scheduler=scheduler)
     except BudgetError:

@@ -2,6 +2,7 @@
 
 from engine.schedule.problem import (
     Candidate,
+    Edge,
     Problem,
     Processor,
     Schedule,

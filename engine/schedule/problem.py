@@ -58,6 +58,14 @@ class Value:
     order_only: bool = False  # it holds no data and never moves: its consumers only wait for its producer
 
 
+class Edge(NamedTuple):
+    """One task needs a value that another makes."""
+
+    source: str  # the tasks' ids
+    target: str
+    value: Value
+
+
 # (source processor, destination processor, size) -> the time on record, or None.
 PermuteLookup = Callable[[str, str, int], float | None]
 
@@ -72,6 +80,22 @@ class Problem:
     # The last two are read by `onert` alone, which has a cost model of its own.
     executor: str = "parallel"
     permute_lookup: PermuteLookup | None = field(default=None, compare=False)
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        return tuple(
+            Edge(self.tasks[value.producer].id, self.tasks[consumer].id, value)
+            for value in self.values
+            if value.producer is not None
+            for consumer in value.consumers
+        )
+
+    def transfer_cost(self, value: Value, source: str, destination: str) -> float:
+        """The time to move a value from one processor to another. It is 0 if they share a memory."""
+        memory = {processor.name: processor.memory for processor in self.processors}
+        if memory[source] == memory[destination]:
+            return 0.0
+        return value.costs.get((memory[source], memory[destination]), 0.0)
 
 
 class TaskSlot(NamedTuple):

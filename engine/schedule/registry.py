@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from engine.common.own import name_of
 from engine.errors import OptionError
 from engine.schedule.best import best
 from engine.schedule.bounds import lower_bound
@@ -13,6 +14,7 @@ from engine.schedule.instance import Instance, Solution, is_less
 from engine.schedule.manual import manual, single
 from engine.schedule.onert import onert, onert_profiling
 from engine.schedule.optimal import DEFAULT_TIME_LIMIT, optimal
+from engine.schedule.own import SchedulerFunction, own_solution
 from engine.schedule.peft import peft
 from engine.schedule.problem import Problem, Schedule
 from engine.schedule.simulate import events, simulate
@@ -36,19 +38,25 @@ _SCHEDULERS: dict[str, tuple[Callable[[Instance], Solution], str]] = {
 SCHEDULERS = {name: description for name, (_, description) in _SCHEDULERS.items()}
 
 
-def schedule(problem: Problem, scheduler: str = "best", time_limit: float = DEFAULT_TIME_LIMIT) -> Schedule:
-    """Schedule with one of `SCHEDULERS`, or with all on a named processor. Only `optimal` heeds the seconds given."""
+def schedule(
+    problem: Problem, scheduler: str | SchedulerFunction = "best", time_limit: float = DEFAULT_TIME_LIMIT
+) -> Schedule:
+    """Schedule with one of `SCHEDULERS`, with your own function, or with all on a named processor.
+
+    Only `optimal` heeds the seconds given.
+    """
     if not time_limit > 0:
         raise OptionError(f"The time limit is {time_limit}. Give a positive number of seconds.")
     instance = Instance(problem)
-    solution = _solve(instance, str(scheduler), time_limit)
+    name = name_of(scheduler)
+    solution = own_solution(instance, scheduler) if callable(scheduler) else _solve(instance, name, time_limit)
     timing = simulate(instance, solution.assignment, solution.order)
     bound = solution.lower_bound
     if is_less(bound, timing.makespan):
         bound = max(bound, lower_bound(instance))
     proven = not is_less(bound, timing.makespan)
     return Schedule(
-        scheduler,
+        name,
         tuple(events(instance, solution, timing)),
         timing.makespan,
         timing.makespan if proven else bound,

@@ -8,11 +8,11 @@ from engine.common.order import ready_order
 from engine.errors import OptionError
 from engine.schedule.problem import Problem, Processor, Task, Value
 
-Edge = tuple[str, str, float]  # from, to, and the delay if they run on different processors
+DelayedEdge = tuple[str, str, float]  # from, to, and the delay if they run on different processors
 
 
 def textbook_problem(
-    processors: Sequence[str], costs: Mapping[str, Mapping[str, float]], edges: Sequence[Edge]
+    processors: Sequence[str], costs: Mapping[str, Mapping[str, float]], edges: Sequence[DelayedEdge]
 ) -> Problem:
     """Each processor works on its own, with a memory of its own."""
     position = {task: index for index, task in enumerate(_sorted_tasks(list(costs), edges))}
@@ -27,7 +27,7 @@ def textbook_problem(
     )
 
 
-def _sorted_tasks(tasks: list[str], edges: Sequence[Edge]) -> list[str]:
+def _sorted_tasks(tasks: list[str], edges: Sequence[DelayedEdge]) -> list[str]:
     """The order given, changed only where an edge demands it."""
     given = {task: index for index, task in enumerate(tasks)}
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(given.values(), ()))

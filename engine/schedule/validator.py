@@ -1,7 +1,7 @@
 """Checks a schedule against its problem. It shares no code with the schedulers or the simulator."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from math import isclose
 
@@ -14,6 +14,25 @@ def violations(problem: Problem, schedule: Schedule) -> list[str]:
     if misplaced := list(_placement(problem, schedule, slack)):
         return misplaced  # the other rules take for granted that each task has its one slot
     return [*_flow(problem, schedule, slack), *_overlaps(problem, schedule, slack), *_claims(schedule, slack)]
+
+
+def decision_violations(problem: Problem, decisions: Mapping[str, str]) -> list[str]:
+    """The same for an answer that has no times yet: a processor for each task's id, in the order of placing."""
+    turns = {task: turn for turn, task in enumerate(decisions)}
+    known = {task.id for task in problem.tasks}
+    broken = [f"there is no task {task!r}" for task in decisions if task not in known]
+    for position, task in enumerate(problem.tasks):
+        processor = decisions.get(task.id)
+        if processor is None:
+            broken.append(f"task {task.id} is on no processor")
+        elif not isinstance(processor, str) or processor not in task.costs:
+            broken.append(f"task {task.id} is on {processor!r}, but only {', '.join(task.costs)} can run it")
+        elif problem.pins.get(position, processor) != processor:
+            broken.append(f"task {task.id} is on {processor}, but pinned to {problem.pins[position]}")
+    if broken:
+        return broken
+    late = [edge for edge in problem.edges if turns[edge.target] < turns[edge.source]]
+    return [f"task {edge.target} is placed before task {edge.source}, whose result it needs" for edge in late]
 
 
 def _placement(problem: Problem, schedule: Schedule, slack: float) -> Iterator[str]:

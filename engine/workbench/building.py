@@ -64,7 +64,7 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
         times = _times(setup)
 
     notes = list(times.notes)
-    options = _options(setup, graph, times, notes)
+    options = _options(setup, graph, times, notes, earlier.plan.options if earlier else None)
     refused: dict[str, str] = {}
     if options.pins:
         candidates = find_candidates(graph, replace(options, pins={}), candidates)
@@ -108,8 +108,11 @@ def _times(setup: Setup) -> Times:
     return Times(table, imported_backends(table), tuple(notes))
 
 
-def _options(setup: Setup, graph: Graph, times: Times, notes: list[str]) -> Options:
-    """Leaves out what names a backend that is off."""
+def _options(setup: Setup, graph: Graph, times: Times, notes: list[str], earlier: Options | None) -> Options:
+    """Leaves out what names a backend that is off.
+
+    A set-up holds no code. Only a notebook's plan has functions of the user's own, and hands them to the next plan.
+    """
     backends = []
     for name in dict.fromkeys(setup.backends):
         try:
@@ -122,12 +125,16 @@ def _options(setup: Setup, graph: Graph, times: Times, notes: list[str]) -> Opti
     names = {*FALLBACKS, *(backend.name for backend in backends)}
     memories = {DEFAULT, *(backend.memory for backend in backends)}
     changes = {name: getattr(setup, name) for name in PLAIN_OPTIONS}
-    if setup.scheduler.partition(":")[0] not in (*SCHEDULERS, *names):
+    options = Options(tuple(backends), times.table)
+    if earlier:
+        options = replace(options, own_scheduler=earlier.own_scheduler, own_planner=earlier.own_planner)
+    is_function = callable(options.scheduler_named(setup.scheduler))
+    if not is_function and setup.scheduler.partition(":")[0] not in (*SCHEDULERS, *names):
         changes["scheduler"] = "best"
         notes.append(f"{setup.scheduler} is off, so the scheduler is best until it is switched on again.")
     changes["pins"] = {key: backend for key, backend in setup.pins.items() if backend in names}
     changes["budgets"] = {memory: nbytes for memory, nbytes in setup.budgets.items() if memory in memories}
-    return Options(tuple(backends), times.table).changed(changes)
+    return options.changed(changes)
 
 
 def _with_possible_pins(graph: Graph, candidates: Candidates, options: Options) -> tuple[Options, dict[str, str]]:

@@ -82,7 +82,8 @@ class _Sharing:
 
     def arena(self) -> Arena:
         options, home = self._request.options, self._home
-        allocation = self._pool.finalize(options.planner, alignment=home.alignment, time_limit=options.time_limit)
+        planner = options.planner_named(options.planner)
+        allocation = self._pool.finalize(planner, alignment=home.alignment, time_limit=options.time_limit)
         pooled = {buffer.id: buffer for buffer in self._buffers}
         buffers, offsets = [], []
         for source in self._sources:

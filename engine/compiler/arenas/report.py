@@ -9,6 +9,7 @@ from engine.compiler.lowering import Lowered
 from engine.compiler.options import VIEWS, Options
 from engine.ir import OperationIndex
 from engine.memory import PLANNERS, Allocation, Arena, Memory, Peak, allocate, peak
+from engine.memory.planners.own import PlannerFunction
 
 # An arena's size is tensors only. It is not the arena size to configure on a device.
 LEFT_OUT = (
@@ -39,10 +40,13 @@ def arena_peak(lowered: Lowered, arena: Arena) -> tuple[Peak, OperationIndex | N
     return highest, None if arena.own_steps or not lowered.order else lowered.order[highest.step]
 
 
-def compare_planners(arena: Arena, time_limit: float = 2.0) -> dict[str, Allocation]:
+def compare_planners(
+    arena: Arena, time_limit: float = 2.0, own: PlannerFunction | None = None
+) -> dict[str, Allocation]:
     """The arena's buffers under every planner. Offsets are in the order of `arena.buffers`."""
-    alignment = arena.memory.alignment
-    return {name: allocate(arena.buffers, name, alignment, time_limit=time_limit) for name in PLANNERS}
+    planners: list[str | PlannerFunction] = [own, *PLANNERS] if own else [*PLANNERS]
+    allocations = (allocate(arena.buffers, each, arena.memory.alignment, time_limit=time_limit) for each in planners)
+    return {allocation.planner: allocation for allocation in allocations}
 
 
 def view_savings(lowered: Lowered, options: Options) -> list[ViewSaving]:

@@ -5,12 +5,15 @@ from math import inf
 from numbers import Integral
 
 from engine.common import limits
+from engine.common.own import name_of
 from engine.errors import OptionError
 from engine.memory.liveness import lower_bound
 from engine.memory.planners.best import best_plan, by_rule
 from engine.memory.planners.greedy import RULES
 from engine.memory.planners.optimal import optimal_plan
-from engine.memory.problem import LARGEST, Allocation, Buffer, fixed_top, flaw, padded
+from engine.memory.planners.own import PlannerFunction, own_offsets
+from engine.memory.planners.restarts import Incumbent
+from engine.memory.problem import LARGEST, Allocation, Buffer, fixed_top, flaw, height, padded
 from engine.memory.validate import violations
 
 TIME_LIMIT = 10.0
@@ -24,7 +27,7 @@ PLANNERS = {
 
 def allocate(
     buffers: Sequence[Buffer],
-    planner: str = "best",
+    planner: str | PlannerFunction = "best",
     alignment: int = 1,
     capacity: int | None = None,
     time_limit: float = TIME_LIMIT,
@@ -45,21 +48,26 @@ def allocate(
     limits.check_limit("The sum of the buffers' sizes", total, LARGEST // 2)
     if check_fixed:
         _check_fixed([buffer for buffer in nonempty if buffer.fixed_offset is not None], alignment)
-    if planner == "optimal":
+    if callable(planner):
+        given = own_offsets(nonempty, planner, alignment)
+        known = Incumbent(list(given), height(nonempty, given), lower_bound(nonempty))
+    elif planner == "optimal":
         known = optimal_plan(nonempty, capacity or 0, time_limit)
     else:
         known = best_plan(nonempty) if planner == "best" else by_rule(nonempty, planner)
     placed = iter(known.offsets)
     offsets = tuple(next(placed) if buffer.size else buffer.fixed_offset or 0 for buffer in buffers)
-    return Allocation(planner, offsets, known.size, lower_bound(nonempty), known.settled(0), alignment)
+    return Allocation(name_of(planner), offsets, known.size, lower_bound(nonempty), known.settled(0), alignment)
 
 
-def check_planner(planner: str) -> None:
-    if planner not in PLANNERS:
+def check_planner(planner: str | PlannerFunction) -> None:
+    if not callable(planner) and planner not in PLANNERS:
         raise OptionError(f"There is no planner {planner!r}. Choose from {', '.join(PLANNERS)}.")
 
 
-def _check(buffers: Sequence[Buffer], planner: str, alignment: int, capacity: int | None, time_limit: float) -> None:
+def _check(
+    buffers: Sequence[Buffer], planner: str | PlannerFunction, alignment: int, capacity: int | None, time_limit: float
+) -> None:
     check_planner(planner)
     if not isinstance(alignment, Integral) or alignment < 1:
         raise OptionError(f"The alignment is {alignment!r}. Give a whole number of bytes, 1 or more.")

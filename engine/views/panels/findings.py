@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from engine.common.notes import merged
+from engine.common.own import is_function_name
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, OperationIndex
@@ -230,6 +231,12 @@ def _slowest(plan: Blueprint, count: int) -> SheetPart:
     return SheetPart(columns=["operation", *TIME_COLUMNS], rows=rows)
 
 
+def _how_it_decides(scheduler: str) -> str:
+    if is_function_name(scheduler):
+        return "Your own function."
+    return SCHEDULERS.get(scheduler, f"Uses {scheduler} for every operation that it supports.")
+
+
 def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
     if isinstance(contenders, str):
         return message_sheet("Schedulers", contenders)
@@ -244,7 +251,7 @@ def schedulers_sheet(contenders: Sequence[Contender] | str) -> Sheet:
             Cell(duration(contender.predicted_us), share=contender.predicted_us / slowest),
             Cell("optimal", tone="good") if contender.optimal else Cell(excess),
             f"{contender.permutes:,}",
-            muted(SCHEDULERS.get(name, f"Uses {name} for every operation that it supports.")),
+            muted(_how_it_decides(name)),
             what_if.use(f"schedule with {name}", {"scheduler": name}, in_use=contender.chosen),
         ]
         rows.append(Row(cells))

@@ -114,11 +114,12 @@ def planners_sheet(plan: Blueprint, allocations: Mapping[str, Allocation] | str)
     rows = []
     for name, allocation in sorted(allocations.items(), key=lambda item: item[1].size):
         in_use = name == plan.options.planner
-        planner = Cell(name, tone="strong" if in_use else None, tip=PLANNERS[name])
+        how = PLANNERS.get(name, "Your own function.")
+        planner = Cell(name, tone="strong" if in_use else None, tip=how)
         nbytes = Cell(f"{allocation.size:,}", share=allocation.size / most)
         excess = Cell("smallest", tone="good") if allocation.optimal else f"+{allocation.excess:.1%}"
         use = what_if.use(f"plan memory with {name}", {"planner": name}, in_use)
-        rows.append(Row([planner, nbytes, excess, muted(PLANNERS[name]), use]))
+        rows.append(Row([planner, nbytes, excess, muted(how), use]))
     return Sheet("Planners", [SheetPart(columns=["planner", ">bytes", ">over bound", "how it places", ""], rows=rows)])
 
 
