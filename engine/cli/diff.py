@@ -1,7 +1,9 @@
-"""`diff`: two models compared."""
+"""`diff`: two models compared, or a model and the tensors that a device dumped."""
 
+import filecmp
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,8 +11,9 @@ from typer import Argument, Exit, Option
 
 import engine
 from engine.cli.console import failed, note, progress_bar, say, table
-from engine.cli.options import InputOptions, PlanOptions, VelaOptions, flattened
+from engine.cli.options import InputOptions, ModelOptions, PlanOptions, VelaOptions, flattened
 from engine.common.files import require_writable, write_file
+from engine.errors import OptionError
 
 if TYPE_CHECKING:
     from engine.diffing.result import Diff
@@ -23,9 +26,12 @@ def diff(
     a: Annotated[
         Path, Argument(metavar="A", help="The model before: an ONNX, TFLite or Circle file, or example:NAME.")
     ],
-    b: Annotated[Path, Argument(metavar="B", help="The model after.")],
     inputs: InputOptions,
     vela: VelaOptions,
+    b: Annotated[Path | None, Argument(metavar="[B]", help="The model after.")] = None,
+    tensors: Annotated[
+        Path | None, Option(metavar="FOLDER", help="In place of B: A's tensors, dumped on a board or by a runtime.")
+    ] = None,
     backends: Annotated[str | None, Option(metavar="A,B", help="Where the costs are planned. Default: numpy.")] = None,
     times: Annotated[list[Path] | None, Option(help="Plan with this table or profile.")] = None,
     times_b: Annotated[list[Path] | None, Option(help="B's own table or profile, in place of --times.")] = None,
@@ -38,7 +44,8 @@ def diff(
         list[str] | None,
         Option(
             metavar="latency=5%,arena=0",
-            help="Exit 1 if latency, arena, flash, fallbacks or permutes grows by more, or an output has less sqnr.",
+            help="Exit 1 if latency, arena, flash, fallbacks or permutes grows by more, or an output has less sqnr. "
+            "With --tensors: faults=0 or sqnr=30.",
         ),
     ] = None,
     target_sqnr: Annotated[
@@ -49,26 +56,37 @@ def diff(
     by: Annotated[Literal["module", "operation"] | None, Option(help="Total by module, or by alike operation.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
 ) -> None:
-    """Compare two models: what changed, which layer lost accuracy, and what it costs."""
+    """Compare two models: what changed, which layer lost accuracy, and what it costs.
+
+    With --tensors, compare one model's tensors on a device with this computer's.
+    """
     from engine.diffing import gates, summary
     from engine.plan.gates import require_reproducible
 
+    if tensors and not b:
+        if any((backends, times, times_b, times_device, ticks_per_second, shape_b, markdown, by, *vars(vela).values())):
+            raise OptionError("--tensors compares no costs. Drop the options for backends, times, totals and Markdown.")
+        _diff_dump(ModelOptions(str(a), shape, signature, "numpy"), tensors, inputs, fail_on, everything, as_json)
+        return
+    if tensors or not b:
+        raise OptionError("Give either a second model, or --tensors with a folder of dumped tensors.")
     limits = gates.parse_limits(",".join(fail_on)) if fail_on else []
     if markdown:
         require_writable(markdown, [a, b, *(inputs.inputs or ()), *(times or ()), *(times_b or ())])
-    before, after = (
-        PlanOptions(
-            str(model),
-            own_shape,
-            signature,
-            backends,
-            times=own_times,
-            times_device=times_device,
-            ticks_per_second=ticks_per_second,
-            **vars(vela),
-        ).compile(portable=True)
-        for model, own_shape, own_times in ((a, shape, times), (b, shape_b or shape, times_b or times))
+    options = PlanOptions(
+        str(a),
+        shape,
+        signature,
+        backends,
+        times=times,
+        times_device=times_device,
+        ticks_per_second=ticks_per_second,
+        **vars(vela),
     )
+    before = options.compile(portable=True)
+    # A log names only types. Read against B, A's log would pass for B's own, whatever the sizes of B's layers.
+    profiled = before.model if not times_b or _same_files(times or [], times_b) else None
+    after = replace(options, model=str(b), shape=shape_b or shape, times=times_b or times).compile(True, profiled)
     for plan in (before, after) if limits else ():
         require_reproducible(plan)
     with progress_bar() as progress:
@@ -93,6 +111,37 @@ def diff(
         _print_diff(result, None if everything else MOST_ROWS)
         if by:
             _print_totals(result, by)
+    if failures:
+        raise Exit(failed(failures))
+
+
+def _same_files(ours: Sequence[Path], theirs: Sequence[Path]) -> bool:
+    return all(path.is_file() and any(filecmp.cmp(path, other, shallow=False) for other in ours) for path in theirs)
+
+
+def _diff_dump(
+    model: ModelOptions, folder: Path, inputs: InputOptions, fail_on: list[str] | None, everything: bool, as_json: bool
+) -> None:
+    from engine.diffing import gates
+    from engine.diffing.device import diff_dump
+    from engine.diffing.tally import decibels
+
+    limits = gates.parse_limits(",".join(fail_on), gates.DUMP_LIMITS) if fail_on else []
+    graph = model.load()
+    result = diff_dump(graph, folder, inputs.read(graph) if inputs.inputs else None)
+    failures = list(gates.dump_failures(result, limits))
+    note(result.notes)
+    if as_json:
+        print(json.dumps(result.to_dict() | {"failures": failures}, indent=1))
+    else:
+        say("\n".join(result.sentences()))
+        start = result.tensors.index(result.faults[0]) if result.faults and not everything else 0
+        rows = [
+            [x.place, str(x.operand.index), x.accord, decibels(x.own.db), decibels(x.so_far.db)]
+            for x in result.tensors[start:]
+        ]
+        title = "The dumped tensors, from the first fault on" if start else "The dumped tensors"
+        _print_rows(title, ("after", "tensor", "", "own SQNR", "SQNR so far"), rows, None if everything else MOST_ROWS)
     if failures:
         raise Exit(failed(failures))
 

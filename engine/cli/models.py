@@ -121,6 +121,8 @@ def _print_warm_runs(made: "Plan", arrays: Mapping[str, Any], count: int) -> Non
 @flattened
 def verify(options: ModelOptions, inputs: InputOptions) -> None:
     """Compare the backends tensor by tensor. Exit 1 if one diverges or makes a harmful NaN or infinity."""
+    from engine.backends import DEFAULT, resolve_all
+
     graph = options.load()
     if not inputs.inputs:
         engine.compile(graph, ["numpy"]).require_room()
@@ -130,6 +132,12 @@ def verify(options: ModelOptions, inputs: InputOptions) -> None:
     say(str(result))
     if result.first_problem:
         raise Exit(1)
+    tested = {DEFAULT, *(check.backend for check in result.comparisons if check.tests_backend)}
+    named = resolve_all(options.backends) if options.backends else ()
+    if idle := [backend.name for backend in named if not backend.emulated and backend.name not in tested]:
+        raise Exit(
+            failed(f"{name} computed no tensor, so it is not verified. `plan --explain` says why." for name in idle)
+        )
 
 
 def _range(array: Any) -> tuple[str, str]:

@@ -117,19 +117,25 @@ class PlanOptions(VelaOptions, ModelOptions):
     time_limit: Annotated[float, Option(help="Seconds that `optimal` may search.")] = 10.0
     saved: Annotated[Path | None, Option(help="Reopen this saved plan, in place of the options above.")] = None
 
-    def compile(self, portable: bool = False) -> "Plan":
-        """A `portable` plan takes nothing from this machine: neither its stored times, nor its choice of backends."""
+    def compile(self, portable: bool = False, profiled: "Graph | None" = None) -> "Plan":
+        """A `portable` plan takes nothing from this machine: neither its stored times, nor its choice of backends.
+
+        `profiled` is the model that the profiles among the times were taken from, if that is another one.
+        """
         from engine.backends import DEFAULT
         from engine.plan.imports import import_summary
         from engine.timing import imported_backends
 
         graph = (replace(self, backends=DEFAULT) if portable else self).load()
+        if self.saved and self.budget:
+            raise OptionError("--budget would not be checked, since a saved plan keeps its own. Drop one of the two.")
         if self.saved:
             plan = engine.open_plan(self.saved, graph)
             note(text for text in plan.model.notes if text not in graph.notes)
             return plan
+        timed = profiled or graph
         tables = [
-            engine.ExecTime.load(path, graph=graph, backend=self.times_device, ticks_per_second=self.ticks_per_second)
+            engine.ExecTime.load(path, graph=timed, backend=self.times_device, ticks_per_second=self.ticks_per_second)
             for path in self.times or ()
         ]
         times = engine.ExecTime().merged(*tables) if portable else _stored().merged(*tables) if tables else None

@@ -55,9 +55,14 @@ class NonfiniteSource:
         return f"{self.operation} {self.label}"
 
 
+def unfolded(model: Graph) -> Graph:
+    """The file's own operations and tensors, changed only so far that the kernels can run them."""
+    return remove_dead_code(with_bodies(expand_functions, with_bodies(upgrade, model)))
+
+
 def find_sources(model: Graph, inputs: Mapping[str, Array], observed: Values) -> list[NonfiniteSource]:
     """The sources in running order. `observed` holds a run's tensors, for the operations that cannot be repeated."""
-    graph = remove_dead_code(with_bodies(expand_functions, with_bodies(upgrade, model)))
+    graph = unfolded(model)
     tracer = _Tracer()
     given = {index: inputs[graph.operands[index].name] for index in graph.inputs}
     for index, value in given.items():

@@ -15,7 +15,7 @@ from engine.diffing.nonfinite import INFINITY, NAN, NonfiniteSource, find_source
 from engine.diffing.tally import Energy
 from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs
-from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Unit
+from engine.ir import Array, Graph, Node, Operand, OperandIndex, OperationIndex
 from engine.ops import traits_of
 from engine.passes import simplify
 from engine.plan.compiling import compile
@@ -194,7 +194,7 @@ def _compare_run(
             yield TensorCheck(
                 *(backend, ran_on.name, index, unit.label, operand.index, operand.name),
                 error=Energy.of(reference, value).largest,
-                allowed=_allowed(unit, operand, reference),
+                allowed=allowed_difference(unit.members[-1], operand, reference),
                 has_nan=has_nan,
                 drift=Energy.of(baseline[operand.index], value).largest,
                 emulated=ran_on.emulated,
@@ -211,11 +211,11 @@ def _random_operations(graph: Graph) -> set[OperationIndex]:
     return indices
 
 
-def _allowed(unit: Unit, operand: Operand, reference: Array) -> float:
-    """The largest difference that rounding explains."""
+def allowed_difference(writer: Node | None, operand: Operand, reference: Array) -> float:
+    """The largest difference that rounding explains. An input has no writer."""
     if reference.dtype.kind in "iub":
         # Wider results of quantised operators are exact sums.
-        rounded = traits_of(unit.members[-1].type).quantized and reference.dtype.itemsize <= 2
+        rounded = writer and traits_of(writer.type).quantized and reference.dtype.itemsize <= 2
         return QUANTIZED_STEPS if operand.quantization or rounded else 0
     magnitudes = np.abs(reference).astype(np.float64)
     relative = RELATIVE_TOLERANCE if reference.dtype.itemsize > 2 else HALF_PRECISION_TOLERANCE

@@ -80,6 +80,23 @@ def read_inputs(
     return Inputs(check_inputs(graph, arrays), tuple(notes))
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """The arrays of an .npz file by their names, or that of an .npy file under the empty name."""
+    with opened(path, InputError) as stream:
+        start, size = stream.read(2), stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        try:
+            if start == b"PK":
+                return _read_npz(stream, path.name, None)
+            return {"": _read_npy(stream, size, path.name, None)}
+        except UNREADABLE as error:
+            raise _unreadable(path.name, error) from error
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} cannot be read as numpy arrays: {error}. Save it again with np.savez.")
+
+
 def _listed(files: File | Iterable[File] | Mapping[str, File]) -> list[tuple[str | None, File]]:
     if isinstance(files, Mapping):
         return list(files.items())
@@ -111,7 +128,7 @@ def _tensors(target: str | None, name: str, stream: IO[bytes], operands: Mapping
             unnamed = {f"arr_{position}" for position in range(len(arrays))} - operands.keys()
             return [(None if key in unnamed else key, name, array) for key, array in arrays.items()]
     except UNREADABLE as error:
-        raise InputError(f"{name} cannot be read as numpy arrays: {error}. Save it again with np.savez.") from error
+        raise _unreadable(name, error) from error
     check_protobuf_size(name, size, "Save the inputs with np.savez.")
     data = stream.read()
     if is_image(data):
@@ -120,7 +137,7 @@ def _tensors(target: str | None, name: str, stream: IO[bytes], operands: Mapping
     return [(target or (own_name if own_name in operands else by_file_name), name, array)]
 
 
-def _read_npy(stream: IO[bytes], size: int, name: str, operands: Mapping[str, Operand]) -> Array:
+def _read_npy(stream: IO[bytes], size: int, name: str, operands: Mapping[str, Operand] | None) -> Array:
     """The header is checked first, because numpy allocates whatever it says."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
@@ -130,14 +147,14 @@ def _read_npy(stream: IO[bytes], size: int, name: str, operands: Mapping[str, Op
     limits.check_limit(f"The size in bytes of an array in {name}", nbytes, limits.TENSOR_BYTES)
     if nbytes > size:
         raise ValueError(f"an array of {nbytes:,} bytes is cut off after {size:,}")
-    if nbytes > LARGE_BYTES and not any(fits(operand, shape) for operand in operands.values()):
+    if operands is not None and nbytes > LARGE_BYTES and not any(fits(operand, shape) for operand in operands.values()):
         wanted = ", ".join(f"{operand.name!r} {declared_text(operand)}" for operand in operands.values())
         raise InputError(f"{name} holds an array of shape {list(shape)}, but the model takes {wanted or 'no inputs'}.")
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
 
 
-def _read_npz(stream: IO[bytes], name: str, operands: Mapping[str, Operand]) -> dict[str, Array]:
+def _read_npz(stream: IO[bytes], name: str, operands: Mapping[str, Operand] | None) -> dict[str, Array]:
     with zipfile.ZipFile(stream) as archive:
         members = archive.infolist()
         unpacked = sum(member.file_size for member in members)

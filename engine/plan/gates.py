@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from engine.common.quantities import counted
 from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
+from engine.plan.evidence import latency_objections
 from engine.timing import Source
 
 MOST_NAMED = 3
-UNTIMED = "The time of some operations is unknown. Use the file from before Vela compiled it, or give --times."
 
 
 def plan_failures(plan: Blueprint, max_latency_us: float | None, max_fallbacks: int | None) -> Iterator[str]:
     if max_latency_us is not None and math.isnan(max_latency_us):
         raise OptionError("--max-latency is not a number. Give it in microseconds.")
-    if max_latency_us is not None and Source.UNKNOWN in time_sources(plan):
-        yield f"--max-latency cannot be checked. {UNTIMED}"
+    if max_latency_us is not None and (objections := latency_objections(plan)):
+        yield from (f"--max-latency cannot be checked. {objection}" for objection in objections)
     elif max_latency_us is not None and plan.predicted_us > max_latency_us:
         yield (
             f"--max-latency {max_latency_us:.10g} is exceeded: the latency is {plan.predicted_us:,.2f} µs, "

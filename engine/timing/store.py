@@ -17,7 +17,7 @@ from engine.common.files import replace_file
 from engine.common.home import home
 from engine.common.schema import NewerFormatError, parse_json
 from engine.errors import FileFormatError
-from engine.timing.doubts import doubt_positions, doubts, read_doubts
+from engine.timing.doubts import doubt_positions, doubts
 from engine.timing.record import Record
 from engine.timing.table import ExecTime
 
@@ -146,8 +146,8 @@ def _still_true(data: bytes, backend: Backend) -> ExecTime:
 def _parse(data: bytes) -> tuple[str, ExecTime]:
     """The identity and the times in a store's file."""
     content = parse_json(data)
-    records = list(ExecTime.from_dict(content))
-    return str(content.get("identity")), ExecTime(records, read_doubts(content, records))
+    times = ExecTime.from_dict(content)
+    return str(content.get("identity")), times
 
 
 def _unused_notes(backend: Backend) -> Iterator[str]:

@@ -12,7 +12,7 @@ from engine.common.display import Displayed
 from engine.common.files import write_file
 from engine.common.schema import check_version, mistake, validate
 from engine.errors import FileFormatError, OptionError
-from engine.timing.doubts import merged_notes
+from engine.timing.doubts import doubt_positions, merged_notes, read_doubts
 from engine.timing.record import PERMUTE_TO, Record, SeriesKey
 from engine.timing.series import Series
 from engine.timing.time import NEVER_MEASURED, NOT_IMPLEMENTED, NoTime, Source, Time
@@ -144,7 +144,8 @@ class ExecTime(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         records = [_row(record) | {"from_file": True} if record.from_file else _row(record) for record in self]
-        return {"format": FORMAT, "version": VERSION, "records": records}
+        content = {"format": FORMAT, "version": VERSION, "records": records}
+        return content | {"doubts": doubts} if (doubts := doubt_positions(self)) else content
 
     @classmethod
     def from_dict(cls, data: Any) -> "ExecTime":
@@ -153,7 +154,8 @@ class ExecTime(Displayed):
         check_version(validate(data.get("version"), int, "version", strict=False), VERSION)
         rows = validate(data.get("records"), list[dict[str, Any]], "records")
         defaults = {"device": data.get("identity", "")}  # a store's file names its device once
-        return cls(_record_from_row(defaults | row, f"records[{position}]") for position, row in enumerate(rows))
+        records = [_record_from_row(defaults | row, f"records[{position}]") for position, row in enumerate(rows)]
+        return cls(records, read_doubts(data, records))
 
     def to_text(self, format: str = "json") -> str:
         """As "json" (our own), "csv" or "onert"."""

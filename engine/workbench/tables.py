@@ -8,15 +8,14 @@ from engine.backends import Backend, resolve_all
 from engine.backends.choose import with_host_backends
 from engine.common.schema import parse_json, validate
 from engine.timing import ExecTime, stored_times
-from engine.timing.doubts import doubt_positions, read_doubts, without_model_names
+from engine.timing.doubts import without_model_names
 from engine.workbench.uploads import File, MissingFileError, reference, store
 
 MEASURED, IMPORTED = "The table of measurements", "The table of imported times"
 
 
 def table_bytes(times: ExecTime) -> bytes:
-    doubts = doubt_positions(times)
-    return json.dumps({**times.to_dict(), "notes": times.notes, **({"doubts": doubts} if doubts else {})}).encode()
+    return json.dumps({**times.to_dict(), "notes": times.notes}).encode()
 
 
 def measured_table(times: ExecTime) -> File | None:
@@ -50,7 +49,7 @@ def drop_parsed_tables() -> None:
 def _parsed(file: File) -> ExecTime:
     data = parse_json(table_text(file))
     times = ExecTime.from_dict(data)
-    doubts = {str(doubt): doubt for doubt in read_doubts(data, list(times))}
+    doubts = {str(doubt): doubt for doubt in times.notes}
     times.notes = tuple(doubts.get(note, note) for note in validate(data.get("notes", []), list[str], "notes"))
     return times
 

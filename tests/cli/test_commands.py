@@ -179,3 +179,10 @@ def test_alloc_keeps_the_offsets_of_its_file_unless_told_otherwise(glassrun, tmp
     assert "108 bytes: proven optimal.\nThat is with 1 offset kept" in glassrun("alloc in.csv --output out.csv").out
     assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["a,0,2,8,100", "b,1,3,4,0"]
     assert "12 bytes" in glassrun("alloc in.csv --afresh --output out.csv").out
+
+
+def test_verify_exits_1_if_a_named_backend_computes_nothing(glassrun, opencl, tmp_path):
+    (tmp_path / "sparse.txt").write_text("input x: float32[4]\ny = NonZero(x)\noutput y\n")
+    status, _, err = glassrun("verify sparse.txt --backends opencl")
+    assert status == 1
+    assert "opencl computed no tensor" in err

@@ -158,6 +158,14 @@ def test_every_signature_is_judged():
     assert "B has no signature 'entry1'" in failures(signed(first, second), signed(first))
 
 
+def test_the_costs_of_every_signature_are_judged():
+    integers, floats = two_heads(0), two_heads(1)
+    result = engine.diff(signed(integers, integers), signed(integers, floats))
+    assert not list(diff_failures(result, parse_limits("arena=0")))
+    [failure] = other_signature_failures(result, parse_limits("arena=0"), 0)
+    assert failure.startswith("In the signature 'entry1', arena=0 is exceeded")
+
+
 def test_a_state_that_goes_wrong_after_the_first_run_is_seen():
     def keep_the_input(model):
         graph = model.subgraphs[0]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from engine.common.tables import find_table
 from engine.common.text import decode_text
 from engine.errors import FileFormatError, OptionError
 from engine.ir import Graph
+from engine.timing.doubts import Doubt
 from engine.timing.formats import litert, micro, onert, onnxruntime, own_csv, vela
 from engine.timing.formats.resaved import as_printed
 from engine.timing.record import PERMUTE_TO, Record
@@ -51,7 +53,9 @@ def read_times(
         else:
             times = _from_log(text, graph, ticks_per_second) or _from_table(decode_text(data), graph)
     device = re.sub(r"[^\w.-]+", "_", (backend or "").strip())
-    return ExecTime((_imported(record, device) for record in times), (*times.notes, *_spelling_notes(times)))
+    imported = partial(_imported, device=device)
+    notes = (note.about(map(imported, note.records)) if isinstance(note, Doubt) else note for note in times.notes)
+    return ExecTime(map(imported, times), (*notes, *_spelling_notes(times)))
 
 
 def times_text(times: ExecTime, format: str) -> str:

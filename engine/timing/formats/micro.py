@@ -8,6 +8,7 @@ from statistics import fmean
 from engine.common.quantities import counted, duration
 from engine.errors import FileFormatError
 from engine.ir import Graph
+from engine.timing.doubts import Doubt
 from engine.timing.formats.runs import (
     ETHOS_U,
     KNOWN_TYPES,
@@ -64,7 +65,7 @@ def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> 
             raise another_model(program.graph, first_difference(events, program))
         times = table_of(program.graph, samples)
         times.notes = tuple(_losses(blocks, alignment))
-    times.notes += tuple(_rate_doubts(text, ticks_per_second))
+    times.notes += tuple(Doubt(doubt).about(times) for doubt in _rate_doubts(text, ticks_per_second))
     return times
 
 

@@ -7,6 +7,7 @@ from engine.common.schema import check_version
 from engine.common.tables import Table, TableLine
 from engine.common.text import csv_text
 from engine.errors import OptionError
+from engine.timing.doubts import Doubt, doubts
 from engine.timing.record import PERMUTE_TO, Record
 from engine.timing.table import VERSION, ExecTime
 from engine.timing.time import NOT_IMPLEMENTED, Source
@@ -23,8 +24,11 @@ TRUTHS = {
 
 
 def write(times: ExecTime) -> str:
-    rows = (row | {"version": VERSION} for row in times.rows())
-    return csv_text([COLUMNS, *([row[column] for column in COLUMNS] for row in rows)], quote_text=True)
+    warnings = {record: str(doubt) for doubt in doubts(times) for record in doubt.records}
+    columns = (*COLUMNS, "doubt") if warnings else COLUMNS
+    pairs = zip(times, times.rows(), strict=True)
+    rows = (row | {"version": VERSION, "doubt": warnings.get(record, "")} for record, row in pairs)
+    return csv_text([columns, *([row[column] for column in columns] for row in rows)], quote_text=True)
 
 
 def read(table: Table) -> ExecTime:
@@ -34,6 +38,7 @@ def read(table: Table) -> ExecTime:
     lines: dict[object, tuple[int, Record]] = {}
     firsts: dict[object, tuple[int, Record]] = {}  # of each series
     spellings: dict[tuple[str, str], tuple[int, str]] = {}
+    doubted: dict[str, list[Record]] = {}
     for row in table.rows(wholes=("size", "samples", "version"), decimals=("us", "spreadus", "switchus")):
         if row.text.lstrip().startswith("#"):
             if table.columns[0] in COLUMNS:
@@ -49,6 +54,9 @@ def read(table: Table) -> ExecTime:
         if earlier != record:
             raise row.error(f"it gives another time for what line {line} has. Keep one of them")
         times.add(record)
+        if row["doubt"]:
+            doubted.setdefault(row["doubt"], []).append(record)
+    times.notes = tuple(Doubt(text).about(records) for text, records in doubted.items())
     if not lines:
         times.notes = ("The table has a header but no rows.",)
     return times

@@ -11,7 +11,7 @@ from msgspec import Meta
 from engine.common.schema import validate
 from engine.errors import FileFormatError
 from engine.ir import Graph, Node, Unit
-from engine.timing.doubts import counterpart
+from engine.timing.doubts import Doubt, counterpart
 from engine.timing.keys import layer_signature, timing_key
 from engine.timing.record import MAX_US, Record
 from engine.timing.table import ExecTime
@@ -56,7 +56,8 @@ def matched_table(graph: Graph, samples: Sequence[Sample], type_of: Callable[[No
     times = table_of(graph, [sample for sample in samples if sample not in skipped])
     if strays:
         names = list(dict.fromkeys(f"@{sample.index} {sample.type}" for sample in strays))
-        times.notes = (f"{len(names)} profiled operations are not in the model and were left out: {names[0]} is one.",)
+        left_out = f"{len(names)} profiled operations are not in the model and were left out: {names[0]} is one."
+        times.notes = (Doubt(f"{left_out} Check that the profile is of this model.").about(times),)
     return times
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
+from engine.plan.evidence import plan_doubts
 from engine.reasons import outside_arenas
 from engine.views.parts.charts import time_sources
 from engine.views.parts.runs import Run
-from engine.views.parts.spread import plan_doubts, plan_time
+from engine.views.parts.spread import plan_time
 from engine.views.parts.text import signed
 
 

@@ -6,10 +6,9 @@ from statistics import quantiles
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
+from engine.plan.evidence import plan_doubts
 from engine.timing import Source
-from engine.timing.costs import permute_key
-from engine.timing.doubts import Doubt, doubts
-from engine.timing.keys import timing_key
+from engine.timing.doubts import Doubt
 
 MEANING = "± is half the interquartile range of the samples"
 UNSTEADY = 1  # from this share on, ± would reach below zero
@@ -60,14 +59,3 @@ def time_notes(plan: Blueprint) -> list[str]:
     """The notes of the plan's table of times, without the doubts about measurements that it does not use."""
     relevant = plan_doubts(plan)
     return [note for note in plan.options.times.notes if not isinstance(note, Doubt) or note in relevant]
-
-
-def plan_doubts(plan: Blueprint) -> list[str]:
-    """The warnings about measurements that this plan uses."""
-    times, lowered = plan.options.times, plan.lowered
-    if not doubts(times):
-        return []
-    keys = [(lowered.backends[index], timing_key(unit)) for index, unit in lowered.units.items()]
-    keys += [(source, permute_key(x, to.name)) for x, source, to in map(lowered.ends, lowered.permutes)]
-    used = {times.exact(backend.name, key.operation, key.signature, quantized=key.quantized) for backend, key in keys}
-    return [doubt for doubt in doubts(times) if not used.isdisjoint(doubt.records)]
