@@ -10,6 +10,7 @@ from engine.common.own import is_function_name
 from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, OperationIndex
+from engine.plan.evidence import plan_doubts
 from engine.reasons import Advice, Contender, Fallback, Summary, assumptions, fallbacks
 from engine.reasons.wording import listed
 from engine.schedule import SCHEDULERS
@@ -33,7 +34,7 @@ from engine.views.parts.sheets import (
     message_sheet,
     muted,
 )
-from engine.views.parts.spread import plan_doubts, steps_time, time_notes
+from engine.views.parts.spread import steps_time, time_notes
 from engine.views.parts.subject import Subject
 
 MOST_SLOWEST = 50
