@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from engine.ir import PERMUTE, Node, Operand
-from engine.ops import ml
+from engine.ops import attention, ml
 from engine.ops.traits import Axes, Keeps, Kind, Traits
 
 TRAITS: dict[str, Traits] = {}
@@ -156,6 +156,8 @@ declare("tflite.ResizeNearest", OTHER, kind=Kind.RESIZE, costly=True, ignores_sc
 declare("GroupNormalization InstanceNormalization", OTHER, axes=Axes.IMAGE, flops=8, trainable=(1, 2))
 declare("LayerNormalization", OTHER, flops=8, trainable=(1, 2))
 declare("RMSNormalization", OTHER, flops=5, trainable=(1, 2))
+declare("ms.SkipLayerNormalization", OTHER, flops=9)
+declare("ms.SkipSimplifiedLayerNormalization", OTHER, flops=6)
 declare("LpNormalization", OTHER, axes=Axes.KEPT)
 declare("LRN", OTHER, axes=Axes.IMAGE, flops=20)
 declare("DeformConv", OTHER, axes=Axes.IMAGE, costly=True)
@@ -163,7 +165,11 @@ declare("ConstantOfShape", OTHER, flops=0)
 declare(
     "DFT Det Einsum MaxRoiPool STFT ms.CDist ms.DynamicQuantizeLSTM tflite.DetectionPostProcess", OTHER, costly=True
 )
-declare("ms.Attention ms.GroupQueryAttention ms.MultiHeadAttention ms.QAttention", OTHER, costly=True)
+ATTENTION = Traits(multiply_adds=attention.multiply_adds, weights=0, costly=True)
+declare("Attention ms.GroupQueryAttention ms.MultiHeadAttention", ATTENTION)
+declare("ms.Attention ms.QAttention", ATTENTION, multiply_adds=attention.projected_multiply_adds, weights=1)
+declare("RotaryEmbedding ms.RotaryEmbedding", OTHER, flops=3)
+declare("TensorScatter", OTHER, flops=0)
 declare("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike", OTHER, random=True)
 declare("tflite.RandomCategorical tflite.RandomNormal tflite.RandomUniform", OTHER, random=True)
 declare("ArgMax ArgMin tflite.ArgMax tflite.ArgMin tflite.OneHot tflite.Rank tflite.TopK", OTHER, ignores_scale=True)

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from engine.ir import UNKNOWN, UNRANKED, Node, Shape
+from engine.ir.extent import varying
+from engine.ops.attention import GROUP_QUERY, MULTI_HEAD, STANDARD, Attention
 from engine.ops.onnx_schema import schema_of
+from engine.shapes.binding import NAMELESS
 from engine.shapes.checks import check_attributes
 from engine.shapes.facts import AnyRule, Fact, Facts, shape_rule
 from engine.shapes.rules import like_the_first
@@ -136,25 +139,51 @@ def _attention(node: Node, inputs: Any) -> list[Fact]:
     _check_mask(node, inputs, hidden.shape[1])
     dtype = inputs[2].dtype if node.type.endswith("QAttention") else hidden.dtype
     width = node.attributes["qkv_hidden_sizes"][2] if "qkv_hidden_sizes" in node.attributes else weights.shape[1] // 3
-    return [Fact((*hidden.shape[:2], width), dtype), Fact(UNRANKED, dtype)]
+    past = node.optional_input(MASK_AND_PAST[node.type.rpartition(".")[2]][1])
+    heads, held = node.attributes["num_heads"], past.shape[-2] if past else 0
+    known = UNKNOWN not in (held, hidden.shape[1]) and not node.attributes.get("past_present_share_buffer")
+    present = (2, hidden.shape[0], heads, held + hidden.shape[1] if known else UNKNOWN, width // heads)
+    return [Fact((*hidden.shape[:2], width), dtype), Fact(present, dtype)]
 
 
-@_rule("MultiHeadAttention")
-def _multi_head_attention(node: Node, inputs: Any) -> list[Fact]:
-    query, value = inputs[0], inputs[2] if len(inputs) > 2 else None
-    if value and len(inputs) <= 8:  # a ninth input means that past and present share a buffer
-        _check_mask(node, inputs, value.shape[-2])
-    width = value.shape[2] if value and len(value.shape) == 3 else UNKNOWN
-    return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+@shape_rule(STANDARD, GROUP_QUERY, MULTI_HEAD)
+def _attention_over_heads(node: Node, inputs: Any) -> list[Fact]:
+    query = inputs[0]
+    if node.type == MULTI_HEAD:
+        # Its other forms pack the keys with the queries or the values, or share a buffer between past and present.
+        if not (node.optional_input(1) and node.optional_input(2)) or any(inputs[8:]):
+            return [Fact((*query.shape[:2], UNKNOWN), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+        _check_mask(node, inputs, inputs[2].shape[-2])
+    attention = Attention.of(node)
+    batch, heads, queries, size = attention.batch, attention.query.count, attention.query.time, attention.value.size
+    keys = UNKNOWN if UNKNOWN in (attention.held, attention.key.time) else attention.held + attention.key.time
+    if node.type == GROUP_QUERY:
+        keys = _present_length(attention, inputs[6], keys)
+    merged = (batch, queries, UNKNOWN if size == UNKNOWN else heads * size)
+    parts = attention.key, attention.value
+    return [
+        Fact((batch, heads, queries, size) if len(query.shape) == 4 else merged, query.dtype),
+        *(Fact((batch, new.count, keys, new.size), new.operand.dtype) for new in parts),
+        Fact((batch, heads, queries, keys), query.dtype),
+    ]
 
 
-@_rule("GroupQueryAttention")
-def _group_query_attention(node: Node, inputs: Any) -> list[Fact]:
-    query, key = inputs[:2]
-    heads, width = node.attributes["num_heads"], query.shape[2]
-    if key is None and width != UNKNOWN:  # the keys and values are packed behind the queries
-        width = width * heads // (heads + 2 * node.attributes["kv_num_heads"])
-    return [Fact((*query.shape[:2], width), query.dtype), *[Fact(UNRANKED, query.dtype)] * 3]
+def _present_length(attention: Attention, total: Fact, grown: int) -> int:
+    """GroupQueryAttention's cache grows by the new keys, unless it already has room for `total` of them.
+
+    Where only a run can tell the total, the file's declarations decide. The kernels check that they were right.
+    """
+    past, present = attention.pasts[0], attention.presents[0]
+    if grown == UNKNOWN or present is None:
+        return grown
+    if total.value is not None and not varying([grown]):
+        return max(total.value.item(), attention.held)
+    if past is None or attention.held == 0 or varying([grown]):
+        return grown
+    before, after = (operand.signature or operand.shape for operand in (past, present))
+    if len(after) != 4 or after[2] in (UNKNOWN, *NAMELESS):
+        return UNKNOWN
+    return attention.held if after[2] == before[2] else grown
 
 
 @_rule("DynamicQuantizeLSTM")

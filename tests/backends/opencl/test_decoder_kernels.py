@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from tests.backends.opencl.cases import LANES, Results, with_shapes
 
@@ -39,6 +40,76 @@ def skip_norm(type, skip, parameters, **options):
     )
 
 
+def group_query(count, held, last, size=16, heads=(4, 2), packed=False, pairs=0, **attributes):
+    def case(n):
+        batch, counts = len(last), (*heads, heads[1])
+        new = [n.input(batch, count, sum(counts) * size), "", ""]
+        if not packed:
+            new = [n.input(batch, count, each * size) for each in counts]
+        pasts = [n.input(batch, heads[1], held, size) for _ in range(2)]
+        lengths = n.input(value=np.int32(last)), np.int32(max(last) + 1)
+        angles = [np.cos(n.weights(max(last) + 1, pairs)) for _ in range(2) if pairs]
+        options = {"num_heads": heads[0], "kv_num_heads": heads[1], "do_rotary": int(pairs > 0), **MICROSOFT}
+        return n.GroupQueryAttention(*new, *pasts, *lengths, *angles, outputs=3, **options, **attributes)
+
+    return case
+
+
+def multi_head(n):
+    new = n.input(2, 19, 12), n.input(2, 37, 12), n.input(2, 37, 18)
+    mask = n.input(value=np.int32(np.arange(37) < [[37], [20]]))
+    return n.MultiHeadAttention(*new, n.weights(42), mask, n.input(1, 3, 19, 37), num_heads=3, **MICROSOFT)
+
+
+def multi_head_with_a_past(n):
+    new, pasts = [n.input(1, 2, 16) for _ in range(3)], [n.input(1, 2, 70, 8) for _ in range(2)]
+    return n.MultiHeadAttention(*new, "", "", "", *pasts, outputs=3, num_heads=2, unidirectional=1, **MICROSOFT)
+
+
+def multi_head_with_ends(n):
+    new = n.input(2, 1, 10), n.input(2, 2, 7, 5), n.input(2, 2, 7, 5)
+    return n.MultiHeadAttention(*new, "", n.input(value=np.int32([7, 3])), num_heads=2, scale=0.3, **MICROSOFT)
+
+
+def masked_attention(n):
+    mask = n.random.random((5, 35)) < 0.7
+    mask[2] = False
+    return n.Attention(
+        n.input(1, 4, 5, 8), n.input(1, 2, 35, 8), n.input(1, 2, 35, 4), n.input(value=mask), softcap=2.0
+    )
+
+
+def attention_with_a_past(n):
+    new, pasts = [n.input(1, 9, size) for size in (24, 8, 8)], [n.input(1, 1, 4, 8) for _ in range(2)]
+    return n.Attention(*new, "", *pasts, outputs=3, q_num_heads=3, kv_num_heads=1, is_causal=1)
+
+
+def attention_over_a_static_cache(n):
+    query, cache = n.input(2, 2, 1, 16), [n.input(2, 1, 150, 16) for _ in range(2)]
+    return n.Attention(query, *cache, "", "", "", n.input(value=[131, 2]), is_causal=1)
+
+
+def rotary(n):
+    positions, angles = n.input(value=[[0, 1, 2], [7, 3, 5]]), [n.weights(9, 4) for _ in range(2)]
+    by_token = [n.input(2, 3, 2) for _ in range(2)]
+    return [
+        n.RotaryEmbedding(n.input(2, 2, 3, 8), *angles, positions),
+        n.RotaryEmbedding(n.input(2, 3, 12), *by_token, num_heads=2, rotary_embedding_dim=4, interleaved=1),
+        n.RotaryEmbedding(n.input(2, 3, 16), n.input(value=[4]), *angles, **MICROSOFT),
+    ]
+
+
+def embeddings(n):
+    ids, scales = n.input(value=[[3, -1, 0]]), n.weights(5, 3)
+    signed = n.random.integers(-8, 8, (5, 48)).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
+    options = {"block_size": 16, **MICROSOFT}
+    return [
+        n.GatherBlockQuantized(random_bytes(n, 5, 24), ids, scales, random_bytes(n, 5, 2), **options),
+        n.GatherBlockQuantized(random_bytes(n, 5, 48), ids, scales, bits=8, **options),
+        n.GatherBlockQuantized(signed, ids, scales, **options),
+    ]
+
+
 WITH_SUM = {"outputs": 4, "omitted": (1, 2)}
 CASES = {
     "4 bits, a token": n_bits((1, 1), 96, 37),
@@ -52,6 +123,18 @@ CASES = {
     "a gate as the epilogue": gated,
     "skip RMS norm": skip_norm("SkipSimplifiedLayerNormalization", (2, 3, 37), 2, epsilon=1e-5, **WITH_SUM),
     "skip layer norm": skip_norm("SkipLayerNormalization", (3, 37), 3),
+    "grouped heads, a token": group_query(1, 150, [150], size=32, heads=(3, 1), packed=True, pairs=16),
+    "grouped heads, tokens in a long cache": group_query(1, 90, [80, 2], local_window_size=70, softcap=2.0),
+    "grouped heads, a prompt": group_query(41, 0, [40], size=32, pairs=8, rotary_interleaved=1),
+    "grouped heads, a second prompt": group_query(27, 40, [66], size=8, heads=(6, 2), local_window_size=9),
+    "several heads with masks": multi_head,
+    "several heads with a past": multi_head_with_a_past,
+    "several heads with ends": multi_head_with_ends,
+    "attention with a row that sees nothing": masked_attention,
+    "attention with a past": attention_with_a_past,
+    "attention over a static cache": attention_over_a_static_cache,
+    "rotary embeddings": rotary,
+    "quantised embeddings": embeddings,
     "the length of a mask": lambda n: n.ReduceSum(n.input(value=np.tri(2, 21, 18, np.int64)), [1], keepdims=0),
 }
 KINDS = ("gpu", *LANES)

@@ -1,15 +1,16 @@
-"""ONNX Runtime's attention operators. ONNX's own Attention is expanded into its definition instead."""
+"""ONNX Runtime's attention operators."""
 
-import math
 from typing import TypedDict, Unpack
 
 import numpy as np
 
+from engine.backends.host import extended
+from engine.backends.numpy.kernels.attention import attend, attention_scratch, by_head, by_time
 from engine.backends.numpy.kernels.matmul import matmul
-from engine.backends.numpy.kernels.normalization import softmax
 from engine.backends.numpy.kernels.quantization import fixed_weights, integer_product
-from engine.backends.numpy.registry import Check, copies, operator
+from engine.backends.numpy.registry import Check, operator
 from engine.ir import Array, Node, Shape
+from engine.ops.attention import Sight
 
 
 class AttentionAttributes(TypedDict, total=False):
@@ -27,17 +28,6 @@ def _at_most(inputs: int, outputs: int) -> Check:
     return check
 
 
-def attention_scratch(node: Node) -> int:
-    batch, length, *_ = node.input().shape
-    longest = max(operand.shape[-2] for operand in node.operands if len(operand.shape) > 2)
-    return copies(10)(node) + 8 * batch * node.attributes["num_heads"] * length * longest
-
-
-def by_head(x: Array, heads: int) -> Array:
-    """[batch, time, hidden] as [batch, head, time, hidden / heads], unless it is that already."""
-    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
-
-
 def _visible(mask: Array, batch: int, length: int) -> Array:
     """The keys to attend to. A mask of rank 1 lists each sequence's end, optionally followed by each one's start."""
     if mask.ndim > 1:
@@ -49,17 +39,13 @@ def _visible(mask: Array, batch: int, length: int) -> Array:
 def _attend(
     query: Array, key: Array, value: Array, mask: Array | None, bias: Array | None, attributes: AttentionAttributes
 ) -> Array:
-    batch, _, count, width = query.shape
-    length = key.shape[2]
-    scores = (query * (attributes.get("scale") or 1 / math.sqrt(width))) @ key.mT
-    if bias is not None:
-        scores += bias
+    length, masks = key.shape[2], [] if bias is None else [bias]
     if mask is not None:
         penalty = attributes.get("mask_filter_value", -1e4)
-        scores += np.where(_visible(mask, batch, length), 0, penalty).astype(key.dtype)
-    if attributes.get("unidirectional"):
-        np.copyto(scores, np.finfo(scores.dtype).min, where=~np.tri(count, length, length - count, bool))
-    return (softmax(scores, out=scores) @ value).swapaxes(1, 2).reshape(batch, count, -1)
+        masks.append(np.where(_visible(mask, len(query), length), 0, penalty).astype(key.dtype))
+    sight = Sight(after=0 if attributes.get("unidirectional") else None)
+    scale = attributes.get("scale") or None
+    return by_time(attend(query, key, value, sight, length - query.shape[2], length, scale, masks=masks))
 
 
 @operator("com.microsoft.Attention", check=_at_most(inputs=6, outputs=2), scratch=attention_scratch)
@@ -146,5 +132,5 @@ def multi_head_attention(
             key, value = key + of_key, value + of_value
     query, key, value = (by_head(x, num_heads) for x in (query, key, value))
     if past_key is not None and past_value is not None:
-        key, value = np.concatenate([past_key, key], axis=2), np.concatenate([past_value, value], axis=2)
+        key, value = extended(past_key, key, 2), extended(past_value, value, 2)
     return _attend(query, key, value, mask, score_bias, attributes), key, value

@@ -1,6 +1,8 @@
 """The kernel generator. Importing a module of operators registers them."""
 
 from engine.backends.opencl.kernels import (
+    attention,
+    block_gather,
     block_products,
     convolution,
     elementwise,

@@ -11,16 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import ZERO, Index, ceil_div, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, ceil_div, length, unravel_in_run
 from engine.backends.opencl.codegen.language import WIDEST_VECTOR, c_type, convert, literal, vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer, plus, scratch_tensor
 from engine.backends.opencl.kernels.dot_products import DotProduct
 from engine.backends.opencl.kernels.registry import Form, check_broadcast, one_of, operator
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
-from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Stage, Values
-from engine.ir import Array, Node, Operand
+from engine.ir import Array, Node, Operand, varying
 from engine.ops.blocks import LARGEST_STEP, SMALLEST_BLOCK_MAXIMUM, BlockMatrix
 
 AHEAD = 512  # how many words before their use a token's weights are prefetched
@@ -51,6 +51,7 @@ def _check(node: Node) -> str | None:
     form=Form.STAGES,
     attributes=("K", "N", "accuracy_level", "bits", "block_size"),
     checks=[one_of("bits", 4, 2, 8), _check],
+    bounded=True,
 )
 def matmul_n_bits(node: Node, target: Target) -> list[Stage]:
     product = _BlockProduct(node, target)
@@ -67,7 +68,7 @@ class _BlockProduct:
         self.type = "int" if self.dot else "float"
         self.words = matrix.block_size * matrix.bits // 32  # in a block
         self.steps = 32 // matrix.bits // self.channels  # in a word
-        dtype, blocks = np.int32 if self.dot else np.float32, (self.rows, matrix.blocks)
+        dtype, blocks = np.int32 if self.dot else np.float32, (int(self.rows), matrix.blocks)
         self.inputs = scratch_tensor((*blocks, self.words * self.steps), dtype)
         self.input_scales = scratch_tensor(blocks, np.float32)
         # Minus each block's sum. It is multiplied by the zero point here, if all blocks have the same one.
@@ -97,7 +98,7 @@ class _BlockProduct:
     def _input(self, values: Values, row: Index, first: Index) -> str:
         """A vector of the input, with zeros after its end."""
         source, depth, width = self.node.input(), self.matrix.depth, WIDEST_VECTOR
-        leading = unravel(row, source.shape[:-1])
+        leading = unravel_in_run(row, source.shape[:-1])
         elements = values.at(source, tuple((*leading, (first + lane).at_most(depth - 1)) for lane in range(width)))
         if first.high + width <= depth:
             return elements
@@ -129,25 +130,34 @@ class _BlockProduct:
     # The second launch
 
     def multiply(self, values: Values) -> None:
-        writer, node, matrix = values.writer, self.node, self.matrix
+        writer, node = values.writer, self.node
         height, columns = self._tile()
-        row_bytes, weight_bytes = self.inputs.nbytes // self.rows, node.input(1).nbytes
+        row_bytes, weight_bytes = self.inputs.nbytes // int(self.rows), node.input(1).nbytes
         with tile_grid(writer, self.rows, height, columns.blocks, row_bytes, weight_bytes) as piece:
-            totals = Tile(writer, height, columns)
-            with writer.loop("k", matrix.blocks) as block:
-                self._add_block(totals, piece.first_row, piece.block, block)
-            with totals.each() as (i, j, total):
-                leading = unravel(piece.first_row + i, node.output().shape[:-1])
-                lanes = tuple((*leading, columns.first(piece.block, j) + lane) for lane in range(columns.width))
-                bias = node.optional_input(5)
-                values.finish(node, lanes, f"{total} + {values.broadcast(bias, lanes)}" if bias else total)
+            if not varying([self.rows]):
+                self._multiply_tile(values, piece, height, columns)
+                return
+            with writer.block(f"if ({piece.first_row + 1} == {length(self.rows)})"):
+                self._multiply_tile(values, piece, 1, columns)
+            with writer.block("else"):
+                self._multiply_tile(values, piece, height, columns)
+
+    def _multiply_tile(self, values: Values, piece: Piece, height: int, columns: Columns) -> None:
+        writer, node, bias = values.writer, self.node, self.node.optional_input(5)
+        totals = Tile(writer, height, columns)
+        with writer.loop("k", self.matrix.blocks) as block:
+            self._add_block(totals, piece.first_row, piece.block, block)
+        with totals.each() as (i, j, total), writer.when((piece.first_row + i).within(self.rows)):
+            leading = unravel_in_run(piece.first_row + i, node.output().shape[:-1])
+            lanes = tuple((*leading, columns.first(piece.block, j) + lane) for lane in range(columns.width))
+            values.finish(node, lanes, f"{total} + {values.broadcast(bias, lanes)}" if bias else total)
 
     def _tile(self) -> tuple[int, Columns]:
         target, count = self.target, self.matrix.columns
         if self.rows == 1:
             return 1, Columns(count, target.width(count), 1)
         # Each result has two registers: the block's sum, and the total so far.
-        return choose_tile(replace(target, accumulators=target.accumulators // 2), self.rows, count)
+        return choose_tile(replace(target, accumulators=target.accumulators // 2), int(self.rows), count)
 
     def _add_block(self, totals: Tile, first_row: Index, column_block: Index, block: Index) -> None:
         writer, columns, node, matrix = totals.writer, totals.columns, self.node, self.matrix

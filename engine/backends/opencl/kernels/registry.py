@@ -9,6 +9,7 @@ from engine.backends.base import Refusal
 from engine.backends.opencl.codegen.language import C_TYPES
 from engine.ir import Node, Operand, Role, Shape
 from engine.ops.activations import CLAMPS, FUSED_ACTIVATIONS
+from engine.ops.attention import PAST_KEY
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[Node], str | None]  # gives the reason why a kernel cannot take an operation, or None
@@ -107,17 +108,23 @@ def _check_operands(node: Node) -> str | None:
     for operand in node.operands:
         if operand.role is Role.STATE:
             return "a state operand"
-        if operand.dtype.name not in ANY:
+        if operand.dtype.name not in ANY | operator_of(node).dtypes:
             return f"dtype {operand.dtype.name}"
         if operand.size > MOST_ELEMENTS:
             return f"more than {MOST_ELEMENTS:,} elements in {operand.type_text}"
-        # Some files omit an input by giving an empty constant.
-        if not operand.size and not (operand.constant and operand is not node.input() and node.type != "Concat"):
+        if not operand.size and not _may_be_empty(node, operand):
             return f"the empty tensor {operand.type_text}"
     if "quantize_input" in node.attributes:
         return "quantised weights with a float input"
     dtype = node.input().dtype.name
     return None if dtype in operator_of(node).dtypes else f"dtype {dtype}"
+
+
+def _may_be_empty(node: Node, operand: Operand) -> bool:
+    """Some files omit an input by giving an empty constant, and attention's past is empty for a first prompt."""
+    if node.type in PAST_KEY and operand in node.inputs[PAST_KEY[node.type] :][:2]:
+        return True
+    return operand.constant and operand is not node.input() and node.type != "Concat"
 
 
 def _check_attributes(node: Node) -> str | None:
