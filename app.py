@@ -1,19 +1,17 @@
 """The overview: every view of the plan at once. Start the app with `streamlit run app.py`."""
 
-from engine.views.parts.groups import is_huge
-from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, chart_slot, drawing, overview
+from engine.views.parts.subject import is_huge
+from engine.views.viewer.scene import Column, chart_slot, overview
 from pages.common.frame import page, pending
 from pages.common.linked import advice, below, linked
 from pages.common.notices import welcome
 
 with page("Overview") as space:
     is_welcomed = welcome(space)
-    plan, detail = space.plan, space.focus.detail
+    plan = space.plan
     advised = "For a graph this large, open the Schedule page to get advice." if is_huge(plan.graph) else advice(space)
 
     def columns() -> list[Column]:
-        graph = space.remembered(("drawing", detail), lambda: drawing(Subject.of(plan), detail))
-        return overview(plan, graph, advised, space.remembered("charts", lambda: chart_slot(plan, space.trace)))
+        return overview(plan, advised, space.remembered("charts", lambda: chart_slot(plan, space.trace)))
 
-    linked(space, ("overview", detail, pending(advised)), columns, below(74 + 40 * is_welcomed))
+    linked(space, ("overview", pending(advised)), columns, below(74 + 40 * is_welcomed))

@@ -1,6 +1,8 @@
 """How quickly the app answers, in a real browser, beside Netron on the same files.
 
-python -m benchmarks.app [opening] [clicks] [huge]
+python -m benchmarks.app [opening] [clicks] [modules] [huge] [--decoder FILE]
+
+The decoder is SmolLM2-135M in int4, as `python -m onnxruntime_genai.models.builder -p int4 -e cpu` writes it.
 
 Each server is running and has been visited before, so its code is loaded and the browser has its scripts. Ours has
 never seen the model that is timed, since it keeps layouts. Netron's cookie dialog is answered beforehand.
@@ -9,14 +11,15 @@ never seen the model that is timed, since it keeps layouts. Netron's cookie dial
 import argparse
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 
 import onnx
 from onnx import helper
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 from engine.examples import architecture_model
 from tests.browser.app import App, chromium, free_port, serving, serving_app
@@ -28,6 +31,7 @@ OPENINGS = 3  # each with new servers
 REPEATS = 5
 
 # Seconds from a press on the element until the viewer shows what is awaited, on the browser's own clock.
+# A closed module gets a double click.
 _TIME_PRESS = """(element, [selector, text]) => new Promise((done) => {
   const root = element.getRootNode();
   const start = performance.now();
@@ -37,7 +41,7 @@ _TIME_PRESS = """(element, [selector, text]) => new Promise((done) => {
     requestAnimationFrame(() => done((performance.now() - start) / 1000));
   });
   watcher.observe(root, { childList: true, subtree: true });
-  for (const type of ["pointerdown", "pointerup", "click"]) {
+  for (const type of element.dataset.opens ? ["dblclick"] : ["pointerdown", "pointerup", "click"]) {
     element.dispatchEvent(new PointerEvent(type, { bubbles: true, composed: true }));
   }
 })"""
@@ -45,11 +49,13 @@ _TIME_PRESS = """(element, [selector, text]) => new Promise((done) => {
 Result = tuple[str, float, str]  # what was timed, our seconds, and what they stand against
 
 
-def opening(browser: Browser, home: Path) -> Iterator[Result]:
+def opening(browser: Browser, home: Path, decoder: Path | None) -> Iterator[Result]:
     # A light file makes its weights with operations, which Glassrun evaluates and Netron only draws.
     files = {f"{name}, light": LIGHT / f"light_{name}.onnx" for name in ("resnet50", "densenet121")}
     files["resnet50, with weights"] = home / "resnet50.onnx"
     onnx.save(architecture_model("resnet50"), home / "resnet50.onnx")
+    if decoder:
+        files["the decoder"] = decoder.resolve()
     for name, file in files.items():
         rounds = [(_glassrun(browser, home, file), _netron(browser, home, file)) for _ in range(OPENINGS)]
         ours, theirs = map(median, zip(*rounds, strict=True))
@@ -59,7 +65,7 @@ def opening(browser: Browser, home: Path) -> Iterator[Result]:
 def _glassrun(browser: Browser, home: Path, file: Path) -> float:
     with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
         app = App(browser, address).open("?model=residual_block")
-        seconds = _opening_time(app.page, address, ".node.operation")
+        seconds = _opening_time(app.page, address, ".node")
     app.page.context.close()
     return seconds
 
@@ -77,9 +83,11 @@ def _netron(browser: Browser, home: Path, file: Path) -> float:
 
 
 def clicks(browser: Browser, home: Path) -> Iterator[Result]:
-    """On ResNet-50, with numpy and opencl."""
+    """On ResNet-50, drawn flat, with numpy and opencl."""
     with serving_app(home) as address:
-        app = App(browser, address).open("?model=resnet50")
+        app = App(browser, address).open("Graph?model=resnet50")
+        app.press("Flat")
+        app.visit("Overview")
         nodes = app.page.locator(".node.operation", has_text="Conv").filter(has_text="opencl").all()
         inspecting, pinning = [], []
         for key in [node.get_attribute("data-key") or "" for node in nodes[: 2 * REPEATS : 2]]:
@@ -90,6 +98,30 @@ def clicks(browser: Browser, home: Path) -> Iterator[Result]:
             app.settle()
     yield "resnet50: click to inspector", median(inspecting), f"target 0.3 s; slowest {max(inspecting):.2f} s"
     yield "resnet50: pin to redrawn plan", median(pinning), f"target 1.5 s; slowest {max(pinning):.2f} s"
+
+
+def modules(browser: Browser, home: Path, decoder: Path | None) -> Iterator[Result]:
+    """Opens the layers, and then each closed module of several layers. None of them has been drawn before."""
+    file = decoder.resolve() if decoder else home / "layers.onnx"
+    if not decoder:
+        onnx.save(_transformer(layers=30), file)
+    with serving_app(home, GLASSRUN_MODEL=str(file)) as address:
+        app = App(browser, address).open()
+
+        def opened(box: Locator, title: str) -> float:
+            seconds = box.evaluate(_TIME_PRESS, [".place b", title])
+            app.settle()
+            return seconds
+
+        times = [opened(app.page.locator(".node.group.stack").first, "")]
+        for layer in range(1, REPEATS):
+            times.append(opened(app.page.locator(".siblings button").nth(layer), str(layer)))
+            for title in app.page.locator(".node.group:not(.outside) > text:not(.fact)").all_text_contents():
+                times.append(opened(app.page.locator(".node.group:not(.outside)", has_text=title).first, title))
+                app.page.keyboard.press("Escape")
+                app.settle()
+    what = "the decoder" if decoder else "transformer of 30 layers"
+    yield f"{what}: opening a module to redrawn", median(times), f"target 0.3 s; slowest {max(times):.2f} s"
 
 
 def huge(browser: Browser, home: Path) -> Iterator[Result]:
@@ -107,7 +139,7 @@ def huge(browser: Browser, home: Path) -> Iterator[Result]:
         found = perf_counter() - start
     what = f"transformer of {len(model.graph.node):,} operations"
     yield f"{what}: upload to drawn", drawn, ""
-    yield f"{what}: and searched, its section opened", found, "target 15 s"
+    yield f"{what}: and searched, its module opened", found, "target 15 s"
 
 
 def _transformer(layers: int) -> onnx.ModelProto:
@@ -147,12 +179,19 @@ def _opening_time(page: Page, address: str, drawn: str) -> float:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (opening, clicks, huge)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument("parts", nargs="*", help="opening, clicks, modules, huge")
+    parser.add_argument("--decoder", type=Path, help="a language model's .onnx file")
+    arguments = parser.parse_args()
+    parts: dict[str, Callable[[Browser, Path], Iterator[Result]]] = {
+        "opening": partial(opening, decoder=arguments.decoder),
+        "clicks": clicks,
+        "modules": partial(modules, decoder=arguments.decoder),
+        "huge": huge,
+    }
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as home:
         browser = playwright.chromium.launch(executable_path=chromium(), args=OFFLINE)
-        for name in parser.parse_args().parts or parts:
+        for name in arguments.parts or parts:
             for what, seconds, against in parts[name](browser, Path(home)):
                 print(f"{what:<72}{seconds:6.2f} s   {against}", flush=True)
 

@@ -9,23 +9,21 @@ from engine.views.graph.diagram import Detail
 from engine.views.graph.dot import to_dot
 from engine.views.graph.stages import LOWERED, at_stage, stages
 from engine.views.parts.frames import operands_frame, operations_frame
-from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Sheet
-from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, Slot, drawing, drawing_name
+from engine.views.parts.subject import Subject, is_huge
+from engine.views.viewer.scene import Canvas, Column, Slot, drawing_name
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Workspace
 from pages.common.frame import page
 from pages.common.linked import linked
 from pages.common.widgets import bound, download, download_csv, explain, row, say
 
-SWITCHES = {"Tensors": "tensors", "Constants": "constants", "Partitions": "partitions"}
+SWITCHES = {"Tensors": "tensors", "Constants": "constants", "Partitions": "partitions", "Flat": "flat"}
 NEAR = "Neighbourhood"
 
 
 def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
-    names = list(stages(space.plan))
-    stage = space.get("stage", LOWERED) if space.get("stage", LOWERED) in names else LOWERED
+    names, stage = list(stages(space.plan)), space.stage
     position, go = names.index(stage), partial(space.put, "stage")
     st.button("◀", help="The stage before", disabled=not position, on_click=go, args=(names[position - 1],))
     st.selectbox(
@@ -45,22 +43,19 @@ def choose_detail(space: Workspace, subject: Subject, focus: Focus) -> bool:
     """Returns whether only the selection's neighbourhood is wanted."""
 
     def apply(chosen: list[str]) -> None:
-        tensors, constants, partitions = (name in chosen for name in SWITCHES)
-        focus.detail = replace(focus.detail, tensors=tensors, constants=constants, partitions=partitions)
+        tensors, constants, partitions, flat = (name in chosen for name in SWITCHES)
+        focus.detail = replace(focus.detail, tensors=tensors, constants=constants, partitions=partitions, flat=flat)
         space.put("near", NEAR in chosen or None)
 
-    plan = None if is_huge(subject.graph) else subject.placed
-    options = [name for name in (*SWITCHES, NEAR) if plan or name != "Partitions"]
+    has_levels = not subject.is_small or focus.detail.partitions
+    applies = {"Partitions": subject.placed is not None, "Flat": has_levels and not is_huge(subject.graph)}
+    options = [name for name in (*SWITCHES, NEAR) if applies.get(name, True)]
     on = [
         name
         for name in options
         if (getattr(focus.detail, SWITCHES[name]) if name in SWITCHES else space.get("near", False))
     ]
     st.pills("Draw", options, selection_mode="multi", label_visibility="collapsed", **bound("detail", on, apply))
-    if plan and focus.detail.partitions:
-        collapsed = frozenset(() if focus.detail.collapsed else (group.key for group in subject.partitions))
-        change = partial(setattr, focus, "detail", replace(focus.detail, collapsed=collapsed))
-        st.button("Collapse all" if collapsed else "Expand all", on_click=change)
     return NEAR in on
 
 
@@ -68,7 +63,8 @@ def downloads(subject: Subject, detail: Detail, name: str) -> None:
     shown = subject.plan if subject.plan and subject.graph is subject.plan.graph else subject.graph
     with st.popover("Download"):
         say("For the picture as you see it, press SVG above the graph.", "quiet")
-        download("DOT", lambda: to_dot(subject, replace(detail, opened=None)), f"{drawing_name(subject, detail)}.dot")
+        whole = replace(detail, flat=True)
+        download("DOT", lambda: to_dot(subject, whole), f"{drawing_name(subject, whole)}.dot")
         download_csv("Operations as CSV", lambda: operations_frame(shown), f"{name}-operations.csv")
         download_csv("Operands as CSV", lambda: operands_frame(shown), f"{name}-operands.csv")
 
@@ -90,8 +86,8 @@ with page("Graph") as space:
     beside = [Column([Slot([changes])], 0.55)] if changes else []
     linked(
         space,
-        (subject.graph, detail),
-        lambda: [Column([Slot([drawing(subject, detail, title)])]), *beside],
+        (subject.graph, title),
+        lambda: [Column([Slot([Canvas(title)])]), *beside],
         subject=subject,
         focus=focus,
         follows_selection=near,

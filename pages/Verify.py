@@ -9,8 +9,7 @@ from engine.common.progress import Progress
 from engine.diffing.verify import Verification, verify
 from engine.measure.measuring import profiling_turn
 from engine.views.panels.verification import culprit_key, verification_sheet
-from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import Column, Slot, drawing
+from engine.views.viewer.scene import Canvas, Column, Slot
 from pages.common.frame import answer, page
 from pages.common.linked import below, linked, select
 from pages.common.widgets import explain, row, say
@@ -21,7 +20,7 @@ ABOUT = (
 VERIFIED = "verified"  # the view keeps what was verified, so that a reload finds the result again
 
 with page("Verify") as space:
-    plan, detail = space.plan, space.focus.detail
+    plan = space.plan
 
     def work(progress: Progress) -> Verification:
         with profiling_turn(progress):  # it would spoil another reader's measurements
@@ -49,10 +48,10 @@ with page("Verify") as space:
                 space.remembered(("culprit", space.analyses["verify"]), partial(select, space, culprit))
             linked(
                 space,
-                ("verify", space.analyses["verify"], detail),
+                ("verify", space.analyses["verify"]),
                 lambda: [
                     Column([Slot([verification_sheet(result, plan)])], 1.7),
-                    Column([Slot([drawing(Subject.of(plan), detail)])]),
+                    Column([Slot([Canvas()])]),
                 ],
                 below(165),
             )

@@ -20,6 +20,7 @@ from engine.views.parts.memory_charts import arena_chart
 PALETTE = ("#2F86C5", "#E69F00", "#009E73", "#CC79A7", "#56B4E9")
 GANTT_END = 90
 POOL_CEILING = 3300
+EDGE_TEXT = "#767F8B"  # readable on both themes
 
 
 def _arena(title: str, buffers: Sequence[Buffer], allocation: Allocation) -> Chart:
@@ -45,7 +46,7 @@ def pool_figure(prefix: lifespans.Prefix) -> Figure:
     extent = (lifespans.FIRST_STEP, prefix.last_use + 1, low, low + 4 * lifespans.PREFIX)
     chart.bars.append(Bar("prefix", *extent, PERMUTE_COLOR, "", words, inner=prefix.is_view))
     figure = _steps_figure(chart).update_yaxes(range=[0, POOL_CEILING], tickvals=[0, 1024, 2048, 3072], tickformat=",")
-    arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "white", "font": {"color": INK}}
+    arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "transparent", "font": {"color": INK}}
     return figure.add_annotation(x=extent[1] - 0.5, y=extent[3], text=words, **arrow)
 
 
@@ -88,9 +89,9 @@ def gantt_figure(walk: Walk) -> Figure:
 def tasks_svg(walk: Walk) -> str:
     """Each task with its rank, in its processor's colour once placed. An edge shows what a transfer costs."""
     dot = graphviz.Digraph(
-        graph_attr={"bgcolor": "white", "ranksep": "0.25", "nodesep": "0.15"},
+        graph_attr={"bgcolor": "transparent", "ranksep": "0.25", "nodesep": "0.15"},
         node_attr={"fontname": FONT, "fontsize": "11", "shape": "box", "style": "rounded,filled", "margin": "0.05"},
-        edge_attr={"fontname": FONT, "fontsize": "10", "color": NEUTRAL, "fontcolor": INK, "arrowsize": "0.6"},
+        edge_attr={"fontname": FONT, "fontsize": "10", "color": NEUTRAL, "fontcolor": EDGE_TEXT, "arrowsize": "0.6"},
     )
     colors = {step.task: PALETTE[PROCESSORS.index(step.choice)] for step in walk.taken}
     for step in sorted(Walk(done=len(PROBLEM.tasks)).taken):

@@ -6,13 +6,12 @@ from itertools import count
 from typing import Any
 
 from engine.compiler.blueprint import Blueprint
-from engine.ir import Graph
-from engine.views.graph.diagram import Detail, groups_of, is_collapsed
-from engine.views.parts.groups import Group, is_huge, section_groups
-from engine.views.parts.sheets import Action, Enter, Toggle
-from engine.views.parts.subject import Subject, operand_in, operation_in, touching
+from engine.views.graph.diagram import TOP, Detail, levels_of
+from engine.views.graph.navigation import level_showing
+from engine.views.parts.sheets import Action, Enter
+from engine.views.parts.subject import Subject, operand_in, operation_in
 
-MOST_OPEN_SECTIONS = 4
+LONGEST_KEY = 1000
 MOST_OFFERS = 5000
 
 _numbers = count()
@@ -34,34 +33,25 @@ class Focus:
 
     def react(self, event: Mapping[str, Any], subject: Subject) -> Action | None:
         """Carries out an event of the viewer that changes only the view. It returns any other action to the caller."""
-        if "select" in event:
-            self.select(_key(event["select"]), subject.graph)
-        for group in groups_of(subject, self.detail) if "toggle" in event else ():
-            if group.key == event["toggle"]:
-                self.toggle(group)
+        if event.get("drawn"):
+            self.selection = key_of(event.get("select"))
+        elif "select" in event:
+            self.select(key_of(event["select"]), subject)
+        elif "open" in event:
+            self.detail = replace(self.detail, inside=key_of(event["open"]) or TOP)
         action = self.offers.get(event["action"]) if isinstance(event.get("action"), int) else None
-        if isinstance(action, Toggle):
-            self.toggle(action.group)
-            return None
-        return replace(action, selection=_key(event.get("inside"))) if isinstance(action, Enter) else action
+        return replace(action, selection=key_of(event.get("inside"))) if isinstance(action, Enter) else action
 
-    def select(self, key: str | None, graph: Graph) -> None:
-        """In a huge graph, this also opens the section that contains the selection."""
+    def select(self, key: str | None, subject: Subject) -> None:
+        """This also opens the module that the selection is in."""
         self.selection = key
-        near = touching(graph, key)
-        if near and is_huge(graph):
-            holders = [group for group in section_groups(graph) if not set(near).isdisjoint(group.members)]
-            if all(is_collapsed(group, self.detail) for group in holders):
-                self.toggle(holders[0])
+        self.detail = self.revealing(subject)
 
-    def toggle(self, group: Group) -> None:
-        opened = self.detail.opened or ()
-        if group.partition:
-            self.detail = replace(self.detail, collapsed=self.detail.collapsed ^ {group.key})
-        elif group.key in opened:
-            self.detail = replace(self.detail, opened=tuple(key for key in opened if key != group.key))
-        else:
-            self.detail = replace(self.detail, opened=(*opened, group.key)[-MOST_OPEN_SECTIONS:])
+    def revealing(self, subject: Subject) -> Detail:
+        """The detail at which the selection is drawn."""
+        levels = levels_of(subject, self.detail) if self.selection else None
+        level = level_showing(subject, levels, self.selection) if levels else None
+        return replace(self.detail, inside=level.key) if level else self.detail
 
     def follow(self, before: Blueprint, after: Blueprint) -> None:
         """Forgets Permutes, their outputs and partitions, because a new placement numbers them differently."""
@@ -69,11 +59,13 @@ class Focus:
             return
         operation, operand = operation_in(self.selection), operand_in(self.selection)
         is_copy = operand in before.graph.operands and operand not in before.candidates.units.source.operands
-        is_partition = any(group.key == self.selection for group in Subject.of(before).partitions)
+        is_partition = any(self.selection == f"P{partition.id}" for partition in before.partitions)
         if operation in before.lowered.permutes or is_copy or is_partition:
             self.selection = None
-        self.detail = replace(self.detail, collapsed=frozenset())
+        if self.detail.partitions:
+            self.detail = replace(self.detail, inside=TOP)
 
 
-def _key(sent: object) -> str | None:
-    return sent[:16] if isinstance(sent, str) else None
+def key_of(sent: object) -> str | None:
+    """A key from the browser or a link."""
+    return sent[:LONGEST_KEY] if isinstance(sent, str) else None

@@ -18,7 +18,7 @@ from engine.workbench.sharing import COMPARED, TWO_MODELS
 from engine.workbench.sources import ModelSource, load_model
 from engine.workbench.workspace import Workspace
 
-SELECTION = "compared operation"  # the view's key
+SELECTION, LEVELS = "compared operation", "compared levels"  # the view's keys
 
 
 def open_second(space: Workspace, model: ModelSource) -> None:
@@ -58,6 +58,7 @@ def use_samples(space: Workspace, files: Mapping[str, bytes]) -> None:
 def _change(space: Workspace, what: str, **fields: Any) -> None:
     if fields.keys() & {"model", "is_a"}:  # a new pair opens on its summary
         space.put(SELECTION, None)
+        space.put(LEVELS, None)
     space.edit(what, space.setup.replace(second=structs.replace(space.setup.second, **fields)))
 
 

@@ -1,7 +1,7 @@
 """How a person looks at a set-up. It goes into links, and Undo leaves it alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -21,6 +21,7 @@ class View(Struct, frozen=True, omit_defaults=True):
     bodies: tuple[tuple[str, str | None], ...] = ()  # the title of each that was entered, and the selection in it
     values: dict[str, Any] = {}  # tabs, switches and the like: see `Workspace.put`
     model_values: dict[str, Any] = {}  # those that mean nothing for another model
+    body_detail: Detail | None = None  # of the innermost body
 
     def replace(self, **fields: Any) -> Self:
         return structs.replace(self, **fields)
@@ -55,6 +56,8 @@ def bodies_shown(view: View, graph: Graph) -> list[ShownBody]:
             break
         bodies.append(ShownBody(title, body, Focus(selection)))
         graph = body
+    if bodies and len(bodies) == len(view.bodies):
+        bodies[-1].focus.detail = replace(view.body_detail or Detail(), around=None)
     return bodies
 
 

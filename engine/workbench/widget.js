@@ -29,14 +29,16 @@ function render({ model, el }) {
   const status = html("div", { class: "status" });
   viewer.element.prepend(status);
 
-  let shown = null;
+  let shown = [];
   const update = () => {
-    if (shown !== model.get("_scene")) viewer.show(JSON.parse((shown = model.get("_scene"))));
+    const parts = [model.get("_scene"), model.get("_drawing")];
+    if (parts.some((part, position) => part !== shown[position])) viewer.show(JSON.parse(parts[0]), [JSON.parse(parts[1])]);
+    shown = parts;
     const { selection, sheet } = JSON.parse(model.get("_inspected"));
     viewer.inspect(selection, sheet);
     status.replaceChildren(...statusOf(JSON.parse(model.get("_status")), send));
   };
-  for (const name of ["_scene", "_inspected", "_status"]) model.on(`change:${name}`, update);
+  for (const name of ["_scene", "_drawing", "_inspected", "_status"]) model.on(`change:${name}`, update);
   update();
 }
 

@@ -11,11 +11,10 @@ from engine.reasons import Advice, Summary, advise, summarize
 from engine.views.panels.findings import model_sheet
 from engine.views.panels.headline import headline
 from engine.views.panels.inspector import inspect
-from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Action, Enter, Replan, Sheet, ShowSource, ShowValues
-from engine.views.parts.subject import Subject
+from engine.views.parts.subject import Subject, is_huge
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.viewer.scene import Column, Slot, chart_slot, drawing, overview, scene_of, to_json
+from engine.views.viewer.scene import Canvas, Column, Slot, chart_slot, drawing, overview, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.jobs import message_for
 from engine.workbench.workspace import Workspace
@@ -30,7 +29,7 @@ class PlanWidget(anywidget.AnyWidget):
     _esm = standalone_module(Path(__file__).with_name("widget.js"))
     _style = traitlets.Unicode(STYLE + Path(__file__).with_name("widget.css").read_text("utf-8")).tag(sync=True)
     # These are JSON. They stand apart so that a click does not send the scene again.
-    _scene, _inspected, _status = (traitlets.Unicode().tag(sync=True) for _ in range(3))
+    _scene, _drawing, _inspected, _status = (traitlets.Unicode().tag(sync=True) for _ in range(4))
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
@@ -82,7 +81,7 @@ class PlanWidget(anywidget.AnyWidget):
         space = self._space
         if space.bodies:
             return Subject(space.bodies[-1].graph), space.bodies[-1].focus
-        return Subject.of(self.plan), space.focus
+        return space.subject, space.focus
 
     def _redraw(self) -> None:
         """A new plan is shown at once, and again with its advice, which takes longer."""
@@ -100,18 +99,24 @@ class PlanWidget(anywidget.AnyWidget):
         def offer(action: Action) -> int:
             return False if isinstance(action, ShowSource | ShowValues) else focus.offer(action)
 
+        titles = tuple(body.title for body in space.bodies)
+        title = titles[-1] if titles else "Graph"
+
         def scene() -> str:
             if space.bodies:
-                columns = [Column([Slot([drawing(subject, focus.detail, space.bodies[-1].title)])])]
+                columns = [Column([Slot([Canvas(title)])])]
             else:
-                graph = space.remembered(("drawing", focus.detail), lambda: drawing(subject, focus.detail))
-                columns = overview(plan, graph, advice, space.remembered("charts", lambda: chart_slot(plan)))
+                columns = overview(plan, advice, space.remembered("charts", lambda: chart_slot(plan)))
             return to_json(scene_of(subject, columns), offer)
+
+        def draw() -> str:
+            return to_json(drawing(subject, focus.detail, title))
 
         sheet = inspect(subject, focus.selection, detail=focus.detail)
         sheet = sheet or (Sheet("Inspector", []) if space.bodies else model_sheet(plan, summary))
         with self.hold_sync():
-            self._scene = space.remembered((*(body.title for body in space.bodies), focus.detail, not found), scene)
+            self._scene = space.remembered((titles, not found), scene)
+            self._drawing = space.remembered((titles, focus.detail), draw)
             self._inspected = to_json({"selection": focus.selection, "sheet": sheet}, offer)
             self._send_status()
 

@@ -14,14 +14,15 @@ from engine.plan.plan import Plan
 from engine.runtime.trace import Trace
 from engine.timing import imported_backends
 from engine.views.graph.diagram import Detail
+from engine.views.graph.stages import LOWERED, stage_with, stages
 from engine.views.parts.runs import Run, observed_run
 from engine.views.parts.sheets import Enter
-from engine.views.parts.subject import operand_in
+from engine.views.parts.subject import Subject, operand_in
 from engine.workbench.background import INSTALLING, MEASURING, PLANNING, Background
 from engine.workbench.building import Built, Decide, Times, build, stand_in, with_options
 from engine.workbench.carrying import carried, left_behind
 from engine.workbench.chips import Chip
-from engine.workbench.focus import Focus
+from engine.workbench.focus import Focus, key_of
 from engine.workbench.history import History, HistoryEntry
 from engine.workbench.inputs import input_choices, inputs_of, seeded_inputs
 from engine.workbench.jobs import message_for
@@ -33,6 +34,7 @@ from engine.workbench.view import ShownBody, View, bodies_shown
 
 __all__ = ["INSTALLING", "MEASURING", "PLANNING", "Workspace"]
 
+MOST_STATES, LONGEST_STATE = 48, 2000
 MOST_PLANS = 12  # kept for Undo; older ones are planned again
 
 Value = TypeVar("Value")
@@ -223,22 +225,49 @@ class Workspace(Background):
         """Opens a body of the graph that `source` is the focus of."""
         outer = [] if source is self.focus else self.bodies
         self.bodies = [*outer, *(ShownBody(title, graph, Focus()) for title, graph in entry.path)]
-        self.bodies[-1].focus.select(entry.selection, self.bodies[-1].graph)
+        self.bodies[-1].focus.select(entry.selection, Subject(self.bodies[-1].graph))
+        if not outer:  # each stage has its own form of a body
+            stage = stage_with(self.plan, self.bodies[0].graph, self.stage)
+            self.put("stage", None if stage == LOWERED else stage)
+
+    @property
+    def stage(self) -> str:
+        """The one that the Graph page shows."""
+        stage = self.get("stage", LOWERED)
+        return stage if stage in stages(self.plan) else LOWERED
+
+    @property
+    def subject(self) -> Subject:
+        return self.remembered("subject", lambda: Subject.of(self.plan))
+
+    def states(self, key: str) -> dict[str, Any]:
+        return self.get(key, {}, dict[str, Any])
+
+    def keep_states(self, key: str, sent: object) -> None:
+        """Adds a viewer's zoom, tabs and the like to the view. The oldest go, so that a link stays short."""
+        states = self.states(key)
+        for name, state in sent.items() if isinstance(sent, dict) else ():
+            states.pop(name, None)
+            if len(name) + len(str(state)) <= LONGEST_STATE:
+                states[name] = state
+        self.put(key, dict(list(states.items())[-MOST_STATES:]) or None, per_model=True)
 
     def written_view(self) -> View:
-        """The view, with the selection and the graph's level of detail."""
-        detail = replace(self.focus.detail, around=None)
+        """The view, with the selection and the graph's level of detail. Without a detail, the selection decides."""
+        focus, inner = self.focus, self.bodies[-1].focus.detail if self.bodies else Detail()
+        is_implied = focus.detail == Detail() == focus.revealing(self.subject)
         return self.view.replace(
-            selection=self.focus.selection,
-            detail=None if detail == Detail() else detail,
+            selection=focus.selection,
+            detail=None if is_implied else replace(focus.detail, around=None),
             bodies=tuple((body.title, body.focus.selection) for body in self.bodies),
+            body_detail=None if inner == Detail() else inner,
         )
 
     def restore_view(self, view: View) -> None:
         self.view = view
-        self.focus.detail = replace(view.detail or Detail(), around=None)
-        self.focus.select((view.selection or "")[:16] or None, self.plan.graph)
-        self.bodies = bodies_shown(view, self.plan.graph)
+        self.focus.selection, self.focus.detail = key_of(view.selection) or None, Detail()
+        self.focus.detail = replace(view.detail, around=None) if view.detail else self.focus.revealing(self.subject)
+        self.bodies = bodies_shown(view, stages(self.plan)[self.stage]) if view.bodies else []
 
     @property
     def inputs(self) -> Inputs | None:

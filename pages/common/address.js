@@ -25,9 +25,10 @@ export default function ({ data, parentElement }) {
   parentElement.querySelector("p").textContent = data.shares;
   field.hidden = true;
   button.title = data.hint;
+  window.glassrunLink = data.setup; // a viewer changes the view without drawing this button again, and then sets it too
   button.onclick = () => {
     const link = new URL(location.href); // it has the page and the selection
-    link.searchParams.set("setup", data.setup);
+    link.searchParams.set("setup", window.glassrunLink);
     for (const name of ["tab", "model"]) link.searchParams.delete(name);
     if (copy(link.href)) {
       button.textContent = "Copied";

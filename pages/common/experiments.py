@@ -29,7 +29,7 @@ from pages.common.editor import editor
 from pages.common.linked import below, show
 from pages.common.widgets import bound, figure, row, say, say_all
 
-NAMED = Detail(names=True)
+NAMED = Detail(flat=True, names=True)
 State = TypeVar("State", bound=Attempt)
 
 
@@ -108,7 +108,7 @@ def _permutes(desk: Desk[permutes.Permutes]) -> None:
     say(f"{_totals(plan)} The fastest placement takes {duration(permutes.fastest_us())}.")
     _conclude(desk.now)
     subject = Subject.of(plan)
-    slots = [Slot([drawing(subject, Detail(names=True, tensors=False))], 3.5), Slot([timeline_chart(plan)])]
+    slots = [Slot([drawing(subject, Detail(flat=True, names=True, tensors=False))], 3.5), Slot([timeline_chart(plan)])]
     show(subject, [Column(slots)], "permutes", below(190))
 
 

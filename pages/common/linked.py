@@ -1,6 +1,7 @@
 """The linked viewer in a page."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -12,23 +13,23 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
+from engine.views.graph.diagram import TOP
 from engine.views.panels.findings import model_sheet
 from engine.views.panels.inspector import inspect
-from engine.views.parts.groups import is_huge
 from engine.views.parts.sheets import Enter, Replan, Sheet, ShowSource, ShowValues
-from engine.views.parts.subject import Subject
+from engine.views.parts.subject import Subject, is_huge
 from engine.views.viewer import STYLE, standalone_module
-from engine.views.viewer.scene import Column, scene_of, to_json
+from engine.views.viewer.scene import Canvas, Column, drawing, scene_of, to_json
 from engine.workbench.focus import Focus
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
-from pages.common.session import keep_address, reporting
+from pages.common.session import keep_address, reporting, shared_setup
 from pages.common.widgets import say
 
 HINT = "Click any operation or tensor to inspect it."
-_MOUNT, _INSPECT = (standalone_module(Path(__file__).with_name(name)) for name in ("mount.js", "inspect.js"))
+_MOUNT, _PART = (standalone_module(Path(__file__).with_name(name)) for name in ("mount.js", "part.js"))
 _viewer = st.components.v2.component("glassrun_viewer", js=_MOUNT, css=STYLE)
-_inspector = st.components.v2.component("glassrun_inspector", js=_INSPECT)
+_part = st.components.v2.component("glassrun_part", js=_PART)
 
 
 def below(pixels: int) -> str:
@@ -48,12 +49,25 @@ def linked(
 ) -> None:
     """Panels about the workspace's plan. `columns` is called again only when the plan, its run or `identity` changes.
 
-    `follows_selection` is for a page whose own script reads the selection.
+    The subject is drawn into each `Canvas` among them. `follows_selection` is for a page whose own script reads the
+    selection; its drawing has only the selection's neighbours.
     """
-    shown, looking = subject or Subject.of(space.plan), focus or space.focus
+    shown, looking = subject or space.subject, focus or space.focus
     summary = _summary(space)
+
+    def scene_and_titles() -> tuple[str, tuple[str, ...]]:
+        laid = columns()
+        panels = [panel for column in laid for slot in column.slots for panel in slot.panels]
+        titles = tuple(panel.title for panel in panels if isinstance(panel, Canvas))
+        return to_json(scene_of(shown, laid, stepping), looking.offer), titles
+
     with collector_paused():
-        scene = space.remembered(identity, lambda: to_json(scene_of(shown, columns(), stepping), looking.offer))
+        scene, titles = space.remembered(identity, scene_and_titles)
+
+    def drawings() -> str:
+        detail = replace(looking.detail, around=looking.selection if follows_selection else None)
+        key = (shown.graph, titles, detail)
+        return space.remembered(key, lambda: to_json([drawing(shown, detail, title) for title in titles]))
 
     def sheet() -> str:
         inspected = inspect(shown, looking.selection, space.trace, looking.detail)
@@ -62,19 +76,20 @@ def linked(
         return to_json(inspected, looking.offer)
 
     def handle(event: dict[str, Any]) -> None:
-        detail = looking.detail
         with reporting(space, clear=False):
             _handle(space, shown, looking, event)
-        if "select" not in event or looking.detail != detail or follows_selection:
+        if "open" in event and not titles:
+            st.session_state["go to"] = "Graph"
+        if "action" in event or "go to" in st.session_state or ("select" in event and follows_selection):
             st.session_state["redraw"] = True
 
-    @st.fragment  # a click that only selects leaves the rest of the page alone
+    @st.fragment  # a click that only selects, or opens a module, leaves the rest of the page alone
     def viewer() -> None:
         if st.session_state.pop("redraw", False):
             st.rerun()
-        inspected = space.remembered((shown.graph, looking.selection, looking.detail, summary is None), sheet)
-        mount("workspace", scene, looking.selection, inspected, height, handle)
-        keep_address(space)
+        inspection = (shown.graph, looking.selection, replace(looking.detail, inside=TOP), summary is None)
+        inspected = space.remembered(inspection, sheet)
+        mount("workspace", scene, drawings(), looking.selection, inspected, height, handle, space)
 
     viewer()
     if (unit := st.session_state.pop("source of", None)) is not None:
@@ -91,12 +106,12 @@ def show(subject: Subject, columns: Sequence[Column], key: str, height: str, idl
 
     scene = scene_of(subject, columns, stepping=False)
     scene.name += key
-    mount(key, to_json(scene), focus.selection, to_json(sheet), height, handle)
+    mount(key, to_json(scene), "[]", focus.selection, to_json(sheet), height, handle)
 
 
 def select(space: Workspace, key: str, then: str | None = None) -> None:
     """Selects a key from outside the viewer. `then` names a page to open next."""
-    space.focus.select(key, space.plan.graph)
+    space.focus.select(key, space.subject)
     if then:
         st.session_state["go to"] = then
 
@@ -115,8 +130,17 @@ def _summary(space: Workspace) -> Summary | None:
 
 
 def mount(
-    key: str, scene: str, selection: str | None, sheet: str, height: str, handle: Callable[[dict[str, Any]], None]
+    key: str,
+    scene: str,
+    drawings: str,
+    selection: str | None,
+    sheet: str,
+    height: str,
+    handle: Callable[[dict[str, Any]], None],
+    space: Workspace | None = None,
 ) -> None:
+    """The scene, the drawings and the sheet are JSON. With a workspace, the viewer's zoom and tabs are in its view."""
+    states = f"{key} viewer"
     handled = st.session_state.setdefault("handled", {})
     # After a restart of the server, the browser still holds the events that an earlier session handled.
     session = st.session_state.setdefault("viewer session", uuid4().hex)
@@ -125,12 +149,22 @@ def mount(
         for event in st.session_state.get(f"viewer-{key}", {}).get("events") or ():
             if event["session"] == session and event["number"] > handled.get(key, 0):
                 handled[key] = event["number"]
-                handle(event)
+                if "states" not in event:
+                    handle(event)
+                elif space:
+                    space.keep_states(states, event["states"])
 
-    both = {"key": key, "session": session}
-    _inspector(**_versioned(f"inspector-{key}", both | {"selection": selection, "sheet": sheet}))
-    viewed = _versioned(f"viewer-{key}", both | {"height": height, "scene": scene})
-    _viewer(**viewed, on_events_change=handle_new_events)
+    def part(name: str, **data: object) -> dict[str, Any]:
+        # The stamp tells the browser which parts belong together.
+        common = {"key": key, "session": session, "part": name, "stamp": str(hash(scene))}
+        return _versioned(f"{name}-{key}", common | data)
+
+    kept, link = (space.states(states), shared_setup(space)) if space else (None, None)
+    _part(**part("drawings", drawings=drawings))
+    _part(**part("inspector", selection=selection, sheet=sheet, states=kept, link=link))
+    _viewer(**part("viewer", height=height, scene=scene), on_events_change=handle_new_events)
+    if space:
+        keep_address(space)
 
 
 def _versioned(key: str, data: Mapping[str, object]) -> dict[str, Any]:

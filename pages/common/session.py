@@ -53,11 +53,16 @@ def tab_query() -> dict[str, str]:
     return {"tab": st.session_state["visitor"].tab}
 
 
+def shared_setup(space: Workspace) -> str:
+    """The `setup` of the link that Copy link gives."""
+    with reporting(space, clear=False):
+        return address(space, _page(), with_tables=True)["setup"]
+    return ""
+
+
 def copy_link(space: Workspace) -> None:
     """The button, and under it what the link will share."""
-    link, model = "", space.setup.model
-    with reporting(space, clear=False):
-        link = address(space, _page(), with_tables=True)["setup"]
+    link, model = shared_setup(space), space.setup.model
     names = shared_names(space.history.setup, space.written_view(), _page())
     portable = (model.example or model.text) and not link.startswith(KEPT)
     hint = f"A link to this very view. Whoever opens it works on a copy, on {'any' if portable else 'this'} server."

@@ -7,9 +7,12 @@ import streamlit as st
 
 from engine.examples import EXAMPLES
 from engine.inputs import SCALINGS
+from engine.views.graph.diagram import TOP
 from engine.views.viewer.diff_scene import DiffView, diff_report
 from engine.views.viewer.scene import to_json
+from engine.workbench.focus import key_of
 from engine.workbench.second_model import (
+    LEVELS,
     SELECTION,
     close_second,
     compare_with_original,
@@ -23,7 +26,7 @@ from engine.workbench.sources import ModelSource, from_path, from_uploads
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer
 from pages.common.linked import below, mount
-from pages.common.session import keep_address, reported
+from pages.common.session import reported
 from pages.common.widgets import bound, download, explain, say, uploader
 
 ABOUT = (
@@ -115,12 +118,15 @@ def _choose_inputs(space: Workspace) -> None:
 
 @st.fragment  # a click that only selects leaves the rest of the page alone
 def _linked(space: Workspace, view: DiffView) -> None:
+    def levels() -> tuple[str, str]:
+        return space.get(LEVELS, (TOP, TOP), tuple[str, str])
+
     def handle(event: dict[str, Any]) -> None:
+        space.put(LEVELS, view.levels_after(event, levels()), per_model=True)
         if "select" in event:
-            space.put(SELECTION, event["select"][:32] if isinstance(event["select"], str) else None, per_model=True)
+            space.put(SELECTION, key_of(event["select"]), per_model=True)
 
     selection = space.get(SELECTION, "") or None
-    opened = view.opened(selection)
-    scene = space.remembered((view, opened), lambda: to_json(view.scene(opened)))
-    mount("diff", scene, selection, to_json(view.sheet(selection)), below(170), handle)
-    keep_address(space)
+    scene = space.remembered(view, lambda: to_json(view.scene()))
+    drawings = space.remembered((view, levels()), lambda: to_json(view.drawings(levels())))
+    mount("diff", scene, drawings, selection, to_json(view.sheet(selection)), below(170), handle, space)

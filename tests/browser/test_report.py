@@ -10,7 +10,8 @@ from engine.views.viewer.report import html_report
 from tests.browser.app import PATIENCE_S
 from tests.browser.firefox import firefox_path, running_firefox
 from tests.conftest import missing
-from tests.views.models import long_chain, split_plan
+from tests.modules.models import decoder
+from tests.views.models import split_plan
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     for name, plan in {
         "small": split_plan(),
-        "large": engine.compile(long_chain(850), ["numpy"], policy="debug"),
+        "large": engine.compile(engine.load(decoder(layers=8)), ["numpy"]),
     }.items():
         (folder / f"{name}.html").write_text(html_report(plan), encoding="utf-8")
     return folder
@@ -47,31 +48,30 @@ def test_both_reports_work_in_firefox(reports, tmp_path):
         assert firefox.text(".inspector h3") == "@0 Conv"
 
         firefox.open(reports / "large.html")
-        firefox.click('.node[data-key="S1"]')
+        firefox.click('.node[data-key="R:model/layers.0"]')
         firefox.click(".inspector .buttons button")
-        firefox.click('.node[data-key="@101"]')
-        assert "@101" in firefox.text(".node.operation.selected")
-        assert firefox.text(".inspector .name") == "link 101"
+        assert firefox.text(".place b") == "layers.0"
         assert firefox.errors == []
 
 
-def test_a_report_is_linked_and_a_large_one_opens_its_sections(opened):
+def test_a_report_is_linked_and_a_large_one_opens_its_modules(opened):
     page = opened("small")
     page.locator('.node[data-key="@0"]').click()
     expect(page.locator(".inspector h3")).to_contain_text("@0 Conv")
     expect(page.locator('[data-panel="Timeline"] .bar.lit')).to_have_attribute("data-key", "@0")
 
     page = opened("large")
-    page.locator('.node[data-key="S1"]').click()
-    page.get_by_role("button", name="Expand").click()
-    page.locator('.node[data-key="@101"]').click()
-    expect(page.locator(".inspector .name")).to_have_text("link 101")
-    page.get_by_role("searchbox").fill("link 777")
+    page.locator('.node[data-key="R:model/layers.0"]').dblclick()
+    page.locator('.node[data-key="M:model/layers.0/attn"]').dblclick()
+    page.locator(".node.operation", has_text="Softmax").click()
+    expect(page.locator(".inspector .name")).to_contain_text("/model/layers.0/attn/Softmax")
+    page.get_by_role("searchbox").fill("layers.6/attn/Softmax")
     page.get_by_role("option").first.click()
-    expect(page.locator('[data-panel="Section 7"] .node.selected')).to_have_attribute("data-key", "@777")
-    page.get_by_role("tab", name="Graph").click()
-    page.locator('.node[data-key="S7"]').dblclick()
-    expect(page.locator('[data-panel="Section 7"]')).to_be_visible()
+    expect(page.locator(".node.selected")).to_contain_text("Softmax")
+    page.get_by_role("button", name="layers.6", exact=True).click()
+    expect(page.locator(".place b")).to_have_text("layers.6")
+    page.keyboard.press("Escape")
+    expect(page.locator(".node.group.lit")).to_contain_text("×8")
 
 
 def test_lifespans_are_labelled_and_terms_have_tooltips(opened):

@@ -69,9 +69,10 @@ def test_a_deep_link_works_and_zoom_and_selection_outlive_a_pin_and_a_change_of_
     assert abs(after["y"] - before["y"]) < 2
 
     app.press("Partitions")
-    app.press("Collapse all")
-    expect(app.page.locator(".node.operation")).to_have_count(0)
+    app.press("Show all")
     app.page.locator(".node.group", has_text="npu").first.dblclick()
+    expect(app.page.get_by_role("navigation", name="Open modules")).to_contain_text("Partition")
+    app.press("Flat")
     expect(app.node("@1")).to_be_visible()
 
 

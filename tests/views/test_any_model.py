@@ -16,7 +16,7 @@ from engine.views.panels.inspector import inspect
 from engine.views.parts import figures, frames
 from engine.views.parts.breakdown import choices
 from engine.views.parts.subject import Subject
-from engine.views.viewer.scene import drawing, overview, scene_of, to_json
+from engine.views.viewer.scene import Column, Slot, drawing, overview, scene_of, to_json
 from tests.views.models import branching_model, hostile_type_model
 
 ODD = {
@@ -48,8 +48,11 @@ def draw_everything(graph):
         shown += [view(plan, 0) for view in (decisions.decision_chart, decisions.decision_sheet, decisions.order_sheet)]
     assert None not in json.loads(to_json(shown), parse_constant=pytest.fail)
 
-    scene = json.loads(to_json(scene_of(subject, overview(plan, drawing(subject), ()))), parse_constant=pytest.fail)
-    drawn = {shape["key"] for shape in scene["columns"][0]["slots"][0]["panels"][0]["shapes"]}
+    scene = json.loads(
+        to_json(scene_of(subject, [*overview(plan, ()), Column([Slot([drawing(subject)])])])),
+        parse_constant=pytest.fail,
+    )
+    drawn = {shape["key"] for shape in scene["columns"][-1]["slots"][0]["panels"][0]["shapes"]}
     assert drawn >= set(map(str, plan.graph.inputs + plan.graph.outputs))
     for logarithmic in (False, True):
         assert time_chart.unit_times_figure(plan, time_chart.unit_lines(plan, choices(plan)[0], True), logarithmic).data

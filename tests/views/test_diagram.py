@@ -7,8 +7,7 @@ import engine
 from engine.examples import transformer
 from engine.views.graph import layout
 from engine.views.graph.diagram import Detail, diagram
-from engine.views.parts.groups import HUGE, section_groups
-from engine.workbench.focus import Focus
+from engine.views.parts.subject import HUGE
 
 
 def edges(drawn):
@@ -56,13 +55,10 @@ def test_a_chain_that_only_shapes_weights_is_folded_too():
     assert keys(diagram(graph, Detail(constants=True)), "operation") == ["@0", "@1"]
 
 
-def test_a_collapsed_partition_hides_just_its_operations(plan):
-    first = plan.partitions[0]
-    drawn = diagram(plan, Detail(partitions=True, collapsed=frozenset({"P0"})))
-    assert keys(drawn, "group") == ["P0"]
-    assert len(drawn.frames) == len(plan.partitions) - 1
-    hidden = set(keys(diagram(plan), "operation")) - set(keys(drawn, "operation"))
-    assert hidden == {str(unit.index) for unit in first.units}
+def test_a_partitions_frame_holds_just_its_operations(plan):
+    drawn = diagram(plan, Detail(partitions=True, flat=True))
+    framed = [[i for box in boxes for i in drawn.boxes[box].members] for boxes in drawn.frames.values()]
+    assert framed == [[unit.index for unit in partition.units] for partition in plan.partitions]
 
 
 def test_a_neighbourhood_goes_upstream_and_downstream_only():
@@ -72,25 +68,18 @@ def test_a_neighbourhood_goes_upstream_and_downstream_only():
 def test_a_shared_mask_is_drawn_beside_each_distant_user():
     graph = transformer(operations=300)
     mask = next(index for index, operand in graph.operands.items() if operand.name == "mask_bias")
-    assert Counter(keys(diagram(graph), "copy")) == {str(mask): len(graph.uses[mask])}
+    assert Counter(keys(diagram(graph, Detail(flat=True)), "copy")) == {str(mask): len(graph.uses[mask])}
 
 
-def test_a_huge_graph_opens_in_sections_that_hold_every_operation(huge):
+def test_a_huge_graph_opens_in_boxes_that_hold_every_operation(huge):
     drawn = diagram(huge)
-    assert len(drawn.boxes) < 400
+    assert len(drawn.boxes) <= 60
     assert sorted(index for box in drawn.boxes for index in box.members) == sorted(huge.operations)
-
-
-def test_selecting_a_hidden_operation_opens_its_section(huge):
-    focus, key = Focus(), str(section_groups(huge)[7].members[3])
-    assert key not in keys(diagram(huge, focus.detail), "operation")
-    focus.select(key, huge)
-    assert key in keys(diagram(huge, focus.detail), "operation")
 
 
 @pytest.mark.parametrize(("time_limit", "rough"), [(60, False), (1e-4, True)])
 def test_boxes_never_overlap_and_edges_go_down_even_when_graphviz_runs_out_of_time(plan, time_limit, rough):
-    drawn = diagram(plan, Detail(partitions=True))
+    drawn = diagram(plan, Detail(partitions=True, flat=True))
     placed = layout.geometry(drawn, time_limit)
     assert placed.rough == rough
     for (x, y, width, height), (other_x, other_y, other_width, other_height) in combinations(placed.boxes, 2):
@@ -101,5 +90,5 @@ def test_boxes_never_overlap_and_edges_go_down_even_when_graphviz_runs_out_of_ti
 
 
 def test_an_svg_that_takes_too_long_says_so():
-    with pytest.raises(layout.LayoutError, match=r"took over 0\.0001 s"):
+    with pytest.raises(layout.LayoutError, match=r"did not finish within 0\.0001 s"):
         layout.dot_svg("digraph { a -> b }", 1e-4)

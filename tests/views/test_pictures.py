@@ -8,7 +8,7 @@ import pytest
 import engine
 from engine.timing import Source
 from engine.timing.keys import timing_key
-from engine.views.graph.diagram import Detail, diagram, section_diagram
+from engine.views.graph.diagram import Detail, diagram
 from engine.views.panels import classes, tensor_panels, time_chart
 from engine.views.panels.inspector import inspect
 from engine.views.panels.time_panels import series_figure
@@ -16,7 +16,6 @@ from engine.views.parts.breakdown import By
 from engine.views.parts.figures import lifespan_figure
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import drawing_name
-from tests.views.models import long_chain
 
 
 def chart_of(plan):
@@ -68,12 +67,6 @@ def test_every_constant_lights_up_a_box_that_is_drawn():
     assert constants
     for key in constants:
         assert drawn.intersection(inspect(subject, key).lit), key
-
-
-def test_the_sections_drawn_alone_hold_each_operation_once():
-    subject = Subject(long_chain(850))
-    boxes = [box for section in subject.sections for box in section_diagram(subject, section).boxes]
-    assert [box.key for box in boxes if box.kind == "operation"] == list(map(str, subject.graph.operations))
 
 
 @pytest.mark.parametrize("shape", [(1, 1001), (1, 1000, 1, 1), (1, 50_000), (300, 300), (1, 3, 200, 97)])

@@ -4,11 +4,13 @@ import graphviz
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph
-from engine.views.graph.diagram import Box, Detail, Diagram, diagram
+from engine.modules import GroupKind
+from engine.views.graph.boxes import Box
+from engine.views.graph.diagram import Detail, Diagram, Frames, diagram
 from engine.views.graph.layout import dot_svg
 from engine.views.parts import text
 from engine.views.parts.colors import NEUTRAL, tint
-from engine.views.parts.subject import Subject
+from engine.views.parts.subject import Subject, is_huge
 
 FONT = "Helvetica,Arial,sans-serif"
 _SHAPES = {
@@ -24,12 +26,13 @@ _SHAPES = {
 
 def to_dot(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
     """Writes the whole graph by default. Node identifiers are generated, so a model's names appear only in labels."""
-    return _labelled(diagram(shown, detail or Detail(opened=None)))
+    return _labelled(diagram(shown, detail or Detail(flat=True)))
 
 
 def to_svg(shown: Graph | Blueprint | Subject, detail: Detail | None = None) -> str:
-    """Layout has a time limit, so by default a huge graph is drawn as collapsed sections."""
-    return dot_svg(_labelled(diagram(shown, detail)))
+    """Layout has a time limit, so by default a huge graph is drawn with its modules closed."""
+    subject = Subject.of(shown)
+    return dot_svg(_labelled(diagram(subject, detail or Detail(flat=not is_huge(subject.graph)))))
 
 
 def _labelled(drawn: Diagram) -> str:
@@ -41,13 +44,24 @@ def _labelled(drawn: Diagram) -> str:
     )
     for number, box in enumerate(drawn.boxes):
         dot.node(f"n{number}", **_node_attributes(box))
-    for group, members in drawn.frames:
-        with dot.subgraph(name=f"cluster_{group.key}") as cluster:
-            cluster.attr(label=_literal(group.title), color=group.color, style="rounded")
-            for number in members:
-                cluster.node(f"n{number}")
+    for frames in drawn.frames:
+        if len(frames) == 1:
+            dot.subgraph(_cluster(drawn, frames))
     dot.edges((f"n{source}", f"n{target}") for source, target in drawn.arrows)
     return dot.source
+
+
+def _cluster(drawn: Diagram, frames: Frames) -> graphviz.Digraph:
+    members = drawn.frames[frames]
+    color = drawn.boxes[members[0]].color if members and frames[-1].kind is GroupKind.PARTITION else NEUTRAL
+    cluster = graphviz.Digraph(f"cluster_{list(drawn.frames).index(frames)}")
+    cluster.attr(label=_literal(frames[-1].title), color=color, style="rounded")
+    for number in members:
+        cluster.node(f"n{number}")
+    for inner in drawn.frames:
+        if inner[:-1] == frames:
+            cluster.subgraph(_cluster(drawn, inner))
+    return cluster
 
 
 def _node_attributes(box: Box) -> dict[str, str]:

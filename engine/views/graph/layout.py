@@ -3,28 +3,20 @@
 import json
 import math
 from collections import Counter
-from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
-from engine.views.graph.diagram import Box, Diagram
+from engine.views.graph.boxes import Box
+from engine.views.graph.diagram import Diagram
+from engine.views.graph.geometry import Geometry, Point, Rectangle, in_columns
 from engine.views.graph.graphviz import LayoutError, render
+from engine.views.graph.rows import Rows, in_rows
 
 TIME_LIMIT = 5.0  # seconds, for each of two attempts
 POINTS = 72  # in an inch, which is Graphviz's unit of size
 ROW = 80
-
-Point = tuple[float, float]
-Rectangle = tuple[float, float, float, float]  # left, top, width, height
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """Positions, in the same order as the diagram's lists. The y axis points down."""
-
-    boxes: list[Rectangle]
-    arrows: list[list[Point]]  # the control points of a chain of cubic curves, then the arrow's tip
-    frames: list[Rectangle]
-    rough: bool = False  # Graphviz failed, so the boxes are in plain rows
+SHARES = 4  # the height of the bar of backends in a closed box
+PILE = 8  # the room for the boxes behind a stack
+GAP = 16
+OVERVIEW_ROW, WIDE_ROW = 420, 900  # the widths that a row may always have
 
 
 def dot_svg(dot: str, time_limit: float = TIME_LIMIT) -> str:
@@ -34,53 +26,70 @@ def dot_svg(dot: str, time_limit: float = TIME_LIMIT) -> str:
 
 
 def geometry(drawn: Diagram, time_limit: float = TIME_LIMIT) -> Geometry:
+    rows = _rows(drawn)
     try:
-        laid = json.loads(render(_skeleton(drawn), "json0", time_limit))
+        laid = json.loads(render(_skeleton(drawn, rows), "json0", time_limit))
     except LayoutError:
-        return _in_rows(drawn)
+        return _plain(drawn, rows)
     objects = {item["name"]: item for item in laid.get("objects", ())}
     curves = {int(edge["id"]): _curve(edge.get("pos", "")) for edge in laid.get("edges", ())}
     boxes = [_around(_point(objects[f"n{number}"]["pos"]), box) for number, box in enumerate(drawn.boxes)]
     arrows = [curves.get(n) or _straight(boxes[a], boxes[b]) for n, (a, b) in enumerate(drawn.arrows)]
-    return Geometry(boxes, arrows, [_frame(objects[f"cluster{n}"]["bb"]) for n in range(len(drawn.frames))])
+    frames = [_frame(objects[f"cluster{n}"]["bb"]) for n in range(len(drawn.frames))]
+    cyclic = frozenset(n for n, (a, b) in enumerate(drawn.arrows) if rows.of_box[b] <= rows.of_box[a])
+    placed = Geometry(boxes, arrows, frames, cyclic)
+    return in_columns(placed) if drawn.is_overview else placed
 
 
 def box_size(box: Box) -> tuple[int, int]:
     """Estimated, because the browser chooses the font. It is rounded up, so that a changed time rarely moves a box."""
     if box.kind in ("tensor", "constant", "copy"):
         return 12 + 6 * len(box.lines[0]), 16
-    widest = max([7.2 * len(box.lines[0]), *(5.4 * len(line) for line in box.lines[1:])])
-    return 20 * math.ceil((widest + (36 if box.kind == "permute" else 20)) / 20), 9 + 12 * len(box.lines)
+    title = 7.2 * len(box.lines[0]) + (16 if box.group else 0)
+    widest = max([title, *(5.4 * len(line) for line in box.lines[1:])])
+    width = 20 * math.ceil((widest + (32 if box.kind == "permute" else 14)) / 20)
+    return width, 9 + 12 * len(box.lines) + (SHARES if box.shares else 0)
 
 
-def _skeleton(drawn: Diagram) -> str:
+def _skeleton(drawn: Diagram, rows: Rows) -> str:
     """DOT with sizes and edges but no text, so that plans with the same structure share one cached layout."""
     lines = ['ranksep=0.17; nodesep=0.22; node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.5];']
     for number, box in enumerate(drawn.boxes):
-        width, height = box_size(box)
+        width, height = (length + (PILE if box.is_stack else 0) for length in box_size(box))
         lines.append(f"n{number} [width={width / POINTS:.3f}, height={height / POINTS:.3f}];")
-    for number, (_, members) in enumerate(drawn.frames):
-        inside = " ".join(f"n{member};" for member in members)
-        lines.append(f'subgraph cluster{number} {{ label=" "; fontsize=8; {inside} }}')
-    lines += [f"n{source} -> n{target} [id={number}];" for number, (source, target) in enumerate(drawn.arrows)]
+    numbers = {frames: number for number, frames in enumerate(drawn.frames)}
+    for frames, members in drawn.frames.items():
+        inside = 'label=" "; fontsize=8; ' + " ".join(f"n{member};" for member in members)
+        for depth in range(len(frames), 0, -1):  # Graphviz joins subgraphs that have the same name
+            inside = f"subgraph cluster{numbers[frames[:depth]]} {{ {inside} }}"
+        lines.append(inside)
+    for rank, end in (("source", 0), ("sink", 1)):  # beside the open module they would widen the drawing
+        if outside := sorted({arrow[end] for arrow in drawn.arrows if drawn.boxes[arrow[end]].outside}):
+            lines.append(f"{{ rank={rank}; {' '.join(f'n{number};' for number in outside)} }}")
+    for number, (source, target) in enumerate(drawn.arrows):
+        drop = rows.of_box[target] - rows.of_box[source]
+        length = "constraint=false" if drop < 1 else f"minlen={drop if rows.is_limited else 1}"
+        lines.append(f"n{source} -> n{target} [id={number}, {length}];")
     return "digraph {\n" + "\n".join(lines) + "\n}"
 
 
-def _in_rows(drawn: Diagram) -> Geometry:
-    """The layout to use when Graphviz fails: each box is one row below its lowest predecessor."""
-    above: dict[int, list[int]] = {number: [] for number in range(len(drawn.boxes))}
-    for source, target in drawn.arrows:
-        above[target].append(source)
-    rows: dict[int, int] = {}
+def _rows(drawn: Diagram) -> Rows:
+    """No row is much wider than the drawing would be as a square, so a wide fan becomes a block and not a line."""
+    sizes = [(width + GAP, height + GAP) for width, height in map(box_size, drawn.boxes)]
+    side = math.sqrt(sum(width * height for width, height in sizes))
+    room = max(OVERVIEW_ROW, side) if drawn.is_overview else max(WIDE_ROW, 1.5 * side)
+    return in_rows([width for width, _ in sizes], drawn.arrows, room)
+
+
+def _plain(drawn: Diagram, rows: Rows) -> Geometry:
+    """The layout to use when Graphviz fails."""
     filled: Counter[int] = Counter()
-    boxes: dict[int, Rectangle] = {}
-    for number in TopologicalSorter(above).static_order():
-        rows[number] = row = max((rows[source] + 1 for source in above[number]), default=0)
-        width, height = box_size(drawn.boxes[number])
-        boxes[number] = (filled[row], row * ROW, width, height)
-        filled[row] += width + 16
-    arrows = [_straight(boxes[source], boxes[target]) for source, target in drawn.arrows]
-    return Geometry([boxes[number] for number in above], arrows, [], rough=True)
+    boxes: list[Rectangle] = []
+    for box, row in zip(drawn.boxes, rows.of_box, strict=True):
+        width, height = box_size(box)
+        boxes.append((filled[row], row * ROW, width, height))
+        filled[row] += width + GAP
+    return Geometry(boxes, [_straight(boxes[source], boxes[target]) for source, target in drawn.arrows], [], rough=True)
 
 
 def _straight(source: Rectangle, target: Rectangle) -> list[Point]:

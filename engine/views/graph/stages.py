@@ -16,6 +16,16 @@ def stages(plan: Blueprint) -> dict[str, Graph]:
     return passes | {PLACED: plan.candidates.units.graph, LOWERED: plan.graph}
 
 
+def stage_with(plan: Blueprint, body: Graph, preferred: str) -> str:
+    """A stage whose graph holds this very body: the preferred one if it does, or else the latest."""
+    graphs = stages(plan)
+    for name in (preferred, *reversed(graphs)):
+        graph = graphs[name]
+        if any(held is body for index in graph.operations for held in graph.bodies(index).values()):
+            return name
+    return preferred
+
+
 def at_stage(plan: Blueprint, name: str) -> tuple[Subject, Sheet]:
     """Returns the stage's graph with its new operations marked, and a sheet that lists the changes."""
     graphs = stages(plan)

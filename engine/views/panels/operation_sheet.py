@@ -9,6 +9,7 @@ import numpy as np
 from engine.common.quantities import duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import Graph, OperationIndex
+from engine.modules import Group, Tree
 from engine.reasons import Alternative, OperationReason, PermuteReason, explain
 from engine.runtime.trace import Trace
 from engine.views.parts import text, what_if
@@ -69,15 +70,28 @@ def _module(subject: Subject, index: OperationIndex) -> SheetPart:
     """Where it comes from in its author's code."""
     tree = subject.tree
     trail = [group for group in tree.trail(tree.group_of[index])[1:] if group.is_module]
-    path = [cell for module in trail for cell in (muted("/"), Cell(text.shortened(module.title, 40), module.key))]
     unit = subject.placed.candidates.units.by_index.get(index) if subject.placed else None
     origins = (unit.lead.operation if unit else subject.graph.operations[index]).origins
     source = text.shortened(origins[0].source, 200) if origins else ""
-    return facts("", {"module": path[1:], "class": trail[-1].class_name if trail else "", "source": source})
+    path = module_links(tree, tree.group_of[index])
+    return facts("", {"module": path, "class": trail[-1].class_name if trail else "", "source": source})
+
+
+def module_links(tree: Tree, group: Group) -> list[Cell]:
+    """The path of the innermost module around a group's operations, with a link for each name."""
+    modules = [outer for outer in tree.trail(group)[1:] if outer.is_module]
+    return [cell for module in modules for cell in (muted("/"), Cell(text.shortened(module.title, 40), module.key))][1:]
+
+
+def if_moved(change_us: float | None) -> Cell:
+    if change_us is None:
+        return Cell("not planned", tone="muted", tip="Pin it in the app to see what that does")
+    tone = "good" if change_us < 0 else "bad"
+    return Cell(text.signed(change_us, duration), tone=tone, tip="What Pin does to the latency")
 
 
 def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator[SheetPart]:
-    reason = explain(plan, index, replan=depth is not Depth.PLAIN and _replans_quickly(plan))
+    reason = explain(plan, index, replan=depth is not Depth.PLAIN and replans_quickly(plan))
     if isinstance(reason, PermuteReason):
         yield from _permute(plan, reason)
         return
@@ -88,7 +102,7 @@ def _decisions(plan: Blueprint, index: OperationIndex, depth: Depth) -> Iterator
         yield SheetPart("What if", buttons=list(what_if.operation_offers(plan, index)))
 
 
-def _replans_quickly(plan: Blueprint) -> bool:
+def replans_quickly(plan: Blueprint) -> bool:
     one_cut = plan.placement.moves.serial and len(plan.candidates.memories) <= 2
     return len(plan.lowered.units) <= MOST_UNITS_REPLANNED and (plan.options.scheduler != "optimal" or one_cut)
 
@@ -97,16 +111,10 @@ def _option_row(reason: OperationReason, option: Alternative) -> Row:
     name = backend_cell(option.backend, strong=option.chosen)
     if option.time is None or option.changes is None:
         return Row([name, muted("refuses"), "", ""], note=option.refusal)
-    change = option.change_us or 0.0
-    effect = Cell(
-        text.signed(change, duration), tone="good" if change < 0 else "bad", tip="What Pin does to the latency"
-    )
-    if option.change_us is None:
-        effect = Cell("not planned", tone="muted", tip="Pin it in the app to see what that does")
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     time = with_spread(option.time.us, option.time.spread_us)
-    cells: list[Content] = [name, time, muted("here") if option.chosen else effect]
+    cells: list[Content] = [name, time, muted("here") if option.chosen else if_moved(option.change_us)]
     transfers = f"; {duration(option.transfer_us)} of Permutes" if option.transfer_us else ""
     return Row(
         [*cells, muted("pinned") if option.chosen and reason.pinned else button],

@@ -11,7 +11,7 @@ _KNOWN = {
     "opencl": "#009E73",
     "npu": "#E69F00",
     "gpu": "#CC79A7",
-    "dsp": "#56B4E9",
+    "dsp": "#8E5BD0",
     "reference": "#999933",
     "fake": "#777777",
     # These appear together in onert's tables, so they must differ from each other.

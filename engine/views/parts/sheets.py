@@ -6,7 +6,6 @@ from typing import Any
 
 from engine.ir import Graph, OperationIndex
 from engine.views.parts.colors import backend_color
-from engine.views.parts.groups import Group
 
 MOST_ROWS = 200
 
@@ -15,11 +14,6 @@ MOST_ROWS = 200
 class Replan:
     what: str  # describes the change, for the Undo button
     changes: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Toggle:
-    group: Group
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class ShowValues:
     """Opens the selected tensor's values."""
 
 
-Action = Replan | Toggle | Enter | ShowSource | ShowValues
+Action = Replan | Enter | ShowSource | ShowValues
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,7 @@ class Cell:
     text: str
     key: str | None = None  # makes it a link that selects this key
     action: Action | None = None  # makes it a button
+    opens: str | None = None  # makes it a button that draws this level of the graph
     color: str | None = None  # draws a dot of this colour before the text
     tone: str | None = None  # "muted", "strong", "good" or "bad"
     tip: str | None = None

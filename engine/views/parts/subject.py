@@ -1,6 +1,6 @@
 """The subject of a view: one graph, and the plan that it belongs to.
 
-Views name things by *key*: `@3` is an operation, `%7` an operand, `P2` a partition and `S4` a section.
+Views name things by *key*: `@3` is an operation, `%7` an operand, and any other a `Group`, such as `M:encoder`.
 """
 
 from collections.abc import Mapping
@@ -9,12 +9,15 @@ from functools import cached_property
 
 from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, Graph, OperandIndex, OperationIndex
-from engine.modules import Tree, module_tree
+from engine.modules import GroupKind, Tree, module_tree, partition_tree
 from engine.reasons import critical_path
+from engine.views.parts.chains import with_chains
 from engine.views.parts.colors import CHANGED, NEUTRAL, PERMUTE_COLOR, backend_color
-from engine.views.parts.groups import Group, constant_chains, is_huge, partition_group, section_groups
+from engine.views.parts.levels import Levels
 
 MOST_NEIGHBOURS = 150
+TINY, SMALL = 20, 40  # operations. A tiny graph opens flat, and so does a small one unless it is mostly one run
+HUGE = 800  # operations; Graphviz takes seconds beyond this, so a larger graph is never drawn flat
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,8 @@ class Subject:
         return constant_chains(self.graph)
 
     @cached_property
-    def critical_path(self) -> list[OperationIndex]:
-        return list(critical_path(self.placed)) if self.placed else []
+    def critical_path(self) -> frozenset[OperationIndex]:
+        return frozenset(critical_path(self.placed) if self.placed else ())
 
     @cached_property
     def tree(self) -> Tree:
@@ -68,12 +71,23 @@ class Subject:
         return module_tree(self.graph, plan.model, plan.candidates.units.source if self.placed else None)
 
     @cached_property
-    def sections(self) -> list[Group]:
-        return section_groups(self.graph) if is_huge(self.graph) else []
+    def module_levels(self) -> Levels:
+        return Levels(with_chains(self.tree, self.constant_chains[0]), self.constant_chains[0])
 
     @cached_property
-    def partitions(self) -> list[Group]:
-        return list(map(partition_group, self.plan.partitions)) if self.plan else []
+    def partition_levels(self) -> Levels:
+        """Only for a graph that is placed."""
+        assert self.placed
+        return Levels(partition_tree(self.graph, self.placed.partitions), self.constant_chains[0])
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it opens flat. Permutes do not count, so that a pin does not change that."""
+        count = len(self.placed.lowered.units if self.placed else self.graph.operations) - len(self.constant_chains[0])
+        if not TINY < count <= SMALL:
+            return count <= TINY
+        runs = [len(group.members) for group in self.tree.groups.values() if group.kind is GroupKind.RUN]
+        return max(runs, default=0) < 0.75 * count
 
     @cached_property
     def stages(self) -> list["Subject"]:
@@ -112,6 +126,21 @@ class Subject:
     def operand_name(self, index: OperandIndex) -> str:
         graph = self.graph
         return graph.output_names[graph.outputs.index(index)] if index in graph.outputs else graph.operands[index].name
+
+
+def is_huge(graph: Graph) -> bool:
+    return len(graph.operations) > HUGE and len(graph.operations) - len(constant_chains(graph)[0]) > HUGE
+
+
+def constant_chains(graph: Graph) -> tuple[set[OperationIndex], set[OperandIndex]]:
+    """Returns the operations that read only constants, and all constant operands, including their outputs."""
+    constants = {index for index, operand in graph.operands.items() if operand.constant}
+    outputs, chains = set(graph.outputs), set()
+    for index, operation in graph.operations.items():
+        if operation.reads and constants.issuperset(operation.reads) and outputs.isdisjoint(operation.writes):
+            chains.add(index)
+            constants.update(operation.writes)
+    return chains, constants
 
 
 def operation_in(key: str | None) -> OperationIndex | None:

@@ -1,14 +1,20 @@
 """A Diff in the linked viewer: two graphs with one selection, the error along the depth, and the tables."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from html import escape
 from string import Template
+from typing import Any
 
 from engine.diffing.result import Diff, Entry, Status
 from engine.diffing.summary import MEASURES, Measure, gain_text
 from engine.ir import OperationIndex
-from engine.views.graph.diagram import Box, Detail, diagram
+from engine.modules import Group, GroupKind
+from engine.views.graph.boxes import Box
+from engine.views.graph.diagram import Detail, diagram, levels_of
+from engine.views.graph.navigation import level_showing
 from engine.views.panels.diff_sheets import (
     ERROR_COLORS,
     GAIN_COLORS,
@@ -20,15 +26,17 @@ from engine.views.panels.diff_sheets import (
     summary_sheet,
 )
 from engine.views.parts.colors import CHANGED, NEUTRAL
-from engine.views.parts.sheets import Sheet, message_sheet
-from engine.views.parts.subject import Subject, operand_in
+from engine.views.parts.sheets import Row, Sheet, SheetPart, message_sheet
+from engine.views.parts.subject import Subject, operand_in, operation_in
 from engine.views.viewer import FOLDER, STYLE, standalone_module
 from engine.views.viewer.report import MOST_SHEETS
-from engine.views.viewer.scene import Column, Drawing, Scene, SearchEntry, Slot, laid_out, to_json
+from engine.views.viewer.scene import Canvas, Column, Drawing, Scene, SearchEntry, Slot, all_levels, laid_out, to_json
 
 STATUS_COLORS = {Status.ADDED: "#009E73", Status.REMOVED: "#D55E00", Status.CHANGED: CHANGED, Status.SAME: NEUTRAL}
 MUCH_MORE, MORE, LESS, MUCH_LESS = "#B2182B", "#E69F00", "#88CCEE", "#2F86C5"
 LISTED = "#009E73"
+SIDES = "AB"
+DETAIL = Detail(tensors=False)
 LEFT_OUT = "This file has details for the largest errors only. Open the models in the app for the rest."
 
 Coloring = tuple[Mapping[str, str], Callable[[Sequence[Entry]], str]]  # a legend, and the colour of a box's entries
@@ -48,19 +56,26 @@ class DiffView:
             numbers = ((index, operation.file_index) for index, operation in subject.graph.operations.items())
             self._entry_of.append({index: by_number[number] for index, number in numbers if number in by_number})
 
-    def opened(self, selection: str | None) -> tuple[str, ...]:
-        """For each graph that is too large to draw whole, the section with the selection, or else with the worst."""
-        wanted = self.entries.get(selection or "", self.diff.worst)
-        return tuple(
-            next((part.key for part in subject.sections if wanted in map(entry_of.get, part.members) and wanted), "S0")
-            for subject, entry_of in zip(self._subjects, self._entry_of, strict=True)
-        )
+    def levels_after(self, event: Mapping[str, Any], levels: Sequence[str]) -> list[str]:
+        """Each graph follows the selection, and opens a module with the other if it has one of that name."""
+        after = list(levels)
+        for side, (letter, subject) in enumerate(zip(SIDES, self._subjects, strict=True)):
+            known = levels_of(subject, DETAIL)
+            if known and "open" in event:
+                group = known.tree.groups.get(str(event["open"]))
+                if group and (event.get("title") == letter or group.kind is not GroupKind.SECTION):
+                    after[side] = group.key
+            elif known and letter not in event.get("drawn", ()):
+                entry = self.entries.get(key := str(event.get("select")))
+                own = (str(index) for index, found in self._entry_of[side].items() if found is entry)
+                level = level_showing(subject, known, next(own, key if entry is None else None))
+                after[side] = level.key if level else after[side]
+        return after
 
-    def scene(self, opened: Sequence[str]) -> Scene:
-        a, b = (self._drawing(side, opened[side]) for side in (0, 1))
+    def scene(self) -> Scene:
         columns = [
-            Column([Slot([a], 1.5), Slot([depth_chart(self.diff)])]),
-            Column([Slot([b], 1.5), Slot(diff_sheets(self.diff))]),
+            Column([Slot([Canvas("A")], 1.5), Slot([depth_chart(self.diff)])]),
+            Column([Slot([Canvas("B")], 1.5), Slot(diff_sheets(self.diff))]),
         ]
         searchable = [
             SearchEntry(
@@ -72,36 +87,61 @@ class DiffView:
         return Scene(name, columns, searchable, [], [])
 
     def sheet(self, selection: str | None) -> Sheet:
-        return entry_sheet(self.entries[selection]) if selection in self.entries else summary_sheet(self.diff)
+        if selection in self.entries:
+            return entry_sheet(self.entries[selection])
+        if selection is None or selection not in self._groups:
+            return summary_sheet(self.diff)
+        groups = self._groups[selection]
+        inside = dict.fromkeys(entry for side, group in groups for entry in self._entries(side, group.members))
+        rows = [Row([x.place, x.origin.type, _remark(x, self._listed)], x.place) for x in sorted(inside, key=_rank)]
+        group, part = groups[0][1], SheetPart("Its operations, the most harmful first", rows=rows)
+        return Sheet(group.title, [part], group.path, lit=[entry.place for entry in inside])
 
-    def _drawing(self, side: int, section: str) -> Drawing:
-        subject, entry_of, letter = self._subjects[side], self._entry_of[side], "AB"[side]
-        drawn = diagram(subject, Detail(tensors=False, opened=(section,)))
-        drawn.boxes = [_annotated(box, entry_of, self._listed) for box in drawn.boxes]
-        drawn.frames = []
-        drawing = laid_out(subject, drawn, letter, f"diff-{letter}")
+    def drawing(self, side: int, detail: Detail) -> Drawing:
+        subject, letter = self._subjects[side], SIDES[side]
+        drawn = diagram(subject, detail)
+        drawn.boxes = [_annotated(box, self._entries(side, box.members), self._listed) for box in drawn.boxes]
+        drawing = laid_out(subject, detail, drawn, letter, f"diff-{letter}")
         for shape, box in zip(drawing.shapes, drawn.boxes, strict=True):
-            entries = [entry_of[index] for index in box.members if index in entry_of]
-            shape.key = self._key(side, box.key, entries)
-            shape.members = [entry.place for entry in entries] if box.kind == "group" else ()
+            entries = self._entries(side, box.members)
+            shape.key = self._key(side, box.key)
+            shape.members = [entry.place for entry in entries] if box.group else ()
             if entries:
                 shape.colors = {name: color(entries) for name, (_, color) in self._colorings.items()}
         for arrow in drawing.arrows:
-            arrow.key = self._key(side, arrow.key, [])
-        caption = subject.graph.name
-        if subject.sections:
-            caption += " (the sections away from the selection are closed)"
-        return replace(
-            drawing, caption=caption, legends={name: legend for name, (legend, _) in self._colorings.items()}
-        )
+            arrow.key = self._key(side, arrow.key)
+        for frame in drawing.frames:
+            frame.key = self._key(side, frame.key)
+        legends = {name: legend for name, (legend, _) in self._colorings.items()}
+        return replace(drawing, caption=subject.graph.name, legends=legends)
 
-    def _key(self, side: int, key: str, entries: Sequence[Entry]) -> str:
-        """A section stands for its worst operation, and a tensor for the operation that writes it."""
-        if entries:
-            return min(entries, key=_rank).place
-        operand, defs = operand_in(key), self._subjects[side].graph.defs
-        writer = self._entry_of[side].get(defs[operand]) if operand is not None and operand in defs else None
-        return writer.place if writer else f"%{'AB'[side]}{key[1:]}"
+    def drawings(self, levels: Sequence[str]) -> list[Drawing]:
+        return [self.drawing(side, replace(DETAIL, inside=level)) for side, level in enumerate(levels)]
+
+    def every_level(self) -> dict[str, dict[str, Drawing]]:
+        subjects = enumerate(self._subjects)
+        return {SIDES[side]: all_levels(subject, partial(self.drawing, side), DETAIL) for side, subject in subjects}
+
+    @cached_property
+    def _groups(self) -> dict[str, list[tuple[int, Group]]]:
+        found = defaultdict(list)
+        for side, subject in enumerate(self._subjects):
+            for group in subject.module_levels.tree.groups.values():
+                found[self._key(side, group.key)].append((side, group))
+        return dict(found)
+
+    def _entries(self, side: int, members: Sequence[OperationIndex]) -> list[Entry]:
+        return [self._entry_of[side][index] for index in members if index in self._entry_of[side]]
+
+    def _key(self, side: int, key: str) -> str:
+        """The graphs share the keys of matched operations and of modules. A tensor has that of its writer."""
+        subject, operand, writer = self._subjects[side], operand_in(key), operation_in(key)
+        if group := subject.module_levels.tree.groups.get(key):
+            return f"{key} of {SIDES[side]}" if group.kind is GroupKind.SECTION else key
+        if operand is not None:
+            writer = subject.graph.defs.get(operand)
+        entry = None if writer is None else self._entry_of[side].get(writer)
+        return entry.place if entry else f"{key[0]}{SIDES[side]}{key[1:]}"
 
 
 def _rank(entry: Entry) -> tuple[float, float]:
@@ -112,18 +152,25 @@ def _own_db(entry: Entry) -> float:
     return float("inf") if entry.own_sqnr_db is None else entry.own_sqnr_db
 
 
-def _annotated(box: Box, entry_of: Mapping[OperationIndex, Entry], listed: set[Entry]) -> Box:
-    """Writes the repair, the gain or the status in the box, so that colour is not the only sign of it."""
-    entry = entry_of.get(box.members[0]) if box.kind == "operation" else None
-    if entry is None:
+def _annotated(box: Box, entries: Sequence[Entry], listed: set[Entry]) -> Box:
+    """Writes the repair, the gain or the status in the box, so that colour is not the only sign of it.
+
+    A closed box names its most harmful operation.
+    """
+    worst = min(entries, key=_rank, default=None)
+    if worst is None or not (remark := _remark(worst, listed)):
         return box
+    if box.group:
+        return replace(box, lines=(*box.lines, f"{worst.origin.type}: {remark}"))
+    place = next(row for row, line in enumerate(box.lines) if line == box.key)
+    return replace(box, lines=(*box.lines[:place], f"{box.key} · {remark}", *box.lines[place + 1 :]))
+
+
+def _remark(entry: Entry, listed: set[Entry]) -> str:
     remark = "" if entry.status is Status.SAME or entry.own_sqnr_db is not None else str(entry.status)
     if gain_color(entry) != NEUTRAL:
         remark = "all the error" if entry.output_gain_db == float("inf") else gain_text(entry)
-    if entry in listed:
-        remark = f"{remark} · keep float" if remark else "keep float"
-    line = " · ".join(filter(None, [box.lines[1], remark, entry.unsure and "unsure"]))
-    return replace(box, lines=(box.lines[0], line, *box.lines[2:]))
+    return " · ".join(filter(None, [remark, "keep float" if entry in listed else "", "unsure" if entry.unsure else ""]))
 
 
 def _colorings(diff: Diff, listed: set[Entry]) -> Iterator[tuple[str, Coloring]]:
@@ -163,19 +210,15 @@ def _by_change(measure: Measure, largest: float) -> Coloring:
 def diff_report(diff: Diff) -> str:
     """The same view as one HTML file that works offline."""
     view = DiffView(diff)
-    scene = view.scene(view.opened(None))
+    levels = view.every_level()
     keys = list(dict.fromkeys([*(entry.place for entry in diff.blamed), *view.entries]))[:MOST_SHEETS]
-    ports = [
-        x.key
-        for column in scene.columns
-        for x in getattr(column.slots[0].panels[0], "shapes", ())
-        if x.key not in view.entries
-    ]
+    drawings = [drawing for side in levels.values() for drawing in side.values()]
+    others = (x.key for drawing in drawings for x in (*drawing.shapes, *drawing.frames) if x.key not in view.entries)
     data = {
-        "scene": scene,
-        "sections": {},
+        "scene": view.scene(),
+        "levels": levels,
         "summary": summary_sheet(diff),
-        "sheets": {key: view.sheet(key) for key in (*keys, *ports)},
+        "sheets": {key: view.sheet(key) for key in (*keys, *list(dict.fromkeys(others))[:MOST_SHEETS])},
         "absent": message_sheet("Not in this file", LEFT_OUT),
     }
     return Template((FOLDER / "report.html").read_text(encoding="utf-8")).substitute(

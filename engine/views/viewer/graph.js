@@ -1,81 +1,104 @@
 // Draws a `Drawing` of scene.py: the graph, at the positions that Graphviz chose.
 
-import { button, dot, html, keyAt, oncePerFrame, onDragOrClick, onWheelZoom, svg } from "./dom.js";
+import { placeElement } from "./crumbs.js";
+import { button, dot, html, oncePerFrame, onDragOrClick, onWheelZoom, svg } from "./dom.js";
 import { HEAT_COLOR, Minimap, MINIMAP_WIDTH } from "./minimap.js";
 import { boundsOf, centre, clamp, contains, duration, largest, overlaps, size, smallest } from "./numbers.js";
 import { download, standaloneSvg } from "./save.js";
+import { arrowElement, frameElement, shapeElement } from "./shapes.js";
 
 const CULLING_THRESHOLD = 400; // with more shapes than this, only the visible ones are in the DOM
-const SMALL_KINDS = new Set(["tensor", "constant", "copy"]);
 const HEAT = { time: (shape) => shape.us, bytes: (shape) => shape.nbytes };
 const LEGEND_HEIGHT = 24;
+const READABLE_SCALE = 0.75;
+const MAX_SCALE = 3;
+const ANCHORS = 4;
+const DOUBLE_CLICK_MS = 250;
+const GROWING_MS = 180;
 
 export class GraphPanel {
-  constructor(viewer, drawing) {
+  // `previous` is the panel that this one replaces.
+  constructor(viewer, drawing, previous) {
     this.viewer = viewer;
     this.drawing = drawing;
     // These are copies, because the panel keeps each one's element on it.
     this.shapes = drawing.shapes.map((shape) => ({ ...shape }));
     this.arrows = drawing.arrows.map((arrow) => ({ ...arrow, ...boundsOf(arrow.points) }));
-    this.bounds = boundsOf(this.shapes.flatMap(({ x, y, width, height }) => [[x, y], [x + width, y + height]]));
+    const corners = [...drawing.shapes, ...drawing.frames].flatMap(({ x, y, width, height }) => [[x, y], [x + width, y + height]]);
+    this.bounds = boundsOf([...corners, ...drawing.arrows.flatMap(({ points }) => points)]);
     this.critical = new Set(drawing.critical);
-    this.state = viewer.savedState(`graph ${drawing.title}`, { scale: 1, anchors: [], colors: "backend", criticalPath: false });
+    this.isTimed = !drawing.legends && this.shapes.some((shape) => shape.us > 0);
+    this.level = drawing.place?.level ?? "flat";
+    // A level that nobody has moved has no anchors, and opens fitted to whatever screen it is on.
+    this.view = viewer.savedState(`view ${drawing.title} ${this.level}`, { scale: 1, anchors: [], selection: "" });
+    this.scale = 1;
+    // Drawings with legends of their own, such as the two of a diff, are coloured alike.
+    this.style = viewer.savedState(drawing.legends ? "legend" : "colouring", { colors: "", criticalPath: false });
+    this.cameFrom = previous?.x !== undefined && previous.level !== this.level && drawing.place ? previous.snapshot() : null;
 
     this.layers = { arrows: svg("g"), shapes: svg("g") };
-    this.content = svg("g", {}, drawing.frames.map(frameElement), this.layers.arrows, this.layers.shapes);
-    this.canvas = svg("svg", { class: "graph", role: "img", "aria-label": drawing.title }, this.content);
+    this.frames = drawing.frames.map(frameElement);
+    this.content = svg("g", {}, this.frames, this.layers.arrows, this.layers.shapes);
+    this.canvas = svg("svg", { class: "graph", role: "img", "aria-label": drawing.title }, svg("g", {}, this.content));
     this.minimap = new Minimap(this);
     this.legend = html("div", { class: "legend" });
-    const zoom = (factor) => () => this.zoom(factor, this.canvas.clientWidth / 2, this.canvas.clientHeight / 2);
-    const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.fit())];
-    this.element = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
+    const zoom = (factor) => () => this.zoom(factor);
+    const zooming = [button("+", "Zoom in", zoom(1.4)), button("−", "Zoom out", zoom(1 / 1.4)), button("⤢", "Show all", () => this.showAll())];
+    const stage = html("div", { class: "stage" }, this.canvas, this.minimap.element, this.legend, html("div", { class: "zoom" }, zooming));
+    this.element = html("div", { class: "drawing" }, drawing.place && placeElement(drawing.place, (level) => this.open(level)), stage);
     this.tools = [...this.colorControls(), button("SVG", "Download this drawing as SVG", () => this.save())];
     this.refresh = oncePerFrame(() => this.draw());
 
-    onDragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => viewer.select(key, this));
+    onDragOrClick(this.canvas, (dx, dy) => this.moveTo(this.x + dx, this.y + dy), (key) => this.click(key));
     onWheelZoom(this.canvas, (factor, x, y) => this.zoom(factor, x, y));
-    this.canvas.addEventListener("dblclick", (event) => event.target.closest(".group, .frame") && viewer.send({ toggle: keyAt(event) }));
+    this.canvas.addEventListener("dblclick", ({ target }) => this.open(target.closest("[data-opens]")?.dataset.opens));
     this.recolor();
   }
 
-  // Drawings with legends of their own, such as the two of a diff, are coloured alike.
-  legendControls() {
-    const names = Object.keys(this.drawing.legends);
-    if (!names.includes(this.state.colors)) this.state.colors = names[0];
-    const change = ({ target: { value } }) => {
-      for (const { panel } of this.viewer.slots.filter(({ panel }) => panel.chooser)) {
-        panel.state.colors = panel.chooser.value = value;
-        panel.recolor();
-      }
-    };
-    this.chooser = html("select", { "aria-label": "Colour by", change }, names.map((value) => html("option", { value }, `by ${value}`)));
-    this.chooser.value = this.state.colors;
-    return [this.chooser];
+  // A module's sheet plans the model again, so it is not asked for while the click may become a double click.
+  click(key) {
+    clearTimeout(this.clicking);
+    const mayOpen = [...this.shapes, ...this.drawing.frames].some((shape) => shape.key === key && shape.opens);
+    if (mayOpen) this.clicking = setTimeout(() => this.viewer.select(key, this), DOUBLE_CLICK_MS);
+    else this.viewer.select(key, this);
+  }
+
+  open(level) {
+    clearTimeout(this.clicking);
+    if (level) this.viewer.open(level, this.drawing.title);
+  }
+
+  holds(key) {
+    return [...this.shapes, ...this.arrows, ...this.drawing.frames].some((item) => item.key === key);
+  }
+
+  get colorings() {
+    return this.drawing.legends ? Object.keys(this.drawing.legends) : ["backend", ...(this.isTimed ? ["time"] : []), "bytes"];
+  }
+
+  get colors() {
+    return this.colorings.includes(this.style.colors) ? this.style.colors : this.colorings[0];
   }
 
   get legendEntries() {
-    return Object.entries(this.drawing.legends?.[this.state.colors] ?? this.drawing.legend);
+    return Object.entries(this.drawing.legends?.[this.colors] ?? this.drawing.legend);
   }
 
   colorControls() {
-    if (this.drawing.legends) return this.legendControls();
-    const timed = this.critical.size > 0;
-    const options = ["backend", ...(timed ? ["time"] : []), "bytes"];
-    if (!options.includes(this.state.colors)) this.state.colors = "backend";
     const choose = (setting) => ({ target }) => {
-      this.state[setting] = target.type === "checkbox" ? target.checked : target.value;
-      this.recolor();
+      this.style[setting] = target.type === "checkbox" ? target.checked : target.value;
+      for (const panel of this.viewer.graphs) panel.recolor();
     };
-    const colors = html("select", { "aria-label": "Colour by", change: choose("colors") }, options.map((value) => html("option", { value }, `by ${value}`)));
-    colors.value = this.state.colors;
-    const path = html("input", { type: "checkbox", checked: this.state.criticalPath ? "" : null, change: choose("criticalPath") });
-    return [timed && html("label", { title: this.viewer.scene.glossary["critical path"] }, path, "critical path"), colors];
+    const options = this.colorings.map((value) => html("option", { value }, `by ${value}`));
+    this.chooser = html("select", { "aria-label": "Colour by", change: choose("colors") }, options);
+    const path = html("input", { type: "checkbox", checked: this.style.criticalPath ? "" : null, change: choose("criticalPath") });
+    return [this.isTimed && html("label", { title: this.viewer.scene.glossary["critical path"] }, path, "critical path"), this.chooser];
   }
 
   // Saves the whole drawing as it looks now. For that moment, the shapes outside the view are attached too.
   save() {
-    const { colors, criticalPath } = this.state;
-    const name = `${this.drawing.file_name}-by-${colors}${criticalPath && this.critical.size ? "-critical-path" : ""}.svg`;
+    const { colors, style: { criticalPath } } = this;
+    const name = `${this.drawing.file_name}-by-${colors}${criticalPath && this.isTimed ? "-critical-path" : ""}.svg`;
     this.placeAll(() => true);
     this.canvas.classList.remove("distant");
     const key = colors in HEAT ? [[this.heatKey, HEAT_COLOR]] : this.legendEntries;
@@ -84,11 +107,11 @@ export class GraphPanel {
   }
 
   recolor() {
-    const heat = HEAT[this.state.colors];
+    const heat = HEAT[(this.chooser.value = this.colors)];
     const most = heat ? largest(this.shapes.map(heat)) : 0;
     for (const shape of this.shapes) {
       shape.heat = heat ? Math.sqrt(heat(shape) / (most || 1)) : null;
-      shape.color = shape.colors?.[this.state.colors] ?? shape.color;
+      shape.color = shape.colors?.[this.colors] ?? shape.color;
       shape.element = null;
     }
     const top = heat === HEAT.time ? duration(most) : `${size(most)} out`;
@@ -106,83 +129,149 @@ export class GraphPanel {
   }
 
   isLit(shape) {
-    const { lit } = this.viewer;
-    return lit.has(shape.key) || shape.members.some((key) => lit.has(key));
+    const { lit, selection } = this.viewer;
+    return selection !== this.level && (lit.has(shape.key) || shape.members.some((key) => lit.has(key)));
   }
 
   moveTo(x, y) {
-    [this.x, this.y] = [x, y];
+    [this.x, this.y, this.isMoved] = [x, y, true];
     this.refresh();
   }
 
   centreOn(x, y) {
-    const { scale } = this.state;
-    this.moveTo(this.canvas.clientWidth / 2 - x * scale, this.canvas.clientHeight / 2 - y * scale);
+    this.moveTo(this.canvas.clientWidth / 2 - x * this.scale, this.canvas.clientHeight / 2 - y * this.scale);
   }
 
-  zoom(factor, x, y) {
-    const change = clamp(this.state.scale * factor, Math.min(this.fittingScale(), 0.3), 3) / this.state.scale;
-    this.state.scale *= change;
+  zoom(factor, x = this.canvas.clientWidth / 2, y = this.canvas.clientHeight / 2) {
+    const change = this.bounded(this.scale * factor) / this.scale;
+    this.scale *= change;
     this.moveTo(x - (x - this.x) * change, y - (y - this.y) * change);
   }
 
+  bounded(scale) {
+    return clamp(scale, Math.min(this.fittingScale(), 0.3), MAX_SCALE);
+  }
+
+  // In steps, so that the columns do not shift with every pin.
+  get wantedWidth() {
+    return 60 * Math.ceil((0.9 * this.bounds.width + 20) / 60);
+  }
+
   fittingScale() {
-    return Math.min((this.canvas.clientWidth - 30) / this.bounds.width, (this.canvas.clientHeight - 40) / this.bounds.height);
+    return Math.min((this.canvas.clientWidth - 16) / this.bounds.width, (this.canvas.clientHeight - LEGEND_HEIGHT - 12) / this.bounds.height);
   }
 
-  fit() {
-    this.state.scale = Math.min(this.fittingScale(), 1.3);
-    this.centreOn(...centre(this.bounds));
+  showAll() {
+    this.scale = Math.min(this.fittingScale(), 1.25);
+    const [x, y] = centre(this.bounds);
+    this.centreOn(x, y + LEGEND_HEIGHT / 2 / this.scale);
   }
 
-  // After a new layout, a shape that was visible stays where it was. A new model opens at its input, large enough to read.
-  setInitialView() {
-    for (const { key, x, y } of this.state.anchors) {
-      const shape = this.shapes.find((shape) => shape.key === key && shape.kind !== "copy");
-      if (shape) return this.moveTo(this.canvas.clientWidth / 2 + x - centre(shape)[0] * this.state.scale, y - shape.y * this.state.scale);
+  // A drawing opens whole, if its text can then be read. Otherwise it opens at its top, large enough to read.
+  setOpeningView() {
+    if (this.fittingScale() >= READABLE_SCALE) this.showAll();
+    else {
+      const first = this.shapes.find((shape) => shape.kind !== "port") ?? this.shapes[0];
+      const near = this.drawing.place ? [this.bounds] : this.shapes.filter((shape) => Math.abs(shape.y - first.y) < 120);
+      const room = this.canvas.clientWidth - MINIMAP_WIDTH;
+      this.scale = clamp((room - 16) / this.bounds.width, READABLE_SCALE, 1);
+      const middleX = centre(this.bounds.width * this.scale < 1.5 * room ? this.bounds : first)[0];
+      this.moveTo(room / 2 - middleX * this.scale, 14 - smallest(near.map((shape) => shape.y)) * this.scale);
     }
-    if (this.fittingScale() >= 0.8) return this.fit();
-    const ports = this.shapes.filter((shape) => shape.kind === "port");
-    const first = this.shapes.find((shape) => shape.kind !== "port") ?? ports[0];
-    const top = smallest(this.shapes.filter((shape) => Math.abs(shape.y - first.y) < 120).map((shape) => shape.y));
-    const room = this.canvas.clientWidth - MINIMAP_WIDTH;
-    this.state.scale = clamp((room - 16) / this.bounds.width, 0.85, 1);
-    const middleX = centre(this.bounds.width * this.state.scale < room ? this.bounds : first)[0];
-    this.moveTo(room / 2 - middleX * this.state.scale, 14 - top * this.state.scale);
+    this.isMoved = false;
+  }
+
+  // After a new layout, a shape that was visible stays where it was. So does the view, from one layer to the next.
+  setInitialView() {
+    const { cameFrom, view } = this;
+    if (cameFrom?.isMoved && cameFrom.siblings.includes(this.level)) {
+      this.scale = cameFrom.scale;
+      return this.moveTo(cameFrom.left - this.bounds.x * this.scale, cameFrom.top - this.bounds.y * this.scale);
+    }
+    for (const [key, x, y] of view.anchors.filter(Array.isArray)) {
+      const shape = this.shapes.find((shape) => shape.key === key && isStable(shape));
+      if (!shape || !Number.isFinite(x + y)) continue;
+      this.scale = this.bounded(view.scale);
+      return this.moveTo(this.canvas.clientWidth / 2 + x - centre(shape)[0] * this.scale, y - shape.y * this.scale);
+    }
+    this.setOpeningView();
+  }
+
+  // What the next level needs to know of this one. Rectangles are in the window's coordinates.
+  snapshot() {
+    const { scale, isMoved, level, drawing: { place } } = this;
+    const { x: left, y: top } = this.onCanvas(this.bounds);
+    const doors = new Map(this.shapes.filter(({ opens }) => opens).map((shape) => [shape.opens, this.inWindow(shape)]));
+    const [crumbs, siblings] = [place?.crumbs ?? [], place?.siblings ?? []].map((list) => list.map(({ opens }) => opens));
+    return { scale, isMoved, level, left, top, doors, crumbs, siblings, whole: this.inWindow(this.bounds) };
+  }
+
+  onCanvas({ x, y, width, height }) {
+    return { x: this.x + x * this.scale, y: this.y + y * this.scale, width: width * this.scale, height: height * this.scale };
+  }
+
+  inWindow(rectangle) {
+    const [{ x, y, width, height }, canvas] = [this.onCanvas(rectangle), this.canvas.getBoundingClientRect()];
+    return { x: x + canvas.x, y: y + canvas.y, width, height };
+  }
+
+  // An opened module grows out of its box. A closed one shrinks into its box, which is marked and kept in sight.
+  arrive({ doors, crumbs, whole }) {
+    const closed = this.shapes.find((shape) => crumbs.includes(shape.key) && !shape.marks.includes("outside"));
+    if (closed) {
+      closed.marks = [...closed.marks, "visited"];
+      this.bringIntoSight([closed]);
+    }
+    const [from, to] = closed ? [whole, this.inWindow(closed)] : [doors.get(this.level), this.inWindow(this.bounds)];
+    if (!from || matchMedia("(prefers-reduced-motion: reduce)").matches) return;
+    const scale = clamp(from.width / to.width, 0.3, 2);
+    const canvas = this.canvas.getBoundingClientRect();
+    const [x, y] = [canvas.x, canvas.y].map((origin, axis) => centre(from)[axis] - origin - (centre(to)[axis] - origin) * scale);
+    const start = { transform: `translate(${x}px, ${y}px) scale(${scale})`, opacity: 0.2 };
+    this.content.parentElement.animate([start, { transform: "none", opacity: 1 }], { duration: GROWING_MS, easing: "ease-out" });
   }
 
   get viewport() {
-    const { scale } = this.state;
+    const { scale } = this;
     return { x: -this.x / scale, y: -this.y / scale, width: this.canvas.clientWidth / scale, height: this.canvas.clientHeight / scale };
+  }
+
+  bringIntoSight(targets) {
+    const { viewport } = this;
+    const clear = { ...viewport, height: viewport.height - LEGEND_HEIGHT / this.scale };
+    if (targets.length && !targets.some((shape) => contains(clear, shape))) this.centreOn(...centre(targets[0]));
   }
 
   scrollToSelection() {
     const { selection } = this.viewer;
     const own = this.shapes.filter((shape) => shape.key === selection);
-    const targets = own.length ? own : this.shapes.filter((shape) => this.isLit(shape));
-    const aboveLegend = { ...this.viewport, height: this.viewport.height - LEGEND_HEIGHT / this.state.scale };
-    if (targets.length && !targets.some((shape) => contains(aboveLegend, shape))) this.centreOn(...centre(targets[0]));
+    if (selection !== this.level) this.bringIntoSight(own.length ? own : this.shapes.filter((shape) => this.isLit(shape)));
     this.mustReveal = false;
   }
 
   draw() {
     if (!this.canvas.clientHeight || !this.shapes.length) return;
     const { selection } = this.viewer;
+    const { clientWidth: width, clientHeight: height } = this.canvas;
     if (this.x === undefined) {
-      this.mustReveal ||= selection !== this.state.lastSelection; // it was selected on another page, or was hidden
       this.setInitialView();
+      if (this.cameFrom) this.arrive(this.cameFrom);
+      this.mustReveal = this.holds(selection) && selection !== this.view.selection; // it was selected elsewhere
+    } else if (!this.isMoved && (width !== this.width || height !== this.height)) {
+      this.setOpeningView();
+    } else {
+      this.x += (width - this.width) / 2; // a resized panel keeps its middle
     }
-    this.x += (this.canvas.clientWidth - (this.width ?? this.canvas.clientWidth)) / 2; // a resized panel keeps its middle
-    this.width = this.canvas.clientWidth;
-    if (this.shapes.some((shape) => shape.key === selection)) this.state.lastSelection = selection;
+    [this.width, this.height] = [width, height];
     if (this.mustReveal) this.scrollToSelection();
     const { viewport } = this;
     const shown = (item) => this.shapes.length <= CULLING_THRESHOLD || overlaps(viewport, item);
-    this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.state.scale})`);
-    this.canvas.classList.toggle("distant", this.state.scale < 0.35);
+    this.content.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.scale})`);
+    this.canvas.classList.toggle("distant", this.scale < 0.35);
     this.placeAll(shown);
+    for (const frame of this.frames) frame.classList.toggle("selected", frame.dataset.key === selection);
     this.minimap.draw();
-    this.saveAnchors(viewport);
+    if (this.isMoved) this.saveView(viewport);
   }
 
   placeAll(shown) {
@@ -198,55 +287,29 @@ export class GraphPanel {
     if (!shown) return;
     item.attached ??= layer.appendChild((item.element ??= build(item)));
     const { step, selection, lit } = this.viewer;
-    const offPath = this.state.criticalPath && this.critical.size > 0 && shapes.some((shape) => !this.onPath(shape));
+    const offPath = this.style.criticalPath && this.isTimed && shapes.some((shape) => !this.onPath(shape));
     item.element.classList.toggle("lit", item.members ? this.isLit(item) : lit.has(item.key));
     item.element.classList.toggle("selected", item.key === selection);
     item.element.classList.toggle("dim", offPath || (step !== null && shapes.some((shape) => shape.step > step)));
   }
 
   onPath(shape) {
-    return shape.key.startsWith("%") || [shape.key, ...shape.members].some((key) => this.critical.has(key));
+    return shape.key.startsWith("%") || this.critical.has(shape.key);
   }
 
   // Anchors are the screen positions of some visible shapes, from which `setInitialView` restores the view.
-  saveAnchors(viewport) {
-    const { scale } = this.state;
-    const distance = (shape) => (shape.key === this.viewer.selection ? -1 : Math.abs(shape.y - viewport.y));
-    const stable = this.shapes.filter((shape) => !["permute", "copy", "constant"].includes(shape.kind));
-    const visible = stable.filter((shape) => overlaps(viewport, shape)).sort((a, b) => distance(a) - distance(b));
-    this.state.anchors = visible.slice(0, 20).map((shape) => {
-      return { key: shape.key, x: this.x + centre(shape)[0] * scale - this.canvas.clientWidth / 2, y: this.y + shape.y * scale };
+  saveView(viewport) {
+    const { selection } = this.viewer;
+    const distance = (shape) => (shape.key === selection && overlaps(viewport, shape) ? -1 : Math.abs(centre(shape)[1] - centre(viewport)[1]));
+    const nearest = this.shapes.filter(isStable).sort((a, b) => distance(a) - distance(b));
+    const anchors = nearest.slice(0, ANCHORS).map((shape) => {
+      const { x, y, width } = this.onCanvas(shape);
+      return [shape.key, Math.round(x + width / 2 - this.width / 2), Math.round(y)];
     });
+    Object.assign(this.view, { scale: Number(this.scale.toPrecision(4)), anchors, selection: selection ?? "" });
+    this.viewer.states.touch();
   }
 }
 
-function shapeElement({ key, kind, x, y, width, height, lines, color, colors, name, heat }) {
-  const small = SMALL_KINDS.has(kind);
-  const outline =
-    kind === "permute"
-      ? svg("path", { d: `M10 0H${width - 10}L${width} ${height / 2}L${width - 10} ${height}H10L0 ${height / 2}Z` })
-      : svg("rect", { width, height, rx: { tensor: 8, copy: 8, port: 14, constant: 1 }[kind] ?? 4 });
-  const texts = lines.map((line, row) => svg("text", { x: width / 2, y: small ? 11.5 : 14.5 + 12 * row, class: row || small ? "fact" : null }, line));
-  const pile = kind === "group" && svg("rect", { class: "pile", x: 4, y: 4, width, height, rx: 4 });
-  const tip = svg("title", {}, [...lines, name, kind === "copy" && "drawn again here, far from its def"].filter(Boolean).join("\n"));
-  const heated = heat !== null && !key.startsWith("%");
-  const attributes = { class: `node ${kind}`, "data-key": key, transform: `translate(${x} ${y})`, tint: heated ? HEAT_COLOR : color };
-  const element = svg("g", attributes, tip, pile, outline, texts);
-  if (heated) element.style.setProperty("--strength", `${65 * heat}%`);
-  else if (colors) element.style.setProperty("--strength", "38%");
-  return element;
-}
-
-function arrowElement({ key, points }) {
-  const [[x, y], [tipX, tipY]] = points.slice(-2);
-  const [dx, dy] = [(tipY - y) * 0.45, (x - tipX) * 0.45];
-  const d = `M${points[0]}C${points.slice(1, -1).join(" ")}`;
-  const head = svg("path", { class: "head", d: `M${x + dx} ${y + dy}L${tipX} ${tipY}L${x - dx} ${y - dy}Z` });
-  return svg("g", { class: "edge", "data-key": key }, svg("title", {}, key), svg("path", { class: "grip", d }), svg("path", { d }), head);
-}
-
-function frameElement({ key, name, color, x, y, width, height }) {
-  const label = svg("text", { x: x + 6, y: y + 12 }, name);
-  const tip = svg("title", {}, `${name}\nDouble-click to collapse`);
-  return svg("g", { class: "frame", "data-key": key, tint: color }, tip, svg("rect", { x, y, width, height, rx: 6 }), label);
-}
+// Whether it is drawn once, and has the same key in the next plan.
+const isStable = ({ kind, marks }) => !["permute", "copy", "constant"].includes(kind) && !marks.includes("outside");

@@ -2,40 +2,27 @@
 
 import { Viewer } from "./viewer.js";
 
-const { scene, sections, summary, sheets, absent } = JSON.parse(document.getElementById("data").textContent);
-const graphSlot = scene.columns[0].slots[0];
-const [whole] = graphSlot.panels;
-let opened = null; // the key of the section that has a tab beside the whole graph
+// `levels` has, for each drawing's title, all of its levels by key. The first is the whole model.
+const { scene, levels, summary, sheets, absent } = JSON.parse(document.getElementById("data").textContent);
+const shown = Object.fromEntries(Object.entries(levels).map(([title, drawings]) => [title, Object.values(drawings)[0]]));
 
-const holds = (drawing, key) => drawing?.shapes.some((shape) => shape.key === key);
-const isShown = (section) => viewer.slots[0].data === sections[section];
-
-function open(section) {
-  opened = section;
-  graphSlot.panels = section ? [whole, sections[section]] : [whole];
-  viewer.show(scene);
-  viewer.slots[0].openTab(graphSlot.panels.at(-1).title);
+// The level that has a shape or a frame with this key. A layer of a run is best seen open.
+function showing(drawings, key) {
+  if (drawings[key]?.place?.crumbs.at(-2)?.opens.startsWith("R:")) return drawings[key];
+  const holds = ({ shapes, frames }) => [...shapes, ...frames].some((shape) => shape.key === key && !shape.marks.includes("outside"));
+  return Object.values(drawings).find(holds);
 }
 
-function sheetOf(key) {
-  const sheet = key === null ? summary : (sheets[key] ?? absent);
-  if (!sections[key]) return sheet;
-  const toggle = { text: isShown(key) ? "Collapse" : "Expand", action: key };
-  return { ...sheet, blocks: [{ paragraphs: [], rows: [], buttons: [toggle] }, ...sheet.blocks] };
-}
-
-function answer({ select, toggle, action }) {
-  const section = toggle ?? action;
-  const key = section ?? select;
-  if (section) open(isShown(section) ? null : section);
-  else if (!holds(viewer.slots[0].data, key)) {
-    const holder = [opened, ...Object.keys(sections)].find((section) => holds(sections[section], key));
-    if (holder) open(holder);
+function answer({ select, drawn, open, title }) {
+  for (const [name, drawings] of Object.entries(levels)) {
+    if (open) shown[name] = (name === title || !open.startsWith("S") ? drawings[open] : null) ?? shown[name];
+    else if (!drawn.includes(name)) shown[name] = showing(drawings, select) ?? shown[name];
   }
-  viewer.inspect(key, sheetOf(key));
+  viewer.show(scene, Object.values(shown));
+  if (!open) viewer.inspect(select, select === null ? summary : (sheets[select] ?? absent));
 }
 
 // It answers after the viewer has finished with the click, as a server would.
 const viewer = new Viewer(document.body, (event) => queueMicrotask(() => answer(event)));
-viewer.show(scene);
+viewer.show(scene, Object.values(shown));
 viewer.inspect(null, summary);

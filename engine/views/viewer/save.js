@@ -5,7 +5,7 @@ import { html, svg } from "./dom.js";
 const MARGIN = 12;
 const KEY_ROW = 16;
 const PAINTS = ["fill", "stroke"];
-const STYLES = ["stroke-width", "stroke-dasharray", "stroke-opacity", "opacity"];
+const STYLES = ["stroke-width", "stroke-dasharray", "stroke-opacity", "fill-opacity", "opacity"];
 const TEXT_STYLES = ["font-size", "font-weight", "text-anchor"];
 
 // Browsers give a mixed colour as `color(srgb r g b)`, which many SVG editors cannot read.
@@ -16,11 +16,14 @@ function plainColor(color) {
 
 function styledCopy(element) {
   if (element.localName === "title") return element.cloneNode(true);
-  const [copy, style] = [element.cloneNode(element.localName === "text"), getComputedStyle(element)];
+  const [copy, style] = [element.cloneNode(false), getComputedStyle(element)];
   for (const name of ["class", "style", "data-key"]) copy.removeAttribute(name);
   for (const name of PAINTS) copy.setAttribute(name, plainColor(style.getPropertyValue(name)));
-  for (const name of [...STYLES, ...(element.localName === "text" ? TEXT_STYLES : [])]) copy.setAttribute(name, style.getPropertyValue(name));
-  for (const child of element.children) if (!child.matches(".grip")) copy.append(styledCopy(child));
+  for (const name of [...STYLES, ...(element.matches("text, tspan") ? TEXT_STYLES : [])]) copy.setAttribute(name, style.getPropertyValue(name));
+  for (const child of element.childNodes) {
+    if (child.nodeType === Node.TEXT_NODE) copy.append(child.data);
+    else if (!child.matches(".grip")) copy.append(styledCopy(child));
+  }
   return copy;
 }
 

@@ -99,9 +99,10 @@ export class SheetPanel {
   cell(cell) {
     if (typeof cell === "string") return cell;
     if (Array.isArray(cell)) return cell.flatMap((part) => [this.cell(part), " "]);
-    const { text, key, action, color, tone, tip, share, indent } = cell;
+    const { text, key, action, opens, color, tone, tip, share, indent } = cell;
     if (action === false) return null; // the host cannot carry out actions, as in the HTML report
     if (action !== undefined) return button(text, tip, () => this.viewer.send({ action }));
+    if (opens) return button(text, text, () => this.viewer.open(opens));
     const words = key || tip ? text : this.terms.whole(text);
     const link = key && { "data-key": key, href: "#", click: (event) => event.preventDefault() };
     const element = html(key ? "a" : "span", { class: tone, title: tip, ...link }, color && dot(color), words);
