@@ -13,7 +13,7 @@ MOST_ROWS = 200
 @dataclass(frozen=True)
 class Replan:
     what: str  # describes the change, for the Undo button
-    changes: Mapping[str, Any]
+    changes: Mapping[str, Any]  # the arguments of `replan`, and with a new model the `rewrites` that made it
 
 
 @dataclass(frozen=True)
