@@ -23,6 +23,7 @@ from engine.views.graph.layout import geometry
 from engine.views.graph.navigation import Place, place_of
 from engine.views.graph.stages import stages
 from engine.views.panels.findings import findings_sheet
+from engine.views.panels.own_algorithms import own_algorithm_sheets
 from engine.views.parts import text
 from engine.views.parts.charts import Chart, timeline_charts
 from engine.views.parts.colors import NEUTRAL
@@ -171,7 +172,7 @@ def _operand_label(operand: Operand) -> str:
 
 def overview(plan: Blueprint, advice: Sequence[Advice] | str, charts: Slot | None = None) -> list[Column]:
     """The graph, the findings and a chart. A caller that caches `chart_slot`, or has a trace, passes it as `charts`."""
-    slots = [Slot([findings_sheet(plan, advice)], 2), charts or chart_slot(plan)]
+    slots = [Slot([*own_algorithm_sheets(plan), findings_sheet(plan, advice)], 2), charts or chart_slot(plan)]
     return [Column([Slot([Canvas()])], 1.15), Column(slots, 1)]
 
 
