@@ -1,6 +1,8 @@
 """The ExecTime chart, lifespans, heat maps and top classes show what the plan and the run hold."""
 
+from colorsys import rgb_to_hsv
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from engine.views.panels import classes, tensor_panels, time_chart
 from engine.views.panels.inspector import inspect
 from engine.views.panels.time_panels import series_figure
 from engine.views.parts.breakdown import By
+from engine.views.parts.colors import backend_color
 from engine.views.parts.figures import lifespan_figure
 from engine.views.parts.subject import Subject
 from engine.views.viewer.scene import drawing_name
@@ -54,6 +57,12 @@ def test_only_a_measured_time_is_solid_and_has_a_whisker():
 def test_lifespan_bars_are_labelled_with_their_tensors():
     plan = engine.compile(engine.example("diamond"), ["numpy"], policy="debug")
     assert lifespan_figure(plan).data[0].text == ("%0 x", "%1 shared", "%2 left", "%3 right", "%4 y")
+
+
+def test_the_built_in_backends_differ_in_hue():
+    colors = [backend_color(name) for name in ("numpy", "opencl", "gpu", "npu", "dsp")]
+    hues = [360 * rgb_to_hsv(*bytes.fromhex(color[1:]))[0] for color in colors]
+    assert all(30 < abs(one - other) < 330 for one, other in combinations(hues, 2))
 
 
 def test_a_drawings_file_name_says_what_it_shows(plan):

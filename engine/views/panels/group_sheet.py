@@ -28,7 +28,7 @@ def group_sheet(subject: Subject, tree: Tree, group: Group, depth: Depth, opens:
     parts = [SheetPart(buttons=buttons), _identity(tree, group)]
     if placed := subject.placed:
         parts += [*_totals(placed, tree, group), *_partition(placed, group)]
-    if plan and group.kind in (GroupKind.MODULE, GroupKind.RUN, GroupKind.ALIKE):
+    if plan and depth is not Depth.PLAIN and group.kind in (GroupKind.MODULE, GroupKind.RUN, GroupKind.ALIKE):
         parts += _moves(plan, group, depth)
     parts += _contents(subject, group)
     caption = f"{group.class_name}, {count}" if group.class_name else count
@@ -99,7 +99,7 @@ def _moves(plan: Blueprint, group: Group, depth: Depth) -> Iterator[SheetPart]:
 def _move_table(
     plan: Blueprint, modules: Sequence[Group], name: str, depth: Depth, choice: str | None = None
 ) -> SheetPart:
-    moves = module_moves(plan, modules, replan=depth is not Depth.PLAIN and replans_quickly(plan))
+    moves = module_moves(plan, modules, replan=replans_quickly(plan))
     part = SheetPart(f"Move {name}", columns=["backend", ">if moved", ""], choice=choice)
     part.rows = [_move_row(move, name) for move in moves]
     if depth is Depth.LIVE and (pins := module_pins(plan, modules, None)) != plan.options.pins:

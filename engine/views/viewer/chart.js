@@ -7,6 +7,7 @@ const TICK_PIXELS = 80;
 const AXIS_HEIGHT = 16;
 const CHARACTER_WIDTH = 5.8;
 const MAX_ROW_HEIGHT = 22;
+const MAX_OUTLINED = 24; // the outlines of more bars, as of a module's, would run together
 const LABELLED_ROW_HEIGHT = 13;
 
 function ticks(low, high, count, unit) {
@@ -89,6 +90,7 @@ export class ChartPanel {
     if (view !== this.view) this.drawBars();
     this.view = view;
     const lit = this.visible.filter((bar) => this.viewer.lit.has(bar.key));
+    this.element.classList.toggle("many", lit.length > MAX_OUTLINED);
     this.selection.replaceChildren();
     populate(this.selection, {}, [this.cursor(), this.rectangles(lit, true)]);
   }

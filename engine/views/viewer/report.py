@@ -62,7 +62,7 @@ def _sheets(subject: Subject, plan: Blueprint) -> Iterator[tuple[str, Sheet | No
     searches = plan.unbudgeted_us is not None or not plan.placement.moves.serial
     cost = len(plan.timeline) * len(plan.candidates.backends) * (SEARCH_FACTOR if searches else 1)
     slowest = nlargest(REPLANNING_WORK // max(cost, 1), plan.lowered.units, key=lambda index: plan.times[index].us)
-    priced = {*map(str, slowest), *islice(_outline(subject), REPLANNING_WORK // max(2 * cost, 1))}
+    priced = {*map(str, slowest), *islice(_outline(subject), REPLANNING_WORK // max(4 * cost, 1))}
     for key in islice(dict.fromkeys(_keys(subject, plan)), MOST_SHEETS):
         yield key, inspect(subject, key, depth=Depth.PRICED if key in priced else Depth.PLAIN)
 
@@ -71,7 +71,7 @@ def _outline(subject: Subject) -> Iterator[str]:
     """The runs, and then each kind of module once, the outermost first."""
     tree = subject.tree
     yield from (group.key for group in tree.groups.values() if group.kind is GroupKind.RUN)
-    yield from (group.key for _, group in sorted(tree.outline, key=lambda line: line[0]))
+    yield from (group.instances[0].key for _, group in sorted(tree.outline, key=lambda line: line[0]))
 
 
 def _keys(subject: Subject, plan: Blueprint) -> Iterator[str]:
@@ -79,6 +79,7 @@ def _keys(subject: Subject, plan: Blueprint) -> Iterator[str]:
     graph = plan.graph
     yield from map(str, graph.inputs + graph.outputs)
     yield from _outline(subject)
+    yield from (group.key for _, group in subject.tree.outline)
     if not subject.is_small:
         levels = subject.module_levels
         drawn = (key for key, group in levels.tree.groups.items() if levels.sizes[group] > 1)
