@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.ir import UNKNOWN, Node, Operand
+from engine.errors import GraphError
+from engine.ir import UNKNOWN, Node, Operand, OperandIndex
 
 STANDARD = "Attention"
 GROUP_QUERY = "com.microsoft.GroupQueryAttention"
@@ -68,6 +69,12 @@ class Attention:
     @classmethod
     def of(cls, node: Node) -> "Attention":
         """Raises ValueError if the inputs' shapes do not fit each other. Their ranks must be known."""
+        attention = cls.unchecked(node)
+        attention._check()
+        return attention
+
+    @classmethod
+    def unchecked(cls, node: Node) -> "Attention":
         given = node.attributes
         heads = given.get("num_heads", given.get("q_num_heads"))
         kv_heads = given.get("kv_num_heads", heads)
@@ -78,9 +85,7 @@ class Attention:
             places = (heads, 0), (kv_heads, heads), (kv_heads, heads + kv_heads)
             query, key, value = (Heads(node.input(), count, size, first * size) for count, first in places)
             parts = query, key, value
-        attention = cls(node, *parts)
-        attention._check()
-        return attention
+        return cls(node, *parts)
 
     def _check(self) -> None:
         query, key, value = self.query, self.key, self.value
@@ -146,6 +151,16 @@ class Attention:
         first = 0 if sight.before is None else (positions - sight.before).clip(0, keys)
         end = np.full(queries, keys) if sight.after is None else (positions + sight.after + 1).clip(0, keys)
         return int(self.batch) * self.query.count * int((end - first).sum())
+
+
+def past_sizes(node: Node) -> dict[tuple[OperandIndex, int], int]:
+    """The number and the size of heads that an attention needs in its past, by operand and axis."""
+    try:
+        attention = Attention.unchecked(node)
+        pairs = zip(filter(None, attention.pasts), (attention.key, attention.value), strict=False)
+    except (ValueError, TypeError, LookupError, GraphError):  # it is no attention, or it has another fault
+        return {}
+    return {(past.index, axis): size for past, new in pairs for axis, size in ((1, new.count), (3, new.size))}
 
 
 def multiply_adds(node: Node, _: Operand) -> int:

@@ -54,15 +54,25 @@ def given_shapes(graph: Graph, shapes: Shapes) -> tuple[dict[OperandIndex, Shape
     symbolic = {name for operand in inputs for name in _symbols(operand, operand.shape)}
     bound: dict[OperandIndex, Shape] = {}
     symbols: Symbols = {}
+    sources: dict[str, tuple[str, int]] = {}  # where each symbol was first given, and its size there
     for name, given in shapes.items():
         if name in by_name:
             shape = bound[by_name[name].index] = _checked(by_name[name], given)
             symbols = _symbols(by_name[name], shape) | symbols
+            sizes = _binding_symbols(by_name[name], shape)
         elif name in symbolic:
             symbols[name] = _extent(name, given)
+            sizes = {name: symbols[name]}
         else:
             listed = ", ".join(f"{operand.name!r} {declared_text(operand)}" for operand in inputs) or "none"
             raise OptionError(f"A shape is given for {name!r}, but the model has no such input. Its inputs: {listed}.")
+        for symbol, size in sizes.items():
+            first, earlier = sources.setdefault(symbol, (name, size))
+            if size != earlier:
+                raise OptionError(
+                    f"The dimension {symbol!r} cannot be both {earlier}, as given for {first!r}, and {size}, as given "
+                    f"for {name!r}. Give it one size. If the two may differ, export them under two names."
+                )
     for operand in inputs:
         if operand.index not in bound:
             bound[operand.index] = _substitute(operand, symbols)
@@ -100,6 +110,18 @@ def _symbols(operand: Operand, shape: Shape) -> Symbols:
         return {}
     pairs = zip(operand.signature, shape, strict=True)
     return {name: extent for name, extent in pairs if isinstance(name, str) and name not in NAMELESS}
+
+
+def is_mask_length(operand: Operand, axis: int) -> bool:
+    return "mask" in operand.name.lower() and 0 < axis == len(operand.shape) - 1
+
+
+def _binding_symbols(operand: Operand, shape: Shape) -> Symbols:
+    """Those that other inputs must agree with. Exporters often name a mask's length after the new tokens alone."""
+    symbols = _symbols(operand, shape)
+    if symbols and operand.signature and is_mask_length(operand, len(shape) - 1):
+        symbols.pop(str(operand.signature[-1]), None)
+    return symbols
 
 
 def evaluate_symbol(name: str, symbols: Symbols) -> int | None:

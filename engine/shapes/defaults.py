@@ -7,7 +7,8 @@ from itertools import chain
 from engine.errors import GraphError, LimitError
 from engine.formats.onnx.tensors import ANONYMOUS
 from engine.ir import UNKNOWN, Graph, Node, Operand, OperandIndex, Shape
-from engine.shapes.binding import NAMELESS, Symbols, evaluate_symbol
+from engine.ops.attention import past_sizes
+from engine.shapes.binding import NAMELESS, Symbols, evaluate_symbol, is_mask_length
 from engine.shapes.propagation import MisfitError
 
 Bound = Mapping[OperandIndex, Shape]
@@ -28,6 +29,7 @@ class Defaults:
         self.graph, self.bound, self.symbols = graph, bound, symbols
         self.axes = [(index, axis) for index, shape in bound.items() for axis in range(len(shape))]
         self.free = [axis for axis in self.axes if bound[axis[0]][axis[1]] == UNKNOWN]
+        self.told: dict[Axis, int] = {}  # the sizes that operations asked for
 
     def first_that_fits(self, attempt: Attempt) -> Graph:
         """The graph for the likeliest sizes that fit. If none do, raises the error that the usual sizes gave."""
@@ -36,12 +38,23 @@ class Defaults:
         errors = []
         for chosen in ({}, empty_cache, ones) if empty_cache else ({}, ones):
             try:
-                return attempt(*self._filled(chosen))
+                return self._with_head_sizes(attempt, chosen)
             except (GraphError, LimitError) as error:
                 errors.append(error)
         if isinstance(errors[0], MisfitError) and (graph := self._search(attempt, errors[0].node)):
             return graph
         raise errors[0]
+
+    def _with_head_sizes(self, attempt: Attempt, chosen: Mapping[Axis, int]) -> Graph:
+        """Attempts these sizes. The size of a cache's heads is not guessed: its attention says what it must be."""
+        while True:
+            try:
+                return attempt(*self._filled(chosen))
+            except MisfitError as error:
+                told = {axis: size for axis, size in past_sizes(error.node).items() if axis in self.free}
+                if not told.keys() - self.told.keys():
+                    raise
+                self.told |= told
 
     def _search(self, attempt: Attempt, failing: Node) -> Graph | None:
         """Change a few sizes at a time, and keep each change that lets inference reach a later operation."""
@@ -74,6 +87,7 @@ class Defaults:
 
     def _filled(self, chosen: Mapping[Axis, int]) -> tuple[Bound, Symbols]:
         """Every input's shape, with the usual sizes wherever `chosen` has none."""
+        chosen = {**chosen, **self.told}
         symbols, sizes = dict(self.symbols), {axis: self.bound[axis[0]][axis[1]] for axis in self.axes}
         # A symbol takes its size from its first axis here. Sums come last, since they are worked out from the others.
         for axis in sorted(self.free, key=lambda axis: (axis not in chosen, self._is_total(axis))):
@@ -94,9 +108,7 @@ class Defaults:
         return past[0] + tokens[0] if past and tokens and UNKNOWN not in (past[0], tokens[0]) else None
 
     def _is_total(self, axis: Axis) -> bool:
-        operand = self._operand(axis)
-        is_mask_length = "mask" in operand.name.lower() and 0 < axis[1] == len(operand.shape) - 1
-        return is_mask_length or bool(re.search(r"total|\+", self._name(axis).lower()))
+        return is_mask_length(self._operand(axis), axis[1]) or bool(re.search(r"total|\+", self._name(axis).lower()))
 
     def _is_past(self, axis: Axis) -> bool:
         """Whether it is the length of a language model's cache. Some exporters say so only in the input's name."""
