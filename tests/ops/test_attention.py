@@ -16,7 +16,8 @@ def grouped(present="total", options=""):
     return model(f"""
         (float[1,seq,200] qkv, float[1,2,past,size] keys, float[1,2,past,size] values, int32[1] last, int32 total)
         => (y, float[1,2,{present},size] all_keys, float[1,2,{present},size] all_values) {{
-        y, all_keys, all_values = com.microsoft.GroupQueryAttention<{HEADS}{options}>(qkv, , , keys, values, last, total)
+        y, all_keys, all_values = com.microsoft.GroupQueryAttention<{HEADS}{options}>
+            (qkv, , , keys, values, last, total)
     }}""")
 
 
@@ -47,14 +48,14 @@ def test_lengths_outside_the_planned_cache_fail_the_run(opencl, backend, last, t
     graph = engine.load(grouped(), {"seq": 1, "past": 7})
     plan = engine.compile(graph, backends=["numpy", opencl], scheduler=backend)
     inputs = {name: np.ones(operand(graph, name).shape, np.float32) for name in ("qkv", "keys", "values")}
-    with pytest.raises(RunError, match="GroupQueryAttention|all_keys"):
+    with pytest.raises(RunError, match=r"GroupQueryAttention|all_keys"):
         plan.run(inputs | {"last": np.int32([last]), "total": np.int32(total)})
 
 
 def test_one_dimension_cannot_have_two_sizes():
     added = model("(float[1,past,8] a, float[1,past,8] b) => (y) { y = Add(a, b) }")
     for shapes in ({"a": (1, 64, 8), "b": (1, 1, 8)}, {"past": 64, "b": (1, 1, 8)}):
-        with pytest.raises(OptionError, match="'past' cannot be both 64, as given for .*, and 1, as given for 'b'"):
+        with pytest.raises(OptionError, match=r"'past' cannot be both 64, as given for .*, and 1, as given for 'b'"):
             engine.load(added, shapes)
 
 

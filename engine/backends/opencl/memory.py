@@ -19,7 +19,8 @@ FEW_CHANNELS = 4
 class DeviceBlock(Block):
     """One buffer. Where the device computes in host memory, `host` is that memory and no copy needs the driver."""
 
-    def __init__(self, driver: Driver, nbytes: int) -> None:
+    def __init__(self, driver: Driver, nbytes: int, host: Array | None = None) -> None:
+        """On a device that computes in host memory, `host` may give the bytes to use."""
         limit = driver.device.handle.max_mem_alloc_size
         if nbytes > limit:
             raise BackendError(
@@ -33,15 +34,16 @@ class DeviceBlock(Block):
         size, flags = max(nbytes, 1), cl.mem_flags.READ_WRITE
         with driver_errors(f"allocating {nbytes:,} bytes"):
             if driver.device.shares_host_memory:
-                self.host = HostBlock(size).bytes
+                self.host = HostBlock(size).bytes if host is None else host
+                flags = flags if self.host.flags.writeable else cl.mem_flags.READ_ONLY
                 self.buffer = cl.Buffer(driver.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=self.host)
                 weakref.finalize(self, _release, driver, self.host)
             else:
                 self.buffer = cl.Buffer(driver.context, flags, size)
 
     @classmethod
-    def holding(cls, driver: Driver, value: Array) -> "DeviceBlock":
-        block = cls(driver, value.nbytes)
+    def holding(cls, driver: Driver, value: Array, host: Array | None = None) -> "DeviceBlock":
+        block = cls(driver, value.nbytes, host)
         block.put(0, value)
         return block
 

@@ -13,7 +13,9 @@ def random_bytes(n, *shape):
     return n.random.integers(0, 256, shape, np.uint8)
 
 
-def n_bits(rows, depth, columns, bits=4, block_size=32, zero_points=None, bias=False, accuracy_level=4):
+def n_bits(
+    rows, depth, columns, bits=4, block_size=32, zero_points=None, bias=False, accuracy_level=4, short_scales=False
+):
     def case(n):
         blocks = -(-depth // block_size)
         zeros = {
@@ -21,7 +23,10 @@ def n_bits(rows, depth, columns, bits=4, block_size=32, zero_points=None, bias=F
             "packed": random_bytes(n, columns, -(-blocks * bits // 8)),
             "floats": n.weights(columns, blocks) + 8,
         }[zero_points]
-        inputs = [random_bytes(n, columns, blocks, block_size * bits // 8), n.weights(columns, blocks), zeros, ""]
+        scales = n.weights(columns, blocks)
+        if short_scales:
+            scales = np.round(scales * 16) / 16
+        inputs = [random_bytes(n, columns, blocks, block_size * bits // 8), scales, zeros, ""]
         attributes = {"bits": bits, "block_size": block_size, "accuracy_level": accuracy_level, **MICROSOFT}
         inputs.append(n.weights(columns) if bias else "")
         return n.MatMulNBits(n.input(*rows, depth), *inputs, K=depth, N=columns, **attributes)
@@ -112,7 +117,7 @@ def embeddings(n):
 
 WITH_SUM = {"outputs": 4, "omitted": (1, 2)}
 CASES = {
-    "4 bits, a token": n_bits((1, 1), 96, 37),
+    "4 bits, a token": n_bits((1, 1), 96, 37, short_scales=True),
     "4 bits, a prompt": n_bits((2, 7), 64, 53, bias=True),
     "4 bits, zero points and a ragged block": n_bits((3,), 40, 19, block_size=16, zero_points="packed"),
     "8 bits, a token": n_bits((1,), 128, 21, bits=8, block_size=64, zero_points="packed"),
