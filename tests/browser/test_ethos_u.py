@@ -18,7 +18,7 @@ def test_from_a_model_and_a_board_to_a_file_with_no_fallbacks(app):
     assert "CAST" not in [operator.type for operator in changed.operators]
     app.press("Compare with the original")
     expect(app.page).to_have_title("Compare · Glassrun")
-    expect(app.inspector).to_contain_text("keypoints_int8-rewritten")
+    expect(app.inspector).to_contain_text("5 removed (1 QUANTIZE")
 
     app.visit("Backends")
     before = app.predicted_us()
