@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.backends.numpy.oracle import Constant, assert_agrees, normal, whole
+from tests.backends.numpy.oracle import Constant, assert_agrees, assert_model_agrees, normal, peak_bytes, single, whole
 
 MASKS = {
     "none": None,
@@ -106,3 +106,20 @@ def test_group_query_attention(count, held, last, total, attributes, packed):
     angles = [weights(12, 8, seed=seed) for seed in range(2) if "do_rotary" in attributes]
     inputs = *current, *past, np.int32(last), np.int32(total), *angles
     assert_agrees("com.microsoft.GroupQueryAttention", *inputs, outputs=3, num_heads=4, kv_num_heads=2, **attributes)
+
+
+@pytest.mark.parametrize("held", [0, 4])
+def test_group_query_attention_with_positions_and_a_bias(held):
+    current = [normal(1, 3, 16 * heads, seed=seed) for seed, heads in enumerate((4, 2, 2))]
+    past, angles = [normal(1, 2, held, 16, seed=seed) for seed in range(2)], [weights(12, 8), weights(12, 8, seed=1)]
+    inputs = *current, *past, np.int32([held + 2]), np.int32(held + 3), *angles, [[2, 9, 5]], normal(1, 4, 3, held + 3)
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "softcap": 2.0}
+    assert_agrees("com.microsoft.GroupQueryAttention", *inputs, outputs=3, **attributes)
+
+
+def test_attention_holds_only_some_of_its_scores():
+    x = normal(1, 2048, 32)
+    model, feeds = single("Attention", [x, x[..., :8], x[..., 8:16]], 1, 23, q_num_heads=4, kv_num_heads=1, is_causal=1)
+    plan = assert_model_agrees(model, feeds)
+    all_scores = 4 * 2048**2 * x.itemsize
+    assert peak_bytes(lambda: plan.run(feeds)) < all_scores / 10

@@ -45,7 +45,7 @@ def skip_norm(type, skip, parameters, **options):
     )
 
 
-def group_query(count, held, last, size=16, heads=(4, 2), packed=False, pairs=0, **attributes):
+def group_query(count, held, last, size=16, heads=(4, 2), packed=False, pairs=0, extras=False, **attributes):
     def case(n):
         batch, counts = len(last), (*heads, heads[1])
         new = [n.input(batch, count, sum(counts) * size), "", ""]
@@ -54,6 +54,8 @@ def group_query(count, held, last, size=16, heads=(4, 2), packed=False, pairs=0,
         pasts = [n.input(batch, heads[1], held, size) for _ in range(2)]
         lengths = n.input(value=np.int32(last)), np.int32(max(last) + 1)
         angles = [np.cos(n.weights(max(last) + 1, pairs)) for _ in range(2) if pairs]
+        if extras:
+            angles += [n.input(value=n.random.integers(0, count, (batch, count))), n.input(1, 1, count, max(last) + 1)]
         options = {"num_heads": heads[0], "kv_num_heads": heads[1], "do_rotary": int(pairs > 0), **MICROSOFT}
         return n.GroupQueryAttention(*new, *pasts, *lengths, *angles, outputs=3, **options, **attributes)
 
@@ -132,6 +134,7 @@ CASES = {
     "grouped heads, tokens in a long cache": group_query(1, 90, [80, 2], local_window_size=70, softcap=2.0),
     "grouped heads, a prompt": group_query(41, 0, [40], size=32, pairs=8, rotary_interleaved=1),
     "grouped heads, a second prompt": group_query(27, 40, [66], size=8, heads=(6, 2), local_window_size=9),
+    "grouped heads with positions and a bias": group_query(3, 4, [6], heads=(1, 1), pairs=8, extras=True),
     "several heads with masks": multi_head,
     "several heads with a past": multi_head_with_a_past,
     "several heads with ends": multi_head_with_ends,

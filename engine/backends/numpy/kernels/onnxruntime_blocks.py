@@ -6,7 +6,7 @@ from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array, Node
 from engine.ops.blocks import LARGEST_STEP, SMALLEST_BLOCK_MAXIMUM, BlockMatrix, bit_fields
 
-UNPACKED_AT_ONCE = 1 << 17  # so many weights, as floats, stay in a core's cache
+UNPACKED_AT_ONCE = 1 << 18  # one field of the bytes of so many weights, as floats, stays in a core's cache
 
 
 @operator(

@@ -32,8 +32,8 @@ def rotary_embedding(
 
 
 def _check_grouped(node: Node) -> str | None:
-    if any(node.inputs[9:]) or any(node.outputs[3:]):
-        return "its kernel takes no positions, bias or sinks, and does not give the scores"
+    if any(node.inputs[11:]) or any(node.outputs[3:]):
+        return "its kernel takes no sinks, and does not give the scores"
     return one_of(smooth_softmax=(-1, 0))(node)
 
 
@@ -48,6 +48,8 @@ def group_query_attention(
     total_length: Array,
     cosines: Array | None = None,
     sines: Array | None = None,
+    given_positions: Array | None = None,
+    bias: Array | None = None,
     *omitted: None,
     node: Node,
     do_rotary: int = 0,
@@ -71,9 +73,13 @@ def group_query_attention(
         raise ValueError("seqlens_k is outside the cache")
     positions = starts + np.arange(count)
     if do_rotary and cosines is not None and sines is not None:
-        query, key = (rotated(x, cosines[positions], sines[positions], rotary_interleaved) for x in (query, key))
+        rows = positions
+        if given_positions is not None:  # of a first prompt's, ONNX Runtime reads only the first
+            rows = positions + given_positions.flat[0] if count == total else given_positions
+        query, key = (rotated(x, cosines[rows], sines[rows], rotary_interleaved) for x in (query, key))
     key, value = _cached(past_key, key, positions, total), _cached(past_value, value, positions, total)
-    y = attend(query, key, value, Sight.of(node), starts[:, 0], starts[:, 0] + count, scale or None, softcap)
+    masks = [] if bias is None else [bias]
+    y = attend(query, key, value, Sight.of(node), starts[:, 0], starts[:, 0] + count, scale or None, softcap, masks)
     return by_time(y), key, value
 
 

@@ -19,7 +19,7 @@ LARGEST_HEAD = 1024  # a work item keeps a few dozen heads in its private memory
 
 
 def _check(node: Node) -> str | None:
-    taken = {STANDARD: 7, MULTI_HEAD: 8, GROUP_QUERY: 9}[node.type]
+    taken = {STANDARD: 7, MULTI_HEAD: 8, GROUP_QUERY: 11}[node.type]
     if any(node.inputs[taken:]) or any(node.outputs[3:]):
         return f"more than {taken} inputs or 3 outputs"
     if node.type == MULTI_HEAD and not (node.optional_input(1) and node.optional_input(2)):
@@ -62,7 +62,9 @@ def _check_group_query(attention: Attention) -> str | None:
         shapes = [table.shape for table in node.inputs[7:9] if table]
         if len(shapes) < 2 or shapes[0] != shapes[1] or len(shapes[0]) != 2 or 2 * shapes[0][1] > attention.key.size:
             return f"angles that do not fit heads of {attention.key.size}"
-    return None
+    rows = attention.batch, attention.query.count, attention.query.time
+    positions, bias = node.optional_input(9), node.optional_input(10)
+    return check_broadcast([positions], rows[::2]) or check_broadcast([bias], (*rows, attention.keys))
 
 
 @operator(

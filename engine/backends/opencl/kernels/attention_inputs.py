@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from engine.backends.opencl.codegen.index import Index, Lanes, length, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, length, unravel
 from engine.backends.opencl.codegen.language import convert, literal, vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import scratch_tensor
@@ -62,7 +62,7 @@ class AttentionInputs:
                 misfit = writer.error_flag("total_sequence_length is not the length that the cache was planned with.")
                 writer.line(f"if (greatest({total}, {length(attention.held)}) != {keys}) *{misfit} = 1;")
             # A first prompt starts at 0 even if it is padded. Later tokens end at each sequence's last position.
-            given = f"{total} == {queries} ? 0 : {last} + 1 - {queries.grouped}"
+            given = f"{self._is_first_prompt(values)} ? 0 : {last} + 1 - {queries.grouped}"
             start = checked(writer, given, attention.keys - attention.query.time, "seqlens_k is outside the cache.")
             return Timeline(batch, start, start + queries)
         if node.type == STANDARD and (unpadded := node.optional_input(6)):
@@ -104,9 +104,20 @@ class AttentionInputs:
             return f"({x(features)} + {values.at(self.bias, places)})"
         if not self.angles or heads is attention.value:
             return x(features)
-        rows = (table_row(values, timeline.start + time, self.angles[0]),) * self.width
+        rows = (table_row(values, self._position(values, timeline, time), self.angles[0]),) * self.width
         interleaved = bool(self.node.attributes.get("rotary_interleaved"))
         return rotated(values, x, features, self.angles, rows, self.angles[0].shape[1], interleaved)
+
+    def _position(self, values: Values, timeline: Timeline, time: Index) -> str:
+        """The one that chooses the angles. Of a first prompt's `position_ids`, ONNX Runtime reads only the first."""
+        given = self.node.optional_input(9)
+        if given is None:
+            return str(timeline.start + time)
+        first, own = (values.broadcast(given, (point,)) for point in ((ZERO, ZERO), (timeline.batch, time)))
+        return f"{self._is_first_prompt(values)} ? {first} + {time} : {own}"
+
+    def _is_first_prompt(self, values: Values) -> str:
+        return f"{values.broadcast(self.node.input(6), ((),))} == {length(self.attention.query.time)}"
 
     # The present
 

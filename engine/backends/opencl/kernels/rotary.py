@@ -38,9 +38,9 @@ def rotated(
     return f"({_vector('int', features)} < {2 * pairs} ? {result} : {x(features)})"
 
 
-def table_row(values: Values, position: object, table: Operand) -> Point:
+def table_row(values: Values, position: str, table: Operand) -> Point:
     message = f"a position is outside the {table.shape[0]} that the rotary embedding has angles for."
-    return (checked(values.writer, str(position), table.shape[0] - 1, message),)
+    return (checked(values.writer, position, table.shape[0] - 1, message),)
 
 
 def _vector(type: str, lanes: Sequence[object]) -> str:
