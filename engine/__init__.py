@@ -10,6 +10,7 @@ from engine.errors import GlassrunError
 
 if TYPE_CHECKING:
     from engine.backends.fake import register
+    from engine.decoding.decoder import Decoder, decoder
     from engine.diffing.comparing import diff
     from engine.diffing.verify import verify
     from engine.examples import example
@@ -32,6 +33,7 @@ __version__ = "0.2.0"
 
 # Each is imported on first use: child processes and small commands need little of the engine, and start at once.
 _MODULES = {
+    "Decoder": "decoding.decoder",
     "ExecTime": "timing",
     "Graph": "ir",
     "GraphBuilder": "frontend.builder",
@@ -41,6 +43,7 @@ _MODULES = {
     "TensorPool": "memory",
     "Trace": "runtime.trace",
     "compile": "plan.compiling",
+    "decoder": "decoding.decoder",
     "diff": "diffing.comparing",
     "example": "examples",
     "fit": "fitting.fit",

@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from engine import __version__
-from engine.cli import diff, exercises, export, fit, launch, models, rewrite, times, tuning
+from engine.cli import diff, exercises, export, fit, generate, launch, models, rewrite, times, tuning
 from engine.cli.console import failed, note
 from engine.common.files import protecting_reads
 from engine.common.limits import out_of_memory
@@ -65,6 +65,7 @@ for command in (
     times.times,
     tuning.tune,
     models.run,
+    generate.generate,
     models.verify,
     diff.diff,
     exercises.schedule,

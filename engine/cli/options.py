@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import wraps
@@ -42,23 +43,27 @@ class ModelOptions:
     backends: Annotated[
         str | None, Option(metavar="A,B", help="Names or .toml descriptions. Default: numpy, and opencl if it works.")
     ] = None
+    bound: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Plan once for every size of a free dimension up to N.")
+    ] = None
 
     @property
     def is_example(self) -> bool:
         return self.model.startswith(EXAMPLE_PREFIX)
 
-    def load(self) -> "Graph":
+    def load(self, with_shape_notes: bool = True) -> "Graph":
         from engine.backends.choose import REAL, availability
-        from engine.shapes import infer_shapes
+        from engine.shapes import ShapeNote, infer_shapes
         from engine.shapes.binding import parse_shape
 
         shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
+        bounds = {name: _whole("--bound", name, text) for name, text in _pairs("--bound", self.bound)}
         if self.is_example:
             graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
-            graph = infer_shapes(graph, shapes) if shapes else graph
+            graph = infer_shapes(graph, shapes, bounds) if shapes or bounds else graph
         else:
-            graph = engine.load(self.model, shapes=shapes or None, signature=self.signature)
-        note(graph.notes)
+            graph = engine.load(self.model, shapes=shapes or None, signature=self.signature, bounds=bounds)
+        note(text for text in graph.notes if with_shape_notes or not isinstance(text, ShapeNote))
         if self.backends is None:
             missing = [each for each in availability() if each.name in REAL and not each.usable]
             note(f"{each.name} cannot be used. {each.detail}" for each in missing)
@@ -124,7 +129,6 @@ class PlanOptions(VelaOptions, ModelOptions):
         """
         from engine.backends import DEFAULT
         from engine.plan.imports import import_summary
-        from engine.timing import imported_backends
 
         graph = (replace(self, backends=DEFAULT) if portable else self).load()
         if self.saved and self.budget:
@@ -133,33 +137,35 @@ class PlanOptions(VelaOptions, ModelOptions):
             plan = engine.open_plan(self.saved, graph)
             note(text for text in plan.model.notes if text not in graph.notes)
             return plan
-        timed = profiled or graph
-        tables = [
-            engine.ExecTime.load(path, graph=timed, backend=self.times_device, ticks_per_second=self.ticks_per_second)
-            for path in self.times or ()
-        ]
-        times = engine.ExecTime().merged(*tables) if portable else _stored().merged(*tables) if tables else None
-        backends = self.applied(self.backends)
-        if portable and times is not None and backends is None:
-            backends = [*(imported_backends(times) or [DEFAULT])]
-        plan = engine.compile(
-            graph,
-            backends,
-            times,
-            self.scheduler,
-            self.executor,
-            self.planner,
-            pins=dict(_pairs("--pin", self.pin)),
-            policy=self.policy,
-            views=self.views,
-            reorder=self.reorder,
-            budgets={name: parse_size(text, "--budget") for name, text in _pairs("--budget", self.budget)},
-            time_limit=self.time_limit,
-        )
+        tables = self.tables(profiled or graph)
+        plan = engine.compile(graph, **self.arguments(tables, portable))
         note(plan.options.times.notes)
         for path, table in zip(self.times or (), tables, strict=True):
             note(f"{path.name}: {text}" for text in import_summary(plan, table))
         return plan
+
+    def tables(self, timed: "Graph") -> "list[ExecTime]":
+        return [
+            engine.ExecTime.load(path, graph=timed, backend=self.times_device, ticks_per_second=self.ticks_per_second)
+            for path in self.times or ()
+        ]
+
+    def arguments(self, tables: "list[ExecTime]", portable: bool = False) -> dict[str, Any]:
+        """The arguments of `compile`."""
+        from engine.backends import DEFAULT
+        from engine.timing import imported_backends
+
+        times = engine.ExecTime().merged(*tables) if portable else _stored().merged(*tables) if tables else None
+        backends = self.applied(self.backends)
+        if portable and times is not None and backends is None:
+            backends = [*(imported_backends(times) or [DEFAULT])]
+        as_given = ("scheduler", "executor", "planner", "policy", "views", "reorder", "time_limit")
+        return {name: getattr(self, name) for name in as_given} | {
+            "backends": backends,
+            "times": times,
+            "pins": dict(_pairs("--pin", self.pin)),
+            "budgets": {name: parse_size(text, "--budget") for name, text in _pairs("--budget", self.budget)},
+        }
 
 
 @dataclass(frozen=True)
@@ -221,6 +227,12 @@ def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
         if not equals or not name:
             raise OptionError(f"{flag} takes NAME=VALUE, not {text!r}. See --help.")
         yield name, value.strip()
+
+
+def _whole(flag: str, name: str, text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise OptionError(f"{flag} takes a whole number for {name!r}, as in {name}=512, not {text!r}.")
+    return int(text)
 
 
 def _expanded(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """A Blueprint: every decision about how a model runs, as an immutable value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,13 +16,14 @@ from engine.compiler.lowering import Lowered, lower
 from engine.compiler.options import Options
 from engine.compiler.ordering import execution_order
 from engine.compiler.placement import Placement, place, placed_as
-from engine.compiler.simulation import Span, operation_times, simulate
+from engine.compiler.simulation import Span, operation_times, simulate, times_at
 from engine.compiler.streaming import streamed_shares, with_streaming
 from engine.compiler.totals import PlanTotals
-from engine.ir import Graph, OperationIndex
+from engine.ir import Graph, OperationIndex, Sizes
 from engine.modules import Tree, module_tree
 from engine.partition import Partition
 from engine.schedule.instance import is_less
+from engine.shapes.bounds import checked_sizes
 from engine.timing import Source, Time
 
 STREAMING_ROUNDS = 3
@@ -100,6 +101,12 @@ class Blueprint:
     @cached_property
     def totals(self) -> PlanTotals:
         return PlanTotals(self.candidates, self.lowered, self.timeline)
+
+    def at(self, sizes: Sizes) -> "Blueprint":
+        """The same decisions, with the times that they have at these sizes of the bounded dimensions."""
+        chosen = checked_sizes(self.model, sizes)
+        same = Blueprint(*(getattr(self, each.name) for each in fields(Blueprint)))  # `self` may be a Plan
+        return replace(same, times=times_at(self.lowered, self.times, self.options.times, chosen))
 
     def replan(self, **changes: Any) -> "Blueprint":
         """The decisions with some arguments of `compile` changed. Only what follows from them is computed again."""

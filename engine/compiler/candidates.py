@@ -11,6 +11,7 @@ from engine.backends.ethos_u.memory import file_memory
 from engine.compiler.options import Options
 from engine.compiler.partition_limits import within_partition_limits
 from engine.compiler.pins import Pins, pin_finder, resolve_pins
+from engine.errors import OptionError
 from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.units import Units, find_units
 from engine.passes import Stage, simplify
@@ -71,6 +72,8 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
     model.require(Phase.MODEL, to="compile")
     chosen, veto = _backends_for(model, options), partial(_not_implemented, options.times)
     on_board = any(backend.places for backend in chosen)
+    if on_board and model.symbols:
+        raise OptionError("A board's compiler needs one size for each dimension. Give shapes in place of the bounds.")
     if on_board:
         # The board runs the file's own operators, even those that a pass would fold away.
         stages: tuple[Stage, ...] = (Stage("as loaded", model),)

@@ -12,6 +12,7 @@ from engine.backends import DEFAULT, Backend
 from engine.backends.base import BackendMemory
 from engine.backends.body_arena import body_bytes
 from engine.ir import PERMUTE, Graph, Layout, Operand, OperandIndex, Operation, OperationIndex, Phase, Role, Unit
+from engine.ops.caches import extensions
 from engine.partition.units import Units
 
 
@@ -55,6 +56,15 @@ class Lowered:
     def memories(self) -> Mapping[str, BackendMemory]:
         """Those that hold an operand, and the host's."""
         return {memory.name: memory for memory in (self.host, *self.homes.values())}
+
+    @cached_property
+    def caches(self) -> Mapping[OperandIndex, OperandIndex]:
+        """For each cache that stays in place, the output that extends it. That one has the buffer."""
+        if not self.graph.caches:
+            return {}
+        pairs = (pair for unit in self.units.values() for member in unit.members for pair in extensions(member))
+        kept = {past.name: (past.index, present.index) for past, present in pairs if past.role is Role.CACHE}
+        return dict(kept[name] for name in self.graph.caches if name in kept)
 
     def label(self, index: OperationIndex) -> str:
         return self.units[index].label if index in self.units else PERMUTE
@@ -140,7 +150,7 @@ class _Copies:
         # Constants and states have no def: they belong to their first user.
         home = self.homes.setdefault(index, memory)
         operand = self._graph.operands[index]
-        if home is memory or operand.role is Role.STATE:
+        if home is memory or operand.role in (Role.STATE, Role.SIZE):
             return index
         if (index, memory.name) not in self._made:
             self._made[index, memory.name] = self._copy(operand, home, memory)

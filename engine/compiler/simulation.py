@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.backends.base import HOST_CORES
 from engine.compiler.candidates import Candidates
 from engine.compiler.lowering import Lowered
-from engine.ir import OperationIndex
+from engine.ir import OperationIndex, Sizes
 from engine.schedule.problem import Executor
-from engine.timing import Time, permute_time
+from engine.timing import ExecTime, Time, permute_time, unit_time
 from engine.timing.time import Source
 
 
@@ -27,6 +27,23 @@ class Span:
 def operation_times(lowered: Lowered, candidates: Candidates) -> dict[OperationIndex, Time]:
     times = {index: candidates.times[index][lowered.backends[index].name] for index in lowered.units}
     return times | {index: permute_time(candidates.options.times, *lowered.ends(index)) for index in lowered.permutes}
+
+
+def times_at(
+    lowered: Lowered, planned: Mapping[OperationIndex, Time], table: ExecTime, sizes: Sizes
+) -> dict[OperationIndex, Time]:
+    """What `planned` holds beyond a unit's own time, such as that of streaming its weights, stays the same."""
+    times = dict(planned)
+    for index, unit in lowered.units.items():
+        if unit.varies:
+            resized = unit.with_operands(lambda operand: operand.at(sizes))
+            before, after = (unit_time(table, each, lowered.backends[index]) for each in (unit, resized))
+            if isinstance(before, Time) and isinstance(after, Time):
+                times[index] = replace(after, us=after.us + max(planned[index].us - before.us, 0))
+    for index in lowered.permutes:
+        operand, source, destination = lowered.ends(index)
+        times[index] = permute_time(table, operand.at(sizes), source, destination)
+    return times
 
 
 def simulate(lowered: Lowered, times: Mapping[OperationIndex, Time], executor: Executor) -> dict[OperationIndex, Span]:

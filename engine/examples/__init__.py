@@ -8,6 +8,7 @@ from importlib import import_module
 from engine.errors import OptionError
 from engine.examples import teaching
 from engine.examples.architectures import architecture, architecture_model
+from engine.examples.decoder import decoder
 from engine.examples.teaching import transformer
 from engine.frontend.loading import load
 from engine.ir import Graph
@@ -68,6 +69,11 @@ EXAMPLES = {
         "Small transformer",
         "Two alike layers, each with an attention and an MLP module, that share one mask.",
         transformer,
+    ),
+    "decoder": Example(
+        "Tiny language model",
+        "Two Llama layers over single letters. Each run extends a cache of keys and values by the new tokens.",
+        decoder,
     ),
     "mobilenet_int8": _tflite(
         "mobilenet_int8",

@@ -23,12 +23,14 @@ def load(
     external: Mapping[str, bytes | memoryview] | None = None,
     *,
     signature: str | None = None,
+    bounds: Mapping[str, int] | None = None,
 ) -> Graph:
     """Open an ONNX, TFLite or Circle model, whatever its file is called.
 
     `shapes` sets dimensions by input (`{"ids": (1, 128)}`), even fixed ones, or by symbol (`{"batch": 4}`).
     `external` holds the files of an ONNX model's external weights, by name, if they are not beside it.
     `signature` chooses among the entry points of a TFLite file.
+    `bounds` gives the largest size of free dimensions (`{"seq": 512}`). One plan then serves all sizes up to it.
     """
     from engine.passes.editing import with_bodies
     from engine.passes.label_layouts import label_layouts
@@ -38,7 +40,7 @@ def load(
         graph = model_files.read_path(Path(os.path.expanduser(model)), external, signature)
     else:
         graph = model_files.read_bytes(_as_bytes(model), external, signature=signature)
-    return with_bodies(label_layouts, infer_shapes(graph, shapes))
+    return with_bodies(label_layouts, infer_shapes(graph, shapes, bounds))
 
 
 def _as_bytes(model: object) -> bytes:

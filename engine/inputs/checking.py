@@ -12,7 +12,8 @@ from engine.shapes.binding import declared_text, fits
 
 
 def model_inputs(graph: Graph) -> list[Operand]:
-    return [graph.operands[index] for index in graph.inputs]
+    """Bounded dimensions have the sizes at which times are predicted."""
+    return [graph.operands[index].exact for index in graph.inputs]
 
 
 def expected(graph: Graph) -> str:

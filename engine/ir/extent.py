@@ -107,6 +107,13 @@ class Extent(int):
     def _hash(self) -> int:
         return hash(frozenset(self.terms.items()))
 
+    @cached_property
+    def symbol(self) -> Symbol | None:
+        """The symbol that it is, if it is no more than that."""
+        (factors, coefficient), *others = self.terms.items()
+        plain = not others and coefficient == 1 and len(factors) == 1
+        return factors[0] if plain and isinstance(factors[0], Symbol) else None
+
     def __add__(self, other: int) -> int:
         if not hasattr(other, "__index__"):
             return NotImplemented

@@ -10,7 +10,7 @@ from typing import Any
 
 from engine.common.display import Displayed
 from engine.errors import PhaseError
-from engine.ir.extent import Sizes, Symbol
+from engine.ir.extent import Sizes, Symbol, extent_at
 from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
 from engine.ir.order import predecessors, running_order, state_order
@@ -55,6 +55,7 @@ class Graph(Displayed):
     # What a user should know about how it was read: a default shape, missing weights, a repaired quirk.
     notes: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # a classifier's classes, if its file names them
+    tokenizer: str | None = None  # the text of a tokenizer.json, for a language model that has no folder
     symbols: tuple[Symbol, ...] = ()  # its bounded dimensions
     bounds: Sizes = dataclasses.field(default_factory=dict)  # as the user gave them
     # The inputs that stay in place between runs, each with the output that extends it, by name.
@@ -114,6 +115,12 @@ class Graph(Displayed):
         if changes.get("phase", self.phase) < self.phase:
             raise PhaseError(f"A {self.phase} graph cannot go back to the {changes['phase']} phase.")
         return dataclasses.replace(self, **changes)
+
+    def at(self, sizes: Sizes) -> "Graph":
+        """The graph with some of its bounded dimensions fixed. It shares its constants with this one."""
+        symbols = (dataclasses.replace(x, bound=extent_at(x.bound, sizes)) for x in self.symbols if x.name not in sizes)
+        operands = {index: operand.at(sizes) for index, operand in self.operands.items()}
+        return self.replace(operands=operands, symbols=tuple(symbols))
 
     def with_operations(
         self, operations: Iterable[Operation], operands: Iterable[Operand] = (), **changes: Any

@@ -70,6 +70,8 @@ class Operand:
     data: Array | None = field(default=None, repr=False)
     # A model input's dimensions as declared, where some are symbolic: ("batch", 3, 224, 224).
     signature: tuple[int | str, ...] | None = None
+    # A constant of another graph with the very same `data`. Kernels pack that one, so that both graphs share it.
+    twin: "Operand | None" = field(default=None, repr=False)
 
     @property
     def constant(self) -> bool:
@@ -110,6 +112,11 @@ class Operand:
         if varying(values):
             return replace(self, data=np.array(values, object).reshape(self.shape))
         return replace(self, role=Role.CONSTANT, data=np.array(values, self.dtype).reshape(self.shape))
+
+    @property
+    def original(self) -> "Operand":
+        """The constant under which its packed forms are kept."""
+        return self.twin if self.twin and self.twin.data is self.data else self
 
     @cached_property
     def packed(self) -> dict[Any, Any]:

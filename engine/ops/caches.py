@@ -2,6 +2,7 @@
 
 from engine.ir import Node, Operand
 
+SCATTERS = ("TensorScatter", "tflite.DynamicUpdateSlice")  # these update a cache of a fixed size
 # For each type, the positions of an input that may be a cache, and of the output that extends it.
 EXTENDS = {
     "Concat": ((0, 0),),

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from engine.ir import UNRANKED, Operation, Shape
+from engine.ir import UNRANKED, Extent, Operation, Shape
+from engine.ir.extent import formula
 
 NEWEST = defs.onnx_opset_version()
 LATEST = 2**31 - 1  # asks for a domain's newest schema
@@ -53,7 +54,9 @@ def node_proto(operation: Operation, schema: defs.OpSchema) -> onnx.NodeProto:
 
 
 def type_proto(shape: Shape, dtype: np.dtype[Any]) -> onnx.TypeProto:
-    dimensions = None if shape == UNRANKED else [extent if extent >= 0 else None for extent in shape]
+    """A bounded dimension is named by its formula."""
+    extents = [formula(n) if isinstance(n, Extent) else n if n >= 0 else None for n in shape]
+    dimensions = None if shape == UNRANKED else extents
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), dimensions)
 
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from engine.errors import GraphError
-from engine.ir import Graph, Phase
+from engine.ir import Graph, Phase, Sizes
 from engine.passes.editing import Pass, with_bodies
 from engine.passes.expand_functions import expand_functions
 from engine.passes.fold_constants import fold_constants
 from engine.passes.fold_padding import fold_padding
 from engine.passes.fold_scaling import fold_scaling
 from engine.passes.inline_branches import inline_branches
+from engine.passes.keep_caches import keep_caches
 from engine.passes.label_layouts import label_layouts
 from engine.passes.remove_dead_code import remove_dead_code
 from engine.passes.remove_identities import remove_identities
@@ -45,6 +46,7 @@ PASSES = (
     NamedPass("fold padding", fold_padding, folds_operations=True),
     NamedPass("fold batch-norm and bias", fold_scaling, folds_operations=True),
     NamedPass("label layouts", label_layouts),
+    NamedPass("keep caches in place", keep_caches),
 )
 
 
@@ -63,6 +65,15 @@ def simplify(graph: Graph, fold_operations: bool = True) -> tuple[Stage, ...]:
                     stages.append(Stage(step.name, result))
         graph.simplified[fold_operations] = tuple(stages)
     return graph.simplified[fold_operations]
+
+
+def specialised(graph: Graph, sizes: Sizes) -> Graph:
+    """The graph with some bounded dimensions fixed. It shares the weights that were folded for `graph` so far."""
+    fixed = graph.at(sizes)
+    for fold_operations, stages in graph.simplified.items():
+        last = Stage("simplify for all sizes", stages[-1].graph.at(sizes))
+        fixed.simplified[fold_operations] = (Stage("as loaded", fixed), last)
+    return fixed
 
 
 def _run(step: NamedPass, graph: Graph) -> Graph:

@@ -1,14 +1,17 @@
 """Compute now what does not depend on the inputs' values: shape arithmetic, and weights that are only converted."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from engine.common import limits
-from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node
+from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node, Operand, OperandIndex, Role
 from engine.ops import Kind, traits_of
 from engine.passes.editing import Edit, as_constant
 from engine.shapes.evaluation import has_kernel, is_pure, try_evaluate
+from engine.shapes.facts import Fact
+from engine.shapes.sizes import size_facts
 
 HEAVY_ELEMENTS = 1 << 20  # a costly operation with more elements than this is not folded
 
@@ -19,9 +22,16 @@ def fold_constants(graph: Graph) -> Graph:
     budget = limits.FOLDED_BYTES
     for operation in graph.operations.values():
         of_shape = traits_of(operation.type).kind is Kind.SHAPE
-        if not operation.writes or not (of_shape or all(operands[index].constant for index in operation.reads)):
+        known = all(operands[index].role in (Role.CONSTANT, Role.SIZE) for index in operation.reads)
+        if not operation.writes or not (of_shape or known):
             continue
         node = Node.of(operation, operands)
+        if node.varies:
+            if folded := _from_sizes(node):
+                edit.replace(operation.index)
+                operands |= folded
+                edit.operands |= folded
+            continue
         nbytes = sum(operand.nbytes for operand in node.outputs if operand)
         if nbytes > budget or any(operand and operand.dynamic for operand in node.outputs):
             continue
@@ -34,6 +44,18 @@ def fold_constants(graph: Graph) -> Graph:
             if operand is not None:
                 operands[operand.index] = edit.operands[operand.index] = as_constant(operand, value)
     return edit.apply()
+
+
+def _from_sizes(node: Node) -> dict[OperandIndex, Operand]:
+    """What is computed from bounded dimensions becomes a constant if it can, and else a list of formulas."""
+    facts = size_facts(node, [Fact.of(operand) if operand else None for operand in node.inputs]) or ()
+    folded = {}
+    for operand, fact in zip(node.outputs, facts, strict=False):
+        if operand is None or operand.shape != fact.shape:
+            return {}
+        constant = as_constant(operand, fact.value)
+        folded[operand.index] = constant if fact.sizes is None else replace(constant, role=Role.SIZE, data=fact.sizes)
+    return folded
 
 
 def _from_shape(node: Node) -> list[Array | None] | None:

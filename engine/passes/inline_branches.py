@@ -3,13 +3,14 @@
 from engine.ir import Graph
 from engine.passes.editing import Edit
 from engine.passes.fold_constants import fold_constants
+from engine.shapes import propagate
 from engine.shapes.evaluation import has_effect
 
 
 def inline_branches(graph: Graph) -> Graph:
     # What a branch computes from constants may settle the condition of an If inside it.
     while (inlined := _inline_once(graph)) is not graph:
-        graph = fold_constants(inlined)
+        graph = fold_constants(propagate(inlined) if graph.symbols else inlined)  # a body sees no bounds
     return graph
 
 

@@ -24,7 +24,7 @@ def remove_identities(graph: Graph) -> Graph:
             continue
         kept = graph.operands[edit.resolve(source.index)]
         if result.index in ports:
-            if kept.index in ports or kept.constant:
+            if kept.index in ports or kept.role is not Role.TENSOR:
                 continue
             ports.add(kept.index)
             edit.operands[kept.index] = replace(kept, name=result.name)

@@ -1,5 +1,6 @@
 """Rewrite the operations of old opsets whose newest form depends on their inputs' types and shapes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -57,8 +58,8 @@ def _softmax(edit: Edit, node: Node) -> list[Operation]:
         if len(long_axes) <= 1:
             return [_newest(node, [source.index], axis=long_axes[0] if long_axes else -1)]
 
-    rows = UNKNOWN if source.dynamic else int(np.prod(source.shape[:axis]))
-    columns = UNKNOWN if source.dynamic else int(np.prod(source.shape[axis:]))
+    rows = UNKNOWN if source.dynamic else math.prod(source.shape[:axis])
+    columns = UNKNOWN if source.dynamic else math.prod(source.shape[axis:])
     flat = edit.tensor(f"{result.name}/flat", (rows, columns), result.dtype)
     normalised = edit.tensor(f"{result.name}/normalised", (rows, columns), result.dtype)
     rank = UNKNOWN if source.shape == UNRANKED else len(source.shape)

@@ -49,13 +49,13 @@ class Plan(Blueprint, Displayed):
     def run(
         self, inputs: Mapping[str, Array], *, observer: Observer | None = None, poison: bool = False
     ) -> dict[str, Array]:
-        """The outputs by name, in the model's order. Other sizes of symbolic dimensions are planned for afresh.
+        """The outputs by name, in the model's order. A free dimension that changes between runs gets a bound.
 
         For debugging, `observer` is shown each tensor as it is made, and `poison` overwrites dead arena bytes.
         Either makes the run go one step at a time.
         """
         checked = check_inputs(self.model, inputs)
-        executable = self.session.fitting(checked).prepare()
+        executable = self.session.running(checked).prepare()
         return executable.inspect(checked, observer, poison) if observer or poison else executable.run(checked)
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
@@ -83,7 +83,7 @@ class Plan(Blueprint, Displayed):
         if number not in sessions:
             model = load(self.model.file, signature=name).replace(name=self.model.name)
             pins = {key: backend for key, backend in self.options.pins.items() if isinstance(key, str)}
-            self.session.add_signature(make_blueprint(model, self.options.changed({"pins": pins})))
+            self.session.share_variables(Session(make_blueprint(model, self.options.changed({"pins": pins}))))
         return Plan(sessions[number].blueprint, sessions[number])
 
     def widget(self) -> Any:

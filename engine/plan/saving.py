@@ -27,6 +27,7 @@ from engine.compiler.options import Options
 from engine.compiler.placement import Placement, place, placed_as
 from engine.compiler.simulation import operation_times
 from engine.errors import FileFormatError, GraphError, OptionError
+from engine.inputs.checking import model_inputs
 from engine.ir import Graph, OperandIndex, OperationIndex
 from engine.memory import Arena, violations
 from engine.plan.plan import Plan
@@ -83,6 +84,7 @@ class _SavedPlan(Struct):
     arenas: dict[str, _Arena]
     times: dict[str, Any]
     unbudgeted_us: float | None = None
+    bounds: dict[str, int] = {}
 
 
 class _Outdated(Exception):
@@ -93,7 +95,7 @@ def plan_text(plan: Plan) -> str:
     """It holds the arenas that a run uses. Those that a device lays out follow from the model and the options."""
     memory = plan.session.memory
     model, options, lowered, schedule = plan.model, plan.options, plan.lowered, plan.placement.schedule
-    inputs = (model.operands[index] for index in model.inputs)
+    inputs = model_inputs(model)
     descriptions = {backend.name: backend.to_dict() for backend in described_among(options.backends)}
     if chip := ethos_among(options.backends):
         descriptions[chip.name] = {"vela": asdict(chip)}
@@ -102,6 +104,7 @@ def plan_text(plan: Plan) -> str:
         "version": VERSION,
         "model": {"name": model.name, "sha256": model.digest},
         "shapes": {operand.name: list(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
+        **({"bounds": dict(model.bounds)} if model.bounds else {}),
         "backends": [descriptions.get(backend.name, backend.name) for backend in options.backends],
         **{name: getattr(options, name) for name in PLAIN_OPTIONS},
         # These differ from the options in an opened plan that a user's own function made.
@@ -142,7 +145,7 @@ def open_plan(source: str | PathLike[str] | bytes, graph: Graph) -> Plan:
         saved = validate(data, _SavedPlan, notes=True, strict=False)
         if saved.model.sha256 != graph.digest:
             raise OptionError(f"{name} is a plan for another model, {saved.model.name!r}. Open that one first.")
-        model, options = _with_shapes(graph, saved.shapes), _options(saved)
+        model, options = _with_shapes(graph, saved.shapes, saved.bounds), _options(saved)
     except FileFormatError as error:
         raise FileFormatError(f"{name} is a damaged plan. {error} Save it again.") from None
     return Plan(_decided(saved, model, options))
@@ -162,10 +165,11 @@ def _decided(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
         return make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options)
 
 
-def _with_shapes(graph: Graph, saved: dict[str, list[int]]) -> Graph:
+def _with_shapes(graph: Graph, saved: dict[str, list[int]], bounds: dict[str, int]) -> Graph:
     shapes = {name: tuple(shape) for name, shape in saved.items()}
-    current = {graph.operands[index].name: graph.operands[index].shape for index in graph.inputs}
-    return graph if shapes.items() <= current.items() else infer_shapes(graph, shapes)
+    current = {operand.name: operand.shape for operand in model_inputs(graph)}
+    same = shapes.items() <= current.items() and bounds == graph.bounds
+    return graph if same else infer_shapes(graph, shapes, bounds)
 
 
 def _options(saved: _SavedPlan) -> Options:

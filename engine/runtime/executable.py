@@ -5,22 +5,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from threading import Lock
 
 import numpy as np
 
 from engine.backends import Backend
-from engine.backends.base import Call, Kernel, Stopwatch, Tensor, now_us
-from engine.backends.host import BorrowedTensor, DynamicTensor, HostTensor, SliceTensor, detached, state_tensor
+from engine.backends.base import Block, Call, Kernel, Stopwatch, Tensor, now_us
+from engine.backends.host import (
+    BorrowedTensor,
+    BoundedTensor,
+    CacheTensor,
+    DynamicTensor,
+    HostTensor,
+    SizeTensor,
+    SliceTensor,
+    detached,
+    state_tensor,
+)
+from engine.backends.lengths import Lengths
 from engine.common import limits
 from engine.common.progress import Progress, portion
 from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.lowering import Lowered
-from engine.errors import ModelError
-from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role
+from engine.errors import InputError, ModelError
+from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role, Sizes
+from engine.memory import BufferKind
 from engine.runtime.executors import Command, parallel, serial
 from engine.runtime.trace import Event, Trace
+from engine.shapes.bounds import sizes_for
 
 POISON = 0xFF  # a NaN in every float type
 
@@ -33,14 +47,22 @@ States = dict[OperandIndex, Tensor]
 class Executable:
     """It has one set of arenas, so only one run can use it at a time."""
 
-    def __init__(self, blueprint: Blueprint, memory: MemoryPlan, states: States, progress: Progress) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        memory: MemoryPlan,
+        states: States,
+        progress: Progress,
+        blocks: Mapping[str, Block] | None = None,
+    ) -> None:
+        """`blocks` are given if the arenas are shared with another plan, by their memories' names."""
         lowered, overlaps = blueprint.lowered, blueprint.options.executor.overlaps
         _require_runnable(lowered, memory)
         self._states = states
         self._lowered, self._memory, self._execute = lowered, memory, parallel if overlaps else serial
         self._turn = Lock()
-        sizes = {arena.memory.name: arena.nbytes for arena in memory.arenas}
-        self._blocks = {name: lowered.memories[name].owner.allocate(nbytes) for name, nbytes in sizes.items()}
+        self._blocks = blocks or allocate_arenas([(lowered, memory)])
+        self._lengths = Lengths(lowered.graph.symbols)
         self._tensors = {index: self._tensor(operand) for index, operand in lowered.graph.operands.items()}
         self._backends = set(lowered.backends.values())
         self._kernels = self._compile(progress)
@@ -52,13 +74,14 @@ class Executable:
         """The most that any one kernel declares beside the arenas."""
         return max((kernel.scratch_bytes for kernel in self._kernels.values()), default=0)
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Array], sizes: Sizes | None = None) -> dict[str, Array]:
+        """`sizes` are those of the bounded dimensions. By default they are read from the inputs' shapes."""
         with self._turn:
-            self._write(inputs)
+            self._write(inputs, sizes)
             self._finish(self._execute, self._joined_steps)
             return self._read()
 
-    def trace(self, inputs: Mapping[str, Array]) -> Trace:
+    def trace(self, inputs: Mapping[str, Array], sizes: Sizes | None = None) -> Trace:
         lowered = self._lowered
         stopwatches: dict[OperationIndex, Stopwatch] = {}
 
@@ -70,19 +93,21 @@ class Executable:
 
         steps = [replace(s, launch=partial(launch_timed, i)) for i, s in zip(lowered.order, self._steps, strict=True)]
         with self._turn:
-            self._write(inputs)
+            self._write(inputs, sizes)
             origin = now_us()
             self._finish(self._execute, steps)
             total = now_us() - origin
             events = tuple(self._event(index, stopwatches[index], origin) for index in lowered.order)
             return Trace(events, total, self._read())
 
-    def inspect(self, inputs: Mapping[str, Array], observer: Observer | None, poison: bool) -> dict[str, Array]:
+    def inspect(
+        self, inputs: Mapping[str, Array], observer: Observer | None, poison: bool, sizes: Sizes | None = None
+    ) -> dict[str, Array]:
         """Run one step at a time. With `poison`, every byte that the plan calls dead is overwritten at once."""
         graph = self._lowered.graph
         with self._turn:
             dying = self._poisoned() if poison else {}
-            self._write(inputs)
+            self._write(inputs, sizes)
             for position, (index, step) in enumerate(zip(self._lowered.order, self._steps, strict=True)):
                 for overwrite in dying.get(position, ()):
                     overwrite()
@@ -98,12 +123,18 @@ class Executable:
                 if operand.role is Role.STATE:
                     self._tensors[index].write(state_tensor(operand).read())
 
+    def fill_cache(self, past: OperandIndex, byte: int) -> None:
+        present = self._lowered.graph.operands[self._lowered.caches[past]]
+        block = self._blocks[self._lowered.homes[present.index].name]
+        block.fill(self._memory.offsets[present.index], present.nbytes, byte)
+
     def _poisoned(self) -> dict[int, list[Callable[[], None]]]:
         """Overwrites the arenas. For each step, gives the functions that overwrite the buffers that die before it."""
         dying: dict[int, list[Callable[[], None]]] = defaultdict(list)
         for arena in self._memory.arenas:
             block = self._blocks[arena.memory.name]
-            block.fill(0, arena.nbytes, POISON)
+            kept = max((at + each.size for each, at in arena.placed() if each.kind is BufferKind.STATE), default=0)
+            block.fill(kept, arena.nbytes - kept, POISON)
             for buffer, offset in arena.placed():
                 dying[buffer.upper].append(partial(block.fill, offset, buffer.size, POISON))
         return dying
@@ -115,8 +146,13 @@ class Executable:
             for backend in self._backends:
                 backend.wait()
 
-    def _write(self, inputs: Mapping[str, Array]) -> None:
+    def _write(self, inputs: Mapping[str, Array], sizes: Sizes | None) -> None:
         graph = self._lowered.graph
+        if graph.symbols:
+            shapes = {name: value.shape for name, value in inputs.items() if isinstance(value, np.ndarray)}
+            if (sizes := sizes or sizes_for(graph, shapes)) is None:
+                raise InputError("The inputs' shapes are outside this plan's bounds. `Plan.run` plans for any others.")
+            self._lengths.set(sizes)
         for index in graph.inputs:
             self._tensors[index].write(inputs[graph.operands[index].name])
 
@@ -131,15 +167,22 @@ class Executable:
             return HostTensor(operand, operand.data)
         if operand.role is Role.STATE:
             return self._states.setdefault(operand.index, state_tensor(operand))
+        if operand.role is Role.SIZE:
+            return SizeTensor(operand, self._lengths)
+        if operand.role is Role.CACHE:
+            present = self._lowered.graph.operands[self._lowered.caches[operand.index]]
+            return CacheTensor(self._tensor(present), operand, self._lengths)
         if operand.dynamic:
             return DynamicTensor()
         if self._only_permuted(operand.index):
             return BorrowedTensor()
         if place := self._memory.slices.get(operand.index):
             return SliceTensor(self._tensor(place.whole), place.axis, place.start, operand.shape[place.axis])
-        return self._blocks[self._lowered.homes[operand.index].name].tensor(
-            operand, self._memory.offsets[operand.index]
-        )
+        block, offset = self._blocks[self._lowered.homes[operand.index].name], self._memory.offsets[operand.index]
+        if operand.varies:
+            at_bound = replace(operand, shape=tuple(map(int, operand.shape)))
+            return BoundedTensor(block.tensor(at_bound, offset), operand, self._lengths)
+        return block.tensor(operand, offset)
 
     def _only_permuted(self, index: OperandIndex) -> bool:
         """Whether it is a model input that only Permutes read. They can read the caller's array, which saves a copy."""
@@ -174,7 +217,8 @@ class Executable:
         if into := self._memory.slice_of(operation):
             tensors[into.whole.index] = self._tensors[into.whole.index]
         body_arena = self._lowered.body_arenas.get(index)
-        return Call(unit, tensors, into, None if body_arena is None else self._tensors[body_arena])
+        lengths = self._lengths if self._lengths.symbols else None
+        return Call(unit, tensors, into, None if body_arena is None else self._tensors[body_arena], lengths)
 
     def _step(self, index: OperationIndex) -> Command:
         lowered = self._lowered
@@ -203,6 +247,16 @@ class Executable:
         start, end = stopwatch()
         emulated = any(backend.emulated for backend in involved)
         return Event(index, lowered.label(index), backend.name, start - origin, end - origin, emulated)
+
+
+def allocate_arenas(plans: Sequence[tuple[Lowered, MemoryPlan]]) -> dict[str, Block]:
+    """One block in each memory, as large as the largest arena that these plans have there."""
+    arenas = sorted(
+        ((arena.nbytes, arena.memory.name, lowered) for lowered, memory in plans for arena in memory.arenas),
+        key=itemgetter(0),
+    )
+    largest = {name: (lowered.memories[name].owner, nbytes) for nbytes, name, lowered in arenas}
+    return {name: owner.allocate(nbytes) for name, (owner, nbytes) in largest.items()}
 
 
 def _require_runnable(lowered: Lowered, memory: MemoryPlan) -> None:

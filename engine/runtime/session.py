@@ -6,6 +6,7 @@ from threading import Lock
 
 import numpy as np
 
+from engine.backends.base import Block
 from engine.backends.host import state_tensor
 from engine.common.progress import Progress, silent
 from engine.compiler.arenas.allocation import plan_memory
@@ -15,10 +16,14 @@ from engine.formats.tflite.parse import parse
 from engine.formats.tflite.variables import Key, handles
 from engine.inputs.checking import is_tensor, model_inputs
 from engine.ir import Array, Graph, OperandIndex, Role, Shape
+from engine.runtime.changing import bounded_blueprint, changed_axes
 from engine.runtime.executable import Executable, States
 from engine.shapes import infer_shapes
+from engine.shapes.bounds import InputShapes, require_within_bounds, sizes_for
 
 MOST_RESHAPED = 8
+RESHAPED_BYTES = 64 << 20  # the most that the plans for earlier shapes may keep, beside the latest
+MOST_SEEN = 16
 
 
 class Session:
@@ -30,6 +35,9 @@ class Session:
         self._lock = Lock()
         self._executable: Executable | None = None
         self._reshaped: dict[tuple[Shape, ...], Session] = {}  # the least recently used comes first
+        self._bounded: Session | None = None  # for the dimensions that runs have been seen to change
+        self._seen: list[InputShapes] = []  # of the first run, and of those that no plan took
+        self._unboundable: set[frozenset[tuple[str, int]]] = set()  # the axes for which bounding was no gain
         self.signatures = {blueprint.model.subgraph: self}  # those that share a file's variables, by subgraph
 
     @cached_property
@@ -40,31 +48,66 @@ class Session:
             return plan_memory(blueprint.lowered, blueprint.options)
         return blueprint.memory
 
-    def prepare(self, progress: Progress = silent) -> Executable:
+    def prepare(self, progress: Progress = silent, blocks: Mapping[str, Block] | None = None) -> Executable:
         with self._lock:
-            self._executable = self._executable or Executable(self.blueprint, self.memory, self._states, progress)
+            if self._executable is None:
+                self._executable = Executable(self.blueprint, self.memory, self._states, progress, blocks)
             return self._executable
 
     def fitting(self, inputs: Mapping[str, Array]) -> "Session":
-        """This session, or one that shares its states and is planned for the shapes of these inputs."""
-        model = self.blueprint.model
-        planned = {operand.name: operand.shape for operand in model_inputs(model) if is_tensor(operand)}
-        shapes = {name: np.shape(inputs[name]) for name in planned}
-        if shapes == planned:
+        """This session, or one that shares its states and whose times are for the shapes of these inputs."""
+        shapes = {name: np.shape(inputs[name]) for name in self._planned}
+        if shapes == self._planned and not self.blueprint.model.caches:
             return self
         with self._lock:
-            key = tuple(shapes.values())
-            session = self._reshaped.pop(key, None)
-            if session is None:
-                session = Session(make_blueprint(infer_shapes(model, shapes), self.blueprint.options), self._states)
-            self._reshaped[key] = session
-            if len(self._reshaped) > MOST_RESHAPED:
-                del self._reshaped[next(iter(self._reshaped))]
-            return session
+            return self._exact(shapes)
 
-    def add_signature(self, blueprint: Blueprint) -> None:
-        """Adds a session for another signature of the file, which shares its variables with the earlier ones."""
-        session, indices = Session(blueprint), _variables(blueprint.model)
+    def running(self, inputs: Mapping[str, Array]) -> "Session":
+        """The session to run these inputs in. Once a dimension has changed between runs, it is a bounded one."""
+        shapes = {name: np.shape(inputs[name]) for name in self._planned}
+        with self._lock:
+            self._seen = self._seen or [shapes]
+            for session in (self, *self._reshaped.values(), self._bounded):
+                if session and session._takes(shapes):
+                    return session
+            require_within_bounds(self.blueprint.model, shapes)
+            self._seen = [*self._seen[-MOST_SEEN:], shapes]
+            axes = changed_axes(self._seen)
+            if axes and axes not in self._unboundable and not self.blueprint.model.caches:
+                if blueprint := bounded_blueprint(self.blueprint, self._seen):
+                    self._bounded = Session(blueprint, self._states)
+                    self._reshaped.clear()
+                    return self._bounded
+                self._unboundable.add(axes)
+            return self._exact(shapes)
+
+    @cached_property
+    def _planned(self) -> InputShapes:
+        return {operand.name: operand.shape for operand in model_inputs(self.blueprint.model) if is_tensor(operand)}
+
+    def _takes(self, shapes: InputShapes) -> bool:
+        model = self.blueprint.model
+        if model.caches:  # only its decoder knows what they hold, so a run that brings its own needs another plan
+            return False
+        return shapes == self._planned or (bool(model.symbols) and sizes_for(model, shapes) is not None)
+
+    def _exact(self, shapes: InputShapes) -> "Session":
+        model, key = self.blueprint.model, tuple(shapes.values())
+        session = self._reshaped.pop(key, None)
+        if session is None:
+            require_within_bounds(model, shapes)
+            reshaped = infer_shapes(model, shapes, model.bounds)
+            reshaped = reshaped.replace(caches={}) if model.caches else reshaped
+            session = Session(make_blueprint(reshaped, self.blueprint.options), self._states)
+        earlier = self._reshaped
+        while len(earlier) >= MOST_RESHAPED or sum(each.memory.nbytes for each in earlier.values()) > RESHAPED_BYTES:
+            del earlier[next(iter(earlier))]
+        earlier[key] = session
+        return session
+
+    def share_variables(self, session: "Session") -> None:
+        """Gives a new session, for another signature of the file, the variables of the earlier ones."""
+        indices = _variables(session.blueprint.model)
         for earlier in self.signatures.values():
             model = earlier.blueprint.model
             for key, index in _variables(model).items():
@@ -72,12 +115,12 @@ class Session:
                     state = earlier._states.setdefault(index, state_tensor(model.operands[index]))
                     session._states[indices[key]] = state
         session.signatures = self.signatures
-        self.signatures[blueprint.model.subgraph] = session
+        self.signatures[session.blueprint.model.subgraph] = session
 
     def reset(self) -> None:
         for signature in self.signatures.values():
-            for session in (signature, *signature._reshaped.values()):
-                if session._executable:
+            for session in (signature, signature._bounded, *signature._reshaped.values()):
+                if session and session._executable:
                     session._executable.reset()
 
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from engine.common.notes import likewise
 from engine.errors import GraphError, LimitError, OptionError
-from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex
+from engine.ir import UNKNOWN, UNRANKED, Graph, OperandIndex, Sizes
 from engine.shapes import ml, onnxruntime_rules, rules, tflite  # noqa: F401 (they register themselves)
 from engine.shapes.binding import Shapes, Symbols, declared_text, fits, given_shapes, redeclared
+from engine.shapes.bounds import named_bounds, sizes_by_default, with_bounds
 from engine.shapes.checks import check_resized
 from engine.shapes.defaults import Bound, Defaults
 from engine.shapes.facts import Fact, shape_rule  # noqa: F401
@@ -23,13 +24,27 @@ class ShapeNote(str):
     inputs: tuple[OperandIndex, ...] = ()  # if it is about some inputs, it stays until their shapes are given
 
 
-def infer_shapes(graph: Graph, shapes: Shapes | None = None) -> Graph:
+def infer_shapes(graph: Graph, shapes: Shapes | None = None, bounds: Sizes | None = None) -> Graph:
     """Bind the inputs' dimensions, free or fixed, and give every operand its shape and dtype.
 
     A dimension that `shapes` leaves out keeps the size it had, or else gets a default, which the notes state.
+    With `bounds`, the graph holds for all sizes up to them, and `shapes` chooses those at which times are predicted.
     """
     if not isinstance(shapes, Mapping | None):
         raise OptionError(f"Give the shapes as a dict by input name, such as {{'x': (1, 3)}}, not as {shapes!r}.")
+    if graph.symbols:
+        graph = graph.at({symbol.name: symbol.size for symbol in graph.symbols}).replace(bounds={})
+    if bounds is None or bounds == {}:
+        return _exactly(graph, shapes)
+    graph, bounds = named_bounds(graph, bounds)
+    exact = _exactly(graph, sizes_by_default(graph, shapes or {}, bounds))
+    result = with_bounds(exact, bounds)
+    if any(operand.dynamic and not exact.operands[index].dynamic for index, operand in result.operands.items()):
+        _exactly(exact, sizes_by_default(exact, {}, bounds))  # this says so if the model cannot take the bound
+    return result
+
+
+def _exactly(graph: Graph, shapes: Shapes | None) -> Graph:
     bound, symbols = given_shapes(graph, shapes or {})
     changed = {index for index, shape in bound.items() if shape != graph.operands[index].shape}
     named = {index for index in graph.inputs if graph.operands[index].name in (shapes or {})}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from engine.ir import UNKNOWN, UNRANKED, Array, Node, Operand, Shape
+from engine.ir import UNKNOWN, UNRANKED, Array, Extent, Node, Operand, Role, Shape, varying
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +17,29 @@ class Fact:
     value: Array | None = None
     # The type of a sequence or an optional, in ONNX's encoding.
     container: bytes | None = None
+    # The formulas of its elements, if it has no fixed value but follows from the bounded dimensions.
+    sizes: Array | None = None
 
     @classmethod
     def of(cls, operand: Operand) -> "Fact":
+        if operand.role is Role.SIZE:
+            return cls(operand.shape, operand.dtype, sizes=operand.data)
         return cls(operand.shape, operand.dtype, operand.data if operand.constant else None)
+
+    @property
+    def known(self) -> Array | None:
+        return self.sizes if self.value is None else self.value
+
+    @property
+    def varies(self) -> bool:
+        return self.sizes is not None or varying(self.shape)
+
+    @property
+    def unbounded(self) -> "Fact":
+        """With its bounded dimensions unknown."""
+        if not self.varies:
+            return self
+        return Fact(tuple(UNKNOWN if isinstance(n, Extent) else n for n in self.shape), self.dtype)
 
     @property
     def static(self) -> bool:

@@ -6,14 +6,17 @@ from dataclasses import replace
 
 from engine.common import limits
 from engine.errors import GraphError
-from engine.ir import UNKNOWN, UNRANKED, Graph, Layout, Node, Operand, OperandIndex, Shape
+from engine.ir import UNKNOWN, UNRANKED, Extent, Graph, Layout, Node, Operand, OperandIndex, Shape, Sizes, Symbol
+from engine.ir.extent import extent_at
 from engine.ops import Kind, traits_of
 from engine.ops.onnx_schema import schema_of
 from engine.shapes.binding import Symbols, evaluate_signature
+from engine.shapes.bounded import BOUNDED_RULES
 from engine.shapes.checks import CHECKS, check_attributes
 from engine.shapes.control_flow import CONTROL_FLOW
 from engine.shapes.evaluation import is_pure, try_evaluate
 from engine.shapes.facts import MISFITS, NOTHING_KNOWN, RULES, Fact, Facts, broadcast
+from engine.shapes.sizes import size_facts
 from engine.shapes.standard import StandardRules
 
 # Values of up to this many elements are worked out, since shapes may be computed from them.
@@ -37,6 +40,7 @@ class Propagation:
         self.standard = StandardRules(any_dtype=self.file_has_dtypes)
         self.symbols = symbols
         self.visits = 0
+        self._trials: list[Sizes] = []
 
     def through(self, graph: Graph, inputs: Sequence[Fact], strict: bool = False) -> tuple[Graph, list[Fact]]:
         """The graph with its operands updated, and the facts on its outputs.
@@ -45,6 +49,7 @@ class Propagation:
         """
         if len(inputs) != len(graph.inputs):
             raise ValueError(f"its body {graph.name!r} takes {len(graph.inputs)} inputs, but is given {len(inputs)}")
+        self._trials = self._trials or _trial_sizes(graph.symbols)
         facts = {index: Fact.of(operand) for index, operand in graph.operands.items() if index not in graph.defs}
         operands, operations = dict(graph.operands), dict(graph.operations)
         # Operands whose shape is no longer the one that the file's declarations were made for.
@@ -84,7 +89,10 @@ class Propagation:
     def _infer(self, node: Node, inputs: Facts, stale: bool) -> tuple[dict[str, Graph], list[Fact]]:
         bodies: dict[str, Graph] = {}
         if node.type in CONTROL_FLOW and node.operation.opset is None:
-            bodies, inferred = CONTROL_FLOW[node.type](node, inputs, self.through)
+            # A body runs outside the arenas, where a size is either fixed or unknown.
+            bodies, inferred = CONTROL_FLOW[node.type](node, [x and x.unbounded for x in inputs], self.through)
+        elif self._trials and not node.operation.bodies and any(fact and fact.varies for fact in inputs):
+            inferred = size_facts(node, inputs) or self._bounded(node, inputs, stale)
         else:
             bodies = {name: self._opaque(body) for name, body in node.operation.bodies.items()}
             inferred = self._declared(node, stale) if bodies else self._by_rule(node, inputs, stale)
@@ -99,7 +107,9 @@ class Propagation:
         results = RULES[node.type](node, inputs) if ranked and node.type in RULES else None
         if results is not None:
             return [
-                result if isinstance(result, Fact) else Fact(tuple(map(int, result)), (operand or NOTHING_KNOWN).dtype)
+                result
+                if isinstance(result, Fact)
+                else Fact(tuple(map(_extent, result)), (operand or NOTHING_KNOWN).dtype)
                 for operand, result in zip(node.outputs, results, strict=False)
             ]
         schema = schema_of(node.type, node.operation.opset)
@@ -110,8 +120,38 @@ class Propagation:
         check_attributes(node)
         inferred = self.standard.infer(node.operation, schema, inputs)
         if node.type in CHECKS:
-            CHECKS[node.type](node, inputs, inferred[0])
+            CHECKS[node.type](node, [fact and fact.unbounded for fact in inputs], inferred[0].unbounded)
         return inferred
+
+    def _bounded(self, node: Node, inputs: Facts, stale: bool) -> list[Fact]:
+        """The outputs' formulas. Where none holds for all sizes, the size is unknown."""
+        if node.type in BOUNDED_RULES and node.operation.opset is None and all(x.static for x in inputs if x):
+            unknown = self._by_rule(node, [fact and fact.unbounded for fact in inputs], stale)
+            try:
+                shapes = BOUNDED_RULES[node.type](node, inputs, unknown)
+            except MISFITS:
+                return unknown
+            return [Fact(shape, fact.dtype) for shape, fact in zip(shapes, unknown, strict=False)]
+        try:
+            inferred = self._by_rule(node, inputs, stale)
+        except MISFITS:
+            inferred = []
+        if inferred and (node.type not in RULES or self._holds(node, inputs, inferred)):
+            return [replace(fact, value=None) for fact in inferred]
+        return self._by_rule(node, [fact and fact.unbounded for fact in inputs], stale)
+
+    def _holds(self, node: Node, inputs: Facts, inferred: list[Fact]) -> bool:
+        """Our own rules are written for numbers. One that compares or converts a formula shows it at these sizes."""
+        for sizes in self._trials:
+            exact = [fact and replace(fact, shape=_shape_at(fact.shape, sizes), sizes=None) for fact in inputs]
+            try:
+                results = self._by_rule(node, exact, stale=True)
+            except MISFITS:  # the model does not take this size
+                continue
+            for result, fact in zip(results, inferred, strict=False):
+                if fact.static and result.shape != _shape_at(fact.shape, sizes):
+                    return False
+        return True
 
     def _declared(self, node: Node, stale: bool) -> list[Fact]:
         """Without a rule, we trust the file's declared shapes, unless the inputs' shapes differ from the file's."""
@@ -129,7 +169,23 @@ class Propagation:
     def _with_dtype(self, operand: Operand | None, fact: Fact) -> Fact:
         if operand is None or fact.dtype == operand.dtype or not (self.file_has_dtypes or fact.untyped):
             return fact
-        return Fact(fact.shape, operand.dtype, None if fact.value is None else fact.value.astype(operand.dtype))
+        value = None if fact.value is None else fact.value.astype(operand.dtype)
+        return Fact(fact.shape, operand.dtype, value, sizes=fact.sizes)
+
+
+def _extent(extent: int) -> int:
+    return extent if isinstance(extent, Extent) else int(extent)
+
+
+def _shape_at(shape: Shape, sizes: Sizes) -> Shape:
+    return tuple(extent_at(extent, sizes) for extent in shape)
+
+
+def _trial_sizes(symbols: Sequence[Symbol]) -> list[Sizes]:
+    """All small, and then each in turn at its bound and just below."""
+    small = {symbol.name: min(1, symbol.high) for symbol in symbols}
+    large = [small | {x.name: max(extent_at(x.bound, small) - less, x.low)} for x in symbols for less in (0, 1)]
+    return [small, *large] if symbols else []
 
 
 def _with_values(node: Node, inputs: Facts, inferred: list[Fact]) -> list[Fact]:
@@ -157,7 +213,7 @@ def _updated(operand: Operand, fact: Fact) -> Operand:
 
 
 def _check_size(operand: Operand, fact: Fact) -> None:
-    nbytes = math.prod(extent for extent in fact.shape if extent > 0) * fact.dtype.itemsize
+    nbytes = math.prod(int(extent) for extent in fact.shape if extent > 0) * fact.dtype.itemsize
     if len(fact.shape) > limits.RANK or nbytes > limits.TENSOR_BYTES:
         limits.check_limit(f"The rank of {operand}", len(fact.shape), limits.RANK)
         limits.check_limit(f"The size in bytes of {operand}, of shape {list(fact.shape)},", nbytes, limits.TENSOR_BYTES)

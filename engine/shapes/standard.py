@@ -9,7 +9,8 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from engine.formats.onnx.tensors import read_type
-from engine.ir import UNRANKED, Operation
+from engine.ir import UNRANKED, Extent, Operation
+from engine.ir.extent import formula
 from engine.ops.onnx_schema import NEWEST, node_proto, type_proto
 from engine.shapes.facts import NOTHING_KNOWN, Fact, Facts
 from engine.shapes.mistakes import schema_mistake
@@ -97,14 +98,15 @@ def _ask(operation: Operation, schema: defs.OpSchema, inputs: Facts) -> list[Fac
     except REFUSALS as error:
         own_words = str(error).rpartition("InferenceError] ")[2].strip().partition("\n")[0]
         raise ValueError(schema_mistake(operation, schema, inputs) or own_words) from error
-    return [_fact_of(outputs.get(f"o{position}")) for position in range(len(operation.outputs))]
+    bounded = {formula(n): n for fact in present.values() for n in fact.shape if isinstance(n, Extent)}
+    return [_fact_of(outputs.get(f"o{position}"), bounded) for position in range(len(operation.outputs))]
 
 
 def _type_of(fact: Fact) -> onnx.TypeProto:
     return onnx.TypeProto.FromString(fact.container) if fact.container else type_proto(fact.shape, fact.dtype)
 
 
-def _fact_of(proto: onnx.TypeProto | None) -> Fact:
+def _fact_of(proto: onnx.TypeProto | None, bounded: dict[str, Extent]) -> Fact:
     if proto is None or proto.WhichOneof("value") is None:
         return NOTHING_KNOWN
     if not proto.HasField("tensor_type"):
@@ -112,5 +114,7 @@ def _fact_of(proto: onnx.TypeProto | None) -> Fact:
     extents = [dimension.dim_value for dimension in proto.tensor_type.shape.dim]
     if min(extents, default=0) < 0:
         raise ValueError(f"its output would have the shape {extents}")
-    shape, dtype, _ = read_type(proto)
+    shape, dtype, names = read_type(proto)
+    if bounded and names and shape != UNRANKED:
+        shape = tuple(bounded.get(str(name), n) if n < 0 else n for name, n in zip(names, shape, strict=True))
     return Fact(shape, dtype)

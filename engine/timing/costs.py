@@ -22,7 +22,7 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
     if backend.places:
         us = backend.compiler_us(unit)
         return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
-    times = backend.table(times)
+    times, unit = backend.table(times), unit.exact
     name = name_in_table(times, backend)
     if not times.knows(name) or _only_described(times, backend):
         return estimate(unit, backend)
@@ -44,6 +44,7 @@ def estimate(unit: Unit, backend: Backend) -> Time:
 
 def permute_time(times: ExecTime, operand: Operand, source: Backend, destination: Backend) -> Time:
     """What moving and re-laying an operand costs: from the table, else from the speed of the link."""
+    operand = operand.exact
     if _only_described(times, source) or _only_described(times, destination):
         return Time(_link_us(operand, source, destination), Source.DESCRIBED)
     times = destination.table(source.table(times))
@@ -55,6 +56,7 @@ def permute_time(times: ExecTime, operand: Operand, source: Backend, destination
 
 
 def permute_key(operand: Operand, destination: str) -> TimingKey:
+    operand = operand.exact
     signature = f"Permute({operand_signature(operand)})"
     return TimingKey(PERMUTE_TO + destination, operand.quantization is not None, 2 * operand.nbytes, signature)
 

@@ -27,6 +27,7 @@ class TimingKey:
 
 
 def timing_key(unit: Unit) -> TimingKey:
+    unit = unit.exact
     size = sum(operand.nbytes for operand in (*unit.inputs, *unit.outputs) if operand)
     quantized = any(member.quantized for member in unit.members)
     operation = "+".join(map(operation_name, unit.members))

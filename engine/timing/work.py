@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from engine.backends.base import Overheads, Rates
-from engine.ir import Node, Unit
+from engine.ir import Node, Role, Unit
 from engine.ops import Kind, traits_of
+from engine.ops.caches import extensions
 from engine.ops.control_flow import trip_count
 from engine.ops.work import flops
 
@@ -37,6 +38,7 @@ class Work:
 
 def work(unit: Unit) -> Work:
     """Dynamic operands count as empty, since their size is unknown."""
+    unit = unit.exact
     if unit.lead.operation.bodies:
         trips = trip_count(unit.lead)
         turns, body = ASSUMED_TURNS if trips is None else trips, priced_body(unit.lead)[1]
@@ -87,4 +89,9 @@ def _bytes(unit: Unit) -> int:
     traits = traits_of(first.type)
     if traits.kind in (Kind.SELECTION, Kind.SHAPE) and (table := first.optional_input(traits.weights)):
         read[table.index] = min(table.nbytes, sum(operand.nbytes for operand in first.outputs if operand))
+    for past, present in extensions(first):
+        if past.role is Role.CACHE:  # only the new rows are written, and only attention reads the old ones
+            written -= past.nbytes if past.shape != present.shape else present.nbytes - first.input(1).nbytes
+            if len(first.outputs) == 1:
+                del read[past.index]
     return written + sum(read.values())

@@ -28,14 +28,16 @@ class EmulatedBackend(Backend):
 
 def _run_on_host(call: Call) -> None:
     from engine.backends.numpy import evaluate_unit
+    from engine.backends.numpy.units import as_dynamic
 
     arrays = {}
+    unit = call.unit.with_operands(as_dynamic) if call.unit.varies else call.unit
     for operand in call.unit.inputs:
         if operand is not None and not operand.constant:
             value = call.tensors[operand.index].read()
             # A state is updated in place, so the kernel must get the same array, not a copy.
             keep = operand.role is Role.STATE or operand.dynamic
             arrays[operand.index] = value if keep else np.asarray(value, order="C")
-    for operand, result in zip(call.unit.outputs, evaluate_unit(call.unit, arrays), strict=False):
+    for operand, result in zip(call.unit.outputs, evaluate_unit(unit, arrays), strict=False):
         if operand is not None:
             call.tensors[operand.index].write(result)

@@ -15,7 +15,7 @@ def packed(operand: Operand | None, array: Array, pack: Callable[..., Packed], *
     """`pack(array, *arguments)`, remembered if `array` is the value of a constant. Nobody may write to the result."""
     if operand is None or not operand.constant:
         return pack(array, *arguments)
-    forms = operand.packed
+    forms = operand.original.packed
     key: _Key = (id(array), pack, arguments)
     if key in forms:
         return forms[key]

@@ -9,6 +9,7 @@ from engine.backends.base import BackendMemory, Slice
 from engine.compiler.arenas.lifespans import Precedence
 from engine.compiler.lowering import Lowered
 from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
+from engine.ir.extent import same_padding, varying
 from engine.ops import Kind, traits_of, types_of
 
 RESHAPE, IN_PLACE, CONCAT = "reshape", "in-place", "concat"
@@ -42,7 +43,7 @@ def _keeps_bytes(node: Node, home: BackendMemory) -> bool:
         return False
     before, after = _stored_axes(source, home), _stored_axes(result, home)
     if traits_of(node.type).kind is Kind.RESHAPE:
-        return before == sorted(before) and after == sorted(after)
+        return before == sorted(before) and after == sorted(after) and same_padding(source.shape, result.shape)
     if node.type == "Transpose":
         permutation = node.attributes.get("perm") or range(len(source.shape))[::-1]
         return before == [permutation[axis] for axis in after]
@@ -73,8 +74,10 @@ def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Op
     whole, parts = node.output(), [part for part in node.inputs if part]
     home = lowered.homes[whole.index]
     axis, stored = node.attributes["axis"] % len(whole.shape), _stored_axes(whole, home)
+    if varying(part.shape[axis] for part in parts):
+        return []
     axes = whole.axes(home.layout)
-    step = whole.dtype.itemsize * math.prod(whole.shape[inner] for inner in axes[axes.index(axis) + 1 :])
+    step = whole.dtype.itemsize * math.prod(int(whole.shape[inner]) for inner in axes[axes.index(axis) + 1 :])
     starts = [0, *accumulate(part.shape[axis] for part in parts[:-1])]
     one_after_another = stored[:1] == [axis] and all(
         start * step % home.alignment == 0 and _stored_axes(part, home) == [a for a in stored if part.shape[a] != 1]
@@ -151,10 +154,13 @@ class Aliases:
     ) -> None:
         self.views: dict[OperandIndex, TensorView] = {}
         self._lowered, self._precedence = lowered, precedence
-        self._outputs = set(lowered.graph.outputs)
+        self._caches = set(lowered.caches.values())
+        self._outputs = {*lowered.graph.outputs, *self._caches}
         self._families: dict[OperandIndex, _Family] = {}  # by source
         self._shortcuts: dict[OperandIndex, tuple[OperandIndex, int]] = {}  # from a view towards its source
         for index, operation in lowered.graph.operations.items():
+            if not self._caches.isdisjoint(operation.writes):
+                continue
             if RESHAPE in kinds and (source := reshaped_input(lowered, index)) is not None:
                 self._join(operation.writes[0], TensorView(source, 0, RESHAPE, index))
             elif CONCAT in kinds and index not in copying and (parts := concatenated_parts(lowered, index)):
@@ -184,7 +190,7 @@ class Aliases:
         for source, (part, view) in zip(sources, parts, strict=True):
             if operands[source].nbytes != part.nbytes or (view.slice and self._family(source).shared):
                 return
-        if len(set(sources)) == len(sources):
+        if len(set(sources)) == len(sources) and self._caches.isdisjoint(sources):
             for source, (_, view) in zip(sources, parts, strict=True):
                 self._join(source, view)
 

@@ -14,7 +14,8 @@ from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.lowering import Lowered
 from engine.compiler.options import Options
 from engine.ir import OperandIndex, OperationIndex
-from engine.memory import Arena, Buffer, TensorPool, live_bytes, lower_bound
+from engine.memory import Arena, Buffer, BufferKind, TensorPool, live_bytes, lower_bound
+from engine.memory.problem import round_up
 
 CONCAT_ROUNDS = 3
 
@@ -56,7 +57,11 @@ class _Sharing:
         here = [index for index in request.spans if lowered.homes[index] is home]
         self.views = {index: aliases.views[index] for index in here if index in aliases.views}
         self.inside: dict[OperandIndex, dict[OperandIndex, int]] = {}
-        self._sources = [index for index in here if index not in self.views]
+        # Caches lie first, in a fixed order. So two plans of a decoder have them at the same offsets.
+        self._caches = [index for index in lowered.caches.values() if lowered.homes[index] is home]
+        sizes = (round_up(lowered.graph.operands[index].nbytes, home.alignment) for index in self._caches)
+        *self._cache_offsets, self._cache_bytes = accumulate(sizes, initial=0)
+        self._sources = [index for index in here if index not in self.views and index not in self._caches]
         self._pool = TensorPool()
         # The pool counts in bytes, since an operation in place may change the dtype. An empty tensor needs none.
         for index in self._sources:
@@ -65,10 +70,11 @@ class _Sharing:
         for index in self.views:
             source, offset = aliases.locate(index)
             shape = (lowered.graph.operands[index].nbytes,)
-            self._pool.view(str(index), str(source), shape, self._orders(index), offset=offset)
+            if source not in self._caches:
+                self._pool.view(str(index), str(source), shape, self._orders(index), offset=offset)
             self.inside.setdefault(source, {})[index] = offset
         self._buffers = self._pool.buffers()
-        self.bound = lower_bound(self._buffers, home.alignment)
+        self.bound = self._cache_bytes + lower_bound(self._buffers, home.alignment)
 
     def concatenations(self) -> dict[OperationIndex, str]:
         """The concatenations that are done in place, each with the name of its buffer."""
@@ -77,7 +83,9 @@ class _Sharing:
     def alive_above(self, limit: int) -> set[str]:
         """The buffers that are alive at a step where more than `limit` bytes are alive."""
         live = dict(live_bytes(self._buffers, self._home.alignment))
-        excesses_before = dict(zip(live, accumulate((n > limit for n in live.values()), initial=0), strict=False))
+        excesses_before = dict(
+            zip(live, accumulate((self._cache_bytes + n > limit for n in live.values()), initial=0), strict=False)
+        )
         return {buffer.id for buffer in self._buffers if excesses_before[buffer.upper] > excesses_before[buffer.lower]}
 
     def arena(self) -> Arena:
@@ -85,17 +93,21 @@ class _Sharing:
         planner = options.planner_named(options.planner)
         allocation = self._pool.finalize(planner, alignment=home.alignment, time_limit=options.time_limit)
         pooled = {buffer.id: buffer for buffer in self._buffers}
-        buffers, offsets = [], []
+        operands, spans = self._request.lowered.graph.operands, self._request.spans
+        buffers = [Buffer(str(i), operands[i].nbytes, *spans[i], kind=BufferKind.STATE, tensor=i) for i in self._caches]
+        offsets, below = list(self._cache_offsets), self._cache_bytes
         for source in self._sources:
             name = str(source)
             if found := pooled.get(name):
                 buffers.append(Buffer(name, found.size, found.lower, found.upper, tensor=source))
-                offsets.append(self._pool.offset(name))
+                offsets.append(below + self._pool.offset(name))
             else:
-                buffers.append(Buffer(name, 0, *self._request.spans[source], tensor=source))
+                buffers.append(Buffer(name, 0, *spans[source], tensor=source))
                 offsets.append(0)
         budget = options.budgets.get(home.name, home.capacity)
-        return Arena(home, tuple(buffers), replace(allocation, offsets=tuple(offsets)), budget=budget)
+        size, bound = below + allocation.size, below + allocation.lower_bound
+        allocation = replace(allocation, offsets=tuple(offsets), size=size, lower_bound=bound)
+        return Arena(home, tuple(buffers), allocation, budget=budget)
 
     def _orders(self, index: OperandIndex) -> tuple[int, int]:
         lower, upper = self._request.spans[index]

@@ -54,4 +54,5 @@ def operand_lifespans(lowered: Lowered, precedence: Precedence) -> dict[OperandI
     steps = [(*operation.reads, *operation.writes) for operation in graph.operations.values()]
     given = [index for index in tensors if index not in graph.defs]
     spans = lifespans(steps, given, graph.outputs, precedence.release)
+    spans |= dict.fromkeys(lowered.caches.values(), (0, len(steps)))
     return {index: spans[index] for index in tensors}

@@ -230,6 +230,7 @@ class Writer:
         return self._pointers[operand]
 
     def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
+        arguments = tuple(item.original if isinstance(item, Operand) else item for item in arguments)
         return self._buffer(KernelTable(make, arguments), stem, f"const {type} *restrict ")
 
     def error_flag(self, message: str) -> str:

@@ -1,0 +1,1 @@
+"""Language models: a decoder's two plans, the cache that they share, and text in and out."""
