@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from engine.common.paging import Pager
 from engine.ir import Array, Graph, Layout, Node, Operand, OperandIndex, Operation, OperationIndex, Origin, Role
 
 Pass = Callable[[Graph], Graph]  # gives back the very same graph if it has nothing to do
@@ -18,6 +19,7 @@ class Edit:
         self.replaced: dict[OperationIndex, Sequence[Operation]] = {}
         self.operands: dict[OperandIndex, Operand] = {}
         self.aliases: dict[OperandIndex, OperandIndex] = {}
+        self._pager = Pager()
         self._operand_indices = count(max(graph.operands, default=-1) + 1)
         # An index that the file gave to an operation, even one that is folded away, is not given to another.
         origins = (origin.index for operation in graph.operations.values() for origin in operation.origins)
@@ -45,8 +47,13 @@ class Edit:
     def constant(self, name: str, shape: Iterable[int], dtype: Any, value: Array | None) -> OperandIndex:
         """`value` is None where it would come from weights that are missing."""
         index = self.tensor(name, shape, dtype)
-        self.operands[index] = as_constant(self.operands[index], value)
+        self.make_constant(self.operands[index], value)
         return index
+
+    def make_constant(self, operand: Operand, value: Array | None) -> Operand:
+        """Turns an operand into a constant, under its own index."""
+        self.operands[operand.index] = as_constant(operand, None if value is None else self._pager.paged(value))
+        return self.operands[operand.index]
 
     def array(self, name: str, value: Array) -> OperandIndex:
         return self.constant(name, value.shape, value.dtype, value)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from engine.common.paging import page_out
 from engine.ir import Array, Graph, Node, Operand, OperandIndex, OperationIndex
 from engine.passes.editing import Edit, only_user
 
@@ -132,6 +133,7 @@ def _into_convolution(edit: Edit, chain: Chain) -> None:
         weights_index = edit.constant(weights.name, weights.shape, dtype, None)
     elif weights.data is not None and (scale != 1).any():
         weights_index = edit.array(weights.name, _scaled(first, weights.data, scale))
+        page_out(weights.data)
     bias = _constant(edit, chain, "bias", chain.affine.shift, scale.shape)
     folded = replace(
         first.operation,

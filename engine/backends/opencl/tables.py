@@ -9,6 +9,7 @@ import numpy as np
 from engine.backends.opencl.codegen.launch import KernelTable
 from engine.backends.opencl.driver import Driver
 from engine.backends.opencl.memory import DeviceBlock
+from engine.common.paging import page_out
 from engine.errors import RunError
 from engine.ir import Array, Operand
 
@@ -37,6 +38,7 @@ class Tables:
             blocks = self._by_operand.setdefault(owner, {})
             if key not in blocks:
                 blocks[key] = self._upload(table)
+                page_out(owner.data)
             return blocks[key]
 
     def _upload(self, table: KernelTable) -> DeviceBlock:

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from engine.common import limits
 from engine.common.files import opened
+from engine.common.paging import Pager, paged_content
 from engine.errors import ModelError
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 
@@ -76,6 +77,7 @@ class TensorReader:
         self.path = path
         self.files: dict[str, Buffer | None] = dict(external or {})
         self.expanded_bytes = 0
+        self._pager = Pager()
 
     @property
     def missing(self) -> list[str]:
@@ -87,7 +89,7 @@ class TensorReader:
         shape = checked_shape(name, tensor.dims, dtype)
         try:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                return _decode(tensor, tensor.raw_data, shape, dtype)
+                return self._pager.paged(_decode(tensor, tensor.raw_data, shape, dtype))
             raw = self._external_bytes(tensor)
             return None if raw is None else _decode(tensor, raw, shape, dtype)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
@@ -144,7 +146,7 @@ class TensorReader:
         if not any(path.resolve().is_relative_to(folder) for folder in folders):
             raise _outside(location)
         with opened(path, ModelError) as file:
-            return file.read()
+            return paged_content(file)
 
 
 def _outside(location: str) -> ModelError:
