@@ -42,7 +42,7 @@ def fold_constants(graph: Graph) -> Graph:
         edit.replace(operation.index)
         for operand, value in zip(node.outputs, values, strict=True):
             if operand is not None:
-                operands[operand.index] = edit.operands[operand.index] = as_constant(operand, value)
+                operands[operand.index] = edit.make_constant(operand, value)
     return edit.apply()
 
 

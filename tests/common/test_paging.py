@@ -26,6 +26,7 @@ def resident_bytes(array):
         start, _, end = line.split()[0].partition("-")
         if end and int(start, 16) <= array.ctypes.data < int(end, 16):
             return 1024 * int(next(each for each in lines[number:] if each.startswith("Rss:")).split()[1])
+    raise AssertionError("The array is in no mapping.")
 
 
 def model_with_folded_weights():

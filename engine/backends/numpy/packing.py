@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from engine.common.paging import page_out
 from engine.ir import Array, Operand
 
 Packed = TypeVar("Packed")
@@ -23,4 +24,5 @@ def packed(operand: Operand | None, array: Array, pack: Callable[..., Packed], *
     # An id is unique only while its array lives, so only arrays that the operand keeps alive are remembered.
     if array is operand.data or any(array is form for form in list(forms.values())):
         forms[key] = result
+        page_out(array)
     return result
