@@ -155,7 +155,7 @@ def cells_of(result: Race) -> dict[str, str]:
 
 def print_group(group: ModelGroup, results: Sequence[Race]) -> None:
     rows = [cells_of(result) for result in results]
-    columns = list(max(rows, key=len))
+    columns = max(map(list, rows), key=len)
     print(f"\n{group}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
     for row in rows:
         print(f"| {' | '.join(row.get(column, '') for column in columns)} |")

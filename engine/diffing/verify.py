@@ -17,6 +17,7 @@ from engine.inputs import check_inputs, random_inputs
 from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, Node, Operand, OperandIndex, OperationIndex
 from engine.ops import traits_of
+from engine.ops.qlinear import rounds
 from engine.passes import simplify
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
@@ -194,7 +195,7 @@ def _compare_run(
             yield TensorCheck(
                 *(backend, ran_on.name, index, unit.label, operand.index, operand.name),
                 error=Energy.of(reference, value).largest,
-                allowed=allowed_difference(unit.members[-1], operand, reference),
+                allowed=allowed_difference(next(filter(rounds, unit.members), unit.members[-1]), operand, reference),
                 has_nan=has_nan,
                 drift=Energy.of(baseline[operand.index], value).largest,
                 emulated=ran_on.emulated,

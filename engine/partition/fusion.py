@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from engine.ir import Graph, Node, OperationIndex, Phase, Shape, Unit
 from engine.ops import Kind, traits_of
+from engine.ops.qlinear import rounds
 
 ROWS = (Kind.REDUCTION, Kind.SOFTMAX)
 SELECTIONS = (Kind.SELECTION, Kind.RESIZE)  # a kernel can read through these, but cannot write through them
@@ -82,11 +83,8 @@ class _Rules:
         self.rows: dict[OperationIndex, Rows] = {}  # of each reduction, and of what is computed from its result alone
         self.epilogues: set[OperationIndex] = set()  # products, and what could be their epilogue
         for node in self.nodes.values():
-            # Quantised operations stay apart, so that their tensors and arenas are the ones that a device has.
-            # A product that has only its weights quantised takes and gives floats, so it may have an epilogue.
-            traits = traits_of(node.type)
-            quantized = node.quantized or (traits.rescales if traits.kind is Kind.PRODUCT else traits.quantized)
-            if len(node.outputs) == 1 and node.outputs[0] and not node.dynamic and not quantized:
+            # TFLite's quantised operations stay apart, so that their tensors and arenas are the ones that a device has.
+            if len(node.outputs) == 1 and node.outputs[0] and not node.dynamic and not node.quantized:
                 self._study(node)
 
     def _study(self, node: Node) -> None:
@@ -98,7 +96,8 @@ class _Rules:
                     if source.index in self.rows and _kind(source) is not Kind.SOFTMAX:
                         self.rows[node.index] = self.rows[source.index]
         elif _kind(node) is Kind.PRODUCT:
-            self.epilogues.add(node.index)
+            if not rounds(node):
+                self.epilogues.add(node.index)
         elif rows := _rows(node):
             self.rows[node.index] = rows
         elif _kind(node) is Kind.RESHAPE:  # without a shuffle beside it, a reshape should become a view
@@ -111,8 +110,13 @@ class _Rules:
     def admit(self, group: _Group, node: Node) -> bool:
         """Whether a group that holds all of the operation's users can take it too."""
         last, users, result = group.members[0], self._users(node), node.output()
-        if len(group.members) >= MOST_MEMBERS or last.index not in self.fusable or result.dtype != last.output().dtype:
+        if len(group.members) >= MOST_MEMBERS or last.index not in self.fusable:
             return False
+        converts = any(traits_of(member.type).quantized for member in (node, *group.members))
+        if result.dtype != last.output().dtype and not converts:
+            return False
+        if rounds(node) and not all(traits_of(each.type).moves_data or each.type == "Clip" for each in group.members):
+            return False  # a quantised tensor is stored, as on a device, and can be checked to within one step
         if any(_kind(user) in (Kind.PRODUCT, *SELECTIONS) for user in users):
             return False
         if rows := self.rows.get(node.index):

@@ -1,13 +1,15 @@
 """Turns the file's own graph into the one that is planned. Each pass is a function from a graph to a graph."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from engine.errors import GraphError
 from engine.ir import Graph, Phase, Sizes
 from engine.passes.editing import Pass, with_bodies
 from engine.passes.expand_functions import expand_functions
-from engine.passes.fold_constants import fold_constants
+from engine.passes.fold_constants import dequantize_weights, fold_constants
 from engine.passes.fold_padding import fold_padding
+from engine.passes.fold_quantization import fold_quantization
 from engine.passes.fold_scaling import fold_scaling
 from engine.passes.inline_branches import inline_branches
 from engine.passes.keep_caches import keep_caches
@@ -38,11 +40,13 @@ class NamedPass:
 PASSES = (
     NamedPass("upgrade old opsets", upgrade),
     NamedPass("expand functions", expand_functions, folds_operations=True),
-    NamedPass("fold constants", fold_constants),
+    NamedPass("fold constants", partial(fold_constants, dequantize=False)),
     NamedPass("inline known branches", inline_branches, folds_operations=True),
     NamedPass("remove dead code", remove_dead_code),
     NamedPass("remove identities", remove_identities, folds_operations=True),
     NamedPass("write Sum as Add", sum_to_add, folds_operations=True),
+    NamedPass("write QDQ in integers", fold_quantization, folds_operations=True),
+    NamedPass("dequantise weights", dequantize_weights),
     NamedPass("fold padding", fold_padding, folds_operations=True),
     NamedPass("fold batch-norm and bias", fold_scaling, folds_operations=True),
     NamedPass("label layouts", label_layouts),

@@ -8,6 +8,7 @@ import numpy as np
 from engine.common import limits
 from engine.ir import UNKNOWN, UNRANKED, Array, Graph, Node, Operand, OperandIndex, Role
 from engine.ops import Kind, traits_of
+from engine.ops.qlinear import DEQUANTIZE
 from engine.passes.editing import Edit, as_constant
 from engine.shapes.evaluation import has_kernel, is_pure, try_evaluate
 from engine.shapes.facts import Fact
@@ -16,7 +17,8 @@ from engine.shapes.sizes import size_facts
 HEAVY_ELEMENTS = 1 << 20  # a costly operation with more elements than this is not folded
 
 
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: Graph, dequantize: bool = True) -> Graph:
+    """Without `dequantize`, quantised weights are left as they are."""
     edit = Edit(graph)
     operands = dict(graph.operands)
     budget = limits.FOLDED_BYTES
@@ -24,6 +26,8 @@ def fold_constants(graph: Graph) -> Graph:
         of_shape = traits_of(operation.type).kind is Kind.SHAPE
         known = all(operands[index].role in (Role.CONSTANT, Role.SIZE) for index in operation.reads)
         if not operation.writes or not (of_shape or known):
+            continue
+        if operation.type in DEQUANTIZE and not dequantize:
             continue
         node = Node.of(operation, operands)
         if node.varies:
@@ -56,6 +60,12 @@ def _from_sizes(node: Node) -> dict[OperandIndex, Operand]:
         constant = as_constant(operand, fact.value)
         folded[operand.index] = constant if fact.sizes is None else replace(constant, role=Role.SIZE, data=fact.sizes)
     return folded
+
+
+def dequantize_weights(graph: Graph) -> Graph:
+    """Fold the quantised weights that are still read as floats."""
+    conversions = (operation for operation in graph.operations.values() if operation.type in DEQUANTIZE)
+    return fold_constants(graph) if any(graph.operands[each.reads[0]].constant for each in conversions) else graph
 
 
 def _from_shape(node: Node) -> list[Array | None] | None:

@@ -80,11 +80,11 @@ class Device(Chip):
 
 def quantized_round_trip():
     net, scale = engine.GraphBuilder(), (np.float32(0.25), np.int8(0))
-    stored = net.op("QuantizeLinear", net.op("Abs", net.input("x", (2,))), *scale)
+    stored = net.op("QuantizeLinear", net.op("CumSum", net.input("x", (2,)), np.int64(0)), *scale)
     return net.finish(net.op("DequantizeLinear", stored, *scale, name="y"))
 
 
-@pytest.mark.parametrize("device", [Device("Abs", 1e-6), Device("QuantizeLinear", 1)])
+@pytest.mark.parametrize("device", [Device("CumSum", 1e-6), Device("QuantizeLinear", 1)])
 def test_a_value_that_rounds_to_the_next_step_is_drift_and_no_problem(device):
     result = engine.verify(quantized_round_trip(), {"x": [0.125, 1]}, [device])
     assert result.first_problem is None

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from engine.backends.base import Refusal
+from engine.backends.described.integers import as_float_operator
 from engine.backends.described.names import DEPTHWISE, FULLY_CONNECTED, STAND_INS, intended_type
 from engine.backends.described.quantities import is_depthwise
 from engine.backends.described.rules import Allowed, Dtypes, Rank, Rate, Shortfall, SupportRule, shortfalls
@@ -41,6 +42,7 @@ class Description:
 
     def type_of(self, node: Node) -> str:
         """The entry of `operations` that decides on the node, or the one that would."""
+        node = self._as_listed(node)
         own = DEPTHWISE if is_depthwise(node) else node.type
         is_onnx_gemm = own == "Gemm" and [origin.type for origin in node.operation.origins[:1]] != ["FULLY_CONNECTED"]
         if own in self.operations or is_onnx_gemm:
@@ -76,7 +78,12 @@ class Description:
         kept = {listed: support for listed, support in self.operations.items() if listed not in gone}
         return replace(self, operations=kept | ({type: None} if kept.get(STAND_INS.get(type, "")) else {}))
 
+    def _as_listed(self, node: Node) -> Node:
+        """Unless it is listed itself, an integer operator of ONNX goes by the rules of its float operator."""
+        return node if node.type in self.operations else as_float_operator(node)
+
     def _shortfalls(self, node: Node) -> list[Shortfall]:
+        node = self._as_listed(node)
         own = self.operations.get(self.type_of(node)) or SupportRule()
         general = SupportRule(self.dtypes, self.max_rank, limits=self.limits, per_channel=self.per_channel)
         return list(shortfalls(node, general.changed({k: v for k, v in vars(own).items() if v is not None})))

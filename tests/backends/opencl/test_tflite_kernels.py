@@ -1,6 +1,7 @@
-"""Channels-last and 8-bit kernels, one operation at a time, against the numpy backend's (which LiteRT checks)."""
+"""Channels-last and quantised kernels, one operation at a time, against the numpy backend's (which LiteRT checks)."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,6 +54,36 @@ def product(type, source, filters, result, dtype="int8", scale=None, rounding="d
     return node(type, [tensor(source, dtype), weights, bias], output, rounding=rounding, **attributes)
 
 
+def wide(type, source, filters, result, bias=np.int64, **attributes):
+    """16-bit activations with 8-bit weights."""
+    weights = product(type, source, filters, result).input(1)
+    inputs = [tensor(source, "int16", zero=0), weights, constant(RANDOM.integers(-9000, 9000, filters[0], bias))]
+    output = tensor(result, "int16", 0.1 * np.prod(filters[1:]) ** 0.5, zero=0)
+    return node(type, inputs, output, rounding="double", **attributes)
+
+
+def overflowing():
+    """Each sum of products is beyond 32 bits, if the inputs are large."""
+    weights = constant(
+        np.full((5, 1500), 127, np.int8) * np.int8([[1], [-1], [1], [0], [-1]]), Quantization((1,), (0,))
+    )
+    source, result = tensor((3, 1500), "int16", scale=1, zero=0), tensor((3, 5), "int16", scale=3e5, zero=0)
+    return node("Gemm", [replace(source, name="large"), weights], result, rounding="double", transB=1)
+
+
+def hybrid(type, source, filters, result, how, **attributes):
+    inputs = [
+        tensor(source, "float32"),
+        product(type, source, filters, result).input(1),
+        constant(noise(filters[0], "f")),
+    ]
+    return node(type, inputs, tensor(result, "float32"), quantize_input=how, **attributes)
+
+
+def short(shape, scale=0.001):
+    return tensor(shape, "int16", scale, zero=0)
+
+
 def binary(type, dtype, scale, **attributes):
     inputs = [tensor((1, 9, 7, 11), dtype), tensor((11,), dtype, 0.031, zero=20)]
     return node(type, inputs, tensor((1, 9, 7, 11), dtype, scale), rounding="double", **attributes)
@@ -79,6 +110,9 @@ TILED = {
     "conv grouped": product("Conv", (1, 4, 5, 6), (9, 2, 1, 2), (1, 4, 5, 9), group=3, dilations=(1, 2), **SAME),
     "depthwise": product("Conv", (1, 9, 10, 13), (13, 1, 3, 3), (1, 9, 10, 13), group=13, activation="Relu", **SAME),
     "fully connected": product("Gemm", (5, 33), (21, 33), (5, 21), rounding="float", transB=1),
+    "int16 conv": wide("Conv", (1, 5, 6, 17), (19, 17, 3, 3), (1, 5, 6, 19), activation="Relu", **SAME),
+    "int16 sums beyond 32 bits": overflowing(),
+    "hybrid conv": hybrid("Conv", (2, 5, 6, 7), (17, 7, 3, 3), (2, 5, 6, 17), "asymmetric", activation="Relu6", **SAME),
     "add": binary("Add", "int8", 0.07),
     "float conv": product("Conv", (1, 9, 8, 9), (12, 9, 3, 3), (1, 9, 8, 12), "float32", activation="Relu6", **SAME),
 }
@@ -95,6 +129,16 @@ OTHERS = {
     "float fully connected": product(
         "tflite.FullyConnected", (2, 3, 5), (9, 5), (2, 3, 9), "float32", keep_dims=1, activation="Tanh"
     ),
+    "int16 depthwise": wide("Conv", (1, 4, 5, 18), (18, 1, 3, 3), (1, 4, 5, 18), group=18, **SAME),
+    "int16 with a bias of 32 bits": wide("Gemm", (2, 20), (9, 20), (2, 9), np.int32, transB=1),
+    "int16 add": node("Add", [short((5, 19)), short((19,), 0.0007)], short((5, 19), 0.0013), rounding="double"),
+    "int16 mul": node("Mul", [short((5, 19)), short((19,), 0.0007)], short((5, 19), 0.02), rounding="double"),
+    "int16 max pool": node("MaxPool", [short((1, 4, 4, 9))], short((1, 4, 4, 9)), kernel_shape=(2, 2), **SAME),
+    "int16 tanh": node("Tanh", [short((50,), 2**-12)], short((50,), 2**-15)),
+    "int16 to int8": node("tflite.Quantize", [short((50,))], tensor((50,), scale=0.2)),
+    "int16 resize": resize("int16", "linear", "half_pixel"),
+    "hybrid depthwise": hybrid("Conv", (2, 4, 4, 9), (9, 1, 3, 3), (2, 4, 4, 9), "asymmetric", group=9, **SAME),
+    "hybrid fully connected": hybrid("tflite.FullyConnected", (2, 3, 21), (9, 21), (2, 3, 9), "symmetric", keep_dims=1),
     "sub": binary("Sub", "uint8", 0.09, activation="ReluN1To1"),
     "mul": binary("Mul", "int8", 0.11),
     "max pool": pool("MaxPool", "uint8", activation="Relu6"),
@@ -140,12 +184,17 @@ def both_results(backend, units, inputs):
         yield call.tensors[call.unit.outputs[0].index].read(), evaluate_unit(call.unit, given)[0]
 
 
+def input_of(operand):
+    values = noise(operand.shape, operand.dtype)
+    return np.abs(values | 1) if operand.name == "large" else values
+
+
 @pytest.fixture(scope="module")
 def results(opencl):
     found = {}
     for kind, cases in CASES.items():
         units = list(map(Unit.single, cases.values()))
-        pairs = both_results(with_shapes(opencl, kind), units, lambda x: noise(x.shape, x.dtype))
+        pairs = both_results(with_shapes(opencl, kind), units, input_of)
         found[kind] = dict(zip(cases, pairs, strict=True))
     return found
 

@@ -33,7 +33,7 @@ def check_filters(node: Node) -> str | None:
     if len(weights.shape) != len(node.input().shape) or groups < 1 or weights.shape[0] % groups:
         return f"weights of {weights.type_text} with group={groups}"
     window, channels = plane_of(node), (weights.shape[1] * groups, weights.shape[0])
-    if (window.channels_in, window.channels_out) != (channels if node.type == "Conv" else channels[::-1]):
+    if (window.channels_in, window.channels_out) != (channels[::-1] if node.type == "ConvTranspose" else channels):
         return f"weights of {weights.type_text}, which do not fit {node.input().type_text} with group={groups}"
     if bias is not None and bias.size and bias.shape != (window.channels_out,):
         return f"a bias of {bias.type_text} for {window.channels_out} channels"

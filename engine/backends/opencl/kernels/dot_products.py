@@ -8,23 +8,25 @@ from string import Template
 
 import numpy as np
 
-from engine.backends.fixed_point import zero_of
 from engine.backends.opencl.codegen.language import convert, vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer
-from engine.ir import Array, Node, Operand
+from engine.ir import Array, Operand
 
 _PAIRS = Template("""\
 // Each int holds two shorts. Multiplies them by the two in `x`, and adds the products to the sum.
-INLINE $int pairs_$int($int sum, int x, $int weights)
+INLINE $int pairs_$int($int sum, $int x, $int weights)
 {
-#if defined(FOR_CPU) && defined(__SSE2__) && $width == 4
-    return sum + __builtin_ia32_pmaddwd128(as_short8((int4)(x)), as_short8(weights));
+#if defined(FOR_CPU) && defined(__AVX512VL__) && $vnni && $width >= 4
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+    return sum;
+#elif defined(FOR_CPU) && defined(__SSE2__) && $width == 4
+    return sum + __builtin_ia32_pmaddwd128(as_short8(x), as_short8(weights));
 #elif defined(FOR_CPU) && defined(__AVX2__) && $width == 8
-    return sum + __builtin_ia32_pmaddwd256(as_short16((int8)(x)), as_short16(weights));
+    return sum + __builtin_ia32_pmaddwd256(as_short16(x), as_short16(weights));
 #elif defined(FOR_CPU) && defined(__AVX512BW__) && $width == 16
     typedef short shorts __attribute__((vector_size(64)));
-    return sum + __builtin_ia32_pmaddwd512(__builtin_astype((int16)(x), shorts), __builtin_astype(weights, shorts));
+    return sum + __builtin_ia32_pmaddwd512(__builtin_astype(x, shorts), __builtin_astype(weights, shorts));
 #else
     return sum + (x << 16 >> 16) * (weights << 16 >> 16) + (x >> 16) * (weights >> 16);
 #endif
@@ -80,9 +82,15 @@ class DotProduct:
         return cls(4 if target.dots_bytes or bits < 8 else 2, unsigned_weights=True)
 
     @classmethod
-    def of(cls, target: Target, node: Node) -> "DotProduct":
-        weights = node.input(1)
-        return cls(4 if target.dots_bytes and weights.dtype == np.int8 and not zero_of(weights) else 2)
+    def of(cls, target: Target, source: Operand, weights: Operand, zero_point: int | Operand) -> "DotProduct":
+        """For weights with this zero point, which must leave them signed bytes to be quads."""
+        signed = zero_point == (128 if weights.dtype == np.uint8 else 0)
+        return cls(4 if target.dots_bytes and signed and source.dtype.itemsize == 1 else 2)
+
+    @property
+    def keeps_zero(self) -> bool:
+        """Whether each sum is too large by the inputs' zero point, with its `offset`, times the weights."""
+        return self.channels == 4
 
     def update(self, writer: Writer, width: int) -> str:
         """The `update` of `Tile.step`. Adds the function that it calls to the kernel."""
@@ -94,18 +102,20 @@ class DotProduct:
         writer.function(template.substitute(names))
         return f"{stem}_{vector('int', width)}({{}}, {{}}, {{}})"
 
-    def inputs(self, source: Operand, stored: str, width: int) -> str:
+    def inputs(self, source: Operand, stored: str, zero_point: str, width: int) -> str:
         """`width` ints, from the stored elements that they hold."""
         type, elements = vector("int", width), self.channels * width
-        if self.channels == 2:
-            return f"as_{type}({convert(stored, 'short', elements)} - (short)({zero_of(source)}))"
-        if source.dtype == np.int8:
-            return f"as_{type}({stored}) ^ (int)0x80808080"
-        return f"as_{type}({stored})"
+        if not self.keeps_zero:
+            return f"as_{type}({convert(stored, 'short', elements)} - (short){zero_point})"
+        return f"as_{type}({stored}) ^ (int)0x80808080" if self.offset(source) else f"as_{type}({stored})"
 
-    def zero(self, source: Operand) -> int:
-        """The value that `inputs` gives for a real 0. Each sum is too large by this value times the weights."""
-        return 0 if self.channels == 2 else zero_of(source) - int(np.iinfo(source.dtype).min)
+    def offset(self, source: Operand) -> int:
+        """What quads add to the inputs to make them unsigned."""
+        return -int(np.iinfo(source.dtype).min)
+
+    def padding(self, source: Operand, zero_point: str) -> str:
+        """The int that `inputs` gives for real zeros."""
+        return f"(int)(({zero_point} + {self.offset(source)}) * 0x01010101u)" if self.keeps_zero else "0"
 
     def pack(self, matrices: Array) -> Array:
         """Weights of [..., depth, columns] as ints. The depth is filled up with zeros."""

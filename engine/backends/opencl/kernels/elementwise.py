@@ -6,6 +6,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.index import Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
+from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.registry import (
     ANY,
@@ -21,10 +22,12 @@ from engine.backends.opencl.kernels.registry import (
     per_channel,
 )
 from engine.backends.opencl.kernels.values import Values
-from engine.ir import Node
+from engine.ir import Node, Operand
+from engine.ops.qlinear import DEQUANTIZE, QUANTIZE
 
 elementwise = partial(operator, form=Form.ELEMENTWISE)
 BOOL = frozenset({"bool"})
+STEPS = BYTES | {"int16", "uint16"}  # what real numbers are quantised to
 SIGNED = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
@@ -116,7 +119,7 @@ def cast(values: Values, node: Node, lanes: Lanes) -> str:
     return convert(value, c_type(node.output().dtype), len(lanes))
 
 
-@elementwise("Clip", dtypes=NUMBERS, checks=[_one_dtype])
+@elementwise("Clip", dtypes=NUMBERS | BYTES, checks=[_one_dtype])
 def clip(values: Values, node: Node, lanes: Lanes) -> str:
     result = values.at(node.input(), lanes)
     for position, function in ((1, "greatest"), (2, "least")):
@@ -167,8 +170,8 @@ def batch_norm(values: Values, node: Node, lanes: Lanes) -> str:
 
 
 def _check_linear(node: Node) -> str | None:
-    real, stored = (node.input(), node.output())[:: 1 if node.type == "QuantizeLinear" else -1]
-    if real.dtype != np.float32 or node.input(1).dtype != np.float32 or stored.dtype.name not in BYTES:
+    real, stored = (node.input(), node.output()) if node.type in QUANTIZE else (node.output(), node.input())
+    if real.dtype != np.float32 or node.input(1).dtype != np.float32 or stored.dtype.name not in STEPS:
         return f"dtypes {real.dtype.name} and {stored.dtype.name}"
     return "a scale for each channel" if any(operand and operand.size > 1 for operand in node.inputs[1:]) else None
 
@@ -177,16 +180,28 @@ _LINEAR_ATTRIBUTES = ("axis", "block_size", "output_dtype", "saturate", "precisi
 _LINEAR_CHECKS = (_check_linear, one_of("precision", 0, 1))
 
 
-@elementwise("QuantizeLinear", attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
+@elementwise(*QUANTIZE, attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
 def quantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     x, scale, *zero_point = _inputs(values, node, lanes)
-    quotient = call("divide", values.writer, f"{x}, {scale}", len(lanes))
-    steps = " + ".join([f"rint({quotient})", *(convert(zero, "float", len(lanes)) for zero in zero_point)])
-    limits = np.iinfo(node.output().dtype)
-    return convert(f"clamp({steps}, {limits.min}.0f, {limits.max}.0f)", c_type(node.output().dtype), len(lanes))
+    if not (node.input(1).constant and listed(node, 1) == [1]):
+        x = call("divide", values.writer, f"{x}, {scale}", len(lanes))
+    zero = convert(zero_point[0], "int", len(lanes)) if zero_point else "0"
+    return nearest_step(values.writer, x, zero, node.output(), len(lanes))
 
 
-@elementwise("DequantizeLinear", dtypes=BYTES, attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
+def nearest_step(writer: Writer, steps: str, zero_point: str, stored: Operand, width: int) -> str:
+    """Rounds half to even, adds the zero point and saturates. A NaN becomes the least value."""
+    floats, ints, limits = vector("float", width), vector("int", width), np.iinfo(stored.dtype)
+    zero = writer.let(ints, "zero", zero_point)
+    low, high = (convert(f"{limit} - {zero}", "float", width) for limit in (limits.min, limits.max))
+    steps = writer.let(floats, "steps", steps)
+    raised = writer.let(floats, "raised", f"{steps} > {low} ? {steps} : {low}")
+    # Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+    rounded = f"as_{ints}(least({raised}, {high}) + 12582912.0f)"
+    return convert(f"{rounded} + ({zero} - 0x4b400000)", c_type(stored.dtype), width)
+
+
+@elementwise(*DEQUANTIZE, dtypes=STEPS, attributes=_LINEAR_ATTRIBUTES, checks=_LINEAR_CHECKS)
 def dequantize_linear(values: Values, node: Node, lanes: Lanes) -> str:
     x, scale, *zero_point = _inputs(values, node, lanes)
     return f"({' - '.join(convert(stored, 'float', len(lanes)) for stored in (x, *zero_point))}) * {scale}"

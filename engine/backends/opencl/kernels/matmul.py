@@ -15,7 +15,7 @@ from engine.backends.opencl.codegen.index import (
     unravel,
     unravel_in_run,
 )
-from engine.backends.opencl.codegen.language import literal
+from engine.backends.opencl.codegen.language import c_type, literal
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.kernels.registry import Form, all_floats, check_broadcast, operator
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
@@ -133,6 +133,7 @@ def _multiply(values: Values, product: Product, piece: Piece, height: int, colum
     """Writes one tile. Its rows and columns past those of the run are computed, but not stored."""
     writer, node, depth, width = values.writer, product.node, product.depth, columns.width
     batch, first_row, block, right = piece.batch, piece.first_row, piece.block, node.input(1)
+    type = c_type(node.output().dtype)
 
     def unpacked(j: Index) -> str:
         first = columns.first(block, j)
@@ -142,7 +143,7 @@ def _multiply(values: Values, product: Product, piece: Piece, height: int, colum
         lanes = product.result(batch, row, column, count)
         values.finish(node, lanes, _scaled_with_bias(values, node, lanes, total))
 
-    tile, rows = Tile(writer, height, columns), math.prod(product.rows)
+    tile, rows = Tile(writer, height, columns, type), math.prod(product.rows)
     with writer.loop("k", depth, unroll=4) as k:
         weights: Callable[[Index], str] = unpacked
         if product.packs:
@@ -161,8 +162,8 @@ def _multiply(values: Values, product: Product, piece: Piece, height: int, colum
             finish(first_row + i, first, width, total)
         with writer.block("else"):
             sums = writer.name("lanes")
-            writer.line(f"float {sums}[{width}];")
-            writer.line(f"store_private(float, {width}, {sums}, {total});" if width > 1 else f"{sums}[0] = {total};")
+            writer.line(f"{type} {sums}[{width}];")
+            writer.line(f"store_private({type}, {width}, {sums}, {total});" if width > 1 else f"{sums}[0] = {total};")
             with writer.loop("lane", length(columns.count) - first) as lane:
                 finish(first_row + i, first + lane, 1, f"{sums}[{lane}]")
 

@@ -1,4 +1,4 @@
-"""Elementwise work, pooling and reductions on 8-bit tensors, in the arithmetic of LiteRT's reference kernels."""
+"""Elementwise work, pooling and reductions on quantised tensors, in the arithmetic of LiteRT's reference kernels."""
 
 from dataclasses import replace
 from functools import partial
@@ -19,17 +19,19 @@ from engine.backends.opencl.kernels.stencil import MAXIMUM, POOL_ATTRIBUTES, POO
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Layout, Node, Operand, OperandIndex
 
-# Functions of one 8-bit element, whose results are looked up in a table of 256 entries.
+# Functions of one element, whose results are looked up in a table with an entry for each stored value.
 TABULATED = (
     *("Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "HardSwish", "Gelu"),
     *("Abs", "Neg", "Exp", "Log", "Sqrt"),
 )
 
-quantized = partial(operator, quantized=True, dtypes=BYTES)
+STEPPED = BYTES | {"int16"}
+
+quantized = partial(operator, quantized=True, dtypes=STEPPED)
 
 
-def check_bytes(operand: Operand) -> str | None:
-    if operand.dtype.name in BYTES and operand.quantization:
+def check_stepped(operand: Operand) -> str | None:
+    if operand.dtype.name in STEPPED and operand.quantization:
         return None
     return f"dtype {operand.dtype.name}" + ("" if operand.quantization else " without a scale")
 
@@ -39,12 +41,16 @@ def _check_one_scale(operand: Operand) -> str | None:
 
 
 def one_scale_each(node: Node, inputs: int = 1) -> str | None:
-    """A check that the output and the first inputs are 8-bit tensors, each with a single scale."""
+    """A check that the output and the first inputs are quantised, each with a single scale."""
     operands = (*map(node.input, range(inputs)), node.output())
-    return first_reason(check_bytes(operand) or _check_one_scale(operand) for operand in operands)
+    return first_reason(check_stepped(operand) or _check_one_scale(operand) for operand in operands)
 
 
-_BINARY_CHECKS = (partial(one_scale_each, inputs=2), one_of("rounding", "double"))
+def _check_one_width(node: Node) -> str | None:
+    return "8-bit and 16-bit tensors" if len({operand.dtype.itemsize for operand in node.operands}) > 1 else None
+
+
+_BINARY_CHECKS = (partial(one_scale_each, inputs=2), _check_one_width, one_of("rounding", "double"))
 
 
 @quantized("Add", "Sub", form=Form.ELEMENTWISE, attributes=("rounding",), checks=_BINARY_CHECKS)
@@ -80,16 +86,20 @@ _TABULATED_CHECKS = (_check_tabulated, known_values(1, 2))
 @quantized(*TABULATED, form=Form.ELEMENTWISE, attributes=("alpha", "approximate"), checks=_TABULATED_CHECKS)
 def look_up(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width, type = values.writer, len(lanes), c_type(node.output().dtype)
-    keys = writer.let(vector("uchar", width), "keys", f"as_{vector('uchar', width)}({values.at(node.input(), lanes)})")
-    positions = [Index.of(keys if width == 1 else f"{keys}.s{lane:x}", 0, 255) for lane in range(width)]
+    bits = 8 * node.input().dtype.itemsize
+    unsigned = vector("uchar" if bits == 8 else "ushort", width)
+    keys = writer.let(unsigned, "keys", f"as_{unsigned}({values.at(node.input(), lanes)})")
+    positions = [Index.of(keys if width == 1 else f"{keys}.s{lane:x}", 0, 2**bits - 1) for lane in range(width)]
     table = writer.table("function", type, _all_results, node)
     return f"({vector(type, width)})({', '.join(f'{table}[{position}]' for position in positions)})"
 
 
 def _all_results(node: Node) -> Array:
-    """The operation's result for each of the 256 bytes, by the host's kernel."""
-    source, result = (replace(operand, shape=(256,), layout=Layout.PLAIN) for operand in (node.input(), node.output()))
-    arrays = [np.arange(256, dtype=np.uint8).view(source.dtype), *(other and other.data for other in node.inputs[1:])]
+    """The operation's result for each stored value, by the host's kernel."""
+    size = node.input().dtype.itemsize
+    every = np.arange(256**size, dtype=f"u{size}").view(node.input().dtype)
+    source, result = (replace(x, shape=every.shape, layout=Layout.PLAIN) for x in (node.input(), node.output()))
+    arrays = [every, *(other and other.data for other in node.inputs[1:])]
     return evaluate(Node(node.operation, (source, *node.inputs[1:]), (result,)), arrays)[0]
 
 
@@ -97,7 +107,7 @@ def _check_quantize(node: Node) -> str | None:
     return one_scale_each(node, inputs=int(node.input().dtype.kind != "f"))
 
 
-@quantized("tflite.Quantize", form=Form.ELEMENTWISE, dtypes=BYTES | FLOAT, checks=[_check_quantize])
+@quantized("tflite.Quantize", form=Form.ELEMENTWISE, dtypes=STEPPED | FLOAT, checks=[_check_quantize])
 def quantize(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width = values.writer, len(lanes)
     if node.input().dtype.kind == "f":
@@ -134,7 +144,7 @@ def in_floats(values: Values, node: Node) -> Node:
     return Node(node.operation, (source, *node.inputs[1:]), (result,))
 
 
-@quantized("Softmax", form=Form.ROW, attributes=("axis",), checks=[one_scale_each])
+@quantized("Softmax", form=Form.ROW, attributes=("axis",), dtypes=BYTES, checks=[one_scale_each])
 def softmax(values: Values, node: Node, row: TensorRow) -> None:
     float_node = in_floats(values, node)
     rows.softmax(values, float_node, row)
@@ -153,7 +163,7 @@ def mean(values: Values, node: Node, row: TensorRow) -> str:
 @quantized("MaxPool", "AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, checks=[one_scale_each, *POOL_CHECKS])
 def pool(values: Values, node: Node) -> None:
     """Both work on the stored values as they are: input and output have the same scale."""
-    stencil = replace(MAXIMUM, initial="-256") if node.type == "MaxPool" else SUM
+    stencil = replace(MAXIMUM, initial="-32768") if node.type == "MaxPool" else SUM
     stencil = replace(stencil, type="int", convert=lambda stored, width: convert(stored, "int", width))
     with folded(values, node, stencil) as result:
         writer, total, width = values.writer, result.total, len(result.lanes)

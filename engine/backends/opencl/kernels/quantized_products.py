@@ -1,55 +1,40 @@
-"""Convolution and fully-connected layers on 8-bit tensors, with exact integer sums.
-
-Each step of the depth takes the two or four channels that a `DotProduct` keeps in one int. On a CPU, a tile's inputs
-are gathered into that form once, for all its output channels.
-"""
+"""Convolutions and matrix products of integers. TFLite's rescale their sums, and ONNX's give them as they are."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from engine.backends.fixed_point import zero_of
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel
-from engine.backends.opencl.codegen.language import WIDEST_VECTOR, convert, vector
-from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_filters, constant_weights, filter_matrices
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, unravel
+from engine.backends.opencl.codegen.language import convert
+from engine.backends.opencl.kernels.convolution import CONV_ATTRIBUTES, check_filters, constant_weights
 from engine.backends.opencl.kernels.dot_products import DotProduct
-from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product
-from engine.backends.opencl.kernels.quantized import check_bytes, quantized
-from engine.backends.opencl.kernels.registry import Form, first_reason, one_of
-from engine.backends.opencl.kernels.rescaling import bias_of, centred, requantized
+from engine.backends.opencl.kernels.integer_sums import IntegerSums, Matrices, centred_operand, zero_point
+from engine.backends.opencl.kernels.matmul import FULLY_CONNECTED, Product, check_product, matrix_product
+from engine.backends.opencl.kernels.quantized import check_stepped, quantized
+from engine.backends.opencl.kernels.registry import BYTES, Form, check_broadcast, first_reason, one_of, operator
+from engine.backends.opencl.kernels.rescaling import bias_of, requantized
 from engine.backends.opencl.kernels.stencil import Stencil, folded, is_depthwise, weighted
-from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_run, choose_tile, first_row_of
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import WINDOW_CHECKS, plane_of
-from engine.ir import Array, Node
+from engine.ir import Node, varying
 
-MOST_GATHERED_BYTES = 64 * 1024  # of a work item's private memory
-MOST_TAPS_IN_FLOATS = 2**24 // 255**2  # float32 adds this many products of bytes exactly
+# How many products with a byte are added exactly, by the size of the inputs: bytes in floats, and shorts in ints.
+MOST_DEPTHWISE_TAPS = {1: 2**24 // 255**2, 2: 2**31 // (255 << 16)}
 
 
-@dataclass(frozen=True)
-class Matrices:
-    """An operation as `groups` products of [rows, taps x depth] and [taps x depth, columns]."""
-
-    rows: int
-    image_width: int  # the number of consecutive rows whose inputs lie a fixed distance apart
-    groups: int
-    taps: int
-    depth: int
-    columns: int
-    # From a row, tap and channel: the input element, and the conditions for its not being padding.
-    source: Callable[[Index, Index, Index], tuple[Point, list[str]]]
-    # From a row, a first channel and a width: the output elements.
-    result: Callable[[Index, Index, int], Lanes]
+def _check_weights(node: Node) -> str | None:
+    return None if node.input(1).dtype.name in BYTES else f"weights of {node.input(1).type_text}"
 
 
 def _check_operands(node: Node) -> str | None:
-    weights, bias = node.input(1), node.optional_input(2)
-    if reason := first_reason(map(check_bytes, (node.input(), weights, node.output()))):
+    source, weights, bias = node.input(), node.input(1), node.optional_input(2)
+    if reason := first_reason(map(check_stepped, (source, weights, node.output()))):
         return reason
-    if bias is not None and bias.size and (bias.dtype != np.int32 or bias.shape != weights.shape[:1]):
+    if source.dtype == np.int16 and zero_point(node, 0):
+        return "16-bit inputs with a zero point"
+    dtypes = ("int32", "int64") if source.dtype == np.int16 else ("int32",)
+    if bias is not None and bias.size and (bias.dtype.name not in dtypes or bias.shape != weights.shape[:1]):
         return f"a bias of {bias.type_text}"
     return None
 
@@ -62,33 +47,64 @@ def _check_scales(node: Node) -> str | None:
     return "a zero point for each channel" if len(set(weights.quantization.zero_point)) > 1 else None
 
 
-_CHECKS = (_check_operands, constant_weights, _check_scales, one_of("rounding", "double", "float"))
+def _without_zero_points(node: Node) -> Node:
+    return replace(node, inputs=node.inputs[:2])
+
+
+def _check_integer_convolution(node: Node) -> str | None:
+    source, zero, weights_zero = node.input(), node.optional_input(2), node.optional_input(3)
+    if zero and zero.size > 1 and zero.shape != (source.shape[0], *(1,) * (len(source.shape) - 1)):
+        return "a zero point for each channel of the input"
+    if weights_zero and not (weights_zero.constant and weights_zero.size in (1, node.input(1).shape[0])):
+        return "zero points for the weights that are not constants, one for each filter"
+    return check_filters(_without_zero_points(node))
+
+
+def _check_integer_product(node: Node) -> str | None:
+    left, right, zero, right_zero = node.input(), node.input(1), node.optional_input(2), node.optional_input(3)
+    if reason := check_product(_without_zero_points(node)):
+        return reason
+    if zero and zero.size > 1 and node.attributes.get("transA"):
+        return "a zero point for each row of a transposed input"
+    if right_zero and right_zero.size > 1 and node.attributes.get("transB") and not _packs(node):
+        return "a zero point for each column of a transposed input"
+    if zero and (reason := check_broadcast([zero], (*left.shape[:-1], 1) if len(zero.shape) > 1 else left.shape[:-1])):
+        return reason
+    columns = (1, Product.of(node).columns)
+    return check_broadcast([right_zero], (*right.shape[:-2], *columns) if len(right.shape) > 1 else ())
+
+
+_CHECKS = (_check_operands, _check_weights, constant_weights, _check_scales, one_of("rounding", "double", "float"))
 _CONV_CHECKS = (*_CHECKS, *WINDOW_CHECKS, check_filters)
 _DENSE_CHECKS = (*_CHECKS, check_product, lambda node: None if Product.of(node).flip_right else "transB=0")
 _DENSE_ATTRIBUTES = ("transB", "keep_dims", "rounding")
+_INTEGER_CONV_CHECKS = (_check_weights, constant_weights, *WINDOW_CHECKS, _check_integer_convolution)
 
 
 @quantized("Conv", form=Form.PRODUCT, attributes=(*CONV_ATTRIBUTES, "rounding"), checks=_CONV_CHECKS)
+@operator("ConvInteger", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, dtypes=BYTES, checks=_INTEGER_CONV_CHECKS)
 def convolution(values: Values, node: Node) -> None:
     window, groups = plane_of(node), node.attributes.get("group", 1)
     taps = window.y.taps * window.x.taps
-    if is_depthwise(node) and taps <= MOST_TAPS_IN_FLOATS:
+    one_channel = window.channels_in == window.channels_out == 1
+    if (is_depthwise(node) or one_channel) and taps <= MOST_DEPTHWISE_TAPS[node.input().dtype.itemsize]:
         _depthwise(values, node)
         return
 
-    def source(row: Index, tap: Index, channel: Index) -> tuple[Point, list[str]]:
+    def source(_: Index, row: Index, tap: Index, channel: Index) -> tuple[Point, list[str]]:
         (image, y, x), (ky, kx) = unravel(row, window.pixels), unravel(tap, (window.y.taps, window.x.taps))
         y, x = window.y.source(y, ky), window.x.source(x, kx)
         return window.point(image, y, x, channel), y.within(window.y.inputs) + x.within(window.x.inputs)
 
-    def result(row: Index, channel: Index, width: int) -> Lanes:
+    def result(_: Index, row: Index, channel: Index, width: int) -> Lanes:
         image, y, x = unravel(row, window.pixels)
         return window.lanes(image, y, x, channel, width)
 
     depth, columns = window.channels_in // groups, window.channels_out // groups
     pixels = math.prod(window.pixels)
     image_width = pixels if taps * window.x.stride * window.y.stride == 1 else window.x.outputs
-    _Products(values, node, Matrices(pixels, image_width, groups, taps, depth, columns, source, result)).write()
+    matrices = Matrices(pixels, image_width, depth, columns, source, result, groups=groups, taps=taps)
+    IntegerSums(values, node, matrices).write()
 
 
 @quantized("Gemm", FULLY_CONNECTED, form=Form.PRODUCT, attributes=_DENSE_ATTRIBUTES, checks=_DENSE_CHECKS)
@@ -97,121 +113,48 @@ def fully_connected(values: Values, node: Node) -> None:
     matrices = Matrices(
         rows=math.prod(product.rows),
         image_width=math.prod(product.rows),
-        groups=1,
-        taps=1,
         depth=product.depth,
         columns=product.columns,
-        source=lambda row, _, channel: (product.left(ZERO, row, channel), []),
-        result=lambda row, channel, width: product.result(ZERO, row, channel, width),
+        source=lambda batch, row, _, channel: (product.left(batch, row, channel), []),
+        result=product.result,
+        batches=math.prod(product.batches),
+        by_column=product.flip_right,
     )
-    _Products(values, node, matrices).write()
+    IntegerSums(values, node, matrices).write()
 
 
-class _Products:
-    def __init__(self, values: Values, node: Node, matrices: Matrices) -> None:
-        self.values, self.writer, self.node, self.matrices = values, values.writer, node, matrices
-        target = self.writer.target
-        self.dot = DotProduct.of(target, node)
-        self.per_tap = ceil_div(matrices.depth, self.dot.channels)  # steps
-        self.steps = matrices.taps * self.per_tap
-        self.run = choose_run(target, matrices.rows, matrices.image_width, matrices.columns, self.steps, spare=2)
-        self.height, self.columns = choose_tile(target, self.run, matrices.columns, spare=2)
-
-    def write(self) -> None:
-        writer, matrices, height, blocks = self.writer, self.matrices, self.height, self.columns.blocks
-        gathers = writer.target.cpu and 4 * height * self.steps <= MOST_GATHERED_BYTES
-        tiles = matrices.rows // self.run * ceil_div(self.run, height)
-        # The blocks of columns are shared out only where there are too few tiles to keep the threads busy.
-        each = ceil_div(blocks, ceil_div(8 * writer.target.threads, tiles * matrices.groups)) if gathers else 1
-        counts = [("part", ceil_div(blocks, each)), ("tile", tiles), ("group", matrices.groups)]
-        with writer.grid(*(counts if gathers else counts[::-1])) as piece:
-            part, tile, group = piece if gathers else piece[::-1]
-            first_row = first_row_of(writer, tile, matrices.rows, height, self.run)
-            gathered = self._gather(first_row, group) if gathers else None
-            with writer.loop("block", each) as own, writer.when((part * each + own).within(blocks)):
-                self._multiply(first_row, group, part * each + own, gathered)
-
-    def _gather(self, first_row: Index, group: Index) -> str:
-        """Copy the tile's inputs into a private array of ints."""
-        writer, matrices, channels = self.writer, self.matrices, self.dot.channels
-        gathered = writer.name("gathered")
-        writer.line(f"int {gathered}[{self.height}][{self.steps}];")
-        unroll = matrices.taps if self.steps <= 32 else 1
-        with writer.loop("i", self.height) as i, writer.loop("tap", matrices.taps, unroll) as tap:
-            done = 0
-            while done < self.per_tap:
-                full = matrices.depth // channels - done
-                width = writer.target.width(min(full, WIDEST_VECTOR // channels))
-                count = max(full // width, 1)
-                with writer.loop("vector", count) as number:
-                    first = number * width + done
-                    ints = self._inputs(first_row + i, tap, group, first, width)
-                    at = f"{gathered}[{i}][{tap * self.per_tap + first}]"
-                    writer.line(f"{at} = {ints};" if width == 1 else f"store_private(int, {width}, &{at}, {ints});")
-                done += count * width
-        return gathered
-
-    def _inputs(self, row: Index, tap: Index, group: Index, first: Index, width: int) -> str:
-        """The ints for `width` steps. The last channel fills up the last int, where the weights are zeros."""
-        writer, matrices, source, dot = self.writer, self.matrices, self.node.input(), self.dot
-        channels = [(first * dot.channels + lane).at_most(matrices.depth - 1) for lane in range(dot.channels * width)]
-        places = [matrices.source(row, tap, channel + group * matrices.depth) for channel in channels]
-        ints = writer.variable(vector("int", width), "inputs", f"(int){dot.zero(source) * 0x01010101:#x}")
-        with writer.when(places[0][1]):
-            stored = writer.load(source, tuple(point for point, _ in places))
-            writer.line(f"{ints} = {dot.inputs(source, stored, width)};")
-        return ints
-
-    def _multiply(self, first_row: Index, group: Index, block: Index, gathered: str | None) -> None:
-        writer, matrices, columns, weights = self.writer, self.matrices, self.columns, self.node.input(1)
-
-        def first_channel(j: Index) -> Index:
-            return columns.first(block, j) + group * columns.count
-
-        table = writer.table("weights", "int", _packed, weights, zero_of(weights), matrices.groups, self.dot, columns)
-        tile = Tile(writer, self.height, columns, "int", lambda j: self._start(first_channel(j)))
-        update, start = self.dot.update(writer, columns.width), (group * columns.blocks + block) * self.steps
-        if gathered:
-            with writer.loop("step", self.steps) as step:
-                tile.step(lambda i: f"{gathered}[{i}][{step}]", tile.packed(table, start + step), update)
-        else:
-            with writer.loop("tap", matrices.taps) as tap, writer.loop("step", self.per_tap) as step:
-                packed = tile.packed(table, start + tap * self.per_tap + step)
-                tile.step(lambda i: self._inputs(first_row + i, tap, group, step, 1), packed, update)
-        with tile.each() as (i, j, total):
-            channel = first_channel(j)
-            result = requantized(writer, self.node, total, channel, columns.width)
-            self.values.finish(self.node, matrices.result(first_row + i, channel, columns.width), result)
-
-    def _start(self, channel: Index) -> str:
-        """The initial value of a vector of sums: the bias, less the excess that the inputs' zero point will add."""
-        writer, width = self.writer, self.columns.width
-        start = bias_of(writer, self.node, channel, width)
-        if zero := self.dot.zero(self.node.input()):
-            excess = writer.table("excess", "int", _excess, self.node.input(1), zero)
-            start += f" - {writer.read('int', excess, [channel + lane for lane in range(width)])}"
-        return start
+def _packs(node: Node) -> bool:
+    product, zero = Product.of(node), node.optional_input(3)
+    return product.packs and (zero is None or zero.constant) and not varying(product.batches[1:])
 
 
-def _packed(weights: Array, zero_point: int, groups: int, dot: DotProduct, columns: Columns) -> Array:
-    matrices = filter_matrices(weights.astype(np.int16) - np.int16(zero_point), groups)
-    by_tap = dot.pack(matrices.reshape(groups, -1, weights.shape[1], columns.count))
-    return columns.pack(by_tap.reshape(groups, -1, columns.count))
-
-
-def _excess(weights: Array, zero: int) -> Array:
-    """What each output channel's sum gains when the inputs keep their zero point."""
-    return weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int32) * np.int32(zero)
+@operator(
+    "MatMulInteger",
+    form=Form.PRODUCT,
+    attributes=("transA", "transB"),  # for QGemm's parts
+    dtypes=BYTES,
+    checks=[_check_weights, _check_integer_product],
+    bounded=True,
+)
+def matmul_integer(values: Values, node: Node) -> None:
+    if _packs(node):
+        fully_connected(values, node)
+    else:  # as in attention, where both matrices are computed
+        factors = tuple(centred_operand(values, node, position, np.int32) for position in (0, 1))
+        matrix_product(values, replace(node, inputs=factors))
 
 
 def _depthwise(values: Values, node: Node) -> None:
-    """The sums are small enough to be exact in floats, which multiply faster than ints."""
-    writer, weights = values.writer, node.input(1)
-
-    def to_floats(stored: str, width: int) -> str:
-        return convert(centred(node.input(), stored, width), "float", width)
-
-    with folded(values, node, Stencil("float", "0", weighted(writer, weights, zero_of(weights)), to_floats)) as result:
+    """Sums of bytes are small enough to be exact in floats, which multiply faster than ints do without VNNI."""
+    writer, weights, wide = values.writer, node.input(1), node.input().dtype.itemsize > 1
+    dot = DotProduct(channels=2) if wide or writer.target.dots_bytes else None
+    centred = replace(node, inputs=(centred_operand(values, node, 0, np.int32 if dot else np.float32), weights))
+    stencil = Stencil("int" if dot else "float", "0", weighted(writer, weights, zero_point(node, 1), dot))
+    sum_type = "long" if wide else "int"
+    with folded(values, centred, stencil) as result:
         width = len(result.lanes)
-        sums = f"{convert(result.total, 'int', width)} + {bias_of(writer, node, result.channel, width)}"
-        values.finish(node, result.lanes, requantized(writer, node, sums, result.channel, width))
+        sums = convert(result.total, sum_type, width)
+        if node.quantized:
+            sums += f" + {convert(bias_of(writer, node, result.channel, width), sum_type, width)}"
+            sums = requantized(writer, node, sums, result.channel, width)
+        values.finish(node, result.lanes, sums)

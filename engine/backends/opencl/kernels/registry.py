@@ -3,10 +3,13 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import count
 from typing import Any, TypeVar
 
 from engine.backends.base import Refusal
 from engine.backends.opencl.codegen.language import C_TYPES
+from engine.backends.opencl.kernels.parts import FIRST_INNER_INDEX, Parts
+from engine.errors import GlassrunError
 from engine.ir import Node, Operand, Role, Shape
 from engine.ops.activations import CLAMPS, FUSED_ACTIVATIONS
 from engine.ops.attention import PAST_KEY
@@ -35,6 +38,8 @@ class Form(Enum):
     STAGES = auto()
     # `f(values, node, row)` folds one row of its input.
     ROW = auto()
+    # `f(parts, node)` writes it as simpler operations.
+    PARTS = auto()
 
 
 INLINE = (Form.ELEMENTWISE, Form.MOVEMENT)
@@ -52,6 +57,7 @@ class KernelGenerator:
 
 PLAIN: dict[str, KernelGenerator] = {}
 QUANTIZED: dict[str, KernelGenerator] = {}  # for operations whose operands carry a Quantization
+HYBRID: dict[str, KernelGenerator] = {}  # for those that quantise a float input in each run
 
 
 def operator(
@@ -61,6 +67,7 @@ def operator(
     dtypes: frozenset[str] = FLOAT,
     checks: Sequence[Check] = (),
     quantized: bool = False,
+    hybrid: bool = False,
     bounded: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel for the `dtypes` of its first input. Any attribute that it does not list is refused.
@@ -70,28 +77,59 @@ def operator(
 
     def register(function: Function) -> Function:
         generator = KernelGenerator(function, form, attributes, dtypes, checks, bounded or form is Form.ELEMENTWISE)
-        (QUANTIZED if quantized else PLAIN).update(dict.fromkeys(types, generator))
+        (HYBRID if hybrid else QUANTIZED if quantized else PLAIN).update(dict.fromkeys(types, generator))
         return function
 
     return register
 
 
+def _table_of(node: Node) -> dict[str, KernelGenerator]:
+    if "quantize_input" in node.attributes:
+        return HYBRID
+    return QUANTIZED if node.quantized else PLAIN
+
+
 def operator_of(node: Node) -> KernelGenerator:
-    return (QUANTIZED if node.quantized else PLAIN)[node.type]
+    return _table_of(node)[node.type]
 
 
 def form_of(node: Node) -> Form:
     return operator_of(node).form
 
 
+def simplest(members: Iterable[Node]) -> list[Node]:
+    """The members, with its parts in the place of each that has some."""
+    nodes, indices = [], count(FIRST_INNER_INDEX)
+    for member in members:
+        if form_of(member) is Form.PARTS:
+            parts = Parts(member, indices)
+            operator_of(member).function(parts, member)
+            nodes += parts.nodes
+        else:
+            nodes.append(member)
+    return nodes
+
+
 def refusal(node: Node) -> Refusal | None:
-    if node.type not in (QUANTIZED if node.quantized else PLAIN):
+    if _table_of(node) is HYBRID and node.type not in HYBRID:
+        return Refusal("quantised weights with a float input")
+    if node.type not in _table_of(node):
         return Refusal(f"no kernel for {'quantised ' if node.quantized else ''}{node.type}", whole_type=True)
     checks = (_check_operands, _check_attributes, *operator_of(node).checks)
     reason = first_reason(check(node) for check in checks)
     if not reason and form_of(node) is Form.ELEMENTWISE:
         reason = check_broadcast(node.inputs, node.output().shape)
+    if not reason and form_of(node) is Form.PARTS:
+        reason = _check_parts(node)
     return Refusal(reason) if reason else None
+
+
+def _check_parts(node: Node) -> str | None:
+    try:
+        parts = simplest([node])
+    except (GlassrunError, ValueError) as error:
+        return f"inputs that do not fit together ({error})"
+    return first_reason(refused.reason for refused in map(refusal, parts) if refused)
 
 
 def first_reason(reasons: Iterable[str | None]) -> str | None:
@@ -114,8 +152,6 @@ def _check_operands(node: Node) -> str | None:
             return f"more than {MOST_ELEMENTS:,} elements in {operand.type_text}"
         if not operand.size and not _may_be_empty(node, operand):
             return f"the empty tensor {operand.type_text}"
-    if "quantize_input" in node.attributes:
-        return "quantised weights with a float input"
     dtype = node.input().dtype.name
     return None if dtype in operator_of(node).dtypes else f"dtype {dtype}"
 

@@ -67,11 +67,16 @@ def saturated(writer: Writer, node: Node, steps: str, width: int) -> str:
 
 def bias_of(writer: Writer, node: Node, channel: Index, width: int) -> str:
     bias = node.optional_input(2)
-    return writer.load(bias, tuple((channel + lane,) for lane in range(width))) if bias and bias.size else "0"
+    if bias is None or not bias.size:
+        return f"({vector('int', width)})(0)"
+    return writer.load(bias, tuple((channel + lane,) for lane in range(width)))
 
 
 def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: int) -> str:
-    """The output of a convolution or matrix product, from its integer sums for `width` channels, bias included."""
+    """The output of a convolution or matrix product, from its integer sums for `width` channels, bias included.
+
+    They are longs if the input has 16 bits.
+    """
     type, channels = vector("int", width), [channel + lane for lane in range(width)]
     factors = tuple(product_factors(node).tolist())
 
@@ -83,7 +88,14 @@ def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: in
         writer.function("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n")
         real = f"round({convert(sums, 'double', width)} * {column('factors', 'double', np.array)})"
         return saturated(writer, node, convert(f"clamp({real}, -1e6, 1e6)", "int", width), width)
-    total = writer.let(type, "total", sums)
+    bias = node.optional_input(2)
+    if node.input().dtype == np.int16 and (bias is None or bias.dtype == np.int64):
+        longs = vector("long", width)
+        shifts = writer.let(longs, "shifts", column("shifts", "long", _wide_shifts))
+        product = f"({sums}) * {column('multipliers', 'long', _wide_multipliers)}"
+        steps = f"({product} + (({longs})(1) << ({shifts} - 1))) >> {shifts}"
+        return saturated(writer, node, convert(f"clamp({steps}, -1000000L, 1000000L)", "int", width), width)
+    total = writer.let(type, "total", convert(sums, "int", width))
     if _left_shifts(factors).any():
         total = f"{total} << {column('left_shifts', 'int', _left_shifts)}"
     multipliers, shifts = column("multipliers", "int", _multipliers), column("shifts", "int", _right_shifts)
@@ -95,11 +107,21 @@ def requantized(writer: Writer, node: Node, sums: str, channel: Index, width: in
 
 
 def needs_doubles(node: Node) -> bool:
+    if "quantize_input" in node.attributes:
+        return bool(node.attributes["quantize_input"] == "asymmetric")
     return node.quantized and node.attributes.get("rounding") == "float"
 
 
 def _multipliers(factors: tuple[float, ...]) -> Array:
     return multiplier_and_shift(factors)[0].astype(np.int32)
+
+
+def _wide_multipliers(factors: tuple[float, ...]) -> Array:
+    return np.minimum((multiplier_and_shift(factors)[0] + (1 << 15)) >> 16, 0x7FFF)
+
+
+def _wide_shifts(factors: tuple[float, ...]) -> Array:
+    return 15 - multiplier_and_shift(factors)[1]
 
 
 def _left_shifts(factors: tuple[float, ...]) -> Array:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.backends.opencl.codegen.index import Index, Lanes, ceil_div
-from engine.backends.opencl.codegen.language import vector
+from engine.backends.opencl.codegen.language import c_type, vector
 from engine.backends.opencl.codegen.writer import Writer
-from engine.backends.opencl.kernels.registry import Form, operator
+from engine.backends.opencl.kernels.dot_products import DotProduct
+from engine.backends.opencl.kernels.registry import BYTES, FLOAT, Form, operator
 from engine.backends.opencl.kernels.tiles import Columns
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, WindowAxis, plane_of
@@ -100,7 +101,7 @@ def _columns(axis: WindowAxis, pixels: int) -> dict[int, list[tuple[int, int]]]:
 
 
 def is_depthwise(node: Node) -> bool:
-    return node.type == "Conv" and node.input(1).shape[1] == 1 and node.attributes.get("group", 1) > 1
+    return node.type != "ConvTranspose" and node.input(1).shape[1] == 1 and node.attributes.get("group", 1) > 1
 
 
 def depthwise(values: Values, node: Node) -> None:
@@ -108,21 +109,25 @@ def depthwise(values: Values, node: Node) -> None:
         values.finish(node, result.lanes, with_bias(values, node, result.total, result.channel, len(result.lanes)))
 
 
-def weighted(writer: Writer, weights: Operand, zero_point: int = 0) -> Callable[[str, str, Index, Index], str]:
-    """The fold of a depthwise convolution, in floats."""
+def weighted(
+    writer: Writer, weights: Operand, zero_point: int | Operand = 0, dot: DotProduct | None = None
+) -> Callable[[str, str, Index, Index], str]:
+    """The fold of a depthwise convolution: in floats, or in ints as pairs whose second weight is zero."""
     channels, taps = weights.shape[0], math.prod(weights.shape[1:])
     columns = Columns(channels, writer.target.width(channels), vectors=1)
-    table = writer.table("weights", "float", _packed, weights, zero_point, columns)
+    type, update = ("int", dot.update(writer, columns.width)) if dot else ("float", "{} + {} * {}")
+    table = writer.table("weights", type, _packed, weights, zero_point, columns, dot)
 
     def fold(total: str, element: str, tap: Index, block: Index) -> str:
         positions = [(block * taps + tap) * columns.width + lane for lane in range(columns.width)]
-        return f"{total} + {element} * {writer.read('float', table, positions)}"
+        return update.format(total, element, writer.read(type, table, positions))
 
     return fold
 
 
-def _packed(weights: Array, zero_point: int, columns: Columns) -> Array:
-    return columns.pack(weights.reshape(len(weights), -1).T.astype(np.float32) - zero_point)
+def _packed(weights: Array, zero_point: int | Array, columns: Columns, dot: DotProduct | None) -> Array:
+    centred = weights.reshape(len(weights), -1).T.astype(np.float32) - np.ravel(zero_point).astype(np.float32)
+    return columns.pack(dot.pack(centred[:, None])[:, 0] if dot else centred)
 
 
 def with_bias(values: Values, node: Node, total: str, channel: Index, width: int) -> str:
@@ -138,9 +143,16 @@ SUM = Stencil("float", "0", lambda total, element, *_: f"{total} + {element}")
 POOL_CHECKS = (lambda node: "the output of indices" if any(node.outputs[1:]) else None, *WINDOW_CHECKS)
 
 
-@operator("MaxPool", "AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, checks=POOL_CHECKS)
+def _maximum_of(operand: Operand) -> Stencil:
+    if operand.dtype.kind == "f":
+        return MAXIMUM
+    return Stencil(c_type(operand.dtype), str(np.iinfo(operand.dtype).min), "greatest({}, {})".format)
+
+
+@operator("MaxPool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, dtypes=FLOAT | BYTES, checks=POOL_CHECKS)
+@operator("AveragePool", form=Form.SWEEP, attributes=POOL_ATTRIBUTES, checks=POOL_CHECKS)
 def pool(values: Values, node: Node) -> None:
-    with folded(values, node, MAXIMUM if node.type == "MaxPool" else SUM) as result:
+    with folded(values, node, _maximum_of(node.input()) if node.type == "MaxPool" else SUM) as result:
         average = f" * (1.0f / {window_size(values, node, result)})" if node.type == "AveragePool" else ""
         values.finish(node, result.lanes, result.total + average)
 

@@ -1,4 +1,4 @@
-"""Generates a unit's kernels: one kernel if its members fit together, and otherwise one for each member."""
+"""Generates a unit's kernels: one for as many of its last members as fit together, and one for each member before."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
-from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of
+from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
 from engine.backends.opencl.kernels.values import DESTINATIONS, Stage, Values
@@ -27,13 +27,15 @@ class Recipe:
 
 
 def generate(unit: Unit, target: Target, into: Slice | None = None) -> Recipe:
-    if _strategy(unit.members):
-        launches, between = _launches(unit.members, unit.lead, target, into), []
-    else:
-        *earlier, last = unit.members
-        launches = [launch for member in earlier for launch in _launches([member], member, target)]
-        launches += _launches([last], last, target, into)
-        between = [operand for member in earlier for operand in member.outputs if operand]
+    members, lead = simplest(unit.members), unit.lead
+    launches: list[Launch] = []
+    between: list[Operand] = []
+    while not _strategy(members):
+        first, *members = members
+        launches += _launches([first], first, target)
+        between += filter(None, first.outputs)
+        lead = members[0]
+    launches += _launches(members, lead, target, into)
     operands = (argument for launch in launches for argument in launch.arguments if isinstance(argument, Operand))
     scratch = dict.fromkeys(operand for operand in operands if operand.index == SCRATCH)
     return Recipe(launches, *place_in_turn([*between, *scratch]))
@@ -50,7 +52,7 @@ def place_in_turn(operands: Iterable[Operand]) -> tuple[dict[Operand, int], int]
 
 def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
     """An elementwise kernel reads each element once, just before it writes that position, so it can work in place."""
-    if any(form_of(member) is not Form.ELEMENTWISE for member in unit.members):
+    if any(form_of(member) is not Form.ELEMENTWISE for member in simplest(unit.members)):
         return ()
     output = unit.members[-1].output()
 
