@@ -29,7 +29,7 @@ from engine.backends.opencl.codegen.writer import LAYOUT
 from engine.backends.opencl.devices import Device
 from engine.backends.opencl.driver import Driver, driver_error, driver_errors
 from engine.backends.opencl.hardware import rates_of, target_of
-from engine.backends.opencl.memory import DeviceBlock, DeviceTensor
+from engine.backends.opencl.memory import DeviceBlock, DeviceTensor, FlagBlock
 from engine.backends.opencl.tables import Tables
 from engine.common.cache import DEVICE_FACTS, fingerprint
 from engine.common.progress import Progress, portion
@@ -125,6 +125,7 @@ class OpenCLBackend(Backend):
         # The queue runs kernels one after another, so all can use the same scratch memory.
         scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
         lengths = self._mirror(calls[0].lengths) if calls and calls[0].lengths else scratch
+        flags = FlagBlock(self.driver, sum(isinstance(each, ErrorFlag) for x in launches for each in x.arguments))
         compiled: list[Kernel] = []
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
             progress(0.25 + 0.75 * done / len(calls), f"Preparing OpenCL kernel {done + 1} of {len(calls)}")
@@ -134,11 +135,10 @@ class OpenCLBackend(Backend):
                     # Lowering puts a Permute before every tensor from another memory.
                     tensor = call.tensors[operand.index]
                     tensors[operand] = cast(DeviceTensor, tensor.whole if isinstance(tensor, BoundedTensor) else tensor)
-            blocks = [scratch, lengths]
-            enqueues = [
-                self.driver.bind(programs[launch.name], launch, self._arguments(launch, call, tensors, lengths, blocks))
-                for launch in recipe.launches
-            ]
+            blocks, enqueues = [scratch, lengths, flags], []
+            for launch in recipe.launches:
+                arguments = self._arguments(launch, call, tensors, lengths, flags, blocks)
+                enqueues.append(self.driver.bind(programs[launch.name], launch, arguments))
             compiled.append(DeviceKernel(partial(_enqueue_all, enqueues), recipe.scratch_bytes, enqueues, blocks))
         return compiled
 
@@ -172,6 +172,7 @@ class OpenCLBackend(Backend):
         call: Call,
         tensors: Mapping[Operand, DeviceTensor],
         lengths: DeviceBlock,
+        flags: FlagBlock,
         blocks: list[DeviceBlock],
     ) -> list[Any]:
         """The launch's arguments as the driver takes them. The memory that they point to is added to `blocks`."""
@@ -183,10 +184,9 @@ class OpenCLBackend(Backend):
             elif isinstance(argument, RunLengths):
                 values.append(lengths.buffer)
             elif isinstance(argument, ErrorFlag):
-                blocks.append(DeviceBlock.holding(self.driver, np.zeros((), np.int32)))
                 arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block
-                arena.error_flags[blocks[-1]] = f"{call.unit} failed: {argument.message}"
-                values.append(blocks[-1].buffer)
+                arena.error_flags.add(flags)
+                values += [flags.buffer, np.uint64(flags.add(f"{call.unit} failed: {argument.message}"))]
             else:
                 tensor = tensors[argument]
                 blocks.append(tensor.block)

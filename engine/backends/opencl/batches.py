@@ -8,7 +8,7 @@ result, or when the next step is in another program.
 
 import threading
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
@@ -24,6 +24,7 @@ from engine.backends.opencl.devices import Device
 from engine.backends.opencl.driver import Driver, Program, driver_error, driver_errors
 
 LINE = 8  # words in a cache line, as in batch.cl
+SPARE_LAUNCHES = 4  # so many more in each run are not worth compiling kernels again
 GROUPS_PER_WORKER = 4  # PoCL hands a thread several work groups at once. With these to spare, every thread gets one.
 
 
@@ -99,9 +100,15 @@ class BatchDriver(Driver):
         super().finish()
         self._running.difference_update(submitted)
 
-    def _to_build(self, new: list[Launch], wanted: list[Launch]) -> list[Launch]:
-        """A mostly new model gets a program of its own, so that it runs in one launch."""
-        return wanted if 2 * len(new) >= len(wanted) else new
+    def _to_build(self, launches: Sequence[Launch], homes: Mapping[str, object]) -> list[Launch]:
+        """A model gets programs of its own if it is mostly new, or if its layers would alternate between others."""
+        new, wanted = super()._to_build(launches, homes), super()._to_build(launches, {})
+        own = {launch.name: position // self.kernels_per_program for position, launch in enumerate(wanted)}
+
+        def batches(programs: Mapping[str, object]) -> int:
+            return sum(1 for _ in groupby(programs.get(launch.name) for launch in launches))
+
+        return wanted if 2 * len(new) >= len(wanted) or batches(homes) > batches(own) + SPARE_LAUNCHES else new
 
     def host_times(self, first: Position, last: Position, before_us: float, after_us: float) -> tuple[float, float]:
         self.flush()

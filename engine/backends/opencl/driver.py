@@ -107,7 +107,9 @@ class Driver:
             with suppress(OSError):  # it may have been deleted, and PoCL does not make it again
                 pocl_folder().mkdir(parents=True, exist_ok=True)
             earlier = {name: _earlier_program(distinct[name]) for name in distinct if name not in self._programs}
-            new = self._to_build([distinct[name] for name in earlier if not earlier[name]], list(distinct.values()))
+            new = self._to_build(
+                launches, self._programs | {name: source for name, source in earlier.items() if source}
+            )
             for start in range(0, len(new), self.kernels_per_program):
                 progress(start / len(distinct), f"Building {len(new)} OpenCL kernels")
                 together = new[start : start + self.kernels_per_program]
@@ -122,9 +124,9 @@ class Driver:
             self._programs = dict([*self._programs.items(), *programs.items()][-MOST_KERNELS:])
         return programs
 
-    def _to_build(self, new: list[Launch], wanted: list[Launch]) -> list[Launch]:
-        """Which of the wanted kernels to build, given that the `new` ones are in no earlier program."""
-        return new
+    def _to_build(self, launches: Sequence[Launch], homes: Mapping[str, object]) -> list[Launch]:
+        """Which kernels to build. `homes` tells, by name, which earlier program has each of those that are not new."""
+        return list({launch.name: launch for launch in launches if launch.name not in homes}.values())
 
     def _build(self, source: str) -> None:
         # pyopencl adds its own folder to the options.

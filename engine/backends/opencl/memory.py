@@ -29,8 +29,7 @@ class DeviceBlock(Block):
             )
         self.driver = driver
         self.host: Array | None = None
-        # Flags that kernels raise on bad input, each with its message. They are looked at when a result is read.
-        self.error_flags: weakref.WeakKeyDictionary[DeviceBlock, str] = weakref.WeakKeyDictionary()
+        self.error_flags: weakref.WeakSet[FlagBlock] = weakref.WeakSet()  # they are looked at when a result is read
         size, flags = max(nbytes, 1), cl.mem_flags.READ_WRITE
         with driver_errors(f"allocating {nbytes:,} bytes"):
             if driver.device.shares_host_memory:
@@ -75,11 +74,26 @@ class DeviceBlock(Block):
                 dense = np.ascontiguousarray(value).reshape(-1)
                 cl.enqueue_copy(self.driver.queue, self.buffer, dense, dst_offset=offset)
 
-    def raise_flagged_error(self) -> None:
-        for flag, message in list(self.error_flags.items()):
-            if flag.get(0, (), np.dtype(np.int32)):
-                flag.put(0, np.zeros((), np.int32))
-                raise KernelError(message)
+
+class FlagBlock(DeviceBlock):
+    """The flags that a plan's kernels raise on bad input. One read checks them all."""
+
+    def __init__(self, driver: Driver, count: int) -> None:
+        self._lowered = np.zeros(count, np.int32)
+        super().__init__(driver, self._lowered.nbytes)
+        self.put(0, self._lowered)
+        self._messages: list[str] = []
+
+    def add(self, message: str) -> int:
+        """The number of a new flag."""
+        self._messages.append(message)
+        return len(self._messages) - 1
+
+    def raise_first(self) -> None:
+        (raised,) = self.get(0, self._lowered.shape, self._lowered.dtype).nonzero()
+        if raised.size:
+            self.put(0, self._lowered)
+            raise KernelError(self._messages[raised[0]])
 
 
 class DeviceTensor(Tensor):
@@ -93,8 +107,9 @@ class DeviceTensor(Tensor):
 
     def read(self) -> Array:
         value = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
-        if self.block.error_flags:
-            self.block.raise_flagged_error()
+        if self.block.error_flags:  # iterating over an empty WeakSet takes a microsecond
+            for flags in list(self.block.error_flags):
+                flags.raise_first()
         return value.transpose(self._model_axes)
 
     def write(self, value: Array) -> None:

@@ -57,7 +57,7 @@ class Tables:
 
         numpy asks for huge pages only for a large array. With small ones, weights stream from memory a quarter slower.
         """
-        slab = self._slab and self._slab()
+        slab = self._slab() if self._slab else None
         if slab is None or self._used + nbytes > slab.size:
             slab = np.empty(SLAB_BYTES + HUGE_PAGE, np.uint8)
             self._slab, self._used = weakref.ref(slab), -slab.ctypes.data % HUGE_PAGE

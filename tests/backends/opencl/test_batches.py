@@ -56,6 +56,11 @@ def test_a_mostly_new_model_gets_its_own_program_and_a_mostly_known_one_does_not
     assert launches_of_a_run(on(batching, chain(9, 10, 11, 14)), launches) == [3, 1]
 
 
+def test_layers_that_would_alternate_between_programs_get_one_of_their_own(batching, launches, empty_home):
+    on(batching, chain(9, 8)).prepare()
+    assert launches_of_a_run(on(batching, chain(*[9, 8, 8] * 4)), launches) == [12]
+
+
 @pytest.mark.parametrize("workers", [1, 7])
 def test_a_batch_finishes_however_many_workers_the_driver_really_runs(batching, workers):
     batching.driver._workers = workers

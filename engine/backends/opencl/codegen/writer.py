@@ -222,19 +222,23 @@ class Writer:
         type = c_type(operand.dtype)
         if operand.constant:
             return self.table("fixed", type, np.transpose, operand, operand.axes(LAYOUT))
-        if operand not in self._pointers:
-            stem = "work" if operand.index == SCRATCH else "out" if written else "in"
-            name = self._pointers[operand] = self.name(stem)
-            self._parameters += [f"__global {'' if written else 'const '}{type} *{name}", f"const ulong {name}_offset"]
-            self._offsets.append(f"{name} += {name}_offset;")
-        return self._pointers[operand]
+        stem = "work" if operand.index == SCRATCH else "out" if written else "in"
+        return self._with_offset(operand, stem, type if written else f"const {type}")
 
     def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
         arguments = tuple(item.original if isinstance(item, Operand) else item for item in arguments)
         return self._buffer(KernelTable(make, arguments), stem, f"const {type} *restrict ")
 
     def error_flag(self, message: str) -> str:
-        return self._buffer(ErrorFlag(message), "alarm", "int *")
+        return self._with_offset(ErrorFlag(message), "alarm", "int")
+
+    def _with_offset(self, argument: Argument, stem: str, type: str) -> str:
+        """A pointer into a buffer that other things share."""
+        if argument not in self._pointers:
+            name = self._pointers[argument] = self.name(stem)
+            self._parameters += [f"__global {type} *{name}", f"const ulong {name}_offset"]
+            self._offsets.append(f"{name} += {name}_offset;")
+        return self._pointers[argument]
 
     def _buffer(self, argument: Argument, stem: str, type: str) -> str:
         if argument not in self._pointers:
