@@ -33,9 +33,8 @@ def two_plans(space: Workspace, bar: Any) -> None:
         )
         hint = "Then change anything on any page, and come back to see what differs."
         st.button("Keep the present plan", on_click=keep, help=hint)
-    before = space.remembered(("baseline", offered[name].plan_key), lambda: space.plan_of(offered[name]))
-    slots = [Slot([plans_sheet(before, space.plan)], 2.2), Slot([timelines_chart(before, space.plan)])]
-    linked(space, ("plans", before), lambda: [Column(slots)])
+    before, after = space.remembered(partial(space.plan_of, offered[name])), space.plan
+    linked(space, lambda: [Column([Slot([plans_sheet(before, after)], 2.2), Slot([timelines_chart(before, after)])])])
 
 
 def two_runs(space: Workspace, bar: Any) -> None:
@@ -47,7 +46,7 @@ def two_runs(space: Workspace, bar: Any) -> None:
     before, after = space.runs[-2:]
     sheets = [runs_sheet(before, after), plans_sheet(before.plan, after.plan)]
     timelines = timelines_chart(before.plan, after.plan, (before.trace, after.trace))
-    linked(space, "runs", lambda: [Column([Slot(sheets, 2.2), Slot([timelines])])])
+    linked(space, lambda: [Column([Slot(sheets, 2.2), Slot([timelines])])])
 
 
 VIEWS = {TWO_PLANS: two_plans, "Two runs": two_runs, TWO_MODELS: two_models}

@@ -52,7 +52,7 @@ def chart(space: Workspace) -> None:
         if shown := units[first : first + time_chart.PAGE]:
             figure(time_chart.unit_times_figure(plan, shown, logarithmic), "unit times", partial(select, space))
     with inspecting, st.container(key="beside"):
-        linked(space, "inspector alone", list, stepping=False)
+        linked(space, list, stepping=False)
 
 
 def _first_shown(count: int) -> int:
@@ -72,7 +72,8 @@ def _first_shown(count: int) -> int:
 
 
 def this_plan(space: Workspace) -> None:
-    linked(space, "unit times", lambda: [Column([Slot([panels.unit_times_sheet(space.plan)])])])
+    plan = space.plan
+    linked(space, lambda: [Column([Slot([panels.unit_times_sheet(plan)])])])
 
 
 def table(space: Workspace) -> None:
@@ -167,7 +168,7 @@ def exchange(space: Workspace) -> None:
             else:
                 say(f"The times of {name} match no operation of this model.", "error")
             st.button("Remove", f"remove times {name}", on_click=reported(remove_times, space, name), type="tertiary")
-    say_all(space.remembered("import summary", lambda: import_summary(space.plan)), "quiet")
+    say_all(space.remembered(partial(import_summary, space.plan)), "quiet")
     say("Export", "heading")
     with row():
         for label, format, name in (

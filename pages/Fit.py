@@ -90,11 +90,11 @@ def fitting(space: Workspace, file: bytes) -> None:
         label = "Find the smallest" if board == Board() else "Make it fit"
         # It is never disabled and has no callback, because a click may arrive together with a size that was just typed.
         if st.button(label, "fit search", help=define("tile")):
-            space.put("fit request", request)
+            space.put("fit request", request, per_model=True)
         asked = space.get("fit request", "") == request
         explain("arena", "head", "tail", "tile")
 
-    verdict = answer(space.analysis("fit", "Trying the model", lambda _: fit(file)))
+    verdict = answer(space.analysis("Trying the model", lambda _: fit(file)))
     if isinstance(verdict, str):
         say(verdict, "notice")
         return
@@ -102,7 +102,7 @@ def fitting(space: Workspace, file: bytes) -> None:
     if asked:
         choices = {"max_extra_compute": extra / 100, "integer_io": integer_io, "strip": strip, "search": True}
         job = space.analysis(
-            request, "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **choices)
+            "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **choices)
         )
         if isinstance(searched := answer(job), Fit):
             result = searched

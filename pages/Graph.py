@@ -35,7 +35,7 @@ def choose_stage(space: Workspace) -> tuple[Subject, Sheet | None]:
         **bound("stage choice", stage, go, names),
     )
     st.button("▶", help="The next stage", disabled=stage == LOWERED, on_click=go, args=names[position + 1 :][:1])
-    subject, changes = space.remembered(("stage", stage), lambda: at_stage(space.plan, stage))
+    subject, changes = space.remembered(partial(at_stage, space.plan, stage))
     return subject, None if stage == LOWERED else changes
 
 
@@ -72,7 +72,8 @@ def downloads(subject: Subject, detail: Detail, name: str) -> None:
 with page("Graph") as space:
     with row():
         if space.bodies:
-            subject, changes, focus = Subject(space.bodies[-1].graph), None, space.bodies[-1].focus
+            body = space.bodies[-1]
+            subject, changes, focus = space.remembered(partial(Subject, body.graph)), None, body.focus
             st.button("◀ Back out", on_click=setattr, args=(space, "bodies", space.bodies[:-1]))
             say("Inside the " + ", then the ".join(body.title for body in space.bodies), "heading")
         else:
@@ -86,7 +87,6 @@ with page("Graph") as space:
     beside = [Column([Slot([changes])], 0.55)] if changes else []
     linked(
         space,
-        (subject.graph, title),
         lambda: [Column([Slot([Canvas(title)])]), *beside],
         subject=subject,
         focus=focus,

@@ -20,7 +20,7 @@ from engine.views.parts.subject import Subject
 from engine.views.parts.text import shortened
 from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
-from pages.common.frame import answer, page, pending
+from pages.common.frame import answer, page
 from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, size_field, view_choice
 
@@ -32,14 +32,14 @@ def arenas(space: Workspace, arena: Arena) -> None:
     plan = space.plan
     savings: list[ViewSaving] | str = []
     if not arena.fixed:
-        found = space.analysis("views", "Planning without views", lambda _: view_savings(plan.lowered, plan.options))
+        found = space.analysis("Planning without views", lambda _: view_savings(plan.lowered, plan.options))
         savings = answer(found)
 
     def columns() -> list[Column]:
         sheets = panels.arena_sheets(plan, arena, savings)
         return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([plan_arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
-    linked(space, ("arenas", arena.memory.name, pending(savings)), columns, below(144))
+    linked(space, columns, below(144))
     notes = [panels.TENSORS_ONLY]
     if not arena.fixed:
         notes.append(GREY_LINE)
@@ -49,33 +49,32 @@ def arenas(space: Workspace, arena: Arena) -> None:
 
 
 def planners(space: Workspace, arena: Arena) -> None:
-    name = arena.memory.name
-    allocations = answer(space.analysis(("planners", name), "Trying every planner", lambda _: compare_planners(arena)))
+    plan = space.plan
+    allocations = answer(space.analysis("Trying every planner", lambda _: compare_planners(arena)))
 
     def columns() -> list[Column]:
         charts = (
-            [plan_arena_chart(space.plan, arena)]
+            [plan_arena_chart(plan, arena)]
             if isinstance(allocations, str)
             else panels.planner_charts(arena, allocations)
         )
-        return [Column([Slot([panels.planners_sheet(space.plan, allocations)], FITTED), Slot(charts)])]
+        return [Column([Slot([panels.planners_sheet(plan, allocations)], FITTED), Slot(charts)])]
 
-    linked(space, ("planners", name, pending(allocations)), columns)
+    linked(space, columns)
 
 
 def trade_offs(space: Workspace, arena: Arena) -> None:
     plan = space.plan
-    points = answer(space.analysis("tradeoffs", "Trying other plans", lambda progress: tradeoffs(plan, progress)))
+    points = answer(space.analysis("Trying other plans", lambda progress: tradeoffs(plan, progress)))
     linked(
         space,
-        ("tradeoffs", arena.memory.name, pending(points)),
         lambda: [Column([Slot([panels.tradeoffs_sheet(points)], FITTED), Slot([plan_arena_chart(plan, arena)])])],
     )
 
 
 def training(space: Workspace, arena: Arena) -> None:
     model = space.plan.model
-    possible = space.remembered("trainable", lambda: trainable_operations(model))
+    possible = space.remembered(lambda: trainable_operations(model))
     if not possible:
         say("This model has no operation with weights that could be trained.", "notice")
         return
@@ -85,9 +84,8 @@ def training(space: Workspace, arena: Arena) -> None:
         optimizer = st.selectbox(
             "Optimizer", list(OPTIMIZERS), width=140, **kept("optimizer", next(iter(OPTIMIZERS)), among=OPTIMIZERS)
         )
-    key = ("training", frozen, optimizer)
     planned = answer(
-        space.analysis(key, "Planning a training step", lambda _: plan_training(model, possible[frozen:], optimizer))
+        space.analysis("Planning a training step", lambda _: plan_training(model, possible[frozen:], optimizer))
     )
 
     def columns() -> list[Column]:
@@ -96,7 +94,7 @@ def training(space: Workspace, arena: Arena) -> None:
         chart, sheet = panels.training_panels(planned)
         return [Column([Slot([sheet], FITTED), Slot([chart])])]
 
-    linked(space, (key, pending(planned)), columns, below(190), stepping=False)
+    linked(space, columns, below(190), stepping=False)
 
 
 def micro(space: Workspace, arena: Arena) -> None:
@@ -109,7 +107,7 @@ def micro(space: Workspace, arena: Arena) -> None:
         reorder = st.toggle(
             "Reorder its operations, if that saves memory", help=define("reordering"), **kept("micro order", False)
         )
-    export = answer(space.analysis(("micro", reorder), "Planning the file", lambda _: export_micro(file, reorder)))
+    export = answer(space.analysis("Planning the file", lambda _: export_micro(file, reorder)))
     if isinstance(export, str):
         say(export, "notice")
         return
@@ -119,8 +117,11 @@ def micro(space: Workspace, arena: Arena) -> None:
             download("Download the file with this plan", lambda: export.data, name, type="primary")
         else:
             say("No plan saves memory here, so use the file as it is.")
-    slots = [Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))]
-    linked(space, ("micro", reorder), lambda: [Column(slots)], below(163), Subject(model), stepping=False)
+
+    def columns() -> list[Column]:
+        return [Column([Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))])]
+
+    linked(space, columns, below(163), space.remembered(partial(Subject, model)), stepping=False)
 
 
 def budget(space: Workspace, name: str) -> None:

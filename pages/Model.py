@@ -56,14 +56,14 @@ def text(space: Workspace) -> None:
         say(str(refusal), "quiet")
         return
 
-    def mistake() -> str | None:
+    def mistake(text: str) -> str | None:
         try:
-            parse(draft.text)
+            parse(text)
         except GlassrunError as error:
             return str(error)
         return None
 
-    error = space.remembered(("mistake", draft.text), mistake) if draft.is_changed else None
+    error = space.remembered(partial(mistake, draft.text)) if draft.is_changed else None
     applies = editor("The graph", "graph text", draft.text, draft.write, error, 420)
     with row("center"):
         hint = "Or press Ctrl+Enter. The options stay, and pins follow their operations."

@@ -16,31 +16,29 @@ from engine.views.parts.charts import timeline_charts
 from engine.views.parts.frames import operations_frame
 from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
-from pages.common.frame import answer, page, pending
+from pages.common.frame import answer, page
 from pages.common.linked import advice, below, linked, select
 from pages.common.session import reported
 from pages.common.widgets import bound, download, download_csv, explain, figure, kept, option, row, say, view_choice
 
 
 def timeline(space: Workspace) -> None:
-    plan, advised = space.plan, advice(space)
+    plan, trace, advised = space.plan, space.trace, advice(space)
     with row("center"):
         hint = f"Add the scheduler optimal to the table. It searches for up to {plan.options.time_limit:g} seconds."
         optimal = not on_board(plan) and st.toggle("Include optimal", help=hint, **kept("with optimal", False))
         if space.setup.scheduler == "delegate":
             backend_order(space)
-    job = space.analysis(
-        ("schedulers", optimal), "Trying every scheduler", lambda _: compare_schedulers(plan, with_optimal=optimal)
-    )
+    job = space.analysis("Trying every scheduler", lambda _: compare_schedulers(plan, with_optimal=optimal))
     rivals = answer(job)
 
     def columns() -> list[Column]:
-        charts = timeline_charts(plan, space.trace)
+        charts = timeline_charts(plan, trace)
         table, findings = schedulers_sheet(rivals), findings_sheet(plan, advised)
         sheets = [findings, table] if on_board(plan) else [table, findings]
         return [Column([Slot(charts, 0.7 + 0.25 * len(charts[0].lanes)), Slot(sheets, 2.6)])]
 
-    linked(space, ("schedule", optimal, pending(rivals), pending(advised)), columns, below(163))
+    linked(space, columns, below(163))
 
 
 def decisions(space: Workspace) -> None:
@@ -77,7 +75,7 @@ def decisions(space: Workspace) -> None:
         ]
         return [Column(slots)]
 
-    linked(space, ("decision", number), columns, below(163), stepping=False)
+    linked(space, columns, below(163), stepping=False)
 
 
 def accuracy(space: Workspace) -> None:

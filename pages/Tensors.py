@@ -22,6 +22,7 @@ from pages.common.linked import select
 from pages.common.widgets import bound, download, download_csv, explain, figure, kept, row, say, say_all, uploader
 
 DEFAULT_SCALING = "guessed: 0..1 for floats, and as they are for 8 bits"
+SHOWN_RUN = "shown run"  # the view keeps what was run, so that a reload runs it again
 
 
 def choose_inputs(space: Workspace) -> None:
@@ -101,7 +102,7 @@ def all_tensors(space: Workspace, run: Run) -> None:
         for position in st.session_state["statistics"].selection.rows:
             select(space, str(list(run.statistics)[position]))
 
-    frame = space.remembered("statistics", lambda: panels.statistics_frame(run))
+    frame = space.remembered(lambda: panels.statistics_frame(run))
     st.dataframe(frame, hide_index=True, height=215, key="statistics", on_select=pick, selection_mode="single-row")
 
 
@@ -133,9 +134,13 @@ def tensors(space: Workspace, run: Run) -> None:
 
 
 with page("Tensors") as space:
+    if space.run is None and not space.jobs and space.get(SHOWN_RUN, "") == space.history.setup.result_key:
+        space.put(SHOWN_RUN, None)  # a run that fails or is cancelled does not start again
+        space.execute()
     if space.run is None or not space.run.statistics:
         say("Press Run, or give inputs here. Every tensor is captured before its bytes are reused.", "notice")
         with st.container(width=420):
             choose_inputs(space)
     else:
+        space.put(SHOWN_RUN, space.history.setup.result_key, per_model=True)
         tensors(space, space.run)

@@ -46,7 +46,7 @@ def pool_figure(prefix: lifespans.Prefix) -> Figure:
     extent = (lifespans.FIRST_STEP, prefix.last_use + 1, low, low + 4 * lifespans.PREFIX)
     chart.bars.append(Bar("prefix", *extent, PERMUTE_COLOR, "", words, inner=prefix.is_view))
     figure = _steps_figure(chart).update_yaxes(range=[0, POOL_CEILING], tickvals=[0, 1024, 2048, 3072], tickformat=",")
-    arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "transparent", "font": {"color": INK}}
+    arrow = {"ax": 0, "ay": -20, "arrowcolor": PERMUTE_COLOR, "bgcolor": "white", "font": {"color": INK}}
     return figure.add_annotation(x=extent[1] - 0.5, y=extent[3], text=words, **arrow)
 
 

@@ -1,10 +1,11 @@
 """One person's background work: jobs that change something, and analyses of the plan on screen."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from engine.common.progress import Progress
 from engine.workbench.jobs import Job
+from engine.workbench.keys import Changing, ResultKey
 
 MOST_REMEMBERED = 24
 # There is one job of each kind at a time.
@@ -13,14 +14,14 @@ PLANNING, MEASURING, INSTALLING, OPENING = "planning", "measuring", "installing"
 Value = TypeVar("Value")
 
 
-class Background:
+class Background(Changing):
     """Jobs compute changes and `settle` applies them, so a failed or cancelled job changes nothing."""
 
     def __init__(self) -> None:
         self.error: str | None = None
         self.jobs: dict[str, tuple[Job[Any], Callable[[Any], None]]] = {}
-        self.analyses: dict[Hashable, Job[Any]] = {}
-        self._remembered: dict[Hashable, Any] = {}
+        self.analyses: dict[ResultKey, Job[Any]] = {}
+        self._remembered: dict[ResultKey, Any] = {}
 
     def start(self, kind: str, title: str, work: Callable[[Progress], Value], finish: Callable[[Value], None]) -> None:
         self.cancel(kind)
@@ -52,24 +53,31 @@ class Background:
             next(iter(self.jobs.values()))[0].finished(1)
             self.settle()
 
-    def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Caches the result of `make` until the plan, the inputs or the run changes."""
+    def remembered(self, make: Callable[[], Value]) -> Value:
+        """The result of `make`. It is called again only if it captures other values, so it must read nothing else."""
+        key = ResultKey(make)
         value = self._remembered.pop(key) if key in self._remembered else make()
         self._remembered[key] = value
         if len(self._remembered) > MOST_REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
         return value
 
-    def analysis(self, key: Hashable, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
-        """A job for a slow analysis of the current plan. The page starts it after drawing everything else."""
+    def analysis(self, title: str, work: Callable[[Progress], Value]) -> Job[Value]:
+        """Like `remembered`, for slow work. The page starts the job after drawing everything else."""
+        key = ResultKey(work)
         if key not in self.analyses:
             if len(self.analyses) >= MOST_REMEMBERED:
                 self.analyses.pop(next(iter(self.analyses))).cancel()
             self.analyses[key] = Job(title, work)
         return self.analyses[key]
 
+    def drop_analysis(self, job: Job[Any]) -> None:
+        """It starts afresh when it is next asked for."""
+        job.cancel()
+        self.analyses = {key: other for key, other in self.analyses.items() if other is not job}
+
     @property
-    def cancelled_analyses(self) -> list[Hashable]:
+    def cancelled_analyses(self) -> list[ResultKey]:
         return [key for key, job in self.analyses.items() if job.cancelled]
 
     def retry_analyses(self) -> None:

@@ -190,13 +190,14 @@ def with_stored_times(setup: Setup, *newer: ExecTime) -> Setup:
 def has_newer_times(space: Workspace) -> bool:
     """Whether there are stored measurements of the plan's backends that it does not use, and that were not declined."""
     stored, used, declined = _stored(space.setup), space.plan.options.times, space.person.own.declined
+    backends = list(space.plan.candidates.backends)
 
     def look() -> bool:
         ours = {(r.key, r.slot, r.us) for r in used}
-        newer = (r.backend in space.plan.candidates.backends and (r.key, r.slot, r.us) not in ours for r in stored)
+        newer = (r.backend in backends and (r.key, r.slot, r.us) not in ours for r in stored)
         return any(newer) and not (declined and declined.theirs == _digest(stored))
 
-    return space.remembered(("newer times", stored.revision, declined), look)
+    return space.remembered(look)
 
 
 def use_newer_times(space: Workspace, what: str = "use the newer times", *newer: ExecTime) -> None:

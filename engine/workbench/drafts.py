@@ -4,12 +4,13 @@ import hashlib
 
 from msgspec import structs
 
+from engine.workbench.keys import Changing
 from engine.workbench.person import Person
 from engine.workbench.personal import Personal, TypedText
 from engine.workbench.uploads import File
 
 
-class Draft:
+class Draft(Changing):
     """It belongs to the text that it started from, so each model has its own. Forgetting `made_from` removes it."""
 
     def __init__(self, person: Person, kind: str, applied: str, made_from: File | None = None) -> None:

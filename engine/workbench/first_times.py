@@ -34,14 +34,14 @@ def first_measuring(space: Workspace) -> Job[ExecTime] | None:
                 return stored
             return profile(plan.model, progress=progress)
 
-    return space.analysis(SWITCH, "Measuring this computer", work)
+    return space.analysis("Measuring this computer", work)
 
 
 def use_first_times(space: Workspace, job: Job[ExecTime]) -> None:
     """Only a plan that nobody has touched takes them. Any other is offered them, as it is all newer times."""
     if job.error:
         space.person.put(STOPPED, True)
-        del space.analyses[SWITCH]
+        space.drop_analysis(job)
         if not job.cancelled:
             space.error = f"This computer could not be measured, so the times stay estimates. {job.error}"
         return

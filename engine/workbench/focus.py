@@ -10,6 +10,7 @@ from engine.views.graph.diagram import TOP, Detail, levels_of
 from engine.views.graph.navigation import level_showing
 from engine.views.parts.sheets import Action, Enter
 from engine.views.parts.subject import Subject, operand_in, operation_in
+from engine.workbench.keys import Changing
 
 LONGEST_KEY = 1000
 MOST_OFFERS = 5000
@@ -18,7 +19,7 @@ _numbers = count()
 
 
 @dataclass
-class Focus:
+class Focus(Changing):
     selection: str | None = None
     detail: Detail = field(default_factory=Detail)
     # The browser sends back only a button's number, so it can trigger only an action shown for the current plan.

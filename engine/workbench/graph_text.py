@@ -1,5 +1,7 @@
 """The open model as text that can be edited."""
 
+from functools import partial
+
 from msgspec import structs
 
 from engine.common.quantities import counted
@@ -19,7 +21,7 @@ MOST_OPERATIONS = 300
 def graph_draft(space: Workspace) -> Draft:
     """Raises OptionError, with the reason, for a model that has no text form."""
     model = space.built.setup.model
-    text = space.remembered("as text", lambda: _printed(space)) if model.text is None else model.text
+    text = space.remembered(partial(_printed, space.source.graph)) if model.text is None else model.text
     return Draft(space.person, "graph text", text, made_from=next(iter(model.files), None))
 
 
@@ -43,8 +45,7 @@ def _as_printed(setup: Setup, model: Graph, printed: Graph) -> tuple[Setup, Grap
     return setup.replace(pins={keys.get(key, key): backend for key, backend in setup.pins.items()}), printed
 
 
-def _printed(space: Workspace) -> str:
-    model = space.source.graph
+def _printed(model: Graph) -> str:
     if len(model.operations) > MOST_OPERATIONS:
         raise OptionError(
             f"This model has {counted(len(model.operations), 'operation')}. The editor takes up to {MOST_OPERATIONS}."

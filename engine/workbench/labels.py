@@ -25,6 +25,6 @@ def labels_in_use(space: Workspace) -> tuple[Labels, str]:
     if file is None:
         return own, origin
     try:
-        return space.remembered(file, lambda: read_labels(file.read())), f"The labels are from {file.name}."
+        return space.remembered(lambda: read_labels(file.read())), f"The labels are from {file.name}."
     except MissingFileError as error:
         return own, f"{error} {origin}"

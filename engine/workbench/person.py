@@ -23,6 +23,7 @@ from engine.common.quantities import size
 from engine.errors import FileFormatError, LimitError
 from engine.workbench import uploads
 from engine.workbench.history import History
+from engine.workbench.keys import Changing
 from engine.workbench.personal import Claim, Personal
 from engine.workbench.uploads import File
 from engine.workbench.view import read_value, with_value
@@ -44,7 +45,7 @@ class _StoredRecord(Versioned):
     own: Personal
 
 
-class Person:
+class Person(Changing):
     """A browser, known by a random id that it keeps in a cookie."""
 
     def __init__(self, id: object = None) -> None:

@@ -84,4 +84,4 @@ def comparison(space: Workspace) -> Job[Diff] | None:
         a, b = reversed(plans) if second.is_a else plans
         return diff(a, b, samples, scaling=setup.scaling, target_sqnr=second.target_sqnr, progress=progress)
 
-    return space.analysis(("second model", setup.result_key, second), "Comparing the models", work)
+    return space.analysis("Comparing the models", work)

@@ -96,27 +96,25 @@ class PlanWidget(anywidget.AnyWidget):
         found = self._findings if self._findings and self._findings[0] is plan else None
         advice, summary = found[1:] if found else (TOO_LARGE if is_huge(plan.graph) else TRYING, None)
 
-        def offer(action: Action) -> int:
-            return False if isinstance(action, ShowSource | ShowValues) else focus.offer(action)
+        detail, keep_offer = focus.detail, focus.offer
+        title = space.bodies[-1].title if space.bodies else "Graph"
+        charts = None if space.bodies else space.remembered(lambda: chart_slot(plan))
 
-        titles = tuple(body.title for body in space.bodies)
-        title = titles[-1] if titles else "Graph"
+        def offer(action: Action) -> int:
+            return False if isinstance(action, ShowSource | ShowValues) else keep_offer(action)
 
         def scene() -> str:
-            if space.bodies:
-                columns = [Column([Slot([Canvas(title)])])]
-            else:
-                columns = overview(plan, advice, space.remembered("charts", lambda: chart_slot(plan)))
+            columns = overview(plan, advice, charts) if charts else [Column([Slot([Canvas(title)])])]
             return to_json(scene_of(subject, columns), offer)
 
         def draw() -> str:
-            return to_json(drawing(subject, focus.detail, title))
+            return to_json(drawing(subject, detail, title))
 
         sheet = inspect(subject, focus.selection, detail=focus.detail)
         sheet = sheet or (Sheet("Inspector", []) if space.bodies else model_sheet(plan, summary))
         with self.hold_sync():
-            self._scene = space.remembered((titles, not found), scene)
-            self._drawing = space.remembered((titles, focus.detail), draw)
+            self._scene = space.remembered(scene)
+            self._drawing = space.remembered(draw)
             self._inspected = to_json({"selection": focus.selection, "sheet": sheet}, offer)
             self._send_status()
 

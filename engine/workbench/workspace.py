@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from engine.common.progress import Progress
@@ -238,7 +239,7 @@ class Workspace(Background):
 
     @property
     def subject(self) -> Subject:
-        return self.remembered("subject", lambda: Subject.of(self.plan))
+        return self.remembered(partial(Subject.of, self.plan))
 
     def states(self, key: str) -> dict[str, Any]:
         return self.get(key, {}, dict[str, Any])
@@ -272,10 +273,7 @@ class Workspace(Background):
     @property
     def inputs(self) -> Inputs | None:
         """The set-up's inputs, or None for random ones."""
-        return self.remembered("inputs", lambda: inputs_of(self.history.setup, self.plan.model))
-
-    def fed(self) -> Inputs:
-        return self.inputs or seeded_inputs(self.plan.model)
+        return self.remembered(partial(inputs_of, self.history.setup, self.plan.model))
 
     @property
     def run(self) -> Run | None:

@@ -29,7 +29,7 @@ def board(space: Workspace) -> None:
             download("Vela's file for the board", lambda: report.compiled, f"{plan.model.name}_vela.tflite")
             download("The model before Vela", lambda: file, f"{plan.model.name}.tflite")
     if sheets := compiler_sheets(plan):
-        linked(space, "vela", lambda: [Column([Slot(sheets)])], below(290), stepping=False)
+        linked(space, lambda: [Column([Slot(sheets)])], below(290), stepping=False)
 
 
 def _settings(space: Workspace, chip: EthosU) -> None:

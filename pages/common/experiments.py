@@ -127,8 +127,7 @@ def _exec_time(desk: Desk[exec_time.Records]) -> None:
         st.button("Start with an empty table", on_click=partial(desk.change, entries=()))
     say("Recorded so far: " + ("; ".join(records.log()) or "nothing") + ".")
     st.slider("Look up a size, in bytes", 0, exec_time.LARGEST, step=500, width=420, **desk.bound("asked"))
-    answer = exec_time.look_up(records.entries, records.asked)
-    say(f"Asked for {records.asked:,} bytes, the table answers: {answer}.", "notice")
+    say(records.answer(), "notice")
     _conclude(records)
     if drawn := charts.records_figure(records):
         figure(drawn, "records")
@@ -179,7 +178,7 @@ def _tiles(desk: Desk[tiles.Strips]) -> None:
     now, whole = tiles.in_strips(desk.now.count), tiles.in_strips(1)
     say(desk.now.figures())
     _conclude(desk.now)
-    figure(head_figure("Each strip in its own colour", now.model, now.head, whole.head.nbytes), "tiles")
+    figure(head_figure("Each strip in its own colour", now.model, now.head, whole.head), "tiles")
 
 
 def playground(desk: Desk[play.Playground]) -> None:

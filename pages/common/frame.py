@@ -163,8 +163,3 @@ def answer(job: Job[Any]) -> Any:
         return job.error or job.result
     st.session_state.setdefault("awaited", []).append(job)  # it may end before this page does
     return f"{job.title}…"
-
-
-def pending(result: object) -> str | None:
-    """The message in an `answer`, if any. It goes in a cache key, so that the page updates when the result comes."""
-    return result if isinstance(result, str) else None

@@ -1,7 +1,8 @@
 """The linked viewer in a page."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -13,7 +14,7 @@ from engine.errors import GlassrunError
 from engine.ir import OperationIndex
 from engine.plan.plan import Plan
 from engine.reasons import Advice, Summary, advise, summarize
-from engine.views.graph.diagram import TOP
+from engine.views.graph.diagram import TOP, Detail
 from engine.views.panels.findings import model_sheet
 from engine.views.panels.inspector import inspect
 from engine.views.parts.sheets import Enter, Replan, Sheet, ShowSource, ShowValues
@@ -39,7 +40,6 @@ def below(pixels: int) -> str:
 
 def linked(
     space: Workspace,
-    identity: Hashable,
     columns: Callable[[], Sequence[Column]],
     height: str = below(120),
     subject: Subject | None = None,
@@ -47,33 +47,32 @@ def linked(
     stepping: bool = True,
     follows_selection: bool = False,
 ) -> None:
-    """Panels about the workspace's plan. `columns` is called again only when the plan, its run or `identity` changes.
+    """Panels about the workspace's plan. `columns` is called again only when a value that it captures changes.
 
     The subject is drawn into each `Canvas` among them. `follows_selection` is for a page whose own script reads the
     selection; its drawing has only the selection's neighbours.
     """
     shown, looking = subject or space.subject, focus or space.focus
-    summary = _summary(space)
+    plan, trace, summary, offer = space.plan, space.trace, _summary(space), looking.offer
 
     def scene_and_titles() -> tuple[str, tuple[str, ...]]:
         laid = columns()
         panels = [panel for column in laid for slot in column.slots for panel in slot.panels]
         titles = tuple(panel.title for panel in panels if isinstance(panel, Canvas))
-        return to_json(scene_of(shown, laid, stepping), looking.offer), titles
+        return to_json(scene_of(shown, laid, stepping), offer), titles
 
     with collector_paused():
-        scene, titles = space.remembered(identity, scene_and_titles)
+        scene, titles = space.remembered(scene_and_titles)
 
     def drawings() -> str:
         detail = replace(looking.detail, around=looking.selection if follows_selection else None)
-        key = (shown.graph, titles, detail)
-        return space.remembered(key, lambda: to_json([drawing(shown, detail, title) for title in titles]))
+        return space.remembered(lambda: to_json([drawing(shown, detail, title) for title in titles]))
 
-    def sheet() -> str:
-        inspected = inspect(shown, looking.selection, space.trace, looking.detail)
+    def sheet(selection: str | None, detail: Detail) -> str:
+        inspected = inspect(shown, selection, trace, detail)
         if inspected is None:
-            inspected = model_sheet(space.plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
-        return to_json(inspected, looking.offer)
+            inspected = model_sheet(plan, summary) if shown.plan else Sheet("Inspector", [], HINT)
+        return to_json(inspected, offer)
 
     def handle(event: dict[str, Any]) -> None:
         with reporting(space, clear=False):
@@ -87,8 +86,7 @@ def linked(
     def viewer() -> None:
         if st.session_state.pop("redraw", False):
             st.rerun()
-        inspection = (shown.graph, looking.selection, replace(looking.detail, inside=TOP), summary is None)
-        inspected = space.remembered(inspection, sheet)
+        inspected = space.remembered(partial(sheet, looking.selection, replace(looking.detail, inside=TOP)))
         mount("workspace", scene, drawings(), looking.selection, inspected, height, handle, space)
 
     viewer()
@@ -118,14 +116,14 @@ def select(space: Workspace, key: str, then: str | None = None) -> None:
 
 def advice(space: Workspace) -> tuple[Advice, ...] | str:
     plan = space.plan
-    return answer(space.analysis("advice", "Trying changes", lambda progress: advise(plan, progress)))
+    return answer(space.analysis("Trying changes", lambda progress: advise(plan, progress)))
 
 
 def _summary(space: Workspace) -> Summary | None:
     plan = space.plan
     if is_huge(plan.graph):  # planning it again would hold up every click
         return None
-    summary = answer(space.analysis("summary", "Summarising the plan", lambda _: summarize(plan)))
+    summary = answer(space.analysis("Summarising the plan", lambda _: summarize(plan)))
     return summary if isinstance(summary, Summary) else None
 
 

@@ -59,7 +59,7 @@ def two_models(space: Workspace, bar: Any) -> None:
             download("Markdown summary", diff.to_markdown, "diff.md")
             download("HTML report", lambda: diff_report(diff), "diff.html")
         explain("outputs gain", "SQNR", "own SQNR", "SQNR so far")
-    _linked(space, space.remembered(("diff view", job), lambda: DiffView(diff)))
+    _linked(space, space.remembered(lambda: DiffView(diff)))
 
 
 def _choose_model(space: Workspace) -> None:
@@ -127,6 +127,7 @@ def _linked(space: Workspace, view: DiffView) -> None:
             space.put(SELECTION, key_of(event["select"]), per_model=True)
 
     selection = space.get(SELECTION, "") or None
-    scene = space.remembered(view, lambda: to_json(view.scene()))
-    drawings = space.remembered((view, levels()), lambda: to_json(view.drawings(levels())))
+    scene = space.remembered(lambda: to_json(view.scene()))
+    opened = levels()
+    drawings = space.remembered(lambda: to_json(view.drawings(opened)))
     mount("diff", scene, drawings, selection, to_json(view.sheet(selection)), below(170), handle, space)

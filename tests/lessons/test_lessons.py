@@ -1,3 +1,4 @@
+import re
 from itertools import combinations, product
 
 import msgspec
@@ -5,7 +6,8 @@ import pytest
 
 import engine
 from engine.frontend.text import parse
-from engine.lessons import LESSONS, charts, exec_time, greedy, heft, lifespans, permutes, playground, use_def
+from engine.lessons import LESSONS, charts, exec_time, greedy, heft, lifespans, permutes, playground, tiles, use_def
+from engine.views.panels.fit_panels import head_figure
 
 ANSWERS = {
     "use-def": "2",
@@ -91,7 +93,7 @@ def test_the_log_says_what_became_of_each_record():
 
 
 @pytest.mark.parametrize("is_view", [True, False])
-def test_head_is_drawn_inside_its_source_only_as_a_view(is_view):
+def test_prefix_is_drawn_inside_its_source_only_as_a_view(is_view):
     bars = charts.pool_figure(lifespans.Prefix(is_view=is_view)).data[0]
     spans = {
         key: (y - width / 2, y + width / 2) for key, y, width in zip(bars.customdata, bars.y, bars.width, strict=True)
@@ -115,3 +117,22 @@ def test_a_finished_lesson_stays_finished():
 def test_a_link_cannot_hold_impossible_progress(written):
     with pytest.raises(msgspec.ValidationError, match=next(iter(written))):
         msgspec.convert(written, heft.Walk)
+
+
+def test_two_strips_are_drawn_under_the_originals_bound_at_the_share_that_the_text_gives():
+    whole, halves = tiles.in_strips(1), tiles.in_strips(2)
+    assert "The head is 64% of the original's lower bound." in tiles.Strips(count=2).figures()
+    lines = head_figure("Strips", halves.model, halves.head, whole.head).layout.shapes
+    assert [line.y0 for line in lines if line.y0 == line.y1] == [whole.head.allocation.lower_bound]
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [(1000, "1 µs. The line .* has reached zero"), (7500, "500 µs. It continues"), (15_000, "2 ms. That is on the")],
+)
+def test_the_table_says_how_it_got_its_answer(asked, words):
+    assert re.search(words, exec_time.Records(asked=asked).answer())
+
+
+def test_a_prediction_cannot_be_changed_after_the_answer():
+    assert greedy.Offsets().predicting("80").predicting("90").prediction == "80"

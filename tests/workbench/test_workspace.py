@@ -171,7 +171,7 @@ def test_an_internal_error_is_logged_and_not_shown(caplog):
 def test_what_is_remembered_is_bounded(space):
     made = []
     for key in [*range(1000), 999, 0]:
-        space.remembered(key, partial(made.append, key))
+        space.remembered(partial(made.append, key))
     assert made == [*range(1000), 0]
 
 

@@ -10,6 +10,7 @@ from engine.fitting.verdict import COMPUTED, Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Arena, Buffer
 from engine.rewrites.regions import part_number
+from engine.views.parts.charts import Rule
 from engine.views.parts.colors import NEUTRAL, PERMUTE_COLOR, backend_color, tint
 from engine.views.parts.figures import INK, READABLE, blank_figure, chart_figure
 from engine.views.parts.memory_charts import arena_chart
@@ -26,7 +27,7 @@ def _how(verdict: Verdict) -> str:
 
 def arena_figure(result: Fit) -> go.Figure:
     """One bar of the whole arena for the model, and one for its copy."""
-    verdicts = {"copy": result, "original": result.original} if result.original else {"model": result}
+    verdicts = {"copy": result, "original": result.original or result} if result.rewrites else {"model": result}
     names = [f"{name}: {verdict.arena_bytes:,}" for name, verdict in verdicts.items()]
     parts = {
         "tensors": (WHOLE, [each.head_bytes - each.scratch_bytes for each in verdicts.values()]),
@@ -82,8 +83,8 @@ def curve_figure(result: Fit) -> go.Figure:
     return figure.update_yaxes(rangemode="tozero")
 
 
-def head_figure(title: str, graph: Subgraph, head: Arena, ceiling: int = 0) -> go.Figure:
-    """Each tensor's lifespan and offset. Each tile, or group of channels, has a colour of its own."""
+def head_figure(title: str, graph: Subgraph, head: Arena, original: Arena) -> go.Figure:
+    """Each tensor's lifespan and offset, on the `original` head's scale. Each tile has a colour of its own."""
 
     def color(buffer: Buffer) -> str:
         if buffer.tensor is None:
@@ -92,19 +93,21 @@ def head_figure(title: str, graph: Subgraph, head: Arena, ceiling: int = 0) -> g
         return PART_COLORS[(number - 1) % len(PART_COLORS)] if number else WHOLE
 
     chart = arena_chart(head, title, color)
+    if head.nbytes < (bound := original.allocation.lower_bound):
+        chart.levels = [Rule(bound, f"the original's lower bound, {size(bound)}")]
     for bar, buffer in zip(chart.bars, head.buffers, strict=True):
         if buffer.tensor is not None:
             tensor = graph.tensors[buffer.tensor]
             bar.tip += f"\n{tensor.dtype}{list(tensor.shape)}"
             bar.label = f"part {part_number(tensor)}" if part_number(tensor) else bar.label
     figure = chart_figure(replace(chart, caption=f"a head of {head.nbytes:,} bytes, computed"), labelled=True)
-    return figure.update_yaxes(range=[0, 1.08 * max(ceiling, head.nbytes)]).update_traces(
+    return figure.update_yaxes(range=[0, 1.08 * max(original.nbytes, head.nbytes)]).update_traces(
         textangle=0, selector={"type": "bar"}
     )
 
 
 def head_figures(result: Fit) -> list[go.Figure]:
     """On one scale, before and after."""
-    shown: dict[str, Verdict] = {"Original": result.original, "Copy": result} if result.original else {"Model": result}
-    ceiling = max(verdict.head.nbytes for verdict in shown.values())
-    return [head_figure(title, verdict.graph, verdict.head, ceiling) for title, verdict in shown.items()]
+    original = result.original or result
+    shown: dict[str, Verdict] = {"Original": original, "Copy": result} if result.rewrites else {"Model": result}
+    return [head_figure(title, verdict.graph, verdict.head, original.head) for title, verdict in shown.items()]

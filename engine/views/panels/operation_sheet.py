@@ -110,7 +110,7 @@ def replans_quickly(plan: Blueprint) -> bool:
 def _option_row(reason: OperationReason, option: Alternative) -> Row:
     name = backend_cell(option.backend, strong=option.chosen)
     if option.time is None or option.changes is None:
-        return Row([name, muted("refuses"), "", ""], note=option.refusal)
+        return Row([name, muted("passed over" if option.passed_over else "refuses"), "", ""], note=option.refusal)
     pin = Replan(f"pin {reason.index} to {option.backend}", option.changes)
     button = Cell("Pin", action=pin, tip=f"Pin to {option.backend}")
     time = with_spread(option.time.us, option.time.spread_us)
