@@ -67,8 +67,13 @@ class Candidates:
         return self.units.support[index].refusals
 
 
-def find_candidates(model: Graph, options: Options, earlier: Candidates | None = None) -> Candidates:
-    """`earlier` is for the same model. Its results are reused where the new options do not change them."""
+def find_candidates(
+    model: Graph, options: Options, earlier: Candidates | None = None, joins: bool = True
+) -> Candidates:
+    """`earlier` is for the same model. Its results are reused where the new options do not change them.
+
+    Without `joins`, no unit has two products.
+    """
     model.require(Phase.MODEL, to="compile")
     chosen, veto = _backends_for(model, options), partial(_not_implemented, options.times)
     on_board = any(backend.places for backend in chosen)
@@ -85,7 +90,7 @@ def find_candidates(model: Graph, options: Options, earlier: Candidates | None =
         known = {earlier.units.by_index[index]: times for index, times in earlier.times.items()}
     else:
         stages = simplify(model, fold_operations=options.policy != "debug")
-        unpinned, known = find_units(stages[-1].graph, chosen, options.policy, veto), {}
+        unpinned, known = find_units(stages[-1].graph, chosen, options.policy, veto, joins), {}
 
     offered = within_partition_limits(model, unpinned, options)
     pins = resolve_pins(model, offered, options)

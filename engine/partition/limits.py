@@ -25,7 +25,7 @@ def largest_partitions(units: Units, backends: Sequence[Backend], pins: Mapping[
     def veto(node: Node, backend: Backend) -> Refusal | None:
         return refusals.get((node.index, backend.name)) or units.support[node.index].refusals.get(backend.name)
 
-    return find_units(units.source, backends, units.policy, veto) if refusals else units
+    return find_units(units.source, backends, units.policy, veto, units.joins) if refusals else units
 
 
 def _largest_first(graph: Graph, offered: Collection[OperationIndex], backend: Backend) -> list[list[OperationIndex]]:

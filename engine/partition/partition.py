@@ -12,7 +12,7 @@ from engine.backends.host import DynamicTensor, detached, state_tensor
 from engine.common.progress import silent
 from engine.errors import InputError, OptionError, UnimplementedError
 from engine.ir import Array, Graph, Operand, OperandIndex, OperationIndex, Role, Shape, Unit
-from engine.partition.fusion import fuse
+from engine.partition.joining import fused_again
 from engine.shapes import infer_shapes
 
 
@@ -70,7 +70,7 @@ class Partition:
             if refusal := self.backend.refusal(node):
                 raise UnimplementedError(f"{self.backend.name} cannot run {node} on these shapes: {refusal.reason}.")
         unit_of = {member.index: unit.index for unit in self.units for member in unit.members}
-        return _compiled(graph, fuse(graph, unit_of.__getitem__), self.backend)
+        return _compiled(graph, fused_again(graph, unit_of.__getitem__), self.backend)
 
     def _port(self, ports: tuple[Operand, ...], side: str, operation: int, offset: int) -> Operand | None:
         members = (member for unit in self.units for member in unit.members if member.index == operation)

@@ -8,6 +8,7 @@ from engine.errors import OptionError
 from engine.ir import Graph, OperationIndex, Phase, Unit
 from engine.partition.fusion import fuse
 from engine.partition.grouping import backend_runs
+from engine.partition.joining import fused_again, join_products
 from engine.partition.partition import Partition
 from engine.partition.support import Support, Veto, support
 
@@ -21,6 +22,7 @@ class Units:
     by_index: Mapping[OperationIndex, Unit]
     support: Mapping[OperationIndex, Support]  # of every member; a unit's members have the same able backends
     policy: str
+    joins: bool = False  # whether a unit may have two products, where a backend has a kernel for both
 
     def parted(self, pins: Mapping[OperationIndex, str]) -> "Units":
         """Splits each unit where a member's pin differs from its lead's. Unpinned members follow the lead."""
@@ -31,7 +33,7 @@ class Units:
         }
         if len(set(wishes.values())) == len(self.by_index):
             return self
-        return _units(self.source, fuse(self.source, wishes.__getitem__), self.support, self.policy)
+        return _units(self.source, fused_again(self.source, wishes.__getitem__), self.support, self.policy, self.joins)
 
     def partitions(self, placement: Mapping[OperationIndex, Backend]) -> tuple[Partition, ...]:
         """The longest runs on one backend. A unit stands alone under the debug policy, and on the fake backend."""
@@ -61,7 +63,9 @@ class Units:
         return f"no backend runs {self.by_index[index]} ({refusals})"
 
 
-def find_units(graph: Graph, backends: Sequence[Backend], policy: str, veto: Veto | None = None) -> Units:
+def find_units(
+    graph: Graph, backends: Sequence[Backend], policy: str, veto: Veto | None = None, joins: bool = True
+) -> Units:
     """Operations fuse only if the very same backends can run them, so no unit is partly supported."""
     graph.require(Phase.MODEL, to="partition")
     if policy not in POLICIES:
@@ -74,9 +78,14 @@ def find_units(graph: Graph, backends: Sequence[Backend], policy: str, veto: Vet
         able = supported[index].able
         return index if able[0].runs_user_functions else able
 
-    return _units(graph, fuse(graph, kind), supported, policy)
+    def joining_kind(index: OperationIndex) -> object:
+        return kind(index) if joins and any(backend.joins_products for backend in supported[index].able) else index
+
+    return _units(graph, join_products(graph, fuse(graph, kind), joining_kind), supported, policy, joins)
 
 
-def _units(source: Graph, units: list[Unit], supported: Mapping[OperationIndex, Support], policy: str) -> Units:
+def _units(
+    source: Graph, units: list[Unit], supported: Mapping[OperationIndex, Support], policy: str, joins: bool = False
+) -> Units:
     graph = source.with_operations(unit.operation for unit in units)
-    return Units(source, graph, {unit.index: unit for unit in units}, supported, policy)
+    return Units(source, graph, {unit.index: unit for unit in units}, supported, policy, joins)

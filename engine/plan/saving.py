@@ -4,6 +4,7 @@ Decisions refer to the indices in the model's own file, because these are the sa
 """
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from os import PathLike
 from typing import Annotated, Any
@@ -159,10 +160,10 @@ def with_decisions(data: dict[str, Any], model: Graph, options: Options) -> Blue
 def _decided(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
     own = [name for name in (saved.scheduler, saved.planner) if is_function_name(name)]
     noted = model.replace(notes=(*model.notes, OWN_FUNCTIONS.format(" and ".join(own)))) if own else model
-    try:
-        return _restored(saved, noted, options)
-    except _Outdated:
-        return make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options)
+    for joins in (True, False):  # plans from before 0.2.0 have no unit with two products
+        with suppress(_Outdated):
+            return _restored(saved, noted, options, joins)
+    return make_blueprint(model.replace(notes=(*model.notes, REPLANNED)), options)
 
 
 def _with_shapes(graph: Graph, saved: dict[str, list[int]], bounds: dict[str, int]) -> Graph:
@@ -189,8 +190,8 @@ def _options(saved: _SavedPlan) -> Options:
     )
 
 
-def _restored(saved: _SavedPlan, model: Graph, options: Options) -> Blueprint:
-    candidates = find_candidates(model, options)
+def _restored(saved: _SavedPlan, model: Graph, options: Options, joins: bool) -> Blueprint:
+    candidates = find_candidates(model, options, joins=joins)
     if saved.unbudgeted_us is not None:
         candidates = candidates.with_default()
     check_budgets(options)

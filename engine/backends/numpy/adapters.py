@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.numpy.dtypes import FLOAT32, HALF_FLOATS, widened
+from engine.backends.numpy.dtypes import FLOAT32, HALF_FLOATS, DType, widened
+from engine.backends.numpy.halves import NARROWING_BYTES, to_halves
 from engine.backends.numpy.packing import packed
 from engine.backends.numpy.registry import PLAIN, Prepared
 from engine.ir import Array, Node, Operand, Role
@@ -44,15 +45,19 @@ def in_float32(kernel: Prepared, node: Node) -> Prepared:
         if half is None:
             return run(*inputs, out=out)
         results = _as_tuple(run(*map(_widened_input, node.inputs, inputs), out=None))
-        # Where the output's type is known, the dispatcher casts to it.
-        return tuple(
-            result.astype(half) if output and output.dtype.hasobject and result.dtype == FLOAT32 else result
-            for result, output in zip(results, node.outputs, strict=False)
-        )
+        return tuple(_rounded(result, output, half) for result, output in zip(results, node.outputs, strict=False))
 
     copied = sum(operand.size for operand in node.operands if not operand.constant)
     rounded = sum(output.nbytes for output in node.outputs if output)
-    return Prepared(run_widened, kernel.scratch_bytes + copied * FLOAT32.itemsize + rounded)
+    return Prepared(run_widened, kernel.scratch_bytes + copied * FLOAT32.itemsize + rounded + NARROWING_BYTES)
+
+
+def _rounded(result: Any, output: Operand | None, half: DType) -> Any:
+    """An output of unknown type gets that of the inputs."""
+    if output is None or not isinstance(result, np.ndarray | np.generic) or result.dtype != FLOAT32:
+        return result
+    dtype = half if output.dtype.hasobject else output.dtype
+    return to_halves(np.asarray(result)) if dtype == np.float16 else result.astype(dtype, copy=False)
 
 
 def _widened_input(operand: Operand | None, value: Any) -> Any:

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from engine.backends.numpy.halves import from_halves
 from engine.ir import Array
 
 DType = np.dtype[Any]
@@ -30,6 +31,8 @@ def is_integer(dtype: DType) -> bool:
 
 def widened(array: Array) -> Array:
     """16-bit floats as float32, since numpy has no vector instructions or BLAS for them."""
+    if array.dtype == np.float16:
+        return from_halves(array)
     return array.astype(FLOAT32) if array.dtype in HALF_FLOATS else array
 
 

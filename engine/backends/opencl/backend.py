@@ -57,7 +57,7 @@ class DeviceKernel(Kernel):
 class OpenCLBackend(Backend):
     name = memory = NAME
     layout = LAYOUT
-    writes_slices = True
+    writes_slices = joins_products = True
 
     def __init__(self, device: Device, target: Target | None = None) -> None:
         """`target` replaces the parameters that would be chosen for the device."""

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from engine.backends.numpy.dtypes import DType, dtype_of, is_integer, is_storage_only
+from engine.backends.numpy.halves import from_halves, to_halves
 from engine.backends.numpy.registry import copies, one_of, operator
 from engine.ir import Array
 
@@ -15,6 +16,8 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     """`astype` with ONNX's rules for strings and for the types of 8 bits or less."""
     if x.dtype == dtype:
         return x
+    if {x.dtype.type, dtype.type} == {np.float16, np.float32}:
+        return to_halves(x) if dtype == np.float16 else from_halves(x)
     if dtype.hasobject:
         return _to_text(x)
     if x.dtype.hasobject:

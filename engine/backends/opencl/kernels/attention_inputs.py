@@ -70,6 +70,11 @@ class AttentionInputs:
             keys = writer.bounded("keys", f"greatest(least({given}, {keys}), 0)", 0, keys.high)
         return Timeline(batch, keys - queries if attention.ends_with_the_keys else length(attention.held), keys)
 
+    @property
+    def hides_keys(self) -> bool:
+        """Whether `visible` may leave out any of a timeline's keys."""
+        return Sight.of(self.node) != Sight() or (self.node.type == STANDARD and bool(self.node.optional_input(3)))
+
     def visible(self, timeline: Timeline, time: Index) -> tuple[str, str]:
         """The first key that the query at `time` sees, and the one after its last."""
         sight, position = Sight.of(self.node), timeline.start + time
@@ -174,6 +179,14 @@ class AttentionInputs:
             keys = f"({vector('int', len(points))})({', '.join(str(point[3]) for point in points)})"
             return f"{keys} < {values.at(mask, tuple(point[:1] for point in points))}"
         return f"{values.at(mask, tuple((point[0], *point[5 - len(mask.shape) :]) for point in points))} > 0"
+
+    def mixable(self, weight: str) -> str:
+        """What the values are multiplied by, given a weight or a factor of some weights."""
+        return weight
+
+    def inverse(self, total: str) -> str:
+        """What a row's weighted sum is multiplied by, given its total weight. A row that sees no key gives zeros."""
+        return f"({total} == 0 ? 0.0f : 1.0f / {total})"
 
     def finish(self, values: Values, batch: Index, head: Index, time: Index, number: Index, result: str) -> None:
         """Store a vector of one query's result."""

@@ -16,7 +16,7 @@ from engine.backends.opencl.codegen.writer import Writer, address, plus, scratch
 from engine.backends.opencl.kernels.attention_inputs import AttentionInputs, Timeline, head_lanes
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
-from engine.backends.opencl.kernels.tiles import Columns, Tile
+from engine.backends.opencl.kernels.tiles import Columns, Tile, tile_cycles
 from engine.backends.opencl.kernels.values import Stage, Values
 from engine.ops.attention import Heads
 
@@ -50,11 +50,6 @@ class _Form:
     def key_before(self, key: Index, end: str) -> Index:
         """A chunk's last vector or tile may reach past the end. It reads the last key again, and hides those scores."""
         return Index.of(f"least({key}, {end} - 1)", 0, int(self.attention.keys) - 1)
-
-
-def _inverse(total: str) -> str:
-    """A row that sees no key gives zeros."""
-    return f"({total} == 0 ? 0.0f : 1.0f / {total})"
 
 
 def _largest_divisor(number: int, limit: int) -> int:
@@ -187,7 +182,9 @@ class FewQueries(_Form):
         with writer.unrolled("vector", self.value_vectors) as number:
             mixed = f"mixed[{row}][{number}]"
             if self.spans == 1:
-                self.inputs.finish(values, batch, *self.query_of(key_head, row), number, f"{mixed} * {_inverse(total)}")
+                self.inputs.finish(
+                    values, batch, *self.query_of(key_head, row), number, f"{mixed} * {self.inputs.inverse(total)}"
+                )
                 return
             lanes = tuple((batch, key_head, span, row, feature) for feature in self.inputs.features(number))
             writer.store(self.parts, lanes, mixed)
@@ -218,7 +215,9 @@ class FewQueries(_Form):
                 mixed = writer.variable(self.type, "mixed", "0")
                 with writer.loop("span", self.spans) as span:
                     writer.line(f"{mixed} += weights[{span}] * {part(*self.inputs.features(number))};")
-                self.inputs.finish(values, batch, *self.query_of(key_head, row), number, f"{mixed} * {_inverse(total)}")
+                self.inputs.finish(
+                    values, batch, *self.query_of(key_head, row), number, f"{mixed} * {self.inputs.inverse(total)}"
+                )
 
 
 class ManyQueries(_Form):
@@ -231,9 +230,15 @@ class ManyQueries(_Form):
 
     def __init__(self, inputs: AttentionInputs, target: Target) -> None:
         super().__init__(inputs, target)
-        vectors = min(3 if target.cpu else 1, ceil_div(int(self.rows), target.lanes))
-        self.columns = Columns(vectors * target.lanes, target.lanes, vectors)
-        self.height = _largest_divisor(8, target.accumulators // vectors)
+
+        def height(vectors: int) -> int:
+            return _largest_divisor(8, target.accumulators // vectors)
+
+        def cycles(vectors: int) -> float:
+            return tile_cycles(8, height(vectors), Columns(int(self.rows), target.lanes, vectors))
+
+        vectors = min((1, 2, 3), key=cycles) if target.cpu else 1
+        self.columns, self.height = Columns(vectors * target.lanes, target.lanes, vectors), height(vectors)
         self.type = vector("float", target.lanes)
 
     def attend(self, values: Values) -> None:
@@ -254,7 +259,7 @@ class ManyQueries(_Form):
                 self._weigh(writer, count)
                 self._mix(values, batch, key_head, first, count)
             with writer.loop("lane", size) as lane, writer.when([f"{block * size + lane} <= {last}"]):
-                inverse = writer.let("float", "inverse", _inverse(f"((float *)totals)[{lane}]"))
+                inverse = writer.let("float", "inverse", self.inputs.inverse(f"((float *)totals)[{lane}]"))
                 with writer.loop("vector", attention.value.size // self.inputs.width) as number:
                     places = [feature * size + lane for feature in self.inputs.features(number)]
                     mixed = writer.read("float", "((float *)mixed)", places)
@@ -300,10 +305,10 @@ class ManyQueries(_Form):
             with tile.each() as (i, j, total):
                 key = self.key_before(start + i, end)
                 points = tuple((batch, *query_in(j * width + lane), key) for lane in range(width))
-                seen = f"{start + i} >= begins[{j}] && {start + i} < ends[{j}]"
-                writer.line(
-                    f"scores[{part * height + i}][{j}] = {seen} ? {inputs.adjusted(values, total, points)} : -INFINITY;"
-                )
+                score = inputs.adjusted(values, total, points)
+                if inputs.hides_keys:
+                    score = f"{start + i} >= begins[{j}] && {start + i} < ends[{j}] ? {score} : -INFINITY"
+                writer.line(f"scores[{part * height + i}][{j}] = {score};")
 
     def _weigh(self, writer: Writer, count: Index) -> None:
         width = self.columns.width
@@ -314,8 +319,8 @@ class ManyQueries(_Form):
             writer.line(f"shrinks[{j}] = {call('exp', writer, f'tops[{j}] - {top}', width)};")
             total = writer.variable(self.type, "total", f"totals[{j}] * shrinks[{j}]")
             with writer.loop("k", count) as k:
-                score = f"scores[{k}][{j}]"
-                writer.line(f"{total} += {score} = {call('exp', writer, f'{score} - {top}', width)};")
+                weight = writer.let(self.type, "weight", call("exp", writer, f"scores[{k}][{j}] - {top}", width))
+                writer.line(f"{total} += {weight}, scores[{k}][{j}] = {self.inputs.mixable(weight)};")
             writer.line(f"tops[{j}] = {top}, totals[{j}] = {total};")
 
     def _mix(self, values: Values, batch: Index, key_head: Index, first: Index, count: Index) -> None:
@@ -330,4 +335,4 @@ class ManyQueries(_Form):
                 )
             with tile.each() as (i, j, total):
                 mixed = f"mixed[{band * height + i}][{j}]"
-                writer.line(f"{mixed} = {mixed} * shrinks[{j}] + {total};")
+                writer.line(f"{mixed} = {mixed} * {inputs.mixable(f'shrinks[{j}]')} + {total};")

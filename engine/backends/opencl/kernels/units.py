@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from engine.backends.base import Slice
 from engine.backends.opencl.codegen.index import ceil_div
@@ -12,7 +13,9 @@ from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form,
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
 from engine.backends.opencl.kernels.values import DESTINATIONS, Stage, Values
+from engine.backends.opencl.kernels.written_attention import attend_as_written
 from engine.ir import Node, Operand, OperandIndex, Unit
+from engine.ops.written_attention import WrittenAttention
 
 ALIGNMENT = 64
 
@@ -97,6 +100,8 @@ def _strategy(members: Members) -> Stage | None:
         return _inline
     if len(leaders) == 1 and _leads(leaders[0], members):
         return _with_leader
+    if len(leaders) == 3 and (written := WrittenAttention.of(members)) and _leads(written.mixing, members):
+        return partial(attend_as_written, written)
     return _in_rows if _share_rows(leaders, members) else None
 
 

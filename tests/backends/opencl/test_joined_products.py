@@ -1,0 +1,117 @@
+"""Units with two products, against onnxruntime."""
+
+import numpy as np
+import pytest
+
+import engine
+from engine.compiler.blueprint import make_blueprint
+from engine.compiler.candidates import find_candidates
+from engine.plan.plan import Plan
+from tests.backends.opencl.cases import LANES, Net, Results, assert_close, oracle, with_shapes
+
+
+def attention(n, stack=(2, 3), queries=19, keys=45, size=8, adjust=None, clear=False, value_size=None):
+    scores = n.MatMul(n.input(*stack, queries, size), n.input(*stack, size, keys))
+    weights = n.Softmax(adjust(scores) if adjust else scores)
+    if clear:
+        weights = n.Where(n.IsNaN(weights), 0.0, weights)
+    return n.MatMul(weights, n.input(*stack, keys, value_size or size))
+
+
+def like_bert(n):
+    mask = n.input(value=np.where(n.weights(2, 1, 1, 45) > 0, np.finfo("f").min, 0).astype("f"))
+    mixed = attention(n, adjust=lambda scores: n.Add(n.Div(scores, 2.5), mask))
+    return n.Reshape(n.Transpose(mixed, perm=(0, 2, 1, 3)), [2, 19, 24])
+
+
+def with_odd_rows(clear):
+    def case(n):
+        mask = np.where(np.tri(17, 70, -1), 0, -np.inf).astype("f")  # the first row sees no key
+        mask[3, 40], mask[5, 2] = np.nan, np.inf
+        return attention(n, (2,), 17, 70, 3, lambda scores: n.Add(scores, n.input(value=mask)), clear, value_size=5)
+
+    return case
+
+
+CASES = {
+    "scaled and masked, with an epilogue": like_bert,
+    "a mask of zeros": lambda n: attention(n, (1, 2), 50, 9, 16, lambda s: n.Add(np.zeros((50, 9)), s), clear=True),
+    "capped, with booleans": lambda n: attention(n, adjust=lambda s: n.Where(np.tri(19, 45, 0, bool), n.Tanh(s), -9.0)),
+    "rows without a softmax are NaN": with_odd_rows(clear=False),
+    "rows without a softmax are cleared": with_odd_rows(clear=True),
+}
+KINDS = ("gpu", *LANES)
+
+
+@pytest.fixture(scope="module")
+def results(opencl):
+    return {kind: Results(CASES, with_shapes(opencl, kind)) for kind in KINDS}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_matches_onnxruntime(results, kind, case):
+    results[kind].check(case)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_case_is_one_kernel_on_the_device(results, kind):
+    lowered = results[kind].plan.lowered
+    assert results[kind].left_to_numpy() == []
+    assert len(lowered.units) == len(CASES)
+    for index, unit in lowered.units.items():
+        assert lowered.backends[index].source(unit).count("\n// MatMul(") == 2
+        assert lowered.backends[index].source(unit).count("const int item = ") == 1
+
+
+def model_of(case):
+    net = Net()
+    net.outputs["y"] = list(np.atleast_1d(case(net)))
+    return net.model(), net.inputs
+
+
+def patterns(plan):
+    return [unit.pattern for unit in plan.lowered.units.values()]
+
+
+def weights_as_an_output(n):
+    weights = n.Softmax(n.MatMul(n.input(2, 20, 4), n.input(2, 4, 20)))
+    return [weights, n.MatMul(weights, n.input(2, 20, 4))]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        weights_as_an_output,
+        lambda n: attention(n, queries=1),
+        lambda n: attention(n, keys=19, adjust=lambda scores: n.Transpose(scores, perm=(0, 1, 3, 2))),
+        lambda n: n.MatMul(n.Softmax(n.MatMul(n.input(2, 20, 4), n.input(2, 4, 20)), axis=1), n.input(2, 20, 4)),
+        lambda n: n.MatMul(n.Softmax(n.MatMul(n.input(2, 20, 4), n.input(1, 4, 20))), n.input(2, 20, 4)),
+    ],
+)
+def test_what_only_looks_like_attention_stays_apart(opencl, case):
+    assert "attention" not in patterns(engine.compile(engine.load(model_of(case)[0]), backends=[opencl]))
+
+
+def test_only_a_backend_with_such_a_kernel_joins_products():
+    assert "attention" not in patterns(engine.compile(engine.load(model_of(like_bert)[0]), backends=["numpy"]))
+
+
+def test_numpy_runs_a_joined_unit_and_a_pin_splits_it(opencl):
+    model, inputs = model_of(like_bert)
+    plan = engine.compile(engine.load(model), backends=["numpy", opencl], scheduler="numpy")
+    assert patterns(plan) == ["attention"]
+    assert_close(*plan.run(inputs).values(), *oracle(model, inputs).values())
+    assert patterns(plan.replan(pins={3: "opencl"})) == ["epilogue", "single", "epilogue"]
+
+
+def test_a_plan_that_was_saved_with_the_products_apart_opens_whole(opencl, tmp_path):
+    graph = engine.load(model_of(like_bert)[0])
+    joined = engine.compile(graph, backends=["numpy", "opencl"], pins={4: "opencl"})
+    apart = Plan(make_blueprint(graph, joined.options, find_candidates(graph, joined.options, joins=False)))
+    assert patterns(apart) == ["epilogue", "single", "epilogue"]
+    for plan in (joined, apart):
+        plan.save(tmp_path / "plan.json")
+        opened = engine.open_plan(tmp_path / "plan.json", graph)
+        assert opened.model.notes == ()
+        assert patterns(opened) == patterns(plan)
