@@ -41,7 +41,7 @@ def chosen_board(space: Workspace) -> Board:
     place = st.container(width=240)
     ram = field("RAM", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.")
     flash = field("Flash", "fit flash", "What is left for the model. The runtime and your code need flash too.")
-    name = next((name for name, board in BOARDS.items() if board == Board(ram, flash)), None)
+    name = next((name for name, board in BOARDS.items() if (board.ram, board.flash) == (ram, flash)), None)
     place.selectbox("Board", list(BOARDS), None, placeholder="Choose a board", **bound("fit board", name, pick))
     return Board(ram, flash)
 
@@ -72,9 +72,7 @@ def show(result: Fit, name: str) -> None:
     for number, column in enumerate(st.columns(len(drawn))):
         with column:
             figure(drawn[number], f"fit head {number}")
-    say_all(
-        [f"The arena is {result.arena_source}.", f"Operators: {', '.join(result.operators)}.", *result.notes], "quiet"
-    )
+    say_all([result.basis, f"Operators: {', '.join(result.operators)}.", *result.remarks], "quiet")
 
 
 def fitting(space: Workspace, file: bytes) -> None:

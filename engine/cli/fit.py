@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 def fit(
     model: TfliteModel,
     ram: Annotated[str | None, Option(metavar="SIZE", help="The RAM for the arena: 65536, 64K or 64KiB.")] = None,
-    flash: Annotated[str | None, Option(metavar="SIZE", help="The flash for the model.")] = None,
+    flash: Annotated[
+        str | None, Option(metavar="SIZE", help="The flash for the model, and a named core's code.")
+    ] = None,
+    cpu: Annotated[
+        str | None,
+        Option(metavar="CORE", help="cortex-m4, cortex-m55, ..., esp32-s3 or host. Default: the largest arena."),
+    ] = None,
+    kernels: Annotated[str | None, Option(help="cmsis-nn, the default, or reference.")] = None,
+    board: Annotated[str | None, Option(metavar="NAME", help="A board, with its core, clock and memories.")] = None,
     output: Annotated[Path | None, Option(help="Write the copy that fits, or else the smallest.")] = None,
     max_extra_compute: Annotated[float, Option(help="The most arithmetic to add, as a fraction.")] = 0.15,
     integer_io: IntegerIo = False,
@@ -39,6 +47,9 @@ def fit(
             ram,
             flash,
             output,
+            cpu=cpu,
+            kernels=kernels,
+            board=board,
             max_extra_compute=max_extra_compute,
             integer_io=integer_io,
             strip=strip,
@@ -54,21 +65,24 @@ def fit(
             say(f"Wrote {path}.")
         if not (result.fits or result.failure or output):
             say("Add --output FILE to search for a copy that fits.")
-        note(result.notes)
+        note(result.remarks)
     raise Exit(0 if result.fits else 1)
 
 
 def _sizes(verdict: "Verdict") -> dict[str, int]:
-    return {
+    sizes = {
         "arena to configure": verdict.arena_bytes,
         "  head: tensors": verdict.head_bytes - verdict.scratch_bytes,
         "  head: scratch": verdict.scratch_bytes,
         "  tail": verdict.tail_bytes,
         "  more while planning": verdict.planning_bytes,
-        "flash": verdict.flash_bytes,
+        "flash": verdict.flash_bytes + verdict.code_bytes,
         "  weights": verdict.weight_bytes,
         "  overhead": verdict.flash_bytes - verdict.weight_bytes,
     }
+    if verdict.code_bytes:
+        sizes["  runtime and kernels"] = verdict.code_bytes
+    return sizes
 
 
 def _report(result: "Fit") -> None:
@@ -81,7 +95,9 @@ def _report(result: "Fit") -> None:
         ([name, *(f"{sizes[name]:>10,}" for sizes in columns)] for name in columns[0]),
     )
     say()
-    say(f"The arena is {result.arena_source}.")
+    say(result.basis)
+    if result.timing:
+        say(result.timing)
     say(f"Operators: {', '.join(result.operators)}")
     say_changes(result.rewrites)
     if result.original:

@@ -6,6 +6,7 @@ Where a plan could change the outputs or enlarge the arena, the copy is the orig
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from engine.backends.micro.footprint import COMPUTED
 from engine.backends.micro.needs import foreign_types
 from engine.backends.micro.trials import MicroArena, measure_micro, runtime_name
 from engine.common.files import FilePath
@@ -14,7 +15,7 @@ from engine.errors import ModelError, OptionError
 from engine.fitting.arranging import Arrangement, arranged
 from engine.fitting.fit import NO_PRESERVING, UNCHANGED
 from engine.fitting.rewriting import read_model
-from engine.fitting.verdict import APPENDED_DATA, COMPUTED, Verdict, computed, tried
+from engine.fitting.verdict import APPENDED_DATA, Verdict, computed, tried
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import has_appended_data
 from engine.formats.tflite.parse import format_of

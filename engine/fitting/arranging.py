@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from engine.backends.micro.head import best_head, current_head, leanest_order
+from engine.backends.micro.targets import HOST, MicroTarget
 from engine.backends.micro.trials import Trial, runtime_name
 from engine.common.limits import GIB, check_limit
 from engine.diffing.outputs import RUNS, Agreement
@@ -32,9 +33,9 @@ def reorder(model: EditableModel) -> EditableModel:
     return edited.changed("reorder", summary) if after < before else model
 
 
-def plan_arena(model: EditableModel) -> EditableModel:
+def plan_arena(model: EditableModel, target: MicroTarget = HOST) -> EditableModel:
     """Gives each tensor an offset, unless the runtime's own planner does as well."""
-    head, greedy = best_head(model), current_head(model, {})
+    head, greedy = best_head(model, target), current_head(model, {}, target)
     if head.nbytes < greedy.nbytes:
         return replace(model, offsets=dict(head.tensor_offsets)).noted("plan", _packing(head, greedy))
     if not model.offsets:
@@ -50,18 +51,20 @@ def arranged(original: Verdict, may_reorder: bool) -> Arrangement:
     """
     if original.unplannable:
         return Arrangement(original, withheld=original.unplannable)
-    graph = original.graph
+    graph, target = original.graph, original.target
     given = tuple(range(len(graph.operators)))
     orders = {given: None}
     if may_reorder and not names_operators_by_position(original.data):
         orders[leanest_order(graph)] = None
-    heads = {order: best_head(replace(graph, operators=_in_order(graph, order))) for order in orders}
+    heads = {order: best_head(replace(graph, operators=_in_order(graph, order)), target) for order in orders}
     order, head = min(heads.items(), key=lambda each: each[1].nbytes)
     if original.has_plan and head.nbytes >= original.head.nbytes:
         return Arrangement(original, withheld="It has a plan of its own, and Glassrun found none with a smaller head.")
 
     check_limit("The arena's size in bytes", head.nbytes, 2 * GIB - 1)
-    copy = replace(computed(with_offline_plan(original.data, head.tensor_offsets, order)), head=head)
+    copy = computed(with_offline_plan(original.data, head.tensor_offsets, order), target)
+    if len(copy.footprints) == 1:  # the search's own head says whether it is optimal
+        copy = replace(copy, footprints=(replace(copy.footprint, head=head),))
     changes = [Change("plan", _packing(head, original.head))]
     if order != given:
         changes.insert(0, Change("reorder", "The operations run in another order, which needs less memory."))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.backends.micro.head import ALIGNMENT, head_buffers
+from engine.backends.micro.host import OPERATOR_BYTES, TENSOR_BYTES, USUAL_OPERATOR_BYTES
 from engine.backends.micro.needs import scratch_sizes
-from engine.backends.micro.tail import OPERATOR_BYTES, TENSOR_BYTES, USUAL_OPERATOR_BYTES, operator_tail
+from engine.backends.micro.tail import operator_tail
 from engine.formats.tflite.editing import EditableModel
 from engine.memory.problem import round_up
 from engine.rewrites.channels import ChannelSplit

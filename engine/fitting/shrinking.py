@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from engine.backends.micro.boards import Board
 from engine.backends.micro.tail import tail_bytes
+from engine.backends.micro.targets import HOST
 from engine.backends.micro.trials import CouldNotAsk, TrialRequest, try_each
 from engine.common.progress import Progress, portion
 from engine.errors import RunError
@@ -43,11 +44,11 @@ def shrink(
     base = reorder(fold_padding(start.model))
     whole = _within_flash(start, board), _built(base, board, verdict)
     unsplit = min(whole, key=lambda copy: (board.excess(copy.arena_bytes, len(copy.data)), copy.arena_bytes))
-    if board != Board() and (board.ram is None or unsplit.arena_bytes <= board.ram):
+    if (board.ram or board.flash) and (board.ram is None or unsplit.arena_bytes <= board.ram):
         return unsplit, []  # splitting would not help with flash
 
     priced = candidates(base, max_extra_compute, portion(progress, 0, 0.8))
-    tail = verdict.tail_bytes + tail_bytes([base]) - tail_bytes([start.model])
+    tail = verdict.tail_bytes + tail_bytes([base], verdict.target) - tail_bytes([start.model], verdict.target)
     work = max(arithmetic(base.operators, base.tensors), 1)
     curve = [Point(each.nbytes + tail, each.work / work) for each in pareto(priced, lambda each: each.nbytes)]
     copies = {SplitChoice(): unsplit}
@@ -85,19 +86,20 @@ def extra_compute(original: EditableModel, copy: EditableModel) -> float:
 
 
 def _built(model: EditableModel, board: Board, verdict: Verdict) -> Copy:
-    planned = plan_arena(model)
+    planned = plan_arena(model, verdict.target)
     data = write(planned)
-    return _within_flash(Copy(planned, data, _arena_bytes(data, measure=verdict.trial is not None)), board)
+    return _within_flash(Copy(planned, data, _arena_bytes(data, board, verdict)), board)
 
 
-def _arena_bytes(data: bytes, measure: bool) -> int:
-    if measure:
+def _arena_bytes(data: bytes, board: Board, original: Verdict) -> int:
+    sizes = {each.target: board.ram_needed(each.size) for each in computed(data, original.target).footprints}
+    if original.trial and HOST in sizes:
         with suppress(CouldNotAsk):  # the verdict on the chosen copy says where its own figure comes from
             [trial] = try_each([TrialRequest(data, find_smallest=True)])
             if trial.smallest is None:
                 raise RunError(f"TFLite Micro cannot load a rewritten copy ({trial.failure}). Use the model as it is.")
-            return trial.smallest
-    return computed(data).arena_bytes
+            sizes[HOST] = trial.smallest
+    return max(sizes.values())
 
 
 def _within_flash(copy: Copy, board: Board) -> Copy:

@@ -4,31 +4,29 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from engine.backends.micro import trials
-from engine.backends.micro.head import ALIGNMENT, current_head
+from engine.backends.micro.boards import Board
+from engine.backends.micro.footprint import Footprint, code_bytes, doubts, footprint_of, graph_instructions
+from engine.backends.micro.head import ALIGNMENT
 from engine.backends.micro.kernels import known_missing, missing_by_trial
 from engine.backends.micro.needs import depends_on_plan, tensor_sizes
-from engine.backends.micro.tail import planning_bytes, tail_bytes
+from engine.backends.micro.preparing import Prepared, placeholder_input, prepared
+from engine.backends.micro.tail import ArenaSize
+from engine.backends.micro.targets import CORES, HOST, MicroTarget
 from engine.diffing.outputs import trial_inputs
-from engine.errors import ModelError
-from engine.fitting.preparing import Prepared, prepared
+from engine.errors import GraphError, ModelError
 from engine.formats.tflite import read
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.offline_plan import has_appended_data, planned_offsets
 from engine.formats.tflite.parse import format_of, parse
 from engine.formats.tflite.records import Model, Subgraph
+from engine.ir import Graph, OperandIndex
 from engine.memory import Arena, BufferKind, peak
 from engine.memory.problem import round_up
+from engine.shapes import infer_shapes
 
-COMPUTED = "computed"
-ON_A_BOARD = (
-    "These figures are for a 64-bit host with the reference kernels. On a 32-bit board the tail is smaller, because "
-    "pointers are. CMSIS-NN and other optimised kernels add scratch buffers to the head, usually a few kilobytes. "
-    "Confirm with interpreter.arena_used_bytes() on the board."
-)
-NOT_ALL_OF_IT = "RAM counts the arena alone and flash the model alone. The runtime and your own code need both too."
 FOR_THE_NPU = (
     "The model was compiled by Vela, and only a board with an Ethos-U can run it. The head is that of the file's own "
-    "plan. The tail is computed, without what the NPU's driver adds."
+    "plan. The NPU's driver needs memory outside the arena."
 )
 APPENDED_DATA = (
     "some of its weights or options lie after the FlatBuffer, where TFLite Micro does not read them. "
@@ -44,11 +42,8 @@ NEEDS_ITS_PLAN = "It has a memory plan of its own, which its custom operations o
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     data: bytes = field(repr=False)  # the file that it is about
-    arena_bytes: int  # the size to configure: the head, the tail, and `planning_bytes`
-    arena_source: str = COMPUTED
-    head_bytes: int  # tensors and scratch buffers
-    tail_bytes: int  # the runtime's records of tensors and operators
-    scratch_bytes: int  # the part of the head that is kernels' scratch at its peak; always computed
+    target: MicroTarget  # as it was asked for
+    footprints: tuple[Footprint, ...]  # on each target that this covers
     weight_bytes: int
     operators: tuple[str, ...]
     missing_kernels: tuple[str, ...]
@@ -58,21 +53,71 @@ class Verdict:
     unplannable: str  # why its tensors must stay where they are, if they must
     notes: tuple[str, ...]
     graph: Subgraph = field(repr=False)  # with the shapes that the runtime works with
-    head: Arena = field(repr=False)  # where the runtime puts the main graph's buffers, computed
     trial: trials.Trial | None = field(default=None, repr=False)
     untried: str = ""  # why a trial that was asked for did not take place
 
     @property
-    def flash_bytes(self) -> int:
-        return len(self.data)
+    def footprint(self) -> Footprint:
+        """The one with the largest arena, which all other figures are for."""
+        return max(self.footprints, key=lambda each: each.size.total)
+
+    @property
+    def cpu(self) -> str:
+        return self.footprint.target.cpu
+
+    @property
+    def arena_bytes(self) -> int:
+        """The size to configure: the head, the tail, and `planning_bytes`."""
+        return self.footprint.size.total
+
+    @property
+    def arena_source(self) -> str:
+        return self.footprint.source
+
+    @property
+    def head(self) -> Arena:
+        return self.footprint.head
+
+    @property
+    def head_bytes(self) -> int:
+        return self.footprint.size.head
+
+    @property
+    def tail_bytes(self) -> int:
+        return self.footprint.size.tail
 
     @property
     def planning_bytes(self) -> int:
         """What the runtime needs beyond the head and the tail, for a moment, while it allocates the tensors."""
         return self.arena_bytes - self.head_bytes - self.tail_bytes
 
+    @property
+    def scratch_bytes(self) -> int:
+        """The part of the head that is kernels' scratch at its peak. An NPU's scratch may overlap the tensors."""
+        scratch = (each for each in peak(self.head.buffers, ALIGNMENT).buffers if each.kind is BufferKind.SCRATCH)
+        return min(sum(round_up(each.size, ALIGNMENT) for each in scratch), self.head_bytes)
 
-def computed(data: bytes) -> Verdict:
+    @property
+    def flash_bytes(self) -> int:
+        """The file alone."""
+        return len(self.data)
+
+    @property
+    def code_bytes(self) -> int:
+        """The flash for the runtime and the model's kernels. It is known only for a named core, and else zero."""
+        return code_bytes(self.operators, self.target)
+
+    @property
+    def instructions(self) -> int | None:
+        """An estimate for one run. There is none for the host."""
+        return graph_instructions(self.graph, self.footprint.target) if self.cpu in CORES else None
+
+    def excess(self, board: Board) -> tuple[int, int]:
+        """The bytes over the board's RAM, and those over its flash."""
+        return board.excess(board.ram_needed(self.footprint.size), self.flash_bytes + self.code_bytes)
+
+
+def computed(data: bytes, target: MicroTarget = HOST) -> Verdict:
     """The verdict without the runtime."""
     if format_of(data) != "tflite":
         raise ModelError(
@@ -82,19 +127,12 @@ def computed(data: bytes) -> Verdict:
     model, offsets = parse(data), planned_offsets(data)
     main, *bodies = model.subgraphs
     operators = tuple(sorted({operator.type for each in model.subgraphs for operator in each.operators}))
-    shapes = Prepared(main) if NPU_OPERATOR in operators else prepared(read(data), main)
-    head = current_head(shapes.graph, offsets)
-    # A loop's or a branch's tensors are alive with at most all of the main graph's.
-    head_bytes = head.nbytes + sum(current_head(each, {}).nbytes for each in bodies)
-    tail = tail_bytes(model.subgraphs) - sum(each.size for each in head.buffers if each.kind is BufferKind.STATE)
-    missing = tuple(known_missing(model))
-    scratch = [each for each in peak(head.buffers, ALIGNMENT).buffers if each.kind is BufferKind.SCRATCH]
-    return Verdict(
+    shapes = Prepared(main) if NPU_OPERATOR in operators else _prepared(read(data), main)
+    missing = tuple(known_missing(model, target))
+    verdict = Verdict(
         data=data,
-        arena_bytes=round_up(max(head_bytes, planning_bytes(model.subgraphs)) + tail, ALIGNMENT),
-        head_bytes=head_bytes,
-        tail_bytes=tail,
-        scratch_bytes=min(sum(round_up(each.size, ALIGNMENT) for each in scratch), head_bytes),  # an NPU's may overlap
+        target=target,
+        footprints=tuple(footprint_of([shapes.graph, *bodies], offsets, each) for each in target.covered),
         weight_bytes=min(sum(dict(_weights(model)).values()), len(data)),
         operators=operators,
         missing_kernels=missing,
@@ -102,16 +140,18 @@ def computed(data: bytes) -> Verdict:
         placeholder=shapes.placeholder,
         has_plan=bool(offsets),
         unplannable=_unplannable(model, operators, shapes, offsets),
-        notes=(ON_A_BOARD, NOT_ALL_OF_IT) if shapes.known else (UNKNOWN_SHAPES, ON_A_BOARD, NOT_ALL_OF_IT),
+        notes=() if shapes.known else (UNKNOWN_SHAPES,),
         graph=shapes.graph,
-        head=head,
     )
+    if verdict.cpu not in CORES or verdict.failure:
+        return verdict
+    return replace(verdict, notes=(*verdict.notes, *doubts(model.subgraphs, verdict.footprint.target)))
 
 
 def tried(verdict: Verdict, runs: int = 1) -> Verdict:
     """A computed verdict, corrected by the real runtime if that can be asked.
 
-    The arena is then the smallest in which it gives its usual outputs, in `runs` runs on random inputs.
+    The host's arena is then the smallest in which it gives its usual outputs, in `runs` runs on random inputs.
     """
     data = verdict.data
     if NPU_OPERATOR in verdict.operators:
@@ -120,26 +160,39 @@ def tried(verdict: Verdict, runs: int = 1) -> Verdict:
         return verdict
     if verdict.arena_bytes > trials.ARENA_BYTES:
         return _untried(verdict, f"a trial is limited to an arena of {trials.ARENA_BYTES:,} bytes")
-    request = trials.TrialRequest(data, trial_inputs(data, runs), len(verdict.graph.outputs), find_smallest=True)
+    covers_host = HOST in verdict.target.covered
+    request = trials.TrialRequest(data, trial_inputs(data, runs), len(verdict.graph.outputs), covers_host)
     try:
         [trial] = trials.try_each([request])
     except trials.CouldNotAsk as error:
         return _untried(verdict, str(error))
-    if trial.arena is None or trial.smallest is None:
-        missing = tuple(missing_by_trial(data, parse(data)))
+    # The package is newer than the firmware that the tables describe, so it may have kernels that a board lacks.
+    missing = () if verdict.target == HOST else verdict.missing_kernels
+    if trial.arena is None or trial.outputs is None:
+        missing = tuple(sorted({*missing, *missing_by_trial(data, parse(data))}))
         failure = _failure(missing, verdict.placeholder) or f"{trials.runtime_name()} failed: {trial.failure}"
         verdict = replace(verdict, missing_kernels=missing, failure=failure, trial=trial)
         return _noted(verdict, "The sizes are for a runtime that could run the model.")
-    return replace(
-        verdict,
-        arena_bytes=trial.smallest,
-        arena_source=f"measured by {trials.runtime_name()}",
-        head_bytes=trial.arena.head,
-        tail_bytes=trial.arena.tail,
-        missing_kernels=(),
-        failure=_failure((), verdict.placeholder),  # with a placeholder it may run, but not to the model's outputs
-        trial=trial,
-    )
+    footprints = verdict.footprints
+    if trial.smallest is not None:
+        size = ArenaSize(trial.arena.head, trial.arena.tail, trial.smallest, trial.smallest)
+        source = f"measured by {trials.runtime_name()}"
+        footprints = tuple(
+            replace(each, size=size, source=source) if each.target == HOST else each for each in footprints
+        )
+    failure = _failure(missing, verdict.placeholder)  # with a placeholder it may run, but not to the model's outputs
+    return replace(verdict, footprints=footprints, missing_kernels=missing, failure=failure, trial=trial)
+
+
+def _prepared(graph: Graph, main: Subgraph) -> Prepared:
+    """`graph` is `main` in the IR."""
+    free = [index for index in map(OperandIndex, main.inputs) if main.tensors[index].signature]
+    try:
+        inferred = infer_shapes(graph, {graph.operands[index].name: main.tensors[index].shape for index in free})
+    except GraphError as error:
+        disagreement = f"its declared shapes do not agree ({str(error).rstrip('.')})"
+        return Prepared(main, placeholder=placeholder_input(main) or disagreement)
+    return prepared(inferred, main)
 
 
 def _failure(missing: tuple[str, ...], placeholder: str) -> str:

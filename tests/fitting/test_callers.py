@@ -138,7 +138,7 @@ def test_the_computed_arena_holds_the_resource_variables(micro, request):
         Operator("READ_VARIABLE", (1,), (2,)),
     ]
     data = file_of(Subgraph("main", [x, tensor((), object), x], operators, (0,), (2,)))
-    measured = engine.fit(data)
+    measured = engine.fit(data, cpu="host")
     request.getfixturevalue("without_micro")
     assert measured.arena_source != "computed"
-    assert engine.fit(data).arena_bytes == pytest.approx(measured.arena_bytes, rel=0.03)
+    assert engine.fit(data, cpu="host").arena_bytes == pytest.approx(measured.arena_bytes, rel=0.03)

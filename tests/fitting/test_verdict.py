@@ -30,7 +30,7 @@ NO_KERNEL = file_of(single("SIGN", [tensor((4,))], [tensor((4,))]))
 @pytest.mark.parametrize("name", MODELS)
 def test_the_model_runs_in_the_arena_and_not_in_a_twentieth_less(micro, name):
     data = MODELS[name]()
-    verdict = engine.fit(data)
+    verdict = engine.fit(data, cpu="host")
     assert verdict.arena_source.startswith("measured by tflite-micro")
     assert micro_outputs(data, verdict.arena_bytes) == micro_outputs(data) is not None
     assert micro_outputs(data, int(0.95 * verdict.arena_bytes)) is None
@@ -39,9 +39,9 @@ def test_the_model_runs_in_the_arena_and_not_in_a_twentieth_less(micro, name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_without_the_runtime_the_arena_is_computed_closely_and_says_so(micro, request, name):
-    measured = engine.fit(MODELS[name]())
+    measured = engine.fit(MODELS[name](), cpu="host")
     request.getfixturevalue("without_micro")
-    computed = engine.fit(MODELS[name]())
+    computed = engine.fit(MODELS[name](), cpu="host")
     assert computed.arena_source == "computed"
     assert "not tried: the tflite-micro package" in computed.notes[0]
     assert computed.head_bytes == measured.head_bytes

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from engine.backends.micro.calls import ABSENT, LSTM, KernelCall
 from engine.backends.micro.needs import SIGNAL_LIBRARY
+from engine.backends.micro.tables import figures_of
+from engine.backends.micro.targets import CMSIS_NN, HOST, MicroTarget
 from engine.backends.micro.trials import CouldNotAsk, TrialRequest, try_each
 from engine.errors import ModelError
 from engine.formats.tflite.editing import EditableModel, open_model
@@ -33,34 +36,37 @@ RESOLVER_METHODS = {
     "BATCH_MATMUL": "AddBatchMatMul",
     "CUMSUM": "AddCumSum",
     "PADV2": "AddPadV2",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
-    "BasicClassifier": "AddBasicClassifier",
+    LSTM: "AddUnidirectionalSequenceLSTM",
     "CIRCULAR_BUFFER": "AddCircularBuffer",
     "TFLM_DECODE": "AddDecode",
     "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     NPU_OPERATOR: "AddEthosU",
 }
-PRODUCTS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
-NO_UINT8 = PRODUCTS | {"ADD", "AVERAGE_POOL_2D", "CAST", "LOGISTIC", "MAX_POOL_2D", "MUL", "PAD", "SLICE", "SOFTMAX"}
+PRODUCTS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL", "SVDF", LSTM}
 # A kernel also refuses shapes and options. It is missing if it complains of a type, or fails without a word.
 ABOUT_A_TYPE = re.compile(r"type|hybrid|registration|(int|float)\d|^Node .* failed to invoke", re.IGNORECASE)
 
 
-def known_missing(model: Model) -> list[str]:
-    """The missing kernels that are known without a trial: absent operators, and the usual unsupported types."""
-    missing = []
-    for subgraph in model.subgraphs:
-        for operator in subgraph.operators:
-            types = _types(operator, subgraph.tensors)
-            if operator.type not in RESOLVER_METHODS:
-                missing.append(operator.type)
-            elif (
-                (operator.type in NO_UINT8 and types[:1] == ["uint8"])
-                or (operator.type in PRODUCTS and types[:2] in (["float32", "int8"], ["float32", "uint8"]))
-                or (operator.type == "DEQUANTIZE" and types[:1] == ["float16"])
-            ):
-                missing.append(_kernel_name(operator, subgraph.tensors))
-    return list(dict.fromkeys(missing))
+def known_missing(model: Model, target: MicroTarget = HOST) -> list[str]:
+    """The missing kernels that are known without a trial: absent operators, and types that a kernel does not take."""
+    calls = (KernelCall(operator, graph.tensors) for graph in model.subgraphs for operator in graph.operators)
+    return list(dict.fromkeys(filter(None, (missing_kernel(call, target) for call in calls))))
+
+
+def missing_kernel(call: KernelCall, target: MicroTarget) -> str | None:
+    """Its name, if the target lacks it."""
+    type, data, weights = call.operator.type, call.x.dtype.name, call.weights.dtype.name
+    if type not in RESOLVER_METHODS:
+        return type
+    types = figures_of(type, target.kernels).types
+    if types and not {data, f"{data}>{call.output.dtype.name}"}.intersection(types):
+        return _kernel_name(call)
+    if type in PRODUCTS and weights != (data if data == "float32" or type == "BATCH_MATMUL" else "int8"):
+        return _kernel_name(call)
+    is_plain = call.is_int8 and not call.weights.packed_bits
+    if target.kernels == CMSIS_NN and type == "FULLY_CONNECTED" and call.per_channel and not is_plain:
+        return f"{_kernel_name(call)} with a scale for each channel"
+    return None
 
 
 def missing_by_trial(data: bytes, model: Model) -> list[str]:
@@ -70,7 +76,7 @@ def missing_by_trial(data: bytes, model: Model) -> list[str]:
         whole, smallest = open_model(data), dict[str, Operator]()
         for operator in sorted(whole.operators, key=lambda each: -_output_size(each, whole.tensors)):
             if operator.type in RESOLVER_METHODS and _stands_alone(operator, whole.tensors):
-                smallest[_kernel_name(operator, whole.tensors)] = operator
+                smallest[_kernel_name(KernelCall(operator, whole.tensors))] = operator
         trials = try_each([_alone(whole, operator) for operator in smallest.values()])
     except (ModelError, CouldNotAsk):  # a file that cannot be rewritten has no such trials
         return sorted(known)
@@ -101,20 +107,11 @@ def _output_size(operator: Operator, tensors: Sequence[FileTensor]) -> int:
     return sum(math.prod(tensors[index].shape) for index in operator.outputs)
 
 
-def _types(operator: Operator, tensors: Sequence[FileTensor]) -> list[str]:
-    """Of its data, its weights if it has any, and its result."""
-    inputs = operator.inputs[:2] if operator.type in PRODUCTS else operator.inputs[:1]
-    if operator.type == "SPLIT":  # its axis comes before its data
-        inputs = operator.inputs[1:2]
-    indices = (*inputs, *operator.outputs[:1])
-    return [tensors[index].dtype.name for index in indices if index != OMITTED]
-
-
-def _kernel_name(operator: Operator, tensors: Sequence[FileTensor]) -> str:
+def _kernel_name(call: KernelCall) -> str:
     """`ADD (uint8)`, `CAST (uint8 to float32)` or `CONV_2D (float32 with int8 weights)`."""
-    types = _types(operator, tensors)
-    if not types:
-        return operator.type
-    weights = f" with {types[1]} weights" if len(types) == 3 and types[1] != types[0] else ""
-    result = f" to {types[-1]}" if types[-1] != types[0] else ""
-    return f"{operator.type} ({types[0]}{weights}{result})"
+    type, data, weights, result = call.operator.type, call.x.dtype, call.weights.dtype, call.output.dtype
+    if call.x is ABSENT:
+        return type
+    with_weights = f" with {weights} weights" if type in PRODUCTS and weights != data else ""
+    to_result = f" to {result}" if call.output is not ABSENT and result != data else ""
+    return f"{type} ({data}{with_weights}{to_result})"

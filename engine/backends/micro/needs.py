@@ -1,19 +1,13 @@
 """What TFLite Micro keeps in the head of its arena: the file's own tensors, and its kernels' scratch buffers."""
 
-import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from engine.formats.tflite.custom_options import attributes_of
+from engine.backends.micro import cmsis_nn, esp_nn, reference
+from engine.backends.micro.calls import KernelBuffers, KernelCall, elements, stored_bytes
+from engine.backends.micro.targets import CMSIS_NN, ESP_NN, HOST, MicroTarget
 from engine.formats.tflite.npu import scratch_tensors
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator, Subgraph
 
-WORD = 4
-POINTER = 8  # on the widest target
-LSTM_CELL = 19  # its position among the inputs
-REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"}
-UNPACKS_INT4 = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
 # These kernels compute their output's shape in Prepare. All others use the shape that the file declares.
 RESIZING = {"DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "SPACE_TO_DEPTH"}
 SIGNAL_LIBRARY = (
@@ -45,50 +39,18 @@ def tensor_sizes(subgraph: Subgraph) -> dict[int, int]:
     for index in sorted((written | scratch_tensors(subgraph)) - {OMITTED}):
         tensor = subgraph.tensors[index]
         elsewhere = tensor.data is not None or tensor.variable or tensor.dtype.hasobject
-        if not elsewhere and _size(tensor) and (tensor.shape or index not in custom):
-            sizes[index] = _size(tensor) * tensor.dtype.itemsize
+        if not elsewhere and elements(tensor) and (tensor.shape or index not in custom):
+            sizes[index] = stored_bytes(tensor)
     return sizes
 
 
-def scratch_sizes(operator: Operator, tensors: Sequence[FileTensor]) -> list[int]:
-    """What the reference kernel asks for while it runs. A kernel that is optimised for a chip may ask for more."""
-    inputs, outputs = ([tensors[index] for index in indices] for indices in (operator.inputs, operator.outputs))
-    if operator.type == "SignalRfft" and inputs:
-        return [_count_option(operator, "fft_length") * inputs[0].dtype.itemsize]
-    if len(inputs) < 2 or not outputs:
-        return []
-    x, output = inputs[0], outputs[0]
-    sums = [_size(output) * WORD] if output.quantization and output.dtype.kind == "i" else []
-    if operator.type in REDUCTIONS:
-        return [*(sums if operator.type in ("MEAN", "SUM") else []), len(x.shape) * WORD, _size(inputs[1]) * WORD]
-    if operator.type in UNPACKS_INT4 and inputs[1].packed_bits == 4:
-        return [_size(inputs[1])]
-    match operator.type:
-        case "TRANSPOSE_CONV":
-            widened_bias = [
-                _size(bias) * 2 * WORD for bias in inputs[3:] if bias.data is not None and bias.dtype == np.int16
-            ]
-            return [*(size * output.dtype.itemsize for size in sums), *widened_bias]
-        case "MIRROR_PAD":
-            return [len(x.shape) * WORD] * 2
-        case "ADD_N":
-            return [len(inputs) * POINTER]
-        case "SVDF":
-            return [math.prod(x.shape[:1] + inputs[1].shape[:1]) * WORD, *sums]
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM" if len(inputs) > LSTM_CELL:
-            return [_size(inputs[LSTM_CELL]) * inputs[LSTM_CELL].dtype.itemsize] * 4
-        case "TFLite_Detection_PostProcess" if len(inputs[1].shape) == 3:
-            _, boxes, classes = inputs[1].shape
-            most, named = _count_option(operator, "max_detections"), _count_option(operator, "num_classes")
-            words_per_box = [4, classes, 1, 1, most, most, 1, most, max(named, most), min(boxes, most)]
-            return [boxes, *(boxes * words * WORD for words in words_per_box)]
-    return []
+def scratch_sizes(operator: Operator, tensors: Sequence[FileTensor], target: MicroTarget = HOST) -> Sequence[int]:
+    """What the operator's kernel asks for while it runs. For several cores, it is the most that any one needs."""
+    call = KernelCall(operator, tensors)
+    return max((kernel_buffers(call, each).scratch for each in target.covered), key=sum)
 
 
-def _count_option(operator: Operator, name: str) -> int:
-    value = attributes_of(operator.custom_options or b"").get(name)
-    return max(value, 0) if isinstance(value, int) else 0
-
-
-def _size(tensor: FileTensor) -> int:
-    return math.prod(tensor.shape)
+def kernel_buffers(call: KernelCall, target: MicroTarget) -> KernelBuffers:
+    if target.kernels == CMSIS_NN:
+        return cmsis_nn.buffers(call, target.core.simd)
+    return esp_nn.buffers(call) if target.kernels == ESP_NN else reference.buffers(call)

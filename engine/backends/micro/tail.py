@@ -1,63 +1,143 @@
-"""Computes the tail of TFLite Micro's arena, and the memory that it borrows while it plans.
+"""The whole arena. It follows the runtime's allocations in their order, since their padding depends on that."""
 
-The figures are those of the `tflite-micro` package on a 64-bit host. Each was found by repeating one operator
-and reading the growth of the tail. `tests/fitting/test_verdict.py` holds the sums to the real runtime.
-"""
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import math
-from collections.abc import Sequence
-
-from engine.backends.micro.needs import tensor_sizes
+from engine.backends.micro import host
+from engine.backends.micro.calls import ABSENT, WORD, KernelCall, stored_bytes
+from engine.backends.micro.head import ALIGNMENT, whole_head_bytes
+from engine.backends.micro.needs import RESIZING, kernel_buffers
+from engine.backends.micro.tables import figures_of
+from engine.backends.micro.targets import HOST, MicroTarget
 from engine.formats.tflite.records import FileTensor, Model, Operator, Subgraph
-from engine.formats.tflite.variables import variables
+from engine.formats.tflite.variables import handles, variables
+from engine.memory import Arena, BufferKind
+from engine.memory.problem import round_up
 
-FIXED_BYTES = 464  # the allocator and the planner themselves
-TENSOR_BYTES = 24
-PORT_BYTES = 128  # more for each input and output, which the caller can inspect
-CHANNEL_BYTES = 8  # a convolution keeps a multiplier and a shift for each output channel
-USUAL_OPERATOR_BYTES = 100
-OPERATOR_BYTES = {
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), 172),
-    **dict.fromkeys(("ADD", "SUB", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"), 136),
-    **dict.fromkeys(("PAD", "PADV2"), 128),
-    **dict.fromkeys(("LOGISTIC", "RELU6", "TANH"), 80),
-    "CONCATENATION": 152,
-    "FULLY_CONNECTED": 176,
-    "MUL": 116,
-    "SLICE": 64,
-    "SOFTMAX": 148,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": 800,
-}
-PER_CHANNEL = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
-# While it plans, the runtime has a record of each tensor and each buffer. While it prepares a kernel, of its operands.
-PLANNING_TENSOR_BYTES, PLANNING_BUFFER_BYTES, PREPARING_OPERAND_BYTES = 32, 40, 100
+# The sizes of the runtime's own structures on a 32-bit core.
+ALLOCATORS, SUBGRAPH, TENSOR, OPERATOR = 116, 8, 12, 32
+VARIABLES, VARIABLE = 12, 20
+VIEW, QUANTIZATION = 32, 16
+REQUESTS, REQUEST = 144, 12  # for scratch buffers; there is always room for twelve more
+PLANNING_TENSOR, PLANNING_BUFFER = 24, 40
+SECOND_ALLOCATOR = 32  # with the padding that it may cause
 
 
-def operator_tail(operator: Operator, tensors: Sequence[FileTensor]) -> int:
-    nbytes = OPERATOR_BYTES.get(operator.type, USUAL_OPERATOR_BYTES)
-    weights = tensors[operator.inputs[1]].quantization if len(operator.inputs) > 1 else None
-    scaled_rows = operator.type == "FULLY_CONNECTED" and weights is not None and len(weights.scale) > 1
-    if operator.outputs and (operator.type in PER_CHANNEL or scaled_rows):
-        nbytes += CHANNEL_BYTES * sum(tensors[operator.outputs[0]].shape[-1:])
-    return nbytes
+class ArenaSize(NamedTuple):
+    head: int
+    tail: int
+    total: int  # the smallest arena. While it starts, the runtime may need more than the head and the tail
+    first: int  # the smallest arena if the tail has one of its own
+
+    @property
+    def second(self) -> int:
+        """The tail's own arena."""
+        return round_up(self.tail + SECOND_ALLOCATOR, ALIGNMENT)
 
 
-def tail_bytes(subgraphs: Sequence[Subgraph]) -> int:
-    nbytes = FIXED_BYTES + PORT_BYTES * len(subgraphs[0].inputs + subgraphs[0].outputs)
-    resources = variables(Model(list(subgraphs)), subgraphs[0]).values()
-    nbytes += sum(math.prod(each.shape) * each.dtype.itemsize for each in resources)
-    for subgraph in subgraphs:
-        nbytes += TENSOR_BYTES * len(subgraph.tensors)
-        nbytes += sum(math.prod(each.shape) * each.dtype.itemsize for each in subgraph.tensors if each.variable)
-        nbytes += sum(operator_tail(operator, subgraph.tensors) for operator in subgraph.operators)
-    return nbytes
+class _Tail:
+    def __init__(self) -> None:
+        self.nbytes = ALLOCATORS
+
+    def take(self, nbytes: int, alignment: int = ALIGNMENT) -> None:
+        self.nbytes = round_up(self.nbytes + nbytes, alignment)
 
 
-def planning_bytes(subgraphs: Sequence[Subgraph]) -> int:
-    """It is taken from the space that later becomes the head, so it counts only where the head is smaller."""
-    records = sum(
-        PLANNING_TENSOR_BYTES * len(subgraph.tensors) + PLANNING_BUFFER_BYTES * (len(tensor_sizes(subgraph)) + 2)
-        for subgraph in subgraphs
+def arena_size(subgraphs: Sequence[Subgraph], head: Arena, target: MicroTarget) -> ArenaSize:
+    """`head` is the main graph's, for the same target."""
+    head_bytes = whole_head_bytes(subgraphs, head, target)
+    planned = {buffer.tensor for buffer in head.buffers if buffer.kind is BufferKind.STATE}
+    if target == HOST:
+        tail = host.tail_bytes(subgraphs) - sum(each.size for each in head.buffers if each.tensor in planned)
+        first = max(head_bytes, host.planning_bytes(subgraphs))
+        return ArenaSize(head_bytes, tail, round_up(first + tail, ALIGNMENT), first)
+    moments = list(_moments(subgraphs, planned, target))
+    tail = moments[-1][1]
+    moments.append((head_bytes, tail))
+    total = max(round_up(front + back, ALIGNMENT) for front, back in moments)
+    return ArenaSize(head_bytes, tail, total, round_up(max(front for front, _ in moments), ALIGNMENT))
+
+
+def tail_bytes(subgraphs: Sequence[Subgraph], target: MicroTarget = HOST) -> int:
+    """For several cores, it is the largest."""
+    return max(
+        host.tail_bytes(subgraphs) if each == HOST else list(_moments(subgraphs, set(), each))[-1][1]
+        for each in target.covered
     )
-    operands = (len(each.inputs + each.outputs) for subgraph in subgraphs for each in subgraph.operators)
-    return max(records, PREPARING_OPERAND_BYTES * max(operands, default=0))
+
+
+def operator_tail(operator: Operator, tensors: Sequence[FileTensor], target: MicroTarget = HOST) -> int:
+    """What one more such operator adds to the tail, without its tensors."""
+    call = KernelCall(operator, tensors)
+
+    def on(core: MicroTarget) -> int:
+        figures, buffers = figures_of(operator.type, core.kernels), kernel_buffers(call, core)
+        aligned = sum(round_up(nbytes, ALIGNMENT) for nbytes in (figures.record, *buffers.blocks))
+        return OPERATOR + round_up(figures.options, figures.alignment) + aligned + WORD * len(buffers.scratch)
+
+    return max(host.operator_tail(operator, tensors) if each == HOST else on(each) for each in target.covered)
+
+
+def tensor_tail(target: MicroTarget = HOST) -> int:
+    """What one more tensor adds to the tail, even a constant."""
+    return host.TENSOR_BYTES if HOST in target.covered else TENSOR
+
+
+def _moments(subgraphs: Sequence[Subgraph], planned: set[int | None], target: MicroTarget) -> Iterator[tuple[int, int]]:
+    """The bytes in use at the arena's front and at its back, at each moment of the start that may need the most."""
+    calls = [KernelCall(operator, graph.tensors) for graph in subgraphs for operator in graph.operators]
+    figures = [figures_of(call.operator.type, target.kernels) for call in calls]
+    buffers = [kernel_buffers(call, target) for call in calls]
+    tensor_count, tail = sum(len(graph.tensors) for graph in subgraphs), _Tail()
+
+    if names := {name for graph in subgraphs for name in handles(graph).values()}:
+        tail.take(VARIABLES)
+        tail.take(VARIABLE * len(names))
+    tail.take(2 * WORD + SUBGRAPH * len(subgraphs) + TENSOR * tensor_count + OPERATOR * len(calls), WORD)
+    for kernel in figures:
+        tail.take(kernel.options, kernel.alignment)
+    for kernel, asked in zip(figures, buffers, strict=True):
+        # Where it is not known when a kernel takes its blocks, the earliest moment is the safe one.
+        for nbytes in filter(None, (kernel.record, *(() if kernel.checked else asked.blocks))):
+            tail.take(nbytes)
+
+    model = Model(list(subgraphs))
+    resources = {name: each for graph in subgraphs if handles(graph) for name, each in variables(model, graph).items()}
+    for resource in resources.values():
+        tail.take(stored_bytes(resource))
+    requests = 0
+    for call, kernel, asked in zip(calls, figures, buffers, strict=True):
+        for nbytes in asked.blocks if kernel.checked else ():
+            tail.take(nbytes)
+        if call.operator.type in RESIZING or call.operator.type == "BATCH_MATMUL":
+            tail.take(WORD * (len(call.output.shape) + 1))  # it copies the output's shape
+        yield REQUESTS + REQUEST * requests + sum(map(_view_bytes, _viewed(call, kernel.views))), tail.nbytes
+        requests += len(asked.scratch)
+
+    tail.take(WORD * requests, WORD)
+    placed = requests + len(planned)
+    for number, graph in enumerate(subgraphs):
+        for index, tensor in enumerate(graph.tensors):
+            if tensor.variable and (number or index not in planned):
+                tail.take(stored_bytes(tensor))
+            elif tensor.data is None and not (tensor.variable or tensor.dtype.hasobject) and stored_bytes(tensor):
+                placed += 1
+    records = REQUESTS + REQUEST * requests + WORD * len(subgraphs) + PLANNING_TENSOR * (tensor_count + requests)
+    yield round_up(records, ALIGNMENT) + round_up(PLANNING_BUFFER * placed, ALIGNMENT), round_up(tail.nbytes, ALIGNMENT)
+
+    for ports in (subgraphs[0].inputs, subgraphs[0].outputs):
+        tail.take(WORD * len(ports))
+        tail.take(sum(_view_bytes(subgraphs[0].tensors[index]) for index in ports), WORD)
+    yield 0, tail.nbytes
+
+
+def _viewed(call: KernelCall, views: Sequence[str]) -> Iterator[FileTensor]:
+    for name in views:
+        if name == "all":
+            yield from call.operands
+        elif (tensor := call.output if name == "out" else call.input(int(name))) is not ABSENT:
+            yield tensor
+
+
+def _view_bytes(tensor: FileTensor) -> int:
+    return VIEW + QUANTIZATION + WORD * len(tensor.quantization.scale) if tensor.quantization else VIEW

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import plotly.graph_objects as go
 
+from engine.backends.micro.footprint import COMPUTED
 from engine.common.quantities import size
 from engine.fitting.fit import Fit
-from engine.fitting.verdict import COMPUTED, Verdict
+from engine.fitting.verdict import Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Arena, Buffer
 from engine.rewrites.regions import part_number

@@ -5,11 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from engine.backends.micro.needs import RESIZING
-from engine.errors import GraphError
 from engine.formats.tflite.editing import free_axes
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph, OperandIndex
-from engine.shapes import infer_shapes
 
 
 class Prepared(NamedTuple):
@@ -18,19 +16,10 @@ class Prepared(NamedTuple):
     placeholder: str = ""  # says which declared shape is not the real one, if one is not
 
 
-def prepared(graph: Graph, main: Subgraph) -> Prepared:
-    """`graph` is `main` in the IR. Its inputs have their declared shapes."""
-    for position, index in enumerate(main.inputs):
-        tensor = main.tensors[index]
-        if sum(tensor.shape[axis] == 1 for axis in free_axes(tensor) - {0}) > 1:  # an image of one pixel
-            return Prepared(
-                main, placeholder=f"the declared shape {list(tensor.shape)} of input {position} is a placeholder"
-            )
-    free = [index for index in map(OperandIndex, main.inputs) if main.tensors[index].signature]
-    try:
-        inferred = infer_shapes(graph, {graph.operands[index].name: main.tensors[index].shape for index in free})
-    except GraphError as error:
-        return Prepared(main, placeholder=f"its declared shapes do not agree ({str(error).rstrip('.')})")
+def prepared(inferred: Graph, main: Subgraph) -> Prepared:
+    """`inferred` is `main` in the IR, with the shapes that follow from its inputs' declared ones."""
+    if placeholder := placeholder_input(main):
+        return Prepared(main, placeholder=placeholder)
     tensors, known = list(main.tensors), True
     for number, operator in enumerate(main.operators):
         for index in inferred.defs.keys() & operator.outputs:
@@ -43,3 +32,12 @@ def prepared(graph: Graph, main: Subgraph) -> Prepared:
                 where = f"the declared shape {list(tensor.shape)} of operation {number}, {operator.type},"
                 return Prepared(main, placeholder=f"{where} is a placeholder for {list(real)}")
     return Prepared(replace(main, tensors=tensors), known)
+
+
+def placeholder_input(main: Subgraph) -> str:
+    """Says which input is declared as an image of one pixel, if one is."""
+    for position, index in enumerate(main.inputs):
+        tensor = main.tensors[index]
+        if sum(tensor.shape[axis] == 1 for axis in free_axes(tensor) - {0}) > 1:
+            return f"the declared shape {list(tensor.shape)} of input {position} is a placeholder"
+    return ""
