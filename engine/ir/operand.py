@@ -123,6 +123,14 @@ class Operand:
         """The forms into which host kernels have rearranged a constant. All plans share them."""
         return {}
 
+    @cached_property
+    def exact_in_halves(self) -> bool:
+        """Whether it is a constant of floats that would lose nothing as float16."""
+        if self.data is None or self.dtype != np.float32:
+            return False
+        with np.errstate(over="ignore"):  # the first few elements nearly always decide
+            return all((x.astype(np.float16) == x).all() for x in (self.data.flat[:64], self.data))
+
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize

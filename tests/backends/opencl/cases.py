@@ -49,6 +49,13 @@ class Net:
         self.initializers.append(numpy_helper.from_array(array.astype("f") if array.dtype == float else array, name))
         return name
 
+    def store_floats_as(self, dtype):
+        """Converts the inputs and the weights."""
+        self.inputs = {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in self.inputs.items()}
+        for tensor in self.initializers:
+            if (value := numpy_helper.to_array(tensor)).dtype.kind == "f":
+                tensor.CopyFrom(numpy_helper.from_array(value.astype(dtype), tensor.name))
+
     def model(self):
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
@@ -90,20 +97,26 @@ def with_shapes(opencl, *kinds):
 class Results:
     """What each case gives on a backend and on onnxruntime."""
 
-    def __init__(self, cases, backend, opset=23):
+    def __init__(self, cases, backend, opset=23, halves=False):
+        """With `halves` the backend gets a float16 model, and onnxruntime a float32 one of the same values."""
         net = Net(opset)
         for name, case in cases.items():
             result = case(net)
             net.outputs[name] = [result] if isinstance(result, str) else result
-        model = net.model()
+        if halves:
+            net.store_floats_as(np.float16)
+            net.store_floats_as(np.float32)
         self.names = net.outputs
-        self.expected = oracle(model, net.inputs)
-        self.plan = engine.compile(engine.load(model), backends=["numpy", backend], scheduler="opencl")
+        self.expected = oracle(net.model(), net.inputs)
+        if halves:
+            net.store_floats_as(np.float16)
+            self.expected = {name: y.astype("e") if y.dtype.kind == "f" else y for name, y in self.expected.items()}
+        self.plan = engine.compile(engine.load(net.model()), backends=["numpy", backend], scheduler="opencl")
         self.actual = self.plan.run(net.inputs, poison=True)
 
-    def check(self, case):
+    def check(self, case, tolerance=2e-5):
         for name in self.names[case]:
-            assert_close(self.actual[name], self.expected[name])
+            assert_close(self.actual[name], self.expected[name], tolerance)
 
     def left_to_numpy(self):
         lowered = self.plan.lowered

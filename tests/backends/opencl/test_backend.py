@@ -151,7 +151,7 @@ def test_an_index_out_of_range_stops_the_run_and_the_next_run_is_clean(opencl):
     ("node", "reason", "whole_type"),
     [
         (lambda: only_node("Det", ((3, 3),)), "no kernel for Det", True),
-        (lambda: only_node("Relu", ((3,), np.float16)), "dtype float16", False),
+        (lambda: only_node("Relu", ((3,), np.float64)), "dtype float64", False),
         (lambda: only_node("Div", ((3,), np.int32), ((3,), np.int32)), "dtype int32", False),
         (lambda: only_node("Conv", ((1, 1, 3, 3, 3),), np.ones((1, 1, 2, 2, 2), np.float32)), "rank 5", False),
         (lambda: only_node("Conv", ((1, 1, 3, 3),), ((1, 1, 2, 2),)), "weights that are not constant", False),

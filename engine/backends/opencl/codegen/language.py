@@ -7,6 +7,7 @@ import numpy as np
 
 C_TYPES = {
     "float32": "float",
+    "float16": "float",  # see halves.py
     "bool": "uchar",
     "int8": "char",
     "uint8": "uchar",

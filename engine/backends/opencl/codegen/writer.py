@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from engine.backends.base import Slice
+from engine.backends.opencl.codegen.halves import FLOAT16, HALF, conversions, table_from_floats, table_of_halves
 from engine.backends.opencl.codegen.index import (
     ZERO,
     Index,
@@ -37,6 +38,11 @@ USUAL_COUNT = 8  # what a count that varies is taken to be, in choosing how to s
 def scratch_tensor(shape: Shape, dtype: DTypeLike = np.float32) -> Operand:
     """Memory that a unit's launches use while they run."""
     return Operand(SCRATCH, "", shape, np.dtype(dtype))
+
+
+def stored_type(operand: Operand) -> str:
+    """The C type of its elements in memory."""
+    return "ushort" if operand.dtype == FLOAT16 else c_type(operand.dtype)
 
 
 def address(operand: Operand, point: Point) -> Index:
@@ -80,6 +86,7 @@ class Writer:
         self._lines: list[str] = []
         self._names: Counter[str] = Counter()
         self._pointers: dict[Argument, str] = {}
+        self._to_halves: set[str] = set()  # the pointers whose elements are converted as they are read
         self._parameters: list[str] = []
         self._offsets: list[str] = []
         self._functions: dict[str, None] = {("#define FOR_CPU\n" if target.cpu else "") + PRELUDE: None}
@@ -219,14 +226,22 @@ class Writer:
 
     def pointer(self, operand: Operand, written: bool = False) -> str:
         """The name of the pointer to an operand's first element."""
-        type = c_type(operand.dtype)
+        type = stored_type(operand)
         if operand.constant:
-            return self.table("fixed", type, np.transpose, operand, operand.axes(LAYOUT))
+            return self.table(
+                "fixed", HALF if operand.dtype == FLOAT16 else type, np.transpose, operand, operand.axes(LAYOUT)
+            )
         stem = "work" if operand.index == SCRATCH else "out" if written else "in"
         return self._with_offset(operand, stem, type if written else f"const {type}")
 
     def table(self, stem: str, type: str, make: Callable[..., Array], *arguments: Hashable) -> str:
         arguments = tuple(item.original if isinstance(item, Operand) else item for item in arguments)
+        if type == HALF:
+            name = self.table(stem, "ushort", table_of_halves, make, *arguments)
+            self._to_halves.add(name)
+            return name
+        if make is not table_of_halves and any(isinstance(x, Operand) and x.dtype == FLOAT16 for x in arguments):
+            make, arguments = table_from_floats, (make, *arguments)
         return self._buffer(KernelTable(make, arguments), stem, f"const {type} *restrict ")
 
     def error_flag(self, message: str) -> str:
@@ -238,6 +253,8 @@ class Writer:
             name = self._pointers[argument] = self.name(stem)
             self._parameters += [f"__global {type} *{name}", f"const ulong {name}_offset"]
             self._offsets.append(f"{name} += {name}_offset;")
+            if isinstance(argument, Operand) and argument.dtype == FLOAT16:
+                self._to_halves.add(name)
         return self._pointers[argument]
 
     def _buffer(self, argument: Argument, stem: str, type: str) -> str:
@@ -248,6 +265,21 @@ class Writer:
 
     def read(self, type: str, pointer: str, positions: Sequence[Index]) -> str:
         """The expression for a vector of elements: one load if they lie side by side."""
+        if pointer in self._to_halves:
+            return self.widened(self._stored("ushort", pointer, positions), len(positions))
+        return self._stored(type, pointer, positions)
+
+    def widened(self, bits: str, width: int) -> str:
+        """The floats that some halves stand for."""
+        self.function(conversions(width))
+        return f"widen{width}({bits})"
+
+    def narrowed(self, floats: str, width: int) -> str:
+        """The bits of the nearest halves."""
+        self.function(conversions(width))
+        return f"narrow{width}({floats})"
+
+    def _stored(self, type: str, pointer: str, positions: Sequence[Index]) -> str:
         first, width = positions[0], len(positions)
         if width == 1:
             return element(pointer, first)
@@ -264,7 +296,9 @@ class Writer:
     def store(self, operand: Operand, lanes: Lanes, value: str) -> None:
         if self._into:
             operand, lanes = self._into.whole, shifted(lanes, self._into.axis, self._into.start)
-        type, width, pointer = c_type(operand.dtype), len(lanes), self.pointer(operand, written=True)
+        type, width, pointer = stored_type(operand), len(lanes), self.pointer(operand, written=True)
+        if operand.dtype == FLOAT16:
+            value = self.narrowed(value, width)
         positions = addresses(operand, lanes)
         if width == 1:
             self.line(f"{element(pointer, positions[0])} = {value};")

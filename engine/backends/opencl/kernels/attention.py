@@ -27,8 +27,6 @@ def _check(node: Node) -> str | None:
     attention = Attention.of(node)
     if max(attention.key.size, attention.value.size) > LARGEST_HEAD:
         return f"heads of more than {LARGEST_HEAD} features"
-    if any(operand.dtype.kind == "f" and operand.dtype != np.float32 for operand in node.operands):
-        return "mixed dtypes"
     return {STANDARD: _check_standard, MULTI_HEAD: _check_multi_head, GROUP_QUERY: _check_group_query}[node.type](
         attention
     )

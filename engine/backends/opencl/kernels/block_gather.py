@@ -5,7 +5,7 @@ import numpy as np
 from engine.backends.opencl.codegen.index import Lanes, broadcast, ceil_div, ravel, replaced
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.kernels.movement import gathered
-from engine.backends.opencl.kernels.registry import Form, one_of, operator
+from engine.backends.opencl.kernels.registry import FLOAT, Form, one_of, operator
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Node, Operand, Shape
 
@@ -34,7 +34,7 @@ def _check(node: Node) -> str | None:
     axis, size = _blocks(node)
     shape = list(_field_shape(node, table))
     shape[axis] = ceil_div(shape[axis], size)
-    if scales.dtype != np.float32 or list(scales.shape) != shape:
+    if scales.dtype.name not in FLOAT or list(scales.shape) != shape:
         return f"scales of {scales.type_text}"
     if table.dtype == np.uint8:
         shape[-1] = ceil_div(shape[-1] * _bits(node), 8)

@@ -17,7 +17,7 @@ from engine.backends.opencl.codegen.language import WIDEST_VECTOR, c_type, conve
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import ITEMS_PER_THREAD, Writer, plus, scratch_tensor
 from engine.backends.opencl.kernels.dot_products import DotProduct
-from engine.backends.opencl.kernels.registry import Form, check_broadcast, one_of, operator
+from engine.backends.opencl.kernels.registry import FLOAT, Form, check_broadcast, one_of, operator
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Stage, Values
@@ -39,7 +39,7 @@ def _check(node: Node) -> str | None:
     if matrix.block_size <= 0 or matrix.block_size % WIDEST_VECTOR:
         return f"block_size={matrix.block_size}"
     count = matrix.columns * matrix.blocks
-    fits = node.input().shape[-1:] == (matrix.depth,) and scales.size == count and scales.dtype == np.float32
+    fits = node.input().shape[-1:] == (matrix.depth,) and scales.size == count and scales.dtype.name in FLOAT
     fits &= stored.dtype == np.uint8 and 8 * stored.size == count * matrix.block_size * matrix.bits
     if zero_points:
         packed = matrix.columns * ceil_div(matrix.blocks * matrix.bits, 8)
@@ -252,7 +252,7 @@ def _packed_words(stored: Array, vectors: Columns) -> Array:
 
 def _fit_bfloat16(scales: Operand) -> bool:
     """Whether their upper halves hold them exactly, as is usual for a model that was trained in bfloat16."""
-    return scales.data is not None and not (scales.data.view(np.uint32) & 0xFFFF).any()
+    return scales.data is not None and not (np.asarray(scales.data, np.float32).view(np.uint32) & 0xFFFF).any()
 
 
 def _packed_scales(scales: Array, vectors: Columns, type: str) -> Array:

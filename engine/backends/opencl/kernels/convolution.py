@@ -4,16 +4,18 @@ Nothing is copied for padding: where a tap falls outside the image, its pixel's 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from engine.backends.opencl.codegen.halves import FLOAT16
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, unravel
 from engine.backends.opencl.codegen.target import Target
-from engine.backends.opencl.codegen.writer import address, element, plus, stride
+from engine.backends.opencl.codegen.writer import address, plus, stored_type, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
 from engine.backends.opencl.kernels.rows import SUM, TensorRow
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
-from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid, weights_type
 from engine.backends.opencl.kernels.values import Values
 from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, WindowAxis, plane_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
@@ -115,7 +117,7 @@ class _Direct:
 
     def _accumulate(self, tile: Tile, piece: Piece) -> None:
         writer, window = self.writer, self.window
-        writer.line(f"__global const float *pixels[{tile.height}];")
+        writer.line(f"__global const {stored_type(self.node.input())} *pixels[{tile.height}];")
         if not (self.transposed or window.y.padded or window.x.padded):
             self._unpadded(tile, piece)
             return
@@ -143,7 +145,7 @@ class _Direct:
 
     def _padded(self, tile: Tile, piece: Piece) -> None:
         writer, window, source = self.writer, self.window, self.node.input()
-        zeros = writer.table("zeros", "float", np.zeros, self.depth * self.channel_step, "float32")
+        zeros = writer.table("zeros", stored_type(source), np.zeros, self.depth * self.channel_step, source.dtype)
         channel = piece.block // tile.columns.blocks * self.depth
         with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
             with writer.unrolled("i", tile.height) as i:
@@ -169,14 +171,19 @@ class _Direct:
 
     def _steps(self, tile: Tile, piece: Piece, tap: Index, offset: Index) -> None:
         """Write one tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
-        packing = self.groups, self.transposed, tile.columns
-        weights = self.writer.table("weights", "float", _packed, self.node.input(1), *packing)
-        with self.writer.loop("k", self.depth, unroll=4) as k:
+        writer, source, filters = self.writer, self.node.input(), self.node.input(1)
+        type = weights_type(writer.target, filters, math.prod(self.window.pixels))
+        weights = writer.table("weights", type, _packed, filters, self.groups, self.transposed, tile.columns)
+
+        def read(i: Index, steps: Sequence[Index]) -> str:
+            stored = writer.read(stored_type(source), f"pixels[{i}]", [offset + k * self.channel_step for k in steps])
+            return writer.widened(stored, len(steps)) if source.dtype == FLOAT16 else stored
+
+        with tile.along(self.depth, source, read) as (k, element):
             step, steps = tap * self.depth + k, self.taps * self.depth
             if piece.turns > 1:
                 tile.prefetch(weights, (piece.block + 1) * steps, steps, step, piece.turn, piece.turns)
-            at = offset + k * self.channel_step
-            tile.step(lambda i: element(f"pixels[{i}]", at), tile.packed(weights, piece.block * steps + step))
+            tile.step(element, tile.packed(weights, piece.block * steps + step))
 
     def _source(self, axis: WindowAxis, output: Index, tap: Index) -> tuple[Index, list[str]]:
         """The input position that a tap reads, and the conditions for there being one."""

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from engine.backends.opencl.codegen.halves import FLOAT16
 from engine.backends.opencl.codegen.index import Lanes
 from engine.backends.opencl.codegen.language import c_type, convert, literal, vector
 from engine.backends.opencl.codegen.writer import Writer
@@ -108,7 +109,8 @@ def fold(values: Values, node: Node, lanes: Lanes) -> str:
 @elementwise("Where", dtypes=BOOL)
 def where(values: Values, node: Node, lanes: Lanes) -> str:
     condition, chosen, other = _inputs(values, node, lanes)
-    return f"{convert(condition, SIGNED[node.output().dtype.itemsize], len(lanes))} != (char)0 ? {chosen} : {other}"
+    size = 4 if node.output().dtype == FLOAT16 else node.output().dtype.itemsize
+    return f"{convert(condition, SIGNED[size], len(lanes))} != (char)0 ? {chosen} : {other}"
 
 
 @elementwise("Cast", dtypes=ANY, attributes=("to", "saturate", "round_mode"))
@@ -116,7 +118,10 @@ def cast(values: Values, node: Node, lanes: Lanes) -> str:
     value = values.at(node.input(), lanes)
     if node.output().dtype.kind == "b":
         return _truth(f"{value} != ({c_type(node.input().dtype)})0", len(lanes))
-    return convert(value, c_type(node.output().dtype), len(lanes))
+    result = convert(value, c_type(node.output().dtype), len(lanes))
+    if node.output().dtype == FLOAT16:  # it rounds even if its result is never stored
+        return values.writer.widened(values.writer.narrowed(result, len(lanes)), len(lanes))
+    return result
 
 
 @elementwise("Clip", dtypes=NUMBERS | BYTES, checks=[_one_dtype])

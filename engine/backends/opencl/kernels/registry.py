@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from engine.backends.base import Refusal
+from engine.backends.opencl.codegen.halves import FLOAT16
 from engine.backends.opencl.codegen.language import C_TYPES
 from engine.backends.opencl.kernels.parts import FIRST_INNER_INDEX, Parts
 from engine.errors import GlassrunError
@@ -17,8 +18,8 @@ from engine.ops.attention import PAST_KEY
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[Node], str | None]  # gives the reason why a kernel cannot take an operation, or None
 
-FLOAT = frozenset({"float32"})
-NUMBERS = frozenset({"float32", "int32", "int64"})
+FLOAT = frozenset({"float32", "float16"})
+NUMBERS = FLOAT | {"int32", "int64"}
 ANY = frozenset(C_TYPES)
 BYTES = frozenset({"int8", "uint8"})
 MOST_ELEMENTS = 2**30  # positions are ints, with room for padding
@@ -148,6 +149,8 @@ def _check_operands(node: Node) -> str | None:
             return "a state operand"
         if operand.dtype.name not in ANY | operator_of(node).dtypes:
             return f"dtype {operand.dtype.name}"
+        if operand.dtype == FLOAT16 and (node.quantized or form_of(node) is Form.PARTS):
+            return "dtype float16"
         if operand.size > MOST_ELEMENTS:
             return f"more than {MOST_ELEMENTS:,} elements in {operand.type_text}"
         if not operand.size and not _may_be_empty(node, operand):

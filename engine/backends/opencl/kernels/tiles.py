@@ -5,22 +5,26 @@ of weights for each column and one input element for each row, and multiplies ev
 divide into tiles, the last tile moves back to overlap its neighbour, so no tile is ever partly outside.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from engine.backends.opencl.codegen.halves import FLOAT16, HALF
 from engine.backends.opencl.codegen.index import Index, ceil_div, unravel
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer, plus
-from engine.ir import Array, Extent
+from engine.ir import Array, Extent, Operand
 from engine.ir.extent import least
 
 MOST_ROWS = 8  # each row's address takes a register
 ADDRESSING_CYCLES = 12  # to find a pixel's row and column, and test them
+MOST_WIDENED = 128  # elements of a row of halves that are converted at a time
+FEW_USES = 64  # with no more rows than this, reading a weight takes longer than converting it
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,17 @@ def choose_tile(target: Target, rows: int, columns: int, spare: int = 3) -> tupl
     return tiles[min(target.tile, len(tiles) - 1)]
 
 
+def weights_type(target: Target, weights: Operand, rows: int) -> str:
+    """How packed weights are stored. Small ones are read from the cache again and again, so they are widened once.
+
+    Floats may be halves too, as when a TFLite file dequantises its float16 weights.
+    """
+    if weights.size * 4 <= target.cached_bytes:
+        return "float"
+    streamed = not target.cpu or isinstance(rows, Extent) or rows <= FEW_USES
+    return HALF if weights.dtype == FLOAT16 or (streamed and weights.exact_in_halves) else "float"
+
+
 class Tile:
     def __init__(
         self,
@@ -92,6 +107,29 @@ class Tile:
         """Loops over the tile, with the row, the vector and its sum."""
         with self.writer.unrolled("j", self.columns.vectors) as j, self.writer.unrolled("i", self.height) as i:
             yield i, j, f"{self.sums}[{i}][{j}]"
+
+    @contextmanager
+    def along(
+        self, depth: int, source: Operand, read: Callable[[Index, Sequence[Index]], str]
+    ) -> Iterator[tuple[Index, Callable[[Index], str]]]:
+        """Loops over the depth. Gives the step, and each row's element of `source`, of which `read` gives a vector.
+
+        A CPU converts a vector of halves as quickly as one, so it widens a stretch of each row before it multiplies.
+        """
+        writer, width = self.writer, math.gcd(int(depth), self.writer.target.lanes)
+        if source.dtype != FLOAT16 or not writer.target.cpu or isinstance(depth, Extent) or width == 1:
+            with writer.loop("k", depth, unroll=4) as k:
+                yield k, lambda i: read(i, [k])
+            return
+        stretch = next(size for size in range(MOST_WIDENED, 0, -width) if depth % size == 0)
+        with writer.loop("stretch", depth // stretch) as number:
+            rows = writer.name("rows")
+            writer.line(f"float {rows}[{self.height}][{stretch}];")
+            with writer.loop("part", stretch // width) as part, writer.unrolled("i", self.height) as i:
+                floats = read(i, [number * stretch + part * width + lane for lane in range(width)])
+                writer.line(f"store_private(float, {width}, {rows}[{i}] + {part * width}, {floats});")
+            with writer.loop("k", stretch, unroll=min(4, stretch // 2)) as k:
+                yield number * stretch + k, lambda i: f"{rows}[{i}][{k}]"
 
     def step(
         self, element: Callable[[Index], str], weights: Callable[[Index], str], update: str = "{} + {} * {}"
