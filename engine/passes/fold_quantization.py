@@ -14,10 +14,11 @@ from engine.ops import traits_of
 from engine.ops.qlinear import DEQUANTIZE, QLINEAR, QUANTIZE, Scaled
 from engine.passes.editing import Edit, only_user
 from engine.passes.remove_dead_code import remove_dead_code
-from engine.passes.small_weights import keep_weights_small, scale_axis
+from engine.passes.small_weights import as_bytes, keep_weights_small, scale_axis
 
 INTEGER_TYPES = {form.type: type for type, form in QLINEAR.items()}
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+NO_LIMITS = (-np.inf, np.inf)
 FLOAT32 = 1  # its number in ONNX
 MOST_BIAS_ERROR = 0.05  # in steps of the output: how far rounding a bias to the scale of the sums may move it
 
@@ -51,7 +52,19 @@ class _Folding:
         ending = self._ending(node)
         if node.type in ("Conv", "Gemm", "MatMul"):
             return self._product(node, ending)
-        return ending is not None and (self._movement(node, ending) or self._arithmetic(node, ending))
+        if ending is None:
+            return False
+        return self._clamp(node, ending) or self._movement(node, ending) or self._arithmetic(node, ending)
+
+    def _clamp(self, node: Node, ending: _Ending) -> bool:
+        """A Relu or a Clip that keeps the scale can clamp the stored values."""
+        limits = _limits(node)
+        source = self._dequantized(node.input()) if limits else None
+        if limits is None or source is None or _encoding(source) != _encoding(ending.output):
+            return False
+        bounds = self._constants(_in_steps(limits, source), source.tensor)
+        self._replace(node, "Clip", [source.tensor, *(self.edit.operands[bound] for bound in bounds)], ending)
+        return True
 
     def _movement(self, node: Node, ending: _Ending) -> bool:
         """An operation that only chooses among its inputs' elements can choose among the stored ones."""
@@ -83,7 +96,7 @@ class _Folding:
         channel_axis = 0 if node.type == "Conv" or node.attributes.get("transB") else len(node.input(1).shape) - 1
         if node.type == "MatMul" and min(len(operand.shape) for operand in node.operands) < 2:
             return False
-        source, weights = self._dequantized(node.input()), self._dequantized(node.input(1), channel_axis)
+        source, weights = self._dequantized(node.input()), self._weights(node, channel_axis)
         if source is None or weights is None or node.attributes.get("alpha", 1) != 1:
             return False
         given = node.optional_input(2)
@@ -93,6 +106,13 @@ class _Folding:
         type = INTEGER_TYPES[node.type]
         self._replace(node, type, QLINEAR[type].inputs([source, weights], ending.output, bias), ending)
         return True
+
+    def _weights(self, node: Node, channel_axis: int) -> Scaled | None:
+        """A convolution's weights of fewer bits become bytes. A matrix of them is smaller in MatMulNBits."""
+        maker = self._maker(node.input(1))
+        if maker and node.type == "Conv":
+            maker = replace(maker, inputs=tuple(as_bytes(self.edit, x) if x else None for x in maker.inputs))
+        return self._scaled(maker, maker.input(), node.input(1), channel_axis) if maker else None
 
     def _product_to_floats(self, node: Node, source: Scaled, weights: Scaled) -> bool:
         """Integer sums, which are then scaled, and get the bias as a float."""
@@ -163,8 +183,10 @@ class _Folding:
             edit.replace(other.index)
         edit.replace(node.index, operation)
         if ending and ending.bounds:
-            bounds = [edit.array("bound", np.array(bound, output.dtype)) for bound in ending.bounds]
-            self._append(node, "Clip", bounds)
+            self._append(node, "Clip", self._constants(ending.bounds, output))
+
+    def _constants(self, bounds: tuple[int, int], like: Operand) -> list[OperandIndex]:
+        return [self.edit.array("bound", np.array(bound, like.dtype)) for bound in bounds]
 
     def _append(
         self, node: Node, type: str, others: Sequence[OperandIndex], dtype: Any = None, **attributes: Any
@@ -192,9 +214,9 @@ class _Folding:
         sources = [operand and self._dequantized(operand) for operand in operands]
         return [source for source in sources if source] if all(sources) else []
 
-    def _dequantized(self, operand: Operand, channel_axis: int | None = None) -> Scaled | None:
+    def _dequantized(self, operand: Operand) -> Scaled | None:
         maker = self._maker(operand)
-        return self._scaled(maker, maker.input(), operand, channel_axis) if maker else None
+        return self._scaled(maker, maker.input(), operand) if maker else None
 
     def _scaled(self, node: Node, stored: Operand, real: Operand, channel_axis: int | None = None) -> Scaled | None:
         """A conversion's 8-bit tensor, if it has one known scale, or one for each index along `channel_axis`."""
@@ -217,16 +239,20 @@ class _Folding:
         if nodes[0] and (limits := _limits(nodes[0])):
             nodes.append(only_user(self.graph, nodes[0].output().index))
         else:
-            limits = (-np.inf, np.inf)
+            limits = NO_LIMITS
         last = nodes[-1]
         if last is None or last.type not in QUANTIZE or not (output := self._scaled(last, last.output(), last.input())):
             return None
-        dtype, scale, zero_point = _encoding(output)
-        whole = np.iinfo(dtype).min, np.iinfo(dtype).max
-        with np.errstate(over="ignore"):
-            steps = np.rint(np.array(limits, np.float32) / np.float32(scale))
-        low, high = (steps + zero_point).clip(*whole).astype(int).tolist()
-        return _Ending(tuple(filter(None, nodes)), output, None if (low, high) == whole else (low, high))
+        bounds = _in_steps(limits, output)
+        return _Ending(tuple(filter(None, nodes)), output, None if bounds == _in_steps(NO_LIMITS, output) else bounds)
+
+
+def _in_steps(limits: tuple[float, float], scaled: Scaled) -> tuple[int, int]:
+    dtype, scale, zero_point = _encoding(scaled)
+    with np.errstate(over="ignore"):
+        steps = np.rint(np.array(limits, np.float32) / np.float32(scale))
+    low, high = (steps + zero_point).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return int(low), int(high)
 
 
 def _limits(node: Node) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.ir import Array, Node, OperandIndex
+from engine.ir import Array, Node, Operand, OperandIndex
 from engine.ops.qlinear import DEQUANTIZE
 from engine.passes.editing import Edit
 
@@ -32,6 +32,14 @@ def scale_axis(conversion: Node) -> int | None:
     shape, scale = conversion.input().shape, conversion.input(1)
     axis = conversion.attributes.get("axis", 1) % max(len(shape), 1)
     return axis if not conversion.attributes.get("block_size") and scale.shape == shape[axis : axis + 1] else None
+
+
+def as_bytes(edit: Edit, operand: Operand) -> Operand:
+    """A constant of 2 or 4 bits as int8. Any other operand stays as it is."""
+    if not operand.constant or BITS.get(operand.dtype.name, 8) == 8:
+        return operand
+    value = None if operand.data is None else operand.data.astype(np.int8)
+    return edit.operands[edit.constant(operand.name, operand.shape, np.dtype(np.int8), value)]
 
 
 def _maker(edit: Edit, index: OperandIndex) -> Node | None:

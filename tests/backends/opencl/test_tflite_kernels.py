@@ -132,6 +132,9 @@ OTHERS = {
     "int16 depthwise": wide("Conv", (1, 4, 5, 18), (18, 1, 3, 3), (1, 4, 5, 18), group=18, **SAME),
     "int16 with a bias of 32 bits": wide("Gemm", (2, 20), (9, 20), (2, 9), np.int32, transB=1),
     "int16 add": node("Add", [short((5, 19)), short((19,), 0.0007)], short((5, 19), 0.0013), rounding="double"),
+    "int16 sub by shifts": node(
+        "Sub", [short((40,), 2**-9), short((40,), 2**-12)], short((40,), 2**-9), rounding="shift"
+    ),
     "int16 mul": node("Mul", [short((5, 19)), short((19,), 0.0007)], short((5, 19), 0.02), rounding="double"),
     "int16 max pool": node("MaxPool", [short((1, 4, 4, 9))], short((1, 4, 4, 9)), kernel_shape=(2, 2), **SAME),
     "int16 tanh": node("Tanh", [short((50,), 2**-12)], short((50,), 2**-15)),

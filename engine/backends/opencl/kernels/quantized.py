@@ -1,5 +1,6 @@
 """Elementwise work, pooling and reductions on quantised tensors, in the arithmetic of LiteRT's reference kernels."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -50,17 +51,26 @@ def _check_one_width(node: Node) -> str | None:
     return "8-bit and 16-bit tensors" if len({operand.dtype.itemsize for operand in node.operands}) > 1 else None
 
 
-_BINARY_CHECKS = (partial(one_scale_each, inputs=2), _check_one_width, one_of("rounding", "double"))
+_BINARY_CHECKS = (partial(one_scale_each, inputs=2), _check_one_width, one_of("rounding", "double", "shift"))
+
+
+def _shifts_to_output(node: Node) -> list[int]:
+    """For 16-bit tensors whose scales are powers of two."""
+    return [round(math.log2(scale_of(node.output()) / scale_of(node.input(position)))) for position in (0, 1)]
 
 
 @quantized("Add", "Sub", form=Form.ELEMENTWISE, attributes=("rounding",), checks=_BINARY_CHECKS)
 def add(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width, parameters = values.writer, len(lanes), add_parameters(node)
+    sign = "+" if node.type == "Add" else "-"
+    if node.attributes.get("rounding") == "shift" and min(shifts := _shifts_to_output(node)) >= 0:
+        a, b = (_shifted_right(_centred_input(values, node, at, lanes), min(shifts[at], 30)) for at in (0, 1))
+        return saturated(writer, node, f"{a} {sign} {b}", width)
     a, b = (
         rescale_by(writer, f"{_centred_input(values, node, position, lanes)} << {parameters.left_shift}", factor, width)
         for position, factor in enumerate((parameters.a, parameters.b))
     )
-    total = rescale_by(writer, f"{a} {'+' if node.type == 'Add' else '-'} {b}", parameters.out, width)
+    total = rescale_by(writer, f"{a} {sign} {b}", parameters.out, width)
     return saturated(writer, node, total, width)
 
 
@@ -69,6 +79,11 @@ def multiply(values: Values, node: Node, lanes: Lanes) -> str:
     writer, width = values.writer, len(lanes)
     product = " * ".join(_centred_input(values, node, position, lanes) for position in (0, 1))
     return saturated(writer, node, rescale_by(writer, product, mul_parameters(node), width), width)
+
+
+def _shifted_right(value: str, bits: int) -> str:
+    """Divides by a power of two. Halves go away from zero."""
+    return f"(({value} + (({1 << bits} + ({value} >> 31)) >> 1)) >> {bits})"
 
 
 def _centred_input(values: Values, node: Node, position: int, lanes: Lanes) -> str:
@@ -144,7 +159,10 @@ def in_floats(values: Values, node: Node) -> Node:
     return Node(node.operation, (source, *node.inputs[1:]), (result,))
 
 
-@quantized("Softmax", form=Form.ROW, attributes=("axis",), dtypes=BYTES, checks=[one_scale_each])
+_SOFTMAX_CHECKS = (one_scale_each, _check_one_width)
+
+
+@quantized("Softmax", form=Form.ROW, attributes=("axis",), dtypes=BYTES, checks=_SOFTMAX_CHECKS)
 def softmax(values: Values, node: Node, row: TensorRow) -> None:
     float_node = in_floats(values, node)
     rows.softmax(values, float_node, row)
