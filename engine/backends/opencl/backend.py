@@ -37,7 +37,7 @@ from engine.ir import Node, Operand, OperandIndex, Sizes, Unit
 
 NAME = "opencl"
 # Raise this when a change makes existing kernels faster or slower. Stored times hold for one version only.
-KERNELS_VERSION = 2
+KERNELS_VERSION = 3
 
 
 @dataclass
