@@ -28,6 +28,7 @@ def plan_dict(plan: Blueprint) -> dict[str, Any]:
         "unbudgeted_us": plan.unbudgeted_us,
         "assumptions": assumptions(plan),
         "outside_arenas": outside_arenas(plan),
+        **({"bounds": {x.name: {"bound": x.high, "size": x.size} for x in graph.symbols}} if graph.symbols else {}),
         "inputs": {graph.operands[index].name: int(index) for index in graph.inputs},
         "outputs": dict(zip(graph.output_names, map(int, graph.outputs), strict=True)),
         "operations": [_operation(plan, index, reasons[index]) for index in graph.operations],
@@ -87,7 +88,7 @@ def _operand(plan: Blueprint, operand: Operand) -> dict[str, Any]:
         "backend": location.backend,
         "layout": str(location.layout),
         "constant": operand.constant,
-        "state": operand.role is Role.STATE,
+        "state": operand.role in (Role.STATE, Role.CACHE),
         "dynamic": operand.dynamic,
     }
 

@@ -51,13 +51,14 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
     """`earlier` only saves work. With `paths`, the set-up may name a file on this machine."""
     earlier = None if earlier is None or earlier.problem else earlier
     if earlier and earlier.setup.model == setup.model:
-        model, same_shapes = earlier.model, earlier.setup.shapes == setup.shapes
+        model, same_shapes = earlier.model, (earlier.setup.shapes, earlier.setup.bounds) == (setup.shapes, setup.bounds)
     else:
         model, same_shapes = load_model(setup.model, paths), False
     if earlier and same_shapes:
         graph, candidates = earlier.plan.model, earlier.plan.candidates
     else:
-        graph, candidates = infer_shapes(model.graph, setup.shapes) if setup.shapes else model.graph, None
+        reshaped = setup.shapes or setup.bounds
+        graph, candidates = infer_shapes(model.graph, setup.shapes, setup.bounds) if reshaped else model.graph, None
     if earlier and (earlier.setup.measured, earlier.setup.imported) == (setup.measured, setup.imported):
         times = earlier.times
     else:

@@ -10,6 +10,7 @@ from engine.common.text import decode_text
 from engine.compiler.blueprint import Blueprint
 from engine.errors import OptionError
 from engine.examples import EXAMPLES
+from engine.inputs.checking import model_inputs
 from engine.plan.saving import FORMAT, open_plan, plan_text, with_decisions
 from engine.timing import ExecTime, Source
 from engine.workbench import links
@@ -87,12 +88,13 @@ def _model_for(space: Workspace, saved: dict[str, Any]) -> ModelSource:
 
 
 def _setup_of(plan: Blueprint, model: ModelSource, present: Setup, space: Workspace) -> Setup:
-    options, inputs = plan.options, [plan.model.operands[index] for index in plan.model.inputs]
+    options, inputs = plan.options, model_inputs(plan.model)
     own = (b for b in options.backends if b.name not in SHIPPED or b != resolve(b.name))
     others = {name: chip for name, chip in present.chips.items() if name not in plan.candidates.backends}
     setup = Setup(
         model,
         shapes={operand.name: tuple(map(int, operand.shape)) for operand in inputs if not operand.dynamic},
+        bounds=dict(plan.model.bounds),
         chips=others | {backend.name: chip for backend in own if (chip := chip_of(backend))},
         measured=measured_table(ExecTime(r for r in options.times if r.source is Source.MEASURED)),
         imported=imported_table(ExecTime(r for r in options.times if r.source is not Source.MEASURED), space.upload),

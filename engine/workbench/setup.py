@@ -43,6 +43,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
 
     model: ModelSource
     shapes: dict[str, tuple[int, ...]] = {}  # by input
+    bounds: dict[str, int] = {}  # by dimension; `shapes` then has the sizes at which times are predicted
     backends: tuple[str, ...] = (DEFAULT,)  # those switched on, in the order in which `delegate` asks them
     chose_backends: bool = False  # until then, each model opens with the backends that suit it
     parked: tuple[str, ...] = ()  # switched off for an Ethos-U, and on again when it is cleared

@@ -75,6 +75,10 @@ def _memory(plan: Blueprint, operand: Operand) -> Entries:
 def _why_no_offset(plan: Blueprint, operand: Operand) -> str:
     if operand.constant:
         return "outside the arenas: it is a constant"
+    if operand.role is Role.CACHE:
+        return f"that of {plan.lowered.caches[operand.index]}, which extends it in place and is kept between runs"
+    if operand.role is Role.SIZE:
+        return "outside the arenas: it follows from the bounded dimensions"
     if plan.memory.fixed:
         return f"none of its own, by {plan.memory.source}"
     return f"outside the arenas: {'it is kept between runs' if operand.role is Role.STATE else 'it is dynamic'}"
