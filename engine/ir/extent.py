@@ -35,9 +35,12 @@ class Symbol:
     def at(self, sizes: Sizes | None) -> int:
         if sizes is None:
             return self.size
-        if self.name in sizes:
-            return sizes[self.name]
-        return replace(self, bound=extent_at(self.bound, sizes)).extent
+        return sizes[self.name] if self.name in sizes else self.given(sizes).extent
+
+    def given(self, sizes: Sizes) -> "Symbol":
+        """Once other symbols have these sizes. If its own size was its bound, it still is."""
+        bound = extent_at(self.bound, sizes)
+        return replace(self, bound=bound, size=extent_at(bound) if self.size == extent_at(self.bound) else self.size)
 
     def text(self, name_of: "Naming") -> str:
         return name_of(self)

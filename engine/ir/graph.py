@@ -10,7 +10,7 @@ from typing import Any
 
 from engine.common.display import Displayed
 from engine.errors import PhaseError
-from engine.ir.extent import Sizes, Symbol, extent_at
+from engine.ir.extent import Sizes, Symbol
 from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
 from engine.ir.order import predecessors, running_order, state_order
@@ -118,7 +118,7 @@ class Graph(Displayed):
 
     def at(self, sizes: Sizes) -> "Graph":
         """The graph with some of its bounded dimensions fixed. It shares its constants with this one."""
-        symbols = (dataclasses.replace(x, bound=extent_at(x.bound, sizes)) for x in self.symbols if x.name not in sizes)
+        symbols = (symbol.given(sizes) for symbol in self.symbols if symbol.name not in sizes)
         operands = {index: operand.at(sizes) for index, operand in self.operands.items()}
         return self.replace(operands=operands, symbols=tuple(symbols))
 

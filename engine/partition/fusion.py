@@ -7,12 +7,15 @@ output, so a unit has a single exit and units can never form a cycle. A unit has
     rows          reductions or softmaxes over the same axes, and the elementwise work around them: a layer norm
     movement      rearranging, such as a channel shuffle, and any elementwise work beside it
     elementwise   elementwise work alone
+
+A product of one row reads its other matrix only once. If that matrix is a cache, repeated, transposed or scaled, the
+copy would take longer than the product, so the product's unit takes those operations too.
 """
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from engine.ir import Graph, Node, OperationIndex, Phase, Shape, Unit
+from engine.ir import Graph, Node, OperationIndex, Phase, Shape, Unit, varying
 from engine.ops import Kind, traits_of
 from engine.ops.qlinear import rounds
 
@@ -29,6 +32,7 @@ class _Group:
     product: Node | None = None
     rows: Rows | None = None
     moves: bool = False
+    prologue: list[Node] = field(default_factory=list)  # the members through which the product reads a matrix
 
     def unit(self) -> Unit:
         members = tuple(reversed(self.members))
@@ -52,13 +56,19 @@ def fuse(graph: Graph, key: Callable[[OperationIndex], Hashable]) -> list[Unit]:
     group_of: dict[OperationIndex, _Group] = {}
 
     def group_to_join(node: Node) -> _Group | None:
-        if node.index not in rules.fusable or node.output().index in graph.output_set:
+        may_join = node.index in rules.fusable or _only_presents(node)
+        if not may_join or node.output().index in graph.output_set:
             return None
         users = graph.uses[node.output().index]
         group = group_of[min(users)] if users else None
         if group is None or any(group_of[user] is not group for user in users):
             return None
-        return group if key(node.index) == key(min(users)) and rules.admit(group, node) else None
+        if key(node.index) != key(min(users)):
+            return None
+        if rules.reads_through(group, node):
+            group.prologue.append(node)
+            return group
+        return group if node.index in rules.fusable and rules.admit(group, node) else None
 
     for node in reversed(rules.nodes.values()):
         group = group_to_join(node)
@@ -117,7 +127,7 @@ class _Rules:
             return False
         if rounds(node) and not all(traits_of(each.type).moves_data or each.type == "Clip" for each in group.members):
             return False  # a quantised tensor is stored, as on a device, and can be checked to within one step
-        if any(_kind(user) in (Kind.PRODUCT, *SELECTIONS) for user in users):
+        if any(_kind(user) in (Kind.PRODUCT, *SELECTIONS) or user in group.prologue for user in users):
             return False
         if rows := self.rows.get(node.index):
             return group.rows in (None, rows) and not (group.product or group.moves) and last.output().shape == rows[0]
@@ -129,6 +139,16 @@ class _Rules:
             return all(_kind(user) is Kind.ELEMENTWISE for user in users)
         return not (group.product and _kind(node) is Kind.PRODUCT)
 
+    def reads_through(self, group: _Group, node: Node) -> bool:
+        """Whether the group's product has one row, and the operation only presents its other matrix."""
+        product, users = group.product, self._users(node)
+        if product is None or len(group.members) >= MOST_MEMBERS or len(users) > 1 or not _only_presents(node):
+            return False
+        if users[0] is not product:
+            return users[0] in group.prologue
+        left, right = product.input(), product.input(1)
+        return product.type == "MatMul" and left.shape[-2:-1] == (1,) and node.output() is right is not left
+
     def _sources(self, node: Node) -> list[Node]:
         return [self.nodes[self.graph.defs[index]] for index in node.operation.reads if index in self.graph.defs]
 
@@ -138,6 +158,15 @@ class _Rules:
 
 def _kind(node: Node) -> Kind:
     return traits_of(node.type).kind
+
+
+def _only_presents(node: Node) -> bool:
+    """Whether it rearranges, repeats or scales a tensor with a bounded dimension."""
+    result = node.outputs[0] if len(node.outputs) == 1 else None
+    if result is None or not varying(result.shape) or node.dynamic or node.quantized:
+        return False
+    is_scaling = node.type in ("Mul", "Div") and any(x and x.constant and x.size == 1 for x in node.inputs)
+    return is_scaling or node.type in ("Expand", "Transpose") or _kind(node) is Kind.RESHAPE
 
 
 def _rows(node: Node) -> Rows | None:

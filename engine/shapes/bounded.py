@@ -128,7 +128,10 @@ def _slice(node: Node, inputs: Any, outputs: list[Fact]) -> list[Shape]:
 def _clamped(index: int, extent: int, first: int, last: int) -> int:
     if lowest(index) < 0 <= highest(index):
         raise ArithmeticError("it counts from the end only at some sizes")
-    return least(greatest(index + extent if lowest(index) < 0 else index, first), last)
+    if lowest(index) >= 0:
+        return least(index, last)
+    inside = greatest(index + extent, first)
+    return inside if lowest(last) >= 0 else least(inside, last)
 
 
 @_rule("AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", "QLinearConv")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from engine.common import limits
 from engine.errors import GraphError
 from engine.ir import UNKNOWN, UNRANKED, Extent, Graph, Layout, Node, Operand, OperandIndex, Shape, Sizes, Symbol
-from engine.ir.extent import extent_at
+from engine.ir.extent import extent_at, formula
 from engine.ops import Kind, traits_of
 from engine.ops.onnx_schema import schema_of
 from engine.shapes.binding import Symbols, evaluate_signature
@@ -25,6 +25,8 @@ SMALL = 1024
 BOUNDED_BY_INPUTS = {"Compress", "NonZero", "Unique"}
 # A loop's body is visited once for each time that its shapes widen, so nested loops multiply.
 MOST_VISITS = 10 * limits.OPERATIONS
+# In characters. Each slice of a slice can make a formula several times as long.
+LONGEST_FORMULA = 1000
 CHECK_THE_EXPORT = "Check the input shapes, or export the model again."
 
 
@@ -125,19 +127,16 @@ class Propagation:
 
     def _bounded(self, node: Node, inputs: Facts, stale: bool) -> list[Fact]:
         """The outputs' formulas. Where none holds for all sizes, the size is unknown."""
-        if node.type in BOUNDED_RULES and node.operation.opset is None and all(x.static for x in inputs if x):
-            unknown = self._by_rule(node, [fact and fact.unbounded for fact in inputs], stale)
-            try:
-                shapes = BOUNDED_RULES[node.type](node, inputs, unknown)
-            except MISFITS:
-                return unknown
-            return [Fact(shape, fact.dtype) for shape, fact in zip(shapes, unknown, strict=False)]
         try:
-            inferred = self._by_rule(node, inputs, stale)
+            inferred = [replace(fact, value=None) for fact in self._by_rule(node, inputs, stale)]
+            if node.type in BOUNDED_RULES and node.operation.opset is None and all(x.static for x in inputs if x):
+                shapes = BOUNDED_RULES[node.type](node, inputs, inferred)
+                if all(len(formula(extent)) <= LONGEST_FORMULA for shape in shapes for extent in shape):
+                    return [Fact(shape, fact.dtype) for shape, fact in zip(shapes, inferred, strict=False)]
+            elif node.type not in RULES or self._holds(node, inputs, inferred):
+                return inferred
         except MISFITS:
-            inferred = []
-        if inferred and (node.type not in RULES or self._holds(node, inputs, inferred)):
-            return [replace(fact, value=None) for fact in inferred]
+            pass
         return self._by_rule(node, [fact and fact.unbounded for fact in inputs], stale)
 
     def _holds(self, node: Node, inputs: Facts, inferred: list[Fact]) -> bool:

@@ -1,5 +1,6 @@
 """A decoder gives another runtime's logits, keeps its cache in place, and plans nothing after its first token."""
 
+import gc
 import json
 import tracemalloc
 
@@ -11,7 +12,6 @@ import engine
 from engine.backends.numpy.backend import NumpyBackend
 from engine.decoding.text import pieces, tokenizer_of
 from engine.errors import FileFormatError, InputError, ModelError, OptionError
-from engine.ir import Extent
 from engine.memory import BufferKind
 from tests.decoding.models import (
     FORMS,
@@ -22,6 +22,7 @@ from tests.decoding.models import (
     onnx_decoder,
     tflite_decoder,
 )
+from tests.onnx_models import operand
 from tests.plans import Chip
 
 TURNS = (21, *[1] * 100, 37, 2, *[1] * 96)  # a prompt, an answer, a second turn, and tokens until the context is full
@@ -114,9 +115,7 @@ def test_the_plans_share_weights_and_caches_and_only_the_last_position_gets_logi
     assert states[0] == states[1] == [(16384, 0), (16384, 16384)]
     for plan in plans:
         assert [plan.graph.operands[index].shape for index in plan.graph.outputs] == [(1, 1, VOCABULARY)]
-    assert isinstance(decoder.prefill.model.operands[0].shape[1], Extent) != isinstance(
-        decoder.decode.model.operands[0].shape[1], Extent
-    )
+    assert [operand(plan.model, "input_ids").type_text for plan in plans] == ["int64[1,≤16]", "int64[1,1]"]
     decoder.prepare()
     weights = [x for x in decoder.decode.candidates.units.source.operands.values() if x.name in ("wq", "wk", "head")]
     assert [len(opencl._tables._by_operand[weight]) for weight in weights] == [1, 1, 1]
@@ -130,8 +129,10 @@ def test_after_the_first_token_nothing_is_planned_or_compiled_and_memory_is_flat
     tracemalloc.start()
     try:
         decoder.generate([4], 20)
+        gc.collect()
         early = tracemalloc.get_traced_memory()[0]
         decoder.generate([5] * 30, 120)
+        gc.collect()
         assert tracemalloc.get_traced_memory()[0] - early < decoder.cache_bytes / 4
     finally:
         tracemalloc.stop()
@@ -157,7 +158,7 @@ def test_a_tokens_time_grows_with_the_context():
     decode = pair("written out", ["npu", "numpy"])[0].decode
     short, long = (decode.at({"past_sequence_length": past}).predicted_us for past in (0, ROOM - 1))
     assert short < long == decode.predicted_us
-    with pytest.raises(OptionError, match="cannot be 256 in this plan. Choose from 0 to 255"):
+    with pytest.raises(OptionError, match=r"cannot be 256 in this plan. Choose from 0 to 255"):
         decode.at({"past_sequence_length": ROOM})
 
 
@@ -182,7 +183,7 @@ def test_a_mistake_leaves_the_cache_as_it_was(ids, new_tokens, message):
 
 
 def test_what_cannot_be_a_decoder_says_why():
-    with pytest.raises(ModelError, match="diamond is not a decoder .* it takes no token ids"):
+    with pytest.raises(ModelError, match=r"diamond is not a decoder .* it takes no token ids"):
         engine.decoder(engine.example("diamond"))
     encoder = engine.GraphBuilder("encoder")
     words = encoder.op("Gather", encoder.weights(9, 4), encoder.input("ids", (1, "seq"), np.int64))
@@ -216,9 +217,9 @@ def test_it_stops_at_the_end_token(file, tmp_path):
 
 
 def test_text_needs_a_tokenizer(tmp_path):
-    with pytest.raises(FileFormatError, match="There is no tokenizer.json in .* or give token ids"):
+    with pytest.raises(FileFormatError, match=r"There is no tokenizer.json in .* or give token ids"):
         tokenizer_of(saved(tmp_path))
-    with pytest.raises(FileFormatError, match="tokenizer.json is not a tokenizer"):
+    with pytest.raises(FileFormatError, match=r"tokenizer.json is not a tokenizer"):
         tokenizer_of(saved(tmp_path, tokenizer="<html>"))
     tokenizer = tokenizer_of(saved(tmp_path, tokenizer=engine.example("decoder").tokenizer))
     assert list(pieces(tokenizer, tokenizer.encode("Hi!").ids, [1])) == ["h", "i", "!"]

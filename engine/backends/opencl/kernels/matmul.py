@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from engine.backends.opencl.codegen.index import (
+    ZERO,
     Index,
     Lanes,
     Point,
@@ -17,7 +18,9 @@ from engine.backends.opencl.codegen.index import (
 )
 from engine.backends.opencl.codegen.language import c_type, literal
 from engine.backends.opencl.codegen.target import Target
+from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, all_floats, check_broadcast, operator
+from engine.backends.opencl.kernels.rows import SUM, across_lanes
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Extent, Node, varying
@@ -106,6 +109,9 @@ def check_product(node: Node) -> str | None:
 def matrix_product(values: Values, node: Node) -> None:
     writer, product = values.writer, Product.of(node)
     rows, batches, row_bytes = math.prod(product.rows), math.prod(product.batches), 4 * int(product.depth)
+    if rows == 1 and (width := _dense_depth(values, product)):
+        _dot_products(values, product, width)
+        return
     height, columns = _tile_of(writer.target, product)
     with tile_grid(writer, rows, height, columns.blocks, row_bytes, row_bytes * int(columns.count), batches) as piece:
         if varying(product.batches[1:]):
@@ -118,6 +124,31 @@ def matrix_product(values: Values, node: Node) -> None:
                 _multiply(values, product, piece, height, columns)
         else:
             _multiply(values, product, piece, height, columns)
+
+
+def _dense_depth(values: Values, product: Product) -> int:
+    """A vector's width, if the right matrix is computed and lies transposed in memory, as a cache's keys do. Else 0."""
+    right, target = product.node.input(1), values.writer.target
+    width = target.width(int(product.depth))
+    if right.constant or len(right.shape) < 2 or width < 4 or product.depth % width != 0 or varying([product.depth]):
+        return 0
+    trial, column = Values(Writer(target), values.members), Index.of("column", 0, int(product.columns) - 1)
+    trial.at(right, tuple(product.right(ZERO, ZERO + lane, column) for lane in range(width)))
+    return 0 if trial.writer.gathers else width
+
+
+def _dot_products(values: Values, product: Product, width: int) -> None:
+    writer, node = values.writer, product.node
+    batches = [("batch", extent) for extent in product.batches]
+    with writer.grid(*batches, ("column", product.columns), light=True) as (*stack, column):
+        batch, total = ravel(stack, product.batches), writer.variable(f"float{width}", "total", "0")
+        with writer.loop("k", product.depth // width, unroll=8) as k:
+            steps = [k * width + lane for lane in range(width)]
+            left = values.at(node.input(), tuple(product.left(batch, ZERO, step) for step in steps))
+            right = values.at(node.input(1), tuple(product.right(batch, step, column) for step in steps))
+            writer.line(f"{total} += {left} * {right};")
+        lanes = product.result(batch, ZERO, column, 1)
+        values.finish(node, lanes, _scaled_with_bias(values, node, lanes, across_lanes(writer, SUM, total, width)))
 
 
 def _tile_of(target: Target, product: Product) -> tuple[int, Columns]:
