@@ -12,7 +12,7 @@ from engine.export.chrome_trace import chrome_trace
 from engine.frontend.text import parse
 from engine.reasons import onert_map
 from engine.shapes.binding import declared_text
-from engine.shapes.questions import answered_shapes, shape_questions
+from engine.shapes.questions import answered_bounds, answered_shapes, shape_questions
 from engine.views.parts.text import for_markdown
 from engine.views.viewer.report import html_report
 from engine.workbench.controls import reshape, start_afresh, use_signature
@@ -83,15 +83,18 @@ def shapes(space: Workspace) -> None:
         return
     # The current size is in the key, so that the form follows an undo.
     keys = {question: f"shape {question.label} {question.current} {model.digest}" for question in questions}
+    bounds = ", ".join(f"{name}={bound}" for name, bound in model.bounds.items())
+    bounds_key = f"bounds {bounds} {model.digest}"
 
     def apply() -> None:
         with reporting(space):
             answers = {question.label: st.session_state[key] for question, key in keys.items()}
-            reshape(space, answered_shapes(model, answers))
+            reshape(space, answered_shapes(model, answers), answered_bounds(st.session_state[bounds_key]))
 
     with st.form("shapes"):
         for (label, current, hint), key in keys.items():
             st.text_input(for_markdown(label), current, key=key, placeholder=hint, help=define("free dimension"))
+        st.text_input("Bounds", bounds, key=bounds_key, placeholder="none, or such as seq=512", help=define("free dimension"))
         st.form_submit_button("Plan for these shapes", on_click=apply)
 
 

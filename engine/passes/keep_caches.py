@@ -10,14 +10,18 @@ from engine.passes.editing import only_user
 def keep_caches(graph: Graph) -> Graph:
     """A cache that is read twice, or whose output is not simply its extension, stays an input and an output."""
     outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
-    kept = {}
+    readers = {}
     for past in map(graph.operands.__getitem__, graph.inputs):
         reader = only_user(graph, past.index) if past.name in graph.caches else None
         if reader and _extends(reader, past, graph.operands[outputs[graph.caches[past.name]]]):
-            kept[past.index] = replace(past, role=Role.CACHE)
-            del outputs[graph.caches[past.name]]
+            readers[past] = reader
+    # An attention's keys and values stay together or not at all.
+    whole = [past for past, reader in readers.items() if all(other in readers for other, _ in extensions(reader))]
+    kept = {past.index: replace(past, role=Role.CACHE) for past in whole}
     if not kept:
         return graph
+    for past in whole:
+        del outputs[graph.caches[past.name]]
     return graph.replace(
         operands={**graph.operands, **kept},
         inputs=tuple(index for index in graph.inputs if index not in kept),

@@ -37,7 +37,7 @@ def answered_shapes(model: Graph, answers: Mapping[str, str]) -> dict[str, Shape
     alone, sharing = _free_inputs(model)
     shapes = {x.name: parse_shape(x.name, answers[_whole(x)]) for x in alone}
     names = dict.fromkeys(name for x in sharing for name in _dimensions(x) if name)
-    given = {name: _size(name, answers[name]) for name in names if answers[name].strip()}
+    given = {name: parse_extent(name, answers[name]) for name in names if answers[name].strip()}
 
     def size(name: str) -> int:
         found = evaluate_symbol(name, given)
@@ -50,9 +50,18 @@ def answered_shapes(model: Graph, answers: Mapping[str, str]) -> dict[str, Shape
     return shapes
 
 
+def answered_bounds(text: str) -> dict[str, int]:
+    """From text such as `seq=512, batch=8`."""
+    pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
+    for name, _, bound in pairs:
+        if not name.strip():
+            raise OptionError(f"A bound is written as NAME=N, such as seq=512, not as {bound.strip()!r}.")
+    return {name.strip(): parse_extent(name.strip(), bound) for name, _, bound in pairs}
+
+
 def _free_inputs(model: Graph) -> tuple[list[Operand], list[Operand]]:
     """Those that are asked for whole, and those that are asked for by their symbols."""
-    free = [operand for operand in map(model.operands.__getitem__, model.inputs) if operand.signature]
+    free = [operand.exact for operand in map(model.operands.__getitem__, model.inputs) if operand.signature]
     ranked = [operand for operand in free if operand.signature != ANY_RANK]
     counts = Counter(name for operand in ranked for name in _dimensions(operand) if name)
     sharing = ranked if any(count > 1 for count in counts.values()) else []
@@ -71,7 +80,7 @@ def _whole(operand: Operand) -> str:
     return f"{operand.name}: {declared_text(operand)}"
 
 
-def _size(name: str, text: str) -> int:
+def parse_extent(name: str, text: str) -> int:
     shape = parse_shape(name, text)
     if len(shape) != 1:
         raise OptionError(f"The dimension {name!r} takes one whole number, not {text!r}.")

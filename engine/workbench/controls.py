@@ -12,6 +12,7 @@ from engine.backends.opencl.install import install_driver
 from engine.common.progress import Progress
 from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT
+from engine.inputs.checking import model_inputs
 from engine.measure.profiler import profile
 from engine.timing import ExecTime
 from engine.workbench.background import INSTALLING, MEASURING, PLANNING
@@ -130,9 +131,11 @@ def use_signature(space: Workspace, name: str) -> None:
     space.edit(f"open the signature {name}", setup, notice=left_behind(space.setup, setup, "this is another graph"))
 
 
-def reshape(space: Workspace, shapes: Mapping[str, Any]) -> None:
+def reshape(space: Workspace, shapes: Mapping[str, Any], bounds: Mapping[str, int] | None = None) -> None:
+    """Without `bounds`, the present ones stay."""
     written = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
-    space.edit("change the shapes", space.setup.replace(shapes=space.setup.shapes | written, inputs=()))
+    setup = space.setup if bounds is None else space.setup.replace(bounds=dict(bounds))
+    space.edit("change the shapes", setup.replace(shapes=setup.shapes | written, inputs=()))
 
 
 def use_inputs(space: Workspace, files: Mapping[str, bytes]) -> None:
@@ -141,7 +144,7 @@ def use_inputs(space: Workspace, files: Mapping[str, bytes]) -> None:
     model = space.plan.model
     if inputs := inputs_of(setup, model):
         shapes = {name: array.shape for name, array in inputs.arrays.items() if hasattr(array, "shape")}
-        if any(shapes.get(x.name, x.shape) != x.shape for x in map(model.operands.__getitem__, model.inputs)):
+        if any(shapes.get(x.name, x.shape) != x.shape for x in model_inputs(model)):
             setup = setup.replace(shapes=shapes)
     space.edit(f"run on {', '.join(files) or 'random data'}", setup, then=space.execute)
 

@@ -57,7 +57,7 @@ def test_each_form_gives_onnxruntimes_logits(form, backend):
     decoder, rival = pair(form, [backend])
     assert decoder.context == ROOM == sum(TURNS)  # its table of positions has no more rows
     assert decoder.cache_bytes == 2 * 2 * ROOM * 8 * 4
-    assert decoder.carried == (("past_k",) if form == "negated keys" else ())
+    assert decoder.carried == (("past_k", "past_v") if form == "negated keys" else ())
     assert_same_logits(decoder, rival, TURNS)
     assert_same_logits(decoder, rival, (1, 17, 1, 5), poison=True)
     for plan in (decoder.prefill, decoder.decode):

@@ -167,7 +167,9 @@ def test_a_model_that_gains_nothing_from_a_bound_keeps_few_exact_plans(planned, 
 
 def test_memory_is_planned_at_the_bound_and_times_at_the_chosen_length(tmp_path):
     def plan_of(shapes, bounds=None):
-        return engine.compile(engine.load(model(GROWING), shapes, bounds=bounds), ["numpy"], engine.ExecTime())
+        return engine.compile(
+            engine.load(model(GROWING), shapes, bounds=bounds), ["numpy"], engine.ExecTime(), policy="debug"
+        )
 
     plan = plan_of({"past": 10}, {"past": 5000})
     assert plan.arena_bytes == plan_of({"past": 5000}).arena_bytes
@@ -229,3 +231,16 @@ def test_a_static_cache_is_updated_in_place_on_opencl(in_place, opencl):
     assert any(view.operation == 0 for view in plan.memory.views.values()) == in_place
     with pytest.raises(engine.errors.RunError, match="writes outside a cache of 9 rows"):
         plan.run(inputs | {"at": np.array([8, 0])})
+
+
+def test_a_bounded_batch_of_images_stays_on_opencl(opencl):
+    net = engine.GraphBuilder()
+    stem = net.op("Relu", net.conv(net.input("x", ("batch", 16, 12, 12)), 16))
+    pooled = net.op("MaxPool", net.op("Add", net.conv(stem, 16, group=16), stem), kernel_shape=(2, 2), strides=(2, 2))
+    joined = net.op("Concat", net.conv(pooled, 8, kernel=1), net.op("Sigmoid", net.conv(pooled, 4)), axis=1)
+    exact = net.finish(net.op("Gemm", net.op("Flatten", net.op("GlobalAveragePool", joined)), net.weights(12, 5)))
+    plan = engine.compile(engine.shapes.infer_shapes(exact, {}, {"batch": 5}), [opencl])
+    assert {plan.lowered.backends[index] for index in plan.lowered.units} == {opencl}
+    for batch in (3, 1, 5):
+        inputs = {"x": floats(batch, 16, 12, 12)}
+        assert_close(plan.run(inputs, poison=True), engine.compile(exact, ["numpy"]).run(inputs))

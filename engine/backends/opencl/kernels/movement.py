@@ -248,10 +248,16 @@ def _padded_positions(extent: int, before: int, after: int, mode: str) -> Array:
 
 def _check_pad(node: Node) -> str | None:
     mode = node.attributes.get("mode", "constant")
+    if mode != "constant" and any(
+        isinstance(a, Extent) and a != b for a, b in zip(node.input().shape, node.output().shape, strict=True)
+    ):
+        return f"mode={mode} along a bounded dimension"
     return f"negative pads with mode={mode}" if mode != "constant" and min(listed(node, 1), default=0) < 0 else None
 
 
-@mover("Pad", attributes=("mode",), checks=[known_values(1, 2, 3), one_of("mode", *PAD_MODES), _check_pad])
+@mover(
+    "Pad", attributes=("mode",), checks=[known_values(1, 2, 3), one_of("mode", *PAD_MODES), _check_pad], bounded=True
+)
 def pad(values: Values, node: Node, lanes: Lanes) -> str:
     data, pads, mode = node.input(), listed(node, 1), node.attributes.get("mode", "constant")
     axes = [axis % len(data.shape) for axis in listed(node, 3) or range(len(data.shape))]

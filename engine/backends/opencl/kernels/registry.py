@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from engine.backends.base import Refusal
 from engine.backends.opencl.codegen.halves import FLOAT16
 from engine.backends.opencl.codegen.language import C_TYPES
+from engine.backends.opencl.kernels.images import batch_of, on_one_image, one_image
 from engine.backends.opencl.kernels.parts import FIRST_INNER_INDEX, Parts
 from engine.errors import GlassrunError
 from engine.ir import Node, Operand, Role, Shape
@@ -116,6 +117,8 @@ def refusal(node: Node) -> Refusal | None:
         return Refusal("quantised weights with a float input")
     if node.type not in _table_of(node):
         return Refusal(f"no kernel for {'quantised ' if node.quantized else ''}{node.type}", whole_type=True)
+    if node.varies and not node.dynamic and not operator_of(node).bounded and (batch := batch_of([node])):
+        return refusal(on_one_image(node, one_image(node.operands, batch)))
     checks = (_check_operands, _check_attributes, *operator_of(node).checks)
     reason = first_reason(check(node) for check in checks)
     if not reason and form_of(node) is Form.ELEMENTWISE:

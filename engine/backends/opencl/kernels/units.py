@@ -1,7 +1,7 @@
 """Generates a unit's kernels: one for as many of its last members as fit together, and one for each member before."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from engine.backends.base import Slice
@@ -9,12 +9,14 @@ from engine.backends.opencl.codegen.index import ceil_div
 from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
+from engine.backends.opencl.kernels.images import batch_of, for_each_image, on_one_image, one_image
 from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.sweep import sweep
 from engine.backends.opencl.kernels.values import DESTINATIONS, Stage, Values
 from engine.backends.opencl.kernels.written_attention import attend_as_written
 from engine.ir import Node, Operand, OperandIndex, Unit
+from engine.ops.caches import SCATTERS
 from engine.ops.written_attention import WrittenAttention
 
 ALIGNMENT = 64
@@ -54,7 +56,12 @@ def place_in_turn(operands: Iterable[Operand]) -> tuple[dict[Operand, int], int]
 
 
 def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
-    """An elementwise kernel reads each element once, just before it writes that position, so it can work in place."""
+    """An elementwise kernel reads each element once, just before it writes that position, so it can work in place.
+
+    So can a scatter, which leaves the rest of its first input as it is.
+    """
+    if len(unit.members) == 1 and unit.lead.type in SCATTERS and unit.inputs[0] not in unit.inputs[1:]:
+        return (unit.lead.input().index,)
     if any(form_of(member) is not Form.ELEMENTWISE for member in simplest(unit.members)):
         return ()
     output = unit.members[-1].output()
@@ -69,9 +76,20 @@ def overwritable(unit: Unit) -> tuple[OperandIndex, ...]:
 def _launches(members: Members, lead: Node, target: Target, into: Slice | None = None) -> list[Launch]:
     strategy = _strategy(members)
     assert strategy, "a single operation always has a strategy"
+    if _needs_one_size(members) and (batch := batch_of(members)):
+        images = one_image(
+            [*(x for member in members for x in member.operands), *([into.whole] if into else [])], batch
+        )
+        singles = [on_one_image(member, images) for member in members]
+        place = into and replace(into, whole=images[into.whole])
+        return for_each_image(_launches(singles, lead, target, place), images, batch)
     staged = next((member for member in members if form_of(member) is Form.STAGES), None)
     *earlier, last = operator_of(staged).function(staged, target) if staged else [strategy]
     return [*(_launch(stage, members, lead, target) for stage in earlier), _launch(last, members, lead, target, into)]
+
+
+def _needs_one_size(members: Members) -> bool:
+    return any(member.varies and not operator_of(member).bounded for member in members)
 
 
 def _launch(strategy: Stage, members: Members, lead: Node, target: Target, into: Slice | None = None) -> Launch:
@@ -92,6 +110,8 @@ def _launch(strategy: Stage, members: Members, lead: Node, target: Target, into:
 def _strategy(members: Members) -> Stage | None:
     """The way to write these members as one kernel, if there is one."""
     leaders = [member for member in members if form_of(member) not in INLINE]
+    if _needs_one_size(members) and not batch_of(members):
+        return None
     if len(members) > 1:
         operands = {operand.index for member in members for operand in member.operands}
         if len(operands) - len(members) >= MOST_OPERANDS or any(len(member.outputs) > 1 for member in members[:-1]):
