@@ -9,7 +9,7 @@ from engine.ir.extent import extent_at
 class Lengths:
     def __init__(self, symbols: Iterable[Symbol]) -> None:
         self.symbols = tuple(symbols)
-        self.sizes: Sizes = {}
+        self.sizes: Sizes = {symbol.name: symbol.size for symbol in self.symbols}
         self.watchers: list[Callable[[Sizes], None]] = []  # each is called after a change, to tell a device
         self._known: dict[Extent, int] = {}
 

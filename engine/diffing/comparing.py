@@ -24,6 +24,7 @@ from engine.diffing.trials import harm
 from engine.errors import InputError, ModelError, OptionError, RunError, UnimplementedError
 from engine.frontend.loading import load
 from engine.ir import Graph
+from engine.passes import at_planned_sizes
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.timing import ExecTime, imported_backends
@@ -59,7 +60,7 @@ def diff(
     costs = cost_by_operation(plans[0]), cost_by_operation(plans[1])
     progress(0, "Matching the operations")
     with collector_paused():
-        matching = Matching(Side(plans[0].model), Side(plans[1].model))
+        matching = Matching(*(Side(at_planned_sizes(plan.model)) for plan in plans))
         pairs = find_pairs(matching)
     sampler, not_run, notes = _measure(matching, pairs, inputs, scaling, seed, portion(progress, 0.05, 0.4))
     totals = sampler.totals if sampler else Tallies()

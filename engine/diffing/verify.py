@@ -18,7 +18,7 @@ from engine.inputs.checking import model_inputs
 from engine.ir import Array, Graph, Node, Operand, OperandIndex, OperationIndex
 from engine.ops import traits_of
 from engine.ops.qlinear import rounds
-from engine.passes import simplify
+from engine.passes import at_planned_sizes, simplify
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.shapes.evaluation import is_random
@@ -115,7 +115,7 @@ def verify(
         plan.prepare(portion(progress, done / len(chosen), (done + 1) / len(chosen)))
         values = _observe(plan, inputs)
         if backend.name == DEFAULT:
-            baseline, sources = values, find_sources(plan.model, inputs, values)
+            baseline, sources = values, find_sources(at_planned_sizes(plan.model), inputs, values)
             comparisons += [_source_problem(source, plan) for source in sources if source.harmful]
             has_nan = any(source.kind == NAN for source in sources)
             notes += _harmless_notes(sources)
@@ -181,7 +181,7 @@ def _compare_run(
         if unit is None or (index in random_operations and backend != DEFAULT):
             continue
         if backend != DEFAULT and all(map(is_repeatable, unit.members)):
-            references = evaluate_unit(unit, values)
+            references = evaluate_unit(unit.exact, values)
         else:  # only the backend under test must match the other run; any other just passes differences on
             run = baseline if ran_on.name == backend else values
             references = [run[operand.index] if operand else None for operand in unit.outputs]

@@ -82,13 +82,15 @@ class Partition:
         if not self.is_supported:
             raise UnimplementedError(f"Cannot {to} partition {self.id}, which is unimplemented: {self.reason}")
         nodes = [member for unit in self.units for member in unit.members]
-        operands = {operand.index: operand for node in nodes for operand in node.operands}
+        operands = {operand.index: operand.exact for node in nodes for operand in node.operands}
+        if any(operand.role is Role.CACHE for operand in operands.values()):
+            raise UnimplementedError(f"Cannot {to} partition {self.id} by itself, since its decoder holds its caches.")
         if shapes is not None and len(shapes) != len(self.fed_ports):
             raise OptionError(f"Partition {self.id} takes {len(self.fed_ports)} shapes, one a fed port.")
         for port in self.fed_ports:
             # Inside a model, names may repeat and dimensions are fixed. A port needs a unique name and free dimensions.
             free = tuple(f"{port.index}.{axis}" for axis in range(len(port.shape)))
-            operands[port.index] = replace(port, name=str(port.index), signature=free)
+            operands[port.index] = replace(port.exact, name=str(port.index), signature=free)
         graph = Graph(
             operands,
             {node.index: node.operation for node in nodes},

@@ -80,6 +80,11 @@ def specialised(graph: Graph, sizes: Sizes) -> Graph:
     return fixed
 
 
+def at_planned_sizes(graph: Graph) -> Graph:
+    """The graph without bounds, for the sizes at which its times are predicted."""
+    return specialised(graph, {symbol.name: symbol.size for symbol in graph.symbols}) if graph.symbols else graph
+
+
 def _run(step: NamedPass, graph: Graph) -> Graph:
     try:
         return with_bodies(step.run, graph)

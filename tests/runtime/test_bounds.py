@@ -244,3 +244,13 @@ def test_a_bounded_batch_of_images_stays_on_opencl(opencl):
     for batch in (3, 1, 5):
         inputs = {"x": floats(batch, 16, 12, 12)}
         assert_close(plan.run(inputs, poison=True), engine.compile(exact, ["numpy"]).run(inputs))
+
+
+def test_what_runs_outside_a_plan_takes_the_planned_sizes():
+    graph = engine.load(model(GROWING), {"past": 3}, bounds={"past": 50})
+    (partition,) = engine.compile(graph, ["numpy"]).partitions
+    assert partition.infer_shape() == ((1, 2, 4, 8), (1, 2, 1, 8))
+    given = growing(3)
+    _, y = partition.compile()(*(given[port.name] for port in partition.fed_ports))
+    np.testing.assert_allclose(y, oracle(model(GROWING))(given)["y"], atol=1e-6)
+    assert engine.diff(graph, graph).samples == 1

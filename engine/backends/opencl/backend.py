@@ -124,7 +124,7 @@ class OpenCLBackend(Backend):
         programs = self.driver.build(launches, portion(progress, 0, 0.25))
         # The queue runs kernels one after another, so all can use the same scratch memory.
         scratch = self.allocate(max((recipe.scratch_bytes for recipe in recipes), default=0))
-        lengths = self._mirror(calls[0].lengths) if calls and calls[0].lengths else scratch
+        lengths = self._mirror(calls[0].lengths) if calls and calls[0].lengths else None
         flags = FlagBlock(self.driver, sum(isinstance(each, ErrorFlag) for x in launches for each in x.arguments))
         compiled: list[Kernel] = []
         for done, (call, recipe) in enumerate(zip(calls, recipes, strict=True)):
@@ -135,7 +135,7 @@ class OpenCLBackend(Backend):
                     # Lowering puts a Permute before every tensor from another memory.
                     tensor = call.tensors[operand.index]
                     tensors[operand] = cast(DeviceTensor, tensor.whole if isinstance(tensor, BoundedTensor) else tensor)
-            blocks, enqueues = [scratch, lengths, flags], []
+            blocks, enqueues = [scratch, flags], []
             for launch in recipe.launches:
                 arguments = self._arguments(launch, call, tensors, lengths, flags, blocks)
                 enqueues.append(self.driver.bind(programs[launch.name], launch, arguments))
@@ -163,6 +163,7 @@ class OpenCLBackend(Backend):
                 sizes[number] = given[name]
             block.put(0, sizes)
 
+        update(lengths.sizes)
         lengths.watchers.append(update)
         return block
 
@@ -171,7 +172,7 @@ class OpenCLBackend(Backend):
         launch: Launch,
         call: Call,
         tensors: Mapping[Operand, DeviceTensor],
-        lengths: DeviceBlock,
+        lengths: DeviceBlock | None,
         flags: FlagBlock,
         blocks: list[DeviceBlock],
     ) -> list[Any]:
@@ -182,6 +183,8 @@ class OpenCLBackend(Backend):
                 blocks.append(self._tables.block(argument))
                 values.append(blocks[-1].buffer)
             elif isinstance(argument, RunLengths):
+                assert lengths, "a call whose unit varies comes with its lengths"
+                blocks.append(lengths)
                 values.append(lengths.buffer)
             elif isinstance(argument, ErrorFlag):
                 arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block

@@ -5,15 +5,16 @@ It runs only when asked to, since each variant must be compiled. Without it, a r
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.backends.base import Call, Kernel, now_us
+from engine.backends.lengths import Lengths
 from engine.backends.opencl import kernels
 from engine.backends.opencl.backend import OpenCLBackend
 from engine.backends.opencl.codegen.target import DEFAULT, Target
 from engine.common.cache import DEVICE_FACTS
 from engine.common.progress import Progress, silent
-from engine.ir import Unit
+from engine.ir import Symbol, Unit
 
 ROUNDS = 15
 WORTHWHILE = 0.95  # a variant that wins by less may only have been lucky
@@ -27,8 +28,13 @@ class Tuned:
     best_us: float
 
 
-def tune(backend: OpenCLBackend, units: Sequence[Unit], seconds: float, progress: Progress) -> list[Tuned]:
-    """Tune the units in the order given until time is up. Plans that are compiled afterwards use the choices."""
+def tune(
+    backend: OpenCLBackend, units: Sequence[Unit], seconds: float, progress: Progress, symbols: Sequence[Symbol] = ()
+) -> list[Tuned]:
+    """Tune the units in the order given until time is up. Plans that are compiled afterwards use the choices.
+
+    `symbols` are the bounded dimensions of the units' graph. Each is tried at its own size.
+    """
     deadline, results, seen = now_us() + 1e6 * seconds, [], set()
     for done, unit in enumerate(units):
         if now_us() > deadline:
@@ -39,7 +45,8 @@ def tune(backend: OpenCLBackend, units: Sequence[Unit], seconds: float, progress
         if len(recipes) == 1 or record in seen:
             continue
         seen.add(record)
-        compiled = backend.compile_recipes([_trial_call(backend, unit)] * len(recipes), list(recipes.values()), silent)
+        call = replace(_trial_call(backend, unit), lengths=Lengths(symbols) if symbols else None)
+        compiled = backend.compile_recipes([call] * len(recipes), list(recipes.values()), silent)
         times = dict(zip(recipes, _times(compiled), strict=True))
         best = min(times, key=lambda name: times[name] * (WORTHWHILE if name == DEFAULT else 1))
         DEVICE_FACTS.put(record, best.encode())
