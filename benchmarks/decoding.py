@@ -68,7 +68,8 @@ def race_decoders(path: Path, backend: str, contexts: list[int], rounds: int) ->
     graph = engine.load(path)
     ours = engine.decoder(graph, max(contexts) + rounds * TOKENS_A_ROUND, backends=[backend])
     ours.prepare()
-    contestants, random = (ours, OnnxruntimeRival(path)), np.random.default_rng(0)
+    contestants: list[engine.Decoder | OnnxruntimeRival] = [ours, OnnxruntimeRival(path)]
+    random = np.random.default_rng(0)
     gbps = measure_peak(resolve(backend)).memory_gbps
     weights = sum(work(unit).nbytes for unit in ours.decode.lowered.units.values() if not unit.varies)
     print("| Context | Glassrun, ms | onnxruntime, ms | Ratio | Over the bandwidth limit | Prompt, ratio | Error |")
