@@ -17,7 +17,11 @@ _CONVERSIONS = Template("""\
 INLINE $float widen$width($ushort bits)
 {
 #if defined(FOR_CPU) && defined($feature)
-    return $widened;
+    $float x = $widened;
+#if $width >= 4
+    __asm__("" : "+v"(x));  // or clang would compare and choose among the halves, one by one
+#endif
+    return x;
 #else
     return vload_half$suffix(0, (const half *)&bits);
 #endif

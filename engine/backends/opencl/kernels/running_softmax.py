@@ -226,7 +226,7 @@ class ManyQueries(_Form):
     Both products are then register tiles that read the keys and the values an element at a time, as they lie.
     """
 
-    chunk = 32
+    chunk = 64
 
     def __init__(self, inputs: AttentionInputs, target: Target) -> None:
         super().__init__(inputs, target)
