@@ -94,7 +94,8 @@ class Edit:
         added += [self.beside(operation, "Identity", [renamed[inner]], outer) for inner, outer in copies]
         self.replace(operation.index, *added)
 
-    def apply(self) -> Graph:
+    def apply(self, **changes: Any) -> Graph:
+        """`changes` are to the graph's other fields, such as its inputs."""
         graph = self.graph
         if not (self.replaced or self.operands or self.aliases):
             return graph
@@ -104,9 +105,8 @@ class Edit:
                 operation if self.aliases.keys().isdisjoint(operation.inputs) else _renamed(operation, self.aliases)
                 for operation in operations
             ]
-        return graph.with_operations(
-            operations, self.operands.values(), outputs=tuple(map(self.resolve, graph.outputs))
-        )
+        changes.setdefault("outputs", tuple(map(self.resolve, graph.outputs)))
+        return graph.with_operations(operations, self.operands.values(), **changes)
 
 
 def as_constant(operand: Operand, value: Array | None) -> Operand:

@@ -107,10 +107,10 @@ class Session:
 
     def share_variables(self, session: "Session") -> None:
         """Gives a new session, for another signature of the file, the variables of the earlier ones."""
-        indices = _variables(session.blueprint.model)
+        indices = variables_of(session.blueprint.model)
         for earlier in self.signatures.values():
             model = earlier.blueprint.model
-            for key, index in _variables(model).items():
+            for key, index in variables_of(model).items():
                 if key in indices:
                     state = earlier._states.setdefault(index, state_tensor(model.operands[index]))
                     session._states[indices[key]] = state
@@ -124,7 +124,7 @@ class Session:
                     session._executable.reset()
 
 
-def _variables(model: Graph) -> dict[Key, OperandIndex]:
+def variables_of(model: Graph) -> dict[Key, OperandIndex]:
     """The state operand of each resource variable of a TFLite file."""
     assert model.file is not None
     keys = handles(parse(model.file).subgraphs[model.subgraph])
