@@ -78,6 +78,11 @@ def multi_head_with_ends(n):
     return n.MultiHeadAttention(*new, "", n.input(value=np.int32([7, 3])), num_heads=2, scale=0.3, **MICROSOFT)
 
 
+def projected_attention(n):
+    inputs = n.input(2, 5, 8), n.weights(8, 28) / 3, n.weights(28), n.input(value=np.int32([5, 3]))
+    return n.Attention(*inputs, num_heads=2, qkv_hidden_sizes=(8, 8, 12), **MICROSOFT)
+
+
 def masked_attention(n):
     mask = n.random.random((5, 35)) < 0.7
     mask[2] = False
@@ -138,6 +143,7 @@ CASES = {
     "several heads with masks": multi_head,
     "several heads with a past": multi_head_with_a_past,
     "several heads with ends": multi_head_with_ends,
+    "attention with its own projection": projected_attention,
     "attention with a row that sees nothing": masked_attention,
     "attention with a past": attention_with_a_past,
     "attention over a static cache": attention_over_a_static_cache,

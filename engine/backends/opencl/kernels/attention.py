@@ -1,4 +1,4 @@
-"""Attention: ONNX's operator, and ONNX Runtime's GroupQueryAttention and MultiHeadAttention.
+"""Attention: ONNX's operator, and ONNX Runtime's GroupQueryAttention, MultiHeadAttention and Attention.
 
 One launch extends the cache, and the next attends to it. A token may need a third; see `running_softmax`.
 """
@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.kernels.attention_inputs import AttentionInputs
+from engine.backends.opencl.kernels.parts import Parts
 from engine.backends.opencl.kernels.registry import Form, check_broadcast, one_of, operator
 from engine.backends.opencl.kernels.running_softmax import FewQueries, ManyQueries
 from engine.backends.opencl.kernels.values import Stage
@@ -16,6 +17,7 @@ from engine.ir import Node, varying
 from engine.ops.attention import GROUP_QUERY, MULTI_HEAD, STANDARD, Attention
 
 LARGEST_HEAD = 1024  # a work item keeps a few dozen heads in its private memory
+MULTI_HEAD_ATTRIBUTES = ("mask_filter_value", "num_heads", "scale", "unidirectional")
 
 
 def _check(node: Node) -> str | None:
@@ -88,7 +90,7 @@ def _check_group_query(attention: Attention) -> str | None:
 @operator(
     MULTI_HEAD,
     form=Form.STAGES,
-    attributes=("mask_filter_value", "num_heads", "scale", "unidirectional"),
+    attributes=MULTI_HEAD_ATTRIBUTES,
     checks=[_check],
     bounded=True,
 )
@@ -98,3 +100,29 @@ def attention(node: Node, target: Target) -> list[Stage]:
     few = queries == 1 or (not varying([queries]) and queries * inputs.attention.group < target.lanes // 2)
     stages: list[Stage] = FewQueries(inputs, target).stages() if few else [ManyQueries(inputs, target).attend]
     return [inputs.extend, *stages] if inputs.extends else stages
+
+
+def _without_a_cache(node: Node) -> str | None:
+    return "a past or a present" if node.optional_input(4) or any((*node.inputs[6:], *node.outputs[1:])) else None
+
+
+@operator(
+    "com.microsoft.Attention",
+    form=Form.PARTS,
+    attributes=(*MULTI_HEAD_ATTRIBUTES, "qkv_hidden_sizes"),
+    checks=[_without_a_cache],
+    bounded=True,
+)
+def projected_attention(parts: Parts, node: Node) -> None:
+    """It computes its own queries, keys and values, with one product."""
+    source, weights, attributes = node.input(), node.input(1), dict(node.attributes)
+    sizes = attributes.pop("qkv_hidden_sizes", None) or [weights.shape[1] // 3] * 3
+    if sum(sizes) != weights.shape[1]:
+        raise ValueError(f"{weights.type_text} does not hold queries, keys and values of {list(sizes)} features")
+    projected, *heads = (parts.tensor(source, np.float32, (*source.shape[:2], size)) for size in (sum(sizes), *sizes))
+    parts.add("MatMul", [source, weights], projected)
+    if bias := node.optional_input(2):
+        projected = parts.then("Add", projected, bias)
+    parts.add("Split", [projected], *heads, axis=2)
+    mask, score_bias = node.optional_input(3), node.optional_input(5)
+    parts.add(MULTI_HEAD, [*heads, None, mask, score_bias], node.output(), **attributes)
