@@ -21,6 +21,7 @@ from engine.backends.opencl.kernels.registry import FLOAT, Form, check_broadcast
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
 from engine.backends.opencl.kernels.tiles import Columns, Tile, choose_tile, tile_grid
 from engine.backends.opencl.kernels.values import Stage, Values
+from engine.common.paging import page_out
 from engine.ir import Array, Node, Operand, varying
 from engine.ops.blocks import LARGEST_STEP, SMALLEST_BLOCK_MAXIMUM, BlockMatrix
 
@@ -69,6 +70,7 @@ class _BlockProduct:
         self.dot = DotProduct.of_fields(target, matrix.bits) if matrix.rounds_input else None
         self.channels = self.dot.channels if self.dot else 1  # that one step multiplies
         self.type = "int" if self.dot else "float"
+        self.scale_type = "ushort" if _fit_bfloat16(node.input(2)) else "float"
         self.words = matrix.block_size * matrix.bits // 32  # in a block
         self.steps = 32 // matrix.bits // self.channels  # in a word
         self.vectors = Columns(matrix.columns, target.width(matrix.columns), 1)  # the tables' order, whatever the tile
@@ -222,7 +224,7 @@ class _BlockProduct:
                     lambda j: self._fields(read("int", weights, place(j) * self.words + word), step, width),
                     update,
                 )
-        scale_type = "ushort" if _fit_bfloat16(node.input(2)) else "float"
+        scale_type = self.scale_type
         scales = writer.table("scales", scale_type, _packed_scales, node.input(2), vectors, scale_type)
         with totals.each() as (i, j, total):
             exact = convert(f"{sums.sums}[{i}][{j}]", "float", width)
@@ -252,7 +254,9 @@ def _packed_words(stored: Array, vectors: Columns) -> Array:
 
 def _fit_bfloat16(scales: Operand) -> bool:
     """Whether their upper halves hold them exactly, as is usual for a model that was trained in bfloat16."""
-    return scales.data is not None and not (np.asarray(scales.data, np.float32).view(np.uint32) & 0xFFFF).any()
+    fit = scales.data is not None and not (np.asarray(scales.data, np.float32).view(np.uint32) & 0xFFFF).any()
+    page_out(scales.data)
+    return fit
 
 
 def _packed_scales(scales: Array, vectors: Columns, type: str) -> Array:
