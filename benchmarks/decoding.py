@@ -1,27 +1,32 @@
-"""A float32 decoder's time for a token, and an encoder's over lengths that it has not seen, beside onnxruntime.
+"""A decoder's time for a token, and an encoder's over lengths that it has not seen, beside onnxruntime.
 
 python -m benchmarks.decoding [--decoder FILE.onnx] [--encoder FILE.onnx] [--backend opencl|numpy] [--contexts 8 512]
 
-The decoder is a PyTorch export with its cache as inputs and outputs. The encoder takes BERT's inputs.
+The decoder is a PyTorch export with its cache as inputs and outputs, or one from onnxruntime-genai's builder. For that
+the rival is onnxruntime-genai: `pip install --no-deps onnxruntime-genai`. The encoder takes BERT's inputs.
 """
 
 import argparse
 import statistics
+import tempfile
 import time
+import timeit
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 import engine
-from benchmarks.runtimes import THREADS
-from benchmarks.speed import PAUSE_SECONDS
-from engine.backends import resolve
+from benchmarks.runtimes import GENAI, THREADS, GenaiDecoder
+from benchmarks.speed import PAUSE_SECONDS, process_megabytes
+from engine.backends.opencl.disk import driver_folder
 from engine.ir import Array
-from engine.measure.peaks import measure_peak
+from engine.measure.peaks import MEMORY_BYTES
 from engine.timing.work import work
 
-TOKENS_A_ROUND = 6
+TOKENS_A_ROUND = 24
+GENAI_CHUNKS = (0, 128)  # it reads a prompt whole by default
 WARMING_LENGTHS = (16, 24)  # with these, `run` sees that the length changes
 UNSEEN_LENGTHS = 30
 LONGEST = 128
@@ -64,40 +69,66 @@ def _value(array: Array) -> onnxruntime.OrtValue:
     return onnxruntime.OrtValue.ortvalue_from_numpy(array)
 
 
+Contestant = engine.Decoder | OnnxruntimeRival | GenaiDecoder
+
+
+def reading_gbps() -> float:
+    """The quickest that all threads read memory, measured with numpy."""
+    parts = np.ones((THREADS, MEMORY_BYTES // THREADS // 4), np.uint32)
+    with ThreadPoolExecutor(THREADS) as threads:
+        seconds = min(timeit.repeat(lambda: list(threads.map(np.max, parts)), number=1, repeat=40))
+    return parts.nbytes / seconds / 1e9
+
+
+def _timed_feed(contestant: Contestant, ids: list[int], samples_ms: list[float]) -> Array:
+    start = time.perf_counter()
+    logits = contestant.feed(ids)
+    samples_ms.append(1000 * (time.perf_counter() - start))
+    return logits
+
+
 def race_decoders(path: Path, backend: str, contexts: list[int], rounds: int) -> None:
-    graph = engine.load(path)
-    ours = engine.decoder(graph, max(contexts) + rounds * TOKENS_A_ROUND, backends=[backend])
+    """In each round, every contestant reads the same prompt and then the same tokens. A rival's best setting counts."""
+    room, is_genai = max(contexts) + TOKENS_A_ROUND, path.with_name("genai_config.json").exists()
+    ours = engine.decoder(engine.load(path), room, backends=[backend])
     ours.prepare()
-    contestants: list[engine.Decoder | OnnxruntimeRival] = [ours, OnnxruntimeRival(path)]
-    random = np.random.default_rng(0)
-    gbps = measure_peak(resolve(backend)).memory_gbps
+    contestants: list[Contestant] = [ours]
+    contestants += [GenaiDecoder(path, room, chunk) for chunk in GENAI_CHUNKS] if is_genai else [OnnxruntimeRival(path)]
+    random, gbps = np.random.default_rng(0), reading_gbps()
     weights = sum(work(unit).nbytes for unit in ours.decode.lowered.units.values() if not unit.varies)
-    print("| Context | Glassrun, ms | onnxruntime, ms | Ratio | Over the bandwidth limit | Prompt, ratio | Error |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
+    print(f"The rival is {GENAI if is_genai else 'onnxruntime'}. Times are in ms.\n")
+    print("| Context | Token | Rival | Ratio | Over the limit | Rival's | First token | Rival | Ratio | Error |")
+    print("|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
     for context in contexts:
-        prompt, prompt_s = random.integers(0, ours.vocabulary, context).tolist(), []
-        for each in contestants:
-            each.reset()
-            time.sleep(PAUSE_SECONDS)
-            start = time.perf_counter()
-            each.feed(prompt)
-            prompt_s.append(time.perf_counter() - start)
-        samples: list[list[float]] = [[], []]
-        logits = {}
+        firsts: list[list[float]] = [[] for _ in contestants]
+        samples: list[list[float]] = [[] for _ in contestants]
         for _ in range(rounds):
-            tokens = random.integers(0, ours.vocabulary, TOKENS_A_ROUND).tolist()
-            for number, each in enumerate(contestants):
+            ids, logits = random.integers(0, ours.vocabulary, context + TOKENS_A_ROUND).tolist(), []
+            for each, first_ms, token_ms in zip(contestants, firsts, samples, strict=True):
+                each.reset()
                 time.sleep(PAUSE_SECONDS)
-                for token in tokens:
-                    start = time.perf_counter()
-                    logits[number] = each.feed([token])
-                    samples[number].append(1000 * (time.perf_counter() - start))
-        ms, rival_ms = map(statistics.median, samples)
+                _timed_feed(each, ids[:context], first_ms)
+                logits.append([_timed_feed(each, [token], token_ms) for token in ids[context:]][-1])
+        (ms, *rivals), (first, *rivals_first) = (map(statistics.median, times) for times in (samples, firsts))
         limit_ms = (weights + ours.cache_bytes * context / ours.context) / gbps / 1e6
         error = np.abs(logits[0] - logits[1]).max() / np.abs(logits[1]).max()
-        figures = f"{ms / rival_ms:.2f} | {ms / limit_ms:.2f} | {prompt_s[0] / prompt_s[1]:.2f} | {error:.0e}"
-        print(f"| {context} | {ms:.1f} | {rival_ms:.1f} | {figures} |", flush=True)
-    print(f"\nThe limit is that of reading the weights and the cache once, at the {gbps:.0f} GB/s of a copy here.\n")
+        rival, rival_first = min(rivals), min(rivals_first)
+        tokens = f"{ms:.2f} | {rival:.2f} | {ms / rival:.2f} | {ms / limit_ms:.2f} | {rival / limit_ms:.2f}"
+        prompts = f"{first:.0f} | {rival_first:.0f} | {first / rival_first:.2f}"
+        print(f"| {context} | {tokens} | {prompts} | {error:.0e} |", flush=True)
+    print(f"\nThe limit is the time to read the file's weights and the cache once, at {gbps:.0f} GB/s.\n")
+    if is_genai:
+        _compare_memory(path, backend, max(contexts))
+
+
+def _compare_memory(path: Path, backend: str, context: int) -> None:
+    """Each figure is the peak of a new process that fills the context. Compiling kernels takes memory too."""
+    with tempfile.TemporaryDirectory() as home:
+        own_cache = {"GLASSRUN_HOME": home, "GLASSRUN_DRIVERS": str(driver_folder().parent)}
+        first, later = (process_megabytes(backend, path.resolve(), context, environment=own_cache) for _ in range(2))
+    whole, chunked = (process_megabytes(GENAI, path.resolve(), context, chunk) for chunk in GENAI_CHUNKS)
+    print(f"Peak memory at {context}: {later:.0f} MB, or {first:.0f} MB in the run that compiles the kernels.")
+    print(f"The rival takes {whole:.0f} MB, or {chunked:.0f} MB with chunk_size={GENAI_CHUNKS[1]}.\n")
 
 
 def race_encoders(path: Path, backend: str, rounds: int) -> None:

@@ -2,9 +2,11 @@
 
 Each is imported only when it is opened, so that a process which measures one runtime's memory holds no other.
 
-python -m benchmarks.runtimes RUNTIME MODEL INPUTS.npz    prints the peak memory of a few runs, in MB
+python -m benchmarks.runtimes RUNTIME MODEL INPUTS.npz         prints the peak memory of a few runs, in MB
+python -m benchmarks.runtimes RUNTIME MODEL CONTEXT [CHUNK]    the same for a decoder that fills its context
 """
 
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -17,6 +19,7 @@ import numpy as np
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Which of these is quickest for a QDQ file depends on the processor.
 QDQ_SETTINGS = ("session.qdqisint8allowed", "session.disable_quant_qdq")
+GENAI = "onnxruntime-genai"
 
 Inputs = Mapping[str, Any]
 Run = Callable[[], list[Any]]
@@ -92,12 +95,51 @@ def litert_run(model: bytes | Path, inputs: Inputs, reference: bool = False) -> 
     return run
 
 
+class GenaiDecoder:
+    """onnxruntime-genai, with the `feed` and `reset` of our Decoder. It reads a prompt whole, or in chunks."""
+
+    def __init__(self, model: Path, context: int, chunk: int = 0) -> None:
+        import onnxruntime_genai as genai
+
+        config = genai.Config(str(model.parent))
+        # Without this, it uses half of the threads.
+        config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": THREADS}}}}))
+        if chunk:
+            config.overlay(json.dumps({"search": {"chunk_size": chunk}}))
+        self._model = genai.Model(config)
+        options = genai.GeneratorParams(self._model)
+        options.set_search_options(max_length=context + 1)
+        self._generator = genai.Generator(self._model, options)
+
+    def reset(self) -> None:
+        self._generator.rewind_to(0)
+
+    def feed(self, ids: list[int]) -> Any:
+        self._generator.append_tokens(np.array(ids, np.int32))
+        return self._generator.get_logits()[0, -1]
+
+
+def _fill_context(runtime: str, model: Path, context: int, chunk: int = 0) -> None:
+    decoder: Any
+    if runtime == GENAI:
+        decoder = GenaiDecoder(model, context + 1, chunk)
+    else:
+        import engine
+
+        decoder = engine.decoder(engine.load(model), context + 1, backends=[runtime])
+    decoder.feed([1] * context)
+    decoder.feed([1])
+
+
 def main() -> None:
-    runtime, model, inputs = sys.argv[1:]
-    rivals: dict[str, Callable[..., Run]] = {"onnxruntime": onnxruntime_run, "LiteRT": litert_run}
-    run = rivals.get(runtime, partial(glassrun_run, backend=runtime))(Path(model), dict(np.load(inputs)))
-    for _ in range(2):
-        run()
+    runtime, model, *given = sys.argv[1:]
+    if given[0].isdigit():
+        _fill_context(runtime, Path(model), *map(int, given))
+    else:
+        rivals: dict[str, Callable[..., Run]] = {"onnxruntime": onnxruntime_run, "LiteRT": litert_run}
+        run = rivals.get(runtime, partial(glassrun_run, backend=runtime))(Path(model), dict(np.load(given[0])))
+        for _ in range(2):
+            run()
     # `getrusage` would report the parent's peak, if that is higher.
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     print(int(status["VmHWM"].split()[0]) * 1024 / 1e6)

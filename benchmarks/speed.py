@@ -6,12 +6,13 @@ OpenVINO is not among the project's requirements: `pip install --no-deps openvin
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -93,8 +94,14 @@ def peak_megabytes(runtime: str, model: bytes, inputs: Inputs) -> float:
         paths = Path(folder, "model"), Path(folder, "inputs.npz")
         paths[0].write_bytes(model)
         np.savez(paths[1], **inputs)
-        command = [sys.executable, "-m", "benchmarks.runtimes", runtime, *map(str, paths)]
-        return float(subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True).stdout)
+        return process_megabytes(runtime, *paths)
+
+
+def process_megabytes(*arguments: object, environment: Mapping[str, str] | None = None) -> float:
+    """What `benchmarks.runtimes` prints for these arguments."""
+    command, root = [sys.executable, "-m", "benchmarks.runtimes", *map(str, arguments)], Path(__file__).parents[1]
+    variables = {**os.environ, **(environment or {})}
+    return float(subprocess.run(command, cwd=root, env=variables, stdout=subprocess.PIPE, check=True).stdout)
 
 
 @cache
