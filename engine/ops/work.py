@@ -1,10 +1,18 @@
-"""How much arithmetic an operation does."""
+"""How much arithmetic an operation does, and how much of a table it reads."""
 
 import math
 
-from engine.ir import Node
+from engine.ir import Node, Operand
 from engine.ops.table import traits_of
 from engine.ops.traits import Kind
+
+# The inputs from which an operator looks up one row for each token.
+ROW_TABLES = {
+    "RotaryEmbedding": (1, 2),
+    "com.microsoft.RotaryEmbedding": (2, 3),
+    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.GatherBlockQuantized": (0, 2, 3),
+}
 
 
 def flops(node: Node) -> int:
@@ -21,6 +29,20 @@ def basic_operations(node: Node) -> int:
     if traits_of(node.type).kind is Kind.ELEMENTWISE:
         return node.output().size
     return _multiply_adds(node) or _taps(node) or 0
+
+
+def looked_up_bytes(node: Node) -> dict[Operand, int]:
+    """The tables of which it reads only some rows, each with the bytes of those rows."""
+    tables = [table for position in ROW_TABLES.get(node.type, ()) if (table := node.optional_input(position))]
+    if not tables or node.dynamic:
+        return {}
+    if traits_of(node.type).kind is Kind.SELECTION:
+        rows, axis = node.input(1).size, node.attributes.get("gather_axis", 0)
+    else:  # a row of angles for each token
+        rows, axis = int(node.input().shape[0] * node.input().shape[-2]), 0
+    return {
+        table: min(table.nbytes * rows // max(table.shape[axis], 1), table.nbytes) for table in tables if table.shape
+    }
 
 
 def _multiply_adds(node: Node) -> int | None:

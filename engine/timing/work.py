@@ -8,7 +8,7 @@ from engine.ir import Node, Role, Unit
 from engine.ops import Kind, traits_of
 from engine.ops.caches import extensions
 from engine.ops.control_flow import trip_count
-from engine.ops.work import flops
+from engine.ops.work import flops, looked_up_bytes
 
 ASSUMED_TURNS = 1  # for a loop whose trip count depends on the data
 # Branches are compared at these rates, so that every backend prices the same one.
@@ -89,6 +89,7 @@ def _bytes(unit: Unit) -> int:
     traits = traits_of(first.type)
     if traits.kind in (Kind.SELECTION, Kind.SHAPE) and (table := first.optional_input(traits.weights)):
         read[table.index] = min(table.nbytes, sum(operand.nbytes for operand in first.outputs if operand))
+    read.update((table.index, nbytes) for table, nbytes in looked_up_bytes(first).items())
     for past, present in extensions(first):
         if past.role is Role.CACHE:  # only the new rows are written, and only attention reads the old ones
             written -= past.nbytes if past.shape != present.shape else present.nbytes - first.input(1).nbytes

@@ -5,7 +5,9 @@ import pytest
 
 import engine
 from engine.errors import GraphError, OptionError, RunError
+from engine.ir import Unit
 from engine.ops.work import flops
+from engine.timing.work import work
 from tests.onnx_models import model, operand
 
 HEADS = "num_heads=6, kv_num_heads=2"
@@ -77,3 +79,16 @@ def test_the_work_grows_with_the_square_of_the_length(call):
 def test_only_the_keys_that_a_query_sees_are_counted(options, pairs):
     graph = engine.load(grouped(options=options), {"seq": 3, "past": 7})
     assert flops(only_node(graph)) == 6 * pairs * (2 * 2 * 20 + 14)
+
+
+def test_only_the_rows_that_are_looked_up_count_as_read():
+    text = """(int64[1,3] ids) => (y) {
+        x = com.microsoft.GatherBlockQuantized<block_size=16>(table, ids, scales)
+        y = RotaryEmbedding<num_heads=2>(x, cosines, sines, ids)
+    }"""
+    angles, scales = np.ones((1000, 8), np.float32), np.ones((1000, 2), np.float32)
+    proto = model(text, 23, table=np.ones((1000, 16), np.uint8), scales=scales, cosines=angles, sines=angles)
+    embedding, rotary = (work(Unit.single(node)).nbytes for node in engine.load(proto).nodes())
+    an_id, a_token = 8, 32 * 4
+    assert embedding == 3 * (an_id + 16 + 2 * 4 + a_token)
+    assert rotary == 3 * (an_id + 2 * 8 * 4 + 2 * a_token)
