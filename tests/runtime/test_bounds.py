@@ -236,13 +236,15 @@ def test_a_static_cache_is_updated_in_place_on_opencl(in_place, opencl):
 def test_a_bounded_batch_of_images_stays_on_opencl(opencl):
     net = engine.GraphBuilder()
     stem = net.op("Relu", net.conv(net.input("x", ("batch", 16, 12, 12)), 16))
+    statistics = [net.op("Exp", net.input(name, (16,))) for name in "ab"]  # these are the same for every image
+    stem = net.op("BatchNormalization", stem, *statistics, *statistics)
     pooled = net.op("MaxPool", net.op("Add", net.conv(stem, 16, group=16), stem), kernel_shape=(2, 2), strides=(2, 2))
     joined = net.op("Concat", net.conv(pooled, 8, kernel=1), net.op("Sigmoid", net.conv(pooled, 4)), axis=1)
     exact = net.finish(net.op("Gemm", net.op("Flatten", net.op("GlobalAveragePool", joined)), net.weights(12, 5)))
     plan = engine.compile(engine.shapes.infer_shapes(exact, {}, {"batch": 5}), [opencl])
     assert {plan.lowered.backends[index] for index in plan.lowered.units} == {opencl}
     for batch in (3, 1, 5):
-        inputs = {"x": floats(batch, 16, 12, 12)}
+        inputs = {"x": floats(batch, 16, 12, 12), "a": floats(16), "b": floats(16, seed=1)}
         assert_close(plan.run(inputs, poison=True), engine.compile(exact, ["numpy"]).run(inputs))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from textwrap import indent
 
-from engine.backends.opencl.codegen.launch import Launch, RunLengths
+from engine.backends.opencl.codegen.launch import ErrorFlag, Launch, RunLengths
 from engine.backends.opencl.codegen.writer import SCRATCH
 from engine.ir import Extent, Node, Operand, Role, Symbol, varying
 from engine.ops import Axes, Kind, traits_of
@@ -50,10 +50,12 @@ def _repeated(launch: Launch, stacks: Mapping[Operand, Operand], batch: Symbol) 
     parameters, arguments, pointers = list(launch.parameters), list(launch.arguments), ""
     places = [place for place, parameter in enumerate(parameters) if "*" in parameter]
     for number, (place, argument) in enumerate(zip(places, launch.arguments, strict=True)):
-        if isinstance(argument, Operand) and argument in stacks:
-            declaration = parameters[place]
-            pointers += f"    {declaration} = {declaration.rpartition('*')[2]}_batch + image * {argument.size}L;\n"
-            parameters[place], arguments[number] = f"{declaration}_batch", stacks[argument]
+        if isinstance(argument, Operand | ErrorFlag):  # the body adds its offset, so each turn needs a new pointer
+            declaration, step = parameters[place], ""
+            if isinstance(argument, Operand) and argument in stacks:
+                arguments[number], step = stacks[argument], f" + image * {argument.size}L"
+            pointers += f"    {declaration} = {declaration.rpartition('*')[2]}_batch{step};\n"
+            parameters[place] = f"{declaration}_batch"
     loop = f"for (int image = 0; image < run_lengths[{batch.number}]; image++)"
     return replace(
         launch,
