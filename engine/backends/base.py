@@ -168,7 +168,7 @@ class Backend(ABC):
     runs_user_functions: bool = False  # its operations are never fused, skipped or timed
     places: bool = False  # its own compiler decides: it runs all that it accepts, as the file has it
     writes_slices: bool = False  # its kernels honour `Call.into`, so any concatenation can be written in place
-    joins_products: bool = False  # it has one kernel for two products in a row, such as those of attention
+    joined_patterns: tuple[str, ...] = ()  # the units of two products that it runs as one kernel, such as "attention"
 
     # For a backend that `places`.
     compiler: str = ""  # the name of its own compiler

@@ -78,10 +78,10 @@ def find_units(
         able = supported[index].able
         return index if able[0].runs_user_functions else able
 
-    def joining_kind(index: OperationIndex) -> object:
-        return kind(index) if joins and any(backend.joins_products for backend in supported[index].able) else index
+    def has_kernel(unit: Unit) -> bool:
+        return joins and any(unit.pattern in backend.joined_patterns for backend in supported[unit.index].able)
 
-    return _units(graph, join_products(graph, fuse(graph, kind), joining_kind), supported, policy, joins)
+    return _units(graph, join_products(graph, fuse(graph, kind), kind, has_kernel), supported, policy, joins)
 
 
 def _units(

@@ -57,13 +57,14 @@ class DeviceKernel(Kernel):
 class OpenCLBackend(Backend):
     name = memory = NAME
     layout = LAYOUT
-    writes_slices = joins_products = True
+    writes_slices = True
 
     def __init__(self, device: Device, target: Target | None = None) -> None:
         """`target` replaces the parameters that would be chosen for the device."""
         self.device = device
         self.target = target or target_of(device)
         self.resource = HOST_CORES if device.kind == "cpu" else NAME
+        self.joined_patterns = ("attention", "separable") if self.target.cpu else ("attention",)
         self.capacity = device.handle.max_mem_alloc_size
         self.rates = rates_of(device, self.target)
         self.driver = (BatchDriver if self.target.batched else Driver)(device)

@@ -203,7 +203,7 @@ def test_our_own_functions_are_accurate_over_their_whole_range(results, case, fu
     (name,) = results["8 lanes"].names[case]
     with np.errstate(all="ignore"):
         expected = function(EXTREMES.astype(float)).astype(np.float32)
-    np.testing.assert_allclose(results["8 lanes"].actual[name], expected, rtol=5e-7 if case == "exp" else 4e-6)
+    np.testing.assert_allclose(results["8 lanes"].actual[name], expected, rtol=5e-7)
 
 
 @pytest.mark.parametrize("kind", CASES)

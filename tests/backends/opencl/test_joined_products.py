@@ -33,6 +33,16 @@ def with_odd_rows(clear):
     return case
 
 
+def separable(n, image=(2, 19, 9, 13), filters=37, taps=(3, 3), **attributes):
+    channels = image[1]
+    x = n.Conv(n.input(*image), n.weights(channels, 1, *taps), n.weights(channels), group=channels, **attributes)
+    return n.Conv(n.Relu(x), n.weights(filters, channels, 1, 1), n.weights(filters))
+
+
+SEPARABLE = {
+    "padded, with a residual": lambda n: n.Add(separable(n, pads=(1, 1, 1, 1)), n.input(2, 37, 9, 13)),
+    "strided, uneven pads": lambda n: separable(n, (1, 32, 7, 8), 16, (5, 2), strides=(2, 3), pads=(2, 0, 1, 1)),
+}
 CASES = {
     "scaled and masked, with an epilogue": like_bert,
     "a mask of zeros": lambda n: attention(n, (1, 2), 50, 9, 16, lambda s: n.Add(np.zeros((50, 9)), s), clear=True),
@@ -40,16 +50,17 @@ CASES = {
     "rows without a softmax are NaN": with_odd_rows(clear=False),
     "rows without a softmax are cleared": with_odd_rows(clear=True),
 }
-KINDS = ("gpu", *LANES)
+KINDS = {"gpu": CASES, **dict.fromkeys(LANES, CASES | SEPARABLE)}
 
 
 @pytest.fixture(scope="module")
 def results(opencl):
-    return {kind: Results(CASES, with_shapes(opencl, kind)) for kind in KINDS}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("engine.ops.separable.LEAST_BETWEEN_BYTES", 0)
+        yield {kind: Results(cases, with_shapes(opencl, kind)) for kind, cases in KINDS.items()}
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "case"), [(kind, case) for kind, cases in KINDS.items() for case in cases])
 def test_matches_onnxruntime(results, kind, case):
     results[kind].check(case)
 
@@ -58,9 +69,9 @@ def test_matches_onnxruntime(results, kind, case):
 def test_each_case_is_one_kernel_on_the_device(results, kind):
     lowered = results[kind].plan.lowered
     assert results[kind].left_to_numpy() == []
-    assert len(lowered.units) == len(CASES)
+    assert len(lowered.units) == len(KINDS[kind])
     for index, unit in lowered.units.items():
-        assert lowered.backends[index].source(unit).count("\n// MatMul(") == 2
+        assert unit.pattern in ("attention", "separable")
         assert lowered.backends[index].source(unit).count("const int item = ") == 1
 
 
@@ -95,6 +106,12 @@ def test_what_only_looks_like_attention_stays_apart(opencl, case):
 
 def test_only_a_backend_with_such_a_kernel_joins_products():
     assert "attention" not in patterns(engine.compile(engine.load(model_of(like_bert)[0]), backends=["numpy"]))
+
+
+def test_convolutions_are_joined_only_on_a_cpu(opencl):
+    graph = engine.load(model_of(lambda n: separable(n, (1, 32, 80, 80)))[0])
+    assert patterns(engine.compile(graph, backends=[with_shapes(opencl, "8 lanes")])) == ["separable"]
+    assert patterns(engine.compile(graph, backends=[with_shapes(opencl, "gpu")])) == ["epilogue", "single"]
 
 
 def test_numpy_runs_a_joined_unit_and_a_pin_splits_it(opencl):

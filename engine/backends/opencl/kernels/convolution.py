@@ -173,7 +173,7 @@ class _Direct:
         """Write one tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
         writer, source, filters = self.writer, self.node.input(), self.node.input(1)
         type = weights_type(writer.target, filters, math.prod(self.window.pixels))
-        weights = writer.table("weights", type, _packed, filters, self.groups, self.transposed, tile.columns)
+        weights = writer.table("weights", type, packed_filters, filters, self.groups, self.transposed, tile.columns)
 
         def read(i: Index, steps: Sequence[Index]) -> str:
             stored = writer.read(stored_type(source), f"pixels[{i}]", [offset + k * self.channel_step for k in steps])
@@ -202,5 +202,5 @@ def filter_matrices(weights: Array, groups: int, transposed: bool = False) -> Ar
     return ordered.reshape(groups, -1, ordered.shape[-1])
 
 
-def _packed(weights: Array, groups: int, transposed: bool, columns: Columns) -> Array:
+def packed_filters(weights: Array, groups: int, transposed: bool, columns: Columns) -> Array:
     return columns.pack(filter_matrices(weights, groups, transposed))

@@ -21,15 +21,16 @@ INLINE $float exp_$float($float x)
 """)
 
 _ERF = Template("""\
-// Abramowitz and Stegun's formula 7.1.26, with an error under 5e-7; near 0, the Taylor series.
+// A ratio of polynomials, fitted up to 3.92, after which erf rounds to 1. Relative error under 5e-7.
 INLINE $float erf_$float($float x)
 {
-    const $float size = as_$float(as_$uint(x) & 0x7fffffffu), square = x * x;
-    const $float t = 1.0f / (1.0f + 0.3275911f * size);
-    const $float sum = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
-    const $float far = 1.0f - t * sum * exp_$float(-square);
-    const $float near = M_2_SQRTPI_F * x * (1.0f + square * (-1.0f / 3 + square * 0.1f));
-    return size < 0.125f ? near : as_$float(as_$uint(far) | (as_$uint(x) & 0x80000000u));
+    const $float size = as_$float(as_$uint(x) & 0x7fffffffu), s = x * x;
+    const $float above = 1.1283791f + s * (0.19078285f + s * (0.052790154f
+        + s * (3.7795664e-3f + s * (2.8480752e-4f + s * 2.041977e-6f))));
+    const $float below = 1.0f + s * (0.50240964f + s * (0.11425711f
+        + s * (0.014997352f + s * (1.1652021e-3f + s * 3.800408e-5f))));
+    const $float ratio = size > 3.92f ? ($float)(1.0f) : size * above / below;
+    return as_$float(as_$uint(least(ratio, ($float)(1.0f))) | (as_$uint(x) & 0x80000000u));
 }
 """)
 
@@ -50,7 +51,7 @@ INLINE $float divide_$float($float x, $float y)
 }
 """)
 
-_DEFINITIONS = {"exp": (_EXP,), "erf": (_EXP, _ERF), "divide": (_DIVIDE,)}
+_DEFINITIONS = {"exp": (_EXP,), "erf": (_ERF,), "divide": (_DIVIDE,)}
 
 
 def call(name: str, writer: Writer, arguments: str, width: int) -> str:

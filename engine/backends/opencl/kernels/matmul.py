@@ -1,7 +1,7 @@
 """Matrix products: Gemm, MatMul and TFLite's fully-connected layer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from engine.backends.opencl.codegen.index import (
@@ -21,7 +21,7 @@ from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.registry import Form, all_floats, check_broadcast, operator
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
-from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid
+from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_tile, tile_grid, weights_type
 from engine.backends.opencl.kernels.values import Values
 from engine.ir import Array, Extent, Node, varying
 from engine.ir.extent import same_padding
@@ -166,6 +166,9 @@ def _multiply(values: Values, product: Product, piece: Piece, height: int, colum
     batch, first_row, block, right = piece.batch, piece.first_row, piece.block, node.input(1)
     type = c_type(node.output().dtype)
 
+    def left(i: Index, steps: Sequence[Index]) -> str:
+        return values.at(node.input(), tuple(product.left(batch, first_row + i, step) for step in steps))
+
     def unpacked(j: Index) -> str:
         first = columns.first(block, j)
         return values.at(right, tuple(product.right(batch, k, first + lane) for lane in range(width)))
@@ -175,15 +178,16 @@ def _multiply(values: Values, product: Product, piece: Piece, height: int, colum
         values.finish(node, lanes, _scaled_with_bias(values, node, lanes, total))
 
     tile, rows = Tile(writer, height, columns, type), math.prod(product.rows)
-    with writer.loop("k", depth, unroll=4) as k:
+    with tile.along(depth, node.input(), left) as (k, element):
         weights: Callable[[Index], str] = unpacked
         if product.packs:
-            table = writer.table("weights", "float", _packed, right, product.flip_right, columns)
+            stored = weights_type(writer.target, right, rows)
+            table = writer.table("weights", stored, _packed, right, product.flip_right, columns)
             weights = tile.packed(table, block * depth + k)
             if piece.turns > 1:
                 turns = min(piece.turns, ceil_div(FEW_ROWS, height)) if isinstance(rows, Extent) else piece.turns
                 tile.prefetch(table, (block + 1) * depth, depth, k, piece.turn, turns)
-        tile.step(lambda i: values.at(node.input(), (product.left(batch, first_row + i, k),)), weights)
+        tile.step(element, weights)
     with tile.each() as (i, j, total), writer.when((first_row + i).within(rows) if isinstance(rows, Extent) else []):
         first = columns.first(block, j)
         if not isinstance(columns.count, Extent):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.backends.opencl.codegen.index import Index, Lanes, ceil_div
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, ceil_div
 from engine.backends.opencl.codegen.language import c_type, vector
 from engine.backends.opencl.codegen.writer import Writer
 from engine.backends.opencl.kernels.dot_products import DotProduct
@@ -51,34 +51,45 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
     dimensions = zip(("image", "y", "tile", "vector"), counts, strict=True)
     with writer.grid(*dimensions, light=True) as (image, y, tile, block):
         x = writer.index("x", (tile * pixels).at_most(window.x.outputs - pixels))
-        channel = block * width
-        if window.channels_out % width:
-            channel = writer.index("channel", channel.at_most(window.channels_out - width))
-        totals, type = writer.name("totals"), vector(stencil.type, width)
-        writer.line(f"{type} {totals}[{pixels}] = {{{', '.join([stencil.initial] * pixels)}}};")
+        with folded_pixels(values, node, stencil, (image, y, x), pixels, block) as result:
+            yield result
 
-        def fold_column(row: Index, column: Index, uses: list[tuple[int, Index]]) -> None:
-            multiplier = window.channels_out // window.channels_in
-            lanes = tuple(window.point(image, row, column, (channel + lane) // multiplier) for lane in range(width))
-            with writer.when(column.within(window.x.inputs)):
-                element = values.at(node.input(), lanes)
-                if stencil.convert:
-                    element = writer.let(type, "x", stencil.convert(element, width))
-                for pixel, tap in uses:
-                    writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, block)};")
 
-        with writer.loop("ky", window.y.taps) as ky:
-            row = writer.index("row", window.y.source(y, ky))
-            with writer.when(row.within(window.y.inputs)):
-                if window.x.taps > MOST_UNROLLED_TAPS:
-                    with writer.loop("kx", window.x.taps) as kx:
-                        fold_column(row, window.x.source(x, kx), [(0, ky * window.x.taps + kx)])
-                else:
-                    for offset, uses in _columns(window.x, pixels).items():
-                        taps = [(pixel, ky * window.x.taps + kx) for pixel, kx in uses]
-                        fold_column(row, window.x.source(x) + offset, taps)
-        with writer.unrolled("i", pixels) as i:
-            yield Folded(window.lanes(image, y, x + i, channel, width), f"{totals}[{i}]", y, x + i, channel)
+@contextmanager
+def folded_pixels(
+    values: Values, node: Node, stencil: Stencil, first: Point, pixels: int, block: Index
+) -> Iterator[Folded]:
+    """Fold one vector of channels, for the pixels in a row from `first`: an image, a row and a column."""
+    writer, window, (image, y, x) = values.writer, plane_of(node), first
+    width = writer.target.width(window.channels_out)
+    channel = block * width
+    if window.channels_out % width:
+        channel = writer.index("channel", channel.at_most(window.channels_out - width))
+    totals, type = writer.name("totals"), vector(stencil.type, width)
+    writer.line(f"{type} {totals}[{pixels}] = {{{', '.join([stencil.initial] * pixels)}}};")
+
+    def fold_column(row: Index, column: Index, uses: list[tuple[int, Index]]) -> None:
+        multiplier = window.channels_out // window.channels_in
+        lanes = tuple(window.point(image, row, column, (channel + lane) // multiplier) for lane in range(width))
+        with writer.when(column.within(window.x.inputs)):
+            element = values.at(node.input(), lanes)
+            if stencil.convert:
+                element = writer.let(type, "x", stencil.convert(element, width))
+            for pixel, tap in uses:
+                writer.line(f"{totals}[{pixel}] = {stencil.fold(f'{totals}[{pixel}]', element, tap, block)};")
+
+    with writer.loop("ky", window.y.taps) as ky:
+        row = writer.index("row", window.y.source(y, ky))
+        with writer.when(row.within(window.y.inputs)):
+            if window.x.taps > MOST_UNROLLED_TAPS:
+                with writer.loop("kx", window.x.taps) as kx:
+                    fold_column(row, window.x.source(x, kx), [(0, ky * window.x.taps + kx)])
+            else:
+                for offset, uses in _columns(window.x, pixels).items():
+                    taps = [(pixel, ky * window.x.taps + kx) for pixel, kx in uses]
+                    fold_column(row, window.x.source(x) + offset, taps)
+    with writer.unrolled("i", pixels) as i:
+        yield Folded(window.lanes(image, y, x + i, channel, width), f"{totals}[{i}]", y, x + i, channel)
 
 
 def _pixels_together(axis: WindowAxis, most: int) -> int:

@@ -12,11 +12,13 @@ from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
 from engine.backends.opencl.kernels.images import batch_of, for_each_image, on_one_image, one_image
 from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
+from engine.backends.opencl.kernels.separable import convolve_separably
 from engine.backends.opencl.kernels.sweep import sweep
 from engine.backends.opencl.kernels.values import DESTINATIONS, Stage, Values
 from engine.backends.opencl.kernels.written_attention import attend_as_written
 from engine.ir import Node, Operand, OperandIndex, Unit
 from engine.ops.caches import SCATTERS
+from engine.ops.separable import Separable
 from engine.ops.written_attention import WrittenAttention
 
 ALIGNMENT = 64
@@ -120,6 +122,9 @@ def _strategy(members: Members) -> Stage | None:
         return _inline
     if len(leaders) == 1 and _leads(leaders[0], members):
         return _with_leader
+    if len(leaders) == 2 and (pair := Separable.of(members)):
+        fits = _leads(pair.pointwise, members[members.index(pair.pointwise) :])
+        return partial(convolve_separably, pair) if fits else None
     if len(leaders) == 3 and (written := WrittenAttention.of(members)) and _leads(written.mixing, members):
         return partial(attend_as_written, written)
     return _in_rows if _share_rows(leaders, members) else None
