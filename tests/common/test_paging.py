@@ -3,13 +3,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import engine
 from engine.common import paging
 from engine.common.paging import Pager, page_out
+from engine.errors import ModelError
+from engine.formats.onnx.wire import without_weights
 from tests.backends.opencl.cases import Net, assert_close, oracle
 
 
@@ -55,6 +59,26 @@ def test_weights_stay_in_memory_without_a_temporary_folder(monkeypatch, tmp_path
     model, inputs = model_with_folded_weights()
     (result,) = engine.compile(engine.load(model), backends=["numpy"]).run(inputs).values()
     assert_close(result, *oracle(model, inputs).values())
+
+
+def test_large_weights_are_read_past_the_parser_wherever_they_are():
+    random = np.random.default_rng(0)
+    plain, inner = (random.standard_normal(20_000, np.float32) for _ in range(2))
+    packed = random.integers(-8, 8, 140_001).astype(ml_dtypes.int4)
+    constant = helper.make_node("Constant", [], ["inner"], value=numpy_helper.from_array(inner))
+    branch = helper.make_graph([constant], "branch", [], [helper.make_empty_tensor_value_info("inner")])
+    net = Net()
+    choice = net.If(net.input(value=True), then_branch=branch, else_branch=branch)
+    net.outputs["y"] = [choice, net.Identity(plain), net.Cast(packed, to=onnx.TensorProto.INT8)]
+    data = net.model().SerializeToString()
+    structure, weights = without_weights(data)
+    assert len(structure) < 1000
+    assert len(weights) == 4
+    outputs = engine.compile(engine.load(data), backends=["numpy"]).run(net.inputs).values()
+    for actual, expected in zip(outputs, (inner, plain, packed.astype(np.int8)), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    with pytest.raises(ModelError, match="truncated or damaged"):
+        engine.load(data[:-70_000])
 
 
 @pytest.mark.parametrize("external", [False, True])

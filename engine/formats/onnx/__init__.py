@@ -10,14 +10,16 @@ from engine.errors import LimitError, ModelError
 from engine.formats.labels import labels_in_metadata
 from engine.formats.onnx.reader import Context, GraphReader, qualified, read_opsets
 from engine.formats.onnx.tensors import Buffer, TensorReader, text
+from engine.formats.onnx.wire import without_weights
 from engine.ir import Graph
 from engine.ops.onnx_schema import NEWEST
 
 
 def read(data: bytes, path: Path | None = None, external: Mapping[str, Buffer] | None = None) -> Graph:
     """External weights are looked for in `external`, by file name, and then beside `path`."""
-    model = _parse(data)
-    tensors = TensorReader(path, external)
+    structure, weights = without_weights(data)
+    model = _parse(structure)
+    tensors = TensorReader(path, external, weights)
     # The first version of the format had no opsets.
     opsets = {"": 1 if 0 < model.ir_version < 3 else NEWEST} | read_opsets(model.opset_import)
     functions = {(qualified(each.domain, each.name), each.overload): each for each in model.functions}

@@ -14,6 +14,7 @@ from engine.common import limits
 from engine.common.files import opened
 from engine.common.paging import Pager, paged_content
 from engine.errors import ModelError
+from engine.formats.onnx.wire import Weights
 from engine.ir import UNKNOWN, UNRANKED, Array, Shape
 
 Buffer = bytes | memoryview
@@ -73,7 +74,11 @@ def checked_shape(name: str, dimensions: Any, dtype: np.dtype[Any]) -> Shape:
 class TensorReader:
     """Reads the tensors of one model, whether they are inside it, in files beside it, or handed over by name."""
 
-    def __init__(self, path: Path | None = None, external: Mapping[str, Buffer] | None = None) -> None:
+    def __init__(
+        self, path: Path | None = None, external: Mapping[str, Buffer] | None = None, weights: Weights | None = None
+    ) -> None:
+        """`weights` are those that were taken out of the model before it was parsed."""
+        self._weights = weights or {}
         self.path = path
         self.files: dict[str, Buffer | None] = dict(external or {})
         self.expanded_bytes = 0
@@ -89,7 +94,7 @@ class TensorReader:
         shape = checked_shape(name, tensor.dims, dtype)
         try:
             if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                return self._pager.paged(_decode(tensor, tensor.raw_data, shape, dtype))
+                return self._inner(tensor, shape, dtype)
             raw = self._external_bytes(tensor)
             return None if raw is None else _decode(tensor, raw, shape, dtype)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
@@ -97,6 +102,12 @@ class TensorReader:
                 f"The data of {name!r} is not that of a {dtype.name}{list(shape)} tensor ({error}). "
                 "The file is damaged: export or download it again."
             ) from error
+
+    def _inner(self, tensor: onnx.TensorProto, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        raw = tensor.raw_data
+        if raw in self._weights:
+            raw = bytes(self._weights[raw])  # a view would keep the whole file in memory
+        return self._pager.paged(_decode(tensor, raw, shape, dtype))
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array | None:
         name = text(tensor.values.name)
@@ -161,7 +172,7 @@ def _decode(tensor: onnx.TensorProto, raw: bytes | memoryview, shape: Shape, dty
     whole_bytes = dtype.kind in "fiuc" and dtype.isbuiltin == 1
     if raw and whole_bytes:
         array = np.require(np.frombuffer(raw, dtype, count).reshape(shape), requirements="A")
-    elif tensor.data_location == onnx.TensorProto.EXTERNAL:
+    elif raw != tensor.raw_data or tensor.data_location == onnx.TensorProto.EXTERNAL:
         packed = bytes(raw[: count * dtype.itemsize])
         array = numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=packed))
     else:
