@@ -2,48 +2,46 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
-from engine.backends.micro.boards import BOARDS, KIB, Board
+from engine.backends.micro.backend import core_among
+from engine.backends.micro.boards import KIB, Board
 from engine.common.glossary import define
+from engine.common.quantities import size
 from engine.errors import OptionError
 from engine.fitting.fit import Fit, fit
 from engine.views.panels import fit_panels as panels
 from engine.workbench.workspace import Workspace
 from pages.common.frame import answer, page
-from pages.common.widgets import bound, download, explain, figure, kept, row, say, say_all, size_field
+from pages.common.widgets import download, explain, figure, kept, row, say, say_all, size_field
 
 MOST_KIB = 1 << 20
+CHOOSE_A_BOARD = "Choose a core or a board in the sidebar for its own figures."
 NOT_TFLITE = (
     "TFLite Micro runs only .tflite files. Open one, or the int8 MobileNet example. "
     "For this model, the Memory page shows what its tensors alone need."
 )
 
 
-def chosen_board(space: Workspace) -> Board:
-    def pick(name: str | None) -> None:
-        if name:
-            space.put("fit ram", (BOARDS[name].ram or 0) // KIB)
-            space.put("fit flash", (BOARDS[name].flash or 0) // KIB)
+def limits(space: Workspace, board: Board) -> Board:
+    """The sidebar's board, with any sizes that were typed here."""
 
-    def field(label: str, key: str, hint: str) -> int | None:
+    def field(label: str, key: str, hint: str, own: int | None) -> int | None:
         kib = space.get(key, 0.0)
         nbytes = round(kib * KIB) if 0 < kib <= MOST_KIB else None
-        size_field(label, key, nbytes, partial(keep, label, key), hint)
-        return nbytes
+        size_field(label, key, nbytes, partial(keep, label, key), hint, empty=size(own) if own else "No limit")
+        return nbytes or own
 
     def keep(label: str, key: str, nbytes: int | None) -> None:
         if nbytes is not None and not 0 < nbytes <= MOST_KIB * KIB:
             raise OptionError(f"{label} takes a size from 1 byte to 1 GiB. Leave it empty for no limit.")
         space.put(key, None if nbytes is None else nbytes / KIB)
 
-    place = st.container(width=240)
-    ram = field("RAM", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.")
-    flash = field("Flash", "fit flash", "What is left for the model. The runtime and your code need flash too.")
-    name = next((name for name, board in BOARDS.items() if (board.ram, board.flash) == (ram, flash)), None)
-    place.selectbox("Board", list(BOARDS), None, placeholder="Choose a board", **bound("fit board", name, pick))
-    return Board(ram, flash)
+    ram = field("RAM", "fit ram", "What is left for the arena. Your stack and your other data need RAM too.", board.ram)
+    flash = field("Flash", "fit flash", "What is left for the model, and for a chosen core's runtime.", board.flash)
+    return replace(board, ram=ram, flash=flash)
 
 
 def show(result: Fit, name: str) -> None:
@@ -55,7 +53,11 @@ def show(result: Fit, name: str) -> None:
             download("Download the header", lambda: result.header(name), f"{name}.h")
     figure(panels.arena_figure(result), "fit arena")
     overhead = result.flash_bytes - result.weight_bytes
-    say(f"Flash: {result.flash_bytes:,} bytes, of which {result.weight_bytes:,} are weights and {overhead:,} are not.")
+    flash = (
+        f"Flash: {result.flash_bytes:,} bytes, of which {result.weight_bytes:,} are weights and {overhead:,} are not."
+    )
+    code = f"The runtime and its kernels take {result.code_bytes:,} more." if result.code_bytes else CHOOSE_A_BOARD
+    say(f"{flash} {code} {result.timing}")
     if result.rewrites:
         words, picture = st.columns(2) if result.curve else (st.container(), None)
         with words:
@@ -76,34 +78,41 @@ def show(result: Fit, name: str) -> None:
 
 
 def fitting(space: Workspace, file: bytes) -> None:
+    core, compilation = core_among(space.plan.options.backends), space.plan.compilation
+    target: dict[str, Any] = {}
+    if core:
+        target = {"cpu": core.target.cpu, "kernels": core.target.kernels, "board": core.board.name or None}
+    if core and compilation:
+        file = compilation.compiled  # the file that goes on the board
     with row():
-        board = chosen_board(space)
+        board = limits(space, replace(core.board, mhz=core.mhz) if core else Board())
         with st.popover("Settings"):
             extra = st.slider("Most extra arithmetic, %", 0, 100, width=260, **kept("fit extra", 15, among=range(101)))
             hint = "Removes the conversions from and to float. Your code must then quantise the inputs itself."
             integer_io = st.toggle("Integer inputs and outputs", help=hint, **kept("fit integers", False))
             strip = st.toggle("Strip names, to save flash", **kept("fit strip", False))
         # A search is shown only while the model and the choices are those that it was asked for with.
-        request = repr((space.plan.model.digest[:12], len(file), board.ram, board.flash, extra, integer_io, strip))
-        label = "Find the smallest" if board == Board() else "Make it fit"
+        choices = (board.ram, board.flash, extra, integer_io, strip, *target.values())
+        request = repr((space.plan.model.digest[:12], len(file), *choices))
+        label = "Make it fit" if board.ram or board.flash else "Find the smallest"
         # It is never disabled and has no callback, because a click may arrive together with a size that was just typed.
         if st.button(label, "fit search", help=define("tile")):
             space.put("fit request", request, per_model=True)
         asked = space.get("fit request", "") == request
         explain("arena", "head", "tail", "tile")
 
-    verdict = answer(space.analysis("Trying the model", lambda _: fit(file)))
+    verdict = answer(space.analysis("Trying the model", lambda _: fit(file, **target)))
     if isinstance(verdict, str):
         say(verdict, "notice")
         return
     result = replace(verdict, board=board)
     if asked:
-        choices = {"max_extra_compute": extra / 100, "integer_io": integer_io, "strip": strip, "search": True}
+        options = {"max_extra_compute": extra / 100, "integer_io": integer_io, "strip": strip, "search": True}
         job = space.analysis(
-            "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **choices)
+            "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **target, **options)
         )
         if isinstance(searched := answer(job), Fit):
-            result = searched
+            result = replace(searched, board=board)
         elif job.finished() and not job.cancelled:
             say(searched, "error")
     show(result, space.plan.model.name)

@@ -177,6 +177,8 @@ class Backend(ABC):
     # The backend that `for_model` gives may hold these.
     compilation: Compilation | None = None
     device_memory: DeviceMemory | None = None  # if it is set, the plan has these arenas
+    failure: str = ""  # why its own runtime cannot run the model, if it cannot
+    notes: tuple[str, ...] = ()  # what its figures for the model rest on
 
     @property
     def on_host(self) -> bool:
@@ -205,6 +207,10 @@ class Backend(ABC):
 
     def for_model(self, graph: Graph, pin_of: PinOf | None = None) -> "Backend":
         """The backend that answers for this model. It is another one only if the answers depend on the whole model."""
+        return self
+
+    def hosting(self, compiled: bytes) -> "Backend":
+        """This CPU as it runs the file that an NPU's compiler made of the model."""
         return self
 
     def require_model(self, graph: Graph, beside: Iterable["Backend"] = ()) -> None:  # noqa: B027

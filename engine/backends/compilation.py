@@ -17,10 +17,17 @@ class DeviceMemory:
     budgeted: str  # the memory that a budget limits
     remedy: str  # how to meet a budget; `{budget}` stands for its bytes
     target: int | None = None  # the bytes of `budgeted` that the source was asked to keep to; it may use more
+    capacities: Mapping[str, int] = field(default_factory=dict)  # what a named board has free of each memory
 
     @property
     def shortfall(self) -> str:
-        """A sentence if it missed its target, and otherwise nothing."""
+        """A sentence if it exceeds the board or missed its target, and otherwise nothing."""
+        for name, capacity in self.capacities.items():
+            if self.used[name] > capacity:
+                return (
+                    f"The model does not fit: it needs {self.used[name]:,} bytes of {name}, and the board has "
+                    f"{capacity:,} to spare."
+                )
         needed = self.used.get(self.budgeted, 0)
         if self.target is None or needed <= self.target:
             return ""

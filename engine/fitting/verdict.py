@@ -9,7 +9,7 @@ from engine.backends.micro.footprint import Footprint, code_bytes, doubts, footp
 from engine.backends.micro.head import ALIGNMENT
 from engine.backends.micro.kernels import known_missing, missing_by_trial
 from engine.backends.micro.needs import depends_on_plan, tensor_sizes
-from engine.backends.micro.preparing import Prepared, placeholder_input, prepared
+from engine.backends.micro.preparing import FIX_THE_SHAPES, Prepared, failure_of, placeholder_input, prepared
 from engine.backends.micro.tail import ArenaSize
 from engine.backends.micro.targets import CORES, HOST, MicroTarget
 from engine.diffing.outputs import trial_inputs
@@ -32,7 +32,6 @@ APPENDED_DATA = (
     "some of its weights or options lie after the FlatBuffer, where TFLite Micro does not read them. "
     "The command glassrun rewrite --strip moves them inside"
 )
-FIX_THE_SHAPES = "Convert the model with fixed input shapes"
 UNKNOWN_SHAPES = (
     f"The real shapes of some tensors are not known, and TFLite Micro trusts the declared ones. {FIX_THE_SHAPES}."
 )
@@ -136,7 +135,7 @@ def computed(data: bytes, target: MicroTarget = HOST) -> Verdict:
         weight_bytes=min(sum(dict(_weights(model)).values()), len(data)),
         operators=operators,
         missing_kernels=missing,
-        failure=APPENDED_DATA if has_appended_data(data) else _failure(missing, shapes.placeholder),
+        failure=APPENDED_DATA if has_appended_data(data) else failure_of(missing, shapes.placeholder),
         placeholder=shapes.placeholder,
         has_plan=bool(offsets),
         unplannable=_unplannable(model, operators, shapes, offsets),
@@ -170,7 +169,7 @@ def tried(verdict: Verdict, runs: int = 1) -> Verdict:
     missing = () if verdict.target == HOST else verdict.missing_kernels
     if trial.arena is None or trial.outputs is None:
         missing = tuple(sorted({*missing, *missing_by_trial(data, parse(data))}))
-        failure = _failure(missing, verdict.placeholder) or f"{trials.runtime_name()} failed: {trial.failure}"
+        failure = failure_of(missing, verdict.placeholder) or f"{trials.runtime_name()} failed: {trial.failure}"
         verdict = replace(verdict, missing_kernels=missing, failure=failure, trial=trial)
         return _noted(verdict, "The sizes are for a runtime that could run the model.")
     footprints = verdict.footprints
@@ -180,7 +179,7 @@ def tried(verdict: Verdict, runs: int = 1) -> Verdict:
         footprints = tuple(
             replace(each, size=size, source=source) if each.target == HOST else each for each in footprints
         )
-    failure = _failure(missing, verdict.placeholder)  # with a placeholder it may run, but not to the model's outputs
+    failure = failure_of(missing, verdict.placeholder)  # with a placeholder it may run, but not to the model's outputs
     return replace(verdict, footprints=footprints, missing_kernels=missing, failure=failure, trial=trial)
 
 
@@ -193,12 +192,6 @@ def _prepared(graph: Graph, main: Subgraph) -> Prepared:
         disagreement = f"its declared shapes do not agree ({str(error).rstrip('.')})"
         return Prepared(main, placeholder=placeholder_input(main) or disagreement)
     return prepared(inferred, main)
-
-
-def _failure(missing: tuple[str, ...], placeholder: str) -> str:
-    if missing:
-        return f"it has no kernel for {', '.join(missing)}"
-    return f"{placeholder}, and the runtime does not infer shapes. {FIX_THE_SHAPES}" if placeholder else ""
 
 
 def _unplannable(model: Model, operators: tuple[str, ...], shapes: Prepared, offsets: Mapping[int, int]) -> str:
@@ -214,7 +207,7 @@ def _unplannable(model: Model, operators: tuple[str, ...], shapes: Prepared, off
             "tensors the main graph's offsets. Convert it with one signature, and with its loops unrolled."
         )
     if shapes.placeholder:
-        return f"TFLite Micro cannot run it: {_failure((), shapes.placeholder)}."
+        return f"TFLite Micro cannot run it: {failure_of((), shapes.placeholder)}."
     if not shapes.known:
         return UNKNOWN_SHAPES
     return NEEDS_ITS_PLAN if depends_on_plan(model.subgraphs, offsets) else ""

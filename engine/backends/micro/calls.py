@@ -42,8 +42,13 @@ class Sweep(NamedTuple):
     outputs: int
 
     @property
+    def unread(self) -> int:
+        """The values after the last window. It is negative if the windows need padding."""
+        return self.extent - (self.outputs - 1) * self.stride - (self.kernel - 1) * self.dilation - 1
+
+    @property
     def total_padding(self) -> int:
-        return max((self.outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.extent, 0)
+        return max(-self.unread, 0)
 
     @property
     def padding(self) -> int:

@@ -1,5 +1,7 @@
 """Which of its functions CMSIS-NN takes for an operator, and what that asks for. It holds for GCC and for speed."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from engine.backends.micro import reference
@@ -71,6 +73,17 @@ def buffers(call: KernelCall, simd: Simd) -> KernelBuffers:
             biases = [call.filters * WORD * call.x.dtype.itemsize] * 8
             return KernelBuffers([stored_bytes(call.input(reference.LSTM_CELL))] * 3, biases)
     return reference.buffers(call)
+
+
+def trips_assertion(calls: Iterable[KernelCall], simd: Simd) -> bool:
+    """A FULLY_CONNECTED that runs as a convolution asserts that its scratch is not among the model's first four."""
+    requests = 0
+    for call in calls:
+        scratch = buffers(call, simd).scratch
+        if call.operator.type == "FULLY_CONNECTED" and path(call, simd) == "1x1" and scratch and requests < 4:
+            return True
+        requests += len(scratch)
+    return False
 
 
 def _columns(call: KernelCall, simd: Simd) -> int:

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 
 from engine.backends.micro.boards import BOARDS, KEPT_BACK, Board
 from engine.backends.micro.calls import KernelCall
+from engine.backends.micro.cmsis_nn import trips_assertion
 from engine.backends.micro.head import CALLS, current_head
 from engine.backends.micro.instructions import instructions_of, is_counted
 from engine.backends.micro.tables import figures_of
 from engine.backends.micro.tail import ArenaSize, arena_size
-from engine.backends.micro.targets import CORES, ESP_NN, MicroTarget
+from engine.backends.micro.targets import CMSIS_NN, CORES, ESP_NN, MicroTarget, Simd
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Arena
 
 COMPUTED = "computed"
-RUNTIME_CODE_BYTES = 53_200  # the interpreter and the C library
+RUNTIME_CODE_BYTES = 60_000  # the interpreter and the C library, rounded up
 FLOOR = (
     "The time is a floor: one cycle for each instruction. Wait states, loads and branches make a board slower, though "
     "a Cortex-M7 or M85 can issue two instructions at once."
@@ -58,9 +59,19 @@ def doubts(subgraphs: Sequence[Subgraph], target: MicroTarget) -> Iterator[str]:
             "instructions and code are a Cortex-M's."
         )
         return
+    if target.kernels == CMSIS_NN and trips_assertion(calls, target.core.simd):
+        yield (
+            "Build with -DNDEBUG. Otherwise a wrong assertion in TFLite Micro's CMSIS-NN kernel halts a "
+            "FULLY_CONNECTED of this model, which has one scale and an output of more than two axes."
+        )
     if unchecked := [type for type in types if not figures_of(type, target.kernels).checked]:
         yield f"The arena's rules for {', '.join(unchecked)} were not checked on firmware, so they round up."
-    if target.cpu != target.core.counted_on:
+    if target.core.simd is Simd.NONE:
+        yield (
+            f"No {target.cpu} was measured. Its arena follows from the kernels' source. The instructions are a "
+            "Cortex-M4's, and this core executes more: many times more for floats."
+        )
+    elif target.cpu != target.core.counted_on:
         yield f"The instructions were counted on a {target.core.counted_on}, which runs the same kernels."
     uncounted = {call.operator.type for call in calls if not is_counted(call, target)} - {NPU_OPERATOR}
     if uncounted:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from engine.backends.micro import cmsis_nn
-from engine.backends.micro.calls import KernelCall, elements, extent
+from engine.backends.micro.calls import LSTM, KernelCall, elements, extent
 from engine.backends.micro.tables import rows_of
 from engine.backends.micro.targets import CMSIS_NN, REFERENCE, MicroTarget
 from engine.formats.tflite.records import FileTensor, Operator
@@ -30,7 +30,7 @@ def instructions_of(operator: Operator, tensors: Sequence[FileTensor], target: M
 
 def is_counted(call: KernelCall, target: MicroTarget) -> bool:
     """Whether its estimate was fitted to counts on firmware, if only on a similar core."""
-    return _formula(call, target) is not None
+    return bool(_formula(call, target))
 
 
 def kernel_name(call: KernelCall, target: MicroTarget) -> str:
@@ -49,15 +49,22 @@ def _case(call: KernelCall) -> str:
     if type in BROADCASTING and x.shape != call.weights.shape:
         return "scalar" if 1 in (elements(x), elements(call.weights)) else "broadcast"
     if type in ("QUANTIZE", "CAST"):
-        only_shifts = x.quantization and output.quantization and x.quantization.scale == output.quantization.scale
-        return f"to {output.dtype.name}{' shift' if only_shifts and x.dtype != output.dtype else ''}"
+        return f"to {output.dtype.name} shift" if _only_shifts(x, output) else f"to {output.dtype.name}"
     if type in ("PAD", "PADV2") and call.channels != call.filters:
         return "channels"
     if type == "STRIDED_SLICE" and (strides := call.input(3).data) is not None and strides.size:
         return "" if strides.flat[-1] == 1 else "stepping"
     if type == "MEAN" and call.weights.data is not None and len(x.shape) == 4:
-        return "image" if sorted(call.weights.data.flat) == [1, 2] else ""
+        return "image" if sorted(call.weights.data.flat) == [1, 2] and len(output.shape) == 4 else ""
     return ""
+
+
+def _only_shifts(x: FileTensor, output: FileTensor) -> bool:
+    """Whether a conversion between int8 and uint8 keeps the real values, and so only flips a bit."""
+    before, after = x.quantization, output.quantization
+    if before is None or after is None or {x.dtype.name, output.dtype.name} != {"int8", "uint8"}:
+        return False
+    return before.scale == after.scale and abs(before.zero_point[0] - after.zero_point[0]) == 128
 
 
 def loop_sizes(call: KernelCall) -> dict[str, int]:
@@ -86,6 +93,9 @@ def loop_sizes(call: KernelCall) -> dict[str, int]:
         sizes["depth"] = extent(call.x, -2 if call.operator.options.get("adj_x") else -1)
         sizes["transposed"] = 0 if call.operator.options.get("adj_y") else elements(call.weights)
         sizes["transposed"] += elements(call.x) if call.operator.options.get("adj_x") else 0
+    elif type == LSTM:  # CMSIS-NN skips the recurrent weights in the first step
+        steps = extent(call.x, 0 if call.operator.options.get("time_major") else 1)
+        sizes["recurrent"] = outputs - outputs // max(steps, 1)
     elif type == "SVDF":
         sizes |= {"filters": extent(call.weights, 0), "depth": extent(call.input(2), 1)}
     elif type in ("CONCATENATION", "PACK", "SPLIT", "SPLIT_V", "UNPACK"):
@@ -93,6 +103,8 @@ def loop_sizes(call: KernelCall) -> dict[str, int]:
         given = call.input({"SPLIT": 0, "SPLIT_V": 2}.get(type, len(call.operator.inputs))).data
         axis = int(given.flat[0]) if given is not None and given.size else call.operator.options.get("axis", 0)
         sizes["runs"] = math.prod(whole.shape[:axis]) * max(len(call.operator.inputs), len(call.operator.outputs))
+    elif type == "GATHER":
+        sizes["runs"] = math.prod(call.x.shape[: call.operator.options.get("axis", 0)]) * elements(call.weights)
     elif type == "ASSIGN_VARIABLE":
         sizes["bytes"] = sizes["inputs"] * call.x.dtype.itemsize
     return sizes
@@ -127,4 +139,9 @@ def _formula(call: KernelCall, target: MicroTarget) -> str | None:
 
 @cache
 def _formulas(library: str, core: str) -> dict[str, str]:
-    return {row["kernel"]: row[core] for row in rows_of(f"{library}-instructions") if row[core]}
+    """A reference kernel that CMSIS-NN replaces was counted on a Cortex-M4 alone."""
+    return {
+        row["kernel"]: row[core] or row["cortex-m4"]
+        for row in rows_of(f"{library}-instructions")
+        if row[core] or library == REFERENCE
+    }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from engine.backends.micro import cmsis_nn
 from engine.backends.micro.calls import ABSENT, LSTM, KernelCall
 from engine.backends.micro.needs import SIGNAL_LIBRARY
 from engine.backends.micro.tables import figures_of
@@ -50,7 +51,7 @@ ABOUT_A_TYPE = re.compile(r"type|hybrid|registration|(int|float)\d|^Node .* fail
 def known_missing(model: Model, target: MicroTarget = HOST) -> list[str]:
     """The missing kernels that are known without a trial: absent operators, and types that a kernel does not take."""
     calls = (KernelCall(operator, graph.tensors) for graph in model.subgraphs for operator in graph.operators)
-    return list(dict.fromkeys(filter(None, (missing_kernel(call, target) for call in calls))))
+    return list(dict.fromkeys(filter(None, (missing_kernel(call, each) for call in calls for each in target.covered))))
 
 
 def missing_kernel(call: KernelCall, target: MicroTarget) -> str | None:
@@ -66,6 +67,8 @@ def missing_kernel(call: KernelCall, target: MicroTarget) -> str | None:
     is_plain = call.is_int8 and not call.weights.packed_bits
     if target.kernels == CMSIS_NN and type == "FULLY_CONNECTED" and call.per_channel and not is_plain:
         return f"{_kernel_name(call)} with a scale for each channel"
+    if target.kernels == CMSIS_NN and cmsis_nn.path(call, target.core.simd) == "row" and call.across.unread > 1:
+        return f"{_kernel_name(call)} on one row with Helium, where the stride leaves the row's end unread"
     return None
 
 

@@ -1,6 +1,7 @@
 """The shapes that TFLite Micro works with. It has no shape inference: most kernels trust what the file declares."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from engine.backends.micro.needs import RESIZING
 from engine.formats.tflite.editing import free_axes
 from engine.formats.tflite.records import Subgraph
 from engine.ir import Graph, OperandIndex
+
+FIX_THE_SHAPES = "Convert the model with fixed input shapes"
 
 
 class Prepared(NamedTuple):
@@ -41,3 +44,10 @@ def placeholder_input(main: Subgraph) -> str:
         if sum(tensor.shape[axis] == 1 for axis in free_axes(tensor) - {0}) > 1:
             return f"the declared shape {list(tensor.shape)} of input {position} is a placeholder"
     return ""
+
+
+def failure_of(missing: Sequence[str], placeholder: str) -> str:
+    """Why the runtime cannot run a model with these missing kernels and this placeholder, if it cannot."""
+    if missing:
+        return f"it has no kernel for {', '.join(missing)}"
+    return f"{placeholder}, and the runtime does not infer shapes. {FIX_THE_SHAPES}" if placeholder else ""

@@ -27,12 +27,12 @@ class Core:
 
 
 CORES = {
-    "cortex-m0": Core(Simd.NONE, 48, "cortex-m3"),
-    "cortex-m0plus": Core(Simd.NONE, 133, "cortex-m3"),
-    "cortex-m3": Core(Simd.NONE, 72, "cortex-m3"),
+    "cortex-m0": Core(Simd.NONE, 48, "cortex-m4"),
+    "cortex-m0plus": Core(Simd.NONE, 133, "cortex-m4"),
+    "cortex-m3": Core(Simd.NONE, 72, "cortex-m4"),
     "cortex-m4": Core(Simd.DSP, 80, "cortex-m4"),
     "cortex-m7": Core(Simd.DSP, 480, "cortex-m4"),
-    "cortex-m23": Core(Simd.NONE, 48, "cortex-m3"),
+    "cortex-m23": Core(Simd.NONE, 48, "cortex-m4"),
     "cortex-m33": Core(Simd.DSP, 150, "cortex-m4"),
     "cortex-m35p": Core(Simd.DSP, 150, "cortex-m4"),
     "cortex-m52": Core(Simd.HELIUM, 200, "cortex-m55"),

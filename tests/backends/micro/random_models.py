@@ -12,7 +12,6 @@ from engine.ir import Quantization
 from tests.formats.tflite.cases import I8, I16, I32, I64, B, F, real
 from tests.tflite_models import constant, file_of
 
-FLOAT_ONLY = "CEIL COS FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE"
 UNARY = "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LEAKY_RELU LOG NEG RELU RELU6 ROUND RSQRT SIN SQRT SQUARE ZEROS_LIKE"
 BINARY = "ADD SUB MUL DIV MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD PRELU"
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_OR"
@@ -311,8 +310,9 @@ def random_image(random: Random):
     return random.choice([1] * 9 + [2]), height, random.randint(1, 12), channels
 
 
-def one_layer(type, dtype, seed=0, shape=None):
+def random_model(seed, dtype, types, shape=None):
     random = Random(seed)
-    net = Net(random, dtype, shape or random_image(random))
-    LAYERS[type](net, type)
-    return net
+    net = Net(random, np.dtype(dtype).type, shape or random_image(random))
+    for type in types:
+        LAYERS[type](net, type)
+    return net.file()

@@ -1,0 +1,1 @@
+from tests.fitting.conftest import without_micro  # noqa: F401
