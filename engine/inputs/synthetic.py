@@ -27,14 +27,14 @@ def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     return {operand.name: random_input(graph, operand, random) for operand in model_inputs(graph)}
 
 
-def random_input(graph: Graph, operand: Operand, random: np.random.Generator) -> Array:
+def random_input(graph: Graph, operand: Operand, random: "np.random.Generator") -> Array:
     if operand.shape == UNRANKED:
         raise InputError(f"The model does not say what shape {operand.name!r} has. Give its shape, or a value for it.")
     shape = tuple(1 if extent < 0 else extent for extent in operand.shape)
     return np.asarray(_values(graph, operand, shape, random)).astype(operand.dtype, copy=False)
 
 
-def _values(graph: Graph, operand: Operand, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def _values(graph: Graph, operand: Operand, shape: tuple[int, ...], random: "np.random.Generator") -> Array:
     words = set(re.split("[^a-z]+", operand.name.lower()))
     if operand.dtype.hasobject:
         return random.choice(np.array(["glass", "run", "tensor"]), shape)
@@ -54,7 +54,7 @@ def _values(graph: Graph, operand: Operand, shape: tuple[int, ...], random: np.r
 
 
 def _indices(
-    graph: Graph, operand: Operand, words: set[str], shape: tuple[int, ...], random: np.random.Generator
+    graph: Graph, operand: Operand, words: set[str], shape: tuple[int, ...], random: "np.random.Generator"
 ) -> Array:
     if words & {"sr", "rate", "samplerate"}:
         return np.full(shape, SAMPLE_RATE)

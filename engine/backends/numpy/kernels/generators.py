@@ -49,7 +49,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
     return np.moveaxis(np.where(hot, values[1:2], values[:1]), -1, axis)
 
 
-def _generator(seed: float | None) -> np.random.Generator:
+def _generator(seed: float | None) -> "np.random.Generator":
     """With a seed, every run draws the same values."""
     return np.random.default_rng(None if seed is None else np.float64(seed).view(np.uint64))
 
