@@ -57,4 +57,4 @@ def test_the_opencl_kernels_do_not_change_unnoticed():
     plans = [engine.compile(engine.example(name), ["numpy"]) for name in ("squeezenet", "mobilenet_int8")]
     units = [u for plan in plans for u in plan.lowered.units.values() if not any(map(kernels.refusal, u.members))]
     names = [launch.name for unit in units for launch in kernels.generate(unit, Target.for_cpu(2)).launches]
-    assert (KERNELS_VERSION, hashlib.sha256(repr(names).encode()).hexdigest()[:12]) == (2, "bda186d4cda7")
+    assert (KERNELS_VERSION, hashlib.sha256(repr(names).encode()).hexdigest()[:12]) == (3, "10c9c576cc31")

@@ -7,6 +7,7 @@
 #define store_private(type, n, at, x) (((unaligned(type##n) *)(at))->value = (x))
 #define convert(vector, x) __builtin_convertvector(x, vector)
 #define expect(at) __builtin_prefetch(at, 0, 2)
+#define expect_soon(at) __builtin_prefetch(at, 0, 3)  // into the first-level cache
 #define INLINE __attribute__((always_inline)) static
 // Without the width, clang splits 512-bit vectors in two for most processors that have them.
 #define BATCHED __attribute__((noinline, min_vector_width(512))) static
@@ -20,6 +21,7 @@
 #define store_private store
 #define convert(vector, x) convert_##vector(x)
 #define expect(at)
+#define expect_soon(at)
 #define INLINE
 #endif
 #ifndef int_min

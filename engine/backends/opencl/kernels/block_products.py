@@ -102,7 +102,7 @@ class _BlockProduct:
                 self._multiply_tile(values, ZERO, first + number, 1, vectors, part)
 
     def _prefetch(self, writer: Writer, word: Index) -> None:
-        writer.line(f"expect({plus(self._weights(writer), word)});")
+        writer.line(f"expect_soon({plus(self._weights(writer), word)});")
 
     def _weights(self, writer: Writer) -> str:
         return writer.table("weights", "int", _packed_words, self.node.input(1), self.vectors)

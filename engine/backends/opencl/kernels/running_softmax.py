@@ -62,10 +62,12 @@ class FewQueries(_Form):
     There may be fewer key heads than threads, so each head's keys are cut into spans. A last launch merges them.
     """
 
+    chunk = 32
+
     def __init__(self, inputs: AttentionInputs, target: Target) -> None:
         super().__init__(inputs, target)
         attention = self.attention
-        self.width, self.chunk = inputs.width, 4 * inputs.width
+        self.width = inputs.width
         self.type = vector("float", self.width)
         self.key_vectors, self.value_vectors = attention.key.size // self.width, attention.value.size // self.width
         heads = int(attention.batch) * attention.key.count
@@ -174,7 +176,7 @@ class FewQueries(_Form):
         """While it reads a chunk's keys it asks for their values, and while it reads those, for the next keys."""
         with writer.unrolled("ahead", count) as ahead, writer.unrolled("line", ceil_div(heads.size, LINE)) as line:
             (point,) = head_lanes(heads, batch, head, first + ahead, [line * LINE])
-            writer.line(f"expect({plus(writer.pointer(heads.operand), address(heads.operand, point))});")
+            writer.line(f"expect_soon({plus(writer.pointer(heads.operand), address(heads.operand, point))});")
 
     def _store(self, values: Values, batch: Index, key_head: Index, span: Index, row: Index) -> None:
         writer, size = values.writer, self.attention.value.size
