@@ -1,6 +1,6 @@
 """Attention: ONNX's operator, and ONNX Runtime's GroupQueryAttention, MultiHeadAttention and Attention.
 
-One launch extends the cache, and the next attends to it. A token may need a third; see `running_softmax`.
+One launch extends the cache, and the next attends to it. A token may need a third; see `token_attention`.
 """
 
 import math
@@ -11,7 +11,8 @@ from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.kernels.attention_inputs import AttentionInputs
 from engine.backends.opencl.kernels.parts import Parts
 from engine.backends.opencl.kernels.registry import Form, check_broadcast, one_of, operator
-from engine.backends.opencl.kernels.running_softmax import FewQueries, ManyQueries
+from engine.backends.opencl.kernels.running_softmax import ManyQueries
+from engine.backends.opencl.kernels.token_attention import FewQueries
 from engine.backends.opencl.kernels.values import Stage
 from engine.ir import Node, varying
 from engine.ops.attention import GROUP_QUERY, MULTI_HEAD, STANDARD, Attention
