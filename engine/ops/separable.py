@@ -44,8 +44,8 @@ def _is_depthwise(node: Node) -> bool:
 
 
 def is_small_pointwise(node: Node) -> bool:
-    """Whether it is a 1x1 convolution of a large image with few weights."""
-    if node.type != "Conv" or node.input(1).shape[2:] != (1, 1):
+    """Whether it is a 1x1 convolution of a large image of one size, with few weights."""
+    if node.type != "Conv" or node.varies or node.input(1).shape[2:] != (1, 1):
         return False
     given, filters = node.attributes, node.input(1)
     if given.get("group", 1) != 1 or any(given.get("pads", ())) or max(given.get("strides") or [1]) != 1:

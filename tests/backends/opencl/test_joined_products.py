@@ -108,6 +108,19 @@ def test_only_a_backend_with_such_a_kernel_joins_products():
     assert "attention" not in patterns(engine.compile(engine.load(model_of(like_bert)[0]), backends=["numpy"]))
 
 
+def test_attention_over_a_bounded_length(opencl):
+    model, inputs = model_of(lambda n: attention(n, (1, 2), 70, 70, 8, lambda s: n.Add(s, n.input(1, 1, 1, 70))))
+    for value in model.graph.input:
+        for dimension in value.type.tensor_type.shape.dim:
+            if dimension.dim_value == 70:
+                dimension.dim_param = "tokens"
+    plan = engine.compile(engine.load(model, bounds={"tokens": 70}), backends=["numpy", opencl], scheduler="opencl")
+    assert patterns(plan) == ["attention"]
+    for tokens in (70, 1, 37):
+        cut = {name: x[tuple(slice(tokens if n == 70 else n) for n in x.shape)] for name, x in inputs.items()}
+        assert_close(*plan.run(cut, poison=True).values(), *oracle(model, cut).values())
+
+
 def test_convolutions_are_joined_only_on_a_cpu(opencl):
     graph = engine.load(model_of(lambda n: separable(n, (1, 32, 80, 80)))[0])
     assert patterns(engine.compile(graph, backends=[with_shapes(opencl, "8 lanes")])) == ["separable"]
