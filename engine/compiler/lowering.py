@@ -98,7 +98,9 @@ class Lowered:
 
 
 def stored_layout(operand: Operand, place: Backend | BackendMemory) -> Layout:
-    return operand.layout if operand.layout is Layout.PLAIN else place.layout or operand.layout
+    if operand.layout is Layout.PLAIN:
+        return Layout.PLAIN
+    return Layout("".join(operand.layout[axis] for axis in operand.axes(place.layout)))
 
 
 def lower(

@@ -106,7 +106,7 @@ def _values(candidates: Candidates, positions: Mapping[OperationIndex, int]) -> 
             operand.index in graph.output_set,
             operand.nbytes,
         )
-    for first, then in graph.state_order:
+    for first, then in graph.implicit_order:
         yield Value(f"{first} before {then}", positions[first], (positions[then],), {}, order_only=True)
 
 

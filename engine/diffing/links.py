@@ -89,7 +89,7 @@ class Link:
         long = [axis for axis, extent in enumerate(a.shape) if extent != 1]
         short = [axis for axis, extent in enumerate(a.shape) if extent == 1]
         orders = list(permutations(long)) if len(long) <= MOST_AXES else [tuple(long)]
-        if Layout.PLAIN not in (a.layout, b.layout):
+        if Layout.PLAIN not in (a.layout, b.layout) and len(a.shape) == len(b.shape):
             orders.insert(0, tuple(axis for axis in a.axes(b.layout) if axis in long))
         wanted = [extent for extent in b.shape if extent != 1]
         for order in dict.fromkeys(orders):
@@ -100,6 +100,6 @@ class Link:
 def channel_axis(operand: Operand, value: Array, channels_first: bool) -> int | None:
     if value.ndim < 2:
         return None
-    if operand.layout is not Layout.PLAIN and value.ndim == 4:
+    if operand.layout is not Layout.PLAIN and value.ndim == len(operand.layout):
         return operand.layout.index("C")
     return 1 if channels_first else value.ndim - 1

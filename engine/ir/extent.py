@@ -201,6 +201,12 @@ def extent_at(extent: int, sizes: Sizes | None = None) -> int:
     )
 
 
+def symbols_in(extent: int) -> set[Symbol]:
+    factors = [factor for product in _terms(extent) for factor in product]
+    inner = (symbols_in(side) for x in factors if isinstance(x, Derived) for side in (x.left, x.right))
+    return {factor for factor in factors if isinstance(factor, Symbol)}.union(*inner)
+
+
 def _by_name(symbol: Symbol) -> str:
     return symbol.name
 

@@ -13,7 +13,7 @@ from engine.errors import PhaseError
 from engine.ir.extent import Sizes, Symbol
 from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
-from engine.ir.order import predecessors, running_order, state_order
+from engine.ir.order import predecessors, running_order, implicit_order
 from engine.ir.verify import verify_use_def
 
 
@@ -58,6 +58,8 @@ class Graph(Displayed):
     tokenizer: str | None = None  # the text of a tokenizer.json, for a language model that has no folder
     symbols: tuple[Symbol, ...] = ()  # its bounded dimensions
     bounds: Sizes = dataclasses.field(default_factory=dict)  # as the user gave them
+    # What a run found for the sizes that depend on data, from which they get their bounds. None leaves them unbounded.
+    found_sizes: Sizes | None = dataclasses.field(default_factory=dict)
     # The inputs that stay in place between runs, each with the output that extends it, by name.
     caches: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -84,12 +86,12 @@ class Graph(Displayed):
 
     @cached_property
     def predecessors(self) -> Mapping[OperationIndex, tuple[OperationIndex, ...]]:
-        """What must finish before each operation: its inputs' defs, and the previous user of a state."""
+        """What must finish before each operation: its inputs' defs, and those of the `implicit_order`."""
         return predecessors(self.operands, self.operations)
 
     @cached_property
-    def state_order(self) -> list[tuple[OperationIndex, OperationIndex]]:
-        return state_order(self.operands, self.operations)
+    def implicit_order(self) -> list[tuple[OperationIndex, OperationIndex]]:
+        return implicit_order(self.operands, self.operations)
 
     @cached_property
     def simplified(self) -> dict[bool, Any]:

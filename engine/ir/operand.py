@@ -28,11 +28,13 @@ class OperandIndex(int):
 
 
 class Layout(StrEnum):
-    """The order of an image's four axes. Any other tensor is PLAIN, and row-major on every backend."""
+    """The order of an image's four axes, or a signal's three. Any other tensor is PLAIN, and always row-major."""
 
     PLAIN = "plain"
     NCHW = "NCHW"
     NHWC = "NHWC"
+    NCW = "NCW"
+    NWC = "NWC"
 
 
 class Role(StrEnum):
@@ -145,7 +147,7 @@ class Operand:
         """Its axes from outermost to innermost in memory, on a backend that stores images as `stored_as`."""
         if stored_as in (None, Layout.PLAIN) or self.layout is Layout.PLAIN:
             return tuple(range(len(self.shape)))
-        return tuple(self.layout.index(letter) for letter in str(stored_as))
+        return tuple(self.layout.index(letter) for letter in str(stored_as) if letter in self.layout)
 
     def relaid(self, stored_as: Layout | None) -> bool:
         """Whether `stored_as` orders its elements differently from the model."""

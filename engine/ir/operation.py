@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from engine.ir.graph import Graph
 
 PERMUTE = "Permute"
+BIND_SIZE = "BindSize"  # gives the value of its first input to the symbol in its second
 
 
 class OperationIndex(int):

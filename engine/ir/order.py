@@ -5,8 +5,9 @@ from itertools import pairwise
 
 from engine.common.order import ready_order
 from engine.errors import GraphError
+from engine.ir.extent import Symbol, symbols_in
 from engine.ir.operand import Operand, OperandIndex, Role
-from engine.ir.operation import Operation, OperationIndex
+from engine.ir.operation import BIND_SIZE, Operation, OperationIndex
 
 Operands = Mapping[OperandIndex, Operand]
 Operations = Mapping[OperationIndex, Operation]
@@ -15,8 +16,29 @@ Predecessors = Mapping[OperationIndex, Collection[OperationIndex]]
 LONGEST_CYCLE_SHOWN = 12
 
 
-def state_order(operands: Operands, operations: Operations) -> list[tuple[OperationIndex, OperationIndex]]:
-    """Pairs of operations that share a state. They keep the file's order, though no tensor flows between them."""
+def implicit_order(operands: Operands, operations: Operations) -> list[tuple[OperationIndex, OperationIndex]]:
+    """Pairs of operations that must keep their order, though no tensor flows between them."""
+    return _state_order(operands, operations) + _size_order(operands, operations)
+
+
+def _size_order(operands: Operands, operations: Operations) -> list[tuple[OperationIndex, OperationIndex]]:
+    """A size that depends on data is bound before anything reads a formula of it."""
+
+    def symbols_read(operation: Operation) -> set[Symbol]:
+        sizes = (operands[index].data for index in operation.reads if operands[index].role is Role.SIZE)
+        return {symbol for data in sizes if data is not None for extent in data.flat for symbol in symbols_in(extent)}
+
+    binders = {index: symbols_read(each) for index, each in operations.items() if each.type == BIND_SIZE}
+    return [
+        (binder, index)
+        for binder, symbols in binders.items()
+        for index, operation in operations.items()
+        if index != binder and symbols & symbols_read(operation)
+    ]
+
+
+def _state_order(operands: Operands, operations: Operations) -> list[tuple[OperationIndex, OperationIndex]]:
+    """Operations that share a state keep the file's order."""
     users: dict[OperandIndex, list[OperationIndex]] = {i: [] for i, x in operands.items() if x.role is Role.STATE}
     for index in sorted(operations) if users else ():
         for state in users.keys() & operations[index].reads:
@@ -27,7 +49,7 @@ def state_order(operands: Operands, operations: Operations) -> list[tuple[Operat
 def predecessors(operands: Operands, operations: Operations) -> dict[OperationIndex, tuple[OperationIndex, ...]]:
     defs = {operand: index for index, operation in operations.items() for operand in operation.writes}
     before = {index: [defs[x] for x in operation.reads if x in defs] for index, operation in operations.items()}
-    for earlier, later in state_order(operands, operations):
+    for earlier, later in implicit_order(operands, operations):
         before[later].append(earlier)
     return {index: tuple(dict.fromkeys(earlier)) for index, earlier in before.items()}
 

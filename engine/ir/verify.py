@@ -33,10 +33,10 @@ def verify_use_def(graph: "Graph") -> None:
             defined[index] = operation
     if len(defined) < len(operands):
         raise _undefined(graph, min(operands.keys() - defined), None)
-    positions = {index: position for position, index in enumerate(graph.operations)} if graph.state_order else {}
-    for earlier, later in graph.state_order:
+    positions = {index: position for position, index in enumerate(graph.operations)} if graph.implicit_order else {}
+    for earlier, later in graph.implicit_order:
         if positions[earlier] > positions[later]:
-            raise GraphError(f"{later} runs before {earlier}, but they share a state and must keep the file's order.")
+            raise GraphError(f"{later} runs before {earlier}, but they share a state or a size and must keep their order.")
 
 
 def _undefined(graph: "Graph", index: OperandIndex, reader: Operation | None) -> GraphError:

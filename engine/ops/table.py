@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from engine.ir import PERMUTE, Node, Operand
+from engine.ir import BIND_SIZE, PERMUTE, Node, Operand
 from engine.ops import attention, ml
 from engine.ops.traits import Axes, Keeps, Kind, Traits
 
@@ -161,7 +161,7 @@ declare("ms.SkipSimplifiedLayerNormalization", OTHER, flops=6)
 declare("LpNormalization", OTHER, axes=Axes.KEPT)
 declare("LRN", OTHER, axes=Axes.IMAGE, flops=20)
 declare("DeformConv", OTHER, axes=Axes.IMAGE, costly=True)
-declare("ConstantOfShape", OTHER, flops=0)
+declare(f"{BIND_SIZE} ConstantOfShape", OTHER, flops=0)
 declare(
     "DFT Det Einsum MaxRoiPool STFT ms.CDist ms.DynamicQuantizeLSTM tflite.DetectionPostProcess", OTHER, costly=True
 )

@@ -5,6 +5,7 @@ from functools import partial
 
 from engine.errors import GraphError
 from engine.ir import Graph, Phase, Sizes
+from engine.passes.bound_sizes import bound_sizes
 from engine.passes.editing import Pass, with_bodies
 from engine.passes.expand_functions import expand_functions
 from engine.passes.fold_constants import dequantize_weights, fold_constants
@@ -35,6 +36,7 @@ class NamedPass:
     run: Pass
     # Whether it merges, splits or removes operations that would otherwise run. The debug policy skips these.
     folds_operations: bool = False
+    enters_bodies: bool = True
 
 
 PASSES = (
@@ -43,6 +45,7 @@ PASSES = (
     NamedPass("fold constants", partial(fold_constants, dequantize=False)),
     NamedPass("inline known branches", inline_branches, folds_operations=True),
     NamedPass("remove dead code", remove_dead_code),
+    NamedPass("bound sizes that depend on data", bound_sizes, folds_operations=True, enters_bodies=False),
     NamedPass("remove identities", remove_identities, folds_operations=True),
     NamedPass("write Sum as Add", sum_to_add, folds_operations=True),
     NamedPass("write QDQ in integers", fold_quantization, folds_operations=True),
@@ -87,7 +90,7 @@ def at_planned_sizes(graph: Graph) -> Graph:
 
 def _run(step: NamedPass, graph: Graph) -> Graph:
     try:
-        return with_bodies(step.run, graph)
+        return with_bodies(step.run, graph) if step.enters_bodies else step.run(graph)
     except MISFITS as error:
         raise GraphError(
             f"The pass {step.name!r} met an operation that it cannot make sense of ({error!r}). "

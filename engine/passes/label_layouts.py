@@ -1,13 +1,18 @@
-"""Mark the rank-4 tensors that are images, which a backend may store in its own order.
+"""Mark the tensors that are images or signals, which a backend may store in its own order.
 
 They are those that a spatial operation reads or writes, and those joined to one by operations that keep the axes.
 """
 
 from collections import deque
 from dataclasses import replace
+from itertools import product
 
 from engine.ir import Graph, Layout, OperandIndex, Operation
-from engine.ops import Axes, traits_of
+from engine.ops import Axes, Kind, traits_of
+
+
+# By rank: with the channels first, and last.
+LAYOUTS = {3: (Layout.NCW, Layout.NWC), 4: (Layout.NCHW, Layout.NHWC)}
 
 
 def label_layouts(graph: Graph) -> Graph:
@@ -16,22 +21,24 @@ def label_layouts(graph: Graph) -> Graph:
     }
     for operation in graph.operations.values():
         if traits_of(operation.type).axes is Axes.IMAGE:
-            layout = Layout.NHWC if operation.attributes.get("channels_last") else Layout.NCHW
-            for index in (*operation.inputs[:1], *operation.outputs):
-                if index is not None and _could_be_image(graph, index):
-                    layouts.setdefault(index, layout)
+            last = bool(operation.attributes.get("channels_last"))
+            # Others, such as a group norm, also take tensors of rank 3 whose second axis is not one of channels.
+            ranks = (3, 4) if traits_of(operation.type).kind is Kind.PRODUCT else (4,)
+            for index, rank in product((*operation.inputs[:1], *operation.outputs), ranks):
+                if index is not None and _can_have_layout(graph, index, rank):
+                    layouts.setdefault(index, LAYOUTS[rank][last])
 
     waiting = deque(layouts)
-    visited: set[Operation] = set()
+    visited: set[tuple[Operation, int]] = set()
     while waiting:
         image = waiting.popleft()
         neighbours = [*sorted(graph.uses[image]), *([graph.defs[image]] if image in graph.defs else [])]
         for operation in (graph.operations[index] for index in neighbours):
-            if traits_of(operation.type).axes is not Axes.KEPT or operation in visited:
+            if traits_of(operation.type).axes is not Axes.KEPT or (operation, len(layouts[image])) in visited:
                 continue
-            visited.add(operation)
+            visited.add((operation, len(layouts[image])))
             for index in operation.reads + operation.writes:
-                if index not in layouts and _could_be_image(graph, index):
+                if index not in layouts and _can_have_layout(graph, index, len(layouts[image])):
                     layouts[index] = layouts[image]
                     waiting.append(index)
 
@@ -43,6 +50,6 @@ def label_layouts(graph: Graph) -> Graph:
     return graph.replace(operands={**graph.operands, **changed}) if changed else graph
 
 
-def _could_be_image(graph: Graph, index: OperandIndex) -> bool:
+def _can_have_layout(graph: Graph, index: OperandIndex, rank: int) -> bool:
     operand = graph.operands[index]
-    return len(operand.shape) == 4 and not operand.constant and not operand.dtype.hasobject
+    return len(operand.shape) == rank and not operand.constant and not operand.dtype.hasobject

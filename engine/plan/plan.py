@@ -55,21 +55,27 @@ class Plan(Blueprint, Displayed):
         Either makes the run go one step at a time.
         """
         checked = check_inputs(self.model, inputs)
-        executable = self.session.running(checked).prepare()
-        return executable.inspect(checked, observer, poison) if observer or poison else executable.run(checked)
+        session = self.session.running(checked)
+        if observer or poison:
+            return session.attempt(lambda executable: executable.inspect(checked, observer, poison))
+        return session.attempt(lambda executable: executable.run(checked))
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
         """Run, timing every operation."""
         checked = check_inputs(self.model, inputs)
-        return self.session.fitting(checked).prepare().trace(checked)
+        return self.session.fitting(checked).attempt(lambda executable: executable.trace(checked))
 
     def reset(self) -> None:
         """Put every state, such as an LSTM's, back to its first value."""
         self.session.reset()
 
     def fitting(self, inputs: Mapping[str, Array]) -> "Plan":
-        """The plan that runs these inputs: this one, unless their shapes differ from those it was made for."""
-        session = self.session.fitting(check_inputs(self.model, inputs))
+        """The plan that runs these inputs: this one, unless their shapes differ from those it was made for.
+
+        If a size depends on data, it runs the model once, and gives the plan whose times are for that size.
+        """
+        checked = check_inputs(self.model, inputs)
+        session = self.session.fitting(checked).with_sizes_found(checked)
         return self if session is self.session else Plan(session.blueprint, session)
 
     def signature(self, name: str) -> "Plan":

@@ -6,11 +6,9 @@ from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.errors import GlassrunError
 from engine.ir import Graph, Role
 from engine.ops import traits_of
-from engine.shapes.bounds import InputShapes, bounded, guessed_bounds
+from engine.shapes.bounds import MODEST_BYTES, InputShapes, bounded, guessed_bounds
 
-# Room to grow is given while no tensor is larger than this, or than so many times its present size.
-MODEST_BYTES = 64 << 20
-MOST_GROWTH = 8
+MOST_GROWTH = 8  # a tensor that is not modest still gets room for so many times its present size
 
 
 def bounded_blueprint(exact: Blueprint, seen: Sequence[InputShapes]) -> Blueprint | None:

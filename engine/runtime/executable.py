@@ -30,8 +30,9 @@ from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.lowering import Lowered
 from engine.errors import InputError, ModelError
-from engine.ir import Array, Operand, OperandIndex, OperationIndex, Role, Sizes
+from engine.ir import BIND_SIZE, Array, Node, Operand, OperandIndex, OperationIndex, Role, Sizes
 from engine.memory import BufferKind
+from engine.passes.bound_sizes import bound_symbol
 from engine.runtime.executors import Command, parallel, serial
 from engine.runtime.trace import Event, Trace
 from engine.shapes.bounds import sizes_for
@@ -73,6 +74,12 @@ class Executable:
     def scratch_bytes(self) -> int:
         """The most that any one kernel declares beside the arenas."""
         return max((kernel.scratch_bytes for kernel in self._kernels.values()), default=0)
+
+    @property
+    def found_sizes(self) -> Sizes:
+        """The sizes that depend on data, as the last run had them."""
+        symbols = (bound_symbol(node) for node in self._lowered.graph.nodes() if node.type == BIND_SIZE)
+        return {symbol.name: self._lengths.sizes[symbol.name] for symbol in symbols}
 
     def run(self, inputs: Mapping[str, Array], sizes: Sizes | None = None) -> dict[str, Array]:
         """`sizes` are those of the bounded dimensions. By default they are read from the inputs' shapes."""
@@ -196,6 +203,8 @@ class Executable:
         for index, operation in lowered.graph.operations.items():
             if index in self._memory.elided:
                 kernels[index] = Kernel(lambda: None)
+            elif operation.type == BIND_SIZE:
+                kernels[index] = self._binding(lowered.graph.node(index))
             elif index in lowered.units:
                 work[lowered.backends[index]].append(index)
             else:
@@ -206,6 +215,10 @@ class Executable:
             share = portion(progress, len(kernels) / total, (len(kernels) + len(indices)) / total)
             kernels.update(zip(indices, backend.compile(list(map(self._call, indices)), share), strict=True))
         return kernels
+
+    def _binding(self, node: Node) -> Kernel:
+        number, symbol, lengths = self._tensors[node.input().index], bound_symbol(node), self._lengths
+        return Kernel(lambda: lengths.bind(symbol, number.read().item()))
 
     def _call(self, index: OperationIndex) -> Call:
         """Lowering may have rewired the unit's inputs to copies; they still match position by position."""

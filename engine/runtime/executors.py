@@ -7,6 +7,7 @@ from threading import Event, Thread
 
 from engine.backends import Backend
 from engine.backends.base import KernelError
+from engine.backends.lengths import OutgrownError
 from engine.errors import RunError
 
 
@@ -18,6 +19,8 @@ class Command:
     after: tuple[int, ...]  # the positions of the steps that must finish first
 
     def failure(self, error: Exception) -> RunError:
+        if isinstance(error, OutgrownError):
+            return OutgrownError(error.symbol, error.size)
         cause = str(error) or type(error).__name__
         if isinstance(error, KernelError):
             return RunError(f"On {self.backend.name}, {cause}")

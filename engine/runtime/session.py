@@ -1,29 +1,34 @@
 """A Session: all that changes when a blueprint runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 
 from engine.backends.base import Block
 from engine.backends.host import state_tensor
+from engine.backends.lengths import OutgrownError
 from engine.common.progress import Progress, silent
 from engine.compiler.arenas.allocation import plan_memory
 from engine.compiler.arenas.memory_plan import MemoryPlan
 from engine.compiler.blueprint import Blueprint, make_blueprint
+from engine.errors import GlassrunError
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.variables import Key, handles
 from engine.inputs.checking import is_tensor, model_inputs
-from engine.ir import Array, Graph, OperandIndex, Role, Shape
+from engine.ir import Array, Graph, OperandIndex, Role, Shape, Sizes
 from engine.runtime.changing import bounded_blueprint, changed_axes
 from engine.runtime.executable import Executable, States
 from engine.shapes import infer_shapes
-from engine.shapes.bounds import InputShapes, require_within_bounds, sizes_for
+from engine.shapes.bounds import MOST_BOUND, InputShapes, require_within_bounds, sizes_for
 
 MOST_RESHAPED = 8
 RESHAPED_BYTES = 64 << 20  # the most that the plans for earlier shapes may keep, beside the latest
 MOST_SEEN = 16
+
+Result = TypeVar("Result")
 
 
 class Session:
@@ -38,6 +43,7 @@ class Session:
         self._bounded: Session | None = None  # for the dimensions that runs have been seen to change
         self._seen: list[InputShapes] = []  # of the first run, and of those that no plan took
         self._unboundable: set[frozenset[tuple[str, int]]] = set()  # the axes for which bounding was no gain
+        self._grown: Session | None = None  # it takes over once a size that depends on data has passed its bound
         self.signatures = {blueprint.model.subgraph: self}  # those that share a file's variables, by subgraph
 
     @cached_property
@@ -80,6 +86,50 @@ class Session:
                     return self._bounded
                 self._unboundable.add(axes)
             return self._exact(shapes)
+
+    def attempt(self, run: Callable[[Executable], Result]) -> Result:
+        """Does a run. If a size that depends on data passes its bound, the bound grows and the run starts again."""
+        session = self._grown or self
+        while True:
+            try:
+                return run(session.prepare())
+            except OutgrownError as error:
+                session = self._roomier(session, error)
+
+    def with_sizes_found(self, inputs: Mapping[str, Array]) -> "Session":
+        """The session whose times are for the sizes that depend on these inputs' data. It takes a run to find them."""
+        planned = {symbol.name: symbol.size for symbol in self.blueprint.graph.symbols}
+        if len(planned) == len(self.blueprint.model.symbols):
+            return self
+
+        def find(executable: Executable) -> Sizes:
+            executable.run(inputs)
+            return executable.found_sizes
+
+        found = self.attempt(find)
+        if not found:
+            return self._unbounded
+        return self if found.items() <= planned.items() else self._sized(found)
+
+    def _roomier(self, outgrown: "Session", error: OutgrownError) -> "Session":
+        if not error.symbol.low <= error.size <= MOST_BOUND // 4:
+            return self._unbounded
+        try:
+            grown = self._sized({**(outgrown.blueprint.model.found_sizes or {}), error.symbol.name: error.size})
+            grown.prepare()
+        except GlassrunError:  # a budget or a limit allows no such arena
+            return self._unbounded
+        self._grown, self._executable = grown, None
+        return grown
+
+    @cached_property
+    def _unbounded(self) -> "Session":
+        """For the sizes that no bound takes, such as 0. Its tensors of those sizes lie outside the arenas."""
+        return self._sized(None)
+
+    def _sized(self, found: Sizes | None) -> "Session":
+        model = self.blueprint.model.replace(found_sizes=found)
+        return Session(make_blueprint(model, self.blueprint.options), self._states)
 
     @cached_property
     def _planned(self) -> InputShapes:

@@ -32,13 +32,20 @@ def _integers(inputs: Any, position: int) -> list[int]:
     fact = inputs[position] if position < len(inputs) else None
     if fact is None:
         return []
-    if fact.known is None or fact.dtype.kind not in "iu":
+    if fact.known is None:
         raise ArithmeticError("only a run can tell its value")
-    return fact.known.ravel().tolist()
+    elements = fact.known.ravel().tolist()
+    if not all(isinstance(element, int) or element.is_integer() for element in elements):
+        raise ArithmeticError("it is not a whole number")
+    return [element if isinstance(element, int) else int(element) for element in elements]
 
 
 @_rule("Reshape")
 def _reshape(node: Node, inputs: Any, outputs: list[Fact]) -> list[Shape]:
+    if not inputs[0].static:  # the run checks that it fits
+        if min(map(lowest, wanted := _integers(inputs, 1)), default=1) < 1:
+            raise ArithmeticError("it takes extents from an unknown shape")
+        return [tuple(wanted)]
     before, copies_zero = inputs[0].shape, not node.attributes.get("allowzero")
     after = [before[axis] if n == 0 and copies_zero else n for axis, n in enumerate(_integers(inputs, 1))]
     if -1 in after:

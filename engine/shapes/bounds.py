@@ -19,6 +19,7 @@ InputShapes = Mapping[str, Shape]
 
 PAST_LENGTH, NEW_LENGTH = TOTAL_LENGTH_SUM.split(" + ")
 MOST_BOUND = 2**31 - 1  # kernels count in ints
+MODEST_BYTES = 64 << 20  # a guessed bound leaves room to grow while no tensor is larger than this
 # A guessed bound is first at least this, for a batch and for any other axis. Pages that no run touches cost nothing.
 ROOMY = ((16, 512), (4, 128), (1, 1))
 

@@ -129,7 +129,8 @@ class Propagation:
         """The outputs' formulas. Where none holds for all sizes, the size is unknown."""
         try:
             inferred = [replace(fact, value=None) for fact in self._by_rule(node, inputs, stale)]
-            if node.type in BOUNDED_RULES and node.operation.opset is None and all(x.static for x in inputs if x):
+            known = node.type == "Reshape" or all(fact.static for fact in inputs if fact)
+            if node.type in BOUNDED_RULES and node.operation.opset is None and known:
                 shapes = BOUNDED_RULES[node.type](node, inputs, inferred)
                 if all(len(formula(extent)) <= LONGEST_FORMULA for shape in shapes for extent in shape):
                     return [Fact(shape, fact.dtype) for shape, fact in zip(shapes, inferred, strict=False)]

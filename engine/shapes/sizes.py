@@ -17,6 +17,7 @@ from engine.shapes.facts import Fact, Facts
 
 MOST_SIZES = 64
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+EXACT_FLOATS = 1 << 24
 FIRST_TAG = 2_000_000_000  # it fits an int32
 
 
@@ -34,7 +35,10 @@ def size_facts(node: Node, inputs: Facts) -> list[Fact] | None:
     if node.type not in (*ARITHMETIC, "ReduceProd") or len(node.outputs) != 1 or any(x is None for x in values):
         return None
     dtype = node.output().dtype
-    if dtype not in INDEX_TYPES and node.type not in COMPARISONS:
+    if node.type == "Cast" and dtype == np.float32:  # exporters count a Range of floats with such a size
+        exact = all(-EXACT_FLOATS <= lowest(n) <= highest(n) <= EXACT_FLOATS for n in np.asarray(values[0]).flat)
+        return [_fact(values[0], dtype)] if exact else None
+    if node.input().dtype not in INDEX_TYPES or (dtype not in INDEX_TYPES and node.type not in COMPARISONS):
         return None
     try:
         return [_fact(_computed(node, [np.asarray(value, object) for value in values]), dtype)]

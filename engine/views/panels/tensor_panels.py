@@ -58,7 +58,7 @@ def channels(operand: Operand, value: Array) -> Array:
         return np.zeros((0, 1, 1))
     if max(real.shape, default=1) == real.size:
         return real.reshape(1, 1, -1)
-    if operand.layout is not Layout.PLAIN:
+    if operand.layout in (Layout.NCHW, Layout.NHWC):
         return np.transpose(real, operand.axes(Layout.NCHW))[0]
     return real.reshape(-1, *np.atleast_2d(real).shape[-2:])
 

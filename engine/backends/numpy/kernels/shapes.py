@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from engine.backends.host import CacheRows, extended
 from engine.backends.numpy.kernels.generators import check_size
 from engine.backends.numpy.registry import copies, one_of, operator
-from engine.ir import Array, Node, Shape
+from engine.ir import BIND_SIZE, Array, Node, Shape
 
 VIEW = copies(0)
 
@@ -173,3 +173,9 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     steps = np.moveaxis(x, axes, (0, 1))
     time = np.arange(len(steps))[:, None]
     return np.moveaxis(steps[np.where(time < lengths, lengths - 1 - time, time), np.arange(len(lengths))], (0, 1), axes)
+
+
+@operator(BIND_SIZE)
+def bind_size(number: Array, size: Array) -> tuple[()]:
+    """It computes nothing. A plan's runtime does the binding, since that holds the sizes."""
+    return ()

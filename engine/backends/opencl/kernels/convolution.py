@@ -1,6 +1,7 @@
 """Convolution as a matrix product whose rows are pixels, read in place.
 
 Nothing is copied for padding: where a tap falls outside the image, its pixel's pointer goes to a row of zeros.
+A transposed convolution is one ordinary convolution for each phase of its strides, and their outputs interleave.
 """
 
 import math
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.backends.opencl.codegen.halves import FLOAT16
-from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, unravel
+from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel, unravel_in_run
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import address, plus, stored_type, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
@@ -17,12 +18,14 @@ from engine.backends.opencl.kernels.rows import SUM, TensorRow
 from engine.backends.opencl.kernels.stencil import depthwise, is_depthwise, with_bias
 from engine.backends.opencl.kernels.tiles import Columns, Piece, Tile, choose_run, choose_tile, tile_grid, weights_type
 from engine.backends.opencl.kernels.values import Values
-from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, WindowAxis, plane_of
+from engine.backends.opencl.kernels.window import ATTRIBUTES, WINDOW_CHECKS, plane_of
 from engine.backends.opencl.kernels.winograd import Winograd, choose_scheme
-from engine.ir import Array, Node
+from engine.ir import Array, Node, varying
+from engine.ops.window import node_window
 
 CONV_ATTRIBUTES = (*ATTRIBUTES, "group")
 PLACES = ("images", "ys", "xs")
+MOST_DILATION = 16  # with a stride, a transposed convolution multiplies by the zeros between its taps
 SHALLOW = 8  # with fewer channels than this, testing a tap's bounds costs more than its arithmetic
 
 
@@ -42,19 +45,32 @@ def check_filters(node: Node) -> str | None:
     return None
 
 
-_CHECKS = (all_floats, constant_weights, *WINDOW_CHECKS, check_filters)
+def _check_varying(node: Node) -> str | None:
+    channels = node.input().shape[-1 if node.attributes.get("channels_last") else 1]
+    if node.varies and varying([channels, *node_window(node).before]):
+        return "channels or padding that follow a bounded dimension"
+    return None
+
+
+def _check_dilation(node: Node) -> str | None:
+    window = plane_of(node)
+    sparse = any(axis.stride > 1 and axis.dilation > MOST_DILATION for axis in (window.y, window.x))
+    return f"strides together with dilations over {MOST_DILATION}" if sparse else None
+
+
+_CHECKS = (all_floats, constant_weights, *WINDOW_CHECKS, _check_varying, check_filters)
 _TRANSPOSED_ATTRIBUTES = (*CONV_ATTRIBUTES, "output_padding")
-_TRANSPOSED_CHECKS = (*_CHECKS, one_of("auto_pad", "NOTSET", "VALID"))
+_TRANSPOSED_CHECKS = (*_CHECKS, one_of("auto_pad", "NOTSET", "VALID"), _check_dilation)
 
 
-@operator("ConvTranspose", form=Form.PRODUCT, attributes=_TRANSPOSED_ATTRIBUTES, checks=_TRANSPOSED_CHECKS)
-@operator("Conv", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, checks=_CHECKS)
+@operator("ConvTranspose", form=Form.PRODUCT, attributes=_TRANSPOSED_ATTRIBUTES, checks=_TRANSPOSED_CHECKS, bounded=True)
+@operator("Conv", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, checks=_CHECKS, bounded=True)
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):
         depthwise(values, node)
     elif _is_narrow(node, values.writer.target):
         _narrow(values, node)
-    elif scheme := choose_scheme(values.writer.target, node):
+    elif not node.varies and (scheme := choose_scheme(values.writer.target, node)):
         Winograd(values, node, scheme).write()
     else:
         _Direct(values, node).write()
@@ -90,8 +106,9 @@ def _narrow(values: Values, node: Node) -> None:
 class _Direct:
     def __init__(self, values: Values, node: Node) -> None:
         self.values, self.writer, self.node = values, values.writer, node
-        self.window = window = plane_of(node)
-        self.transposed = node.type == "ConvTranspose"
+        self.whole, self.transposed = plane_of(node), node.type == "ConvTranspose"
+        self.window = window = self.whole.one_phase if self.transposed else self.whole
+        self.phases = (self.whole.y.stride, self.whole.x.stride) if self.transposed else (1, 1)
         self.groups = node.attributes.get("group", 1)
         self.depth = window.channels_in // self.groups
         self.taps = window.y.taps * window.x.taps
@@ -99,33 +116,53 @@ class _Direct:
 
     def write(self) -> None:
         writer, window, pixels = self.writer, self.window, math.prod(self.window.pixels)
-        count, run = window.channels_out // self.groups, pixels
-        if self.taps * window.x.stride * window.y.stride > 1:  # otherwise all pixels are a fixed distance apart
+        count, run, lines = window.channels_out // self.groups, pixels, 1
+        if self.node.varies:  # a tensor is stored at its bound, so a tile must stay in one row of the image
+            pixels = run = window.x.outputs
+            lines = window.batch * window.y.outputs
+        elif self.taps * window.x.stride * window.y.stride > 1:  # otherwise all pixels are a fixed distance apart
             run = choose_run(writer.target, pixels, window.x.outputs, count, self.taps * self.depth)
-        height, columns = choose_tile(writer.target, run, count)
+        height, columns = choose_tile(writer.target, int(run), count)
         row_bytes = 4 * window.channels_in * min(self.taps, window.x.stride * window.y.stride)
-        blocks = self.groups * columns.blocks
-        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes, run=run) as piece:
+        blocks = self.groups * math.prod(self.phases) * columns.blocks
+        with tile_grid(writer, pixels, height, blocks, row_bytes, self.node.input(1).nbytes, lines, run) as piece:
             tile = Tile(writer, height, columns)
             self._accumulate(tile, piece)
-            group, block = divmod(piece.block, columns.blocks)
+            group, *phase, block = unravel(piece.block, (self.groups, *self.phases, columns.blocks))
             with tile.each() as (i, j, total):
                 channel = columns.first(block, j) + group * columns.count
-                image, y, x = unravel(piece.first_row + i, window.pixels)
-                lanes = window.lanes(image, y, x, channel, columns.width)
-                self.values.finish(self.node, lanes, with_bias(self.values, self.node, total, channel, columns.width))
+                self._finish(self._pixel(piece, i), phase, channel, total, columns.width)
+
+    def _finish(self, pixel: Point, phase: Sequence[Index], channel: Index, total: str, width: int) -> None:
+        whole, (image, y, x) = self.whole, pixel
+        if self.transposed:
+            y, x = whole.y.in_phase(y, phase[0]), whole.x.in_phase(x, phase[1])
+        may_overhang = self.transposed or self.node.varies
+        with self.writer.when(y.within(whole.y.outputs) + x.within(whole.x.outputs) if may_overhang else []):
+            result = with_bias(self.values, self.node, total, channel, width)
+            self.values.finish(self.node, whole.lanes(image, y, x, channel, width), result)
+
+    def _pixel(self, piece: Piece, i: Index) -> Point:
+        """The image, row and column of one of the tile's output pixels."""
+        if self.node.varies:
+            return *unravel_in_run(piece.batch, self.window.pixels[:2]), piece.first_row + i
+        return unravel(piece.first_row + i, self.window.pixels)
+
+    def _first_channel(self, tile: Tile, piece: Piece) -> Index:
+        """Of the input, in the group that the piece belongs to."""
+        return piece.block // (math.prod(self.phases) * tile.columns.blocks) * self.depth
 
     def _accumulate(self, tile: Tile, piece: Piece) -> None:
         writer, window = self.writer, self.window
         writer.line(f"__global const {stored_type(self.node.input())} *pixels[{tile.height}];")
-        if not (self.transposed or window.y.padded or window.x.padded):
+        if not (window.y.padded or window.x.padded):
             self._unpadded(tile, piece)
             return
         writer.line(f"int images[{tile.height}], ys[{tile.height}], xs[{tile.height}];")
         with writer.unrolled("i", tile.height) as i:
-            for place, coordinate in zip(PLACES, unravel(piece.first_row + i, window.pixels), strict=True):
+            for place, coordinate in zip(PLACES, self._pixel(piece, i), strict=True):
                 writer.line(f"{place}[{i}] = {coordinate};")
-        if self.transposed or self.depth >= SHALLOW or not writer.target.cpu:
+        if self.depth >= SHALLOW or not writer.target.cpu:
             self._padded(tile, piece)
             return
         inside = writer.variable("bool", "inside", "true")
@@ -139,30 +176,30 @@ class _Direct:
             self._padded(tile, piece)
 
     def _place(self, i: Index) -> list[Index]:
-        """The image, row and column of one of the tile's output pixels."""
+        """A `_pixel`, as it was stored for the loop over the taps."""
         extents = zip(PLACES, self.window.pixels, strict=True)
-        return [Index.of(f"{place}[{i}]", 0, extent - 1) for place, extent in extents]
+        return [Index.of(f"{place}[{i}]", 0, int(extent) - 1) for place, extent in extents]
 
     def _padded(self, tile: Tile, piece: Piece) -> None:
         writer, window, source = self.writer, self.window, self.node.input()
         zeros = writer.table("zeros", stored_type(source), np.zeros, self.depth * self.channel_step, source.dtype)
-        channel = piece.block // tile.columns.blocks * self.depth
+        channel = self._first_channel(tile, piece)
         with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
             with writer.unrolled("i", tile.height) as i:
                 image, y, x = self._place(i)
-                row, row_tests = self._source(window.y, y, ky)
-                column, column_tests = self._source(window.x, x, kx)
+                row, column = window.y.source(y, ky), window.x.source(x, kx)
+                tests = row.within(window.y.inputs) + column.within(window.x.inputs)
                 at = address(source, window.point(image, row, column, channel))
-                inside = " & ".join(f"({test})" for test in row_tests + column_tests) or "true"
+                inside = " & ".join(f"({test})" for test in tests) or "true"
                 writer.line(f"pixels[{i}] = {inside} ? {writer.pointer(source)} + {at.grouped} : {zeros};")
             self._steps(tile, piece, ky * window.x.taps + kx, ZERO)
 
     def _unpadded(self, tile: Tile, piece: Piece) -> None:
         """Write the sums of a tile whose windows all lie inside the image."""
         writer, window, source = self.writer, self.window, self.node.input()
-        channel = piece.block // tile.columns.blocks * self.depth
+        channel = self._first_channel(tile, piece)
         with writer.unrolled("i", tile.height) as i:
-            image, y, x = unravel(piece.first_row + i, window.pixels)
+            image, y, x = self._pixel(piece, i)
             corner = window.point(image, window.y.source(y), window.x.source(x), channel)
             writer.line(f"pixels[{i}] = {plus(writer.pointer(source), address(source, corner))};")
         with writer.loop("ky", window.y.taps) as ky, writer.loop("kx", window.x.taps) as kx:
@@ -173,7 +210,8 @@ class _Direct:
         """Write one tap's part of the sums, whose inputs are `offset` beyond each pixel's pointer."""
         writer, source, filters = self.writer, self.node.input(), self.node.input(1)
         type = weights_type(writer.target, filters, math.prod(self.window.pixels))
-        weights = writer.table("weights", type, packed_filters, filters, self.groups, self.transposed, tile.columns)
+        spacing = tuple((axis.stride, axis.dilation) for axis in (self.whole.y, self.whole.x) if self.transposed)
+        weights = writer.table("weights", type, packed_filters, filters, self.groups, spacing, tile.columns)
 
         def read(i: Index, steps: Sequence[Index]) -> str:
             stored = writer.read(stored_type(source), f"pixels[{i}]", [offset + k * self.channel_step for k in steps])
@@ -185,22 +223,26 @@ class _Direct:
                 tile.prefetch(weights, (piece.block + 1) * steps, steps, step, piece.turn, piece.turns)
             tile.step(element, tile.packed(weights, piece.block * steps + step))
 
-    def _source(self, axis: WindowAxis, output: Index, tap: Index) -> tuple[Index, list[str]]:
-        """The input position that a tap reads, and the conditions for there being one."""
-        if not self.transposed:
-            position = axis.source(output, tap)
-            return position, position.within(axis.inputs)
-        spread = output - tap * axis.dilation + axis.before
-        aligned = [f"{spread.grouped} % {axis.stride} == 0"] if axis.stride > 1 else []
-        return spread // axis.stride, spread.within(axis.inputs * axis.stride) + aligned
 
-
-def filter_matrices(weights: Array, groups: int, transposed: bool = False) -> Array:
+def filter_matrices(weights: Array, groups: int) -> Array:
     """Weights as [group, tap and input channel, output channel]."""
-    grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-    ordered = grouped.transpose(0, 3, 1, 2) if transposed else grouped.transpose(0, 3, 2, 1)
+    ordered = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1).transpose(0, 3, 2, 1)
     return ordered.reshape(groups, -1, ordered.shape[-1])
 
 
-def packed_filters(weights: Array, groups: int, transposed: bool, columns: Columns) -> Array:
-    return columns.pack(filter_matrices(weights, groups, transposed))
+def _phase_matrices(weights: Array, groups: int, spacing: Sequence[tuple[int, int]]) -> Array:
+    """A transposed convolution's weights as [group and phase, tap and input channel, output channel]."""
+    taps = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1, weights.shape[-1])
+    for step, dilation in spacing:  # each turn replaces the first axis of taps with two last ones: phase and tap
+        spread = dilation if step > 1 else 1
+        places = np.arange(taps.shape[3]) * spread
+        dense = np.zeros((*taps.shape[:3], *taps.shape[4:], ceil_div(places[-1] + 1, step) * step), taps.dtype)
+        dense[..., places] = np.moveaxis(taps, 3, -1)
+        taps = dense.reshape(*dense.shape[:-1], -1, step)[..., ::-1, :].swapaxes(-1, -2)
+    ordered = taps.transpose(0, 3, 5, 4, 6, 1, 2)
+    return ordered.reshape(math.prod(ordered.shape[:3]), -1, ordered.shape[-1])
+
+
+def packed_filters(weights: Array, groups: int, spacing: Sequence[tuple[int, int]], columns: Columns) -> Array:
+    """`spacing` has the stride and the dilation of each axis, if the convolution is transposed."""
+    return columns.pack(_phase_matrices(weights, groups, spacing) if spacing else filter_matrices(weights, groups))

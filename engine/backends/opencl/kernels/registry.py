@@ -13,6 +13,7 @@ from engine.backends.opencl.kernels.images import batch_of, on_one_image, one_im
 from engine.backends.opencl.kernels.parts import FIRST_INNER_INDEX, Parts
 from engine.errors import GlassrunError
 from engine.ir import Node, Operand, Role, Shape
+from engine.ops import Axes, traits_of
 from engine.ops.activations import CLAMPS, FUSED_ACTIVATIONS
 from engine.ops.attention import PAST_KEY
 
@@ -99,6 +100,11 @@ def form_of(node: Node) -> Form:
     return operator_of(node).form
 
 
+def takes_lengths(node: Node) -> bool:
+    """Whether its kernel is written for the run's sizes. A convolution is quicker if it repeats that of one image."""
+    return operator_of(node).bounded and not (traits_of(node.type).axes is Axes.IMAGE and batch_of([node]))
+
+
 def simplest(members: Iterable[Node]) -> list[Node]:
     """The members, with its parts in the place of each that has some."""
     nodes, indices = [], count(FIRST_INNER_INDEX)
@@ -117,7 +123,7 @@ def refusal(node: Node) -> Refusal | None:
         return Refusal("quantised weights with a float input")
     if node.type not in _table_of(node):
         return Refusal(f"no kernel for {'quantised ' if node.quantized else ''}{node.type}", whole_type=True)
-    if node.varies and not node.dynamic and not operator_of(node).bounded and (batch := batch_of([node])):
+    if node.varies and not node.dynamic and not takes_lengths(node) and (batch := batch_of([node])):
         return refusal(on_one_image(node, one_image(node.operands, batch)))
     checks = (_check_operands, _check_attributes, *operator_of(node).checks)
     reason = first_reason(check(node) for check in checks)

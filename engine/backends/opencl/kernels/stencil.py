@@ -50,7 +50,7 @@ def folded(values: Values, node: Node, stencil: Stencil) -> Iterator[Folded]:
     counts = window.batch, window.y.outputs, ceil_div(window.x.outputs, pixels), ceil_div(window.channels_out, width)
     dimensions = zip(("image", "y", "tile", "vector"), counts, strict=True)
     with writer.grid(*dimensions, light=True) as (image, y, tile, block):
-        x = writer.index("x", (tile * pixels).at_most(window.x.outputs - pixels))
+        x = writer.index("x", (tile * pixels).at_most(int(window.x.outputs) - pixels))
         with folded_pixels(values, node, stencil, (image, y, x), pixels, block) as result:
             yield result
 
@@ -88,7 +88,7 @@ def folded_pixels(
                 for offset, uses in _columns(window.x, pixels).items():
                     taps = [(pixel, ky * window.x.taps + kx) for pixel, kx in uses]
                     fold_column(row, window.x.source(x) + offset, taps)
-    with writer.unrolled("i", pixels) as i:
+    with writer.unrolled("i", pixels) as i, writer.when((x + i).within(window.x.outputs) if node.varies else []):
         yield Folded(window.lanes(image, y, x + i, channel, width), f"{totals}[{i}]", y, x + i, channel)
 
 
@@ -97,7 +97,7 @@ def _pixels_together(axis: WindowAxis, most: int) -> int:
         return 1
 
     def loads(pixels: int) -> int:
-        return ceil_div(axis.outputs, pixels) * (len(_columns(axis, pixels)) + axis.taps + pixels * axis.taps)
+        return ceil_div(int(axis.outputs), pixels) * (len(_columns(axis, pixels)) + axis.taps + pixels * axis.taps)
 
     return min(range(1, min(most, axis.outputs) + 1), key=loads)
 

@@ -10,7 +10,7 @@ from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
 from engine.backends.opencl.kernels.images import batch_of, for_each_image, on_one_image, one_image
-from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest
+from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest, takes_lengths
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.separable import convolve_separably
 from engine.backends.opencl.kernels.sweep import sweep
@@ -91,7 +91,7 @@ def _launches(members: Members, lead: Node, target: Target, into: Slice | None =
 
 
 def _needs_one_size(members: Members) -> bool:
-    return any(member.varies and not operator_of(member).bounded for member in members)
+    return any(member.varies and not takes_lengths(member) for member in members)
 
 
 def _launch(strategy: Stage, members: Members, lead: Node, target: Target, into: Slice | None = None) -> Launch:

@@ -1,10 +1,10 @@
 """A `Window` as kernels index it: always two axes, so one spatial dimension becomes a single row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from engine.backends.opencl.codegen.index import Index, Lanes, Point
+from engine.backends.opencl.codegen.index import Index, Lanes, Point, ceil_div
 from engine.backends.opencl.kernels.registry import one_of
-from engine.ir import Node
+from engine.ir import Node, varying
 from engine.ops.window import PADDING_MODES, node_window
 
 ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "channels_last")
@@ -32,7 +32,20 @@ class WindowAxis:
 
     @property
     def padded(self) -> bool:
+        if varying([self.inputs]):
+            return self.before > 0 or self.after > 0 or self.reach * self.stride > 1 or self.outputs != self.inputs
         return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs
+
+    @property
+    def one_phase(self) -> "WindowAxis":
+        """For a transposed convolution: the ordinary one that gives every `stride`-th output, from some of the taps."""
+        taps, dilation = (self.taps, self.dilation) if self.stride == 1 else (ceil_div(self.reach, self.stride), 1)
+        outputs = ceil_div(self.outputs + self.before % self.stride, self.stride)
+        return WindowAxis(self.inputs, outputs, taps, 1, dilation, (taps - 1) * dilation - self.before // self.stride)
+
+    def in_phase(self, position: Index, phase: Index) -> Index:
+        """Where an output of `one_phase` belongs. The first and the last may lie outside."""
+        return position * self.stride + phase - self.before % self.stride
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,10 @@ class Plane:
     def pixels(self) -> tuple[int, int, int]:
         return self.batch, self.y.outputs, self.x.outputs
 
+    @property
+    def one_phase(self) -> "Plane":
+        return replace(self, y=self.y.one_phase, x=self.x.one_phase)
+
 
 def _check_geometry(node: Node) -> str | None:
     rank = len(node.input().shape)
@@ -74,7 +91,8 @@ WINDOW_CHECKS = (_check_geometry, one_of("auto_pad", *PADDING_MODES))
 
 def plane_of(node: Node) -> Plane:
     window, source, result = node_window(node), node.input().shape, node.output().shape
-    sizes = window.input, window.output, window.kernel, window.strides, window.dilations, window.before, window.after
+    outputs = result[window.first_axis :][: len(window.input)] if node.varies else window.output
+    sizes = window.input, outputs, window.kernel, window.strides, window.dilations, window.before, window.after
     *rows, x = map(WindowAxis, *sizes)
     channel = -1 if window.channels_last else 1
     return Plane(
