@@ -188,7 +188,7 @@ class OpenCLBackend(Backend):
                 blocks.append(lengths)
                 values.append(lengths.buffer)
             elif isinstance(argument, ErrorFlag):
-                arena = tensors[call.into.whole if call.into else call.unit.members[-1].output()].block
+                arena = tensors[call.into.whole if call.into else next(filter(None, call.unit.outputs))].block
                 arena.error_flags.add(flags)
                 values += [flags.buffer, np.uint64(flags.add(f"{call.unit} failed: {argument.message}"))]
             else:

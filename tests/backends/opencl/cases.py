@@ -106,7 +106,7 @@ class Results:
         if halves:
             net.store_floats_as(np.float16)
             net.store_floats_as(np.float32)
-        self.names = net.outputs
+        self.model, self.inputs, self.names = model, net.inputs, net.outputs
         self.expected = oracle(net.model(), net.inputs)
         if halves:
             net.store_floats_as(np.float16)

@@ -11,6 +11,7 @@ from engine.backends.opencl.kernels import (
     qlinear,
     quantized_products,
     quantized_resize,
+    recurrent,
     scatter,
 )
 from engine.backends.opencl.kernels.registry import PLAIN, QUANTIZED, refusal

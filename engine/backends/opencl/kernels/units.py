@@ -118,6 +118,8 @@ def _strategy(members: Members) -> Stage | None:
         operands = {operand.index for member in members for operand in member.operands}
         if len(operands) - len(members) >= MOST_OPERANDS or any(len(member.outputs) > 1 for member in members[:-1]):
             return None
+    if len(members) == 1 and form_of(members[0]) is Form.STAGES:  # it may omit its first output
+        return _with_leader
     if not leaders:
         return _inline
     if len(leaders) == 1 and _leads(leaders[0], members):

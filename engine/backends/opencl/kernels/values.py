@@ -22,7 +22,7 @@ class Values:
     def __init__(self, writer: Writer, members: Sequence[Node]) -> None:
         self.writer = writer
         self.members = members
-        self.output = members[-1].output()
+        self.output = next(filter(None, members[-1].outputs))
         self.definitions: dict[OperandIndex, Callable[[Lanes], str]] = {}
         for node in members:
             if form_of(node) in INLINE:
