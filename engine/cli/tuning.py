@@ -30,8 +30,8 @@ def tune(
     placed = [index for index in plan.lowered.units if plan.lowered.backends[index] is backend]
     placed.sort(key=lambda index: plan.timeline[index].start_us - plan.timeline[index].end_us)  # the slowest first
     with progress_bar() as progress:
-        units = [plan.lowered.units[index] for index in placed]
-        results = tuning.tune(backend, units, time_limit, portion(progress, 0, 0.8), graph.symbols)
+        units = [plan.lowered.units[index] for index in placed if not plan.graph.bodies(index)]
+        results = tuning.tune(backend, units, time_limit, portion(progress, 0, 0.8), plan.graph.symbols)
         note(engine.profile(graph, options.backends, progress=portion(progress, 0.8, 1)).notes)
     rows = ((str(tuned.unit), tuned.variant, duration(tuned.default_us), duration(tuned.best_us)) for tuned in results)
     table(["operation", "choice", "default", "chosen"], rows)

@@ -111,7 +111,7 @@ def verify(
     notes: list[str] = []
     for done, backend in enumerate(chosen):
         # One list of backends for every plan, so that all have the same units.
-        plan = compile(graph, chosen, scheduler=backend.name).fitting(inputs)
+        plan = compile(graph, chosen, scheduler=backend.name).branch(inputs).fitting(inputs)
         plan.prepare(portion(progress, done / len(chosen), (done + 1) / len(chosen)))
         values = _observe(plan, inputs)
         if backend.name == DEFAULT:

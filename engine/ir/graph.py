@@ -13,7 +13,7 @@ from engine.errors import PhaseError
 from engine.ir.extent import Sizes, Symbol
 from engine.ir.operand import Operand, OperandIndex
 from engine.ir.operation import Node, Operation, OperationIndex
-from engine.ir.order import predecessors, running_order, implicit_order
+from engine.ir.order import implicit_order, predecessors, running_order
 from engine.ir.verify import verify_use_def
 
 

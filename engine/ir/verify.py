@@ -36,7 +36,9 @@ def verify_use_def(graph: "Graph") -> None:
     positions = {index: position for position, index in enumerate(graph.operations)} if graph.implicit_order else {}
     for earlier, later in graph.implicit_order:
         if positions[earlier] > positions[later]:
-            raise GraphError(f"{later} runs before {earlier}, but they share a state or a size and must keep their order.")
+            raise GraphError(
+                f"{later} runs before {earlier}, but they share a state or a size and must keep their order."
+            )
 
 
 def _undefined(graph: "Graph", index: OperandIndex, reader: Operation | None) -> GraphError:

@@ -10,7 +10,6 @@ from itertools import product
 from engine.ir import Graph, Layout, OperandIndex, Operation
 from engine.ops import Axes, Kind, traits_of
 
-
 # By rank: with the channels first, and last.
 LAYOUTS = {3: (Layout.NCW, Layout.NWC), 4: (Layout.NCHW, Layout.NHWC)}
 

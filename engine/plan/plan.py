@@ -55,10 +55,10 @@ class Plan(Blueprint, Displayed):
         Either makes the run go one step at a time.
         """
         checked = check_inputs(self.model, inputs)
-        session = self.session.running(checked)
         if observer or poison:
+            session = self.session.running(checked)
             return session.attempt(lambda executable: executable.inspect(checked, observer, poison))
-        return session.attempt(lambda executable: executable.run(checked))
+        return self.session.branch(checked).running(checked).attempt(lambda executable: executable.run(checked))
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
         """Run, timing every operation."""
@@ -76,6 +76,11 @@ class Plan(Blueprint, Displayed):
         """
         checked = check_inputs(self.model, inputs)
         session = self.session.fitting(checked).with_sizes_found(checked)
+        return self if session is self.session else Plan(session.blueprint, session)
+
+    def branch(self, inputs: Mapping[str, Array]) -> "Plan":
+        """The plan that `run` uses if scalar inputs decide an If: it has only the branch taken. Otherwise this one."""
+        session = self.session.branch(check_inputs(self.model, inputs))
         return self if session is self.session else Plan(session.blueprint, session)
 
     def signature(self, name: str) -> "Plan":

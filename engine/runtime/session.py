@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from engine.inputs.checking import is_tensor, model_inputs
 from engine.ir import Array, Graph, OperandIndex, Role, Shape, Sizes
 from engine.runtime.changing import bounded_blueprint, changed_axes
 from engine.runtime.executable import Executable, States
+from engine.runtime.switches import Outcome, Switches
 from engine.shapes import infer_shapes
 from engine.shapes.bounds import MOST_BOUND, InputShapes, require_within_bounds, sizes_for
 
@@ -44,6 +45,8 @@ class Session:
         self._seen: list[InputShapes] = []  # of the first run, and of those that no plan took
         self._unboundable: set[frozenset[tuple[str, int]]] = set()  # the axes for which bounding was no gain
         self._grown: Session | None = None  # it takes over once a size that depends on data has passed its bound
+        self._branches: dict[Outcome, Session] = {}
+        self._last_branch: tuple[list[Any], Session] | None = None  # with the inputs' values that chose it
         self.signatures = {blueprint.model.subgraph: self}  # those that share a file's variables, by subgraph
 
     @cached_property
@@ -86,6 +89,30 @@ class Session:
                     return self._bounded
                 self._unboundable.add(axes)
             return self._exact(shapes)
+
+    def branch(self, inputs: Mapping[str, Array]) -> "Session":
+        """This session, or one that holds only the branches that these inputs' scalars choose."""
+        switches = self._switches
+        if switches is None:
+            return self
+        values, last = [inputs[name].tolist() for name in switches.inputs], self._last_branch
+        if last and last[0] == values:
+            return last[1]
+        if any(np.shape(inputs[name]) != self._planned[name] for name in switches.inputs):
+            return self
+        with self._lock:
+            outcome = switches.outcome(inputs)
+            if outcome not in self._branches and len(self._branches) < MOST_RESHAPED:
+                blueprint = make_blueprint(switches.decided(outcome), self.blueprint.options)
+                self._branches[outcome] = Session(blueprint, self._states)
+            session = self._branches.get(outcome, self)
+        self._last_branch = values, session
+        return session
+
+    @cached_property
+    def _switches(self) -> Switches | None:
+        switches = Switches(self.blueprint)
+        return switches if switches.inputs else None
 
     def attempt(self, run: Callable[[Executable], Result]) -> Result:
         """Does a run. If a size that depends on data passes its bound, the bound grows and the run starts again."""

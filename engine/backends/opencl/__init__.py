@@ -7,7 +7,7 @@ from engine.backends.base import Backend
 from engine.backends.opencl.devices import Device, choose_device, list_devices  # noqa: F401
 from engine.backends.opencl.kernels import PLAIN, QUANTIZED
 
-OPERATORS = frozenset({*PLAIN, *QUANTIZED})  # the types that have a kernel
+OPERATORS = frozenset({*PLAIN, *QUANTIZED, "If", "Loop"})  # the types that have a kernel
 
 _opening = threading.Lock()
 

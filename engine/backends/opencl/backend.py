@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from engine.backends.base import (
 )
 from engine.backends.host import BoundedTensor
 from engine.backends.lengths import Lengths
-from engine.backends.opencl import kernels, peaks
+from engine.backends.opencl import control_flow, kernels, peaks
 from engine.backends.opencl.batches import BatchDriver
 from engine.backends.opencl.codegen.launch import ErrorFlag, KernelTable, Launch, RunLengths, program_source
 from engine.backends.opencl.codegen.target import Target
@@ -79,25 +80,27 @@ class OpenCLBackend(Backend):
         return f"{device.name}, {target.threads} units, {device.driver}, {generator}"
 
     def refusal(self, node: Node) -> Refusal | None:
+        if node.type in control_flow.TYPES:
+            return control_flow.refusal(node, self.refusal)
         if kernels.needs_doubles(node) and not self._has_doubles:
             return Refusal("rounding=float, since the device has no double precision")
         return kernels.refusal(node)
 
     def has_kernel(self, type: str, quantized: bool) -> bool:
-        return type in (kernels.QUANTIZED if quantized else kernels.PLAIN)
+        return type in control_flow.TYPES or type in (kernels.QUANTIZED if quantized else kernels.PLAIN)
 
     def peak_workloads(self) -> PeakWorkloads:
         device = self.driver, self.target
         return PeakWorkloads(partial(peaks.arithmetic, *device), partial(peaks.copying, *device))
 
     def overwritable(self, unit: Unit) -> tuple[OperandIndex, ...]:
-        return kernels.overwritable(unit)
+        return () if unit.lead.type in control_flow.TYPES else kernels.overwritable(unit)
 
     def source(self, unit: Unit) -> str | None:
         return self.call_source(unit, None)
 
     def call_source(self, unit: Unit, into: Slice | None) -> str | None:
-        if any(map(self.refusal, unit.members)):
+        if unit.lead.type in control_flow.TYPES or any(map(self.refusal, unit.members)):
             return None
         return program_source(self._recipe(unit, into).launches)
 
@@ -108,15 +111,24 @@ class OpenCLBackend(Backend):
         self.driver.finish()
 
     def compile(self, calls: Sequence[Call], progress: Progress) -> list[Kernel]:
-        recipes = []
-        for done, call in enumerate(calls):
-            progress(0.1 * done / len(calls), "Writing OpenCL kernels")
+        plain, recipes = [call for call in calls if call.unit.lead.type not in control_flow.TYPES], []
+        for done, call in enumerate(plain):
+            progress(0.1 * done / len(plain), "Writing OpenCL kernels")
             recipes.append(self._recipe(call.unit, call.into))
-        return self.compile_recipes(calls, recipes, portion(progress, 0.1, 1))
+        compiled = iter(self.compile_recipes(plain, recipes, portion(progress, 0.1, 1)))
+        return [
+            control_flow.host_driven(self, call) if call.unit.lead.type in control_flow.TYPES else next(compiled)
+            for call in calls
+        ]
 
     def joined(self, kernels: Sequence[Kernel]) -> Kernel:
-        enqueues = [enqueue for kernel in kernels if isinstance(kernel, DeviceKernel) for enqueue in kernel.enqueues]
-        return Kernel(partial(_enqueue_all, self.driver.joined(enqueues)))
+        launches: list[Callable[[], Any]] = []
+        for on_device, run in groupby(kernels, lambda kernel: isinstance(kernel, DeviceKernel)):
+            if on_device:
+                launches += self.driver.joined([each for kernel in run for each in cast(DeviceKernel, kernel).enqueues])
+            else:
+                launches += (kernel.launch for kernel in run)
+        return Kernel(partial(_enqueue_all, launches))
 
     def compile_recipes(
         self, calls: Sequence[Call], recipes: Sequence[kernels.Recipe], progress: Progress

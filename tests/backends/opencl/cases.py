@@ -106,8 +106,8 @@ class Results:
         if halves:
             net.store_floats_as(np.float16)
             net.store_floats_as(np.float32)
-        self.model, self.inputs, self.names = model, net.inputs, net.outputs
-        self.expected = oracle(net.model(), net.inputs)
+        self.model, self.inputs, self.names = net.model(), net.inputs, net.outputs
+        self.expected = oracle(self.model, net.inputs)
         if halves:
             net.store_floats_as(np.float16)
             self.expected = {name: y.astype("e") if y.dtype.kind == "f" else y for name, y in self.expected.items()}

@@ -63,7 +63,9 @@ _TRANSPOSED_ATTRIBUTES = (*CONV_ATTRIBUTES, "output_padding")
 _TRANSPOSED_CHECKS = (*_CHECKS, one_of("auto_pad", "NOTSET", "VALID"), _check_dilation)
 
 
-@operator("ConvTranspose", form=Form.PRODUCT, attributes=_TRANSPOSED_ATTRIBUTES, checks=_TRANSPOSED_CHECKS, bounded=True)
+@operator(
+    "ConvTranspose", form=Form.PRODUCT, attributes=_TRANSPOSED_ATTRIBUTES, checks=_TRANSPOSED_CHECKS, bounded=True
+)
 @operator("Conv", form=Form.PRODUCT, attributes=CONV_ATTRIBUTES, checks=_CHECKS, bounded=True)
 def convolution(values: Values, node: Node) -> None:
     if is_depthwise(node):

@@ -21,7 +21,7 @@ def convolve_separably(pair: Separable, values: Values) -> None:
     depth, across, width = window.channels_in, window.x.outputs, writer.target.width(window.channels_in)
     height, columns = choose_tile(writer.target, across, window.channels_out)
     stencil = Stencil("float", "0", weighted(writer, first.input(1)))
-    weights = writer.table("weights", "float", packed_filters, second.input(1), 1, False, columns)
+    weights = writer.table("weights", "float", packed_filters, second.input(1), 1, (), columns)
     counts = ("image", window.batch), ("y", window.y.outputs), ("tile", ceil_div(across, height))
     with writer.grid(*counts) as (image, y, number):
         x = writer.index("x", (number * height).at_most(across - height))

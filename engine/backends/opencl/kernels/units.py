@@ -10,7 +10,15 @@ from engine.backends.opencl.codegen.launch import Launch
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import LAYOUT, SCRATCH, Writer
 from engine.backends.opencl.kernels.images import batch_of, for_each_image, on_one_image, one_image
-from engine.backends.opencl.kernels.registry import INLINE, MOST_OPERANDS, Form, form_of, operator_of, simplest, takes_lengths
+from engine.backends.opencl.kernels.registry import (
+    INLINE,
+    MOST_OPERANDS,
+    Form,
+    form_of,
+    operator_of,
+    simplest,
+    takes_lengths,
+)
 from engine.backends.opencl.kernels.rows import REDUCTIONS, reduced_lanes, row_axes, rows_of
 from engine.backends.opencl.kernels.separable import convolve_separably
 from engine.backends.opencl.kernels.sweep import sweep
@@ -124,7 +132,8 @@ def _strategy(members: Members) -> Stage | None:
         return _inline
     if len(leaders) == 1 and _leads(leaders[0], members):
         return _with_leader
-    if len(leaders) == 2 and (pair := Separable.of(members)):
+    one_size = _needs_one_size(members) or not any(member.varies for member in members)
+    if len(leaders) == 2 and one_size and (pair := Separable.of(members)):
         fits = _leads(pair.pointwise, members[members.index(pair.pointwise) :])
         return partial(convolve_separably, pair) if fits else None
     if len(leaders) == 3 and (written := WrittenAttention.of(members)) and _leads(written.mixing, members):
