@@ -33,14 +33,14 @@ class _Steps:
     """Calls of a program's functions. Each address points to a function's number, item count and arguments."""
 
     program: Program
-    addresses: Sequence[int]
+    addresses: "array[int]"
     memory: object  # keeps the memory at those addresses alive
 
 
 @dataclass(eq=False)
 class _Batch:
     program: Program
-    steps: list[int] = field(default_factory=list)  # their addresses
+    steps: "array[int]" = field(default_factory=partial(array, "Q"))  # their addresses
     memory: list[object] = field(default_factory=list)
     # These are set when it is submitted.
     words: Sequence[int] = ()  # laid out as batch.cl describes
@@ -78,12 +78,12 @@ class BatchDriver(Driver):
                 self._load(program)
         values = [np.asarray(item.hostbuf).ctypes.data if isinstance(item, cl.Buffer) else item for item in arguments]
         words = np.array([launch.number, launch.items, *values], np.uint64)
-        return partial(self._add, _Steps(program, [words.ctypes.data], (words, arguments)))
+        return partial(self._add, _Steps(program, array("Q", [words.ctypes.data]), (words, arguments)))
 
     def joined(self, enqueues: Sequence[Any]) -> Sequence[Callable[[], Position]]:
         runs = groupby((enqueue.args[0] for enqueue in enqueues), attrgetter("program"))
         return [
-            partial(self._add, _Steps(program, [address for steps in run for address in steps.addresses], enqueues))
+            partial(self._add, _Steps(program, array("Q", (at for steps in run for at in steps.addresses)), enqueues))
             for program, run in runs
         ]
 
@@ -140,7 +140,7 @@ class BatchDriver(Driver):
     def _submit(self, batch: _Batch) -> None:
         count, workers, entry = len(batch.steps), self._workers, batch.program.entry
         # This runs with cold caches, where even one numpy call adds noticeably to a small model's time.
-        batch.words = words = array("Q", [count, workers, *batch.steps])
+        batch.words = words = array("Q", [count, workers]) + batch.steps
         words.frombytes(bytes(8 * (1 + count + LINE * (1 + count * (1 + workers)))))
         before = now_us()
         try:
