@@ -8,6 +8,7 @@ from engine.backends import DEFAULT, Backend, Refusal, resolve
 from engine.backends.base import BackendMemory, memories_of
 from engine.backends.compilation import DeviceMemory
 from engine.backends.ethos_u.memory import file_memory
+from engine.compiler.arenas.aliasing import RELABELLINGS, RESHAPE, only_relabels
 from engine.compiler.options import Options
 from engine.compiler.partition_limits import within_partition_limits
 from engine.compiler.pins import Pins, pin_finder, resolve_pins
@@ -106,6 +107,8 @@ def find_candidates(
         times[index] = {name: lent.get(name) or _time(unit, backend, options) for name, backend in able.items()}
         if on_board:
             times[index] |= {name: _stand_in(times[index][name]) for name in able if not able[name].emulated}
+        elif RESHAPE in options.views and unit.lead.type in RELABELLINGS:
+            times[index] |= _free_as_a_view(unit, times[index], able, memories_of(backends.values()))
     memory = next((backend.device_memory for backend in chosen if backend.device_memory), None) or file_memory(model)
     return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision, memory)
 
@@ -129,7 +132,8 @@ def _backends_for(model: Graph, options: Options) -> tuple[Backend, ...]:
 def _same_costs(earlier: Candidates, options: Options) -> bool:
     before = earlier.options
     same_times = before.times is options.times and earlier.revision == options.times.revision
-    return same_times and (before.backends, before.policy) == (options.backends, options.policy)
+    same_views = (RESHAPE in before.views) == (RESHAPE in options.views)
+    return same_times and same_views and (before.backends, before.policy) == (options.backends, options.policy)
 
 
 def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal | None:
@@ -137,6 +141,18 @@ def _not_implemented(times: ExecTime, node: Node, backend: Backend) -> Refusal |
     if times.knows(name) and member_series(times, name, node) is NOT_IMPLEMENTED:
         return table_refusal(backend.name, node, NOT_IMPLEMENTED)
     return None
+
+
+def _free_as_a_view(
+    unit: Unit, times: Mapping[str, Time], able: Mapping[str, Backend], memories: Mapping[str, BackendMemory]
+) -> dict[str, Time]:
+    """Where its output is a view, no kernel runs. A time from a table stands, since that device may copy."""
+    return {
+        name: Time(0, times[name].source)
+        for name, backend in able.items()
+        if times[name].source in (Source.ESTIMATED, Source.DESCRIBED)
+        and only_relabels(unit, backend, memories[backend.memory])
+    }
 
 
 def _stand_in(time: Time) -> Time:

@@ -32,7 +32,9 @@ def test_the_opening_example_has_something_to_find(accelerator, request):
     assert saved > 0.1
     assert sheet.blocks[0].title == f"With the scheduler 'best', the model takes {saved:.0%} less time."
     assert [partition.backend.name for partition in better.partitions] == ["numpy", accelerator, "numpy"]
-    assert len({round(rival.predicted_us) for rival in compare_schedulers(plan)}) >= 4
+    assert len({round(rival.predicted_us) for rival in compare_schedulers(plan)}) >= (
+        4 if accelerator == "opencl" else 3
+    )
 
 
 def test_on_a_board_the_lead_removes_the_most_fallbacks_and_no_rewrite_goes_by_its_code_name():

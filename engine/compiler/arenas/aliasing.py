@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from engine.backends.base import BackendMemory, Slice
+from engine.backends.base import Backend, BackendMemory, Slice
 from engine.compiler.arenas.lifespans import Precedence
 from engine.compiler.lowering import Lowered
-from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role
+from engine.ir import Node, Operand, OperandIndex, OperationIndex, Role, Unit
 from engine.ir.extent import same_padding, varying
 from engine.ops import Kind, traits_of, types_of
 
@@ -29,12 +29,19 @@ class TensorView:
 
 def reshaped_input(lowered: Lowered, index: OperationIndex) -> OperandIndex | None:
     """The operation's input, if its output is the very same bytes under another shape."""
-    members = _copying_members(lowered, index, RELABELLINGS)
-    if not members or any(later.input().index != earlier.output().index for earlier, later in pairwise(members)):
+    unit, operation = lowered.units.get(index), lowered.graph.operations[index]
+    if unit is None or unit.lead.type not in RELABELLINGS:
         return None
-    operation = lowered.graph.operations[index]
-    home = lowered.homes[operation.writes[0]]
-    return operation.inputs[0] if all(_keeps_bytes(member, home) for member in members) else None
+    is_view = only_relabels(unit, lowered.backends[index], lowered.homes[operation.writes[0]])
+    return operation.inputs[0] if is_view else None
+
+
+def only_relabels(unit: Unit, backend: Backend, home: BackendMemory) -> bool:
+    """Whether the unit's output, in that memory, is its input's bytes under another shape."""
+    members = _copying_members(unit, backend, RELABELLINGS)
+    if not members or any(later.input().index != earlier.output().index for earlier, later in pairwise(members)):
+        return False
+    return all(_keeps_bytes(member, home) for member in members)
 
 
 def _keeps_bytes(node: Node, home: BackendMemory) -> bool:
@@ -66,7 +73,8 @@ def overwritable_inputs(lowered: Lowered, index: OperationIndex) -> list[Operand
 
 def concatenated_parts(lowered: Lowered, index: OperationIndex) -> list[tuple[Operand, TensorView]]:
     """Each input of a concatenation and its place in the output, if all of them can be made there."""
-    if len(_copying_members(lowered, index, {"Concat"})) != 1:
+    unit = lowered.units.get(index)
+    if unit is None or len(_copying_members(unit, lowered.backends[index], {"Concat"})) != 1:
         return []
     node = lowered.graph.node(index)
     if not all(_same_elements(part, node.output()) for part in node.inputs):
@@ -105,11 +113,9 @@ def _can_be_a_slice(lowered: Lowered, part: OperandIndex) -> bool:
     return lowered.backends[producer].writes_slices and len(lowered.units[producer].outputs) == 1
 
 
-def _copying_members(lowered: Lowered, index: OperationIndex, types: Collection[str]) -> tuple[Node, ...]:
+def _copying_members(unit: Unit, backend: Backend, types: Collection[str]) -> tuple[Node, ...]:
     """The unit's members, if all have these types and no activation. A user's function is never skipped."""
-    if index not in lowered.units or lowered.backends[index].runs_user_functions:
-        return ()
-    members = lowered.units[index].members
+    members = () if backend.runs_user_functions else unit.members
     return members if all(node.type in types and not node.attributes.get("activation") for node in members) else ()
 
 
