@@ -54,7 +54,10 @@ def plan(
 
 
 @flattened
-def profile(options: ModelOptions) -> None:
+def profile(
+    options: ModelOptions,
+    context: Annotated[int | None, Option(min=1, help="For a language model: the longest context to measure.")] = None,
+) -> None:
     """Measure a model's operations and Permutes on each backend, and store the times."""
     from engine.cli.summary import print_summary
     from engine.common.home import home
@@ -62,7 +65,7 @@ def profile(options: ModelOptions) -> None:
     graph = options.load()
     engine.compile(graph, ["numpy"]).require_room()
     with progress_bar() as progress:
-        times = engine.profile(graph, options.backends, progress=progress)
+        times = engine.profile(graph, options.backends, progress=progress, context=context)
     note(text for text in times.notes if text not in times.store_failures)
     counts = ", ".join(f"{count} for {name}" for name, count in Counter(record.backend for record in times).items())
     if not times.store_failures:

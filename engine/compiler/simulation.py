@@ -35,9 +35,8 @@ def times_at(
     """What `planned` holds beyond a unit's own time, such as that of streaming its weights, stays the same."""
     times = dict(planned)
     for index, unit in lowered.units.items():
-        if unit.varies:
-            resized = unit.with_operands(lambda operand: operand.at(sizes))
-            before, after = (unit_time(table, each, lowered.backends[index]) for each in (unit, resized))
+        if unit.varies and planned[index].us:  # a view is free at every size
+            before, after = (unit_time(table, unit, lowered.backends[index], each) for each in (None, sizes))
             if isinstance(before, Time) and isinstance(after, Time):
                 times[index] = replace(after, us=after.us + max(planned[index].us - before.us, 0))
     for index in lowered.permutes:

@@ -43,7 +43,14 @@ def decoder(graph: Graph, context: int | None = None, *, chunk: int = CHUNK, **o
     prefill, decode = _plans(prompt, token, options)
     if apart := _apart(prefill, decode):
         prefill, decode = _plans(prompt.carrying(apart), token.carrying(apart), options)
-    return Decoder(graph, context, prefill, decode)
+    resolved = {"backends": decode.plan.options.backends, "times": decode.plan.options.times}
+    return Decoder(graph, context, prefill, decode, {**options, **resolved, "chunk": chunk})
+
+
+def stage_graphs(graph: Graph, context: int | None, policy: str, sizes: Sizes | None = None) -> dict[str, Graph]:
+    """The graphs that `decoder` would plan, with their times for these sizes."""
+    prompt, token, _ = decoder_graphs(graph, context, CHUNK, policy != "debug", sizes)
+    return {"decode": token.graph, "prefill": prompt.graph}
 
 
 class _Stage:
@@ -91,8 +98,10 @@ def _apart(prefill: _Stage, decode: _Stage) -> set[str]:
 class Decoder:
     """Made by `engine.decoder`. It allocates and compiles when it is first fed, and never after that."""
 
-    def __init__(self, model: Graph, context: int, prefill: _Stage, decode: _Stage) -> None:
-        self.model, self.context = model, context
+    def __init__(self, model: Graph, context: int, prefill: _Stage, decode: _Stage, options: Mapping[str, Any]) -> None:
+        self.model, self.context, self._options = model, context, options
+        self.capacity = decode.ports.capacity  # the longest context that the model has room for, if it has a limit
+        self.chunk = highest(prefill.tokens)  # the most tokens that one run reads
         self.prefill, self.decode = prefill.plan, decode.plan
         self._prefill, self._decode = prefill, decode
         self._lock = RLock()
@@ -131,6 +140,19 @@ class Decoder:
     def carried(self) -> tuple[str, ...]:
         """The caches that cannot stay in place, and so are copied in and out at every run."""
         return tuple(self._decode.carried)
+
+    def with_context(self, context: int) -> "Decoder":
+        """A new, empty decoder with the same options."""
+        return decoder(self.model, context, **self._options)
+
+    def runs_for(self, prompt_length: int) -> dict[tuple[Plan, int], list[int]]:
+        """How a first prompt is read: for each plan and number of new tokens, the positions at which it starts."""
+        runs: dict[tuple[Plan, int], list[int]] = {}
+        start = 0
+        for stage, chunk in self._chunks([0] * prompt_length, start):
+            runs.setdefault((stage.plan, len(chunk)), []).append(start)
+            start += len(chunk)
+        return runs
 
     def prepare(self, progress: Progress = silent) -> None:
         """Allocate the arenas and compile both plans now, rather than at the first tokens."""
@@ -219,7 +241,7 @@ class Decoder:
         if not self._cached:
             self._clear(POISON if launch is _poisoned else None)
         tokens, start, carried = self._pending + ids, self._cached, dict(self._carried)
-        for stage, chunk in self._chunks(tokens):
+        for stage, chunk in self._chunks(tokens, start):
             logits = self._run(stage, start, chunk, carried, partial(launch, self._executables[stage]))
             start += len(chunk)
         self._cached, self._pending, self._carried = start, [], carried
@@ -233,13 +255,13 @@ class Decoder:
             if (byte := poison if stage.ports.caches[name].grows else 0) is not None:
                 self._executables[stage].fill_cache(past, byte)
 
-    def _chunks(self, tokens: list[int]) -> Iterator[tuple[_Stage, list[int]]]:
+    def _chunks(self, tokens: list[int], start: int) -> Iterator[tuple[_Stage, list[int]]]:
         prefill, decode = self._prefill, self._decode
-        size, done = highest(prefill.tokens), 0
+        size, done = self.chunk, 0
         is_bounded = isinstance(prefill.tokens, Extent)
         # A prefill signature of a fixed length may give no logits, so the last token is left to decode.
         end = len(tokens) if is_bounded or prefill is decode else len(tokens) - 1
-        while end - done > 1 and (is_bounded or end - done >= size or self._can_pad(self._cached + done)):
+        while end - done > 1 and (is_bounded or end - done >= size or self._can_pad(start + done)):
             yield prefill, tokens[done : (done := min(done + size, end))]
         for token in tokens[done:]:
             yield decode, [token]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.decoding.ports import DecoderPorts, Meaning, find_ports, has_rows, is_free, no_decoder
-from engine.errors import OptionError
+from engine.decoding.ports import DecoderPorts, Meaning, find_ports, has_rows, input_value, is_free, no_decoder
+from engine.errors import ModelError, OptionError
 from engine.formats.tflite.parse import parse
 from engine.frontend.loading import load
-from engine.ir import Extent, Graph, Node, Operand, Shape, Symbol
+from engine.ir import Array, Extent, Graph, Node, Operand, Shape, Sizes, Symbol
 from engine.ops import Kind, traits_of
 from engine.passes import simplify, specialised
 from engine.passes.editing import Edit, only_user
@@ -38,21 +38,46 @@ class DecoderGraph:
 
 
 def decoder_graphs(
-    model: Graph, context: int | None, chunk: int, folds: bool
+    model: Graph, context: int | None, chunk: int, folds: bool, sizes: Sizes | None = None
 ) -> tuple[DecoderGraph, DecoderGraph, int]:
-    """The graphs for prefill and for decode, and the context. `folds` is whether the policy folds operations."""
+    """The graphs for prefill and for decode, and the context. `folds` is whether the policy folds operations.
+
+    Times are for these `sizes`, as far as the context has room. By default they are for a run that fills it.
+    """
     if signatures := _signatures(model, chunk):
         context = _context(model, context, signatures[1].ports)
-        prefill, decode = (_prepared(each, context, chunk) for each in signatures)
+        prefill, decode = (_prepared(each, context, chunk, sizes or {}) for each in signatures)
         return prefill, decode, context
     loaded = DecoderGraph(model, find_ports(model, _aliases(model)))
     context = _context(model, context, loaded.ports)
-    prefill = _prepared(loaded, context, chunk)
+    prefill = _prepared(loaded, context, chunk, sizes or {})
     if not is_free(loaded.ports.tokens, -1):
         return prefill, prefill, context
     prefill = replace(prefill, graph=_last_logits(prefill.graph, loaded.ports.logits))
     simplify(prefill.graph, folds)
     return prefill, replace(prefill, graph=specialised(prefill.graph, {NEW_LENGTH: 1})), context
+
+
+def why_no_decoder(model: Graph) -> str | None:
+    """None if it is one. This is quick, since it infers no shapes."""
+    try:
+        signatures = _signatures(model, 1)
+        _context(model, None, signatures[1].ports if signatures else find_ports(model, _aliases(model)))
+    except ModelError as error:
+        return str(error)
+    return None
+
+
+def stage_inputs(graph: Graph, sizes: Sizes | None = None) -> dict[str, Array]:
+    """Inputs for a prefill or decode graph at these sizes: seeded tokens, after a cache of zeros."""
+    ports = find_ports(graph, _aliases(graph))
+    new, room = ports.tokens.at(sizes).shape[-1], ports.capacity or 0
+    pasts = {cache.past.name: cache.past.at(sizes) for cache in ports.caches.values()}
+    rows = [pasts[cache.past.name].shape[cache.axis] - (0 if cache.grows else new) for cache in ports.caches.values()]
+    start = max(min(rows, default=room - new), 0)
+    ids = np.random.default_rng(0).integers(0, ports.vocabulary or 1, new).tolist()
+    inputs = {x.name: input_value(x, meaning, x.at(sizes).shape, start, ids) for x, meaning in ports.meanings.items()}
+    return inputs | {name: np.zeros(past.shape, past.dtype) for name, past in pasts.items()}
 
 
 def _context(model: Graph, wanted: int | None, ports: DecoderPorts) -> int:
@@ -70,17 +95,19 @@ def _context(model: Graph, wanted: int | None, ports: DecoderPorts) -> int:
     return wanted
 
 
-def _prepared(loaded: DecoderGraph, context: int, chunk: int) -> DecoderGraph:
-    """Bounds the graph's lengths, and marks its caches. Times are for a chunk that fills the context."""
+def _prepared(loaded: DecoderGraph, context: int, chunk: int, sizes: Sizes) -> DecoderGraph:
+    """Bounds the graph's lengths, and marks its caches."""
     graph, ports, symbols = loaded.graph, loaded.ports, []
     new = ports.tokens.exact.shape[-1]
+    most = min(chunk if is_free(ports.tokens, -1) else new, context)
+    held = min(sizes.get(PAST_LENGTH, context - most), context - (1 if is_free(ports.tokens, -1) else most))
     if is_free(ports.tokens, -1):
-        symbols.append(Symbol(NEW_LENGTH, 0, 1, min(chunk, context), min(chunk, context)))
+        symbols.append(Symbol(NEW_LENGTH, 0, 1, most, min(sizes.get(NEW_LENGTH, most), context - held)))
         new = symbols[-1].extent
     room = max(context, ports.capacity or 0) if _has_fixed_room(ports) else context
     past, total = 0, room
     if any(cache.grows for cache in ports.caches.values()):
-        symbols.append(Symbol(PAST_LENGTH, 1, 0, context - new, context - min(int(new), context)))
+        symbols.append(Symbol(PAST_LENGTH, 1, 0, context - new, held))
         past = symbols[-1].extent
         total = past + new
     shapes = {}

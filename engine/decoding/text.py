@@ -1,6 +1,6 @@
 """Text in and out, by the files that lie beside a model: its tokenizer, and the token that ends an answer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 TOKENIZER = "tokenizer.json"
 CONFIGS = ("generation_config.json", "genai_config.json", "config.json")
+TOKENIZER_CONFIG = "tokenizer_config.json"
+TEXT_FILES = (TOKENIZER, TOKENIZER_CONFIG, *CONFIGS)
 
 
 def beside(model: Graph, name: str) -> Path | None:
@@ -41,7 +43,7 @@ def tokenizer_of(model: Graph) -> "CompiledTokenizer":
         tokenizer.padding = tokenizer.truncation = None  # a prompt is read whole, as it is
         return tokenizer.compile()
     except ValueError as error:
-        raise FileFormatError(f"{path} is not a tokenizer: {error}. Download it again.") from error
+        raise FileFormatError(f"{path or TOKENIZER} is not a tokenizer: {error}. Download it again.") from error
 
 
 def pieces(tokenizer: "CompiledTokenizer", tokens: Iterable[int], prompt: Iterable[int] = ()) -> Iterator[str]:
@@ -50,25 +52,27 @@ def pieces(tokenizer: "CompiledTokenizer", tokens: Iterable[int], prompt: Iterab
     return (stream.step(token) or "" for token in tokens)
 
 
-def end_tokens(model: Graph) -> frozenset[int]:
+def end_tokens(model: Graph, given: Mapping[str, bytes] | None = None) -> frozenset[int]:
+    """`given` are files by name, for a model that has no folder."""
     for name in CONFIGS:
-        config = _settings(model, name)
+        config = _settings(model, name, given or {})
         ids = (config["model"] if isinstance(config.get("model"), dict) else config).get("eos_token_id")
         if ids is not None:
             listed = ids if isinstance(ids, list) else [ids]
             if not all(isinstance(token, int) for token in listed):
-                raise FileFormatError(f"In {beside(model, name)}, eos_token_id must be a token id or a list of them.")
+                file = beside(model, name) or name
+                raise FileFormatError(f"In {file}, eos_token_id must be a token id or a list of them.")
             return frozenset(listed)
-    token = _settings(model, "tokenizer_config.json").get("eos_token")
+    token = _settings(model, TOKENIZER_CONFIG, given or {}).get("eos_token")
     text = token.get("content") if isinstance(token, dict) else token
     found = tokenizer_of(model).token_to_id(text) if isinstance(text, str) and has_tokenizer(model) else None
     return frozenset(() if found is None else [found])
 
 
-def _settings(model: Graph, name: str) -> dict[str, Any]:
+def _settings(model: Graph, name: str, given: Mapping[str, bytes]) -> dict[str, Any]:
     path = beside(model, name)
     try:
-        settings = parse_json(decode_text(read_file(path))) if path else {}
+        settings = parse_json(decode_text(read_file(path) if path else given.get(name, b"{}")))
     except FileFormatError as error:
-        raise FileFormatError(f"{path} cannot be read, so the end token is unknown. {error}") from None
+        raise FileFormatError(f"{path or name} cannot be read, so the end token is unknown. {error}") from None
     return settings if isinstance(settings, dict) else {}

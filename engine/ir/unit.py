@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from engine.ir.extent import Sizes
 from engine.ir.operand import Operand
 from engine.ir.operation import Node, Operation, OperationIndex
 from engine.ir.signature import signature
@@ -54,6 +55,10 @@ class Unit:
     def exact(self) -> "Unit":
         """The unit at the sizes for which times are predicted."""
         return self.with_operands(lambda operand: operand.exact) if self.varies else self
+
+    def at(self, sizes: Sizes | None) -> "Unit":
+        """The unit with these sizes of the bounded dimensions, or else with their own."""
+        return self.with_operands(lambda operand: operand.at(sizes)) if sizes and self.varies else self.exact
 
     def with_operands(self, change: Callable[[Operand], Operand]) -> "Unit":
         """The same operations on changed operands, which keep their indices."""

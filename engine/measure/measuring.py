@@ -1,7 +1,7 @@
 """Takes repeated samples of warm plans. Only one profiling run is active at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -51,23 +51,22 @@ def profiling_turn(progress: Progress) -> Iterator[None]:
 
 
 def sample_plans(
-    plans: Sequence[Plan],
-    inputs: Mapping[str, Array],
+    plans: Mapping[Plan, Mapping[str, Array]],
     doing: str,
     progress: Progress,
     *,
     retries: int = MOST_RETRIES,
     surprising: Callable[[Samples], bool] = lambda samples: False,
 ) -> list[Samples]:
-    """Prepare the plans, warm them up, time them, and check each one's sum against later whole runs.
+    """Prepare the plans, warm them up, time each on its inputs, and check its sum against later whole runs.
 
     A machine's speed drifts, so the plans take turns, in several short rounds. A plan gets further rounds while its
     samples show a disturbance, or while the caller finds them `surprising`.
     """
     for done, plan in enumerate(plans):
         plan.prepare(portion(progress, 0.6 * done / len(plans), 0.6 * (done + 1) / len(plans)))
-    warm_ups_us = [_timed_run(plan, inputs) for plan in plans]
-    timer = _Timer(inputs, settles=len(plans) > 1, last_run_us=warm_ups_us[-1])
+    warm_ups_us = [_timed_run(plan, inputs) for plan, inputs in plans.items()]
+    timer = _Timer(plans, settles=len({plan.session for plan in plans}) > 1, last_run_us=warm_ups_us[-1])
     results, start = [Samples(plan) for plan in plans], now_us()
     for done, samples in enumerate(results * ROUNDS):
         progress(0.6 + 0.3 * done / (ROUNDS * len(plans)), doing)
@@ -106,7 +105,7 @@ def watched(plan: Plan) -> Callable[[], float]:
 class _Timer:
     """Times plans in turn. It remembers the last run's length, to let that plan's threads go to sleep first."""
 
-    inputs: Mapping[str, Array]
+    inputs: Mapping[Plan, Mapping[str, Array]]
     settles: bool
     last_run_us: float
 
@@ -114,14 +113,14 @@ class _Timer:
         """The runs go back to back, as when a model is served. A trace in between would leave the next run cold."""
         settled = now_us() + (min(SETTLE_US, SETTLE_RUNS * self.last_run_us) if self.settles else 0)
         while now_us() < settled:
-            _timed_run(plan, self.inputs)
-        burst = Burst(*_burst(partial(_timed_run, plan, self.inputs), plan))
+            _timed_run(plan, self.inputs[plan])
+        burst = Burst(*_burst(partial(_timed_run, plan, self.inputs[plan]), plan))
         self.last_run_us = burst.us
         return burst
 
     def round(self, plan: Plan) -> Round:
         plain = self.whole_runs(plan)
-        costs, lost = _burst(lambda: _costs(plan, plan.trace(self.inputs)), plan)
+        costs, lost = _burst(lambda: _costs(plan, plan.trace(self.inputs[plan])), plan)
         return Round(plain, Burst([sum(run) for run in costs], lost), costs)
 
 

@@ -2,24 +2,30 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from engine.backends import DEFAULT, Backend, BackendChoice, resolve
 from engine.backends.choose import with_host_backends
 from engine.common.progress import Progress, portion, silent
+from engine.decoding.decoder import Decoder, stage_graphs
+from engine.decoding.graphs import stage_inputs
+from engine.errors import GlassrunError
 from engine.inputs import check_inputs, random_inputs
 from engine.ir import Array, Graph, OperationIndex
+from engine.measure.lengths import at_other_sizes
 from engine.measure.measuring import measure_copies, profiling_turn, sample_plans
 from engine.measure.runnable import runnable_part
 from engine.measure.samples import TOLERANCE, Samples
 from engine.measure.vetting import Profile, slowdown, trusted, vet
 from engine.plan.compiling import compile
 from engine.plan.plan import Plan
+from engine.plan.sized import SizedPlan
 from engine.timing import ExecTime, Record, Source, stored_times
 from engine.timing.costs import permute_key
-from engine.timing.keys import TimingKey, operation_name, timing_key
+from engine.timing.keys import TimingKey, operation_name
+from engine.timing.lengths import sized_key
 from engine.timing.store import store_times, with_devices
 
 MOST_MIXED_PLANS = 6
@@ -28,12 +34,13 @@ CLOSE_ENOUGH = 0.02  # a mixed plan that takes this much longer than predicted c
 
 
 def profile(
-    graph: Graph,
+    graph: Graph | Decoder,
     backends: Iterable[BackendChoice] | None = None,
     progress: Progress = silent,
     *,
     inputs: Mapping[str, Array] | None = None,
     policy: str = "fusion",
+    context: int | None = None,
 ) -> ExecTime:
     """Time every unit on every real backend that can run it, and the Permutes between them. Store the times.
 
@@ -41,10 +48,65 @@ def profile(
     operations fuse, as they and `policy` will in `compile`. `inputs` are for models that cannot run on random ones.
     The result's `notes` say if the machine was too busy, and whether earlier times were kept for that reason.
     Its `store_failures` say which times could not be stored.
+
+    A bounded model is timed at several sizes. So are the two plans of a `Decoder`, on its own backends unless others
+    are given. For a graph that is a decoder, those plans are timed too, up to `context`.
     """
+    if isinstance(graph, Decoder):
+        backends = graph.decode.options.backends if backends is None else backends
+        graphs, policy = [graph.decode.model, graph.prefill.model], graph.decode.options.policy
+    else:
+        graphs = [graph, *_stages(graph, context, policy)]
+    return profile_graphs(graphs, backends, progress, inputs, policy)
+
+
+def _stages(graph: Graph, context: int | None, policy: str) -> list[Graph]:
+    """Its decode and prefill graphs, if it has any. Whoever gives a context is told why it has none."""
+    if not isinstance(graph, Graph) or (context is None and (graph.symbols or graph.caches)):
+        return []
+    try:
+        return list(stage_graphs(graph, context, policy).values())
+    except GlassrunError:
+        if context is None:
+            return []
+        raise
+
+
+def profile_graphs(
+    graphs: Sequence[Graph],
+    backends: Iterable[BackendChoice] | None,
+    progress: Progress,
+    inputs: Mapping[str, Array] | None,
+    policy: str,
+) -> ExecTime:
+    """`inputs` are for the first graph. Where graphs have units in common, the times of the first one stand."""
+    graphs = list(dict.fromkeys(graphs))
+    chosen = backends if backends is None or isinstance(backends, str) else list(backends)
+    result, notes, failures = ExecTime(), list[str](), list[str]()
+    for done, graph in enumerate(reversed(graphs)):
+        share = portion(progress, done / len(graphs), (done + 1) / len(graphs))
+        times = _profile(graph, chosen, share, inputs if graph is graphs[0] else None, policy)
+        result = result.merged(times)
+        notes += (note for note in times.notes if note not in notes)
+        failures += times.store_failures
+    result.notes, result.store_failures = tuple(notes), tuple(dict.fromkeys(failures))
+    progress(1.0, "Measured")
+    return result
+
+
+def _profile(
+    graph: Graph,
+    backends: Iterable[BackendChoice] | None,
+    progress: Progress,
+    inputs: Mapping[str, Array] | None,
+    policy: str,
+) -> ExecTime:
     whole = compile(graph, backends, ExecTime(), scheduler=DEFAULT, planner="best-fit", policy=policy)
-    given: Mapping[str, Array] = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
-    whole = whole.fitting(given)
+    if graph.caches:
+        given: Mapping[str, Array] = stage_inputs(graph)
+    else:
+        given = random_inputs(graph) if inputs is None else check_inputs(graph, inputs)
+        whole = whole.fitting(given)
     if all(backend.emulated for backend in whole.options.backends):  # then only what falls back can be timed
         whole = whole.replan(backends=[DEFAULT, *whole.options.backends])
     real = [backend for backend in whole.options.backends if not backend.emulated]
@@ -62,7 +124,6 @@ def profile(
 
     result = stored_times(owners).merged(times)
     result.notes, result.store_failures = (*notes, *failures, *result.notes), failures
-    progress(1.0, "Measured")
     return result
 
 
@@ -82,16 +143,19 @@ def _measure(
     devices = [backend for backend in backends if not backend.on_host]
     # The default backend's own plan comes last: its times replace those of the fallbacks in the other plans.
     names = sorted((backend.name for backend in backends), key=DEFAULT.__eq__)
+    if plan.model.symbols or plan.model.caches:
+        plan = SizedPlan(plan)
     plans = [plan.replan(scheduler=name) for name in names]
-    singles = sample_plans(
-        plans,
-        inputs,
+    sampled = sample_plans(
+        at_other_sizes(plans, inputs, portion(progress, 0, 0.2)) | dict.fromkeys(plans, inputs),
         f"Timing {' and '.join(names)}",
-        portion(progress, 0, 0.7 if devices else 1),
+        portion(progress, 0.2 if plan.model.symbols else 0, 0.7 if devices else 1),
         surprising=lambda samples: slowdown(_records(samples), earlier) > TOLERANCE,
     )
-    by_plan = dict(zip(names, map(_records, singles), strict=True))
-    disturbances = {name: sign for name, samples in zip(names, singles, strict=True) if (sign := samples.disturbance)}
+    singles = sampled[-len(plans) :]
+    by_name = {name: [each for each in sampled if each.plan.options.scheduler == name] for name in names}
+    by_plan = {name: _records(*own) for name, own in by_name.items()}
+    disturbances = {name: sign for name, own in by_name.items() for each in own if (sign := each.disturbance)}
     times = ExecTime().merged(*by_plan.values())
     if devices:
         copies = ExecTime(_copies(plan, devices, portion(progress, 0.7, 0.75)))
@@ -102,22 +166,31 @@ def _measure(
     return Profile(times, disturbances, by_plan)
 
 
-def _records(samples: Samples) -> ExecTime:
-    """Operations with one signature share a record: their mean in each run is one sample."""
+def _records(*sampled: Samples) -> ExecTime:
+    """Operations with one signature share a record: their mean in each run is one sample.
+
+    A unit that is the same at every size has the samples of all sizes.
+    """
+    pooled: dict[tuple[str, TimingKey], list[float]] = defaultdict(list)
+    for samples in sampled:
+        for place, taken in _alike(samples).items():
+            pooled[place] += map(fmean, zip(*taken, strict=True))
+    return ExecTime(key.record(backend, taken, Source.MEASURED) for (backend, key), taken in pooled.items())
+
+
+def _alike(samples: Samples) -> dict[tuple[str, TimingKey], list[list[float]]]:
     lowered = samples.plan.lowered
+    sizes = samples.plan.sizes if isinstance(samples.plan, SizedPlan) else None
     alike: dict[tuple[str, TimingKey], list[list[float]]] = defaultdict(list)
     for index, taken in samples.by_operation().items():
         if index in lowered.units:
-            involved, key = [lowered.backends[index]], timing_key(lowered.units[index])
+            involved, key = [lowered.backends[index]], sized_key(lowered.units[index], sizes)
         else:
             operand, *involved = lowered.ends(index)
-            key = permute_key(operand, involved[1].name)
+            key = permute_key(operand.at(sizes), involved[1].name)
         if not any(backend.emulated or backend.runs_user_functions for backend in involved):
             alike[involved[0].name, key].append(taken)
-    return ExecTime(
-        key.record(backend, list(map(fmean, zip(*taken, strict=True))), Source.MEASURED)
-        for (backend, key), taken in alike.items()
-    )
+    return alike
 
 
 def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[Record]:
@@ -125,11 +198,11 @@ def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[
     host, units = resolve(DEFAULT), plan.candidates.units
     for device in devices:
         crossing = {
-            permute_key(operand, device.name): operand
+            permute_key(operand, device.name): operand.exact
             for index, unit in units.by_index.items()
             if device in units.support[index].able
             for operand in (*unit.inputs, *unit.outputs)
-            if operand and not operand.constant and operand.nbytes
+            if operand and not operand.exact.constant and operand.exact.nbytes
         }
         for done, operand in enumerate(crossing.values()):
             progress(done / len(crossing), f"Timing Permutes to and from {device.name}")
@@ -161,7 +234,8 @@ def _with_switches(
             break
         doing = portion(progress, done / MOST_MIXED_PLANS, (done + 1) / MOST_MIXED_PLANS)
         single_us = best.replan(scheduler=single.options.scheduler).predicted_us
-        mixed, alone = sample_plans([best, single], inputs, "Timing a mixed plan", doing, retries=MIXED_RETRIES)
+        both = dict.fromkeys((best, single), inputs)
+        mixed, alone = sample_plans(both, "Timing a mixed plan", doing, retries=MIXED_RETRIES)
         # A mixed plan is uneven by nature, so the steady plan beside it tells whether the machine was busy.
         disturbance = disturbance or alone.disturbance
         excess_us = single_us * _worst_ratio(mixed, alone) - best.predicted_us

@@ -15,6 +15,7 @@ from engine.timing.costs import permute_key
 from engine.timing.doubts import doubts
 from engine.timing.imported import ImportedBackend, member_series, name_in_table
 from engine.timing.keys import TimingKey, layer_signature, timing_key
+from engine.timing.lengths import records_by_size
 
 COMPUTED = (Source.ESTIMATED, Source.DESCRIBED)
 FROM_RECORDS = (Source.MEASURED, Source.INTERPOLATED, Source.IMPORTED, Source.EXTRAPOLATED)
@@ -105,6 +106,8 @@ def _is_of_other_layers(times: ExecTime, unit: Unit, backend: Backend) -> bool:
 def _lookups(times: ExecTime, unit: Unit, backend: Backend) -> list[tuple[TimingKey, list[Record]]]:
     """The records behind the unit's time: its own if the table has it fused, or else each member's."""
     name, key = name_in_table(times, backend), timing_key(unit)
+    if unit.varies and (by_size := records_by_size(times, name, unit))[1]:
+        return [by_size]
     if len(unit.members) > 1 and (fused := _records(times.series(name, key.operation, quantized=key.quantized), key)):
         return [(key, fused)]
     singles = ((timing_key(one), one) for one in map(Unit.single, unit.members))

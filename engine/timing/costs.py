@@ -2,10 +2,11 @@
 
 from engine.backends.base import DEFAULT, Backend, Refusal
 from engine.formats.tflite.npu import NPU_OPERATOR
-from engine.ir import Operand, Unit
+from engine.ir import Operand, Sizes, Unit
 from engine.ir.signature import operand_signature
 from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, name_in_table, table_refusal
 from engine.timing.keys import TimingKey, layer_signature, timing_key
+from engine.timing.lengths import time_by_size
 from engine.timing.names import onert_size
 from engine.timing.record import PERMUTE_TO
 from engine.timing.series import Series
@@ -14,15 +15,16 @@ from engine.timing.time import NOT_IMPLEMENTED, NoTime, Source, Time
 from engine.timing.work import work
 
 
-def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
+def unit_time(times: ExecTime, unit: Unit, backend: Backend, sizes: Sizes | None = None) -> Time | Refusal:
     """The unit's time from the first of: its exact record, its series, the sum of its members, the rates.
 
+    Before those come a bounded unit's own records at other `sizes`.
     A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
     if backend.places:
         us = backend.compiler_us(unit)
         return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
-    times, unit = backend.table(times), unit.exact
+    times, bounded, unit = backend.table(times), unit, unit.at(sizes)
     name = name_in_table(times, backend)
     if not times.knows(name) or _only_described(times, backend):
         return estimate(unit, backend)
@@ -30,6 +32,8 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend) -> Time | Refusal:
     for member, series in zip(unit.members, members, strict=True):
         if series is NOT_IMPLEMENTED:
             return table_refusal(backend.name, member, NOT_IMPLEMENTED)
+    if bounded.varies and (time := time_by_size(times, name, bounded, sizes)):
+        return time
     fused = _keyed_time(times, name, timing_key(unit)) if len(members) > 1 else None
     return fused or _sum_of_members(times, unit, name, members) or estimate(unit, backend)
 
