@@ -1,4 +1,4 @@
-"""Seven lessons, each with something to predict and then to try, and a playground."""
+"""Eight lessons, each with something to predict and then to try, and a playground."""
 
 from functools import partial
 from typing import Any

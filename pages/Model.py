@@ -78,6 +78,10 @@ def shapes(space: Workspace) -> None:
     model = space.plan.model
     questions = shape_questions(model)
     say("Shapes", "heading")
+    if stage := space.history.setup.decoding.plan:
+        sizes = ", ".join(f"{symbol.name} = {symbol.size:,} of at most {symbol.high:,}" for symbol in model.symbols)
+        say(f"The {stage} plan takes its lengths from the Decoder page. {sizes}", "quiet")
+        return
     if not questions:
         say("The model fixes every dimension of its inputs.", "quiet")
         return

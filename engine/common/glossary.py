@@ -5,7 +5,9 @@ GLOSSARY = {
     "backend": "A **backend** runs operations: numpy, an OpenCL device, or a chip that you describe.",
     "budget": "A **budget** is the most bytes that an arena may take. The plan is the quickest one found that fits.",
     "constant": "A **constant** is an operand whose values are known before the model runs, such as a weight.",
+    "context": "A language model's **context** is the most tokens that it holds: the prompt and the answer together.",
     "critical path": "The **critical path** is the chain of dependent operations that takes the longest.",
+    "decode plan": "The **decode plan** of a language model makes one token from the cache.",
     "def": "An operand's **def** is the one operation that writes it. Inputs and constants have none.",
     "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
     "Its times are computed, not measured, and the host computes its outputs.",
@@ -24,6 +26,7 @@ GLOSSARY = {
     "host": "The **host** is the CPU and its memory. A model's inputs and outputs live there.",
     "interpolation": "**Interpolation** reads a time off the straight line between the two nearest recorded sizes.",
     "kernel": "A **kernel** is the code that runs one unit on one backend.",
+    "KV cache": "The **KV cache** keeps each earlier token's keys and values from one run to the next.",
     "layout": "A **layout** is the order of an image's axes in memory: channels first (NCHW) or last (NHWC).",
     "lifespan": "A tensor's **lifespan** is the steps from its def to its last use, during which it needs its bytes.",
     "lower bound": "A **lower bound** is a value that no plan can beat. For an arena, it is the most bytes "
@@ -46,6 +49,7 @@ GLOSSARY = {
     "plan": "A **plan** holds every decision for a model: each operation's backend, their order, and all offsets.",
     "planner": "The memory **planner** chooses each tensor's offset in its arena.",
     "policy": "The **policy** is `fusion`, which folds and fuses operations, or `debug`, which does neither.",
+    "prefill": "**Prefill** reads a prompt into a language model's cache, many tokens in each run.",
     "quantisation": "**Quantisation** stores real values as integers: real = scale × (integer − zero point).",
     "rank": "A task's **rank** is the longest path from it to the end, counting mean costs and transfers.",
     "reordering": "**Reordering** looks for the execution order with the fewest bytes alive at once. It ignores time.",

@@ -1,6 +1,6 @@
-"""Seven lessons on the real engine. Each has a question, which the engine answers, and an experiment."""
+"""Eight lessons on the real engine. Each has a question, which the engine answers, and an experiment."""
 
-from engine.lessons import exec_time, greedy, heft, lifespans, permutes, tiles, use_def
+from engine.lessons import cache, exec_time, greedy, heft, lifespans, permutes, tiles, use_def
 
 LESSONS = (
     use_def.LESSON,
@@ -10,6 +10,7 @@ LESSONS = (
     lifespans.LESSON,
     greedy.LESSON,
     tiles.LESSON,
+    cache.LESSON,
 )
 
 

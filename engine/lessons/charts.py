@@ -6,7 +6,7 @@ from dataclasses import replace
 import graphviz
 from plotly.graph_objects import Figure
 
-from engine.lessons import exec_time, greedy, lifespans
+from engine.lessons import cache, exec_time, greedy, lifespans
 from engine.lessons.heft import PROBLEM, PROCESSORS, Walk
 from engine.memory import Allocation, Arena, Buffer, Memory
 from engine.timing import NoTime
@@ -101,3 +101,16 @@ def tasks_svg(walk: Walk) -> str:
     for edge in PROBLEM.values:
         dot.edge(str(edge.producer), str(edge.consumers[0]), f" {max(edge.costs.values()):g}")
     return dot_svg(dot.source)
+
+
+def cache_figures(length: cache.TextLength) -> tuple[Figure, Figure]:
+    """A token's arithmetic with and without a cache, and the cache's size, up to the student's length."""
+    shown = [token for token in cache.LENGTHS if token <= length.tokens]
+    cached, uncached, nbytes = zip(*map(cache.cost_of, shown), strict=True)
+    arithmetic, memory = blank_figure("token", "FLOPs for that token"), blank_figure("token", "cache, KiB")
+    arithmetic.add_scatter(x=shown, y=uncached, name="without a cache", line_color=PERMUTE_COLOR)
+    arithmetic.add_scatter(x=shown, y=cached, name="with a cache", line_color=PALETTE[0])
+    memory.add_scatter(x=shown, y=[each / 1024 for each in nbytes], fill="tozeroy", line_color=PALETTE[1])
+    memory.add_hline(cache.BUDGET / 1024, line=DASHED, annotation_text="the chip's room")
+    memory.update_yaxes(range=[0, cache.cost_of(cache.CONTEXT).cache_bytes / 1024])
+    return arithmetic.update_xaxes(range=[0, cache.CONTEXT]), memory.update_xaxes(range=[0, cache.CONTEXT])

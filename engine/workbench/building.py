@@ -11,12 +11,14 @@ from engine.compiler.blueprint import Blueprint, make_blueprint
 from engine.compiler.candidates import Candidates, find_candidates
 from engine.compiler.options import Options
 from engine.compiler.pins import resolve_pins
+from engine.decoding.decoder import stage_graphs
 from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT as DEFAULT_EXAMPLE
 from engine.ir import Graph
 from engine.plan.plan import Plan
 from engine.schedule import SCHEDULERS
 from engine.shapes import infer_shapes
+from engine.shapes.bounds import NEW_LENGTH, PAST_LENGTH
 from engine.timing import ExecTime, Source, imported_backends
 from engine.workbench.chips import backend_of
 from engine.workbench.setup import PLAIN_OPTIONS, Setup, written_pins
@@ -51,14 +53,13 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
     """`earlier` only saves work. With `paths`, the set-up may name a file on this machine."""
     earlier = None if earlier is None or earlier.problem else earlier
     if earlier and earlier.setup.model == setup.model:
-        model, same_shapes = earlier.model, (earlier.setup.shapes, earlier.setup.bounds) == (setup.shapes, setup.bounds)
+        model, same_shapes = earlier.model, _sizing(earlier.setup) == _sizing(setup)
     else:
         model, same_shapes = load_model(setup.model, paths), False
     if earlier and same_shapes:
         graph, candidates = earlier.plan.model, earlier.plan.candidates
     else:
-        reshaped = setup.shapes or setup.bounds
-        graph, candidates = infer_shapes(model.graph, setup.shapes, setup.bounds) if reshaped else model.graph, None
+        graph, candidates = _sized(model.graph, setup), None
     if earlier and (earlier.setup.measured, earlier.setup.imported) == (setup.measured, setup.imported):
         times = earlier.times
     else:
@@ -72,6 +73,21 @@ def build(setup: Setup, earlier: Built | None = None, paths: bool = False, decid
         options, refused = _with_possible_pins(graph, candidates, options)
     notes += _other_machines(options)
     return Built(setup, model, times, Plan(decide(graph, options, candidates)), tuple(notes), refused)
+
+
+def _sized(graph: Graph, setup: Setup) -> Graph:
+    decoding = setup.decoding
+    if decoding.plan:
+        sizes = {} if decoding.held is None else {PAST_LENGTH: decoding.held}
+        if sizes and decoding.plan == "decode":
+            sizes[NEW_LENGTH] = 1
+        return stage_graphs(graph, decoding.context, setup.policy, sizes)[decoding.plan]
+    return infer_shapes(graph, setup.shapes, setup.bounds) if setup.shapes or setup.bounds else graph
+
+
+def _sizing(setup: Setup) -> object:
+    """All that `_sized` reads."""
+    return (setup.decoding, setup.policy) if setup.decoding.plan else (setup.shapes, setup.bounds)
 
 
 def stand_in(setup: Setup, problem: str) -> Built:

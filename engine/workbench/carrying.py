@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from engine.ir import Graph, Operation
 from engine.shapes.binding import fits
 from engine.workbench.chips import is_own
-from engine.workbench.setup import Setup
+from engine.workbench.setup import NO_DECODING, Setup
 from engine.workbench.sources import ModelSource
 
 
@@ -17,6 +17,7 @@ def carried(setup: Setup, before: Graph, model: ModelSource, after: Graph) -> Se
         pins=_pins(setup.pins, before, after),
         shapes={name: shape for name, shape in setup.shapes.items() if name in ports and fits(ports[name], shape)},
         bounds=setup.bounds if _ports(before) == _ports(after) else {},
+        decoding=setup.decoding if _ports(before) == _ports(after) else NO_DECODING,
         inputs=setup.inputs if _ports(before) == _ports(after) else (),
         kept=None,
         original=None,

@@ -7,13 +7,18 @@ from typing import Any
 from msgspec import structs
 
 from engine.backends import resolve
+from engine.backends.choose import with_host_backends
 from engine.backends.described import SHIPPED
 from engine.backends.opencl.install import install_driver
 from engine.common.progress import Progress
+from engine.decoding.decoder import stage_graphs
+from engine.decoding.text import TEXT_FILES
 from engine.errors import BackendError, OptionError
 from engine.examples import DEFAULT
 from engine.inputs.checking import model_inputs
-from engine.measure.profiler import profile
+from engine.measure.measuring import profiling_turn
+from engine.measure.peaks import measure_peak, stored_peak
+from engine.measure.profiler import profile_graphs
 from engine.timing import ExecTime
 from engine.workbench.background import INSTALLING, MEASURING, PLANNING
 from engine.workbench.carrying import left_behind
@@ -90,6 +95,8 @@ def open_files(space: Workspace, files: Mapping[str, bytes]) -> None:
     if _are_weights(space, others):
         added = [space.upload(name, data) for name, data in others.items()]
         return _add_files(space, present, added, f"add {', '.join(others)}")
+    if others.keys() <= {*TEXT_FILES}:
+        raise OptionError(f"Upload the model too: {' and '.join(others)} can join only a model that was uploaded.")
     model = from_uploads(others, space.upload)
     if model.files and present.files and model.files[0].digest == present.files[0].digest:
         same = present.found_in(model) or present
@@ -112,10 +119,15 @@ def _opening(setup: Setup, model: ModelSource, own: Personal) -> Setup:
 
 
 def _are_weights(space: Workspace, files: Mapping[str, bytes]) -> bool:
-    """Whether the uploaded model that is open names one of these files as that of its weights."""
+    """Whether the uploaded model that is open names one of these files as that of its weights.
+
+    A language model's tokenizer and settings belong to it too.
+    """
     model = space.setup.model.files[:1]
     if not model or not model[0].path.exists() or any(name.lower().endswith(MODEL_SUFFIXES) for name in files):
         return False
+    if files.keys() <= {*TEXT_FILES}:
+        return True
     data = model[0].read() if space.built.problem or space.plan.model.format == "onnx" else b""
     return any(name.encode() in data for name in files if name != model[0].name)
 
@@ -142,6 +154,8 @@ def use_inputs(space: Workspace, files: Mapping[str, bytes]) -> None:
     """Plans for the shapes of these inputs, and runs. Without files, the inputs are random."""
     setup = space.setup.replace(inputs=tuple(space.upload(name, data) for name, data in files.items()))
     model = space.plan.model
+    if files and setup.decoding.plan:
+        raise OptionError("A decoder's plans make their own inputs. Show the model as loaded to run it on yours.")
     if inputs := inputs_of(setup, model):
         shapes = {name: array.shape for name, array in inputs.arrays.items() if hasattr(array, "shape")}
         if any(shapes.get(x.name, x.shape) != x.shape for x in model_inputs(model)):
@@ -172,12 +186,19 @@ def remove_times(space: Workspace, backend: str) -> None:
 
 
 def measure(space: Workspace) -> None:
-    plan, setup = space.plan, space.history.setup
+    """For a language model it also times prefill and decode, and the highest rates that say what limits them."""
+    plan, setup, source = space.plan, space.history.setup, space.source
 
     def work(progress: Progress) -> ExecTime:
         inputs = inputs_of(setup, plan.model)
         arrays = inputs.arrays if inputs else None
-        return profile(plan.model, plan.options.backends, progress, inputs=arrays, policy=plan.options.policy)
+        stages = {} if source.no_decoder else stage_graphs(source.graph, setup.decoding.context, setup.policy)
+        graphs = [plan.model, *(graph for name, graph in stages.items() if name != setup.decoding.plan)]
+        for backend in with_host_backends(plan.options.backends) if stages else ():
+            if not backend.emulated and backend.peak_workloads() and not stored_peak(backend):
+                with profiling_turn(progress):
+                    measure_peak(backend)
+        return profile_graphs(graphs, plan.options.backends, progress, arrays, plan.options.policy)
 
     def finish(times: ExecTime) -> None:
         use_newer_times(space, "measure", times)

@@ -1,5 +1,6 @@
 """The inputs of a set-up's runs."""
 
+from engine.decoding.graphs import stage_inputs
 from engine.errors import InputError
 from engine.inputs import Inputs, random_inputs, read_inputs
 from engine.ir import Graph
@@ -17,6 +18,8 @@ def inputs_of(setup: Setup, model: Graph) -> Inputs | None:
 
 
 def seeded_inputs(model: Graph) -> Inputs:
+    if model.caches:
+        return Inputs(stage_inputs(model), ("The tokens are seeded random ones, and the cache holds zeros.",))
     return Inputs(random_inputs(model), ("The inputs are seeded random data.",))
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct, structs
@@ -12,6 +12,7 @@ from engine.compiler.options import VIEWS, Options
 from engine.diffing.repair import TARGET_DB
 from engine.examples import DEFAULT as OPENING_EXAMPLE
 from engine.formats.tflite.editing import Change
+from engine.shapes.bounds import MOST_BOUND
 from engine.workbench.chips import Chip, chip_of
 from engine.workbench.sources import ModelSource
 from engine.workbench.uploads import File
@@ -35,7 +36,15 @@ class SecondModel(Struct, frozen=True, omit_defaults=True):
     target_sqnr: float = TARGET_DB  # of the repair
 
 
-NO_SECOND = SecondModel()
+class Decoding(Struct, frozen=True, omit_defaults=True):
+    """The choices for a language model."""
+
+    plan: Literal["prefill", "decode"] | None = None  # the one that the pages show, in place of the model as loaded
+    context: Annotated[int, Meta(ge=1, le=MOST_BOUND)] | None = None
+    held: Annotated[int, Meta(ge=0)] | None = None  # the tokens in the cache, for which times are predicted
+
+
+NO_SECOND, NO_DECODING = SecondModel(), Decoding()
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +53,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     model: ModelSource
     shapes: dict[str, tuple[int, ...]] = {}  # by input
     bounds: dict[str, int] = {}  # by dimension; `shapes` then has the sizes at which times are predicted
+    decoding: Decoding = NO_DECODING
     backends: tuple[str, ...] = (DEFAULT,)  # those switched on, in the order in which `delegate` asks them
     chose_backends: bool = False  # until then, each model opens with the backends that suit it
     parked: tuple[str, ...] = ()  # switched off for an Ethos-U, and on again when it is cleared
@@ -74,6 +84,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     def planned(self) -> Self:
         """Only what decides the plan."""
         return self.replace(
+            decoding=self.decoding if self.decoding.plan else NO_DECODING,
             chose_backends=False,
             parked=(),
             inputs=(),
@@ -120,6 +131,9 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     def with_chip(self, name: str, chip: Chip) -> Self:
         """Adds or replaces a chip, and switches it on."""
         return self.replace(chips={**self.chips, name: chip}).with_backends([*self.backends, name])
+
+    def with_decoding(self, **fields: Any) -> Self:
+        return self.replace(decoding=structs.replace(self.decoding, **fields))
 
     def with_budget(self, memory: str, nbytes: int | None) -> Self:
         """None removes the budget. With 0, the memory may hold nothing."""

@@ -3,7 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePath
 from threading import Lock
 from weakref import WeakValueDictionary
@@ -11,6 +12,9 @@ from weakref import WeakValueDictionary
 from msgspec import Struct, structs
 
 from engine.common.files import read_file
+from engine.common.text import decode_text
+from engine.decoding.graphs import why_no_decoder
+from engine.decoding.text import TEXT_FILES, TOKENIZER
 from engine.errors import ModelError
 from engine.examples import EXAMPLES, example
 from engine.formats.tflite.parse import parse as parse_flatbuffer
@@ -61,6 +65,12 @@ class LoadedModel:
     example: str | None = None
     tflite: bytes | None = None  # the file, for the exports that write a copy of it
     signatures: tuple[str, ...] = ()  # the entry points of a TFLite file, with that of its first graph first
+    settings: Mapping[str, bytes] = field(default_factory=dict)  # a language model's uploaded JSON files, by name
+
+    @cached_property
+    def no_decoder(self) -> str | None:
+        """Why it is not a language model that Glassrun can drive."""
+        return why_no_decoder(self.graph)
 
 
 # Everyone who has an example open shares one copy of its weights.
@@ -124,7 +134,9 @@ def _uploaded(source: ModelSource) -> LoadedModel:
         except ModelError as error:
             errors.append(error)
         else:
-            return _with_file(graph.replace(name=PurePath(name).stem), files[name])
+            tokenizer = decode_text(files[TOKENIZER]) if TOKENIZER in files else None
+            loaded = _with_file(graph.replace(name=PurePath(name).stem, tokenizer=tokenizer), files[name])
+            return replace(loaded, settings={other: files[other] for other in TEXT_FILES if other in files})
     raise errors[0]
 
 

@@ -11,7 +11,7 @@ from engine.common.quantities import counted, duration, size
 from engine.errors import GlassrunError
 from engine.frontend.text import parse
 from engine.ir import Graph
-from engine.lessons import charts, exec_time, greedy, heft, lifespans, permutes, tiles, use_def
+from engine.lessons import cache, charts, exec_time, greedy, heft, lifespans, permutes, tiles, use_def
 from engine.lessons import playground as play
 from engine.lessons.lesson import Attempt
 from engine.plan.plan import Plan
@@ -181,6 +181,15 @@ def _tiles(desk: Desk[tiles.Strips]) -> None:
     figure(head_figure("Each strip in its own colour", now.model, now.head, whole.head), "tiles")
 
 
+def _cache(desk: Desk[cache.TextLength]) -> None:
+    st.slider("Tokens in the text", cache.STEP, cache.CONTEXT, step=cache.STEP, width=420, **desk.bound("tokens"))
+    say(desk.now.figures())
+    _conclude(desk.now)
+    for column, drawn, key in zip(st.columns(2), charts.cache_figures(desk.now), ("arithmetic", "cache"), strict=True):
+        with column:
+            figure(drawn, key)
+
+
 def playground(desk: Desk[play.Playground]) -> None:
     space = desk.space
     editing, viewing = st.columns([1, 2], gap="medium")
@@ -210,4 +219,5 @@ EXPERIMENTS: dict[str, Callable[[Desk[Any]], None]] = {
     "lifespans": _lifespans,
     "greedy": _greedy,
     "tiles": _tiles,
+    "cache": _cache,
 }

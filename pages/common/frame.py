@@ -1,6 +1,6 @@
 """The sidebar, headline and progress bar around every page. There is no central script: any page can open first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
@@ -119,6 +119,11 @@ def _headline(space: Workspace) -> None:
         st.button("Measure", on_click=measure, args=(space,), disabled=busy, help=hint)
         hint = "Run the plan that is shown, time it, and capture its tensors."
         st.button("Run", on_click=space.execute, disabled=busy, type="primary", help=hint)
+
+
+def figures(metrics: Iterable[Metric]) -> None:
+    """A page's own figures, drawn like the headline's."""
+    st.html(f'<div class="headline">{"".join(map(_metric, metrics))}</div>')
 
 
 def _metric(metric: Metric) -> str:

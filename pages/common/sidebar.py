@@ -13,6 +13,7 @@ from engine.examples import EXAMPLES
 from engine.reasons.wording import listed
 from engine.views.parts.text import for_markdown
 from engine.workbench.controls import install_opencl, open_files, open_model
+from engine.workbench.decoding import show_plan
 from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
 from engine.workbench.sources import ModelSource, from_path
@@ -26,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {
     "": {"Overview": "dashboard", "Lessons": "school"},
     "What runs where?": {"Graph": "account_tree", "Model": "description", "Backends": "developer_board"},
-    "How fast is it?": {"Schedule": "view_timeline", "ExecTime": "timer"},
+    "How fast is it?": {"Schedule": "view_timeline", "ExecTime": "timer", "Decoder": "chat"},
     "Will it fit?": {"Memory": "memory", "Fit": "fit_screen"},
     "Is it right?": {"Tensors": "grid_on", "Verify": "rule", "Compare": "compare_arrows"},
 }
@@ -56,6 +57,7 @@ def navigation(query: dict[str, str]) -> None:
 def choices(space: Workspace) -> None:
     with st.container(key="choices"):
         _model(space)
+        _decoder_plan(space)
         _target(space)
         _missing_backends(space)
 
@@ -93,6 +95,14 @@ def _model(space: Workspace) -> None:
             key="path",
             on_change=reported(open_path),
         )
+
+
+def _decoder_plan(space: Workspace) -> None:
+    if not space.source.no_decoder:
+        names = {None: "As loaded", "prefill": "Prefill", "decode": "Decode"}
+        plans = {name: plan for plan, name in names.items()}
+        choice = bound("decoder plan", names[space.setup.decoding.plan], lambda name: show_plan(space, plans[name]))
+        st.selectbox("Which plan?", list(plans), help=define("prefill", "decode plan"), **choice)
 
 
 def _target(space: Workspace) -> None:

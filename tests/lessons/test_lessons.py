@@ -17,6 +17,7 @@ ANSWERS = {
     "lifespans": "3,072",
     "greedy": "90",
     "tiles": "It falls by a third",
+    "cache": "99 in 100",
 }
 
 

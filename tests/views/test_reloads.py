@@ -17,7 +17,7 @@ PAGES = ["Overview", *sorted(path.stem for path in (ROOT / "pages").glob("[A-Z]*
 SEED = int(os.environ.get("GLASSRUN_TEST_SEED", "0"))
 TABS = ("View", "Lesson")  # each of their options opens other controls
 # They time this machine, change it, or leave the page.
-LEFT_ALONE = ("Measure", "Install", "Take the lessons", "Open it in", "Run")
+LEFT_ALONE = ("Measure", "Install", "Take the lessons", "Open it in", "Run", "Generate", "Open the tiny")
 TEXTS = {"Budget": "1M", "RAM": "90K", "Flash": "1M", "SRAM to use": "64K"}
 SLOW = {example.title for name, example in EXAMPLES.items() if name not in ("diamond", "reflect_padding")}
 MODELS = {"Fit": "mobilenet_int8", "Backends": "keypoints_int8"}  # they need a TFLite file
@@ -154,4 +154,8 @@ def test_finished_lessons_have_a_tick_and_the_last_has_an_ending():
     assert "It doubles" not in [control.label for control in screen.settle().controls()]
     screen.control("Strips").set_value(min(tiles.STRIPS, key=lambda count: tiles.in_strips(count).total))
     assert "7. Tiles ✓" in screen.settle().control("Lesson").options
+    screen.control("Lesson").set_value("8. Cache")
+    screen.settle().control("Half").click()
+    screen.settle().control("Tokens in the text").set_value(160)
+    screen.settle()
     assert "That was the last lesson. These are still open: 1. Use-def," in screen.text

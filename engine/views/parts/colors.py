@@ -4,6 +4,7 @@ import zlib
 
 PERMUTE_COLOR = "#D55E00"
 NEUTRAL = "#8A94A0"
+CACHE_COLOR = "#A6761D"
 CHANGED = "#9A6FDB"
 
 _KNOWN = {

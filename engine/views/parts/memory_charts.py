@@ -10,7 +10,9 @@ from engine.memory import Arena, Buffer, live_bytes, peak
 from engine.reasons import outside_arenas
 from engine.views.parts import text
 from engine.views.parts.charts import Bar, Chart, Rule, in_lane
-from engine.views.parts.colors import NEUTRAL, backend_color
+from engine.views.parts.colors import CACHE_COLOR, NEUTRAL, backend_color
+
+AT_THE_BOUNDS = ", with each length at its bound"
 
 
 def arena_chart(arena: Arena, title: str, color: Callable[[Buffer], str], ceiling: int = 0) -> Chart:
@@ -64,6 +66,8 @@ def plan_arena_chart(plan: Blueprint, arena: Arena) -> Chart:
     chart = arena_chart(arena, f"{name} arena", lambda _: NEUTRAL)
     bars = [each for pair in zip(arena.buffers, chart.bars, strict=True) for each in _bars_in(plan, name, *pair)]
     chart.bars = sorted(bars, key=lambda bar: (bar.inner, bar.low - bar.high))  # scratch lies behind what it holds
+    if plan.model.symbols:
+        chart.caption += AT_THE_BOUNDS
     if name == plan.lowered.host.name and (outside := outside_arenas(plan)):
         chart.caption += f", without {outside}"
     if budget is not None and budget <= 3 * arena.nbytes:  # a line far above the bars would flatten them
@@ -100,7 +104,10 @@ def lifespan_chart(plan: Blueprint) -> Chart:
     for row, (index, span) in enumerate(spans):
         holder = plan.memory.holders.get(index)
         bars.append(_tensor_bar(plan, index, holder[0].memory.name if holder else None, span, in_lane(row)))
-    return Chart("Lifespans", "each tensor, from its def to its last use", "step", "rows", bars)
+    caption = "each tensor, from its def to its last use"
+    if plan.lowered.caches:
+        caption += "; a cache outlives the run"
+    return Chart("Lifespans", caption, "step", "rows", bars)
 
 
 def _tensor_bar(
@@ -112,5 +119,8 @@ def _tensor_bar(
     tip = f"{index} {text.shortened(operand.name, 48)}\n{text.extents(operand)}, {size(operand.nbytes)}"
     if memory:
         tip += f" on {memory}"
-    name = text.shortened(operand.name, 24)
-    return Bar(str(index), *span, *height, backend_color(owner.name), str(index), tip, name=name)
+    name, color = text.shortened(operand.name, 24), backend_color(owner.name)
+    if index in lowered.caches.values():
+        name, color = f"cache {name}", CACHE_COLOR
+        tip += "\na cache: it is extended in place, and outlives the run"
+    return Bar(str(index), *span, *height, color, str(index), tip, name=name)

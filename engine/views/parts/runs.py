@@ -11,6 +11,7 @@ from engine.ir import Array, Operand, OperandIndex
 from engine.measure.measuring import profiling_turn, watched
 from engine.measure.samples import MOST_WAITING, Burst
 from engine.plan.plan import Plan
+from engine.plan.sized import SizedPlan
 from engine.runtime.trace import Trace
 from engine.views.parts.spread import spread_of, with_spread
 
@@ -57,8 +58,9 @@ class Run:
 
 def observed_run(plan: Plan, inputs: Inputs, wanted: OperandIndex | None, progress: Progress) -> Run:
     """If the inputs do not have the planned shapes, `Run.plan` is a new plan for their shapes."""
-    plan = plan.fitting(inputs.arrays)
-    working = Plan(plan)  # a separate session, whose arenas and kernels are freed on return
+    plan = plan if plan.model.caches else plan.fitting(inputs.arrays)
+    # It has a separate session, whose arenas and kernels are freed on return.
+    working = SizedPlan(plan) if plan.model.caches else Plan(plan)
     statistics: dict[OperandIndex, Statistics] = {}
     values: dict[OperandIndex, Array] = {}
     room = KEPT_BYTES
