@@ -90,12 +90,13 @@ class Plan(Blueprint, Displayed):
         """
         if self.model.file is None:
             raise OptionError(f"Only TFLite and Circle files have signatures, and {self.model.name} is not one.")
-        number, sessions = entry_point(parse(self.model.file), name), self.session.signatures
-        if number not in sessions:
+        number = entry_point(parse(self.model.file), name)
+        if number not in self.session.signatures:
             model = load(self.model.file, signature=name).replace(name=self.model.name)
             pins = {key: backend for key, backend in self.options.pins.items() if isinstance(key, str)}
             self.session.share_variables(Session(make_blueprint(model, self.options.changed({"pins": pins}))))
-        return Plan(sessions[number].blueprint, sessions[number])
+        session = self.session.signatures[number]
+        return Plan(session.blueprint, session)
 
     def widget(self) -> Any:
         """The live view for Jupyter: click, pin, apply advice and undo. Its `plan` is the plan now shown."""

@@ -47,7 +47,12 @@ class Session:
         self._grown: Session | None = None  # it takes over once a size that depends on data has passed its bound
         self._branches: dict[Outcome, Session] = {}
         self._last_branch: tuple[list[Any], Session] | None = None  # with the inputs' values that chose it
-        self.signatures = {blueprint.model.subgraph: self}  # those that share a file's variables, by subgraph
+        self._signatures: dict[int, Session] = {}
+
+    @property
+    def signatures(self) -> dict[int, "Session"]:
+        """Those that share a file's variables, by subgraph. Alone it is in no cycle, so it is freed at once."""
+        return self._signatures or {self.blueprint.model.subgraph: self}
 
     @cached_property
     def memory(self) -> MemoryPlan:
@@ -191,14 +196,20 @@ class Session:
                 if key in indices:
                     state = earlier._states.setdefault(index, state_tensor(model.operands[index]))
                     session._states[indices[key]] = state
-        session.signatures = self.signatures
-        self.signatures[session.blueprint.model.subgraph] = session
+        session._signatures = self._signatures = self.signatures
+        self._signatures[session.blueprint.model.subgraph] = session
 
     def reset(self) -> None:
         for signature in self.signatures.values():
-            for session in (signature, signature._bounded, *signature._reshaped.values()):
-                if session and session._executable:
-                    session._executable.reset()
+            signature._reset_own()
+
+    def _reset_own(self) -> None:
+        """Any of the sessions that it has made may be the only one that has run."""
+        if self._executable:
+            self._executable.reset()
+        made = self._bounded, self._grown, vars(self).get("_unbounded")
+        for session in (*filter(None, made), *self._reshaped.values(), *self._branches.values()):
+            session._reset_own()
 
 
 def variables_of(model: Graph) -> dict[Key, OperandIndex]:

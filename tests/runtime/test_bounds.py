@@ -1,12 +1,15 @@
 """One plan for every size up to a bound gives what the plan for each exact shape gives."""
 
 import random
+import weakref
 from itertools import product
 
 import numpy as np
 import pytest
 
 import engine
+from engine.backends.opencl.codegen.target import Target
+from engine.common.collector import collector_paused
 from engine.errors import GraphError, InputError, OptionError
 from engine.ir import Symbol
 from engine.ir.extent import extent_at, greatest, highest, least, lowest
@@ -102,8 +105,9 @@ def test_a_bounded_plan_equals_the_exact_one_at_every_length(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_also_on_opencl(seed, opencl):
-    assert_equal_at_every_length(seed, [opencl], 21)
+def test_also_on_opencl_with_kernels_for_a_cpu_and_for_a_gpu(seed, opencl):
+    backend = type(opencl)(opencl.device, Target.for_gpu(2)) if seed == 3 else opencl
+    assert_equal_at_every_length(seed, [backend], 21)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -151,6 +155,18 @@ def test_a_dimension_that_changes_gets_a_bound_which_doubles(planned):
         assert_close(plan.run(growing(past)), expected(growing(past)))
     assert [[symbol.bound for symbol in graph.symbols] for graph in planned] == [[], [512], [1024]]
     assert not plan.session._reshaped
+
+
+@pytest.mark.parametrize("backend", ["numpy", "opencl"])
+def test_an_outgrown_plan_frees_its_arenas_at_once(backend, request):
+    plan = engine.compile(
+        engine.load(model(GROWING)), [request.getfixturevalue(backend) if backend == "opencl" else backend]
+    )
+    with collector_paused():
+        plan.run(growing(7))
+        blocks = [weakref.ref(block) for block in plan.session.running(growing(7)).prepare()._blocks.values()]
+        plan.run(growing(8))
+        assert [block() for block in blocks] == [None] * len(blocks)
 
 
 def test_a_model_that_gains_nothing_from_a_bound_keeps_few_exact_plans(planned, monkeypatch):
