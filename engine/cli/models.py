@@ -99,7 +99,7 @@ def run(
     table(["output", "dtype", "shape", "min", "max"], rows)
     used = Counter(made.lowered.backends[index] for index in made.lowered.units)
     where = ", ".join(
-        f"{n} on {backend.name}" + " (emulated on the host)" * backend.emulated for backend, n in used.items()
+        f"{n} on {backend.name}{' (emulated on the host)' if backend.emulated else ''}" for backend, n in used.items()
     )
     say(f"\nOperations: {where or 'none'}. This first, cold run took {duration(trace.total_us)}.")
     if repeat:

@@ -160,11 +160,15 @@ class Matching:
 
     def _propose(self, fit: Likeness, x: Layer, y: Layer, passed: int) -> None:
         score = self._agreeing(x, y) - 0.1 * passed + 2 * _weights_likeness(x, y)
-        score += 0.5 * (bool(x.name) and x.name == y.name)
-        score += 0.3 * (_families(x.after) == _families(y.after)) + 0.3 * (_families(x.before) == _families(y.before))
+        if x.name and x.name == y.name:
+            score += 0.5
+        if _families(x.after) == _families(y.after):
+            score += 0.3
+        if _families(x.before) == _families(y.before):
+            score += 0.3
         score += 0.2 * self._same_seats(x, y)
-        if x.nodes:
-            score += 0.4 * (x.lead.type == y.lead.type and repr(x.lead.attributes) == repr(y.lead.attributes))
+        if x.nodes and x.lead.type == y.lead.type and repr(x.lead.attributes) == repr(y.lead.attributes):
+            score += 0.4
         heapq.heappush(self._candidates, Counterpart(fit, -round(score, 2), x.position, y.position))
 
     def _doubt(self, best: Counterpart, x: Layer, y: Layer) -> str:

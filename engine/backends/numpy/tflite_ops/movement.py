@@ -130,7 +130,9 @@ def embedding_lookup(indices: Array, table: Array) -> Array:
 
 @mover("tflite.BatchGather")
 def batch_gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Array:
-    axis, batch_dims = axis % x.ndim, batch_dims + indices.ndim * (batch_dims < 0)
+    axis %= x.ndim
+    if batch_dims < 0:
+        batch_dims += indices.ndim
     lined_up = indices.reshape(
         *indices.shape[:batch_dims], *(1,) * (axis - batch_dims), -1, *(1,) * (x.ndim - axis - 1)
     )

@@ -99,10 +99,9 @@ class AttentionInputs:
         def x(features: Sequence[Index]) -> str:
             return values.at(heads.operand, head_lanes(heads, timeline.batch, head, time, features))
 
-        if (
-            self.bias and len(heads.operand.shape) == 3
-        ):  # keys that come split by head had their bias in an earlier step
-            first = (heads is not attention.query) + (heads is attention.value)
+        # Keys that come split by head had their bias in an earlier step.
+        if self.bias and len(heads.operand.shape) == 3:
+            first = 0 if heads is attention.query else 2 if heads is attention.value else 1
             places = tuple(
                 (head * heads.size + at + first * attention.query.count * attention.query.size,) for at in features
             )
