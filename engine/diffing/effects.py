@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from engine.common.progress import Progress, portion
 from engine.diffing.causes import FLOAT_ROUNDING_DB, Cause
-from engine.diffing.hybrid import NOWHERE, Hybrid, Mix, Place, Stage
+from engine.diffing.hybrid import NOWHERE, Hybrid, Mix, Place, RepairStage
 from engine.diffing.pairs import BIAS_DIFFERS
 from engine.diffing.tally import Tally, gain_db
 from engine.diffing.trials import KeptSample, Trials, harm, summed, worst_db
@@ -33,7 +33,7 @@ HIDING_SHARE = 0.25  # of all harm together
 class Suspect:
     """A stage with an error of its own, and the neighbours whose errors follow from it."""
 
-    stages: list[Stage]
+    stages: list[RepairStage]
     own_noise: float  # over its signal
     harm: float = 0.0  # to the outputs, if it alone errs
 
@@ -57,7 +57,7 @@ def find_suspects(
     hybrid: Hybrid, tallies: Mapping[tuple[int, int], Tally], causes: Mapping[tuple[int, int], Cause | None]
 ) -> list[Suspect]:
     writers = {link: stage for stage in hybrid.stages for link in stage.writes}
-    suspects: dict[Stage, Suspect] = {}
+    suspects: dict[RepairStage, Suspect] = {}
     for stage in hybrid.stages:
         if stage.pair is None:
             if stage.place != NOWHERE:
@@ -81,12 +81,12 @@ def find_suspects(
     return list(dict.fromkeys(suspects.values()))
 
 
-def _same_scale(stage: Stage, source: Stage) -> bool:
+def _same_scale(stage: RepairStage, source: RepairStage) -> bool:
     ours, theirs = (each.pair.b[-1].encoding if each.pair else None for each in (stage, source))
     return ours is not None and ours == theirs
 
 
-def _follows_from(stage: Stage, source: Stage) -> bool:
+def _follows_from(stage: RepairStage, source: RepairStage) -> bool:
     """Whether it only rounds the source's values in the same way again, or differs only through the source's range."""
     if stage.pair is None or source.pair is None:
         return False

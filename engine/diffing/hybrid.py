@@ -61,7 +61,7 @@ class Carried:
         return self._value.shape if operand.dynamic else operand.shape
 
 
-class Region(NamedTuple):
+class StageSide(NamedTuple):
     """One model's side of a stage."""
 
     nodes: list[Node]
@@ -74,11 +74,11 @@ class Region(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stage:
+class RepairStage:
     pair: Pair | None  # None for what lies between the last matched tensors and an output
     writes: list[Link]
-    a: Region
-    b: Region
+    a: StageSide
+    b: StageSide
 
     @cached_property
     def reads(self) -> list[Link]:
@@ -117,7 +117,7 @@ class Hybrid:
     ) -> None:
         self.inputs = list(inputs)
         self.outputs = [copy(link) for link in outputs]  # an inner stage may write the same tensors
-        self.stages: list[Stage] = []
+        self.stages: list[RepairStage] = []
         self._interpreters = interpreters
         self._positions = [{index: n for n, index in enumerate(x.graph.operations)} for x in interpreters]
         self._cuts: tuple[dict[OperandIndex, Link], ...] = (
@@ -154,9 +154,9 @@ class Hybrid:
 
     def _add(self, pair: Pair | None, links: list[Link]) -> None:
         ours, theirs = self._region(0, [x.a.index for x in links]), self._region(1, [x.b.index for x in links])
-        self.stages.append(Stage(pair, links, ours, theirs))
+        self.stages.append(RepairStage(pair, links, ours, theirs))
 
-    def _region(self, side: int, results: list[OperandIndex]) -> Region:
+    def _region(self, side: int, results: list[OperandIndex]) -> StageSide:
         """The operations that make these tensors from those of earlier stages."""
         whole, cuts = self._interpreters[side], self._cuts[side]
         graph, waiting = whole.graph, list(results)
@@ -176,17 +176,17 @@ class Hybrid:
         operands |= {operand.index: operand for node in nodes for operand in node.operands}
         operations = {node.index: node.operation for node in nodes}
         part = Graph(operands, operations, inputs, tuple(results), tuple(map(str, results)))
-        return Region(
+        return StageSide(
             nodes, [reads[index] for index in inputs], Interpreter(part, whole.prepare), sum(map(_work_us, nodes))
         )
 
 
-def _as_in_a(stage: Stage, values: Mapping[Link, Carried]) -> list[Carried]:
+def _as_in_a(stage: RepairStage, values: Mapping[Link, Carried]) -> list[Carried]:
     results = stage.a.results(values[link].a for link in stage.a.reads)
     return [Carried(link, result) for link, result in zip(stage.writes, results, strict=True)]
 
 
-def _as_in_b(stage: Stage, values: Mapping[Link, Carried]) -> list[Carried]:
+def _as_in_b(stage: RepairStage, values: Mapping[Link, Carried]) -> list[Carried]:
     results = stage.b.results(values[link].b for link in stage.b.reads)
     theirs = [Carried(link, result, from_b=True) for link, result in zip(stage.writes, results, strict=True)]
     if all(values[link].held is values[link].a for link in stage.a.reads):

@@ -12,7 +12,7 @@ from engine.ops import Kind, traits_of
 from engine.shapes.evaluation import try_evaluate
 
 
-class Parts(NamedTuple):
+class JoinedParts(NamedTuple):
     """For each tensor that was joined, by name, the positions of its elements in the flattened output."""
 
     positions: dict[str, Array]
@@ -24,7 +24,7 @@ class Parts(NamedTuple):
         return {name: Energy.of(ours[where], theirs[where]) for name, where in self.positions.items()}
 
 
-def parts_of(graph: Graph, output: OperandIndex) -> Parts:
+def parts_of(graph: Graph, output: OperandIndex) -> JoinedParts:
     """Labels each input of a Concat with its index, and lets the labels go the way of the values."""
     labels: dict[OperandIndex, Array] = {}
     for node in _leading_to(graph, output):
@@ -38,7 +38,7 @@ def parts_of(graph: Graph, output: OperandIndex) -> Parts:
     flat = labels[output].ravel() if output in labels else np.zeros(0)
     operands = [graph.operands[OperandIndex(label)] for label in np.unique(flat)]
     positions = {x.name or str(x.index): np.flatnonzero(flat == x.index) for x in operands}
-    return Parts(positions if len(positions) > 1 else {})
+    return JoinedParts(positions if len(positions) > 1 else {})
 
 
 def _leading_to(graph: Graph, output: OperandIndex) -> list[Node]:

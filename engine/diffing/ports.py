@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.diffing.matching import Matching
 from engine.diffing.nonfinite import INFINITY, NAN, positions_of
-from engine.diffing.parts import Parts
+from engine.diffing.parts import JoinedParts
 from engine.diffing.steps import Layer, Side
 from engine.diffing.tally import Energy, are_comparable, json_db
 from engine.formats.tflite.parse import parse
@@ -31,7 +31,7 @@ class Output:
     way: str = ""  # how a caller comes to take these two for the same, if they were not matched
 
     @classmethod
-    def of(cls, names: tuple[str, str], ours: Any, theirs: Any, parts: Parts, way: str = "") -> "Output":
+    def of(cls, names: tuple[str, str], ours: Any, theirs: Any, parts: JoinedParts, way: str = "") -> "Output":
         with_nan = frozenset(side for side, value in (("A", ours), ("B", theirs)) if _has_nan(value))
         infinite = positions_of(INFINITY, ours)
         only_infinities = bool(infinite.size and infinite.all())

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from engine.diffing.encodings import Encoding
-from engine.diffing.hybrid import NOWHERE, Hybrid, Mix, Place, Stage
+from engine.diffing.hybrid import NOWHERE, Hybrid, Mix, Place, RepairStage
 from engine.diffing.links import Link
 from engine.diffing.steps import CONVERSION, Layer, plain_type
 from engine.diffing.tally import Tally
@@ -29,7 +29,7 @@ class Quantiser:
         self._stages = [stage for stage in hybrid.stages if stage.pair]
         self._inputs, self._tallies = hybrid.inputs, tallies
         self._encodings = {link: _rounding(link, port) for link, port in inputs.items()}
-        self._readers: dict[Link, list[Stage]] = defaultdict(list)
+        self._readers: dict[Link, list[RepairStage]] = defaultdict(list)
         self._writers = {link: stage for stage in self._stages for link in stage.writes}
         for stage in self._stages:
             self._encodings |= {link: _rounding(link, _layers(stage)[-1]) for link in stage.writes}
@@ -65,7 +65,7 @@ class Quantiser:
                     rounded[stage.place, position] = self._calibrated(stage, encoding)
         return Mix(as_b | passing, rounded)
 
-    def askers(self, stage: Stage) -> frozenset[Place]:
+    def askers(self, stage: RepairStage) -> frozenset[Place]:
         """The nodes that keep its results rounded."""
         found, waiting = {stage}, [link for link in stage.writes if self._encodings.get(link)]
         while waiting:
@@ -75,12 +75,12 @@ class Quantiser:
                 found.add(reader)
         return frozenset(each.place for each in found if each.place in self.asking)
 
-    def _is_passive(self, stage: Stage) -> bool:
+    def _is_passive(self, stage: RepairStage) -> bool:
         lead = _layers(stage)[0]
         in_qdq = not lead.lead.quantized and lead.weights is None
         return in_qdq and plain_type(lead.lead) in PASSIVE and any(map(self._encodings.get, stage.writes))
 
-    def _asks(self, stage: Stage) -> bool:
+    def _asks(self, stage: RepairStage) -> bool:
         """Whether B has the node in integers, or rounds every real tensor around it."""
         layer = _layers(stage)[0]
         side, lead = layer.side, layer.lead
@@ -90,7 +90,7 @@ class Quantiser:
         real = [link for link in (*stage.b.reads, *stage.writes) if is_floating(link.a.dtype)]
         return bool(real) and all(map(self._encodings.get, real))
 
-    def _calibrated(self, stage: Stage, encoding: Encoding) -> Encoding:
+    def _calibrated(self, stage: RepairStage, encoding: Encoding) -> Encoding:
         """A result that had its input's range, or a Softmax's, now gets one from its own values."""
         tally = self._tallies.get(stage.pair.key) if stage.pair else None
         lead = _layers(stage)[0].lead
@@ -98,7 +98,7 @@ class Quantiser:
         return encoding if had_own or lead.quantized or tally is None else encoding.narrowed(tally.low, tally.high)
 
 
-def nodes_of(stage: Stage) -> Iterator[Origin]:
+def nodes_of(stage: RepairStage) -> Iterator[Origin]:
     """A's nodes to name for a stage: its own, and those that compute its real constants."""
     assert stage.pair is not None
     for layer in stage.pair.a:
@@ -121,7 +121,7 @@ def _makers(model: Graph, constant: OperandIndex) -> Iterator[Origin]:
                 yield from operation.origins[:1]
 
 
-def _layers(stage: Stage) -> tuple[Layer, ...]:
+def _layers(stage: RepairStage) -> tuple[Layer, ...]:
     assert stage.pair is not None
     return stage.pair.b
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from engine.common.progress import Progress
 from engine.diffing.effects import Suspect, run_us
-from engine.diffing.hybrid import Place, Stage
+from engine.diffing.hybrid import Place, RepairStage
 from engine.diffing.quantiser import Quantiser, nodes_of
 from engine.diffing.tally import Tally, gain_db, json_db
 from engine.diffing.trials import KeptSample, Trials, summed, worst_db
@@ -180,7 +180,7 @@ def _pruned(moves: list[Move], is_enough: Callable[[Move], bool], trials: Trials
 
 
 def _steps(
-    moves: list[Move], tried: Callable[[Move], float], runs_left: float, quantiser: Quantiser, stages: list[Stage]
+    moves: list[Move], tried: Callable[[Move], float], runs_left: float, quantiser: Quantiser, stages: list[RepairStage]
 ) -> tuple[RepairStep, ...]:
     """Each step ends at a trial. Where the budget is short, the later moves share one."""
     count = int(min(max(runs_left, 3), MOST_STEPS, len(moves)))
@@ -203,7 +203,7 @@ def _steps(
     return tuple(steps)
 
 
-def _names(stage: Stage) -> list[str]:
+def _names(stage: RepairStage) -> list[str]:
     """LiteRT's quantiser knows a node by the name of its result in a TFLite file, which only B may be."""
     assert stage.pair is not None
     ours, theirs = stage.pair.a[0], stage.pair.b[0]
@@ -212,7 +212,7 @@ def _names(stage: Stage) -> list[str]:
     return [origin.name for origin in nodes_of(stage)]
 
 
-def _added_bytes(stage: Stage) -> int:
+def _added_bytes(stage: RepairStage) -> int:
     assert stage.pair is not None
     ours, theirs = (
         sum(layer.side.stored_as(constant).nbytes for layer in layers for constant in layer.constants)

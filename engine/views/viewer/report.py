@@ -10,6 +10,7 @@ from string import Template
 from engine.common.quantities import counted, size
 from engine.compiler.blueprint import Blueprint
 from engine.modules import GroupKind
+from engine.plan.evidence import plan_doubts
 from engine.reasons import advise, outside_arenas, summarize
 from engine.views.graph.diagram import Detail
 from engine.views.panels.findings import model_sheet
@@ -17,7 +18,7 @@ from engine.views.panels.inspector import inspect
 from engine.views.panels.operation_sheet import Depth
 from engine.views.parts.charts import time_sources
 from engine.views.parts.sheets import Sheet, message_sheet
-from engine.views.parts.spread import plan_doubts, plan_time
+from engine.views.parts.spread import plan_time
 from engine.views.parts.subject import Subject, is_huge
 from engine.views.viewer import FOLDER, STYLE, standalone_module
 from engine.views.viewer.scene import all_levels, drawing, overview, scene_of, to_json
