@@ -29,7 +29,6 @@ def main() -> None:
         app.choose("Scheduler", "delegate")
         shoot(app, "schedule")
         app.visit("Memory")
-        app.press("TFLite Micro")
         shoot(app, "memory")
         app.visit("Fit")
         app.page.get_by_role("textbox", name="RAM").fill("72K")

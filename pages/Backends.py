@@ -4,6 +4,7 @@ import streamlit as st
 
 from engine.backends.described import SHIPPED
 from engine.backends.ethos_u import ACCELERATORS
+from engine.backends.micro.backend import is_micro
 from engine.views.panels.devices import device_lines
 from engine.workbench.controls import use_device
 from engine.workbench.ethos_u import chosen_name
@@ -21,7 +22,7 @@ def described(space: Workspace) -> None:
 
 def machine(space: Workspace) -> None:
     for backend in offered_backends():
-        if backend.name not in (*SHIPPED, *ACCELERATORS):
+        if backend.name not in (*SHIPPED, *ACCELERATORS) and not is_micro(backend.name):
             say(backend.name, "heading")
             if backend.usable:
                 say(backend.detail)

@@ -1,4 +1,4 @@
-"""Each tensor's offset and lifespan, other memory plans, and the plan for TFLite Micro."""
+"""Each tensor's offset and lifespan, and other memory plans."""
 
 from functools import partial
 
@@ -6,17 +6,16 @@ import streamlit as st
 
 from engine.analysis.tradeoffs import tradeoffs
 from engine.analysis.training import OPTIMIZERS, plan_training, trainable_operations
+from engine.backends.micro.backend import core_among
 from engine.common.glossary import define
 from engine.common.quantities import size
 from engine.compiler.arenas.report import ViewSaving, compare_planners, every_arena, view_savings
-from engine.export.micro import export_micro
 from engine.memory import PLANNERS, Arena, buffers_csv
 from engine.views.panels import memory_panels as panels
-from engine.views.panels.micro_panels import micro_charts, micro_sheet
+from engine.views.panels.compiler_panels import WHOLE_ARENA
 from engine.views.parts.frames import operands_frame
 from engine.views.parts.memory_charts import lifespan_chart, plan_arena_chart
 from engine.views.parts.sheets import message_sheet
-from engine.views.parts.subject import Subject
 from engine.views.parts.text import shortened
 from engine.views.viewer.scene import FITTED, Column, Slot
 from engine.workbench.workspace import Workspace
@@ -25,7 +24,7 @@ from pages.common.linked import below, linked
 from pages.common.widgets import bound, download, download_csv, explain, kept, option, row, say, size_field, view_choice
 
 GREY_LINE = "The grey line is the bytes alive at each step."
-FIT_GOES_LOWER = "The bound holds for this model as it is. The Fit page may go lower, by changing the model."
+FIT_GOES_LOWER = "This is for the model as it is. The Fit page may go lower, by changing the model."
 
 
 def arenas(space: Workspace, arena: Arena) -> None:
@@ -40,7 +39,7 @@ def arenas(space: Workspace, arena: Arena) -> None:
         return [Column([Slot([lifespan_chart(plan)], 0.8), Slot([plan_arena_chart(plan, arena)], 1.3), Slot(sheets)])]
 
     linked(space, columns, below(144))
-    notes = [panels.TENSORS_ONLY]
+    notes = [WHOLE_ARENA if core_among(plan.options.backends) else panels.TENSORS_ONLY]
     if not arena.fixed:
         notes.append(GREY_LINE)
     if space.source.tflite:
@@ -97,33 +96,6 @@ def training(space: Workspace, arena: Arena) -> None:
     linked(space, columns, below(190), stepping=False)
 
 
-def micro(space: Workspace, arena: Arena) -> None:
-    file, model = space.source.tflite, space.plan.model
-    if file is None:
-        say("Only a .tflite file can carry a plan for TFLite Micro. Open one, or the int8 MobileNet example.", "notice")
-        return
-    with st.container(horizontal=True, vertical_alignment="center"):
-        place = st.container(width="content")
-        reorder = st.toggle(
-            "Reorder its operations, if that saves memory", help=define("reordering"), **kept("micro order", False)
-        )
-    export = answer(space.analysis("Planning the file", lambda _: export_micro(file, reorder)))
-    if isinstance(export, str):
-        say(export, "notice")
-        return
-    with place:
-        name = f"{model.name}-planned.tflite"
-        if export.saves:
-            download("Download the file with this plan", lambda: export.data, name, type="primary")
-        else:
-            say("No plan saves memory here, so use the file as it is.")
-
-    def columns() -> list[Column]:
-        return [Column([Slot([micro_sheet(export)], FITTED), *(Slot([chart]) for chart in micro_charts(export))])]
-
-    linked(space, columns, below(163), space.remembered(partial(Subject, model)), stepping=False)
-
-
 def budget(space: Workspace, name: str) -> None:
     def set_budget(nbytes: int | None) -> None:
         space.put("arena", name)  # it stays on screen, even if another arena becomes the largest
@@ -141,7 +113,7 @@ def settings(space: Workspace) -> None:
         st.toggle("Reorder operations for the lowest peak", help=define("reordering"), **reorder)
 
 
-VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training, "TFLite Micro": micro}
+VIEWS = {"Arenas": arenas, "Planners": planners, "Trade-offs": trade_offs, "Training": training}
 FIXED_VIEWS = ("Arenas", "Trade-offs")  # for an arena whose offsets Glassrun cannot choose
 
 
@@ -151,7 +123,7 @@ def memory(space: Workspace) -> None:
     arena = by_name.get(space.get("arena", ""), next(iter(by_name.values())))
     with row():
         view = view_choice(list(FIXED_VIEWS if arena.fixed else VIEWS), "memory view")
-        if VIEWS[view] not in (training, micro):
+        if VIEWS[view] is not training:
             choice = bound("arena choice", arena.memory.name, partial(space.put, "arena"))
             st.selectbox(
                 "Arena",

@@ -40,14 +40,17 @@ def resolve(choice: BackendChoice, imported: Mapping[str, Backend] | None = None
 
     from engine.backends.described import SHIPPED, read_description
     from engine.backends.ethos_u import EthosU
+    from engine.backends.micro.backend import MicroCore, is_micro
 
     if name.lower().startswith("ethos") and not name.lower().endswith(".toml"):
         return EthosU(name.lower())
+    if is_micro(name.lower()) or (name.lower().startswith("cortex") and not name.lower().endswith(".toml")):
+        return MicroCore(name.lower())
     if name in SHIPPED:
         return read_description(SHIPPED[name])
     if isinstance(choice, Path) or name.lower().endswith(".toml"):
         return read_description(Path(name))
-    known = ", ".join([*REAL, "ethos-u55-128 and its like", *SHIPPED, *(imported or ())])
+    known = ", ".join([*REAL, "cortex-m4, ethos-u55-128 and their like", *SHIPPED, *(imported or ())])
     raise OptionError(f"There is no backend {name!r}. Choose from {known}, or give a description's .toml file.")
 
 
@@ -76,6 +79,8 @@ def with_host_backends(backends: Iterable[Backend]) -> list[Backend]:
 def availability() -> list[Availability]:
     """Every backend that has a name here, and whether it can be used."""
     from engine.backends.described import EXAMPLES
+    from engine.backends.micro.boards import BOARDS
+    from engine.backends.micro.targets import CORES
 
     fallbacks = {
         "reference": "onnx.reference, for the ONNX operators that no other backend runs",
@@ -84,6 +89,8 @@ def availability() -> list[Availability]:
     return [
         *map(_availability, REAL),
         *(Availability(name, True, detail, fallback=True) for name, detail in fallbacks.items()),
+        *(Availability(name, True, f"a core under TFLite Micro, at {core.mhz} MHz") for name, core in CORES.items()),
+        *(Availability(key, True, f"a board with a {board.cpu} at {board.mhz} MHz") for key, board in BOARDS.items()),
         *_ethos_u_availability(),
         Availability("litert-gpu", True, "a description of LiteRT's GPU delegate: its rates are placeholders"),
         *(Availability(name, True, "a fictional chip: its times are described, not measured") for name in EXAMPLES),

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from engine.ir import Array
 
 EXAMPLE_PREFIX = "example:"
+VELA_PANEL = "Vela's options, for an Ethos-U"
 
 
 def _home_expanded(path: str) -> str:
@@ -30,7 +31,7 @@ def _home_expanded(path: str) -> str:
 
 
 def _vela(help: str) -> Any:
-    return Option(help=help, rich_help_panel="Vela's options, for an Ethos-U")
+    return Option(help=help, rich_help_panel=VELA_PANEL)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,15 @@ class VelaOptions:
     arena_cache_size: Annotated[str | None, _vela("The SRAM that Vela may use: 393216 or 384K.")] = None
     vela_config: Annotated[Path | None, _vela("Your board's .ini file.")] = None
     vela_time_limit: Annotated[float | None, _vela("Seconds that Vela may take. Default: 120.")] = None
+    cpu_tensor_alignment: Annotated[int | None, _vela("Of the CPU's tensors, in bytes. Default: 16.")] = None
+    force_symmetric_int_weights: Annotated[
+        bool,
+        Option(
+            "--force-symmetric-int-weights",
+            help="Take the zero points of signed weights as 0, which changes the outputs if they are not.",
+            rich_help_panel=VELA_PANEL,
+        ),
+    ] = False
 
     def applied(self, backends: str | None) -> "str | list[BackendChoice] | None":
         """The chosen backends, with these settings for the Ethos-U among them."""
@@ -92,6 +102,8 @@ class VelaOptions:
             "arena_cache_size": self.arena_cache_size and parse_size(self.arena_cache_size, "--arena-cache-size"),
             "config": own_config and decode_text(read_file(own_config)),
             "time_limit": self.vela_time_limit,
+            "cpu_tensor_alignment": self.cpu_tensor_alignment,
+            "force_symmetric_int_weights": self.force_symmetric_int_weights or None,
         }
         if not (given := {name: value for name, value in settings.items() if value is not None}):
             return backends

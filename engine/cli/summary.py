@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from engine.backends.micro.backend import core_among
 from engine.cli.console import progress_bar, say, table
 from engine.common.quantities import counted, percent, size
 from engine.ir import PERMUTE, OperationIndex
@@ -49,7 +50,7 @@ def _print_memory(plan: Plan) -> None:
     table(["arena", "size", ""], rows)
     if used:
         totals = listed([f"{exact_size(nbytes)} of {name}" for name, nbytes in used.items()])
-        say(f"With weights and commands, it takes {totals}.")
+        say(f"With weights and {'code' if core_among(plan.options.backends) else 'commands'}, it takes {totals}.")
     elif plan.options.budgets:
         say("A budget counts tensors only. `glassrun fit` gives the arena to configure in TFLite Micro.")
     if outside:

@@ -8,6 +8,7 @@ from engine.backends import DEFAULT, Backend, Refusal, resolve
 from engine.backends.base import BackendMemory, memories_of
 from engine.backends.compilation import DeviceMemory
 from engine.backends.ethos_u.memory import file_memory
+from engine.backends.micro.backend import core_among
 from engine.compiler.arenas.aliasing import RELABELLINGS, RESHAPE, only_relabels
 from engine.compiler.options import Options
 from engine.compiler.partition_limits import within_partition_limits
@@ -83,7 +84,8 @@ def find_candidates(
     if on_board:
         # The board runs the file's own operators, even those that a pass would fold away.
         stages: tuple[Stage, ...] = (Stage("as loaded", model),)
-        if (alive := remove_dead_code(model)) is not model:
+        alive = model if chosen[0].is_cpu else remove_dead_code(model)  # an NPU's compiler drops what is not used
+        if alive is not model:
             stages += (Stage("remove dead code", alive),)
         unpinned, known = find_units(alive, chosen, options.policy, veto), {}
     elif earlier and _same_costs(earlier, options):
@@ -109,19 +111,23 @@ def find_candidates(
             times[index] |= {name: _stand_in(times[index][name]) for name in able if not able[name].emulated}
         elif RESHAPE in options.views and unit.lead.type in RELABELLINGS:
             times[index] |= _free_as_a_view(unit, times[index], able, memories_of(backends.values()))
-    memory = next((backend.device_memory for backend in chosen if backend.device_memory), None) or file_memory(model)
+    # A core comes last, and its arena holds the NPU's.
+    memory = next(filter(None, (backend.device_memory for backend in reversed(chosen))), None) or file_memory(model)
     return Candidates(stages, unpinned, units, pins, backends, times, options, options.times.revision, memory)
 
 
 def _backends_for(model: Graph, options: Options) -> tuple[Backend, ...]:
     """The chosen backends as they answer for this model.
 
-    One that `places` is on a board. Only that board's CPU stands beside it, if a description or a log gives its times.
+    One that `places` is on a board. Only that board's CPU stands beside it: a core, or a description or a log of one.
     """
     for backend in options.backends:
         backend.require_model(model, options.backends)
     chosen = tuple(backend.for_model(model, pin_finder(model, options)) for backend in options.backends)
-    device = next((backend for backend in chosen if backend.places), None)
+    device = next((backend for backend in chosen if backend.places and not backend.is_cpu), None)
+    if core := core_among(chosen):
+        answer = device and device.compilation
+        return *filter(None, [device]), core.hosting(answer.compiled) if answer else core
     if device is None:
         return chosen
     logged = [cpu for name, cpu in imported_backends(options.times).items() if backend_kind(name) == device.cpu_runtime]

@@ -18,6 +18,8 @@ def execution_order(
 ) -> Sequence[OperationIndex]:
     """Only this function decides the order. The arenas, the timeline and the executors all follow it."""
     executor = options.executor
+    if any(backend.places and backend.is_cpu for backend in options.backends):  # its runtime follows the file
+        return _with_permutes(lowered, [list(units.operations)])
     if executor.overlaps and len({backend.resource for backend in lowered.backends.values()}) > 1:
         order = _as_scheduled(lowered, placement)
     elif executor.overlaps or executor.groups_by_backend:

@@ -31,7 +31,7 @@ def support(node: Node, chosen: Sequence[Backend], veto: Veto | None = None) -> 
 
     # Choosing a fallback backend changes nothing: it only takes what the others refuse.
     able = tuple(backend for backend in chosen if not backend.fallback and accepts(backend))
-    able = tuple(backend for backend in able if backend.places) or able
+    able = tuple(backend for backend in able if backend.places)[:1] or able  # an NPU comes before its CPU
     if not able:
         able = (next(filter(accepts, map(resolve, FALLBACKS))),)
     return Support(able, refusals)

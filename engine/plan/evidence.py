@@ -24,6 +24,7 @@ GIVE_A_PROFILE = "Profile this model on the device, and give the profile with --
 NO_EVIDENCE = {
     Source.UNKNOWN: "is unknown. Use the file from before Vela compiled it, or give the board's log with --times.",
     Source.STAND_IN: f"is a stand-in: it is this computer's, and not the board's. {GIVE_A_PROFILE}",
+    Source.FLOOR: "is a floor, and the board may be slower. Give any model's log from the board with --times.",
     Source.EXTRAPOLATED: f"is extrapolated from records that are all smaller, or all larger. {GIVE_A_PROFILE}",
 }
 UNTIMED_DEVICE = f"is not in the device's table, so this computer's stands in. {GIVE_A_PROFILE}"

@@ -17,6 +17,8 @@ MOST_CAUSES = 6
 OTHER_SOURCES = {
     Source.MEASURED: "this machine's measurements come first",
     Source.INTERPOLATED: "this machine's measurements come first",
+    Source.CALIBRATED: "not in the log, so its instructions go at the log's pace",
+    Source.FLOOR: "not in the log, which gives no pace for it",
     Source.DESCRIBED: "not in the table, so the description gives the time",
     Source.ESTIMATED: "not in the table, so the time is estimated",
 }
@@ -61,7 +63,8 @@ def _some(names: list[str]) -> str:
 
 def _sentences(plan: Blueprint, devices: dict[str, str]) -> Iterator[str]:
     emulated = imported_backends(plan.options.times)
-    chips = {name_in_table(plan.options.times, chip): chip.name for chip in plan.options.backends if chip.described}
+    borrowing = (chip for chip in plan.options.backends if chip.described or (chip.places and chip.is_cpu))
+    chips = {name_in_table(plan.options.times, chip): chip.name for chip in borrowing}
     for name, device in devices.items():
         subject = f"The imported times of {name} ({device})" if device else f"The imported times of {name}"
         if chips.get(name, name) != name:

@@ -1,17 +1,21 @@
-"""What a plan for a board with an NPU rests on, and what it leaves out."""
+"""What a plan for a board rests on, and what it leaves out."""
 
 from collections.abc import Iterator
 
 from engine.backends.compilation import Compilation
+from engine.backends.micro.backend import core_among
+from engine.backends.micro.footprint import FLOOR
 from engine.common.quantities import counted, duration, size
 from engine.compiler.blueprint import Blueprint
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.reasons.wording import listed
 from engine.timing import Source
 
+NAME_THE_CORE = "Add the core to the backends, such as cortex-m55, or import TFLite Micro's log from the board."
+
 
 def on_board(plan: Blueprint) -> bool:
-    """Whether an accelerator's own compiler placed the operations, so that there was no other placement to choose."""
+    """Whether a board's own compiler or runtime placed the operations, so that there was no other placement."""
     return any(backend.places for backend in plan.options.backends)
 
 
@@ -19,14 +23,31 @@ def compiler_places(answer: Compilation) -> str:
     return f"{answer.compiler} places the operations. To keep a type of operation on the CPU, pin that type."
 
 
+def failure(plan: Blueprint) -> str:
+    """A sentence if the board's runtime cannot run the model."""
+    failing = (backend for backend in plan.candidates.backends.values() if backend.failure)
+    return next((f"{backend.compiler} cannot run the model: {backend.failure}." for backend in failing), "")
+
+
+def shortfall(plan: Blueprint) -> str:
+    """A sentence if the model needs more memory than the board has, or than its compiler was asked to use."""
+    memories = (backend.device_memory for backend in plan.candidates.backends.values())
+    return next((memory.shortfall for memory in memories if memory and memory.shortfall), "")
+
+
 def board_notes(plan: Blueprint) -> Iterator[str]:
     if plan.compilation:
         yield from _compiler_notes(plan, plan.compilation)
+    yield from filter(None, (failure(plan), shortfall(plan)))
+    if core := core_among(plan.candidates.backends.values()):
+        yield from core.notes
+        if any(time.source is Source.FLOOR for time in plan.times.values()):
+            yield f"{FLOOR} It is for {core.target} at {core.mhz} MHz. Import a log from the board to calibrate it."
     if stand_ins := sum(time.source is Source.STAND_IN for time in plan.times.values()):
-        yield (
-            f"The times of {counted(stand_ins, 'operation')} on the CPU are not the board's: this computer's stand in, "
-            "and a Cortex-M is far slower. Import TFLite Micro's log from the board for the real ones."
+        text = (
+            f"The times of {counted(stand_ins, 'operation')} on the CPU are not the board's: this computer's stand in"
         )
+        yield f"{text}." if core else f"{text}, and a Cortex-M is far slower. {NAME_THE_CORE}"
     commands = (index for index, unit in plan.lowered.units.items() if unit.lead.type == NPU_OPERATOR)
     if untimed := sum(plan.times[index].source is not Source.IMPORTED for index in commands):
         yield (
@@ -36,8 +57,6 @@ def board_notes(plan: Blueprint) -> Iterator[str]:
 
 
 def _compiler_notes(plan: Blueprint, answer: Compilation) -> Iterator[str]:
-    if answer.memory.shortfall:
-        yield answer.memory.shortfall
     memory = listed([f"{size(nbytes)} of {name}" for name, nbytes in answer.memory.used.items()])
     yield (
         f"The placement, the NPU's times and the memory are estimates by {answer.version}, for {answer.system}: "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from engine.backends.micro.backend import LoadedCore
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.compiler.budgeting import too_large
@@ -87,7 +88,7 @@ def _option(plan: Blueprint, index: OperationIndex, backend: str, replan: bool) 
     if time is None:
         refusal = plan.candidates.refusals(index).get(backend)
         owner = plan.lowered.backends[index]
-        otherwise = UNLESS_PINNED.format(owner.compiler) if owner.places else LEFTOVERS_ONLY
+        otherwise = UNLESS_PINNED.format(owner.compiler) if owner.places and not owner.is_cpu else LEFTOVERS_ONLY
         reason = refusal.reason if refusal else otherwise
         return Alternative(backend, f"{backend} does not run it: {reason}.", refusal=reason, passed_over=not refusal)
 
@@ -140,6 +141,8 @@ def _sentence(plan: Blueprint, index: OperationIndex) -> str:
 
 def _unrivalled(plan: Blueprint, index: OperationIndex) -> str:
     backend = plan.lowered.backends[index]
+    if isinstance(backend, LoadedCore):
+        return f"Its kernel executes about {backend.instructions(plan.lowered.units[index]):,} instructions."
     if not backend.places:
         return "No other backend is in the running."
     if backend.compiler_us(plan.lowered.units[index]) == 0:

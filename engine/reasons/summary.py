@@ -83,8 +83,9 @@ def summarize(plan: Blueprint) -> Summary:
     )
     if on_board(plan):  # no placement was chosen, and this computer is no baseline for a board
         standing = ()
+    at_least = "at least " if any(time.source is Source.FLOOR for time in plan.times.values()) else ""
     times = [
-        f"The model should take {duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
+        f"The model should take {at_least}{duration(plan.predicted_us)}, going by {listed(sources) or 'no'} times.",
         _division(plan, compute_us, transfer_us, transfer_bytes),
     ]
     if not plan.is_timed:

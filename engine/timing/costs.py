@@ -1,9 +1,11 @@
 """What a unit or a Permute costs on a backend: from the ExecTime table if possible, or else estimated."""
 
 from engine.backends.base import DEFAULT, Backend, Refusal
+from engine.backends.micro.backend import LoadedCore
 from engine.formats.tflite.npu import NPU_OPERATOR
 from engine.ir import Operand, Sizes, Unit
 from engine.ir.signature import operand_signature
+from engine.timing.calibration import us_per_instruction
 from engine.timing.imported import HOST_BACKENDS, OWN_BACKENDS, member_series, name_in_table, table_refusal
 from engine.timing.keys import TimingKey, layer_signature, timing_key
 from engine.timing.lengths import time_by_size
@@ -21,6 +23,8 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend, sizes: Sizes | None
     Before those come a bounded unit's own records at other `sizes`.
     A Refusal means that the table says "not implemented". The backend's own refusals come from `backend.refusal`.
     """
+    if isinstance(backend, LoadedCore):
+        return _core_time(times, unit, backend)
     if backend.places:
         us = backend.compiler_us(unit)
         return Time(0, Source.UNKNOWN) if us is None else Time(us, Source.VELA)
@@ -36,6 +40,17 @@ def unit_time(times: ExecTime, unit: Unit, backend: Backend, sizes: Sizes | None
         return time
     fused = _keyed_time(times, name, timing_key(unit)) if len(members) > 1 else None
     return fused or _sum_of_members(times, unit, name, members) or estimate(unit, backend)
+
+
+def _core_time(times: ExecTime, unit: Unit, core: LoadedCore) -> Time:
+    """From the board's log if that has the operation; else its instructions, at the log's pace or at one a cycle."""
+    name, key = name_in_table(times, core), timing_key(unit)
+    if logged := _exact_time(times, name, key, layer_signature(unit)) or _exact_time(times, name, key, key.signature):
+        return logged
+    instructions, pace = core.instructions(unit), us_per_instruction(times, name, core.target, key.operation)
+    if pace is None or not core.is_counted(unit):
+        return Time(instructions / core.mhz, Source.FLOOR)
+    return Time(instructions * pace, Source.CALIBRATED)
 
 
 def estimate(unit: Unit, backend: Backend) -> Time:

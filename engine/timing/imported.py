@@ -87,7 +87,13 @@ def updated_backends(backends: Iterable[Backend], times: ExecTime) -> tuple[Back
 
 
 def name_in_table(times: ExecTime, backend: Backend) -> str:
-    """A described chip has the times of its own name, or else of the one backend on a device of that name."""
+    """A described chip has the times of its own name, or else of the one backend on a device of that name.
+
+    A board's core has those of its runtime's latest log.
+    """
+    if backend.places and backend.is_cpu:
+        logs = (name for name in reversed(times.backends) if backend_kind(name) == backend.cpu_runtime)
+        return next(logs, backend.name)
     if not backend.described or times.has_file_for(backend.name):
         return backend.name
     on_device = [name for name in times.backends if name.partition("@")[2] == backend.name]

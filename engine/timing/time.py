@@ -11,9 +11,11 @@ class Source(StrEnum):
     INTERPOLATED = "interpolated"
     IMPORTED = "imported"
     EXTRAPOLATED = "extrapolated"  # from records that are all smaller, or all larger
+    CALIBRATED = "calibrated"  # a core's instructions, at the pace that its board's log shows
     VELA = "Vela-estimated"
     DESCRIBED = "described"
     ESTIMATED = "estimated"
+    FLOOR = "floor"  # a core's instructions, at one cycle each
     STAND_IN = "stand-in"  # this computer's time, in place of a board's
     UNKNOWN = "unknown"  # it counts as zero
 

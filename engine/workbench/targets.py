@@ -7,9 +7,12 @@ from engine.backends import DEFAULT
 from engine.backends.choose import REAL, Availability
 from engine.backends.described import EXAMPLES
 from engine.backends.ethos_u import ACCELERATORS
+from engine.backends.micro.backend import MicroCore, is_micro
+from engine.backends.micro.boards import BOARDS
+from engine.backends.micro.targets import CORES, ESP_NN, LIBRARY_TITLES
 from engine.reasons.wording import listed
 from engine.workbench.chips import is_own
-from engine.workbench.ethos_u import choose_chip
+from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
 from engine.workbench.workspace import Workspace
 
@@ -39,6 +42,11 @@ def targets(space: Workspace, offered: Sequence[Availability]) -> Iterator[Targe
         yield Target(
             f"A fictional {name.upper()}", (DEFAULT, name), "No such chip exists. Edit it on the Backends page."
         )
+    for name, core in CORES.items():
+        title = "ESP32-S3" if core.library == ESP_NN else f"Arm {name.title().replace('plus', '+')}"
+        yield Target(title, (name,), f"TFLite Micro with {LIBRARY_TITLES[core.library]}, at {core.mhz} MHz.")
+    for key, board in BOARDS.items():
+        yield Target(board.name, (key,), f"TFLite Micro on its {board.cpu} at {board.mhz} MHz, within its memories.")
     for name in ACCELERATORS:
         if name in usable:
             title = f"Arm {name.title()}"
@@ -46,8 +54,22 @@ def targets(space: Workspace, offered: Sequence[Availability]) -> Iterator[Targe
 
 
 def chosen_target(setup: Setup, among: Sequence[Target]) -> Target | None:
-    """None for any other mix of backends."""
-    return next((target for target in among if {*target.backends} == {*setup.backends}), None)
+    """None for any other mix of backends. An Ethos-U's core, and a core's settings, do not change the target."""
+    names, core = {*setup.backends}, chosen_core(setup)
+    if core:
+        ethos_u = chosen_name(setup)
+        names = names - {core.name} | ({DEFAULT} if ethos_u else {core.chip})
+    return next((target for target in among if {*target.backends} == names), None)
+
+
+def chosen_core(setup: Setup) -> MicroCore | None:
+    return next((MicroCore(name) for name in setup.backends if is_micro(name) and name not in setup.chips), None)
+
+
+def choose_core(space: Workspace, name: str | None) -> None:
+    """The board's CPU, which keeps any Ethos-U beside it."""
+    backends = [*filter(None, [chosen_name(space.setup)]), name or DEFAULT]
+    space.edit(f"run on {listed(backends)}", space.setup.with_backends(backends))
 
 
 def choose_target(space: Workspace, target: Target) -> None:

@@ -48,6 +48,11 @@ def _settings(space: Workspace, chip: EthosU) -> None:
         hint = "The SRAM that Vela may use. It is Vela's --arena-cache-size."
         limit = partial(change, "arena_cache_size")
         size_field("SRAM to use", "vela sram", chip.arena_cache_size, limit, hint, empty="Vela's default")
+        with st.popover("More"):
+            hint = "Vela takes the zero points of signed weights as 0. The outputs change if they are not."
+            st.toggle("Force symmetric weights", help=hint, **setting("force_symmetric_int_weights"))
+            alignments = [16, 32, 64, 128, 256]
+            st.selectbox("CPU tensor alignment", alignments, None, placeholder="16", **setting("cpu_tensor_alignment"))
         with st.popover("Your configuration" if chip.config else "Configuration file"):
             uploader("Your board's .ini file", "vela config", lambda files: use_config(space, chip, *files.values()))
             if chip.config:

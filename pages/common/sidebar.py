@@ -8,6 +8,8 @@ import streamlit as st
 from engine.backends.choose import Availability, availability
 from engine.backends.described import SHIPPED
 from engine.backends.ethos_u import ACCELERATORS
+from engine.backends.micro.backend import is_micro
+from engine.backends.micro.targets import CORES, REFERENCE
 from engine.common.glossary import define
 from engine.examples import EXAMPLES
 from engine.reasons.wording import listed
@@ -17,7 +19,7 @@ from engine.workbench.decoding import show_plan
 from engine.workbench.ethos_u import choose_chip, chosen_name
 from engine.workbench.setup import Setup
 from engine.workbench.sources import ModelSource, from_path
-from engine.workbench.targets import choose_target, chosen_target, targets
+from engine.workbench.targets import choose_core, choose_target, chosen_core, chosen_target, targets
 from engine.workbench.workspace import INSTALLING, Workspace
 from pages.common.session import reported
 from pages.common.widgets import bound, say, uploader
@@ -122,13 +124,32 @@ def _target(space: Workspace) -> None:
     )
     if target:
         say(f"On {listed([marked(name, setup) for name in setup.backends])}.", "quiet")
+        _core(space)
     else:
         _backends(space)
+
+
+def _core(space: Workspace) -> None:
+    """An Ethos-U's CPU, and the kernels and the clock of a core."""
+    core = chosen_core(space.setup)
+    if chosen_name(space.setup):
+        choice = bound("core", core.chip if core and core.chip in CORES else None, partial(choose_core, space))
+        hint = "The board's CPU gives the times of what Vela leaves to it, and the whole arena."
+        st.selectbox("Its CPU", [name for name in CORES if "cortex" in name], None, help=hint, **choice)
+    if core is None:
+        return
+    is_reference = core.target.kernels == REFERENCE
+    with st.popover("Kernels and clock", width="stretch"):
+        kernels = bound("core kernels", is_reference, lambda on: choose_core(space, core.renamed(on, core.mhz)))
+        st.toggle("Reference kernels", **kernels)
+        clock = bound("core clock", core.mhz, lambda mhz: choose_core(space, core.renamed(is_reference, mhz)))
+        st.number_input("Clock, MHz", 1, 9999, **clock)
 
 
 def _backends(space: Workspace) -> None:
     setup = space.setup
     usable = [backend.name for backend in offered_backends() if backend.usable and not backend.fallback]
+    usable = [name for name in usable if not is_micro(name)]
     known = [name for name in (*usable, *space.chips, *space.built.times.backends) if name not in ACCELERATORS]
     names = list(dict.fromkeys([*known, *setup.backends]))
 

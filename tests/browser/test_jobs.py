@@ -77,10 +77,12 @@ def test_find_the_tensors_at_the_peak_and_download_a_file_with_a_smaller_arena(a
     expect(app.inspector).to_contain_text("offset")
     expect(app.page.locator('[data-panel$="arena"] .bar.lit')).to_have_count(1)
 
-    app.press("TFLite Micro")
-    copy = app.download("Download the file with this plan")
+    app.visit("Fit")
+    app.page.get_by_role("textbox", name="RAM").fill("1M")
+    app.page.keyboard.press("Enter")
+    app.press("Make it fit")
+    copy = app.download("Download the model")
     before, after = measure_micro(original.read_bytes()), measure_micro(copy)
     if before is None:
         missing("tflite-micro is not installed")
     assert after.head < before.head
-    expect(app.panel("TFLite Micro")).to_contain_text(f"{after.total:,}")

@@ -15,7 +15,6 @@ from engine.fitting import arranging
 from engine.formats.tflite.offline_plan import planned_offsets, with_offline_plan
 from engine.formats.tflite.records import Operator, Subgraph
 from engine.ir import Quantization
-from engine.views.panels.micro_panels import micro_charts
 from tests.tflite_models import constant, edited, file_of, single, tensor
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
@@ -144,9 +143,6 @@ def test_a_smaller_plan_in_the_file_is_kept(head):
     assert export.data == data
     assert export.head_before == export.head_after == head(data) == 4096
     assert "plan of its own" in export.notes[-1]
-    [chart] = micro_charts(export)
-    assert "own plan" in chart.title
-    assert "share bytes" in chart.caption
 
 
 def test_a_larger_plan_in_the_file_is_replaced(head):

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from engine.examples import EXAMPLES
-from engine.export.micro import export_micro
 from engine.lessons import tiles
 from engine.workbench.visits import Visitor
 from pages.common import session
@@ -125,15 +124,14 @@ def test_a_click_that_comes_with_the_typed_ram_searches_for_that_ram():
     assert "The copy fits, and leaves" in screen.settle().text
 
 
-def test_a_plan_that_saves_nothing_is_not_offered_for_download():
-    screen = opened("Memory", "keypoints_int8")
-    screen.space.choose_backends(["numpy"])
-    screen.settle()
-    screen.control("View").set_value("TFLite Micro")
-    export = export_micro(screen.settle().space.source.tflite)
-    assert export.head_after == export.head_before
-    assert "No plan saves memory" in screen.text
-    assert not [control for control in screen.controls() if control.type == "download_button"]
+def test_the_board_in_the_sidebar_has_one_arena_on_every_page():
+    screen = opened("Fit", "mobilenet_int8")
+    for label, value in [("Where will it run?", "NUCLEO-F411RE"), ("Reference kernels", True)]:
+        next(each for each in screen.settle().controls(screen.app.sidebar) if each.label == label).set_value(value)
+    plan = screen.settle().space.plan
+    assert screen.space.setup.backends == ("nucleo-f411re-reference",)
+    assert f"leaves {112 * 1024 - plan.arena_bytes:,} of 114,688 bytes of RAM" in screen.text
+    assert "cortex-m4 with the reference kernels" in screen.text
 
 
 def test_times_that_match_nothing_are_no_success_and_can_be_removed():

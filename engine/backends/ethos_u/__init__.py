@@ -47,6 +47,8 @@ class EthosU(SharedMemoryNpu):
     arena_cache_size: int | None = None
     config: str | None = None  # the text of the user's own .ini file
     time_limit: float = 120.0  # in seconds
+    force_symmetric_int_weights: bool = False
+    cpu_tensor_alignment: int | None = None
 
     def __post_init__(self) -> None:
         if self.name not in ACCELERATORS:
@@ -56,6 +58,9 @@ class EthosU(SharedMemoryNpu):
         size = self.arena_cache_size
         if size is not None and (not isinstance(size, Integral) or size < 0):
             raise OptionError(f"The arena cache size is {size!r}. Give a whole number of bytes.")
+        alignment = self.cpu_tensor_alignment
+        if alignment is not None and alignment not in [2**power for power in range(4, 17)]:
+            raise OptionError(f"The CPU's tensor alignment is {alignment!r}. Give a power of two from 16 to 65536.")
         if not 0 < self.time_limit <= 86_400:
             raise OptionError(
                 f"Vela's time limit is {self.time_limit}. Give a positive number of seconds, up to a day."
@@ -126,8 +131,12 @@ class EthosU(SharedMemoryNpu):
             "memory-mode": self._section("memory_mode"),
             "optimise": self.optimise,
             "arena-cache-size": self.arena_cache_size,
+            "cpu-tensor-alignment": self.cpu_tensor_alignment,
         }
-        return [f"--{name}={value}" for name, value in options.items() if value is not None]
+        arguments = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        if self.force_symmetric_int_weights:
+            arguments.append("--force-symmetric-int-weights")
+        return arguments
 
     def _require_usable_mode(self) -> None:
         if cause := mismatch(self.config, *map(self.in_effect, SECTIONS)):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from engine.backends.compilation import Compilation
+from engine.backends.micro.backend import core_among
 from engine.common.quantities import duration
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperationIndex
@@ -11,6 +12,7 @@ from engine.views.parts import text
 from engine.views.parts.sheets import Row, Sheet, SheetPart, facts, links, muted
 
 TENSORS_ONLY = "TFLite Micro's arena must hold these tensors, and also its own data and its CPU kernels' scratch."
+WHOLE_ARENA = "The arena is all that TFLite Micro needs: tensors, scratch and tail. Flash includes its code."
 
 
 def compiler_sheets(plan: Blueprint) -> list[Sheet]:
@@ -18,7 +20,8 @@ def compiler_sheets(plan: Blueprint) -> list[Sheet]:
     parts, answer = compiler_parts(plan), plan.compilation
     if answer and answer.refused:
         parts.append(broken_rules(answer))
-    return [Sheet(answer.compiler if answer else "Compiled file", parts, plan.memory.source)] if parts else []
+    placing = (backend.compiler for backend in plan.candidates.backends.values() if backend.device_memory)
+    return [Sheet(next(placing, "Compiled file"), parts, plan.memory.source)] if parts else []
 
 
 def compiler_parts(plan: Blueprint) -> list[SheetPart]:
@@ -26,9 +29,10 @@ def compiler_parts(plan: Blueprint) -> list[SheetPart]:
     if not memory.used:
         return []
     rows = [Row([name, f"{nbytes:,}", f"{plan.arena_sizes.get(name, 0):,}"]) for name, nbytes in memory.used.items()]
+    about = WHOLE_ARENA if core_among(plan.options.backends) else TENSORS_ONLY
     parts = [
         SheetPart(paragraphs=list(board_notes(plan))),
-        SheetPart("Memory", [TENSORS_ONLY], ["", ">bytes used", ">by tensors"], rows),
+        SheetPart("Memory", [about], ["", ">bytes used", ">in the arena"], rows),
     ]
     if answer:
         cycles = f"{answer.total_cycles:,} cycles, {duration(answer.npu_us)}"

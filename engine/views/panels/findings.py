@@ -12,6 +12,7 @@ from engine.compiler.blueprint import Blueprint
 from engine.ir import PERMUTE, OperationIndex
 from engine.plan.evidence import plan_doubts
 from engine.reasons import Advice, Contender, Fallback, Summary, assumptions, fallbacks
+from engine.reasons.board import failure, shortfall
 from engine.reasons.wording import listed
 from engine.schedule import SCHEDULERS
 from engine.timing import Source
@@ -115,8 +116,10 @@ def _obstacle(plan: Blueprint) -> SheetPart | None:
     is_float = not any(operand.quantization for operand in plan.model.operands.values())
     if is_float and plan.compilation and not plan.compilation.total_cycles:
         return SheetPart("Quantise it first.", [ONLY_INTEGERS], is_lead=True)
-    if plan.compilation and (shortfall := plan.compilation.memory.shortfall):
-        return SheetPart("It does not fit.", [shortfall], is_lead=True)
+    if failure(plan):
+        return SheetPart("It does not run on this board.", [failure(plan)], is_lead=True)
+    if shortfall(plan):
+        return SheetPart("It does not fit.", [shortfall(plan)], is_lead=True)
     if not plan.is_timed:
         return SheetPart("Open the model from before Vela compiled it.", [HOLDS_NO_TIMES], is_lead=True)
     units = plan.lowered.units

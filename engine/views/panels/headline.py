@@ -7,6 +7,7 @@ from engine.common.quantities import counted, duration, percent, size
 from engine.compiler.blueprint import Blueprint
 from engine.plan.evidence import plan_doubts
 from engine.reasons import outside_arenas
+from engine.reasons.board import shortfall
 from engine.views.parts.charts import time_sources
 from engine.views.parts.runs import Run
 from engine.views.parts.spread import plan_time
@@ -47,6 +48,8 @@ def _arenas_note(plan: Blueprint) -> str:
     memory = plan.memory
     if plan.compilation and plan.compilation.memory.shortfall:
         return f"does not fit the {plan.compilation.memory.budgeted} to use"
+    if shortfall(plan):
+        return "does not fit the board"
     if memory.fixed:
         return f"{' and '.join(plan.arena_sizes)}, by {memory.source}"
     if outside := outside_arenas(plan):

@@ -28,9 +28,11 @@ PATTERNS = {
     Source.IMPORTED: "",
     Source.INTERPOLATED: ".",
     Source.EXTRAPOLATED: "|",
+    Source.CALIBRATED: ".",
     Source.VELA: "+",
     Source.DESCRIBED: "x",
     Source.ESTIMATED: "/",
+    Source.FLOOR: "|",
     Source.STAND_IN: "\\",
     Source.UNKNOWN: "-",
 }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from engine.backends.micro.head import HEAD
 from engine.common.quantities import size
 from engine.compiler.blueprint import Blueprint
 from engine.ir import OperandIndex
@@ -29,7 +30,8 @@ def arena_chart(arena: Arena, title: str, color: Callable[[Buffer], str], ceilin
         chart.curve = live_bytes(arena.buffers, alignment)
         chart.moments = [Rule(peak(arena.buffers, alignment).step + 0.5, "peak")] if arena.buffers else []
     if arena.fixed or arena.nbytes > bound:
-        chart.levels.append(Rule(arena.nbytes, f"arena {size(arena.nbytes)}"))
+        whole = "head" if arena.memory == HEAD else "arena"
+        chart.levels.append(Rule(arena.nbytes, f"{whole} {size(arena.nbytes)}"))
     return chart
 
 

@@ -48,6 +48,8 @@ def plan_time(plan: Blueprint) -> str:
     if not plan.is_timed:
         return str(Source.UNKNOWN)
     spans = plan.timeline
+    if any(span.source is Source.FLOOR for span in spans.values()):
+        return f"≥ {duration(plan.predicted_us)}"
     measured = [index for index in spans if steps_spread(plan, [index]) is not None]
     measured_us, all_us = sum(spans[index].us for index in measured), sum(span.us for span in spans.values())
     if measured_us <= all_us / 2:
