@@ -4,8 +4,10 @@ A kernel packs its own copy of a weight, and the original is then needed only to
 The files are our own copies. Mapping the model's file would let a new export change the weights of an open model.
 """
 
+import ctypes
 import mmap
 import shutil
+import sys
 import tempfile
 from contextlib import suppress
 from typing import IO, Any
@@ -80,6 +82,12 @@ def page_out(array: NDArray[Any] | None) -> None:
     """Gives back the memory that reading this array and its neighbours took. They can be read again at any time."""
     if (pages := _pages_of(array)) and hasattr(mmap, "MADV_DONTNEED"):
         pages.madvise(mmap.MADV_DONTNEED)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a compiler has freed, although large arrays never reuse it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _pages_of(owner: object) -> _Pages | None:

@@ -19,6 +19,7 @@ from engine.backends.opencl.devices import Device
 from engine.backends.opencl.disk import PROGRAMS, pocl_folder
 from engine.backends.opencl.residency import ResidentLibrary
 from engine.common.cache import fingerprint
+from engine.common.paging import release_freed_memory
 from engine.common.progress import Progress
 from engine.errors import BackendError
 
@@ -134,6 +135,7 @@ class Driver:
         with warnings.catch_warnings(), cached.building():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             handle = cl.Program(self.context, source + cached.marker).build(self._options, None, str(cached.binaries))
+        release_freed_memory()
         program = Program(handle, cached, frozenset(kernel_names(source)))
         self._programs.update(dict.fromkeys(program.kernels, program))
 
