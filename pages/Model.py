@@ -98,9 +98,7 @@ def shapes(space: Workspace) -> None:
     with st.form("shapes"):
         for (label, current, hint), key in keys.items():
             st.text_input(for_markdown(label), current, key=key, placeholder=hint, help=define("free dimension"))
-        st.text_input(
-            "Bounds", bounds, key=bounds_key, placeholder="none, or such as seq=512", help=define("free dimension")
-        )
+        st.text_input("Bounds", bounds, key=bounds_key, placeholder="none, or such as seq=512", help=define("bound"))
         st.form_submit_button("Plan for these shapes", on_click=apply)
 
 

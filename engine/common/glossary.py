@@ -3,6 +3,7 @@
 GLOSSARY = {
     "arena": "An **arena** is one block of memory in which each tensor has a planned offset.",
     "backend": "A **backend** runs operations: numpy, an OpenCL device, or a chip that you describe.",
+    "bound": "A **bound** is the largest size of a free dimension. One plan serves every size up to it.",
     "budget": "A **budget** is the most bytes that an arena may take. The plan is the quickest one found that fits.",
     "constant": "A **constant** is an operand whose values are known before the model runs, such as a weight.",
     "context": "A language model's **context** is the most tokens that it holds: the prompt and the answer together.",

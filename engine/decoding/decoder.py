@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.lengths import Lengths
 from engine.common.progress import Progress, portion, silent
-from engine.decoding.graphs import DecoderGraph, decoder_graphs
+from engine.decoding.graphs import decoder_graphs
 from engine.decoding.ports import Meaning, input_value
+from engine.decoding.stages import DecoderStage, plan_stages
 from engine.decoding.text import end_tokens
 from engine.errors import InputError, OptionError
-from engine.ir import Array, Extent, Graph, OperandIndex, Role, Sizes
+from engine.ir import Array, Extent, Graph, Role, Sizes
 from engine.ir.extent import highest
-from engine.plan.compiling import compile
 from engine.plan.plan import Plan
 from engine.runtime.executable import POISON, Executable, allocate_arenas, require_room
-from engine.runtime.session import Session
 from engine.runtime.trace import Trace
 from engine.shapes.bounds import MOST_BOUND, NEW_LENGTH, PAST_LENGTH
 
@@ -40,9 +38,7 @@ def decoder(graph: Graph, context: int | None = None, *, chunk: int = CHUNK, **o
     context = None if context is None else _count("The context", context, 1)
     folds = options.get("policy") != "debug"
     prompt, token, context = decoder_graphs(graph, context, _count("The chunk", chunk, 1), folds)
-    prefill, decode = _plans(prompt, token, options)
-    if apart := _apart(prefill, decode):
-        prefill, decode = _plans(prompt.carrying(apart), token.carrying(apart), options)
+    prefill, decode = plan_stages(prompt, token, options)
     resolved = {"backends": decode.plan.options.backends, "times": decode.plan.options.times}
     return Decoder(graph, context, prefill, decode, {**options, **resolved, "chunk": chunk})
 
@@ -53,59 +49,19 @@ def stage_graphs(graph: Graph, context: int | None, policy: str, sizes: Sizes | 
     return {"decode": token.graph, "prefill": prompt.graph}
 
 
-class _Stage:
-    """One of a decoder's two plans, with what its inputs and outputs mean."""
-
-    def __init__(self, source: DecoderGraph, plan: Plan) -> None:
-        self.plan, self.ports, self.tokens = plan, source.ports, source.tokens
-        self.session = Session(plan)  # the plan's own is for runs that bring their own caches
-        inputs = {operand.name: operand for operand in map(plan.model.operands.__getitem__, plan.model.inputs)}
-        self.inputs = {inputs[operand.name]: meaning for operand, meaning in self.ports.meanings.items()}
-        kept = {plan.graph.operands[index].name: index for index in plan.lowered.caches}
-        caches = self.ports.caches.items()
-        self.kept: dict[str, OperandIndex] = {name: kept[x.past.name] for name, x in caches if x.past.name in kept}
-        self.carried = {name: inputs[cache.past.name] for name, cache in caches if name not in self.kept}
-        self.lengths = Lengths(plan.model.symbols)
-
-    def memory_of(self, cache: str) -> str | None:
-        return self.plan.lowered.homes[self.kept[cache]].name if cache in self.kept else None
-
-
-def _plans(prompt: DecoderGraph, token: DecoderGraph, options: Mapping[str, Any]) -> tuple[_Stage, _Stage]:
-    """Decode is planned first, and prefill extends each cache on the backend that decode chose for it."""
-    decode = _Stage(token, compile(token.graph, **options))
-    if prompt.graph is token.graph:
-        return decode, decode
-    options = {**options, "backends": decode.plan.options.backends, "times": decode.plan.options.times}
-    if prompt.graph.subgraph != token.graph.subgraph:  # indices name the operations of one signature
-        options["pins"] = {key: name for key, name in decode.plan.options.pins.items() if isinstance(key, str)}
-    prefill = _Stage(prompt, compile(prompt.graph, **options))
-    if _apart(prefill, decode):
-        pins = dict(prefill.plan.options.pins)
-        for name in prefill.kept.keys() & decode.kept.keys():
-            (ours,), (theirs,) = (stage.plan.graph.uses[stage.kept[name]] for stage in (prefill, decode))
-            if (backend := decode.plan.lowered.backends[theirs].name) in prefill.plan.candidates.times[ours]:
-                pins[int(ours)] = backend
-        prefill = _Stage(prompt, prefill.plan.replan(pins=pins))
-    return prefill, decode
-
-
-def _apart(prefill: _Stage, decode: _Stage) -> set[str]:
-    """The caches that the two plans do not keep in the same memory."""
-    return {name for name in decode.ports.caches if prefill.memory_of(name) != decode.memory_of(name)}
-
-
 class Decoder:
     """Made by `engine.decoder`. It allocates and compiles when it is first fed, and never after that."""
 
-    def __init__(self, model: Graph, context: int, prefill: _Stage, decode: _Stage, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Graph, context: int, prefill: DecoderStage, decode: DecoderStage, options: Mapping[str, Any]
+    ) -> None:
         self.model, self.context, self._options = model, context, options
         self.capacity = decode.ports.capacity  # the longest context that the model has room for, if it has a limit
         self.chunk = highest(prefill.tokens)  # the most tokens that one run reads
         self.prefill, self.decode = prefill.plan, decode.plan
         self._prefill, self._decode = prefill, decode
         self._lock = RLock()
-        self._executables: dict[_Stage, Executable] = {}
+        self._executables: dict[DecoderStage, Executable] = {}
         self._cached = 0  # tokens whose keys and values are in the cache
         self._pending: list[int] = []  # the last token that was generated, which is fed with the next ones
         self._carried: dict[str, Array] = {}
@@ -255,7 +211,7 @@ class Decoder:
             if (byte := poison if stage.ports.caches[name].grows else 0) is not None:
                 self._executables[stage].fill_cache(past, byte)
 
-    def _chunks(self, tokens: list[int], start: int) -> Iterator[tuple[_Stage, list[int]]]:
+    def _chunks(self, tokens: list[int], start: int) -> Iterator[tuple[DecoderStage, list[int]]]:
         prefill, decode = self._prefill, self._decode
         size, done = self.chunk, 0
         is_bounded = isinstance(prefill.tokens, Extent)
@@ -275,7 +231,7 @@ class Decoder:
 
     def _run(
         self,
-        stage: _Stage,
+        stage: DecoderStage,
         start: int,
         chunk: list[int],
         carried: dict[str, Array],

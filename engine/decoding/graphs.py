@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from hashlib import sha256
 
 import numpy as np
 
 from engine.decoding.ports import DecoderPorts, Meaning, find_ports, has_rows, input_value, is_free, no_decoder
+from engine.decoding.variables import with_cache_ports
 from engine.errors import ModelError, OptionError
 from engine.formats.tflite.parse import parse
 from engine.frontend.loading import load
@@ -47,6 +49,7 @@ def decoder_graphs(
     if signatures := _signatures(model, chunk):
         context = _context(model, context, signatures[1].ports)
         prefill, decode = (_prepared(each, context, chunk, sizes or {}) for each in signatures)
+        prefill = replace(prefill, graph=_sharing_weights(prefill.graph, decode.graph))
         return prefill, decode, context
     loaded = DecoderGraph(model, find_ports(model, _aliases(model)))
     context = _context(model, context, loaded.ports)
@@ -117,6 +120,8 @@ def _prepared(loaded: DecoderGraph, context: int, chunk: int, sizes: Sizes) -> D
         last = {Meaning.MASK: total, Meaning.TOKENS: new, Meaning.POSITIONS: new, Meaning.ZEROS: new}.get(meaning, 1)
         rows = {len(operand.shape) - 2: new} if meaning is Meaning.MASK and has_rows(operand) else {}
         shapes[operand.name] = _filled(operand, {**rows, len(operand.shape) - 1: last})
+    for name in (name for name, shape in shapes.items() if min(shape, default=0) < 0):
+        raise OptionError(f"The size of a dimension of {name!r} is unknown. Give its shape when you load the model.")
     if np.prod(shapes[ports.tokens.name][:-1]) != 1:
         raise no_decoder(graph, f"it takes its tokens as {ports.tokens.type_text}, which is more than one sequence")
     marked = graph.replace(
@@ -188,26 +193,27 @@ def _signatures(model: Graph, chunk: int) -> tuple[DecoderGraph, DecoderGraph] |
     if not decodes or model.file is None:
         return None
 
-    def opened(file: bytes, name: str) -> DecoderGraph:
-        graph = load(file, signature=name).replace(name=model.name, path=model.path)
-        return DecoderGraph(graph, find_ports(graph, _aliases(graph)))
-
-    decode = opened(model.file, decodes[0])
-    choices = (opened(model.file, name) for name in prefills)
-    prefill = min(choices, key=lambda each: abs(each.tokens - chunk), default=decode)
+    graphs = [
+        load(model.file, signature=name).replace(name=model.name, path=model.path) for name in (decodes[0], *prefills)
+    ]
+    graphs = with_cache_ports(graphs)
+    decode, *choices = (DecoderGraph(graph, find_ports(graph, _aliases(graph))) for graph in graphs)
+    if not choices:
+        return decode, decode
+    prefill = min(choices, key=lambda each: abs(each.tokens - chunk))
     if prefill.ports.caches.keys() != decode.ports.caches.keys():
         raise no_decoder(model, "its prefill and decode signatures name different caches")
-    return replace(prefill, graph=_sharing_weights(prefill.graph, decode.graph)), decode
+    return prefill, decode
 
 
 def _sharing_weights(graph: Graph, other: Graph) -> Graph:
-    """Signatures hold the same bytes of the file as different constants. Kernels should pack those once."""
+    """Signatures hold the same weights as different constants. Kernels should pack those once."""
 
-    def place(operand: Operand) -> object:
+    def content(operand: Operand) -> object:
         assert operand.data is not None
-        return operand.data.ctypes.data, operand.data.strides, operand.shape, operand.dtype, operand.quantization
+        return sha256(operand.data.tobytes()).digest(), operand.shape, operand.dtype, operand.quantization
 
-    theirs = {place(x): x for x in other.operands.values() if x.constant and x.data is not None}
-    twins = {i: theirs.get(place(x)) for i, x in graph.operands.items() if x.constant and x.data is not None}
+    theirs = {content(x): x for x in other.operands.values() if x.constant and x.data is not None}
+    twins = {i: theirs.get(content(x)) for i, x in graph.operands.items() if x.constant and x.data is not None}
     shared = {i: replace(graph.operands[i], data=twin.data, twin=twin) for i, twin in twins.items() if twin}
     return graph.replace(operands={**graph.operands, **shared})

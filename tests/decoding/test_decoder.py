@@ -100,6 +100,12 @@ def test_real_exports(name, backend, shared_data):
 def test_tflite_signatures_share_a_cache(variable, backend):
     decoder = engine.decoder(engine.load(tflite_decoder(variable)), backends=[backend])
     assert (decoder.context, decoder.cache_bytes, decoder.carried) == (48, 48 * 8 * 4, ())
+    assert len(decoder.prefill.lowered.caches) == len(decoder.decode.lowered.caches) == 1
+    weights = [
+        [x.original for x in plan.model.operands.values() if x.shape == (8, 8)]
+        for plan in (decoder.prefill, decoder.decode)
+    ]
+    assert weights[0] == weights[1] != []
     assert_same_logits(decoder, LitertDecoder(), (20, 1, 3, 1, 17, 6))
     assert_same_logits(decoder, LitertDecoder(), (9, 1, 2), poison=True)
     assert [plan for plan, _ in decoder.trace([1] * 9)] == [decoder.prefill, decoder.decode]

@@ -15,6 +15,7 @@ from engine.backends.described import EXAMPLES as CHIPS
 from engine.errors import FileFormatError
 from engine.examples import EXAMPLES
 from engine.plan.saving import plan_text
+from engine.shapes.questions import answered_bounds
 from engine.workbench import controls, describing, links
 from engine.workbench.person import Person
 from engine.workbench.saved import saved_text
@@ -77,6 +78,18 @@ def test_a_saved_set_up_opens_its_own_model_anywhere_and_in_python(space, other_
     controls.open_files(reader := opened("diamond"), {"mine.json": saved})
     assert (essence(settled(reader)), reader.focus.selection) == (expected, "@2")
     assert engine.open_plan(saved, reader.source.graph).to_dict() == expected[0]
+
+
+def test_links_and_saved_set_ups_keep_the_bounds(other_server):
+    space = opened("decoder")
+    controls.reshape(space, {}, answered_bounds("past_sequence_length=90, sequence_length = 12"))
+    bounds, arena_bytes = settled(space).plan.model.bounds, space.plan.arena_bytes
+    assert bounds == {"past_sequence_length": 90, "sequence_length": 12}
+    link, saved = address(space), saved_text(space).encode()
+    other_server()
+    controls.open_files(reader := opened("diamond"), {"mine.json": saved})
+    for plan in (arrive(link).plan, settled(reader).plan, engine.open_plan(saved, engine.example("decoder"))):
+        assert (plan.model.bounds, plan.arena_bytes) == (bounds, arena_bytes)
 
 
 def test_a_saved_plan_of_version_1_opens_with_its_model():
