@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import wraps
@@ -56,9 +55,10 @@ class ModelOptions:
         from engine.backends.choose import REAL, availability
         from engine.shapes import ShapeNote, infer_shapes
         from engine.shapes.binding import parse_shape
+        from engine.shapes.questions import parse_extent
 
         shapes = {name: parse_shape(name, text) for name, text in _pairs("--shape", self.shape)}
-        bounds = {name: _whole("--bound", name, text) for name, text in _pairs("--bound", self.bound)}
+        bounds = {name: parse_extent(name, text) for name, text in _pairs("--bound", self.bound)}
         if self.is_example:
             graph = engine.example(self.model.removeprefix(EXAMPLE_PREFIX))
             graph = infer_shapes(graph, shapes, bounds) if shapes or bounds else graph
@@ -239,12 +239,6 @@ def _pairs(flag: str, texts: Iterable[str] | None) -> Iterable[tuple[str, str]]:
         if not equals or not name:
             raise OptionError(f"{flag} takes NAME=VALUE, not {text!r}. See --help.")
         yield name, value.strip()
-
-
-def _whole(flag: str, name: str, text: str) -> int:
-    if not re.fullmatch("[0-9]{1,18}", text):
-        raise OptionError(f"{flag} takes a whole number for {name!r}, as in {name}=512, not {text!r}.")
-    return int(text)
 
 
 def _expanded(value: Any) -> Any:

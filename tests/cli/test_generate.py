@@ -37,5 +37,5 @@ def test_bound(glassrun):
     assert "[3, 4]" in glassrun("run model.txt --backends numpy --bound n=64 --shape n=3").out
     bounds = "--bound sequence_length=4 --bound past_sequence_length=9"
     assert glassrun(f"verify example:decoder {bounds} --backends numpy,gpu").status == 0
-    assert "takes a whole number for 'n'" in glassrun("plan model.txt --bound n=many").err
+    assert "'many' is not one" in glassrun("plan model.txt --bound n=many").err
     assert "no such free dimension. Choose from n." in glassrun("plan model.txt --bound m=4").err
