@@ -212,6 +212,13 @@ def test_results_are_cached_and_a_damaged_entry_is_made_again(keypoints, empty_h
     assert not list(running.CACHE.folder().iterdir())
 
 
+def test_an_operator_may_leave_out_its_table_of_options():
+    weights = constant(np.ones((4, 8)), np.int8, Quantization((0.01,), (0,)))
+    data = file_of(single("FULLY_CONNECTED", [int8(1, 8), weights, None], [int8(1, 4)]))
+    assert not parse(data).subgraphs[0].operators[0].options
+    assert not engine.compile(engine.load(data), CHIP).vela.refused
+
+
 def test_tensors_need_no_names(plan, keypoints):
     model = parse(keypoints.file)
     model.subgraphs[0].tensors = [replace(each, name=None) for each in model.subgraphs[0].tensors]

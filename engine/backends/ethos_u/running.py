@@ -15,6 +15,7 @@ from engine.backends.ethos_u.ini import plain, vela_version
 from engine.common.cache import DiskCache
 from engine.common.children import Reply, ask, last_words
 from engine.errors import BackendError
+from engine.formats.tflite.default_options import with_default_options
 
 CHILD = Path(__file__).with_name("child.py")
 CACHE = DiskCache("vela", 512 << 20)
@@ -52,7 +53,7 @@ def run_vela(model: bytes, digest: str, chip: EthosU, ignored: Collection[str] =
 
 
 def _run(model: bytes, chip: EthosU, arguments: list[str], folder: Path) -> VelaOutput:
-    (folder / "model.tflite").write_bytes(model)
+    (folder / "model.tflite").write_bytes(with_default_options(model))
     (folder / CONFIG_FILE).write_text(plain(chip.config or ""), encoding="utf-8")
     reply = ask([CHILD, "model.tflite", "--output-dir=.", *arguments], time_limit=chip.time_limit, folder=folder)
     log = reply.output.decode(errors="replace").replace("\r\n", "\n")

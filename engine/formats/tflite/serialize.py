@@ -16,6 +16,7 @@ _CODES = {name: code for code, name in schema.BUILTINS.items()}
 _TYPE_CODES = {name: code for code, name in schema.TENSOR_TYPES.items()}
 _TABLE_CODES = {name.upper(): code for code, name in schema.OPTION_TABLES.items()}
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}
+_OPTIONS_IN_TENSORS = ("CAST", "RESHAPE")  # their tables only repeat what their tensors say
 # An operator's options are in the table that is named after it, except for these.
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
@@ -107,7 +108,22 @@ def operator_table(operator: Operator, code_index: int) -> Any:
     if operator.custom_options:
         table.customOptions = np.frombuffer(operator.custom_options, np.uint8)
     if operator.options:
-        name = _SHARED_TABLES.get(operator.type, operator.type.replace("_", "")) + "Options"
-        table.builtinOptionsType = _TABLE_CODES[name.upper()]
-        table.builtinOptions = record(schema.OPTION_TABLES[table.builtinOptionsType], **operator.options)
+        set_options(table, operator)
     return table
+
+
+def set_options(table: Any, operator: Operator) -> None:
+    table.builtinOptionsType = _TABLE_CODES[_options_name(operator)]
+    table.builtinOptions = record(schema.OPTION_TABLES[table.builtinOptionsType], **operator.options)
+
+
+def needs_options(operator: Operator) -> bool:
+    """Whether it has a table with fields, which a converter writes even if all have their default values."""
+    code = _TABLE_CODES.get(_options_name(operator))
+    if code is None or operator.custom or operator.type in _OPTIONS_IN_TENSORS:
+        return False
+    return bool(schema.fields(record(schema.OPTION_TABLES[code])))
+
+
+def _options_name(operator: Operator) -> str:
+    return f"{_SHARED_TABLES.get(operator.type, operator.type.replace('_', ''))}Options".upper()

@@ -12,10 +12,17 @@ from engine.formats.tflite import offline_plan
 from engine.formats.tflite.editing import EditableModel, StoredOperator, StoredTensor
 from engine.formats.tflite.records import OMITTED, FileTensor, Operator
 from engine.formats.tflite.schema import IDENTIFIERS, record
-from engine.formats.tflite.serialize import AlignedBuffer, operator_code, operator_table, tensor_table
+from engine.formats.tflite.serialize import (
+    AlignedBuffer,
+    needs_options,
+    operator_code,
+    operator_table,
+    set_options,
+    tensor_table,
+)
 
 # The version of each operator that first took int8. A runtime checks that it knows the version.
-INT8_VERSIONS = {"CONCATENATION": 2, "PAD": 2, "PADV2": 2, "SLICE": 2, "STRIDED_SLICE": 2}
+INT8_VERSIONS = {"CONCATENATION": 2, "GATHER": 2, "PAD": 2, "PADV2": 2, "SLICE": 2, "STRIDED_SLICE": 2}
 
 
 def write(model: EditableModel) -> bytes:
@@ -129,6 +136,8 @@ class _Writer:
                 table.customOptions = fresh.customOptions
         else:
             table, code = operator_table(operator, 0), operator_code(operator.type, operator.custom)
+            if needs_options(operator):
+                set_options(table, operator)
             if operator.type in INT8_VERSIONS and self.model.tensors[operator.outputs[0]].dtype == np.int8:
                 code.version = INT8_VERSIONS[operator.type]
         table.opcodeIndex = self._code(code)
