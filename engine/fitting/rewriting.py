@@ -12,6 +12,7 @@ from engine.errors import ModelError, OptionError, RunError
 from engine.fitting.adapting import Adaptation, adapt
 from engine.fitting.arranging import arranged
 from engine.fitting.verdict import NEEDS_ITS_PLAN, computed
+from engine.formats.c_array import unwrapped
 from engine.formats.tflite.editing import Change, EditableModel, open_model
 from engine.formats.tflite.parse import parse
 from engine.formats.tflite.writer import write
@@ -95,4 +96,4 @@ def read_model(model: FilePath | bytes, output: FilePath | None = None) -> bytes
         raise OptionError(f"A model is the path or the bytes of a .tflite file, not a {type(model).__name__}.")
     if output is not None:
         require_writable(output, [] if isinstance(model, bytes) else [model])
-    return read_file(model, ModelError)
+    return unwrapped(read_file(model, ModelError))

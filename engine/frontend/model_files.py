@@ -11,6 +11,7 @@ from engine.common.files import opened
 from engine.common.limits import check_protobuf_size
 from engine.common.text import decode_text
 from engine.errors import FileFormatError, ModelError, OptionError
+from engine.formats.c_array import unwrapped
 from engine.formats.labels import labels_in_archive
 from engine.ir import Graph
 
@@ -63,6 +64,7 @@ def read_bytes(
     """The graph as the file has it, before shapes are inferred."""
     limits.check_limit("The size in bytes of the model", len(data), limits.FILE_BYTES)
     _check_start(data[:START_BYTES], len(data), path.name if path else "The file")
+    data = unwrapped(data)
     format = FLATBUFFER_FORMATS.get(data[4:8], "onnx")
     if format == "onnx" and signature is not None:
         raise OptionError("Only TFLite and Circle files have signatures. Open this model without one.")

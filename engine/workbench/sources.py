@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct, structs
 
-from engine.common.files import read_file
 from engine.common.text import decode_text
 from engine.decoding.graphs import why_no_decoder
 from engine.decoding.text import TEXT_FILES, TOKENIZER
@@ -110,8 +109,7 @@ def load_model(source: ModelSource, paths: bool = False) -> LoadedModel:
     path = source.path if paths and source.path else started_with
     if not path or PurePath(path).name != source.name or (source.path and not paths):
         raise MissingFileError(f"{source.name} is not on this server.")
-    graph = load(Path(path), signature=source.signature)
-    return _with_file(graph, read_file(path) if graph.format in ("tflite", "circle") else b"")
+    return _with_file(load(Path(path), signature=source.signature))
 
 
 def _example(name: str) -> LoadedModel:
@@ -135,13 +133,13 @@ def _uploaded(source: ModelSource) -> LoadedModel:
             errors.append(error)
         else:
             tokenizer = decode_text(files[TOKENIZER]) if TOKENIZER in files else None
-            loaded = _with_file(graph.replace(name=PurePath(name).stem, tokenizer=tokenizer), files[name])
+            loaded = _with_file(graph.replace(name=PurePath(name).stem, tokenizer=tokenizer))
             return replace(loaded, settings={other: files[other] for other in TEXT_FILES if other in files})
     raise errors[0]
 
 
-def _with_file(graph: Graph, data: bytes) -> LoadedModel:
-    if graph.format not in ("tflite", "circle"):
+def _with_file(graph: Graph) -> LoadedModel:
+    if (data := graph.file) is None:
         return LoadedModel(graph)
     signatures = sorted(parse_flatbuffer(data).signatures, key=lambda signature: signature.subgraph)
     return LoadedModel(graph, None, data if graph.format == "tflite" else None, tuple(s.name for s in signatures))

@@ -241,3 +241,11 @@ def test_a_spreadsheet_may_have_moved_the_columns_and_reformatted_the_numbers():
     micro = ["Ticks;Note;Tag;Event", *(f"{us},00;ok;{tag};{n}" for n, (tag, us) in enumerate(RUN))]
     litert = ['"name","avg_ms","node type"', *(f'"{name}","{us / 1000}","{type}"' for type, us, name in numbered(RUN))]
     assert timed(micro) == timed(litert) == US
+
+
+@pytest.mark.parametrize("line", ["{0} took {1} us", "I (12) app: {0} took {1}µs.", "{0} took {2} ms"])
+def test_a_log_in_units_of_time_needs_no_rate(tmp_path, line):
+    lines = ["board ready", *(line.format(tag, us, us / 1000) for tag, us in RUN), "run ms: 2.3"]
+    (tmp_path / "serial.log").write_text("\n".join(lines), encoding="utf-8")
+    times = ExecTime.load(tmp_path / "serial.log", graph=MODEL)
+    assert planned_us(MODEL, times, times.backends[0]) == timed(log(RUN))

@@ -29,17 +29,27 @@ DAMAGED_ROW = re.compile(r"^[^,]*,[^, ]+,[^, ]+$")
 CSV_HEADER = re.compile(r"Event\W{1,5}Tag\W{1,5}Ticks", re.IGNORECASE)
 # `ADD took 400 ticks (0 ms).`
 LOG_LINE = re.compile(r"(?<![\w-])(?P<tag>\S{1,100}) took (?P<ticks>-?\d{1,20}) ticks( \((?P<ms>\d{1,20}) ms\))?")
+# `ADD took 400 us`, as many programs print it.
+TIMED_LINE = re.compile(r"(?<![\w-])(?P<tag>\S{1,100}) took (?P<time>\d{1,12}(\.\d{1,9})?) ?(?P<unit>[uµμm])s\b")
+NANOSECONDS = 10**9  # in a second
 TICKS_PER_TAG = re.compile(r"Unique Tag|total number of ticks")
 NEVER_ENDED = 2**32 - 1  # the ticks of an event that was begun and not ended; older versions print -1
 
 
 def is_log(text: str) -> bool:
+    tags = (tag for line in TIMED_LINE.finditer(text) for tag in _spellings(line["tag"]))
+    return _has_ticks(text) or any(tag in KNOWN_TYPES for tag in tags)
+
+
+def _has_ticks(text: str) -> bool:
     has_rows = any(row["tag"] in KNOWN_TYPES for row in map(CSV_ROW.search, text.split("\n")) if row)
     return has_rows or " ticks (" in text or bool(CSV_HEADER.search(text) or TICKS_PER_TAG.search(text))
 
 
 def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> ExecTime:
     program = OperatorList(require_model(graph, "TFLite Micro's profile"))
+    if not _has_ticks(text):
+        text, ticks_per_second = TIMED_LINE.sub(_in_nanoseconds, text), NANOSECONDS
     lines = text.split("\n")
     numbered = _csv_blocks(lines, program)
     blocks = numbered or [list(_log_events(lines, program))]
@@ -67,6 +77,10 @@ def read_log(text: str, graph: Graph | None, ticks_per_second: float | None) -> 
         times.notes = tuple(_losses(blocks, alignment))
     times.notes += tuple(Doubt(doubt).about(times) for doubt in _rate_doubts(text, ticks_per_second))
     return times
+
+
+def _in_nanoseconds(line: re.Match[str]) -> str:
+    return f"{line['tag']} took {round(float(line['time']) * (1e6 if line['unit'] == 'm' else 1e3))} ticks"
 
 
 def _whole_runs(blocks: list[list[LoggedEvent]], program: OperatorList, numbered: bool) -> Alignment:
@@ -133,11 +147,14 @@ def _log_events(lines: Sequence[str], program: OperatorList) -> Iterator[LoggedE
 
 def _event(match: re.Match[str], line: int, program: OperatorList) -> LoggedEvent:
     tag, ticks = match["tag"], int(match["ticks"])
-    # A prefix may touch the tag, as in `[app]ADD`.
-    spellings = (tag, re.split(r"[]:>)]", tag)[-1], re.sub(r"^[^A-Z]+", "", tag))
-    type = next(filter(program.is_operator, spellings), LOST if "\ufffd" in tag else tag)
+    type = next(filter(program.is_operator, _spellings(tag)), LOST if "\ufffd" in tag else tag)
     is_unfinished = program.is_operator(type) and (ticks < 0 or ticks == NEVER_ENDED)
     return LoggedEvent(LOST if is_unfinished else type, ticks, line)
+
+
+def _spellings(tag: str) -> tuple[str, ...]:
+    """A prefix may touch the tag, as in `[app]ADD`."""
+    return tag, re.split(r"[]:>)]", tag)[-1], re.sub(r"^[^A-Z]+", "", tag)
 
 
 def _is_part_of_a_run(events: list[LoggedEvent], program: OperatorList) -> bool:
