@@ -3,7 +3,7 @@
 python -m benchmarks.fitting MODEL...
 
 Every size is confirmed in the real runtime: the file must give the original's outputs in the arena that
-Glassrun states, and must fail in 5% less.
+Glassrun states, and must fail in 5% less. A model that cannot run as it is must run once it is mended.
 """
 
 import sys
@@ -26,12 +26,14 @@ def measure(model: Path) -> tuple[list[str], bool]:
     data = model.read_bytes()
     expected = micro_outputs(data)
     start = time.perf_counter()
-    verdict = engine.fit(data, search=False)
+    verdict = engine.fit(data, cpu="host")
     judged = time.perf_counter()
     if verdict.missing_kernels or verdict.failure:
-        cause = ", ".join(verdict.missing_kernels) or str(verdict.failure)
-        return [model.stem, "", f"{judged - start:.1f} s", "", "", "", "", f"does not run: {cause}"], expected is None
-    smallest = engine.fit(data, search=True)
+        copy = engine.fit(data, "1G", cpu="host", search=True, mend=True)
+        runs = copy.fits and micro_outputs(copy.data, copy.arena_bytes) is not None
+        outcome = f"runs once mended, in {copy.arena_bytes:,}" if runs else f"does not run: {copy.failure}"
+        return [model.stem, "", f"{judged - start:.1f} s", "", "", "", "", outcome], runs == copy.fits
+    smallest = engine.fit(data, cpu="host", search=True)
     searched = time.perf_counter()
     agrees = confirmed(data, verdict.arena_bytes, expected) and confirmed(smallest.data, smallest.arena_bytes, expected)
     row = [

@@ -1,5 +1,6 @@
 """Whether a TFLite model fits a microcontroller, and the search for a copy that does."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from pages.common.frame import answer, page
 from pages.common.widgets import download, explain, figure, kept, row, say, say_all, size_field
 
 MOST_KIB = 1 << 20
+BEST = -1  # in place of the number of a copy
 CHOOSE_A_BOARD = "Choose a core or a board in the sidebar for its own figures."
 NOT_TFLITE = (
     "TFLite Micro runs only .tflite files. Open one, or the int8 MobileNet example. "
@@ -44,13 +46,22 @@ def limits(space: Workspace, board: Board) -> Board:
     return replace(board, ram=ram, flash=flash)
 
 
-def show(result: Fit, name: str) -> None:
+def offer(result: Fit, accept: Callable[[], None]) -> None:
+    say("A copy with these changes would have every kernel and shape that TFLite Micro needs", "heading")
+    say_all(f"{change.summary} {change.caller}" for change in result.offers)
+    st.button("Make these changes", "fit accept", type="primary", on_click=accept)
+
+
+def show(space: Workspace, result: Fit, accept: Callable[[], None]) -> None:
+    name = space.plan.model.name
     with row("center"):
         say(result.summary, "good" if result.fits else "error")
         if result.rewrites:
             download("Download the model", lambda: result.data, f"{name}-fitted.tflite", type="primary")
         if not result.failure:
             download("Download the header", lambda: result.header(name), f"{name}.h")
+    if result.offers:
+        offer(result, accept)
     figure(panels.arena_figure(result), "fit arena")
     overhead = result.flash_bytes - result.weight_bytes
     flash = (
@@ -58,23 +69,30 @@ def show(result: Fit, name: str) -> None:
     )
     code = f"The runtime and its kernels take {result.code_bytes:,} more." if result.code_bytes else CHOOSE_A_BOARD
     say(f"{flash} {code} {result.timing}")
-    if result.rewrites:
-        words, picture = st.columns(2) if result.curve else (st.container(), None)
-        with words:
-            say(f"What was changed, for {result.extra_compute:.1%} more arithmetic", "heading")
+    words, picture = st.columns(2) if len(result.curve) > 1 else (st.container(), None)
+    with words:
+        if result.rewrites:
+            say("What was changed", "heading")
             say_all(f"{change.summary} {change.caller}" for change in result.rewrites)
-            say(str(result.comparison))
-            say_all([result.floor], "notice")
-        if picture:
-            with picture:
-                figure(panels.curve_figure(result), "fit curve")
-    else:
+            say(f"{result.cost} {result.comparison}")
         say_all([result.floor], "notice")
+    if picture:
+        with picture:
+            labels = {BEST: "The search's choice", **dict(enumerate(panels.copy_labels(result)))}
+            st.selectbox("Copy", labels, format_func=labels.__getitem__, **kept("fit copy", BEST, among=labels))
+            figure(panels.curve_figure(result), "fit curve", lambda number: space.put("fit copy", int(number)))
     drawn = panels.head_figures(result)
     for number, column in enumerate(st.columns(len(drawn))):
         with column:
             figure(drawn[number], f"fit head {number}")
     say_all([result.basis, f"Operators: {', '.join(result.operators)}.", *result.remarks], "quiet")
+
+
+def ask(space: Workspace, request: str, mend: bool = False) -> None:
+    space.put("fit request", request, per_model=True)
+    space.put("fit copy", None)
+    if mend:
+        space.put("fit mend", True, per_model=True)
 
 
 def fitting(space: Workspace, file: bytes) -> None:
@@ -97,7 +115,7 @@ def fitting(space: Workspace, file: bytes) -> None:
         label = "Make it fit" if board.ram or board.flash else "Find the smallest"
         # It is never disabled and has no callback, because a click may arrive together with a size that was just typed.
         if st.button(label, "fit search", help=define("tile")):
-            space.put("fit request", request, per_model=True)
+            ask(space, request)
         asked = space.get("fit request", "") == request
         explain("arena", "head", "tail", "tile")
 
@@ -108,14 +126,20 @@ def fitting(space: Workspace, file: bytes) -> None:
     result = replace(verdict, board=board)
     if asked:
         options = {"max_extra_compute": extra / 100, "integer_io": integer_io, "strip": strip, "search": True}
+        options["mend"] = space.get("fit mend", False)
         job = space.analysis(
             "Searching", lambda progress: fit(file, board.ram, board.flash, progress=progress, **target, **options)
         )
-        if isinstance(searched := answer(job), Fit):
+        searched, number = answer(job), space.get("fit copy", BEST)
+        if isinstance(found := searched, Fit) and number in range(len(found.curve)):
+            result = replace(found, board=board)  # shown until the chosen copy is built
+            job = space.analysis("Building the copy", lambda _: found.choose(number))
+            searched = answer(job)
+        if isinstance(searched, Fit):
             result = replace(searched, board=board)
         elif job.finished() and not job.cancelled:
             say(searched, "error")
-    show(result, space.plan.model.name)
+    show(space, result, partial(ask, space, request, mend=True))
 
 
 with page("Fit") as space:

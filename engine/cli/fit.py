@@ -33,6 +33,7 @@ def fit(
     max_extra_compute: Annotated[float, Option(help="The most arithmetic to add, as a fraction.")] = 0.15,
     integer_io: IntegerIo = False,
     strip: Strip = False,
+    mend: Annotated[bool, Option("--mend", help="Allow changes that alter the outputs, so that it runs.")] = False,
     header: Annotated[Path | None, Option(help="Write a C++ header with the model and its resolver.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
 ) -> None:
@@ -53,6 +54,7 @@ def fit(
             max_extra_compute=max_extra_compute,
             integer_io=integer_io,
             strip=strip,
+            mend=mend,
             progress=progress,
         )
     if header and not result.failure:
@@ -65,8 +67,18 @@ def fit(
             say(f"Wrote {path}.")
         if not (result.fits or result.failure or output):
             say("Add --output FILE to search for a copy that fits.")
+        if result.offers:
+            say("A copy with these changes would have every kernel and shape that TFLite Micro needs:")
+            say_changes(result.offers)
+            say(f"Add {_missing_options(result, output)} to write it.")
         note(result.remarks)
     raise Exit(0 if result.fits else 1)
+
+
+def _missing_options(result: "Fit", output: Path | None) -> str:
+    if result.offers_are_exact:
+        return "--output FILE"
+    return "--mend" if output else "--mend --output FILE"
 
 
 def _sizes(verdict: "Verdict") -> dict[str, int]:
@@ -101,6 +113,6 @@ def _report(result: "Fit") -> None:
     say(f"Operators: {', '.join(result.operators)}")
     say_changes(result.rewrites)
     if result.original:
-        say(f"Extra compute: {result.extra_compute:.1%}")
+        say(result.cost)
     for sentence in filter(None, (result.comparison, result.floor)):
         say(str(sentence))

@@ -26,9 +26,9 @@ class Arrangement:
     withheld: str = ""  # why the copy is the original, if it is
 
 
-def reorder(model: EditableModel) -> EditableModel:
+def reorder(model: EditableModel, target: MicroTarget = HOST) -> EditableModel:
     edited = replace(model, operators=_in_order(model, leanest_order(model)))
-    before, after = (max(Liveness(each).during, default=0) for each in (model, edited))
+    before, after = (max(Liveness(each, target).during, default=0) for each in (model, edited))
     summary = f"Another order of the operations lowers the peak from {before:,} to {after:,} bytes."
     return edited.changed("reorder", summary) if after < before else model
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from engine.backends.micro.boards import Board, board_named
 from engine.backends.micro.footprint import FLOOR, room_note, split_note
+from engine.backends.micro.needs import depends_on_plan
 from engine.backends.micro.targets import ANY_CPU, CORES, target_of
 from engine.common.files import FilePath, write_file
 from engine.common.progress import Progress, portion, silent
@@ -17,10 +18,13 @@ from engine.errors import ModelError, OptionError, RunError
 from engine.fitting.arranging import arranged
 from engine.fitting.floor import floor_of
 from engine.fitting.header import c_header
+from engine.fitting.mending import mended
 from engine.fitting.rewriting import checked, read_model, rewrite
-from engine.fitting.shrinking import Copy, Point, extra_compute, joined_tensors, shrink
-from engine.fitting.verdict import Verdict, computed, tried
+from engine.fitting.shrinking import Copy, Point, Shrinker, extra_compute, joined_tensors
+from engine.fitting.verdict import NEEDS_ITS_PLAN, Verdict, computed, tried
 from engine.formats.tflite.editing import Change, EditableModel, open_model
+from engine.formats.tflite.writer import write
+from engine.reasons.wording import listed
 
 UNCHANGED = "The copy is identical to the original."
 NOT_ALL_OF_IT = (
@@ -28,7 +32,7 @@ NOT_ALL_OF_IT = (
 )
 LEAVE_ROOM = "RAM counts the arena alone. Leave room for your own code and data, and 1.5 KiB of stack for Invoke."
 NO_PRESERVING = "A file with a memory plan cannot be run with kPreserveAllTensors."
-COPYING = "Extra compute counts arithmetic. The added SLICE, PAD and CONCATENATION operations also take time to copy."
+FIXED_SHAPES = "The copy's input shapes are fixed. For another size, convert the model at that size first."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +43,33 @@ class Fit(Verdict):
     original: Verdict | None = field(default=None, repr=False)  # None if there is no copy
     rewrites: tuple[Change, ...] = ()
     extra_compute: float = 0.0  # 0.1 is a tenth more arithmetic
+    extra_instructions: float = 0.0  # likewise, with the slices and joins, on `priced_on`
     comparison: Agreement | None = None
+    offers: tuple[Change, ...] = ()  # what would let TFLite Micro run the model, and was not done
+    offers_are_exact: bool = False  # whether they would leave the outputs and the caller's code as they are
     curve: tuple[Point, ...] = field(default=(), repr=False)  # empty if no search was needed
+    search: "tuple[Fit, Shrinker] | None" = field(default=None, repr=False, compare=False)  # with what it started from
+
+    def choose(self, number: int) -> "Fit":
+        """The result for another copy that the search found: `curve[number]`."""
+        if self.search is None or number not in range(len(self.curve)):
+            raise OptionError(f"There is no copy {number!r}. The search found {len(self.curve)}, numbered from 0.")
+        start, shrinker = self.search
+        copy = shrinker.copy(self.curve[number].choice)
+        return _explained(replace(_with_copy(start, shrinker, copy), curve=self.curve))
+
+    @property
+    def priced_on(self) -> str:
+        """The core whose instructions the search counts."""
+        return self.target.cpu if self.target.cpu in CORES else self.target.core.counted_on
+
+    @property
+    def cost(self) -> str:
+        way = "fewer" if self.extra_instructions < 0 else "more"
+        return (
+            f"The copy executes about {abs(self.extra_instructions):.1%} {way} instructions on a {self.priced_on}, "
+            f"and does {self.extra_compute:.1%} more arithmetic."
+        )
 
     @property
     def fits(self) -> bool:
@@ -109,7 +138,7 @@ class Fit(Verdict):
         return f"{subject} does not fit: it needs {' and '.join(over)}."
 
     def header(self, name: str = "model") -> str:
-        return c_header(self, name)
+        return c_header(self, self.board, name)
 
     def to_dict(self) -> dict[str, Any]:
         sizes = "arena_bytes arena_source head_bytes tail_bytes scratch_bytes planning_bytes flash_bytes weight_bytes"
@@ -129,6 +158,9 @@ class Fit(Verdict):
             "missing_kernels": list(self.missing_kernels),
             "failure": self.failure or None,
             "extra_compute": self.extra_compute,
+            "extra_instructions": self.extra_instructions,
+            "offers": [asdict(change) for change in self.offers],
+            "copies": [{"arena_bytes": each.arena_bytes, "instructions": each.instructions} for each in self.curve],
             "rewrites": [asdict(change) for change in self.rewrites],
             "original_arena_bytes": self.original and self.original.arena_bytes,
             "outputs_identical": self.comparison and self.comparison.identical,
@@ -149,6 +181,7 @@ def fit(
     max_extra_compute: float = 0.15,
     integer_io: bool = False,
     strip: bool = False,
+    mend: bool = False,
     search: bool = False,
     progress: Progress = silent,
 ) -> Fit:
@@ -158,36 +191,63 @@ def fit(
     search = search or output is not None
     if not isinstance(max_extra_compute, Real) or not 0 <= max_extra_compute < math.inf:
         raise OptionError(f"The most extra compute is {max_extra_compute!r}. Give a fraction, such as 0.15 for 15%.")
-    if (integer_io or strip) and not search:
-        raise OptionError("--integer-io and --strip change the model, so they need --output.")
+    if (integer_io or strip or mend) and not search:
+        raise OptionError("--integer-io, --strip and --mend change the model, so they need --output.")
     data = read_model(model, output)
     progress(0, "Trying the model")
     verdict = tried(computed(data, target), RUNS if search else 1)
     result = Fit(**vars(verdict), board=limits)
-    if search and result.failure:
-        return _noted(result, "No copy was made, because no rewrite for memory would let TFLite Micro run it.")
-    if search:
+    if result.failure:
+        result = _mended(result, search, mend)
+    if search and not result.failure:
         result = _best_copy(replace(result, original=verdict), max_extra_compute, integer_io, strip, progress)
-    if output is not None:
+    if output is not None and not result.failure:
         write_file(output, result.data)
     return result
 
 
+def _mended(start: Fit, may_copy: bool, may_differ: bool) -> Fit:
+    """A copy that TFLite Micro runs, if the user has allowed all that it takes. Otherwise that is offered."""
+    try:
+        model = open_model(start.data)
+    except ModelError as error:
+        return _noted(start, f"The model cannot be mended. {error}")
+    if depends_on_plan([model], model.offsets):
+        return _noted(start, f"The model cannot be mended. {NEEDS_ITS_PLAN}")
+    copy = mended(model, start.data, may_differ=True)
+    if not copy.changes:
+        return _noted(start, "Glassrun knows no change that would let TFLite Micro run it.")
+    verdict = computed(write(copy), start.target)
+    exact = copy.changes == mended(model, start.data, may_differ=False).changes
+    allowed = may_copy and (exact or may_differ)
+    if allowed and not verdict.failure:
+        verdict = tried(verdict, RUNS)
+    if verdict.failure:
+        names = listed([change.name for change in copy.changes])
+        return _noted(
+            start, f"Glassrun could make the changes {names}, but a copy would still fail: {verdict.failure}."
+        )
+    if not allowed:
+        return replace(start, offers=copy.changes, offers_are_exact=exact)
+    return _continued(start, verdict, copy.changes, checked(start.data, verdict.data, [NUMPY], exact=exact))
+
+
 def _best_copy(start: Fit, max_extra_compute: float, integer_io: bool, strip: bool, progress: Progress) -> Fit:
-    notes: list[str] = []
     if integer_io or strip:  # the search starts from what the user asked for
         asked = rewrite(start.data, integer_io=integer_io, strip=strip)
         start = _continued(start, tried(computed(asked.data, start.target), RUNS), asked.changes, asked.comparison)
-        notes += asked.notes
-    result = _shrunk(start, max_extra_compute, strip, progress)
+        return _noted(_explained(_shrunk(start, max_extra_compute, strip, progress)), *asked.notes)
+    return _explained(_shrunk(start, max_extra_compute, strip, progress))
+
+
+def _explained(result: Fit) -> Fit:
+    notes = []
     if not result.rewrites:
         notes.append(UNCHANGED)
     if any(change.name == "fix-shapes" for change in result.rewrites):
-        notes.append("The copy's input shapes are fixed. For another size, convert the model at that size first.")
+        notes.append(FIXED_SHAPES)
     if result.has_plan:
         notes.append(NO_PRESERVING)
-    if any(change.name in ("tile", "split-channels") for change in result.rewrites):
-        notes.append(COPYING)
     return _noted(result, *notes)
 
 
@@ -198,14 +258,24 @@ def _shrunk(start: Fit, max_extra_compute: float, stripped: bool, progress: Prog
         model = _as_prepared(start, stripped)
     except ModelError as error:
         return _noted(_only_arranged(start), f"Only the order and the memory plan could be changed. {error}")
-    unchanged = Copy(model, start.data, start.board.ram_needed(start.footprint.size))
-    copy, curve = shrink(unchanged, start, start.board, max_extra_compute, portion(progress, 0.05, 0.9))
-    result = replace(start, curve=tuple(curve), extra_compute=extra_compute(model, copy.model))
+    shrinker = Shrinker(model, start, start.board)
+    copy = shrinker.best(max_extra_compute, portion(progress, 0.05, 0.9))
+    progress(0.9, "Comparing the outputs")
+    return _with_copy(start, shrinker, copy)
+
+
+def _with_copy(start: Fit, shrinker: Shrinker, copy: Copy) -> Fit:
+    result = replace(
+        start,
+        curve=shrinker.curve(),
+        search=(start, shrinker),
+        extra_compute=extra_compute(shrinker.model, copy.model),
+        extra_instructions=copy.instructions / max(shrinker.instructions, 1) - 1 if copy.instructions else 0.0,
+    )
     if copy.data == start.data:
         return result
-    progress(0.9, "Comparing the outputs")
     # A classifier's output can hide a fault, so the tensors in which the parts are joined are compared too.
-    joins = joined_tensors(model, copy.model)
+    joins = joined_tensors(shrinker.model, copy.model)
     agreement = checked(start.data, copy.data, (micro_runtime(), NUMPY), copy.model, joins)
     return _continued(result, tried(computed(copy.data, start.target), RUNS), copy.model.changes, agreement)
 
@@ -225,6 +295,8 @@ def _continued(so_far: Fit, verdict: Verdict, changes: tuple[Change, ...], agree
         raise RunError(f"TFLite Micro cannot run the rewritten copy: {verdict.failure}. Use the model as it is.")
     if changes and agreement.identical is None:
         raise RunError(f"No copy was written, because it could not be checked. {agreement} Use the model as it is.")
+    if so_far.comparison and so_far.comparison.identical is False:  # a later, exact change does not undo that
+        agreement = so_far.comparison
     return replace(so_far, **vars(verdict), rewrites=so_far.rewrites + changes, comparison=agreement)
 
 

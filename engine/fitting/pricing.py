@@ -1,4 +1,4 @@
-"""The ways to split one region so that it stays under a given peak, each with its price in arithmetic and tail."""
+"""The ways to split one region so that it stays under a given peak, each with its price."""
 
 import math
 from bisect import bisect_left
@@ -9,38 +9,35 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.backends.micro.head import ALIGNMENT, head_buffers
-from engine.backends.micro.host import OPERATOR_BYTES, TENSOR_BYTES, USUAL_OPERATOR_BYTES
-from engine.backends.micro.needs import scratch_sizes
-from engine.backends.micro.tail import operator_tail
+from engine.backends.micro.targets import MicroTarget
+from engine.fitting.prices import Price, PriceList, total
 from engine.formats.tflite.editing import EditableModel
 from engine.memory.problem import round_up
 from engine.rewrites.channels import ChannelSplit
 from engine.rewrites.regions import Region
-from engine.rewrites.tile_steps import EmptyTile, TensorPart, contains, tile_steps
+from engine.rewrites.tile_steps import EmptyTile, TensorPart, tile_steps
 from engine.rewrites.tiling import Tiling
 from engine.rewrites.windows import Box
 
 MOST_STRIPS, MOST_COLUMNS, MOST_GROUPS = 32, 6, 32
 MOVABLE = (np.int8, np.int16, np.float32)  # what TFLite Micro's SLICE, PAD and CONCATENATION all take
-JOIN_BYTES = OPERATOR_BYTES["CONCATENATION"] + TENSOR_BYTES
 IMPOSSIBLE = 1 << 60
 
 
 class PricedSplit(NamedTuple):
     split: Tiling | ChannelSplit
-    peak: int  # the most bytes alive while the region runs
-    work: int  # the arithmetic that it adds
-    tail: int  # the bytes of tail that it adds
+    peak: int  # the most bytes alive while the region runs, with the kernels' scratch
+    price: Price  # what it adds to the model's
 
 
 class Liveness:
     """The bytes alive during each operator of a model, and just before it."""
 
-    def __init__(self, model: EditableModel) -> None:
+    def __init__(self, model: EditableModel, target: MicroTarget) -> None:
         self.model, count = model, len(model.operators)
         self.sizes, self.ends = dict[int, int](), dict[int, int]()
         during, before = [0] * (count + 2), [0] * (count + 2)
-        for buffer in head_buffers(model):
+        for buffer in head_buffers(model, target=target):
             size = round_up(buffer.size, ALIGNMENT)
             during[buffer.lower] += size
             during[buffer.upper] -= size
@@ -63,22 +60,21 @@ class _Cost(NamedTuple):
     peak_sliced_first: int  # with the slices of the strip's later tiles
     slices: int  # the bytes that it slices from the entries; IMPOSSIBLE if it reads one whole
     result: int
-    work: int
-    tail: int
+    price: Price
+
+
+_UNUSABLE = _Cost(IMPOSSIBLE, IMPOSSIBLE, IMPOSSIBLE, IMPOSSIBLE, Price())
 
 
 class TilingPricer:
-    def __init__(self, liveness: Liveness, region: Region) -> None:
-        self.region, tensors = region, region.tensors
+    def __init__(self, liveness: Liveness, prices: PriceList, region: Region) -> None:
+        self.region, self.prices = region, prices
         self.entries = liveness.freed_by(region.entries, region.stop)
         self.others = liveness.before[region.start] - self.entries  # alive throughout
         exits = [liveness.sizes.get(index, 0) for index in region.exits]
         self.exits, self.height, self.width = sum(exits), *region.image
         self.floor = self.others + max(self.entries, self.exits + max(exits))  # the joining holds an exit twice
-        self.work = sum(
-            each.work * math.prod(tensors[operator.outputs[0]].shape) for operator, each in region.footprints.items()
-        )
-        self.tail = sum(operator_tail(operator, tensors) + TENSOR_BYTES for operator in region.operators)
+        self.whole = total(prices.whole[region.start : region.stop])
         self.steps_priced = 0
         self._strips: dict[tuple[int, int, int, bool], _Cost] = {}
         self._last: dict[tuple[bool, bool, int], PricedSplit | None] = {}
@@ -91,7 +87,7 @@ class TilingPricer:
                 option = self._last.get(key)
                 if key not in self._last or (option and option.peak > peak):
                     option = self._fewest_strips(peak, *key) if peak >= self.floor else None
-                    if option and option.work > most_work:
+                    if option and option.price.work > most_work:
                         option = None
                     self._last[key] = option
                 if option:
@@ -102,7 +98,7 @@ class TilingPricer:
 
     def _fewest_strips(self, limit: int, padded: bool, slices_first: bool, columns: int) -> PricedSplit | None:
         """From the bottom up, each strip is as tall as fits beside the results above it and the slices below it."""
-        rows, peak, work, tail, later_slices = [self.height], self.floor, -self.work, -self.tail, 0
+        rows, peak, later_slices, prices = [self.height], self.floor, 0, list[Price]()
 
         def strip_peak(top: int) -> int:
             cost = self._strip(top, rows[-1], columns, padded)
@@ -119,7 +115,8 @@ class TilingPricer:
             if top >= rows[-1] or len(rows) > MOST_STRIPS:
                 return None
             cost = self._strip(top, rows[-1], columns, padded)
-            peak, work, tail = max(peak, strip_peak(top)), work + cost.work, tail + cost.tail
+            peak = max(peak, strip_peak(top))
+            prices.append(cost.price)
             later_slices += cost.slices
             rows.append(top)
         if slices_first:
@@ -127,8 +124,8 @@ class TilingPricer:
         tiling = Tiling(
             self.region.start, self.region.stop, tuple(rows[::-1]), self._edges(columns), padded, slices_first
         )
-        tail += JOIN_BYTES * len(self.region.exits)
-        return PricedSplit(tiling, peak, max(work, 0), tail) if peak <= limit else None
+        prices += [self.prices.join(index, 1, len(rows) - 1) for index in self.region.exits]
+        return PricedSplit(tiling, peak, total(prices).beyond(self.whole)) if peak <= limit else None
 
     def _edges(self, columns: int) -> tuple[int, ...]:
         return tuple(self.width * n // columns for n in range(columns + 1))
@@ -143,15 +140,14 @@ class TilingPricer:
             tiles = [self._tile(((top, bottom), span), padded) for span in pairwise(self._edges(columns))]
             done = [0, *accumulate(tile.result for tile in tiles)]
             joined = 2 * done[-1] if columns > 1 else 0
-            joins = JOIN_BYTES * len(self.region.exits) if columns > 1 else 0
+            joins = [self.prices.join(index, 2, columns, (bottom - top) / self.height) for index in self.region.exits]
             waiting = [sum(tile.slices for tile in tiles[n + 1 :]) for n in range(columns)]
             self._strips[key] = _Cost(
                 max(joined, *(done[n] + tile.peak for n, tile in enumerate(tiles))),
                 max(joined, *(done[n] + tile.peak + waiting[n] for n, tile in enumerate(tiles))),
                 sum(tile.slices for tile in tiles),
                 done[-1],
-                sum(tile.work for tile in tiles),
-                sum(tile.tail for tile in tiles) + joins,
+                total([*(tile.price for tile in tiles), *joins]),
             )
         return self._strips[key]
 
@@ -160,7 +156,7 @@ class TilingPricer:
         try:
             steps, results = tile_steps(self.region, box, padded)
         except EmptyTile:
-            return _Cost(*[IMPOSSIBLE] * 6)
+            return _UNUSABLE
         self.steps_priced += len(steps)
         counts = [self._count(step.output) for step in steps]
         sizes = [
@@ -169,22 +165,20 @@ class TilingPricer:
         ]
         last_use = {piece.step: n for n, step in enumerate(steps) for piece in step.inputs}
         last_use.update((piece.step, len(steps)) for piece in results)
-        alive = peak = slices = work = tail = 0
-        for n, (operator, inputs, output, _) in enumerate(steps):
+        alive = peak = slices = 0
+        prices = []
+        for n, step in enumerate(steps):
+            if step.operator is None and tensors[step.output.tensor].dtype not in MOVABLE:
+                return _UNUSABLE
+            price, scratch = self.prices.step(self.region, step)
+            prices.append(price)
             alive += sizes[n]
-            peak = max(peak, alive)
-            alive -= sum(sizes[step] for step in {piece.step for piece in inputs} if step >= 0 and last_use[step] == n)
-            is_slice = operator is None and contains(inputs[0].box, output.box)
-            if any(piece.step < 0 for piece in inputs):
-                slices += sizes[n] if is_slice else IMPOSSIBLE
-            if operator:
-                work += counts[n] * self.region.footprints[operator].work
-                tail += operator_tail(operator, tensors) + TENSOR_BYTES
-            elif tensors[output.tensor].dtype not in MOVABLE:
-                return _Cost(*[IMPOSSIBLE] * 6)
-            else:
-                tail += OPERATOR_BYTES["SLICE" if is_slice else "PAD"] + 2 * TENSOR_BYTES
-        return _Cost(peak, peak, slices, alive, work, tail)
+            peak = max(peak, alive + scratch)
+            read = {piece.step for piece in step.inputs}
+            alive -= sum(sizes[earlier] for earlier in read if earlier >= 0 and last_use[earlier] == n)
+            if -1 in read:
+                slices += sizes[n] if step.is_slice else IMPOSSIBLE
+        return _Cost(peak, peak, slices, alive, total(prices))
 
     def _count(self, piece: TensorPart) -> int:
         (top, bottom), (left, right) = piece.box
@@ -192,23 +186,28 @@ class TilingPricer:
         return batch * (bottom - top) * (right - left) * channels
 
 
-def channel_options(liveness: Liveness, start: int, stop: int) -> list[PricedSplit]:
+def channel_options(liveness: Liveness, prices: PriceList, start: int, stop: int) -> Iterator[PricedSplit]:
     """One for each number of groups, from 2 up."""
     tensors, chain = liveness.model.tensors, liveness.model.operators[start:stop]
     entry, result = liveness.freed_by([chain[0].inputs[0]], stop), liveness.sizes.get(chain[-1].outputs[0], 0)
     others, channels = liveness.before[start] - entry, tensors[chain[-1].outputs[0]].shape[-1]
-    inner = [nbytes - others for nbytes in liveness.during[start + 1 : stop]]
-    first = liveness.during[start] - others - entry - sum(scratch_sizes(chain[0], tensors))
-    copy = sum(OPERATOR_BYTES.get(each.type, USUAL_OPERATOR_BYTES) + TENSOR_BYTES * len(each.inputs) for each in chain)
-    options = []
+    first, *inner = (liveness.during[n] - others - prices.scratch[n] for n in range(start, stop))
+    whole = total(prices.whole[start:stop])
     for groups in range(2, min(MOST_GROUPS, channels) + 1):
-        share, done = math.ceil(channels / groups) / channels, result / groups
+        width, done = math.ceil(channels / groups), result / groups
+        steps = [prices.group(operator, width) for operator in chain]
+        # Tensors shrink with the group. Scratch is what its kernels ask for.
+        sizes = zip([first - entry, *inner], steps, strict=True)
+        convolution, *rest = (nbytes * width / channels + scratch for nbytes, (_, scratch) in sizes)
         peaks = (
-            entry + done * (groups - 2) + share * max([first, *inner]),
-            entry + done * (groups - 1) + share * first,  # the last group frees the entry after its convolution
-            done * (groups - 1) + share * max(inner, default=0),
+            entry + done * (groups - 2) + max([convolution, *rest]),
+            entry + done * (groups - 1) + convolution,  # the last group frees the entry after its convolution
+            done * (groups - 1) + max(rest, default=0),
             2 * result,
         )
-        tail = copy * (groups - 1) + JOIN_BYTES * math.ceil((groups - 1) / 9)
-        options.append(PricedSplit(ChannelSplit(start, stop, groups), others + math.ceil(max(peaks)), 0, tail))
-    return options
+        wide = channels % groups or groups
+        parts = [price for price, _ in steps] * wide
+        if wide < groups:
+            parts += [prices.group(operator, width - 1)[0] for operator in chain] * (groups - wide)
+        price = total([*parts, prices.join(chain[-1].outputs[0], -1, groups)]).beyond(whole)
+        yield PricedSplit(ChannelSplit(start, stop, groups), others + math.ceil(max(peaks)), price)

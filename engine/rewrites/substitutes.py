@@ -31,6 +31,7 @@ class Substitute:
     exact: bool = True
     caller: str = ""  # how the code that runs the model must change, if it must
     holds_sizes: bool = False  # whether its operators are made for one size of image
+    accuracy: str = ""  # how the values change, where neither of the usual sentences holds
 
     def applied(
         self, model: EditableModel, positions: Collection[int]
@@ -41,7 +42,8 @@ class Substitute:
         if not new:
             return model, {}
         edited.operators = [each for n, operator in enumerate(model.operators) for each in new.get(n, [operator])]
-        summary = f"{self.summary}, in {counted(len(new), 'place')}. {EXACT if self.exact else ONE_STEP}"
+        accuracy = self.accuracy or (EXACT if self.exact else ONE_STEP)
+        summary = f"{self.summary}, in {counted(len(new), 'place')}. {accuracy}"
         edited = edited.changed(self.name, summary, self.caller)
         return edited.at_declared_sizes() if self.holds_sizes else edited, new
 
@@ -153,7 +155,7 @@ SUBSTITUTES = (
 )
 
 
-def _writer(model: EditableModel, index: int) -> Operator | None:
+def writer_of(model: EditableModel, index: int) -> Operator | None:
     return next((operator for operator in model.operators if index in operator.outputs), None)
 
 
@@ -169,12 +171,12 @@ def _quantized_from(model: EditableModel, operator: Operator) -> Operator | None
     """If the operator quantises floats to bytes, the one that wrote the floats."""
     if operator.type != "QUANTIZE" or model.tensors[operator.inputs[0]].dtype.kind != "f":
         return None
-    return _writer(model, operator.inputs[0]) if _is_quantized_byte(model.tensors[operator.outputs[0]]) else None
+    return writer_of(model, operator.inputs[0]) if _is_quantized_byte(model.tensors[operator.outputs[0]]) else None
 
 
 def _dequantized(model: EditableModel, index: int) -> int | None:
     """The quantised tensor that these floats were made from."""
-    writer = _writer(model, index)
+    writer = writer_of(model, index)
     if writer is None or writer.type != "DEQUANTIZE" or not _is_quantized_byte(model.tensors[writer.inputs[0]]):
         return None
     return writer.inputs[0]

@@ -29,6 +29,10 @@ class TileStep(NamedTuple):
     output: TensorPart
     padding: int | None = None  # of a convolution or a pooling
 
+    @property
+    def is_slice(self) -> bool:
+        return self.operator is None and contains(self.inputs[0].box, self.output.box)
+
 
 class EmptyTile(Exception):
     """The tile lies so far in a padding's border that it would read nothing, or too little to mirror."""

@@ -1,16 +1,19 @@
 """Computes a region tile by tile, so that its large inner tensors never exist whole. The outputs do not change."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
+from engine.backends.micro.targets import MicroTarget
 from engine.common.quantities import counted
 from engine.errors import OptionError
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region, add_part, joining
-from engine.rewrites.tile_steps import EmptyTile, TensorPart, TileStep, contains, tile_steps
+from engine.rewrites.slices import slicing
+from engine.rewrites.tile_steps import EmptyTile, TensorPart, TileStep, tile_steps
 from engine.rewrites.windows import Box
 
 
@@ -24,8 +27,8 @@ class Tiling:
     slices_first: bool = False  # slice the entries for all tiles at the start, so that each slice is freed once used
 
 
-def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
-    """The copies of an operator share its weights."""
+def tile(model: EditableModel, tiling: Tiling, target: MicroTarget | None = None) -> EditableModel:
+    """The copies of an operator share its weights. Parts are cut with what is quickest on `target`, or else SLICE."""
     region, named = Region(model, tiling.start, tiling.stop), f"Operations {tiling.start} to {tiling.stop - 1}"
     if not region.tileable:
         raise OptionError(f"{named} cannot be tiled. Choose convolutions, poolings, paddings and elementwise ones.")
@@ -36,7 +39,7 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
     if height * width == 1:
         return model
 
-    edited, operators = model.copy(), list[Operator]()
+    edited, operators, first_cuts = model.copy(), list[Operator](), set[Operator]()
     strips: list[list[int]] = []  # for each row of tiles, its part of each exit
     for row, rows in enumerate(pairwise(tiling.rows)):
         tiles = []
@@ -47,8 +50,10 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
                 raise OptionError(f"{named} have a tile that is mostly padding. Use larger tiles.") from None
             made: list[int] = []
             for step in steps:
-                operators.append(_operator(edited, region, step, made, row * width + column + 1))
+                operators.append(step_operator(edited, region, step, made, row * width + column + 1, target))
                 made += operators[-1].outputs
+                if step.is_slice and step.inputs[0].step < 0:
+                    first_cuts.add(operators[-1])
             tiles.append([made[piece.step] for piece in results])
         strips.append(tiles[0] if width == 1 else [])
         for index, parts in zip(region.exits, zip(*tiles, strict=True), strict=True):
@@ -59,13 +64,15 @@ def tile(model: EditableModel, tiling: Tiling) -> EditableModel:
         for index, parts in zip(region.exits, zip(*strips, strict=True), strict=True):
             operators += joining(edited, parts, 1, index)
     if tiling.slices_first:
-        operators.sort(key=lambda operator: not (operator.type == "SLICE" and operator.inputs[0] in region.entries))
+        operators.sort(key=lambda operator: operator not in first_cuts)
     edited.operators[tiling.start : tiling.stop] = operators
     layout = counted(height, "strip") if width == 1 else f"{height} × {width} tiles"
     return edited.changed("tile", f"{named} run in {layout}.").at_declared_sizes()
 
 
-def _operator(model: EditableModel, region: Region, step: TileStep, made: list[int], number: int) -> Operator:
+def step_operator(
+    model: EditableModel, region: Region, step: TileStep, made: Sequence[int], number: int, target: MicroTarget | None
+) -> Operator:
     """`made` holds the tensor that each earlier step of the tile wrote."""
     sources = [piece.tensor if piece.step < 0 else made[piece.step] for piece in step.inputs]
     (top, bottom), (left, right) = step.output.box
@@ -74,10 +81,8 @@ def _operator(model: EditableModel, region: Region, step: TileStep, made: list[i
     signature = model.batch_signature(shape)  # without one, LiteRT's SLICE would not follow a larger batch
     outputs = (add_part(model, step.output.tensor, shape, number, signature),)
     first = step.inputs[0]
-    if step.operator is None and contains(first.box, step.output.box):
-        begin = model.constant([0, top - first.box[0][0], left - first.box[1][0], 0])
-        size = model.constant(signature or shape)
-        return Operator("SLICE", (sources[0], begin, size), outputs)
+    if step.is_slice:
+        return slicing(model, sources[0], (0, top - first.box[0][0], left - first.box[1][0], 0), outputs[0], target)
     if step.operator is None:
         return Operator(
             "PAD", (sources[0], model.constant([(0, 0), *_borders(first, step.output.box), (0, 0)])), outputs

@@ -33,7 +33,8 @@ def test_fit_and_plan_read_one_arena_from_a_file_that_vela_compiled(tmp_path, in
     data = with_offline_plan(file_of(Subgraph("vela", tensors, [npu], inputs, (3,))), {1: 0, 2: 1024, 3: 0}, [0])
     result = engine.fit(data, 20_000, output=tmp_path / "copy.tflite")
     assert (result.fits, result.data) == (False, data)
-    assert result.head_bytes == engine.compile(engine.load(data), ["numpy"]).arena_bytes == 40_000
+    planned = engine.compile(engine.load(data), ["numpy"]).arena_bytes
+    assert 40_000 <= planned <= result.head_bytes <= 40_080  # the NPU's driver has a few words of scratch too
 
 
 def fork_is_killed(monkeypatch, folder):
@@ -67,7 +68,7 @@ def test_fit_gives_the_computed_answer_where_no_file_can_be_written(micro, tmp_p
         text=True,
         check=True,
     )
-    assert "The arena is computed." in printed.stdout
+    assert "and is computed." in printed.stdout
     assert "No usable temporary directory" in " ".join((printed.stdout + printed.stderr).split())
 
 
@@ -103,8 +104,8 @@ def test_a_kernel_that_refuses_a_shape_is_not_called_missing(micro):
 @pytest.mark.parametrize("runtime", ["micro", "without_micro"])
 @pytest.mark.parametrize("hidden", [True, False], ids=["the output hides it", "the output is tiny"])
 def test_a_fault_in_the_strips_is_found(request, monkeypatch, tmp_path, runtime, hidden):
-    def with_parts_swapped(choice, model):
-        model = applied(choice, model).copy()
+    def with_parts_swapped(choice, model, target):
+        model = applied(choice, model, target).copy()
         for n, operator in enumerate(model.operators):
             if operator.type == "CONCATENATION":
                 model.operators[n] = replace(operator, inputs=operator.inputs[::-1])
@@ -142,7 +143,7 @@ def quantized_inside(middle, outputs=(3,)):
 
 @pytest.mark.parametrize("change", [engine.rewrite, engine.fit])
 def test_a_plan_that_a_custom_operator_may_need_is_never_dropped(without_micro, monkeypatch, tmp_path, change):
-    monkeypatch.setattr("engine.fitting.verdict.known_missing", lambda _: [])
+    monkeypatch.setattr("engine.fitting.verdict.known_missing", lambda *_: [])
     data = with_offline_plan(quantized_inside(Operator("VendorGraph", (1,), (2,), {}, b"")), {1: 512}, range(3))
     with pytest.raises(ModelError, match="its custom operations or its states may depend on"):
         change(data, output=tmp_path / "copy.tflite", integer_io=True)

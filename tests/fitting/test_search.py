@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import engine
-from engine.errors import GlassrunError, RunError
+from engine.errors import GlassrunError, OptionError, RunError
 from engine.examples import EXAMPLES
 from engine.fitting import shrinking
 from engine.formats.tflite.parse import parse
@@ -38,13 +38,36 @@ def test_a_copy_goes_below_the_largest_tensor_with_the_same_outputs(micro, tmp_p
     assert result.extra_compute == pytest.approx(multiplications(copy) / multiplications(data) - 1, abs=0.01)
 
 
-def test_more_room_never_costs_more_arithmetic():
-    data = bottlenecks(96)
-    smallest = engine.fit(data, search=True)
+def test_more_room_never_costs_more_instructions(without_micro):
+    data = bottlenecks(48)
+    smallest = engine.fit(data, cpu="cortex-m55", search=True)
     rooms = np.linspace(smallest.arena_bytes, smallest.original.arena_bytes, 3).astype(int).tolist()
-    copies = [engine.fit(data, room, search=True) for room in rooms]
+    copies = [engine.fit(data, room, cpu="cortex-m55", search=True) for room in rooms]
     assert all(copy.fits for copy in copies)
-    assert 0.15 >= copies[0].extra_compute >= copies[1].extra_compute >= copies[2].extra_compute == 0
+    assert copies[0].extra_instructions >= copies[1].extra_instructions >= copies[2].extra_instructions == 0
+    assert copies[0].extra_compute <= 0.15
+
+
+def test_any_copy_that_was_found_can_be_chosen_and_costs_what_it_was_priced_at(without_micro):
+    data = bottlenecks(48)
+    found = engine.fit(data, cpu="cortex-m55", search=True)
+    assert len(found.curve) > 3
+    for number in (1, len(found.curve) // 2):
+        point, chosen = found.curve[number], found.choose(number)
+        assert chosen.instructions == pytest.approx(point.instructions, rel=0.01)
+        assert chosen.arena_bytes == pytest.approx(point.arena_bytes, rel=0.03)
+        assert chosen.extra_instructions == pytest.approx(chosen.instructions / found.original.instructions - 1)
+        assert require_same_outputs(data, chosen.data)
+    with pytest.raises(OptionError, match="There is no copy 99"):
+        found.choose(99)
+
+
+def test_where_only_the_flash_is_exceeded_it_is_the_flash_that_is_made_least(without_micro):
+    data, options = bottlenecks(32), {"cpu": "cortex-m4", "search": True, "strip": True}
+    ram = engine.fit(data, **options).arena_bytes * 5 // 4
+    quickest, leanest = engine.fit(data, ram, **options), engine.fit(data, ram, 1000, **options)
+    assert leanest.arena_bytes <= ram
+    assert leanest.flash_bytes + leanest.code_bytes <= quickest.flash_bytes + quickest.code_bytes
 
 
 def test_channels_are_split_when_no_extra_arithmetic_is_allowed():
@@ -105,7 +128,7 @@ def test_without_the_runtime_a_copy_is_still_made_and_checked(without_micro):
 
 
 def test_a_copy_with_other_outputs_is_not_written(tmp_path, monkeypatch):
-    def with_a_wrong_scale(model):
+    def with_a_wrong_scale(model, _):
         model, last = model.copy(), model.operators[-1].inputs[0]
         model.tensors[last] = replace(model.tensors[last], quantization=Quantization((0.5,), (0,)))
         return model.changed("reorder", "")

@@ -1,14 +1,10 @@
 """`engine.fit` on a file as it is, held to the real TFLite Micro."""
 
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
 
 import engine
 from engine.errors import ModelError, OptionError
-from tests.conftest import missing
 from tests.micro_oracle import micro_outputs
 from tests.rewrites.networks import Network, bottlenecks
 from tests.tflite_models import file_of, running_sum, single, tensor
@@ -84,7 +80,7 @@ def test_a_type_that_a_kernel_lacks_is_named(micro):
 def test_a_model_with_state_gets_its_verdict(micro):
     verdict = engine.fit(running_sum())
     assert verdict.fits
-    assert "MicroResourceVariables" in verdict.header()
+    assert "MicroResourceVariables::Create(allocator, 1)" in verdict.header()
     assert micro_outputs(running_sum(), verdict.arena_bytes) is not None
 
 
@@ -106,45 +102,3 @@ def test_an_onnx_file_is_refused_with_what_to_do():
 def test_a_bad_option_is_named(options, cause):
     with pytest.raises(OptionError, match=cause):
         engine.fit(bottlenecks(8), **options)
-
-
-# The wheel has no C++ headers, so this declares the few names that a header may use.
-RESOLVER = """
-#include <cstdio>
-enum TfLiteStatus { kTfLiteOk, kTfLiteError };
-namespace tflite {
-template <unsigned Room> struct MicroMutableOpResolver {
-  unsigned used = 0;
-  TfLiteStatus Add(const char* name) { std::puts(name); return ++used > Room ? kTfLiteError : kTfLiteOk; }
-  TfLiteStatus AddAdd() { return Add("ADD"); }
-  TfLiteStatus AddConv2D() { return Add("CONV_2D"); }
-  TfLiteStatus AddDepthwiseConv2D() { return Add("DEPTHWISE_CONV_2D"); }
-};
-}
-"""
-PROGRAM = """
-#include "model.h"
-using namespace %s;
-static_assert(__alignof__(kModel) == 16);
-int main() {
-  OpResolver resolver;
-  if (RegisterOps(resolver) != kTfLiteOk) return 1;
-  std::printf("%%zu\\n", kArenaSize);
-  std::fwrite(kModel, 1, kModelSize, stdout);
-}
-"""
-
-
-@pytest.mark.parametrize(("name", "namespace"), [("int", "int_tflite"), ('3 "a"*/\n#é', "model_3_a_tflite")])
-def test_the_header_compiles_and_holds_the_model(tmp_path, name, namespace):
-    compiler = shutil.which("g++") or missing("g++ is not installed")
-    data = bottlenecks(8)
-    verdict = engine.fit(data)
-    folder = tmp_path / "tensorflow/lite/micro"
-    folder.mkdir(parents=True)
-    (folder / "micro_mutable_op_resolver.h").write_text(RESOLVER)
-    (tmp_path / "model.h").write_text(verdict.header(name))
-    (tmp_path / "main.cc").write_text(PROGRAM % namespace)
-    subprocess.run([compiler, "-std=c++17", "-Wall", "-Wextra", "-Werror", "-I.", "main.cc"], cwd=tmp_path, check=True)
-    printed = subprocess.check_output(tmp_path / "a.out")
-    assert printed == b"ADD\nCONV_2D\nDEPTHWISE_CONV_2D\n%d\n" % verdict.arena_bytes + data

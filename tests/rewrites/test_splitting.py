@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from engine.backends.micro.targets import target_of
 from engine.errors import OptionError
 from engine.formats.tflite.editing import open_model
 from engine.formats.tflite.writer import write
@@ -14,6 +15,7 @@ from engine.rewrites.windows import arithmetic
 from tests.rewrites.networks import VALID, Network, bottlenecks, require_same_outputs
 
 DTYPES = [np.int8, np.uint8, np.float32]
+TARGETS = [None, target_of("cortex-m55")]
 
 
 def random_edges(random, extent):
@@ -35,7 +37,7 @@ def test_random_tilings_of_random_chains_give_identical_outputs(dtype):
         stop = int(random.integers(start, len(model.operators))) + 1 if seed % 3 == 0 else len(model.operators)
         edges = [random_edges(random, extent) for extent in Region(model, start, stop).image]
         try:
-            copy = tile(model, Tiling(start, stop, *edges, *(random.random(2) < 0.5)))
+            copy = tile(model, Tiling(start, stop, *edges, *(random.random(2) < 0.5)), TARGETS[seed % 5 > 0])
         except OptionError as error:
             assert "mostly padding" in str(error)  # noqa: PT017
             continue
@@ -53,6 +55,14 @@ def test_a_mirrored_border_is_tiled_wherever_a_strip_holds_enough_rows_to_mirror
     for edge in (6, 9):
         with pytest.raises(OptionError, match="mostly padding"):
             tile(model, Tiling(0, 1, (0, edge, 13), (0, 10)))
+
+
+@pytest.mark.parametrize(("columns", "cutter"), [((0, 16), "GATHER"), ((0, 8, 16), "STRIDED_SLICE")])
+def test_parts_are_cut_with_the_quickest_operator(columns, cutter):
+    net = Network((1, 16, 16, 8))
+    model = open_model(net.file(net.conv(net.input, 8, (1, 1))))
+    copy = tile(model, Tiling(0, 1, (0, 8, 16), columns), target_of("cortex-m4"))
+    assert {each.type for each in copy.operators} == {cutter, "CONV_2D", "CONCATENATION"}
 
 
 def test_more_than_ten_strips_are_joined_in_stages_and_share_their_weights():

@@ -1,11 +1,11 @@
-"""Whether a model fits a board: its whole arena, the trade of arithmetic for memory, and the tiles' lifespans."""
+"""Whether a model fits a board: its whole arena, the trade of time for memory, and the tiles' lifespans."""
 
 from dataclasses import replace
 
 import plotly.graph_objects as go
 
-from engine.backends.micro.footprint import COMPUTED
-from engine.common.quantities import size
+from engine.backends.micro.footprint import COMPUTED, graph_instructions
+from engine.common.quantities import duration, size
 from engine.fitting.fit import Fit
 from engine.fitting.verdict import Verdict
 from engine.formats.tflite.records import Subgraph
@@ -60,28 +60,42 @@ def arena_figure(result: Fit) -> go.Figure:
     return figure.update_layout(showlegend=False)
 
 
+def _clock(result: Fit) -> int:
+    return result.board.mhz or result.target.core.mhz
+
+
+def copy_labels(result: Fit) -> list[str]:
+    """One for each point of the curve."""
+    return [f"{each.arena_bytes:,} bytes, {duration(each.instructions / _clock(result))}" for each in result.curve]
+
+
 def curve_figure(result: Fit) -> go.Figure:
-    figure = blank_figure("extra arithmetic", "arena, bytes")
+    """Arena against time. A point's key is its number in the curve."""
+    per_ms = 1000 * _clock(result)
+    figure = blank_figure(f"least time on a {result.priced_on} at {_clock(result)} MHz, ms", "arena, bytes")
     figure.add_scatter(
-        x=[point.extra_compute for point in result.curve],
+        x=[point.instructions / per_ms for point in result.curve],
         y=[point.arena_bytes for point in result.curve],
+        customdata=list(range(len(result.curve))),
         mode="lines+markers",
         line={"shape": "hv", "color": WHOLE},
-        marker={"symbol": "circle-open", "size": 7},
-        name="other copies, computed",
+        marker={"symbol": "circle-open", "size": 9},
+        name="copies found, estimated",
+        hovertemplate="%{y:,} bytes, %{x:.4g} ms. Click to choose it.<extra></extra>",
     )
-    marks = [("this copy", result, result.extra_compute, PART_COLORS[1]), ("original", result.original, 0, NEUTRAL)]
-    for name, verdict, extra, color in marks:
-        if verdict:
-            marker = {"color": color, "size": 11, "symbol": "diamond"}
-            name = f"{name}, {_how(verdict)}"
-            figure.add_scatter(x=[extra], y=[verdict.arena_bytes], mode="markers", marker=marker, name=name)
+    for name, verdict, color in [("this copy", result, PART_COLORS[1]), ("original", result.original, NEUTRAL)]:
+        if verdict and not verdict.failure:
+            figure.add_scatter(
+                x=[graph_instructions(verdict.graph, result.target) / per_ms],
+                y=[result.board.ram_needed(verdict.footprint.size)],
+                mode="markers",
+                marker={"color": color, "size": 11, "symbol": "diamond"},
+                name=f"{name}, {_how(verdict)}",
+                hoverinfo="skip",  # so that a click reaches the point under it
+            )
     if result.board.ram:
         figure.add_hline(result.board.ram, line=LIMIT, annotation_text=f"RAM {size(result.board.ram)}")
-    most = max(0.01, result.extra_compute, *(point.extra_compute for point in result.curve))
-    figure.update_xaxes(tickformat=".1%", range=[-0.05 * most, 1.05 * most])
-    figure.update_traces(hovertemplate="%{y:,} bytes for %{x:.2%}<extra></extra>")
-    return figure.update_yaxes(rangemode="tozero")
+    return figure
 
 
 def head_figure(title: str, graph: Subgraph, head: Arena, original: Arena) -> go.Figure:
