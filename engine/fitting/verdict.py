@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from engine.backends.micro import trials
 from engine.backends.micro.boards import Board
-from engine.backends.micro.footprint import Footprint, code_bytes, doubts, footprint_of, graph_instructions
+from engine.backends.micro.footprint import TargetArena, code_bytes, doubts, footprint_of, graph_instructions
 from engine.backends.micro.head import ALIGNMENT
 from engine.backends.micro.kernels import known_missing, missing_by_trial
 from engine.backends.micro.needs import depends_on_plan, tensor_sizes
-from engine.backends.micro.preparing import FIX_THE_SHAPES, Prepared, failure_of, placeholder_input, prepared
+from engine.backends.micro.preparing import FIX_THE_SHAPES, RuntimeShapes, failure_of, placeholder_input, prepared
 from engine.backends.micro.tail import ArenaSize
 from engine.backends.micro.targets import CORES, HOST, MicroTarget
 from engine.diffing.outputs import trial_inputs
@@ -42,7 +42,7 @@ NEEDS_ITS_PLAN = "It has a memory plan of its own, which its custom operations o
 class Verdict:
     data: bytes = field(repr=False)  # the file that it is about
     target: MicroTarget  # as it was asked for
-    footprints: tuple[Footprint, ...]  # on each target that this covers
+    footprints: tuple[TargetArena, ...]  # on each target that this covers
     weight_bytes: int
     operators: tuple[str, ...]
     missing_kernels: tuple[str, ...]
@@ -56,7 +56,7 @@ class Verdict:
     untried: str = ""  # why a trial that was asked for did not take place
 
     @property
-    def footprint(self) -> Footprint:
+    def footprint(self) -> TargetArena:
         """The one with the largest arena, which all other figures are for."""
         return max(self.footprints, key=lambda each: each.size.total)
 
@@ -126,7 +126,7 @@ def computed(data: bytes, target: MicroTarget = HOST) -> Verdict:
     model, offsets = parse(data), planned_offsets(data)
     main, *bodies = model.subgraphs
     operators = tuple(sorted({operator.type for each in model.subgraphs for operator in each.operators}))
-    shapes = Prepared(main) if NPU_OPERATOR in operators else _prepared(read(data), main)
+    shapes = RuntimeShapes(main) if NPU_OPERATOR in operators else _prepared(read(data), main)
     missing = tuple(known_missing(model, target))
     verdict = Verdict(
         data=data,
@@ -183,18 +183,18 @@ def tried(verdict: Verdict, runs: int = 1) -> Verdict:
     return replace(verdict, footprints=footprints, missing_kernels=missing, failure=failure, trial=trial)
 
 
-def _prepared(graph: Graph, main: Subgraph) -> Prepared:
+def _prepared(graph: Graph, main: Subgraph) -> RuntimeShapes:
     """`graph` is `main` in the IR."""
     free = [index for index in map(OperandIndex, main.inputs) if main.tensors[index].signature]
     try:
         inferred = infer_shapes(graph, {graph.operands[index].name: main.tensors[index].shape for index in free})
     except GraphError as error:
         disagreement = f"its declared shapes do not agree ({str(error).rstrip('.')})"
-        return Prepared(main, placeholder=placeholder_input(main) or disagreement)
+        return RuntimeShapes(main, placeholder=placeholder_input(main) or disagreement)
     return prepared(inferred, main)
 
 
-def _unplannable(model: Model, operators: tuple[str, ...], shapes: Prepared, offsets: Mapping[int, int]) -> str:
+def _unplannable(model: Model, operators: tuple[str, ...], shapes: RuntimeShapes, offsets: Mapping[int, int]) -> str:
     """The guard of every plan that Glassrun writes."""
     if NPU_OPERATOR in operators:
         return (

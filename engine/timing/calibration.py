@@ -52,7 +52,7 @@ def _instructions(record: Record, target: MicroTarget) -> int:
         shapes[1] = (
             (1, height, width, filters) if record.operation == "DepthwiseConv" else (filters, height, width, channels)
         )
-    options = {}
+    options: dict[str, int] = {}
     for name, down, across in PAIR.findall(record.signature):
         suffix = "_factor" if name == "dilation" else ""
         options |= {f"{name}_h{suffix}": int(down), f"{name}_w{suffix}": int(across)}

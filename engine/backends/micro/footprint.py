@@ -24,17 +24,17 @@ FLOOR = (
 
 
 @dataclass(frozen=True)
-class Footprint:
+class TargetArena:
     target: MicroTarget  # a single one
     head: Arena = field(repr=False)  # where the runtime puts the main graph's buffers, computed
     size: ArenaSize
     source: str = COMPUTED  # of `size`
 
 
-def footprint_of(subgraphs: Sequence[Subgraph], offsets: Mapping[int, int], target: MicroTarget) -> Footprint:
+def footprint_of(subgraphs: Sequence[Subgraph], offsets: Mapping[int, int], target: MicroTarget) -> TargetArena:
     """`offsets` is the file's own plan for the main graph."""
     head = current_head(subgraphs[0], offsets, target)
-    return Footprint(target, head, arena_size(subgraphs, head, target))
+    return TargetArena(target, head, arena_size(subgraphs, head, target))
 
 
 def code_bytes(types: Iterable[str], target: MicroTarget) -> int:

@@ -13,16 +13,16 @@ from engine.ir import Graph, OperandIndex
 FIX_THE_SHAPES = "Convert the model with fixed input shapes"
 
 
-class Prepared(NamedTuple):
+class RuntimeShapes(NamedTuple):
     graph: Subgraph  # once the kernels that can do so have resized their outputs
     known: bool = True  # whether every tensor's real shape is known
     placeholder: str = ""  # says which declared shape is not the real one, if one is not
 
 
-def prepared(inferred: Graph, main: Subgraph) -> Prepared:
+def prepared(inferred: Graph, main: Subgraph) -> RuntimeShapes:
     """`inferred` is `main` in the IR, with the shapes that follow from its inputs' declared ones."""
     if placeholder := placeholder_input(main):
-        return Prepared(main, placeholder=placeholder)
+        return RuntimeShapes(main, placeholder=placeholder)
     tensors, known = list(main.tensors), True
     for number, operator in enumerate(main.operators):
         for index in inferred.defs.keys() & operator.outputs:
@@ -33,8 +33,8 @@ def prepared(inferred: Graph, main: Subgraph) -> Prepared:
                 tensors[index] = replace(tensor, shape=real)
             elif math.prod(real) != math.prod(tensor.shape):
                 where = f"the declared shape {list(tensor.shape)} of operation {number}, {operator.type},"
-                return Prepared(main, placeholder=f"{where} is a placeholder for {list(real)}")
-    return Prepared(replace(main, tensors=tensors), known)
+                return RuntimeShapes(main, placeholder=f"{where} is a placeholder for {list(real)}")
+    return RuntimeShapes(replace(main, tensors=tensors), known)
 
 
 def placeholder_input(main: Subgraph) -> str:

@@ -83,7 +83,7 @@ def _bars_in(plan: Blueprint, memory: str, buffer: Buffer, bar: Bar) -> Iterator
     """The bars of the buffer's tensor and of its views. A buffer that holds none of the plan's tensors stays grey."""
     operands = plan.memory.operands_in(buffer)
     if not operands or buffer.tensor not in plan.graph.operands:
-        yield replace(bar, key="", label="")
+        yield replace(bar, key="", label=buffer.usage)
         return
     source, *views = operands
     own = _tensor_bar(plan, source, memory, (buffer.lower, buffer.upper), (bar.low, bar.high))
