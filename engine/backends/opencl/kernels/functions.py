@@ -51,7 +51,25 @@ INLINE $float divide_$float($float x, $float y)
 }
 """)
 
-_DEFINITIONS = {"exp": (_EXP,), "erf": (_ERF,), "divide": (_DIVIDE,)}
+_TRANSPOSE = Template("""\
+// Transposes a square of vectors that lie `stride` apart. Each round moves one bit of a lane's number to its row's.
+INLINE void transpose_$float($float *square, const int stride)
+{
+    enum { SIDE = vec_step($float) };
+    $float rows[SIDE], next[SIDE];
+    _Pragma("unroll") for (int i = 0; i < SIDE; i++) rows[i] = square[i * stride];
+    _Pragma("unroll") for (int bit = 1; bit < SIDE; bit *= 2) {
+        _Pragma("unroll") for (int i = 0; i < SIDE / 2; i++) {
+            next[i] = ($float)(rows[2 * i].even, rows[2 * i + 1].even);
+            next[i + SIDE / 2] = ($float)(rows[2 * i].odd, rows[2 * i + 1].odd);
+        }
+        _Pragma("unroll") for (int i = 0; i < SIDE; i++) rows[i] = next[i];
+    }
+    _Pragma("unroll") for (int i = 0; i < SIDE; i++) square[i * stride] = rows[i];
+}
+""")
+
+_DEFINITIONS = {"exp": (_EXP,), "erf": (_ERF,), "divide": (_DIVIDE,), "transpose": (_TRANSPOSE,)}
 
 
 def call(name: str, writer: Writer, arguments: str, width: int) -> str:

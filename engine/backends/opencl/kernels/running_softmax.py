@@ -88,16 +88,29 @@ class ManyQueries(RunningSoftmax):
                 self._score(values, batch, key_head, query_in, first, count, end)
                 self._weigh(writer, count)
                 self._mix(values, batch, key_head, first, count)
+            self._transpose(writer, "mixed", attention.value.size)
             with writer.loop("lane", size) as lane, writer.when([f"{block * size + lane} <= {last}"]):
                 inverse = writer.let("float", "inverse", self.inputs.inverse(f"((float *)totals)[{lane}]"))
                 with writer.loop("vector", attention.value.size // self.inputs.width) as number:
-                    places = [feature * size + lane for feature in self.inputs.features(number)]
-                    mixed = writer.read("float", "((float *)mixed)", places)
+                    mixed = self._of_one_row("mixed", lane, number)
                     self.inputs.finish(values, batch, *query_in(lane), number, f"{mixed} * {inverse}")
+
+    def _of_one_row(self, array: str, lane: Index, number: Index) -> str:
+        """A vector of one row's features, in an array that is not transposed yet, or has been transposed back."""
+        lanes, width = self.columns.width, self.inputs.width
+        (square, part), (j, row) = divmod(number, lanes // width), divmod(lane, lanes)
+        return f"(({vector('float', width)} *)&{array}[{square * lanes + row}][{j}])[{part}]"
+
+    def _transpose(self, writer: Writer, array: str, features: int) -> None:
+        """Turns vectors of one row's features into vectors of one feature's rows, or back."""
+        lanes, vectors = self.columns.width, self.columns.vectors
+        with writer.loop("square", ceil_div(features, lanes)) as square, writer.loop("j", vectors) as j:
+            writer.line(f"{call('transpose', writer, f'&{array}[{square * lanes}][{j}], {vectors}', lanes)};")
 
     def _start(self, values: Values, timeline: Timeline, query_in: QueryIn) -> None:
         writer, inputs, attention, vectors = values.writer, self.inputs, self.attention, self.columns.vectors
-        writer.line(f"{self.type} queries[{attention.key.size}][{vectors}], mixed[{attention.value.size}][{vectors}];")
+        for array, heads in (("queries", attention.key), ("mixed", attention.value)):
+            writer.line(f"{self.type} {array}[{heads.size + -heads.size % self.columns.width}][{vectors}];")
         writer.line(
             f"{self.type} scores[{self.chunk}][{vectors}], tops[{vectors}], totals[{vectors}], shrinks[{vectors}];"
         )
@@ -107,12 +120,9 @@ class ManyQueries(RunningSoftmax):
             begin, end = inputs.visible(timeline, time)
             writer.line(f"((int *)begins)[{lane}] = {begin}, ((int *)ends)[{lane}] = {end};")
             with writer.loop("vector", attention.key.size // inputs.width) as number:
-                query = writer.let(
-                    vector("float", inputs.width), "query", inputs.query(values, timeline, head, time, number)
-                )
-                for place, feature in enumerate(inputs.features(number)):
-                    element = f"{query}.s{place:x}" if inputs.width > 1 else query
-                    writer.line(f"((float *)queries[{feature}])[{lane}] = {element};")
+                query = inputs.query(values, timeline, head, time, number)
+                writer.line(f"{self._of_one_row('queries', lane, number)} = {query};")
+        self._transpose(writer, "queries", attention.key.size)
         with writer.unrolled("j", vectors) as j:
             writer.line(f"tops[{j}] = {NO_SCORE}, totals[{j}] = 0;")
             with writer.loop("feature", attention.value.size) as feature:
