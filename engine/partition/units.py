@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from engine.backends import Backend
+from engine.backends import Backend, Refusal
 from engine.errors import OptionError
-from engine.ir import Graph, OperationIndex, Phase, Unit
+from engine.ir import Graph, Node, OperationIndex, Phase, Unit
 from engine.partition.fusion import fuse
 from engine.partition.grouping import backend_runs
 from engine.partition.joining import fused_again, join_products
 from engine.partition.partition import Partition
 from engine.partition.support import Support, Veto, support
+from engine.shapes.sizes import from_dynamic_shapes
 
 POLICIES = ("fusion", "debug")
 
@@ -70,7 +71,15 @@ def find_units(
     graph.require(Phase.MODEL, to="partition")
     if policy not in POLICIES:
         raise OptionError(f"There is no policy {policy!r}. Choose from {', '.join(POLICIES)}.")
-    supported = {node.index: support(node, backends, veto) for node in graph.nodes()}
+    numbers = from_dynamic_shapes(graph)
+
+    def refusal(node: Node, backend: Backend) -> Refusal | None:
+        reads_shapes = not numbers.isdisjoint(node.operation.reads)
+        if reads_shapes and not backend.on_host and all(x.constant or x.index in numbers for x in node.inputs if x):
+            return Refusal("it computes with the shape of a dynamic tensor, which only the host needs")
+        return veto(node, backend) if veto else None
+
+    supported = {node.index: support(node, backends, refusal) for node in graph.nodes()}
     if policy == "debug" or any(backend.places for backend in backends):
         return _units(graph, list(map(Unit.single, graph.nodes())), supported, policy)
 

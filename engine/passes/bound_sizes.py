@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.common import limits
 from engine.errors import GraphError, LimitError
 from engine.ir import BIND_SIZE, UNKNOWN, Graph, Node, Operand, OperandIndex, Operation, Role, Symbol
 from engine.ops import Kind, traits_of
@@ -19,7 +18,7 @@ from engine.passes.remove_dead_code import remove_dead_code
 from engine.shapes import propagate
 from engine.shapes.bounds import MODEST_BYTES
 from engine.shapes.evaluation import has_effect
-from engine.shapes.sizes import INDEX_TYPES
+from engine.shapes.sizes import INDEX_TYPES, from_dynamic_shapes
 
 FIRST_BOUNDS = (1024, 128, 16)  # the first that keeps every tensor modest is taken
 MOST_ROUNDS = 4  # each round finds the sizes that follow those of the round before
@@ -67,7 +66,7 @@ def _with_bounds(graph: Graph, guess: int) -> Graph:
 
 def _first_dynamic(graph: Graph) -> Iterator[tuple[Node, Operand]]:
     """Where the unknown sizes of costly operations begin: the dynamic outputs that follow from no other such size."""
-    unsettled = {index for index, operand in graph.operands.items() if operand.dynamic} | _shape_arithmetic(graph)
+    unsettled = {index for index, operand in graph.operands.items() if operand.dynamic} | from_dynamic_shapes(graph)
     wanted = {index for node in _costly_dynamic(graph) for index in node.operation.reads} & unsettled
     for node in reversed(list(graph.nodes())):
         if outputs := [output for output in node.outputs if output and output.index in wanted]:
@@ -75,17 +74,6 @@ def _first_dynamic(graph: Graph) -> Iterator[tuple[Node, Operand]]:
                 wanted |= earlier
             else:
                 yield from ((node, output) for output in outputs)
-
-
-def _shape_arithmetic(graph: Graph) -> set[OperandIndex]:
-    """The numbers that are computed from the shapes of dynamic tensors."""
-    numbers: set[OperandIndex] = set()
-    for node in graph.nodes():
-        if traits_of(node.type).kind is Kind.SHAPE and node.dynamic:
-            numbers.update(node.operation.writes)
-        elif not numbers.isdisjoint(node.operation.reads):
-            numbers.update(y.index for y in node.outputs if y and 0 < y.size <= limits.RANK)
-    return numbers
 
 
 class _Binder:

@@ -64,6 +64,7 @@ class Executable:
         self._turn = Lock()
         self._blocks = blocks or allocate_arenas([(lowered, memory)])
         self._lengths = Lengths(lowered.graph.symbols)
+        self._handed_over = set(filter(self._permuted_out, lowered.graph.outputs))
         self._tensors = {index: self._tensor(operand) for index, operand in lowered.graph.operands.items()}
         self._backends = set(lowered.backends.values())
         self._kernels = self._compile(progress)
@@ -166,7 +167,11 @@ class Executable:
     def _read(self) -> dict[str, Array]:
         graph = self._lowered.graph
         outputs = zip(graph.output_names, graph.outputs, strict=True)
-        return {name: detached(self._tensors[index].read()) for name, index in outputs}
+        return {name: self._output(index) for name, index in outputs}
+
+    def _output(self, index: OperandIndex) -> Array:
+        value = self._tensors[index].read()
+        return value if index in self._handed_over else detached(value)
 
     def _tensor(self, operand: Operand) -> Tensor:
         if operand.constant:
@@ -179,7 +184,7 @@ class Executable:
         if operand.role is Role.CACHE:
             present = self._lowered.graph.operands[self._lowered.caches[operand.index]]
             return CacheTensor(self._tensor(present), operand, self._lengths)
-        if operand.dynamic:
+        if operand.dynamic or operand.index in self._handed_over:
             return DynamicTensor()
         if self._only_permuted(operand.index):
             return BorrowedTensor()
@@ -195,6 +200,12 @@ class Executable:
         """Whether it is a model input that only Permutes read. They can read the caller's array, which saves a copy."""
         graph, units = self._lowered.graph, self._lowered.units
         return index not in graph.defs and index not in graph.outputs and not any(u in units for u in graph.uses[index])
+
+    def _permuted_out(self, index: OperandIndex) -> bool:
+        """Whether it is a model output that a Permute makes. That can make the caller's array, which saves a copy."""
+        graph = self._lowered.graph
+        is_copy = index in graph.defs and graph.defs[index] not in self._lowered.units
+        return is_copy and not graph.uses[index] and graph.outputs.count(index) == 1
 
     def _compile(self, progress: Progress) -> dict[OperationIndex, Kernel]:
         lowered = self._lowered

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.ir import UNKNOWN, UNRANKED, Array, Extent, Node, varying
+from engine.common import limits
+from engine.ir import UNKNOWN, UNRANKED, Array, Extent, Graph, Node, OperandIndex, varying
 from engine.ir.extent import greatest, highest, least, lowest
 from engine.ops import Kind, traits_of
 from engine.shapes.evaluation import try_evaluate
@@ -44,6 +45,19 @@ def size_facts(node: Node, inputs: Facts) -> list[Fact] | None:
         return [_fact(_computed(node, [np.asarray(value, object) for value in values]), dtype)]
     except ArithmeticError:
         return None
+
+
+def from_dynamic_shapes(graph: Graph) -> set[OperandIndex]:
+    """The numbers that are computed from the shapes of dynamic tensors."""
+    numbers: set[OperandIndex] = set()
+    if not any(operand.dynamic for operand in graph.operands.values()):
+        return numbers
+    for node in graph.nodes():
+        if traits_of(node.type).kind is Kind.SHAPE and node.dynamic:
+            numbers.update(node.operation.writes)
+        elif not numbers.isdisjoint(node.operation.reads):
+            numbers.update(y.index for y in node.outputs if y and 0 < y.size <= limits.RANK)
+    return numbers
 
 
 def _fact(values: Any, dtype: np.dtype[Any]) -> Fact:

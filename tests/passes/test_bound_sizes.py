@@ -61,6 +61,15 @@ def test_a_count_may_be_zero():
     assert_agrees(plan, net, [True, False, False, True])
 
 
+def test_arithmetic_on_a_dynamic_shape_stays_on_the_host():
+    net = Net(17)
+    chosen = net.NonZero(net.input(value=np.array([True, False, True])))
+    net.outputs["y"] = [net.ConstantOfShape(net.Add(net.Shape(chosen), [1, 1]))]
+    plan = engine.compile(engine.load(net.model()), ["numpy", "gpu"], scheduler="gpu")
+    (add,) = (index for index, unit in plan.lowered.units.items() if unit.label == "Add")
+    assert "shape of a dynamic tensor" in plan.candidates.refusals(add)["gpu"].reason
+
+
 def test_the_fitting_plan_has_the_size_of_the_inputs():
     net = vocoder()
     assert [symbol.size for symbol in planned(net).fitting(net.inputs).graph.symbols] == [7]

@@ -1,7 +1,7 @@
 """Runs the members of a unit in turn, on arrays or on the tensors of a plan."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,23 @@ class UnitFunction:
             results = kernel.run(*arguments, out=out if in_output else None)
             values.update(zip(operation.outputs, results, strict=False))
         return results
+
+    def reading(self, tensors: Mapping[OperandIndex, Tensor]) -> Callable[[Array | None], Sequence[Any]]:
+        """`run` on these tensors. A single operation on a few numbers would spend half its time in that function."""
+        (operation, kernel, _), *others = self._steps
+        if others:
+            return lambda out: self.run({index: tensor.read() for index, tensor in tensors.items()}, out)
+        arguments = [self._constants.get(index) for index in operation.inputs]
+        variables = [(place, tensors[index].read) for place, index in enumerate(operation.inputs) if index in tensors]
+
+        @np.errstate(all="ignore")
+        def run(out: Array | None) -> Sequence[Any]:
+            given = arguments.copy()
+            for place, read in variables:
+                given[place] = read()
+            return kernel.run(*given, out=out)
+
+        return run
 
 
 def members_in_output(unit: Unit) -> list[Node]:
@@ -77,9 +94,10 @@ def host_kernel(call: Call, prepare: Prepare = dispatch.prepare) -> Kernel:
     targets = [call.tensors.get(output.index) if output else None for output in unit.outputs]
     out = _writable(targets[0]) if targets else None
 
+    compute = program.reading(sources)
+
     def launch() -> None:
-        results = program.run({index: tensor.read() for index, tensor in sources.items()}, out)
-        for target, result in zip(targets, results, strict=False):
+        for target, result in zip(targets, compute(out), strict=False):
             if target is not None and (out is None or result is not out):
                 target.write(result)
 

@@ -95,6 +95,8 @@ class BatchDriver(Driver):
 
     def finish(self) -> None:
         with self._lock:
+            if not (self._open or self._running):  # each Permute asks, and only batches go through this queue
+                return
             self.flush()
             submitted = list(self._running)
         super().finish()

@@ -177,17 +177,22 @@ def _loop(backend: Backend, call: Call, inputs: list[Held | None], outputs: list
     return launch, 2 * body.nbytes
 
 
+class _Run:
+    """Kernels that are launched in turn. It keeps them alive, since they own the memory that the launches name."""
+
+    def __init__(self, backend: Backend, kernels: Sequence[Kernel]) -> None:
+        self._kernels, self._joined = kernels, backend.joined(kernels)
+
+    def launch(self) -> None:
+        for kernel in [self._joined] if self._joined else self._kernels:
+            kernel.launch()
+
+
 def _compiled(backend: Backend, *runs: Sequence[Call]) -> Iterator[Callable[[], object]]:
     """For each run of calls, a function that launches them. All share a program."""
     kernels = iter(backend.compile([call for run in runs for call in run], silent))
     for run in runs:
-        yield _in_turn(backend, [next(kernels) for _ in run])
-
-
-def _in_turn(backend: Backend, kernels: Sequence[Kernel]) -> Callable[[], object]:
-    joined = backend.joined(kernels)
-    each = [joined] if joined else kernels
-    return lambda: ([kernel.launch() for kernel in each], kernels)  # the kernels own memory, so they must stay alive
+        yield _Run(backend, [next(kernels) for _ in run]).launch
 
 
 def _value(scalar: Held) -> int:

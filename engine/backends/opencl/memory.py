@@ -50,8 +50,9 @@ class DeviceBlock(Block):
         return DeviceTensor(self, operand, offset)
 
     def fill(self, offset: int, size: int, byte: int) -> None:
-        if size:
-            self.driver.flush()
+        if self.host is not None:
+            self.get(offset, (size,), np.dtype(np.uint8)).fill(byte)
+        elif size:
             with driver_errors("filling a buffer"):
                 cl.enqueue_fill_buffer(self.driver.queue, self.buffer, np.full(1, byte, np.uint8), offset, size)
 
@@ -104,27 +105,40 @@ class DeviceTensor(Tensor):
         self._axes = operand.axes(LAYOUT)
         self._model_axes = tuple(self._axes.index(axis) for axis in range(len(self._axes)))
         self._stored_shape = tuple(operand.shape[axis] for axis in self._axes)
+        self._in_order = not operand.relaid(LAYOUT)
+        self._view: Array | None = None  # of the host memory that holds it, in the model's order
 
     def read(self) -> Array:
-        value = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
+        value = self._elements()
         if self.block.error_flags:  # iterating over an empty WeakSet takes a microsecond
             for flags in list(self.block.error_flags):
                 flags.raise_first()
-        return value.transpose(self._model_axes)
+        return value
 
     def write(self, value: Array) -> None:
         if np.shape(value) != self.operand.shape:
             raise RunError(f"{self.operand} was planned as {self.operand.type_text} but came as {np.shape(value)}.")
+        if self.block.host is not None and self._in_order:
+            np.copyto(self._elements(), value, casting="same_kind")
+            return
         typed = np.asarray(value).astype(self.operand.dtype, casting="same_kind", copy=False)
         self.block.put(self.offset, typed.transpose(self._axes))
 
     def write_part(self, value: Array) -> None:
         if self.block.host is not None:
-            stored = self.block.get(self.offset, self._stored_shape, self.operand.dtype)
-            np.copyto(stored.transpose(self._model_axes)[tuple(map(slice, value.shape))], value, casting="same_kind")
+            np.copyto(self._elements()[tuple(map(slice, value.shape))], value, casting="same_kind")
         else:
             padding = [(0, extent - used) for extent, used in zip(self.operand.shape, value.shape, strict=True)]
             self.write(np.pad(value, padding))
+
+    def _elements(self) -> Array:
+        """After all kernels launched so far. On a small model, making the view anew would cost more than the copy."""
+        if self._view is not None:
+            self.block.driver.finish()
+            return self._view
+        value = self.block.get(self.offset, self._stored_shape, self.operand.dtype).transpose(self._model_axes)
+        self._view = None if self.block.host is None else value
+        return value
 
 
 def _copy(destination: Array, source: Array) -> None:

@@ -45,6 +45,7 @@ def recurrent(type, size, directions=1, whole=False, omitted=(), **attributes):
 CASES = {
     "dilated": conv((2, 8, 21), (20, 8, 3), pads=(4, 4), dilations=(4,)),
     "strided, without padding": conv((1, 3, 21), (5, 3, 4), strides=(3,)),
+    "one filter": conv((1, 20, 21), (1, 20, 7), pads=(3, 3)),
     "depthwise": conv((1, 20, 21), (20, 1, 3), pads=(2, 0), group=20),
     "rows of an image": conv((1, 8, 21, 3), (4, 8, 3, 3), axis=2, pads=(1, 1, 1, 1), strides=(2, 2)),
     "upsampling": conv((1, 8, 21), (8, 16, 8), type="ConvTranspose", strides=(4,), pads=(2, 2)),

@@ -39,7 +39,11 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     if not indices.shape[-1]:
         leading = np.expand_dims(data, tuple(range(batch_dims, indices.ndim - 1)))
         return np.broadcast_to(leading, indices.shape[:-1] + data.shape[batch_dims:])
-    return np.asarray(data[(*batches, *np.moveaxis(indices, -1, 0))], data.dtype)
+    return np.asarray(data[(*batches, *_coordinates(indices))], data.dtype)
+
+
+def _coordinates(indices: Array) -> tuple[Array, ...]:
+    return tuple(indices[..., axis] for axis in range(indices.shape[-1]))
 
 
 def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
@@ -58,7 +62,7 @@ def scatter_elements(data: Array, indices: Array, updates: Array, *, axis: int =
 
 @operator("ScatterND", any_type=True, check=KNOWN_REDUCTION)
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+    return _scatter(data, _coordinates(indices), updates, reduction)
 
 
 @operator("TensorScatter", any_type=True, check=one_of(mode=("linear", "circular")), scratch=copies(6), in_place=True)

@@ -60,7 +60,9 @@ def transpose(x: Array, *, perm: Shape | None = None) -> Array:
 
 @operator("Expand", any_type=True, scratch=VIEW)
 def expand(x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, check_size(np.broadcast_shapes(x.shape, integers(shape)), x.dtype))
+    if (wanted := tuple(integers(shape))) == x.shape:  # exporters expand in case, and numpy is slow to see it
+        return x
+    return np.broadcast_to(x, check_size(np.broadcast_shapes(x.shape, wanted), x.dtype))
 
 
 @operator("Tile", any_type=True, scratch=copies(2))

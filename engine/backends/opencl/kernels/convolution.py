@@ -11,6 +11,7 @@ import numpy as np
 
 from engine.backends.opencl.codegen.halves import FLOAT16
 from engine.backends.opencl.codegen.index import ZERO, Index, Lanes, Point, ceil_div, unravel, unravel_in_run
+from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import address, plus, stored_type, stride
 from engine.backends.opencl.kernels.registry import Form, all_floats, one_of, operator
@@ -26,6 +27,7 @@ from engine.ops.window import node_window
 CONV_ATTRIBUTES = (*ATTRIBUTES, "group")
 PLACES = ("images", "ys", "xs")
 MOST_DILATION = 16  # with a stride, a transposed convolution multiplies by the zeros between its taps
+MOST_NARROW_TAPS = 9
 SHALLOW = 8  # with fewer channels than this, testing a tap's bounds costs more than its arithmetic
 
 
@@ -79,25 +81,32 @@ def convolution(values: Values, node: Node) -> None:
 
 
 def _is_narrow(node: Node, target: Target) -> bool:
-    """Whether it is a 1x1 convolution with so few filters that vectors of them would be nearly empty."""
+    """Whether it has so few filters that vectors of them would be nearly empty. With several taps, that is one."""
     window = plane_of(node)
-    pointwise = all(axis.taps == 1 and not axis.padded for axis in (window.y, window.x))
+    simple = window.y.taps * window.x.taps <= (MOST_NARROW_TAPS if window.channels_out == 1 else 1)
     plain = node.type == "Conv" and node.attributes.get("group", 1) == 1
-    return target.cpu and plain and pointwise and 4 * window.channels_out < target.lanes + 4 <= window.channels_in
+    return target.cpu and plain and simple and 4 * window.channels_out < target.lanes + 4 <= window.channels_in
 
 
 def _narrow(values: Values, node: Node) -> None:
     """Each output is a dot product, whose vectors run along the input's channels."""
     writer, window, source = values.writer, plane_of(node), node.input()
-    weights = writer.table("weights", "float", np.ravel, node.input(1))
-    counts = *window.pixels, window.channels_out
+    weights = writer.table("weights", "float", np.moveaxis, node.input(1), 1, -1)
+    counts, taps = (*window.pixels, window.channels_out), list(np.ndindex(window.y.taps, window.x.taps))
     with writer.grid(*zip(("image", "y", "x", "filter"), counts, strict=True), light=True) as (image, y, x, number):
-        first = window.point(image, window.y.source(y), window.x.source(x), ZERO)
+        first = window.point(image, y, x, ZERO)
         axis = len(first) - 1 if window.channels_last else 1
 
         def products(lanes: Lanes) -> str:
-            taps = [number * window.channels_in + point[axis] for point in lanes]
-            return f"{writer.load(source, lanes)} * {writer.read('float', weights, taps)}"
+            terms, channels = [], [point[axis] for point in lanes]
+            for tap, (ky, kx) in enumerate(taps):
+                row, column = window.y.source(y, ky), window.x.source(x, kx)
+                inputs = writer.load(source, tuple(window.point(image, row, column, channel) for channel in channels))
+                if tests := row.within(window.y.inputs) + column.within(window.x.inputs):
+                    inputs = f"({' && '.join(tests)} ? {inputs} : ({vector('float', len(lanes))})(0))"
+                start = (number * len(taps) + tap) * window.channels_in
+                terms.append(f"{inputs} * {writer.read('float', weights, [start + channel for channel in channels])}")
+            return f"({' + '.join(terms)})"
 
         total = TensorRow(writer, (first,), [axis], [window.channels_in], writer.target.lanes).fold(
             "sum", SUM, products
