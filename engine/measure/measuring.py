@@ -16,6 +16,7 @@ from engine.backends import Backend
 from engine.backends.base import HOST_CORES, Tensor, now_us
 from engine.common.home import home
 from engine.common.progress import Progress, portion
+from engine.inputs import check_inputs
 from engine.ir import Array, Operand
 from engine.measure.contention import lost_share, usage
 from engine.measure.samples import ROUNDS, Burst, Round, Samples
@@ -178,8 +179,10 @@ def _burst(take: Callable[[], Sample], plan: Plan) -> tuple[list[Sample], float]
 
 
 def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:
+    """A run of this very plan, as in its traces. `Plan.run` might take the plan of one branch."""
     start = now_us()
-    plan.run(inputs)
+    checked = check_inputs(plan.model, inputs)
+    plan.session.running(checked).attempt(lambda executable: executable.run(checked))
     return now_us() - start
 
 
