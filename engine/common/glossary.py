@@ -12,7 +12,7 @@ GLOSSARY = {
     "def": "An operand's **def** is the one operation that writes it. Inputs and constants have none.",
     "described backend": "A **described backend** is a chip given as a list of operators and speeds. "
     "Its times are computed, not measured, and the host computes its outputs.",
-    "dynamic shape": "A **dynamic shape** depends on the data. Such a tensor lives on the host, outside the arenas.",
+    "dynamic shape": "A **dynamic shape** depends on the data and has no bound. Its tensor lives outside the arenas.",
     "estimate": "An **estimate** is a time worked out from an operation's size and a backend's rough speed. "
     "Nothing was run.",
     "ExecTime": "**ExecTime** is the table of execution times, by backend, operation and size, that schedulers read.",

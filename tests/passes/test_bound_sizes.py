@@ -61,13 +61,13 @@ def test_a_count_may_be_zero():
     assert_agrees(plan, net, [True, False, False, True])
 
 
-def test_arithmetic_on_a_dynamic_shape_stays_on_the_host():
+def test_arithmetic_on_a_dynamic_shape_stays_on_the_host(opencl):
     net = Net(17)
     chosen = net.NonZero(net.input(value=np.array([True, False, True])))
     net.outputs["y"] = [net.ConstantOfShape(net.Add(net.Shape(chosen), [1, 1]))]
-    plan = engine.compile(engine.load(net.model()), ["numpy", "gpu"], scheduler="gpu")
+    plan = engine.compile(engine.load(net.model()), ["numpy", opencl], scheduler="opencl")
     (add,) = (index for index, unit in plan.lowered.units.items() if unit.label == "Add")
-    assert "shape of a dynamic tensor" in plan.candidates.refusals(add)["gpu"].reason
+    assert "shape of a dynamic tensor" in plan.candidates.refusals(add)["opencl"].reason
 
 
 def test_the_fitting_plan_has_the_size_of_the_inputs():

@@ -42,7 +42,13 @@ def recurrent(type, size, directions=1, whole=False, omitted=(), **attributes):
     return case
 
 
+def padded_by_its_length(net):
+    x = cut(net, 3, 21)
+    return net.Pad(x, net.Concat(net.Shape(x), [0, 1], axis=0))
+
+
 CASES = {
+    "padded by its length": padded_by_its_length,
     "dilated": conv((2, 8, 21), (20, 8, 3), pads=(4, 4), dilations=(4,)),
     "strided, without padding": conv((1, 3, 21), (5, 3, 4), strides=(3,)),
     "one filter": conv((1, 20, 21), (1, 20, 7), pads=(3, 3)),

@@ -252,11 +252,16 @@ def _check_pad(node: Node) -> str | None:
         isinstance(a, Extent) and a != b for a, b in zip(node.input().shape, node.output().shape, strict=True)
     ):
         return f"mode={mode} along a bounded dimension"
+    if mode != "constant" and not node.input(1).constant:
+        return f"mode={mode} with pads that follow a bounded dimension"
     return f"negative pads with mode={mode}" if mode != "constant" and min(listed(node, 1), default=0) < 0 else None
 
 
 @mover(
-    "Pad", attributes=("mode",), checks=[known_values(1, 2, 3), one_of("mode", *PAD_MODES), _check_pad], bounded=True
+    "Pad",
+    attributes=("mode",),
+    checks=[known_values(1, sizes=True), known_values(2, 3), one_of("mode", *PAD_MODES), _check_pad],
+    bounded=True,
 )
 def pad(values: Values, node: Node, lanes: Lanes) -> str:
     data, pads, mode = node.input(), listed(node, 1), node.attributes.get("mode", "constant")
