@@ -15,6 +15,7 @@ import numpy as np
 
 import engine
 from engine.analysis.decoding import first_token_time, token_time
+from engine.common.home import home
 from engine.decoding.answer import Answer
 from engine.decoding.decoder import Decoder
 from engine.measure.lengths import other_sizes
@@ -56,8 +57,9 @@ def main() -> None:
     arguments = parser.parse_args()
     graph = engine.example("decoder") if arguments.model == "example" else engine.load(arguments.model)
     options = {"backends": [arguments.backend], "scheduler": arguments.backend}
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["GLASSRUN_HOME"] = home
+    os.environ.setdefault("GLASSRUN_DRIVERS", str(home() / "drivers"))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GLASSRUN_HOME"] = folder
         start = time.perf_counter()
         times = engine.profile(engine.decoder(graph, arguments.context, **options))
         print(f"Measure took {time.perf_counter() - start:.0f} s.", *times.notes, sep="\n")

@@ -57,8 +57,8 @@ class Unit:
         return self.with_operands(lambda operand: operand.exact) if self.varies else self
 
     def at(self, sizes: Sizes | None) -> "Unit":
-        """The unit with these sizes of the bounded dimensions, or else with their own."""
-        return self.with_operands(lambda operand: operand.at(sizes)) if sizes and self.varies else self.exact
+        """The unit with these sizes for some bounded dimensions, and their own for the others."""
+        return self.with_operands(lambda operand: operand.at(sizes).exact) if sizes and self.varies else self.exact
 
     def with_operands(self, change: Callable[[Operand], Operand]) -> "Unit":
         """The same operations on changed operands, which keep their indices."""

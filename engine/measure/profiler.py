@@ -1,10 +1,8 @@
 """The profiler: it times units inside real runs, so that caches and queues are in their usual state."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from engine.backends import DEFAULT, Backend, BackendChoice, resolve
 from engine.backends.choose import with_host_backends
@@ -16,6 +14,7 @@ from engine.inputs import check_inputs, random_inputs
 from engine.ir import Array, Graph, OperationIndex
 from engine.measure.lengths import at_other_sizes
 from engine.measure.measuring import measure_copies, profiling_turn, sample_plans
+from engine.measure.records import records_of
 from engine.measure.runnable import runnable_part
 from engine.measure.samples import TOLERANCE, Samples
 from engine.measure.vetting import Profile, slowdown, trusted, vet
@@ -24,8 +23,7 @@ from engine.plan.plan import Plan
 from engine.plan.sized import SizedPlan
 from engine.timing import ExecTime, Record, Source, stored_times
 from engine.timing.costs import permute_key
-from engine.timing.keys import TimingKey, operation_name
-from engine.timing.lengths import sized_key
+from engine.timing.keys import operation_name
 from engine.timing.store import store_times, with_devices
 
 MOST_MIXED_PLANS = 6
@@ -150,11 +148,11 @@ def _measure(
         at_other_sizes(plans, inputs, portion(progress, 0, 0.2)) | dict.fromkeys(plans, inputs),
         f"Timing {' and '.join(names)}",
         portion(progress, 0.2 if plan.model.symbols else 0, 0.7 if devices else 1),
-        surprising=lambda samples: slowdown(_records(samples), earlier) > TOLERANCE,
+        surprising=lambda samples: slowdown(records_of(samples), earlier) > TOLERANCE,
     )
     singles = sampled[-len(plans) :]
     by_name = {name: [each for each in sampled if each.plan.options.scheduler == name] for name in names}
-    by_plan = {name: _records(*own) for name, own in by_name.items()}
+    by_plan = {name: records_of(*own) for name, own in by_name.items()}
     disturbances = {name: sign for name, own in by_name.items() for each in own if (sign := each.disturbance)}
     times = ExecTime().merged(*by_plan.values())
     if devices:
@@ -164,33 +162,6 @@ def _measure(
         if sign and not disturbances:
             disturbances[" with ".join(names)] = sign
     return Profile(times, disturbances, by_plan)
-
-
-def _records(*sampled: Samples) -> ExecTime:
-    """Operations with one signature share a record: their mean in each run is one sample.
-
-    A unit that is the same at every size has the samples of all sizes.
-    """
-    pooled: dict[tuple[str, TimingKey], list[float]] = defaultdict(list)
-    for samples in sampled:
-        for place, taken in _alike(samples).items():
-            pooled[place] += map(fmean, zip(*taken, strict=True))
-    return ExecTime(key.record(backend, taken, Source.MEASURED) for (backend, key), taken in pooled.items())
-
-
-def _alike(samples: Samples) -> dict[tuple[str, TimingKey], list[list[float]]]:
-    lowered = samples.plan.lowered
-    sizes = samples.plan.sizes if isinstance(samples.plan, SizedPlan) else None
-    alike: dict[tuple[str, TimingKey], list[list[float]]] = defaultdict(list)
-    for index, taken in samples.by_operation().items():
-        if index in lowered.units:
-            involved, key = [lowered.backends[index]], sized_key(lowered.units[index], sizes)
-        else:
-            operand, *involved = lowered.ends(index)
-            key = permute_key(operand.at(sizes), involved[1].name)
-        if not any(backend.emulated or backend.runs_user_functions for backend in involved):
-            alike[involved[0].name, key].append(taken)
-    return alike
 
 
 def _copies(plan: Plan, devices: list[Backend], progress: Progress) -> Iterator[Record]:

@@ -19,6 +19,7 @@ class SizedPlan(Plan):
     def __init__(self, blueprint: Blueprint, sizes: Sizes | None = None, session: Session | None = None) -> None:
         super().__init__(blueprint, session)
         self.sizes = checked_sizes(blueprint.model, sizes or {})
+        self._all_sizes = {**{symbol.name: symbol.size for symbol in self.graph.symbols}, **self.sizes}
         self._executable: Executable | None = None
 
     def replan(self, **changes: Any) -> "SizedPlan":
@@ -35,8 +36,8 @@ class SizedPlan(Plan):
         self, inputs: Mapping[str, Array], *, observer: Observer | None = None, poison: bool = False
     ) -> dict[str, Array]:
         if observer or poison:
-            return self.prepare().inspect(inputs, observer, poison, self.sizes)
-        return self.prepare().run(inputs, self.sizes)
+            return self.prepare().inspect(inputs, observer, poison, self._all_sizes)
+        return self.prepare().run(inputs, self._all_sizes)
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
-        return self.prepare().trace(inputs, self.sizes)
+        return self.prepare().trace(inputs, self._all_sizes)

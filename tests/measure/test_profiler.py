@@ -37,6 +37,13 @@ def test_a_slow_first_run_and_rare_hiccups_do_not_count(clock):
     assert min(record.samples for record in times) >= 9
 
 
+def test_an_interruption_in_every_run_is_counted_once_among_alike_layers(clock):
+    clock.hiccups = itertools.cycle([0] * 12 + [2000])
+    graph = chain(*["Softmax"] * 10)
+    plan = engine.compile(graph, ["numpy"], engine.profile(graph, ["numpy"], policy="debug"), policy="debug")
+    assert plan.predicted_us == pytest.approx(10 * HOST_US["Softmax"] + 2 * HOST_US["Pad"] + 2000, rel=0.01)
+
+
 @pytest.mark.parametrize(("switch_us", "softmax_on"), [(200, "numpy"), (600, "device")])
 def test_what_a_switch_costs_is_charged_to_the_permutes(clock, backends, switch_us, softmax_on):
     clock.switch_us = switch_us

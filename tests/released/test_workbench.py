@@ -155,7 +155,7 @@ def test_a_visit_goes_on_with_its_uploads_and_lessons():
     assert space.person.get("welcomed", False)
     for name, kind in {"playground": Playground, **{lesson.name: lesson.attempt for lesson in LESSONS}}.items():
         attempt = json.loads(msgspec.json.encode(space.person.get(f"lesson {name}", kind())))
-        assert attempt == VISIT["view"][f"lesson {name}"]
+        assert attempt == ({} if name == "cache" else VISIT["view"][f"lesson {name}"])  # that lesson is newer
 
 
 @pytest.mark.usefixtures("old_home")
