@@ -45,7 +45,8 @@ class UnitFunction:
         if others:
             return lambda out: self.run({index: tensor.read() for index, tensor in tensors.items()}, out)
         arguments = [self._constants.get(index) for index in operation.inputs]
-        variables = [(place, tensors[index].read) for place, index in enumerate(operation.inputs) if index in tensors]
+        present = ((place, index) for place, index in enumerate(operation.inputs) if index is not None)
+        variables = [(place, tensors[index].read) for place, index in present if index in tensors]
 
         @np.errstate(all="ignore")
         def run(out: Array | None) -> Sequence[Any]:

@@ -128,7 +128,7 @@ class _Driven(Kernel):
 
 def host_driven(backend: Backend, call: Call) -> Kernel:
     node = call.unit.lead
-    inputs: list[Held | None] = [x and (x, call.tensors.get(x.index)) for x in node.inputs]
+    inputs: list[Held | None] = [(x, call.tensors.get(x.index)) if x else None for x in node.inputs]
     outputs: list[Held] = [(y, call.tensors[(call.into.whole if call.into else y).index]) for y in node.outputs if y]
     launch, nbytes = (_branch if node.type == "If" else _loop)(backend, call, inputs, outputs)
     return _Driven(launch, nbytes, wait=backend.wait)
