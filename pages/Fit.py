@@ -79,7 +79,8 @@ def show(space: Workspace, result: Fit, accept: Callable[[], None]) -> None:
     if picture:
         with picture:
             labels = {BEST: "The search's choice", **dict(enumerate(panels.copy_labels(result)))}
-            st.selectbox("Copy", labels, format_func=labels.__getitem__, **kept("fit copy", BEST, among=labels))
+            label = f"Copy, with its least time on a {result.priced_on}"
+            st.selectbox(label, labels, format_func=labels.__getitem__, **kept("fit copy", BEST, among=labels))
             figure(panels.curve_figure(result), "fit curve", lambda number: space.put("fit copy", int(number)))
     drawn = panels.head_figures(result)
     for number, column in enumerate(st.columns(len(drawn))):

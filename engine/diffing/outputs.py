@@ -48,7 +48,7 @@ class Agreement:
             if before.dtype.kind == "f":
                 largest = max(largest, float(np.abs(before).max(initial=0, where=np.isfinite(before))))
             gap = Energy.of(before.ravel(), after.ravel()).largest
-            identical &= not gap and (before.dtype.hasobject or before.tobytes() == after.tobytes())
+            identical &= not gap and (before.dtype.kind in "Oiu" or before.tobytes() == after.tobytes())
             if after.dtype.kind in "iub" and np.isfinite(gap):
                 steps = max(steps, int(gap))
             else:

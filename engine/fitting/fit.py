@@ -49,6 +49,7 @@ class Fit(Verdict):
     offers_are_exact: bool = False  # whether they would leave the outputs and the caller's code as they are
     curve: tuple[Point, ...] = field(default=(), repr=False)  # empty if no search was needed
     search: "tuple[Fit, Shrinker] | None" = field(default=None, repr=False, compare=False)  # with what it started from
+    chosen: bool = False  # whether the user chose the copy, and not the search
 
     def choose(self, number: int) -> "Fit":
         """The result for another copy that the search found: `curve[number]`."""
@@ -56,7 +57,7 @@ class Fit(Verdict):
             raise OptionError(f"There is no copy {number!r}. The search found {len(self.curve)}, numbered from 0.")
         start, shrinker = self.search
         copy = shrinker.copy(self.curve[number].choice)
-        return _explained(replace(_with_copy(start, shrinker, copy), curve=self.curve))
+        return _explained(replace(_with_copy(start, shrinker, copy), curve=self.curve, chosen=True))
 
     @property
     def priced_on(self) -> str:
@@ -97,9 +98,8 @@ class Fit(Verdict):
     def timing(self) -> str:
         if self.failure or self.floor_us is None:
             return ""
-        return (
-            f"A run is about {self.instructions:,} instructions: at least {duration(self.floor_us)} at {self.mhz} MHz."
-        )
+        least = f"at least {duration(self.floor_us)} at {self.mhz} MHz"
+        return f"A run is about {self.instructions:,} instructions: {least} on a {self.cpu}."
 
     @property
     def remarks(self) -> tuple[str, ...]:
@@ -119,7 +119,7 @@ class Fit(Verdict):
     def floor(self) -> str:
         """What keeps the arena from being smaller, if a search has ended at its smallest."""
         too_large = self.board.ram is None or self.excess(self.board)[0]
-        return floor_of(self) if self.curve and too_large else ""
+        return floor_of(self) if self.curve and too_large and not self.chosen else ""
 
     @property
     def summary(self) -> str:
@@ -295,7 +295,7 @@ def _continued(so_far: Fit, verdict: Verdict, changes: tuple[Change, ...], agree
         raise RunError(f"TFLite Micro cannot run the rewritten copy: {verdict.failure}. Use the model as it is.")
     if changes and agreement.identical is None:
         raise RunError(f"No copy was written, because it could not be checked. {agreement} Use the model as it is.")
-    if so_far.comparison and so_far.comparison.identical is False:  # a later, exact change does not undo that
+    if so_far.comparison and so_far.original and so_far.original.failure:  # only the mending was held to the original
         agreement = so_far.comparison
     return replace(so_far, **vars(verdict), rewrites=so_far.rewrites + changes, comparison=agreement)
 

@@ -1,5 +1,6 @@
 """Says what keeps an arena from being smaller."""
 
+from engine.backends.micro.head import ALIGNMENT
 from engine.fitting.verdict import Verdict
 from engine.formats.tflite.records import Subgraph
 from engine.memory import Buffer, live_bytes
@@ -14,7 +15,7 @@ def floor_of(verdict: Verdict) -> str:
     graph, buffers = verdict.graph, verdict.head.buffers
     start = f"Of the {verdict.arena_bytes:,} bytes, the tail takes {verdict.tail_bytes:,}"
     levels = [(nbytes, step) for step, nbytes in live_bytes(buffers) if step < len(graph.operators)]
-    if verdict.planning_bytes or not levels:
+    if verdict.planning_bytes >= ALIGNMENT or not levels:  # fewer are only the rounding of the total
         return f"{start}. The rest is what the runtime needs while it plans, which only a smaller graph lowers."
 
     # Tiles are as large as the rest of the model allows, so the cause is an operator that was left whole.

@@ -28,6 +28,19 @@ def test_a_model_that_is_too_big_is_made_to_fit_and_downloaded(app, tmp_path):
     assert app.download("Download the model") == copy
 
 
+def test_a_model_is_mended_on_request_and_another_copy_is_chosen_on_the_curve(app, tmp_path):
+    model = tmp_path / "net.tflite"
+    model.write_bytes(bottlenecks(32, np.uint8))
+    app.open("Fit?model=diamond")
+    app.upload(model)
+    expect(app.page.get_by_text("The uint8 tensors become int8")).to_be_visible()
+    app.press("Make these changes")
+    smallest = app.download("Download the model")
+    app.page.locator(".st-key-fit-curve .point").first.click(force=True)
+    expect(app.page.get_by_text("0.0% more instructions")).to_be_visible()
+    assert len(app.download("Download the model")) < len(smallest)
+
+
 def damaged_pair(folder):
     copy, layer = damaged_onnx(residual_onnx(), np.random.default_rng(0))
     (folder / "good.onnx").write_bytes(residual_onnx())

@@ -58,16 +58,19 @@ def test_any_copy_that_was_found_can_be_chosen_and_costs_what_it_was_priced_at(w
         assert chosen.arena_bytes == pytest.approx(point.arena_bytes, rel=0.03)
         assert chosen.extra_instructions == pytest.approx(chosen.instructions / found.original.instructions - 1)
         assert require_same_outputs(data, chosen.data)
+        assert not chosen.floor
+    assert "The head is set by operation" in found.floor
     with pytest.raises(OptionError, match="There is no copy 99"):
         found.choose(99)
 
 
-def test_where_only_the_flash_is_exceeded_it_is_the_flash_that_is_made_least(without_micro):
-    data, options = bottlenecks(32), {"cpu": "cortex-m4", "search": True, "strip": True}
-    ram = engine.fit(data, **options).arena_bytes * 5 // 4
-    quickest, leanest = engine.fit(data, ram, **options), engine.fit(data, ram, 1000, **options)
-    assert leanest.arena_bytes <= ram
-    assert leanest.flash_bytes + leanest.code_bytes <= quickest.flash_bytes + quickest.code_bytes
+def test_where_only_the_flash_is_exceeded_a_slower_copy_with_less_code_is_taken(without_micro):
+    net = Network((1, 32, 32, 4), np.int16)  # GATHER does not take int16
+    data = net.file(net.pool(net.pad(net.input, (0, 0), (0, 0), (0, 28)), kernel=(4, 4), stride=(4, 4)))
+    quickest = engine.fit(data, "48k", cpu="cortex-m4", search=True)
+    leanest = engine.fit(data, "48k", quickest.flash_bytes + quickest.code_bytes - 5000, cpu="cortex-m4", search=True)
+    assert (quickest.fits, leanest.fits) == (True, True)
+    assert leanest.instructions > quickest.instructions
 
 
 def test_channels_are_split_when_no_extra_arithmetic_is_allowed():
