@@ -39,8 +39,10 @@ def buffers(call: KernelCall) -> KernelBuffers:
             return KernelBuffers(blocks=[36 if call.operator.type == "CUMSUM" else 28])
         case "EMBEDDING_LOOKUP":
             return KernelBuffers(blocks=[2 * WORD])
-        case "ethos-u":  # the address and the size of each tensor, for the NPU's driver
-            return KernelBuffers([len(call.operands) * POINTER, len(call.operands) * WORD])
+        case "ethos-u":
+            # The driver's scratch holds each tensor's address and size. It is counted with the tail, which rounds
+            # it up, so that the head stays the one that Vela planned.
+            return KernelBuffers(blocks=[len(call.operands) * POINTER, len(call.operands) * WORD, 2 * WORD])
         case "SVDF":
             sums = [elements(output) * WORD] if call.is_integer else []
             return KernelBuffers([extent(x, 0) * extent(weights, 0) * WORD, *sums])
