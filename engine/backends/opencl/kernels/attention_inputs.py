@@ -17,7 +17,7 @@ from engine.ops.attention import GROUP_QUERY, MULTI_HEAD, STANDARD, Attention, H
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Positions:
     """One sequence of the batch, in this run."""
 
     batch: Index
@@ -52,7 +52,7 @@ class AttentionInputs:
         """Those of a head's n-th vector."""
         return [number * self.width + lane for lane in range(self.width)]
 
-    def timeline(self, values: Values, batch: Index) -> Timeline:
+    def positions(self, values: Values, batch: Index) -> Positions:
         writer, node, attention = values.writer, self.node, self.attention
         queries, keys = length(attention.query.time), length(attention.keys)
         if node.type == GROUP_QUERY:
@@ -64,40 +64,40 @@ class AttentionInputs:
             # A first prompt starts at 0 even if it is padded. Later tokens end at each sequence's last position.
             given = f"{self._is_first_prompt(values)} ? 0 : {last} + 1 - {queries.grouped}"
             start = checked(writer, given, attention.keys - attention.query.time, "seqlens_k is outside the cache.")
-            return Timeline(batch, start, start + queries)
+            return Positions(batch, start, start + queries)
         if node.type == STANDARD and (unpadded := node.optional_input(6)):
             given = values.at(unpadded, ((batch,),))
             keys = writer.bounded("keys", f"greatest(least({given}, {keys}), 0)", 0, keys.high)
-        return Timeline(batch, keys - queries if attention.ends_with_the_keys else length(attention.held), keys)
+        return Positions(batch, keys - queries if attention.ends_with_the_keys else length(attention.held), keys)
 
     @property
     def hides_keys(self) -> bool:
-        """Whether `visible` may leave out any of a timeline's keys."""
+        """Whether `visible` may leave out any of a sequence's keys."""
         return Sight.of(self.node) != Sight() or (self.node.type == STANDARD and bool(self.node.optional_input(3)))
 
-    def visible(self, timeline: Timeline, time: Index) -> tuple[str, str]:
+    def visible(self, positions: Positions, time: Index) -> tuple[str, str]:
         """The first key that the query at `time` sees, and the one after its last."""
-        sight, position = Sight.of(self.node), timeline.start + time
-        end = str(timeline.end) if sight.after is None else f"least({position + sight.after + 1}, {timeline.end})"
+        sight, position = Sight.of(self.node), positions.start + time
+        end = str(positions.end) if sight.after is None else f"least({position + sight.after + 1}, {positions.end})"
         if self.node.type == STANDARD and (mask := self.node.optional_input(3)):
             end = f"least({end}, {length(mask.shape[-1])})"  # a short mask hides the keys after it
         return "0" if sight.before is None else f"greatest({position - sight.before}, 0)", end
 
-    def query(self, values: Values, timeline: Timeline, head: Index, time: Index, number: Index) -> str:
+    def query(self, values: Values, positions: Positions, head: Index, time: Index, number: Index) -> str:
         """A vector of one query, already scaled."""
         attention = self.attention
-        return f"{self._new(values, attention.query, timeline, head, time, number)} * {literal(attention.scale)}"
+        return f"{self._new(values, attention.query, positions, head, time, number)} * {literal(attention.scale)}"
 
     def cached(self, values: Values, heads: Heads, batch: Index, head: Index, key: Index, at: Sequence[Index]) -> str:
         """Some features of one of `self.keys` or `self.values`."""
         return values.writer.load(heads.operand, head_lanes(heads, batch, head, key, at))
 
-    def _new(self, values: Values, heads: Heads, timeline: Timeline, head: Index, time: Index, number: Index) -> str:
+    def _new(self, values: Values, heads: Heads, positions: Positions, head: Index, time: Index, number: Index) -> str:
         """A vector of this run's queries, keys or values, with its bias and its rotation."""
         attention, features = self.attention, self.features(number)
 
         def x(features: Sequence[Index]) -> str:
-            return values.at(heads.operand, head_lanes(heads, timeline.batch, head, time, features))
+            return values.at(heads.operand, head_lanes(heads, positions.batch, head, time, features))
 
         # Keys that come split by head had their bias in an earlier step.
         if self.bias and len(heads.operand.shape) == 3:
@@ -108,16 +108,16 @@ class AttentionInputs:
             return f"({x(features)} + {values.at(self.bias, places)})"
         if not self.angles or heads is attention.value:
             return x(features)
-        rows = (table_row(values, self._position(values, timeline, time), self.angles[0]),) * self.width
+        rows = (table_row(values, self._position(values, positions, time), self.angles[0]),) * self.width
         interleaved = bool(self.node.attributes.get("rotary_interleaved"))
         return rotated(values, x, features, self.angles, rows, self.angles[0].shape[1], interleaved)
 
-    def _position(self, values: Values, timeline: Timeline, time: Index) -> str:
+    def _position(self, values: Values, positions: Positions, time: Index) -> str:
         """The one that chooses the angles. Of a first prompt's `position_ids`, ONNX Runtime reads only the first."""
         given = self.node.optional_input(9)
         if given is None:
-            return str(timeline.start + time)
-        first, own = (values.broadcast(given, (point,)) for point in ((ZERO, ZERO), (timeline.batch, time)))
+            return str(positions.start + time)
+        first, own = (values.broadcast(given, (point,)) for point in ((ZERO, ZERO), (positions.batch, time)))
         return f"{self._is_first_prompt(values)} ? {first} + {time} : {own}"
 
     def _is_first_prompt(self, values: Values) -> str:
@@ -138,8 +138,8 @@ class AttentionInputs:
             place,
             part,
         ):
-            timeline = self.timeline(values, batch)
-            start = timeline.start if self.node.type == GROUP_QUERY else length(attention.held)
+            positions = self.positions(values, batch)
+            start = positions.start if self.node.type == GROUP_QUERY else length(attention.held)
             key, time = (start + place, place) if in_place else (place, place - start)
             with writer.loop("own", each) as own:
                 head = part * each + own
@@ -153,7 +153,7 @@ class AttentionInputs:
                             with writer.when([f"{key} < {start}", f"{key} < {length(attention.held)}"]):
                                 store(values.at(past, lanes))
                         with writer.when(time.within(new.time)):
-                            store(self._new(values, new, timeline, head, time, number))
+                            store(self._new(values, new, positions, head, time, number))
 
     # Scores
 

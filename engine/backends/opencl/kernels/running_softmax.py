@@ -12,7 +12,7 @@ from engine.backends.opencl.codegen.index import Index, ceil_div, length
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer
-from engine.backends.opencl.kernels.attention_inputs import AttentionInputs, Timeline
+from engine.backends.opencl.kernels.attention_inputs import AttentionInputs, Positions
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.tiles import Columns, Tile, tile_cycles
 from engine.backends.opencl.kernels.values import Values
@@ -81,7 +81,7 @@ class ManyQueries(RunningSoftmax):
                 """Lanes after the last row repeat it."""
                 return self.query_of(key_head, Index.of(f"least({block * size + lane}, {last})", 0, last.high))
 
-            self._start(values, self.inputs.timeline(values, batch), query_in)
+            self._start(values, self.inputs.positions(values, batch), query_in)
             begin = writer.let("int", "begin", "((int *)begins)[0]")
             end = writer.let("int", "stop", f"((int *)ends)[{size - 1}]")
             with self.chunks(writer, begin, end) as (first, count):
@@ -107,7 +107,7 @@ class ManyQueries(RunningSoftmax):
         with writer.loop("square", ceil_div(features, lanes)) as square, writer.loop("j", vectors) as j:
             writer.line(f"{call('transpose', writer, f'&{array}[{square * lanes}][{j}], {vectors}', lanes)};")
 
-    def _start(self, values: Values, timeline: Timeline, query_in: QueryIn) -> None:
+    def _start(self, values: Values, positions: Positions, query_in: QueryIn) -> None:
         writer, inputs, attention, vectors = values.writer, self.inputs, self.attention, self.columns.vectors
         for array, heads in (("queries", attention.key), ("mixed", attention.value)):
             writer.line(f"{self.type} {array}[{heads.size + -heads.size % self.columns.width}][{vectors}];")
@@ -117,10 +117,10 @@ class ManyQueries(RunningSoftmax):
         writer.line(f"{vector('int', self.columns.width)} begins[{vectors}], ends[{vectors}];")
         with writer.loop("lane", self.columns.count) as lane:
             head, time = query_in(lane)
-            begin, end = inputs.visible(timeline, time)
+            begin, end = inputs.visible(positions, time)
             writer.line(f"((int *)begins)[{lane}] = {begin}, ((int *)ends)[{lane}] = {end};")
             with writer.loop("vector", attention.key.size // inputs.width) as number:
-                query = inputs.query(values, timeline, head, time, number)
+                query = inputs.query(values, positions, head, time, number)
                 writer.line(f"{self._of_one_row('queries', lane, number)} = {query};")
         self._transpose(writer, "queries", attention.key.size)
         with writer.unrolled("j", vectors) as j:

@@ -6,7 +6,7 @@ from engine.backends.opencl.codegen.index import ZERO, Index, ceil_div
 from engine.backends.opencl.codegen.language import vector
 from engine.backends.opencl.codegen.target import Target
 from engine.backends.opencl.codegen.writer import Writer, address, plus, scratch_tensor
-from engine.backends.opencl.kernels.attention_inputs import AttentionInputs, Timeline, head_lanes
+from engine.backends.opencl.kernels.attention_inputs import AttentionInputs, Positions, head_lanes
 from engine.backends.opencl.kernels.functions import call
 from engine.backends.opencl.kernels.rows import SUM, across_lanes
 from engine.backends.opencl.kernels.running_softmax import NO_SCORE, RunningSoftmax, largest_divisor
@@ -48,8 +48,8 @@ class FewQueries(RunningSoftmax):
         writer, inputs, attention, rows = values.writer, self.inputs, self.attention, self.rows
         counts = ("batch", attention.batch), ("head", attention.key.count), ("span", self.spans)
         with writer.grid(*counts) as (batch, key_head, span):
-            timeline = inputs.timeline(values, batch)
-            self._start(values, timeline, key_head)
+            positions = inputs.positions(values, batch)
+            self._start(values, positions, key_head)
             share = writer.let("int", "share", f"(ends[{rows - 1}] - begins[0] + {self.spans - 1}) / {self.spans}")
             begin = writer.let("int", "begin", f"begins[0] + {span.grouped} * {share}")
             end = writer.let("int", "stop", f"least({begin} + {share}, ends[{rows - 1}])")
@@ -60,7 +60,7 @@ class FewQueries(RunningSoftmax):
             with writer.loop("row", rows) as row:
                 self._store(values, batch, key_head, span, row)
 
-    def _start(self, values: Values, timeline: Timeline, key_head: Index) -> None:
+    def _start(self, values: Values, positions: Positions, key_head: Index) -> None:
         writer, rows = values.writer, self.rows
         writer.line(f"{self.type} queries[{rows}][{self.key_vectors}], mixed[{rows}][{self.value_vectors}];")
         writer.line(f"{self.type} scores[{rows}][{self.chunk // self.width}], totals[{rows}];")
@@ -68,10 +68,10 @@ class FewQueries(RunningSoftmax):
         writer.line(f"int begins[{rows}], ends[{rows}];")
         with writer.loop("row", rows) as row:
             head, time = self.query_of(key_head, row)
-            begin, end = self.inputs.visible(timeline, time)
+            begin, end = self.inputs.visible(positions, time)
             writer.line(f"begins[{row}] = {begin}, ends[{row}] = {end}, tops[{row}] = {NO_SCORE}, totals[{row}] = 0;")
             with writer.unrolled("vector", self.key_vectors) as number:
-                writer.line(f"queries[{row}][{number}] = {self.inputs.query(values, timeline, head, time, number)};")
+                writer.line(f"queries[{row}][{number}] = {self.inputs.query(values, positions, head, time, number)};")
             with writer.unrolled("vector", self.value_vectors) as number:
                 writer.line(f"mixed[{row}][{number}] = 0;")
 
