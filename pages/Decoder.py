@@ -22,7 +22,7 @@ from engine.workbench.workspace import MEASURING, Workspace
 from pages.common.frame import answer, figures, page
 from pages.common.linked import show
 from pages.common.session import reported
-from pages.common.widgets import bound, figure, pressed, row, say, size_field
+from pages.common.widgets import bound, figure, row, say, say_all, size_field
 
 BUDGET = "decoder budget"
 POLL = 0.15  # seconds between two looks at an answer that is growing
@@ -50,18 +50,18 @@ def no_decoder(space: Workspace, cause: str) -> None:
 def prompt(space: Workspace, decoder: Decoder | None) -> None:
     is_text = has_tokenizer(space.source.graph)
     hint = None if is_text else f"For text, upload the model's {TOKENIZER} with it, or put that file beside it."
-    with st.form("prompt", border=False), row():
-        label, example = ("Prompt", "Once upon a time") if is_text else ("Prompt, as token ids", "5, 9, 7")
-        text = st.text_input(label, example, help=hint, key=label)
-        count = st.number_input("New tokens", 1, MOST_BOUND, 48, width=110)
-        is_busy = decoder is None or MEASURING in space.jobs
-        is_pressed = st.form_submit_button("Generate", type="primary", disabled=is_busy)
+    label, example = ("Prompt", "Once upon a time") if is_text else ("Prompt, as token ids", "5, 9, 7")
 
     def start() -> None:
+        text, count = st.session_state[label], st.session_state["new tokens"]
         if decoder:
             st.session_state["answer"] = answer_key(space.setup), text, generate(space, decoder, text, count)
 
-    pressed(is_pressed, start)
+    with st.form("prompt", border=False), row():  # a form sends its fields with the click, never after it
+        st.text_input(label, example, help=hint, key=label)
+        st.number_input("New tokens", 1, MOST_BOUND, 48, width=110, key="new tokens")
+        is_busy = decoder is None or MEASURING in space.jobs
+        st.form_submit_button("Generate", type="primary", on_click=reported(start), disabled=is_busy)
 
 
 def last_answer(space: Workspace, decoder: Decoder) -> Answer | None:
@@ -114,6 +114,7 @@ def memory(space: Workspace, decoder: Decoder, budget: int | None) -> list[Footp
 
 
 def costs(space: Workspace, seen: panels.Outlook, made: Answer | None, budget: int | None) -> None:
+    say_all(panels.caveats(seen), "notice")
     points = memory(space, seen.decoder, budget)
     speed, room = st.columns(2, gap="medium")
     with speed:

@@ -47,6 +47,12 @@ def test_a_model_that_is_no_decoder_is_told_why_and_offered_the_example():
     screen.control("Generate").click()
     assert "tokens is full" in screen.settle().text
 
+    screen.space.choose_backends(["numpy", "npu"])
+    screen.settle().control("Prompt").set_value("a")
+    screen.control("Generate").click()
+    assert "48 tokens" in screen.settle().text.partition("<output>")[2].partition("headline")[0]
+    assert "npu runs 0 of" in screen.text
+
 
 @pytest.mark.parametrize("plan", ["decode", "prefill"])
 def test_the_pages_show_and_run_either_plan_at_the_chosen_length(plan):

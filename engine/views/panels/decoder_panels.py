@@ -14,6 +14,7 @@ from engine.decoding.answer import Answer
 from engine.decoding.decoder import Decoder
 from engine.ir import OperationIndex
 from engine.measure.peaks import stored_peak
+from engine.plan.evidence import plan_doubts
 from engine.reasons.wording import listed, sources_of
 from engine.shapes.bounds import NEW_LENGTH, PAST_LENGTH
 from engine.timing import Source, Time
@@ -91,12 +92,28 @@ def _peaks(plan: Blueprint) -> tuple[dict[str, Rates], str]:
 
 def decoder_metrics(seen: Outlook) -> Iterator[Metric]:
     memory, held = footprint(seen.decoder), counted(seen.held, "token")
-    first = f"after a prompt of {seen.prompt_length:,}, predicted ({seen.first_token.source})"
+    first = f"after a prompt of {seen.prompt_length:,}, from {seen.first_token.source} times"
     yield Metric("First token", duration(seen.first_token.us), first)
     speed = three_digits(_per_second(seen.token.predicted_us))
-    yield Metric("Tokens a second", speed, f"after {held}, predicted ({time_sources(seen.token)})")
+    yield Metric("Tokens a second", speed, f"after {held}, from {time_sources(seen.token)} times")
     yield Metric("Memory", size(memory.total), f"planned for {counted(memory.context, 'token')}")
     yield Metric("A token's limit", str(seen.token_demands.limit), f"a prompt's is {seen.prompt_demands.limit}")
+
+
+def caveats(seen: Outlook) -> Iterator[str]:
+    """What the reader must know before taking the figures for a chip's, or for this computer's."""
+    plan = seen.token
+    backend_us, units = plan.totals.of(plan.timeline).backend_us, plan.lowered.units
+    for chip in (backend.name for backend in plan.options.backends if backend.emulated):
+        if backend_us.get(chip, 0) < sum(backend_us.values()) / 2:
+            refused = sum(chip in plan.candidates.refusals(index) for index in units)
+            taken = sum(plan.lowered.backends[index].name == chip for index in units)
+            yield (
+                f"{chip} runs {taken:,} of a token's {len(units):,} units, and refuses {refused:,}. So these figures "
+                f"are mostly those of {next(iter(backend_us))}. The Backends page edits what a chip accepts."
+            )
+    if plan_doubts(plan):
+        yield "The measurements behind these times are in doubt. Measure again when this computer is quiet."
 
 
 def answer_times(answer: Answer, decoder: Decoder) -> str:
@@ -124,7 +141,7 @@ def speed_figure(seen: Outlook, answer: Answer | None = None) -> go.Figure:
         y=list(map(_per_second, seen.token_us.values())),
         mode="lines",
         line={"color": backend_color(busiest), "dash": "solid" if is_measured else "dash"},
-        name=f"predicted ({time_sources(seen.token)})",
+        name=f"predicted from {time_sources(seen.token)} times",
     )
     if answer and answer.token_us and not is_emulated(seen.decoder):
         speeds = list(map(_per_second, answer.times_us[1:]))
@@ -168,7 +185,7 @@ def limit_sheet(seen: Outlook) -> Sheet:
     token, prompt = seen.token_demands, seen.prompt_demands
     rows = [Row([muted("FLOPs"), _count(token.flops), _count(prompt.flops)])]
     rows.append(Row([muted("bytes moved"), size(token.nbytes), size(prompt.nbytes)]))
-    rows += [Row([f"time for {limit}", _least(token, limit), _least(prompt, limit)]) for limit in Limit]
+    rows += [Row([str(limit), _least(token, limit), _least(prompt, limit)]) for limit in Limit]
     chunk = min(seen.decoder.chunk, seen.decoder.context)
     how = f"Each time holds if all else were free. {seen.rates}."
     blocks = [
