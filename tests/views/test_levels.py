@@ -204,3 +204,8 @@ def test_both_graphs_of_a_diff_open_a_module_and_follow_the_selection():
     assert "layers.4" in [crumb.title for crumb in right.place.crumbs]
     assert shape(right, changed).kind == "operation"
     assert changed in view.sheet("M:model/layers.4").lit
+
+
+def test_fusion_does_not_make_a_run_of_layers_open_flat(opencl):
+    plan = engine.compile(engine.example("transformer"), ["opencl"], engine.ExecTime())
+    assert "R:layers.0" in {shape.key for shape in drawing(Subject.of(plan)).shapes}

@@ -83,9 +83,12 @@ class Subject:
     @cached_property
     def is_small(self) -> bool:
         """Whether it opens flat. Permutes do not count, so that a pin does not change that."""
-        count = len(self.placed.lowered.units if self.placed else self.graph.operations) - len(self.constant_chains[0])
-        if not TINY < count <= SMALL:
-            return count <= TINY
+        units = self.placed.lowered.units if self.placed else None
+        shown = [index for index in units or self.graph.operations if index not in self.constant_chains[0]]
+        count = len(shown)
+        unfused = sum(len(units[index].members) for index in shown) if units else count
+        if unfused <= TINY or count > SMALL:
+            return unfused <= TINY
         runs = [len(group.members) for group in self.tree.groups.values() if group.kind is GroupKind.RUN]
         return max(runs, default=0) < 0.75 * count
 
