@@ -41,7 +41,8 @@ def test_load_measure_run_click_and_visit_every_page(app, opencl):
                 app.press(view)
             expect(app.page.get_by_test_id("stMain").get_by_text(words).filter(visible=True).first).to_be_visible()
         expect(app.page.locator(".say.error")).to_have_count(0)
-        expect(app.page.get_by_role("combobox", name="Open an example")).to_have_value("Diamond")
+        if name != "Lessons":  # it is about no model, and offers none
+            expect(app.page.get_by_role("combobox", name="Open an example")).to_have_value("Diamond")
     expect(app.inspector.locator("h3")).to_contain_text("@0")
 
 
