@@ -34,7 +34,7 @@ def test_fit_and_plan_read_one_arena_from_a_file_that_vela_compiled(tmp_path, in
     result = engine.fit(data, 20_000, output=tmp_path / "copy.tflite")
     assert (result.fits, result.data) == (False, data)
     planned = engine.compile(engine.load(data), ["numpy"]).arena_bytes
-    assert 40_000 <= planned <= result.head_bytes <= 40_080  # the NPU's driver has a few words of scratch too
+    assert planned == result.head_bytes == 40_000
 
 
 def fork_is_killed(monkeypatch, folder):
