@@ -26,7 +26,7 @@ EXAMPLE = "latency=5%,arena=0,fallbacks=0"
 
 
 @dataclass(frozen=True)
-class Limit:
+class GateLimit:
     """The most by which a cost may grow from A to B, or the least SQNR of the outputs."""
 
     name: str
@@ -35,29 +35,29 @@ class Limit:
     text: str
 
 
-def parse_limits(text: str, names: Sequence[str] = (*MEASURES, SQNR)) -> list[Limit]:
+def parse_limits(text: str, names: Sequence[str] = (*MEASURES, SQNR)) -> list[GateLimit]:
     limits = [_limit(part.strip(), names) for part in text.split(",") if part.strip()]
     if not limits:
         raise OptionError(f"--fail-on names no limit. Write it as {EXAMPLE}.")
     return limits
 
 
-def _limit(text: str, names: Sequence[str]) -> Limit:
+def _limit(text: str, names: Sequence[str]) -> GateLimit:
     name, _, value = (part.strip().lower() for part in text.partition("="))
     if name not in names:
         raise OptionError(f"--fail-on knows no limit {name!r}. Choose from {', '.join(names)}.")
     match = re.fullmatch(NUMBER + "(.*)", value)
     if match and match[2] == "%" and name in MEASURES:
-        return Limit(name, float(match[1]) / 100, True, text)
+        return GateLimit(name, float(match[1]) / 100, True, text)
     if name in ("arena", "flash"):
-        return Limit(name, parse_size(value, f"--fail-on {name}"), False, text)
+        return GateLimit(name, parse_size(value, f"--fail-on {name}"), False, text)
     units = UNITS.get(name, {"": 1})
     if not match or match[2] not in units:
         raise OptionError(f"--fail-on cannot read {text!r}. Give a number that is not negative, as in {EXAMPLE}.")
-    return Limit(name, float(match[1]) * units[match[2]], False, text)
+    return GateLimit(name, float(match[1]) * units[match[2]], False, text)
 
 
-def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
+def diff_failures(diff: Diff, limits: Iterable[GateLimit]) -> Iterator[str]:
     for limit in limits:
         if limit.name == SQNR:
             yield from _accuracy_failure(diff, limit)
@@ -75,7 +75,7 @@ def diff_failures(diff: Diff, limits: Iterable[Limit]) -> Iterator[str]:
             )
 
 
-def _cost_objections(diff: Diff, limit: Limit) -> list[str]:
+def _cost_objections(diff: Diff, limit: GateLimit) -> list[str]:
     """Why the two costs are no evidence."""
     if limit.name == "latency":
         ours, theirs = map(latency_objections, diff.plans)
@@ -89,7 +89,7 @@ def _cost_objections(diff: Diff, limit: Limit) -> list[str]:
     return []
 
 
-def other_signature_failures(diff: Diff, limits: Iterable[Limit], seed: int) -> Iterator[str]:
+def other_signature_failures(diff: Diff, limits: Iterable[GateLimit], seed: int) -> Iterator[str]:
     """A caller may use any entry point of a TFLite file, and a Diff is of one. The others get random inputs."""
     a, b = (plan.model for plan in diff.plans)
     gates = [limit for limit in limits if limit.name != "flash"]  # which is the whole file's
@@ -104,7 +104,7 @@ def other_signature_failures(diff: Diff, limits: Iterable[Limit], seed: int) -> 
         yield from (f"In the signature {name!r}, {failure}" for failure in diff_failures(other, gates))
 
 
-def dump_failures(diff: DumpDiff, limits: Iterable[Limit]) -> Iterator[str]:
+def dump_failures(diff: DumpDiff, limits: Iterable[GateLimit]) -> Iterator[str]:
     """`sqnr` judges the outputs, and each inner tensor that differs by more than rounding."""
     judged = [x for x in diff.tensors if x.is_output or x.accord in (Accord.FAULT, Accord.INHERITED)]
     worst = min(judged, key=lambda tensor: tensor.so_far.db, default=None)
@@ -124,7 +124,7 @@ def dump_failures(diff: DumpDiff, limits: Iterable[Limit]) -> Iterator[str]:
             yield f"{limit.text} cannot be checked. The dump lacks the output {missing[0]}. {advice}"
 
 
-def _accuracy_failure(diff: Diff, limit: Limit) -> Iterator[str]:
+def _accuracy_failure(diff: Diff, limit: GateLimit) -> Iterator[str]:
     doubts = [output.no_evidence for output in diff.outputs + diff.as_called if output.no_evidence]
     if diff.unmatched_outputs:
         doubts.insert(0, f"These outputs have no match: {', '.join(diff.unmatched_outputs)}.")

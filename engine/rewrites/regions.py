@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from engine.formats.tflite.editing import EditableModel
 from engine.formats.tflite.records import FileTensor, Operator
 from engine.ir import Shape
-from engine.rewrites.windows import Footprint, footprint
+from engine.rewrites.windows import PartRule, footprint
 
 MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
 
@@ -14,9 +14,7 @@ MOST_JOINED = 10  # TFLite Micro's limit on the inputs of a CONCATENATION
 class Region:
     """The operators from `start` up to `stop`. Its entries are the images that it reads, and its exits its results."""
 
-    def __init__(
-        self, model: EditableModel, start: int, stop: int, footprints: Sequence[Footprint | None] = ()
-    ) -> None:
+    def __init__(self, model: EditableModel, start: int, stop: int, footprints: Sequence[PartRule | None] = ()) -> None:
         """A caller that makes many regions passes the `footprints` of all the model's operators."""
         self.start, self.stop, self.tensors = start, stop, model.tensors
         self.operators = model.operators[start:stop]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from engine.formats.tflite.records import Operator
 from engine.rewrites.regions import Region
-from engine.rewrites.windows import SAME, VALID, Box, Footprint, covers, has_window
+from engine.rewrites.windows import SAME, VALID, Box, PartRule, covers, has_window
 
 
 class TensorPart(NamedTuple):
@@ -79,7 +79,7 @@ class _Tile:
         (rows, columns), (_, height, width, _) = self.region.image, self.region.tensors[index].shape
         return (top * height // rows, bottom * height // rows), (left * width // columns, right * width // columns)
 
-    def _reads(self, operator: Operator, footprint: Footprint, wanted: Box) -> tuple[Box, int | None]:
+    def _reads(self, operator: Operator, footprint: PartRule, wanted: Box) -> tuple[Box, int | None]:
         """The part of its input that the operator needs, and the padding with which it will run."""
         rows, columns = footprint.rows, footprint.columns
         window = rows.reads(wanted[0]), columns.reads(wanted[1])
@@ -95,7 +95,7 @@ class _Tile:
         return (rows.same_span(wanted[0]), columns.same_span(wanted[1])), SAME
 
     def _compute(
-        self, operator: Operator, footprint: Footprint, inputs: list[TensorPart], read: Box, padding: int | None
+        self, operator: Operator, footprint: PartRule, inputs: list[TensorPart], read: Box, padding: int | None
     ) -> TensorPart:
         rows, columns = footprint.rows, footprint.columns
         index = operator.outputs[0]
@@ -134,7 +134,7 @@ class _Tile:
         return self.done[-1].output
 
 
-def _gives(footprint: Footprint, box: Box, padding: int) -> Box | None:
+def _gives(footprint: PartRule, box: Box, padding: int) -> Box | None:
     rows, columns = footprint.rows.gives(box[0], padding), footprint.columns.gives(box[1], padding)
     return (rows, columns) if rows and columns else None
 

@@ -53,7 +53,7 @@ class Axis(NamedTuple):
         return 0, self.input
 
 
-class Footprint(NamedTuple):
+class PartRule(NamedTuple):
     """How an operator can be computed part by part."""
 
     type: str  # in the IR
@@ -82,7 +82,7 @@ def covers(outer: Span | None, inner: Span) -> bool:
     return outer is not None and outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def footprint(operator: Operator, tensors: Sequence[FileTensor]) -> Footprint | None:
+def footprint(operator: Operator, tensors: Sequence[FileTensor]) -> PartRule | None:
     """None for an operator that cannot be tiled, or whose declared shapes are not those that it computes."""
     node = node_of(operator, tensors)
     if node is None or operator.custom or len(operator.outputs) != 1 or node.optional_input(0) is None:
@@ -98,11 +98,11 @@ def footprint(operator: Operator, tensors: Sequence[FileTensor]) -> Footprint | 
         cut = tuple(n for n, shape in enumerate(shapes) if len(shape) == 4 and shape[1:3] == image)
         broadcast = all(math.prod(shape[-3:-1]) == 1 for n, shape in enumerate(shapes) if n not in cut)
         rows, columns = (Axis(extent, extent) for extent in image)
-        return Footprint(node.type, cut, rows, columns, work) if cut and broadcast else None
+        return PartRule(node.type, cut, rows, columns, work) if cut and broadcast else None
     axes = _axes(node) if len(node.input().shape) == 4 else []
     if tuple(axis.output for axis in axes) != image:
         return None
-    return Footprint(node.type, (0,), axes[0], axes[1], work)
+    return PartRule(node.type, (0,), axes[0], axes[1], work)
 
 
 def _axes(node: Node) -> list[Axis]:

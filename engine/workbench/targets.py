@@ -1,4 +1,4 @@
-"""The places where a model can run, as the sidebar offers them. A new board is one more `Target` in `targets`."""
+"""The places where a model can run, as the sidebar offers them. A new board is one more `RunTarget` in `targets`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,42 +18,42 @@ from engine.workbench.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Target:
+class RunTarget:
     title: str
     backends: tuple[str, ...]
     about: str  # where its times come from
 
 
-def targets(space: Workspace, offered: Sequence[Availability]) -> Iterator[Target]:
+def targets(space: Workspace, offered: Sequence[Availability]) -> Iterator[RunTarget]:
     usable = {backend.name for backend in offered if backend.usable}
-    yield Target(
+    yield RunTarget(
         "This computer",
         tuple(name for name in REAL if name in usable),
         "The only place where Glassrun can measure times.",
     )
     if imported := tuple(space.built.times.backends):
-        yield Target("The device of your times", imported, "Its times are those of the table that you imported.")
+        yield RunTarget("The device of your times", imported, "Its times are those of the table that you imported.")
     for name in filter(is_own, space.chips):
-        yield Target(f"Your chip {name}", (DEFAULT, name), "Its times follow from your description.")
-    yield Target(
+        yield RunTarget(f"Your chip {name}", (DEFAULT, name), "Its times follow from your description.")
+    yield RunTarget(
         "LiteRT's GPU delegate", (DEFAULT, "litert-gpu"), "What it accepts is real, and its speeds are placeholders."
     )
     for name in EXAMPLES:
-        yield Target(
+        yield RunTarget(
             f"A fictional {name.upper()}", (DEFAULT, name), "No such chip exists. Edit it on the Backends page."
         )
     for name, core in CORES.items():
         title = "ESP32-S3" if core.library == ESP_NN else f"Arm {name.title().replace('plus', '+')}"
-        yield Target(title, (name,), f"TFLite Micro with {LIBRARY_TITLES[core.library]}, at {core.mhz} MHz.")
+        yield RunTarget(title, (name,), f"TFLite Micro with {LIBRARY_TITLES[core.library]}, at {core.mhz} MHz.")
     for key, board in BOARDS.items():
-        yield Target(board.name, (key,), f"TFLite Micro on its {board.cpu} at {board.mhz} MHz, within its memories.")
+        yield RunTarget(board.name, (key,), f"TFLite Micro on its {board.cpu} at {board.mhz} MHz, within its memories.")
     for name in ACCELERATORS:
         if name in usable:
             title = f"Arm {name.title()}"
-            yield Target(title, (name, DEFAULT), "Arm's compiler, Vela, places and times a TFLite model.")
+            yield RunTarget(title, (name, DEFAULT), "Arm's compiler, Vela, places and times a TFLite model.")
 
 
-def chosen_target(setup: Setup, among: Sequence[Target]) -> Target | None:
+def chosen_target(setup: Setup, among: Sequence[RunTarget]) -> RunTarget | None:
     """None for any other mix of backends. An Ethos-U's core, and a core's settings, do not change the target."""
     names, core = {*setup.backends}, chosen_core(setup)
     if core:
@@ -72,7 +72,7 @@ def choose_core(space: Workspace, name: str | None) -> None:
     space.edit(f"run on {listed(backends)}", space.setup.with_backends(backends))
 
 
-def choose_target(space: Workspace, target: Target) -> None:
+def choose_target(space: Workspace, target: RunTarget) -> None:
     if target.backends[0] in ACCELERATORS:
         choose_chip(space, target.backends[0])
     else:
