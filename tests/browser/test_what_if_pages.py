@@ -33,7 +33,7 @@ def test_an_imported_table_gives_a_backend_to_plan_for(app):
     app.page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
     expect(app.page.get_by_text("Imported: acl_cl.")).to_be_visible()
     assert json.loads(app.download("onert's"))["acl_cl"] == table["acl_cl"]
-    app.press("acl_cl")
+    app.switch("acl_cl")
     app.visit("Overview")
     app.node("@0").click()
     expect(app.inspector).to_contain_text("100 µs")
