@@ -259,6 +259,8 @@ def test_a_closed_popover_sends_nothing_and_compare_shows_the_named_plan(app):
     app.settle()
     budget.fill("90M")
     budget.press("Enter")
+    expect(headline(app)).to_contain_text("set the budget")
+    app.settle()  # until the page is drawn, the old field stands beside the new one
     expect(budget).to_have_value("90 MiB")
     app.press("Settings")
     app.page.get_by_text("Reorder operations").click()

@@ -31,7 +31,8 @@ def test_hostile_names_are_plain_text_on_every_page(app, tmp_path):
     for name in ("Graph", "Schedule", "Memory", "ExecTime", "Tensors", "Compare", "Verify", "Model"):
         app.visit(name)
         assert_all_is_text(app)
-    label = app.page.get_by_test_id("stForm").get_by_test_id("stWidgetLabel").inner_text().replace("\u2060", "")
+    labels = app.page.get_by_test_id("stForm").get_by_test_id("stWidgetLabel")
+    label = labels.first.inner_text().replace("\u2060", "")
     assert HOSTILE[0] in label
     assert HOSTILE[1] in label
 
