@@ -21,6 +21,7 @@ from engine.ir import Array, Operand
 from engine.measure.contention import lost_share, usage
 from engine.measure.samples import ROUNDS, Burst, Round, Samples
 from engine.plan.plan import Plan
+from engine.plan.sized import SizedPlan
 from engine.runtime.trace import Trace
 
 MOST_RETRIES = 6
@@ -181,8 +182,11 @@ def _burst(take: Callable[[], Sample], plan: Plan) -> tuple[list[Sample], float]
 def _timed_run(plan: Plan, inputs: Mapping[str, Array]) -> float:
     """A run of this very plan, as in its traces. `Plan.run` might take the plan of one branch."""
     start = now_us()
-    checked = check_inputs(plan.model, inputs)
-    plan.session.running(checked).attempt(lambda executable: executable.run(checked))
+    if isinstance(plan, SizedPlan):  # its session would plan again, for caches that cross in and out
+        plan.run(inputs)
+    else:
+        checked = check_inputs(plan.model, inputs)
+        plan.session.running(checked).attempt(lambda executable: executable.run(checked))
     return now_us() - start
 
 

@@ -79,6 +79,12 @@ def test_profiling_a_decoders_graph_predicts_its_tokens_and_its_prompts(elapsed)
     assert {time.source for time in engine.compile(graph, ["numpy"]).times.values()} == {Source.MEASURED}
 
 
+def test_a_decoder_is_timed_in_its_own_plans_and_no_size_plans_again(elapsed, monkeypatch):
+    monkeypatch.setattr("engine.runtime.session.make_blueprint", lambda *_: pytest.fail("a run planned again"))
+    times = engine.profile(engine.decoder(tiny_decoder(layers=1), 64, backends=["numpy"]))
+    assert len({record.signature for record in times if " in place " in record.signature}) > 1
+
+
 def test_a_context_for_a_model_that_is_no_decoder_is_refused():
     with pytest.raises(ModelError, match="not a decoder"):
         engine.profile(engine.example("diamond"), ["numpy"], context=64)
