@@ -64,7 +64,7 @@ def test_a_reload_and_a_copied_link_give_the_same_picture(app, browser):
     app.page.context.grant_permissions(["clipboard-read"])
     app.open("?model=transformer")
     app.node("R:layers.0").dblclick()
-    expect(crumb(app)).to_have_text("layers.0")
+    expect(crumb(app)).to_have_text("layers.0–1 ×2")
     app.page.locator(".node.group:not(.outside)").first.click()
     expect(app.inspector).to_contain_text("like it")
     app.page.get_by_label("Colour by").select_option("time")
