@@ -118,5 +118,5 @@ def test_a_chip_that_is_not_here_is_not_said_to_agree(backend):
 
 def test_only_what_a_backend_ran_counts_as_its_agreement():
     device = Device(None, 0)
-    device.lacks = ["Abs", "DequantizeLinear"]
+    device.lacks = ["CumSum", "DequantizeLinear"]
     assert "(1 compared)" in str(engine.verify(quantized_round_trip(), backends=[device]))

@@ -183,8 +183,8 @@ def test_a_checked_export_has_the_runtimes_figures_and_names_it(head):
     ],
 )
 def test_the_check_withholds_a_harmful_plan(monkeypatch, offsets, harm):
-    def bad_plan(subgraph):
-        plan = best_head(subgraph)
+    def bad_plan(subgraph, target):
+        plan = best_head(subgraph, target)
         return replace(plan, allocation=replace(plan.allocation, offsets=offsets + plan.allocation.offsets[5:]))
 
     monkeypatch.setattr(arranging, "best_head", bad_plan)

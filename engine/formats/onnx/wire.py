@@ -22,7 +22,10 @@ Weights = dict[bytes, memoryview]  # by the key that stands in their place
 
 
 def without_weights(data: bytes) -> tuple[bytes, Weights]:
-    """The file with a key for each large `raw_data`. A damaged file is left whole, for the parser to report."""
+    """The file with a key for each large `raw_data`.
+
+    A file that is damaged, or that there is no memory for, is left whole for the parser to report.
+    """
     weights: Weights = {}
 
     def shortened(message: memoryview, name: str) -> bytes:
@@ -41,7 +44,7 @@ def without_weights(data: bytes) -> tuple[bytes, Weights]:
 
     try:
         return shortened(memoryview(data), "model"), weights
-    except (LookupError, RecursionError):
+    except (LookupError, RecursionError, MemoryError):
         return data, {}
 
 
