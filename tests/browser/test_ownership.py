@@ -117,7 +117,7 @@ def test_a_link_leaves_the_lessons_and_the_playground_alone(app, browser):
     app.press("task 3")
     link = copied_link(teacher)
     teacher.page.context.close()
-    assert "Tanh" not in text_of(link)
+    assert "y = Tanh" not in text_of(link)  # the server's measurements may have a Tanh too
     expect(follow(app, link).node("@0")).to_contain_text("Sigmoid")
     app.press("4. HEFT")
     expect(app.page.get_by_text("Right.")).to_be_visible()
