@@ -15,6 +15,7 @@ IMAGES = Path(__file__).with_name("images")
 
 def shoot(app: App, name: str) -> None:
     app.page.mouse.move(100, 715)  # away from tooltips
+    app.page.evaluate("document.activeElement.blur()")  # a button with the focus shows its tooltip too
     picture = Image.open(io.BytesIO(app.settle().page.screenshot())).convert("RGB")
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
         IMAGES / f"{name}.png", optimize=True

@@ -90,7 +90,7 @@ def curve_figure(result: Fit) -> go.Figure:
                 y=[result.board.ram_needed(verdict.footprint.size)],
                 mode="markers",
                 marker={"color": color, "size": 11, "symbol": "diamond"},
-                name=f"{name}, {_how(verdict)}",
+                name=f"{name}, arena {_how(verdict)}",
                 hoverinfo="skip",  # so that a click reaches the point under it
             )
     if result.board.ram:
