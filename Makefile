@@ -13,11 +13,11 @@ run: .venv/.run
 	@$(DRIVER)
 	$(BIN)/python -m engine app
 
-# Three test processes keep two cores busy, since browser tests wait much. Pools of BLAS threads would fight over them.
+# Two test processes with a pool of BLAS threads each would fight over the cores.
 # The files keep their order, so that each process starts the browser and the app's server only once.
 test: .venv/.test
 	@$(DRIVER)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 20
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
 lint: .venv/.test node_modules/.package-lock.json
 	$(BIN)/ruff check .
